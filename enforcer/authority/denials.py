@@ -1,0 +1,77 @@
+"""Every way the checker says no. Programs match on `code`; people read `cause` and `remedy`."""
+
+from typing import NamedTuple
+
+from enforcer.authority.kinds import KINDS
+from enforcer.authority.operations import Effect
+from enforcer.authority.selections import Selection, as_flag, spell
+from enforcer.authority.sources import Source
+from enforcer.authority.state import Grant, State
+from enforcer.text import printable, quoted
+
+
+class Denial(NamedTuple):
+    code: str
+    cause: str
+    remedy: str
+    selection: str | None = None  # the grant that would have allowed it
+    field: str | None = None  # the field at fault
+
+
+def narrowest(state: State, effect: Effect) -> Selection:
+    fields = state.operations[effect.operation].user_fields
+    patterns = {f.name: KINDS[f.kind].literal(effect.fields[f.name]) for f in fields}
+    return Selection(effect.operation, patterns)
+
+
+def not_granted(state: State, wanted: Selection, field: str) -> Denial:
+    value = quoted(wanted.patterns[field])
+    cause = (
+        f"{wanted.operation}: the {field} {value} has no user witness; only the user can name it"
+    )
+    return _asking(state, wanted, "not-granted", cause)._replace(field=field)
+
+
+def protected(state: State, wanted: Selection) -> Denial:
+    cause = f"{_what(state, wanted)} is protected, so it needs a grant of its own"
+    return _asking(state, wanted, "protected", cause)
+
+
+def exhausted(state: State, wanted: Selection, grant: Grant) -> Denial:
+    held = any(state.reserved.get(account) for account in grant.accounts)
+    more = Selection(grant.operation, grant.patterns, (grant.uses or 0) + (wanted.uses or 1))
+    cause = (
+        f"{_what(state, wanted)}: the grant {quoted(grant.witness.span)} has too few uses left"
+        + (", counting those that leases hold" if held else "")
+    )
+    return _asking(state, more, "budget-spent", cause)
+
+
+def ended(state: State, wanted: Selection, grant: Grant, how: str) -> Denial:
+    verb = "has expired" if how == "expired" else "was revoked"
+    cause = f"{_what(state, wanted)}: the grant {quoted(grant.witness.span)} {verb}"
+    return _asking(state, wanted, f"grant-{how}", cause)
+
+
+def wrong_source(field: str, value: str, source: Source | None, owner: Source) -> Denial:
+    origin = f"came from the {source}" if source else "has no proof"
+    cause = f"the {field} {quoted(value)} {origin}, but that field belongs to the {owner}"
+    return Denial("wrong-source", cause, f"the {owner} must supply it", field=field)
+
+
+def bad_lease(code: str, lease: str, problem: str) -> Denial:
+    return Denial(code, f"lease {printable(lease)} {problem}", "request a new lease")
+
+
+def undescribed(problem: str) -> Denial:
+    return Denial("unknown-effect", problem, "describe the operation in a profile")
+
+
+def _what(state: State, wanted: Selection) -> str:
+    destination = state.operations[wanted.operation].destination
+    return f"{wanted.operation} {quoted(wanted.patterns[destination.name])}"
+
+
+def _asking(state: State, wanted: Selection, code: str, cause: str) -> Denial:
+    text = spell(wanted, state.operations[wanted.operation], state.origin)
+    return Denial(code, cause, f"the user can allow it with {as_flag(text)}", text)

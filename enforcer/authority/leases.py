@@ -1,0 +1,146 @@
+"""Minting reserves budget under a grant; a lease that goes unused gives it back."""
+
+from collections.abc import Iterator
+
+from enforcer.authority import denials
+from enforcer.authority.denials import Denial
+from enforcer.authority.kinds import KINDS
+from enforcer.authority.operations import Effect
+from enforcer.authority.selections import Selection
+from enforcer.authority.state import LEASE_SECONDS, Grant, Lease, State, add_to
+
+MAX_OPEN_LEASES = 1024
+
+
+def lease_for(
+    state: State, effect: Effect, holder: str, now: float
+) -> tuple[State, Lease] | Denial:
+    """The lease that the holder requested for this effect, or else the narrowest new one."""
+    if problem := misfit(state, effect):
+        return problem
+    wanted = denials.narrowest(state, effect)
+    for lease in state.leases.values():
+        grant = state.grants[lease.grant]
+        if (
+            lease.requested
+            and lease.holder == holder
+            and now < lease.expires
+            and not state.ending(grant, now)
+            and not outside(state, lease, wanted)
+            and names_protected(state, grant, effect.protected_by)
+        ):
+            return state, lease
+    destination = effect.fields[state.operations[effect.operation].destination.name]
+    grant_or_denial = choose(state, wanted, destination, holder, now, effect.protected_by)
+    if isinstance(grant_or_denial, Denial):
+        return grant_or_denial
+    return _mint(state, grant_or_denial, wanted, now, requested=False)
+
+
+def request(
+    state: State, wanted: Selection, holder: str, now: float
+) -> tuple[State, Lease] | Denial:
+    """A lease asked for from inside the run. It can only narrow a grant."""
+    if len(state.leases) >= MAX_OPEN_LEASES:
+        cause = f"{MAX_OPEN_LEASES} leases are already open"
+        return Denial("too-many-leases", cause, "use some, or let them expire")
+    wanted = wanted._replace(uses=wanted.uses or 1)
+    destination = state.operations[wanted.operation].destination
+    key = KINDS[destination.kind].key(wanted.patterns[destination.name])
+    grant = choose(state, wanted, key, holder, now)
+    return grant if isinstance(grant, Denial) else _mint(state, grant, wanted, now, requested=True)
+
+
+def release(state: State, lease: Lease) -> State:
+    reserved = add_to(state.reserved, state.grants[lease.grant].accounts, -lease.uses)
+    return state._replace(leases=state.leases.delete(lease.id), reserved=reserved)
+
+
+def misfit(state: State, effect: Effect) -> Denial | None:
+    operation = state.operations.get(effect.operation)
+    if operation is None:
+        return denials.undescribed(f"there is no operation {effect.operation!a}")
+    unknown = effect.fields.keys() - {field.name for field in operation.fields}
+    missing = {field.name for field in operation.user_fields} - effect.fields.keys()
+    if unknown or missing:
+        return denials.undescribed(f"{operation.name} does not fit {sorted(unknown | missing)!a}")
+    return None
+
+
+def outside(state: State, ceiling: Grant | Lease, wanted: Selection) -> str | None:
+    """The first field in which `wanted` goes beyond the ceiling."""
+    if ceiling.operation != wanted.operation:
+        return "operation"
+    for field in state.operations[wanted.operation].user_fields:
+        wide, narrow = ceiling.patterns[field.name], wanted.patterns[field.name]
+        if not KINDS[field.kind].includes(wide, narrow):
+            return field.name
+    return None
+
+
+def names_protected(state: State, grant: Grant, protected_by: str | None) -> bool:
+    if protected_by is None:
+        return True
+    # The user's own words decide, not a narrower copy made from inside the run.
+    original = state.grants[grant.accounts[-1]]
+    destination = state.operations[grant.operation].destination
+    return KINDS[destination.kind].includes(protected_by, original.patterns[destination.name])
+
+
+def choose(
+    state: State,
+    wanted: Selection,
+    destination: str,
+    holder: str,
+    now: float,
+    protected_by: str | None = None,
+) -> Grant | Denial:
+    """The grant to draw on, or the reason why the closest one will not do."""
+    field = state.operations[wanted.operation].destination.name
+    covering = []
+    for grant in _filed_under(state, wanted.operation, destination, holder):
+        if not (beyond := outside(state, grant, wanted)):
+            covering.append(grant)
+        elif beyond != state.operations[wanted.operation].destination.name:
+            field = beyond
+    if not covering:
+        return denials.not_granted(state, wanted, field)
+    naming = [grant for grant in covering if names_protected(state, grant, protected_by)]
+    if not naming:
+        return denials.protected(state, wanted)
+    live = [grant for grant in naming if not state.ending(grant, now)]
+    if not live:
+        return denials.ended(state, wanted, naming[0], state.ending(naming[0], now) or "")
+    # A standing grant goes first, so that no counted use is spent without need.
+    for grant in sorted(live, key=lambda grant: state.available(grant) is not None):
+        available = state.available(grant)
+        if available is None or available >= (wanted.uses or 1):
+            return grant
+    return denials.exhausted(state, wanted, live[0])
+
+
+def _filed_under(state: State, operation: str, destination: str, holder: str) -> Iterator[Grant]:
+    for key in KINDS[state.operations[operation].destination.kind].keys(destination):
+        for grant in state.filed.get((holder, operation, key), ()):
+            yield state.grants[grant]
+
+
+def _mint(
+    state: State, grant: Grant, wanted: Selection, now: float, *, requested: bool
+) -> tuple[State, Lease]:
+    expires = now + (wanted.ttl or LEASE_SECONDS)
+    lease = Lease(
+        id=f"l{state.minted + 1}",
+        grant=grant.id,
+        operation=grant.operation,
+        patterns=wanted.patterns,
+        witness=grant.witness,
+        holder=grant.holder,
+        uses=wanted.uses or 1,
+        expires=expires if grant.expires is None else min(expires, grant.expires),
+        depth=grant.depth,
+        requested=requested,
+    )
+    reserved = add_to(state.reserved, grant.accounts, lease.uses)
+    leases = state.leases.set(lease.id, lease)
+    return state._replace(leases=leases, reserved=reserved, minted=state.minted + 1), lease

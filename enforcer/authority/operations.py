@@ -1,0 +1,94 @@
+"""Operations are data: a name, and fields that each have exactly one owner."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from enforcer.authority.kinds import KINDS
+from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.sources import Source
+from enforcer.text import quoted
+
+RESERVED_NAMES = frozenset({"uses", "ttl"})
+
+
+class Field(NamedTuple):
+    name: str
+    kind: str = "text"
+    owner: Source = Source.USER
+    # For the user's field, the pattern that applies when a selection leaves it out.
+    # For the schema's field, its one value.
+    default: str | None = None
+
+
+class Operation(NamedTuple):
+    name: str
+    fields: tuple[Field, ...]  # the first is the destination
+    standing: bool = False  # whether `uses=any` is the default
+    # Look-ups that clients need first. A grant brings them along, on its own destination only.
+    brings: tuple[str, ...] = ()
+
+    @property
+    def destination(self) -> Field:
+        return self.fields[0]
+
+    @property
+    def user_fields(self) -> list[Field]:
+        return [field for field in self.fields if field.owner is Source.USER]
+
+
+class Effect(NamedTuple):
+    """What is about to happen, described by whoever will perform it."""
+
+    operation: str
+    # Values are journalled, so a data field holds a description such as "312 bytes".
+    fields: Mapping[str, str]
+    # If set, only a grant whose destination lies within this pattern counts.
+    protected_by: str | None = None
+
+
+BUILT_IN = {
+    operation.name: operation
+    for operation in (
+        Operation("read", (Field("path", "path"),), standing=True),
+        Operation("write", (Field("path", "path"),)),
+        Operation("connect", (Field("endpoint", "endpoint"),)),
+        Operation("listen", (Field("port", "port"),), standing=True),
+    )
+}
+
+
+def validate(operation: Operation, known: Mapping[str, Operation]) -> None:
+    """Refuse a schema that claims more than a schema may say."""
+    if problem := _problem(operation, known):
+        raise Malformed(f"operation {quoted(operation.name)}: {problem}")
+
+
+def _problem(operation: Operation, known: Mapping[str, Operation]) -> str | None:
+    if not re.fullmatch(r"[a-z][A-Za-z0-9_.-]{0,127}", operation.name):
+        return "a name starts with a lower-case letter and holds letters, digits, '.', '_' and '-'"
+    if BUILT_IN.get(operation.name, operation) != operation:
+        return "that name is built in"
+    if not operation.fields:
+        return "it has no destination field"
+    destination = operation.destination
+    if destination.owner is not Source.USER or destination.default is not None:
+        return f"only the user can supply the destination {quoted(destination.name)}"
+    names = [field.name for field in operation.fields]
+    for field in operation.fields:
+        name = quoted(field.name)
+        if field.name in RESERVED_NAMES or names.count(field.name) > 1:
+            return f"the field name {name} is taken"
+        if field.kind not in KINDS:
+            return f"field {name} has no known kind; the kinds are {', '.join(KINDS)}"
+        if field.owner is Source.WORKFLOW:
+            return f"field {name}: a workflow orders operations and fills no field"
+        if field.owner is Source.SCHEMA and field.default is None:
+            return f"field {name} belongs to the schema, which gives it no value"
+    for name in operation.brings:
+        brought = known.get(name)
+        if brought is None or name in BUILT_IN or brought.destination.kind != destination.kind:
+            return f"it can bring only a described operation on the same destination, not {name!a}"
+        if any(field.default is None for field in brought.user_fields[1:]):
+            return f"it cannot bring {quoted(name)}, which needs more than a destination"
+    return None

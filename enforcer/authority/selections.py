@@ -1,0 +1,140 @@
+"""What a user writes: `OPERATION DESTINATION [name=value ...]`, split as a shell does."""
+
+import difflib
+import re
+import shlex
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from enforcer.authority.kinds import KINDS
+from enforcer.authority.kinds.base import Malformed, Origin
+from enforcer.authority.operations import RESERVED_NAMES, Operation
+from enforcer.authority.sources import Source
+from enforcer.text import printable, quoted
+
+MAX_LENGTH = 8192
+NOWHERE = Origin("/", "/")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_CURLY_QUOTES = "\u2018\u2019\u201c\u201d"
+
+
+class Selection(NamedTuple):
+    operation: str
+    patterns: Mapping[str, str]  # one for each field that the user owns
+    uses: int | None = 1  # None: standing
+    ttl: float | None = None  # seconds; None: for the run
+
+
+def parse(text: str, operations: Mapping[str, Operation], origin: Origin) -> Selection:
+    if len(text) > MAX_LENGTH:
+        raise Malformed(f"a selection is longer than {MAX_LENGTH} characters")
+    try:
+        return _parse(text, operations, origin)
+    except Malformed as error:
+        raise Malformed(f"selection {quoted(text)}: {error}") from error
+
+
+def spell(selection: Selection, operation: Operation, origin: Origin = NOWHERE) -> str:
+    """The shortest text that parses to this selection."""
+    destination, *others = operation.user_fields
+    pattern = selection.patterns[destination.name]
+    words = [operation.name, KINDS[destination.kind].display(pattern, origin)]
+    for field in others:
+        if selection.patterns[field.name] != field.default:
+            words.append(f"{field.name}={selection.patterns[field.name]}")
+    if selection.uses != _default_uses(operation, pattern):
+        words.append(f"uses={selection.uses or 'any'}")
+    if selection.ttl is not None:
+        words.append(f"ttl={selection.ttl:.3f}".rstrip("0").rstrip(".") + "s")
+    return " ".join(map(_as_word, words))
+
+
+def as_flag(text: str) -> str:
+    """A selection as it is typed on a command line."""
+    return printable(f"--grant {shlex.quote(text)}")
+
+
+def _as_word(word: str) -> str:
+    # Double quotes, so that the whole selection still fits inside single ones.
+    if re.search(r"""[\s'"\\]""", word):
+        return '"' + re.sub(r'(["\\])', r"\\\1", word) + '"'
+    return word
+
+
+def _parse(text: str, operations: Mapping[str, Operation], origin: Origin) -> Selection:
+    name, destination, settings = _words(text)
+    operation = operations.get(name)
+    if operation is None:
+        close = difflib.get_close_matches(name.lower(), operations, n=1)
+        hint = f"did you mean {close[0]!a}?" if close else f"there are {', '.join(operations)}"
+        raise Malformed(f"there is no operation {quoted(name)}; {hint}")
+    if not destination:
+        raise Malformed(f"the {operation.destination.name} is missing")
+    given = {operation.destination.name: destination}
+    for setting in settings:
+        key, value = _setting(setting, operation)
+        if key in given:
+            raise Malformed(f"{key} is given twice")
+        given[key] = value
+    patterns = {}
+    for field in operation.user_fields:
+        written = given.get(field.name, field.default)
+        if written is None:
+            raise Malformed(f"{name} also needs {field.name}=VALUE")
+        patterns[field.name] = KINDS[field.kind].pattern(written, origin)
+    default_uses = _default_uses(operation, patterns[operation.destination.name])
+    uses = _uses(given["uses"]) if "uses" in given else default_uses
+    return Selection(name, patterns, uses, _ttl(given["ttl"]) if "ttl" in given else None)
+
+
+def _words(text: str) -> tuple[str, str, list[str]]:
+    if "\0" in text:
+        raise Malformed("it holds a NUL character")
+    try:
+        words = shlex.split(text.removeprefix("\ufeff"))
+    except ValueError as error:
+        raise Malformed(f"{str(error).lower()}; put a name with ' in double quotes") from error
+    if not words:
+        raise Malformed("it is empty; write OPERATION DESTINATION, such as 'write out.txt'")
+    if "\u00a0" in words[0]:
+        raise Malformed("it holds a no-break space; retype it with a plain one")
+    if any(word.startswith(tuple(_CURLY_QUOTES)) for word in words):
+        raise Malformed("it holds curly quotes; retype it with straight ones")
+    return words[0], "".join(words[1:2]), words[2:]
+
+
+def _setting(word: str, operation: Operation) -> tuple[str, str]:
+    key, equals, value = word.partition("=")
+    if not equals:
+        raise Malformed(
+            f"{quoted(word)} is not name=value; a selection has one destination, "
+            "in quotes if it holds spaces"
+        )
+    owners = {field.name: field.owner for field in operation.fields}
+    if key not in RESERVED_NAMES and owners.get(key) is not Source.USER:
+        names = [field.name for field in operation.user_fields[1:]] + sorted(RESERVED_NAMES)
+        why = f"is filled by the {owners[key]}" if key in owners else "is unknown"
+        raise Malformed(f"{quoted(key)} {why}; {operation.name} takes {', '.join(names)}")
+    if not value:
+        raise Malformed(f"{key} has no value")
+    return key, value
+
+
+def _default_uses(operation: Operation, destination: str) -> int | None:
+    standing = operation.standing or KINDS[operation.destination.kind].is_standing(destination)
+    return None if standing else 1
+
+
+def _uses(text: str) -> int | None:
+    if text == "any":
+        return None
+    if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) == 0:
+        raise Malformed(f"uses is a number from 1 up or 'any', not {quoted(text)}")
+    return int(text)
+
+
+def _ttl(text: str) -> float:
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,3})?)(ms|s|m|h|d)", text)
+    if not match or float(match[1]) == 0:
+        raise Malformed(f"ttl is a time such as 30s, 10m or 2h, not {quoted(text)}")
+    return float(match[1]) * _SECONDS[match[2]]

@@ -1,0 +1,53 @@
+"""Picks the command. Each is a module here with a `main(arguments) -> exit status`."""
+
+import os
+import sys
+
+from enforcer.errors import OWN_FAILURE, EnforcerError
+from enforcer.text import printable, quoted
+
+COMMANDS = {
+    "run": "run a command under leases",
+    "journal": "read and verify what runs did",
+    "profile": "list, show, check and trust profiles",
+    "daemon": "serve runs for every user (needs root)",
+    "lease": "inside a run: request and list leases, and ask why something was refused",
+}
+
+
+def main() -> int:
+    name, *arguments = sys.argv[1:] or [""]
+    if name in ("-h", "--help", "help"):
+        print(_usage())
+        return 0
+    if name == "--version":
+        from importlib.metadata import version
+
+        print("enforcer", version("enforcer"))
+        return 0
+    if name not in COMMANDS:
+        complaint = f"enforcer: there is no command {quoted(name)}\n" if name else ""
+        print(complaint + _usage(), file=sys.stderr)
+        return 2
+    try:
+        status: int = __import__(f"enforcer.cli.{name}", fromlist=["main"]).main(arguments)
+        sys.stdout.flush()
+    except EnforcerError as error:
+        for line in str(error).split("\n"):
+            print("enforcer:", printable(line), file=sys.stderr)
+        return OWN_FAILURE if name == "run" else 1
+    except BrokenPipeError:
+        # Otherwise the interpreter's last flush would fail again, aloud.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def _usage() -> str:
+    rows = "".join(f"  {name:<10}{summary}\n" for name, summary in COMMANDS.items())
+    return (
+        f"usage: enforcer COMMAND [--help] ...\n\n{rows}\n"
+        "example: enforcer run --grant 'write out/report.csv' -- bash job.sh"
+    )

@@ -1,0 +1,1 @@
+"""The root processes: the listener and each run's monitor."""

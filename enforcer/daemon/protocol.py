@@ -1,0 +1,203 @@
+"""The messages between a run's processes. Each is one line on a `wire.Channel`.
+
+A request that has an `id` gets exactly one reply with that `id`.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from enforcer.authority.denials import Denial
+from enforcer.authority.operations import Effect
+from enforcer.authority.state import MAIN_HOLDER, Grant
+from enforcer.wire import Channel
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+def send(channel: Channel, message: Model, descriptors: Sequence[int] = ()) -> None:
+    channel.send(message.model_dump(), descriptors)
+
+
+def one_of(union: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(Annotated[union, Field(discriminator="type")])
+
+
+# Broker or gateway to monitor.
+
+
+class Check(Model):
+    """Judge effects together: all are allowed, or none. The reply is a Verdict.
+
+    `use` spends. `reserve` only mints, for a later `use` that names the leases, or a Release.
+    `preview` changes nothing and is not journalled.
+    """
+
+    type: Literal["check"] = "check"
+    id: int
+    step: Literal["use", "reserve", "preview"] = "use"
+    effects: list[Effect] = Field(min_length=1, max_length=1000)
+    leases: list[str] = []
+    holder: str = MAIN_HOLDER
+    pid: int | None = None  # the acting process, as the host numbers it
+
+
+class Release(Model):
+    """A reserved effect did not start, so its budget goes back."""
+
+    type: Literal["release"] = "release"
+    leases: list[str]
+
+
+class Refused(Model):
+    """Journal a refusal that the sender made by itself, such as an unreadable request."""
+
+    type: Literal["refused"] = "refused"
+    effect: Effect
+    denial: Denial
+    holder: str = MAIN_HOLDER
+    pid: int | None = None
+
+
+class Outcome(Model):
+    """Journal what became of an effect. The user is told of all but `staged` and `saved`."""
+
+    type: Literal["outcome"] = "outcome"
+    event: Literal["staged", "saved", "cut-off", "restored", "discarded", "failed"]
+    effect: Effect
+    lease: str | None = None
+    detail: dict[str, str | int] = {}
+    pid: int | None = None
+
+
+class Tally(Model):
+    """Further changes that the broker made in a standing tree, after its first Check."""
+
+    type: Literal["tally"] = "tally"
+    grant: str
+    count: int = Field(ge=1)
+    samples: list[str] = Field(max_length=16)
+    pid: int | None = None
+
+
+class Ready(Model):
+    """The worker has acted on all that the monitor sent before the Sync with this id."""
+
+    type: Literal["ready"] = "ready"
+    id: int
+
+
+class Failed(Model):
+    """The run cannot go on. The user reads the message."""
+
+    type: Literal["failed"] = "failed"
+    message: str
+
+
+# Monitor to broker or gateway.
+
+
+class Permit(Model):
+    lease: str
+    grant: str
+
+
+class Verdict(Model):
+    type: Literal["verdict"] = "verdict"
+    id: int
+    permits: list[Permit] = []  # one for each effect, unless there is a denial
+    denial: Denial | None = None
+    denied_effect: int = 0  # the index of the effect that the denial is about
+
+
+class Granted(Model):
+    """New grants. Workers use them to know what to look at; only a Verdict allows anything."""
+
+    type: Literal["granted"] = "granted"
+    grants: list[Grant]
+
+
+class Ended(Model):
+    """Cut off whatever is still going on under these grants."""
+
+    type: Literal["ended"] = "ended"
+    grants: list[str]
+    how: Literal["expired", "revoked"]
+
+
+class Sync(Model):
+    """Answered with Ready. The command starts only when both workers have answered the first."""
+
+    type: Literal["sync"] = "sync"
+    id: int
+
+
+class Attach(Model):
+    """To the gateway: serve this sandbox. One descriptor: the channel to its broker."""
+
+    type: Literal["attach"] = "attach"
+    holder: str
+
+
+# Between broker and gateway. No descriptor ever goes from the gateway to the broker.
+
+
+class Resolver(Model):
+    """The broker's first message. Two descriptors: bound UDP and listening TCP sockets for DNS."""
+
+    type: Literal["resolver"] = "resolver"
+
+
+class Dial(Model):
+    """A process wants a stream to something that is not one of the sandbox's own servers."""
+
+    type: Literal["dial"] = "dial"
+    id: int
+    address: str  # an IP address as dialled, synthetic or not, or a Unix socket's canonical path
+    port: int = 0
+    pid: int
+
+
+class Dialled(Model):
+    """The reply to Dial. After an errno of 0, a Stream or an Abandon follows."""
+
+    type: Literal["dialled"] = "dialled"
+    id: int
+    errno: int = 0
+
+
+class Stream(Model):
+    """One descriptor: the far end of the dialling process's now connected socket."""
+
+    type: Literal["stream"] = "stream"
+    id: int
+
+
+class Abandon(Model):
+    type: Literal["abandon"] = "abandon"
+    id: int
+
+
+class Inward(Model):
+    """From the gateway, for `listen`: connect to this port on the sandbox's loopback."""
+
+    type: Literal["inward"] = "inward"
+    id: int
+    port: int
+
+
+class Entered(Model):
+    """The reply to Inward. One descriptor, the connected socket, if the errno is 0."""
+
+    type: Literal["entered"] = "entered"
+    id: int
+    errno: int = 0
+
+
+FROM_WORKER = one_of(Check | Release | Refused | Outcome | Tally | Ready | Failed)
+FROM_MONITOR = one_of(Verdict | Granted | Ended | Sync | Attach)
+FROM_BROKER = one_of(Resolver | Dial | Stream | Abandon | Entered)
+FROM_GATEWAY = one_of(Dialled | Inward)

@@ -1,0 +1,71 @@
+"""The line between carrying HTTP and understanding it.
+
+The transport checks framing, normalises a request once and hands it to an Interpreter. It then
+has the effects judged, and forwards exactly that request or sends the refusal.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol
+
+from enforcer.authority.denials import Denial
+from enforcer.authority.operations import Effect
+from enforcer.authority.state import Grant
+
+Headers = list[tuple[bytes, bytes]]  # names in lower case
+
+
+class Request(NamedTuple):
+    scheme: str  # "http" or "https"
+    host: str  # as `canonical_host` writes it; the DNS name, SNI and Host header agree on it
+    port: int
+    method: str
+    path: str  # normalised, still percent-encoded, and sent upstream exactly like this
+    query: str  # without the "?"
+    headers: Headers  # without hop-by-hop headers or the sandbox's credentials
+    websocket: bool = False
+
+
+class Response(NamedTuple):
+    status: int
+    headers: Headers
+    body: bytes
+
+
+class Unreadable(Exception):
+    """A request that cannot be mapped to an operation, and so is refused."""
+
+    def __init__(self, denial: Denial, response: Response | None = None) -> None:
+        super().__init__(denial.cause)
+        self.denial = denial
+        self.response = response  # in the client's dialect, where that is known
+
+
+class Body(Protocol):
+    """What is read here is kept, and goes upstream ahead of the rest."""
+
+    async def start(self, size: int) -> bytes:
+        """The first `size` bytes, or all of a shorter body."""
+
+    async def whole(self, limit: int) -> bytes:
+        """Raises Unreadable if the body is longer than `limit`."""
+
+
+class Lookup(Protocol):
+    async def __call__(self, request: Request, body: bytes, credential: str | None) -> Response:
+        """A request of the gateway's own, with that scope's credential. Raises Unreadable."""
+
+
+class Reading(NamedTuple):
+    effects: list[Effect]  # at least one; all are allowed, or the request is refused
+    credential: str | None  # the scope whose credential may be added
+    refuse: Callable[[Denial, int], Response]  # given the index of the denied effect
+
+
+class Interpreter(Protocol):
+    def describes(self, host: str, port: int, grants: Iterable[Grant]) -> str | None:
+        """The scheme to expect, if requests to this endpoint are judged one by one."""
+
+    async def read(
+        self, request: Request, body: Body, lookup: Lookup, grants: Iterable[Grant]
+    ) -> Reading:
+        """`grants` only help to choose among readings. Raises Unreadable."""

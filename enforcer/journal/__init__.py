@@ -1,0 +1,1 @@
+"""The chained, signed record of a run."""

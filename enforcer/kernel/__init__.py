@@ -1,0 +1,1 @@
+"""The only ctypes: thin wrappers that keep the kernel's names."""

@@ -1,0 +1,58 @@
+"""File calls that the standard library lacks."""
+
+import ctypes
+import os
+import struct
+
+from enforcer.kernel.libc import call
+
+AT_FDCWD = -100
+AT_SYMLINK_NOFOLLOW = 0x100
+AT_REMOVEDIR = 0x200
+AT_SYMLINK_FOLLOW = 0x400
+AT_EMPTY_PATH = 0x1000
+RENAME_NOREPLACE = 1
+RENAME_EXCHANGE = 2
+RESOLVE_NO_SYMLINKS = 0x04
+
+_OPEN_HOW = struct.Struct("QQQ")
+_OPEN_HOW_SIZE = ctypes.c_size_t(_OPEN_HOW.size)
+
+
+def open_unlinked(root: int, path: str, flags: int = os.O_PATH, mode: int = 0) -> int:
+    """openat2 of an absolute path below `root`. A link anywhere on the way gives ELOOP."""
+    how = _OPEN_HOW.pack(flags | os.O_CLOEXEC, mode, RESOLVE_NO_SYMLINKS)
+    relative = os.fsencode(path.lstrip("/") or ".")
+    return call("syscall", 437, root, relative, how, _OPEN_HOW_SIZE)
+
+
+def renameat2(old_directory: int, old: str, new_directory: int, new: str, flags: int = 0) -> None:
+    call("renameat2", old_directory, os.fsencode(old), new_directory, os.fsencode(new), flags)
+
+
+def utimensat(descriptor: int, times: bytes | None) -> None:
+    """Takes two raw timespecs, so that UTIME_NOW and UTIME_OMIT keep their meaning."""
+    call("utimensat", descriptor, b"", times, AT_EMPTY_PATH)
+
+
+def fchown(descriptor: int, uid: int, gid: int) -> None:
+    """Works on an O_PATH descriptor too."""
+    call("fchownat", descriptor, b"", ctypes.c_uint(uid), ctypes.c_uint(gid), AT_EMPTY_PATH)
+
+
+def link_descriptor(descriptor: int, directory: int, name: str) -> None:
+    source = os.fsencode(reopening_path(descriptor))
+    call("linkat", AT_FDCWD, source, directory, os.fsencode(name), AT_SYMLINK_FOLLOW)
+
+
+def reopening_path(descriptor: int) -> str:
+    return f"/proc/self/fd/{descriptor}"
+
+
+def connect(descriptor: int, address: bytes) -> None:
+    """Takes a raw sockaddr, and leaves the socket's blocking mode alone."""
+    call("connect", descriptor, address, len(address))
+
+
+def bind(descriptor: int, address: bytes) -> None:
+    call("bind", descriptor, address, len(address))

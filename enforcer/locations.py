@@ -1,0 +1,14 @@
+"""Where the daemon and its state are found."""
+
+import os
+
+# Inside a run, the monitor answers `enforcer lease` here.
+RUN_SOCKET = "/run/enforcer/run.sock"
+
+
+def control_socket() -> str:
+    return os.path.abspath(os.environ.get("ENFORCER_SOCKET") or "/run/enforcer/control.sock")
+
+
+def state_directory() -> str:
+    return os.path.abspath(os.environ.get("ENFORCER_STATE_DIR") or "/var/lib/enforcer")

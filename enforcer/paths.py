@@ -1,0 +1,15 @@
+"""Comparisons of absolute, normalised paths. They never touch the file system."""
+
+from collections.abc import Iterator
+
+
+def is_within(path: str, directory: str) -> bool:
+    """True for the directory itself and for everything below it."""
+    return path == directory or path.startswith(directory.rstrip("/") + "/")
+
+
+def lineage(path: str) -> Iterator[str]:
+    """The path, then each directory above it, ending before `/`."""
+    while len(path) > 1:
+        yield path
+        path = path.rpartition("/")[0]

@@ -1,0 +1,1 @@
+"""What confines the command: namespaces, file view, syscall filter and init."""

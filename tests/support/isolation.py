@@ -1,0 +1,32 @@
+"""Moves the test process into namespaces of its own, before any test runs."""
+
+import os
+import stat
+import subprocess
+from pathlib import Path
+
+from enforcer.kernel import mounts, process
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+
+
+def isolate():
+    if os.geteuid() != 0:
+        raise SystemExit("the tests need root: run `sudo make test`")
+    process.unshare(process.CLONE_NEWNET | process.CLONE_NEWNS)
+    mounts.make_all_private()
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    os.umask(0o022)
+    _open_the_way_to_the_checkout()
+
+
+def _open_the_way_to_the_checkout():
+    """Test users must reach the code, even where it lies in somebody's closed home."""
+    closed = [path for path in CHECKOUT.parents if not path.stat().st_mode & stat.S_IXOTH]
+    if not closed:
+        return
+    checkout = mounts.open_tree(os.open(CHECKOUT, os.O_PATH))
+    mounts.attach_at(mounts.fsmount("tmpfs", 0, mode="755"), str(closed[-1]))
+    CHECKOUT.mkdir(parents=True)
+    mounts.attach_at(checkout, str(CHECKOUT))
+    os.chdir(CHECKOUT)

@@ -1,0 +1,119 @@
+"""A daemon, and made-up users who drive it through the real command line."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+BIN = Path(sys.executable).parent
+ENFORCER = str(BIN / "enforcer")
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return result
+
+
+class Daemon:
+    def __init__(self, directory):
+        directory.mkdir(exist_ok=True)
+        self.socket = directory / "run" / "control.sock"
+        self.state = directory / "state"
+        self.log = directory / "daemon.log"
+        self.environment = {
+            "PATH": f"{BIN}:/usr/local/bin:/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "ENFORCER_SOCKET": str(self.socket),
+            "ENFORCER_STATE_DIR": str(self.state),
+        }
+
+    def start(self):
+        with self.log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [ENFORCER, "daemon"], env=self.environment, stdin=subprocess.DEVNULL, stderr=log
+            )
+        wait_until(lambda: "listening" in self.log.read_text() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log.read_text()
+        return self
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait()
+
+
+class User:
+    """Has a home, a project inside it, and a directory `outside` that no run sees by default."""
+
+    def __init__(self, uid, directory, daemon):
+        self.uid = uid
+        self.daemon = daemon
+        self.home = directory / "home"
+        self.project = self.home / "project"
+        self.outside = directory / "outside"
+        directory.mkdir(exist_ok=True)
+        for path in (self.home, self.project, self.outside):
+            self.mkdir(path)
+        self.home.chmod(0o700)
+        self.environment = {**daemon.environment, "HOME": str(self.home), "TERM": "xterm"}
+
+    def mkdir(self, path):
+        path = self.project / path
+        if not path.exists():
+            self.mkdir(path.parent)
+            path.mkdir()
+            os.chown(path, self.uid, self.uid)
+        return path
+
+    def write(self, path, content="", mode=0o644):
+        """Make a file of this user's. A relative path is in the project."""
+        path = self.project / path
+        self.mkdir(path.parent)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        os.chown(path, self.uid, self.uid)
+        path.chmod(mode)
+        return path
+
+    def options(self, env=None, **options):
+        """Arguments for `subprocess` that make a process this user's."""
+        identity = {"user": self.uid, "group": self.uid, "extra_groups": []}
+        environment = {**self.environment, **(env or {})}
+        return {"cwd": self.project, "env": environment, "text": True, **identity, **options}
+
+    def bare(self, command, **options):
+        """Run with no sandbox. A string is a bash script."""
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        return subprocess.run(_argv(command), capture_output=True, **self.options(**options))
+
+    def enforcer(self, *arguments, **options):
+        return self.bare([ENFORCER, *arguments], **options)
+
+    def run(self, command, *grants, flags=(), **options):
+        """`enforcer run`, to its end."""
+        return self.bare(run_line(command, grants, flags), **options)
+
+    def start(self, command, *grants, flags=(), **options):
+        """`enforcer run` in the background, with all three streams piped."""
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        line = run_line(command, grants, flags)
+        return subprocess.Popen(line, **self.options(**{**pipes, **options}))
+
+    def journal(self, *events, run="last"):
+        shown = self.enforcer("journal", "show", run, "--json")
+        assert shown.returncode == 0, shown.stderr
+        records = [json.loads(line) for line in shown.stdout.splitlines()]
+        return [record for record in records if not events or record["event"] in events]
+
+
+def run_line(command, grants=(), flags=()):
+    selections = [word for grant in grants for word in ("--grant", grant)]
+    return [ENFORCER, "run", *selections, *map(str, flags), "--", *_argv(command)]
+
+
+def _argv(command):
+    return ["bash", "-c", command] if isinstance(command, str) else [str(word) for word in command]
