@@ -1,0 +1,189 @@
+"""Appends to one run's journal. The file only ever holds whole, chained records."""
+
+import contextlib
+import json
+import os
+import time
+import weakref
+from pathlib import Path
+from typing import Self
+
+from enforcer.journal import chain, store
+from enforcer.journal.chain import JournalError
+from enforcer.text import quoted
+
+__all__ = ["Journal", "JournalError"]
+
+MAX_UNSIGNED = 1000
+
+_OWN_MEMBERS = frozenset({"seq", "time", "run", "hash", "signature"})
+# ASCII only, so that no hostile name reaches whoever reads the raw file.
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+_open_journals: "weakref.WeakSet[Journal]" = weakref.WeakSet()
+
+
+class Journal:
+    def __init__(self, state: Path, directory: Path, key: str) -> None:
+        self.run = directory.name
+        self.directory = directory
+        self._state = state
+        self._opening = {"format": chain.FORMAT, "host": os.uname().nodename, "key": key}
+        self._seq = self._signed = self._in_head = self._size = 0
+        self._hash = chain.BEFORE_FIRST
+        self._directories_synced = False
+        self._second, self._second_text = -1, ""
+        self._unusable: str | None = None
+        # Readable only once it is locked, or a reader's lock could come first.
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
+        self._descriptor = os.open(directory / store.JOURNAL, flags, 0o600)
+        store.mark_running(self._descriptor)
+        os.fchmod(self._descriptor, 0o640)
+        _open_journals.add(self)
+
+    @classmethod
+    def create(cls, state_dir: str | Path, uid: int) -> Self:
+        """Only the calling process can use the result: a fork closes it in the child."""
+        state = Path(state_dir).absolute()
+        key = store.fingerprint(store.public_key(state / store.PUBLIC_KEY))
+        try:
+            directory = store.user_directory(state, uid) / os.urandom(5).hex()
+            directory.mkdir(0o750)
+            return cls(state, directory, key)
+        except OSError as error:
+            raise JournalError(
+                f"cannot start a journal in {quoted(str(state))}: {error.strerror}"
+            ) from error
+
+    def append(self, event: str, *, durable: bool = False, **members: object) -> int:
+        """Returns the record's seq. After a JournalError, the record is not in the journal."""
+        if event in chain.SIGNED_EVENTS:
+            raise ValueError(f"only the journal itself writes {event}")
+        try:
+            if self._seq - self._signed >= MAX_UNSIGNED:
+                self._write("checkpoint", {})
+            self._write(event, members, durable)
+        except OSError as error:
+            raise self._failure(error) from error
+        return self._seq
+
+    def checkpoint(self) -> None:
+        """Sign whatever is unsigned, and put it on disk."""
+        try:
+            if self._seq > self._signed:
+                self._write("checkpoint", {})
+            if self._seq > self._in_head:
+                self._write_head()
+        except OSError as error:
+            raise self._failure(error) from error
+
+    def close(self, **members: object) -> None:
+        """Write `finished`. The run counts as ended even if that fails."""
+        try:
+            self._write("finished", members)
+            self._write_head()
+        except OSError as error:
+            raise self._failure(error) from error
+        finally:
+            self._let_go()
+
+    def _write(self, event: str, members: dict[str, object], durable: bool = False) -> None:
+        if self._unusable:
+            raise JournalError(f"cannot write the journal of run {self.run}: {self._unusable}")
+        body = self._body(event, members)
+        digest = chain.link(self._hash, body)
+        signed = event in chain.SIGNED_EVENTS
+        signature = store.sign(self._state, chain.record_statement(digest)) if signed else None
+        line = chain.seal(body, digest, signature)
+        if len(line) > chain.MAX_RECORD_BYTES:
+            raise JournalError(f"a journal record is longer than {chain.MAX_RECORD_BYTES} bytes")
+        try:
+            written = os.write(self._descriptor, line)
+            while written < len(line):
+                written += os.write(self._descriptor, line[written:])
+            if durable:
+                self._sync_directories()
+                self._sync()
+            if not self._seq:
+                self._become_last()
+        except OSError:
+            self._take_back()
+            raise
+        self._seq, self._hash, self._size = self._seq + 1, digest, self._size + len(line)
+        if signed:
+            self._signed = self._seq
+
+    def _body(self, event: str, members: dict[str, object]) -> bytes:
+        if not _OWN_MEMBERS.isdisjoint(members):
+            raise ValueError(f"the journal itself fills {sorted(_OWN_MEMBERS & members.keys())}")
+        record = {"seq": self._seq + 1, "time": self._time(), "event": event, "run": self.run}
+        if not self._seq:
+            record |= self._opening
+        for name, value in members.items():
+            if value is not None:
+                record[name] = value
+        return _encode(record)[:-1].encode()
+
+    def _time(self) -> str:
+        second, microsecond = divmod(time.time_ns() // 1000, 1_000_000)
+        if second != self._second:
+            self._second = second
+            self._second_text = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+        return f"{self._second_text}.{microsecond:06}Z"
+
+    def _take_back(self) -> None:
+        try:
+            os.ftruncate(self._descriptor, self._size)
+        except OSError as error:
+            self._unusable = f"a part of a record could not be taken back: {error.strerror}"
+
+    def _sync(self) -> None:
+        try:
+            os.fdatasync(self._descriptor)
+        except OSError as error:
+            # The kernel reports lost pages once. A later sync would succeed, and be a lie.
+            self._unusable = f"the disk lost a write: {error.strerror}"
+            raise
+
+    def _sync_directories(self) -> None:
+        if not self._directories_synced:
+            for directory in (self.directory, *self.directory.parents[:3]):
+                store.sync_directory(directory)
+            self._directories_synced = True
+
+    def _write_head(self) -> None:
+        # Records first: a head that outran them in a power cut would look like tampering.
+        self._sync()
+        digest = self._hash.decode()
+        signature = store.sign(self._state, chain.head_statement(self.run, self._seq, digest))
+        head = {"run": self.run, "seq": self._seq, "hash": digest, "signature": signature.decode()}
+        draft = self.directory / f".{store.HEAD}"
+        with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o640)) as file:
+            file.write(_encode(head) + "\n")
+        draft.replace(self.directory / store.HEAD)
+        self._in_head = self._seq
+
+    def _become_last(self) -> None:
+        draft = self.directory / f".{store.LAST}"
+        draft.unlink(missing_ok=True)
+        draft.symlink_to(f"{self.run}/{store.JOURNAL}")
+        draft.replace(self.directory.parent / store.LAST)
+
+    def _let_go(self) -> None:
+        if self in _open_journals:
+            _open_journals.discard(self)
+            self._unusable = "it is closed"
+            with contextlib.suppress(OSError):
+                os.close(self._descriptor)
+
+    def _failure(self, error: OSError) -> JournalError:
+        place = quoted(str(error.filename or self.directory / store.JOURNAL))
+        return JournalError(f"cannot write the journal: {place}: {error.strerror}")
+
+
+def _close_in_child() -> None:
+    """A child could forge records with the descriptor, and would keep a dead run's lock."""
+    for journal in list(_open_journals):
+        journal._let_go()
+
+
+os.register_at_fork(after_in_child=_close_in_child)
