@@ -1,0 +1,1 @@
+"""The user's side of a run: its streams, the real terminal, and what is typed there."""

@@ -1,0 +1,184 @@
+"""Stands in for the command while it runs: streams, signals, job control and exit status."""
+
+import os
+import select
+import signal
+
+from enforcer.errors import OWN_FAILURE, EnforcerError
+from enforcer.terminal.bridge import Bridge
+from enforcer.terminal.pumps import InputPump, OutputPump, write_all
+from enforcer.terminal.streams import Layout
+from enforcer.text import printable
+from enforcer.wire import Channel, ChannelClosed, Message
+
+_FORWARDED = (
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTERM,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+    signal.SIGTSTP,
+)
+
+
+class Relay:
+    """Use it once a launch has been sent on `channel`, from the main thread."""
+
+    def __init__(self, channel: Channel, layout: Layout, *, quiet: bool) -> None:
+        self._channel = channel
+        self._layout = layout
+        self._quiet = quiet
+        self._bridge: Bridge | None = None
+        self._outputs: list[OutputPump] = []
+        self._forwarded: set[int] = set()
+        self._caught: list[int] = []
+
+    def run(self) -> int:
+        """The command's exit status. However this ends, the terminal is as it was."""
+        started = self._await_start()
+        try:
+            self._attach(started["streams"])
+            exited = self._relay()
+        except ChannelClosed:
+            raise EnforcerError("the run was ended because its monitor died") from None
+        finally:
+            self._detach()
+        status: int = exited["status"]
+        for pump in self._outputs:
+            if pump.error:
+                name = "output" if pump.target == 1 else "error"
+                self._say(f"cannot write to standard {name}: {pump.error.strerror}")
+                status = status or OWN_FAILURE
+        for line in () if self._quiet else exited.get("summary", ()):
+            self._say(line)
+        return status
+
+    def pass_on_interrupt(self, status: int) -> None:
+        """Die of the Ctrl-C that killed the command: only then does a shell leave its loop."""
+        if status != 128 + signal.SIGINT:
+            return
+        if self._bridge and signal.SIGINT in self._bridge.typed_signals:
+            target = (
+                0  # Our whole job, which the terminal would have signalled had it not been raw.
+            )
+        elif signal.SIGINT in self._forwarded:
+            target = os.getpid()
+        else:
+            return
+        os.kill(target, signal.SIGINT)
+
+    def _await_start(self) -> Message:
+        while True:
+            try:
+                message = self._channel.receive()
+            except ChannelClosed:
+                raise EnforcerError("the monitor died before the command started") from None
+            if message["type"] == "started":
+                for line in message.get("notices", ()):
+                    self._say(line)
+                return message
+            self._handle(message)
+
+    def _attach(self, names: list[str]) -> None:
+        self._wakeup, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+        for number in _FORWARDED:
+            # What our caller ignores, as nohup does, the command should not get either.
+            if signal.getsignal(number) != signal.SIG_IGN:
+                self._caught.append(number)
+                signal.signal(number, self._forward)
+        for number in (signal.SIGCONT, signal.SIGWINCH):
+            signal.signal(number, lambda *_: None)
+        for name in names:
+            descriptor = self._channel.take_descriptor()
+            if name == "pty":
+                self._bridge = Bridge(self._layout, descriptor)
+                self._bridge.resize()
+            elif name == "stdin":
+                InputPump(descriptor)
+            else:
+                self._outputs.append(OutputPump(descriptor, 1 if name == "stdout" else 2))
+
+    def _detach(self) -> None:
+        if self._bridge:
+            self._bridge.release()
+        # From here a signal is meant for us: the reader of our output may never take the rest.
+        for number in self._caught:
+            signal.signal(number, signal.SIG_DFL)
+        for pump in self._outputs:
+            pump.finish()
+
+    def _relay(self) -> Message:
+        messages = self._channel.buffered()
+        while True:
+            for message in messages:
+                if message["type"] == "exited":
+                    return message
+                self._handle(message)
+            events = self._wait()
+            if self._wakeup in events:
+                self._handle_signals(os.read(self._wakeup, 4096))
+            if self._bridge:
+                self._bridge.advance(events)
+            messages = self._channel.drain() if self._channel.fileno() in events else []
+
+    def _wait(self) -> dict[int, int]:
+        wanted, seconds = self._bridge.prepare() if self._bridge else ({}, None)
+        wanted |= {self._channel.fileno(): select.POLLIN, self._wakeup: select.POLLIN}
+        poller = select.poll()
+        for descriptor, event in wanted.items():
+            poller.register(descriptor, event)
+        return dict(poller.poll(None if seconds is None else seconds * 1000))
+
+    def _handle(self, message: Message) -> None:
+        """A kind that only a newer daemon knows is passed over."""
+        match message["type"]:
+            case "failed":
+                raise EnforcerError(message["message"])
+            case "notice":
+                self._notify(message["text"])
+            case "stopped":
+                self._stop()
+
+    def _handle_signals(self, numbers: bytes) -> None:
+        if signal.SIGCONT in numbers:
+            if self._bridge:
+                self._bridge.resume()
+            self._send({"type": "signal", "signal": signal.SIGCONT})
+        if self._bridge and signal.SIGWINCH in numbers:
+            self._bridge.resize()
+
+    def _forward(self, number: int, _: object = None) -> None:
+        # Sent from the handler, since the main loop may be waiting for a slow terminal.
+        self._forwarded.add(number)
+        self._send({"type": "signal", "signal": number})
+
+    def _stop(self) -> None:
+        # A raw terminal gave the Ctrl-Z to us alone, though it was meant for our whole job.
+        target = 0 if self._bridge and self._bridge.console.raw else os.getpid()
+        if self._bridge:
+            self._bridge.release()
+        handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        # Where no shell could continue us, the kernel drops this signal and the run goes on.
+        os.kill(target, signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, handler)
+        signal.raise_signal(signal.SIGCONT)
+
+    def _send(self, message: Message) -> None:
+        try:
+            self._channel.send(message)
+        except ChannelClosed:
+            return  # The next read finds the monitor's last word, or that it had none.
+
+    def _notify(self, text: str) -> None:
+        if self._bridge and 2 in self._layout.on_terminal:
+            self._bridge.say(f"enforcer: {printable(text)}")
+        else:
+            self._say(text)
+
+    def _say(self, text: str) -> None:
+        try:
+            write_all(2, os.fsencode(f"enforcer: {printable(text)}\n"))
+        except OSError:
+            return  # The command's status matters more than a line that nobody can read.

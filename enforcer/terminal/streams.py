@@ -1,0 +1,68 @@
+"""Looks at our three standard streams, so that the run gets ones of the same kind."""
+
+import os
+import stat
+import sys
+
+from enforcer.wire import Message
+
+
+def fill_closed() -> None:
+    """Put /dev/null on closed standard descriptors, or a socket of ours would land there."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+        name = ("stdin", "stdout", "stderr")[descriptor]
+        setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r", closefd=False))
+    os.close(descriptor)
+
+
+def in_foreground(terminal: int) -> bool:
+    try:
+        return os.tcgetpgrp(terminal) == os.getpgrp()
+    except OSError:
+        return True  # It is not our controlling terminal, so job control does not apply.
+
+
+class Layout:
+    def __init__(self) -> None:
+        files = [os.fstat(descriptor) for descriptor in range(3)]
+        terminals = [descriptor for descriptor in range(3) if os.isatty(descriptor)]
+        # A run has one pty. A stream that leads to a second terminal gets a pipe.
+        self.on_terminal = [
+            descriptor
+            for descriptor in terminals
+            if files[descriptor].st_rdev == files[terminals[0]].st_rdev
+        ]
+        self.merged = os.path.samestat(files[1], files[2])
+        piped = any(stat.S_ISFIFO(file.st_mode) or stat.S_ISSOCK(file.st_mode) for file in files)
+        # In a pipeline, other programs use the terminal too.
+        self.exclusive = self.on_terminal[:2] == [0, 1] and not piped
+
+    def describe(self) -> Message:
+        """As `Streams` in daemon/launch.py."""
+        streams: Message = {
+            name: "pty" if descriptor in self.on_terminal else "pipe"
+            for descriptor, name in enumerate(("stdin", "stdout", "stderr"))
+        }
+        if self.merged and streams["stderr"] == "pipe":
+            streams["stderr"] = "stdout"
+        if self.on_terminal:
+            streams["terminal"] = self._describe_terminal(self.on_terminal[0])
+        return streams
+
+    def _describe_terminal(self, terminal: int) -> Message:
+        import termios
+
+        *attributes, characters = termios.tcgetattr(terminal)
+        if not (self.exclusive and in_foreground(terminal)):
+            # These may be the passing modes of a shell's line editor or of a pager.
+            attributes[0] |= termios.ICRNL
+            attributes[1] |= termios.OPOST | termios.ONLCR
+            attributes[3] |= termios.ICANON | termios.ECHO | termios.ISIG
+        columns, rows = os.get_terminal_size(terminal)
+        return {
+            "rows": rows,
+            "columns": columns,
+            "attributes": attributes,
+            "control_characters": [c if isinstance(c, int) else ord(c) for c in characters],
+        }
