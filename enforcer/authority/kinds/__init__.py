@@ -2,7 +2,9 @@
 
 from enforcer.authority.kinds.base import Kind, Name, Number
 from enforcer.authority.kinds.endpoint import Endpoint, Port
+from enforcer.authority.kinds.git import Refs, Remote, Repository
 from enforcer.authority.kinds.path import Path
+from enforcer.authority.kinds.web import Methods, Url
 
 KINDS: dict[str, Kind] = {
     "text": Kind(),
@@ -11,4 +13,9 @@ KINDS: dict[str, Kind] = {
     "path": Path(),
     "endpoint": Endpoint(),
     "port": Port(),
+    "url": Url(),
+    "methods": Methods(),
+    "remote": Remote(),
+    "repository": Repository(),
+    "refs": Refs(),
 }

@@ -1,0 +1,110 @@
+"""Repositories and refs."""
+
+import re
+from collections.abc import Iterable
+
+from enforcer.authority.kinds.base import Kind, Malformed, Name, Origin
+from enforcer.authority.kinds.web import join_authority, split_authority
+from enforcer.text import quoted
+
+GITHUB = "github.com"
+_NAME = Name()
+_SSH = re.compile(r"ssh://(?:[^@/]+@)?([^/:]+)(?::[0-9]+)?/(.*)|[\w.-]+@([^/:]+):/?(.*)")
+_SEGMENT = re.compile(r"(?!\.+$)[A-Za-z0-9_.~+*-]+")
+# What git forbids in a ref, less the wildcard and the backslash of `\,`.
+_NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?\[]|\\(?!,)|\.\.|^$")
+
+
+class Remote(Name):
+    """`HOST/PATH` of a git repository, in any way that people write one. `*` is for the path."""
+
+    def pattern(self, text: str, origin: Origin) -> str:
+        site, path = _parse(text)
+        return self.join(site, path)
+
+    def join(self, site: str, path: str) -> str:
+        path = path.lower() if site == GITHUB else path
+        if path.removesuffix(".git").endswith(".git"):
+            raise Malformed(f"{quoted(path)} ends in '.git' twice")
+        # The port tells a host with no dot from an owner on github.com.
+        site = site if "." in site or ":" in site else f"{site}:443"
+        return f"{site}/{path.removesuffix('.git')}"
+
+    def covers(self, pattern: str, value: str) -> bool:
+        return site_of(pattern) == site_of(value) and super().covers(pattern, value)
+
+    def includes(self, wide: str, narrow: str) -> bool:
+        return site_of(wide) == site_of(narrow) and super().includes(wide, narrow)
+
+
+class Repository(Remote):
+    """`OWNER/NAME` on github.com, or `HOST/OWNER/NAME`. GitHub ignores letter case."""
+
+    def join(self, site: str, path: str) -> str:
+        owner, *rest = path.split("/")
+        if len(rest) != 1 or "." in owner:
+            raise Malformed(f"{quoted(path)} is not OWNER/NAME")
+        return super().join(site, path.lower()).removeprefix(GITHUB + "/")
+
+
+class Refs(Kind):
+    """Branches by their short names and other refs in full, with commas between them."""
+
+    def pattern(self, text: str, origin: Origin) -> str:
+        if any(_NOT_IN_A_REF.search(ref) for ref in split_refs(text)):
+            raise Malformed(f"{quoted(text)} is not a list of refs such as fix/*,refs/tags/v1")
+        return ",".join(sorted({short_ref(ref) for ref in split_refs(text)}))
+
+    def covers(self, pattern: str, value: str) -> bool:
+        # A branch pattern such as `*` does not reach tags.
+        patterns = split_refs(pattern)
+        return all(
+            any(_is_full(wide) == _is_full(ref) and _NAME.includes(wide, ref) for wide in patterns)
+            for ref in split_refs(value)
+        )
+
+    def key(self, pattern: str) -> str:
+        return ""
+
+    def keys(self, value: str) -> Iterable[str]:
+        return ("",)
+
+
+def site_of(repository: str) -> str:
+    """The `HOST` or `HOST:PORT` of a canonical remote or repository."""
+    first = repository.partition("/")[0]
+    return first.removesuffix(":443") if "." in first or ":" in first else GITHUB
+
+
+def is_repository_path(path: str) -> bool:
+    return "*" not in path and all(map(_SEGMENT.fullmatch, path.split("/")))
+
+
+def short_ref(ref: str) -> str:
+    branch = ref.removeprefix("refs/heads/")
+    return ref if _is_full(branch) else branch
+
+
+def split_refs(text: str) -> list[str]:
+    return re.split(r"(?<!\\),", text)
+
+
+def _is_full(ref: str) -> bool:
+    return ref.startswith("refs/")
+
+
+def _parse(text: str) -> tuple[str, str]:
+    if ssh := _SSH.fullmatch(text):
+        host, path = ssh[1] or ssh[3], ssh[2] or ssh[4] or ""
+    elif text.lower().startswith("https://"):
+        host, _, path = text[len("https://") :].partition("/")
+    elif "://" in text:
+        raise Malformed("a repository is reached over https:// only")
+    else:
+        host, _, path = text.partition("/")
+        if "." not in host and ":" not in host and "/" not in path.rstrip("/"):
+            host, path = GITHUB, text if path else ""
+    path = path.rstrip("/")
+    if not all(map(_SEGMENT.fullmatch, path.split("/"))):
+        raise Malformed("a repository is OWNER/NAME, or HOST/OWNER/NAME")
+    return join_authority(*split_authority(host)), path

@@ -1,0 +1,88 @@
+"""URLs, where a trailing slash selects all below it, and HTTP methods."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import quote, unquote, unquote_to_bytes
+
+from enforcer.authority.kinds.base import Kind, Malformed, Origin
+from enforcer.authority.kinds.endpoint import canonical_host, port_number
+from enforcer.text import quoted
+
+DEFAULT_PORTS = {"http": 80, "https": 443}
+_URL = re.compile(r"(https?)://([^/]*)(.*)", re.IGNORECASE | re.DOTALL)
+_AUTHORITY = re.compile(r"(\[[^\]]*\]|[^:]*)(?::([^:]*))?")
+
+
+class Url(Kind):
+    def pattern(self, text: str, origin: Origin) -> str:
+        if "?" in text or "#" in text:
+            raise Malformed("a URL is selected by its path; leave out the '?' or '#' part")
+        if "*" in text:
+            raise Malformed("a URL takes no '*'; a trailing slash selects all below it")
+        scheme, host, port, path = split_url(text)
+        if has_dot_segment(path):
+            raise Malformed(f"{quoted(text)} has '.' or '..' in its path; spell it out")
+        return join_url(scheme, host, port, path)
+
+    def covers(self, pattern: str, value: str) -> bool:
+        return value.startswith(pattern) if pattern.endswith("/") else pattern == value
+
+    def key(self, pattern: str) -> str:
+        return "/".join(pattern.split("/", 3)[:3])
+
+    def keys(self, value: str) -> Iterable[str]:
+        return (self.key(value),)
+
+
+class Methods(Kind):
+    """`GET,HEAD`, or `*` for any."""
+
+    def pattern(self, text: str, origin: Origin) -> str:
+        if not re.fullmatch(r"\*|[A-Za-z-]+(?:, *[A-Za-z-]+)*", text):
+            raise Malformed(f"{quoted(text)} is not a list of methods such as GET,POST")
+        return ",".join(sorted({method.strip() for method in text.upper().split(",")}))
+
+    def covers(self, pattern: str, value: str) -> bool:
+        return pattern == "*" or set(value.split(",")) <= set(pattern.split(","))
+
+    def key(self, pattern: str) -> str:
+        return ""
+
+    def keys(self, value: str) -> Iterable[str]:
+        return ("",)
+
+
+def split_url(text: str) -> tuple[str, str, int, str]:
+    """Scheme, host, port and path."""
+    url = _URL.fullmatch(text)
+    if not url:
+        raise Malformed(f"{quoted(text)} is not a URL that starts with https:// or http://")
+    scheme = url[1].lower()
+    return scheme, *split_authority(url[2], DEFAULT_PORTS[scheme]), url[3] or "/"
+
+
+def split_authority(text: str, default_port: int = 443) -> tuple[str, int]:
+    if "@" in text:
+        raise Malformed("a URL cannot hold a user name or password; use --credential")
+    parts = _AUTHORITY.fullmatch(text)
+    if not parts:
+        raise Malformed(f"{quoted(text)} is not HOST or HOST:PORT")
+    return canonical_host(parts[1]), default_port if parts[2] is None else port_number(parts[2])
+
+
+def join_authority(host: str, port: int, default_port: int = 443) -> str:
+    return host if port == default_port else f"{host}:{port}"
+
+
+def join_url(scheme: str, host: str, port: int, path: str) -> str:
+    """One spelling for each URL. An encoded slash stays apart from a real one."""
+    segments = (
+        quote(unquote_to_bytes(segment.encode(errors="surrogateescape")), safe="!$&'()+,;=:@")
+        for segment in path.split("/")
+    )
+    return f"{scheme}://{join_authority(host, port, DEFAULT_PORTS[scheme])}{'/'.join(segments)}"
+
+
+def has_dot_segment(path: str) -> bool:
+    """Servers differ on `..%2f`, `..;` and `..\\`, and some decode twice. All count here."""
+    return not {".", ".."}.isdisjoint(re.split(r"[/\\;]", unquote(unquote(path))))

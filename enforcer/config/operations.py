@@ -1,0 +1,217 @@
+"""`[[operations]]`: an operation's fields, and where each is found in a request."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib import resources
+from typing import Any, Literal, Self
+
+import pydantic
+from pydantic import BaseModel, ConfigDict, JsonValue, field_validator, model_validator
+
+from enforcer.authority.kinds import KINDS
+from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.kinds.web import join_authority, split_authority, split_url
+from enforcer.authority.operations import BUILT_IN, Field, Operation, validate
+from enforcer.authority.selections import NOWHERE
+from enforcer.authority.sources import Source
+from enforcer.text import quoted
+
+SLOT = re.compile(r"\{([^{}]*)\}")
+ANYTHING = "*"
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class FieldSchema(_Table):
+    name: str = pydantic.Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$")
+    kind: str = "name"
+    owner: Source = Source.USER
+    default: str | None = None
+
+
+class CredentialSchema(_Table):
+    """A scope: what `--credential NAME=...` supplies, and how it is sent."""
+
+    name: str = pydantic.Field(pattern=r"^[a-z][a-z0-9_-]{0,63}$")
+    header: str = pydantic.Field("Authorization", pattern=r"^[A-Za-z0-9_-]+$")
+    prefix: str | None = pydantic.Field(None, pattern=r"^[ -~]*$")  # "Bearer " for Authorization
+    variables: list[str] = []  # these hold a placeholder inside the run
+    hosts: list[str] = []  # if any are listed, it goes to no others
+
+    @field_validator("hosts")
+    @classmethod
+    def _canonical(cls, hosts: list[str]) -> list[str]:
+        try:
+            return [join_authority(*split_authority(host)) for host in hosts]
+        except Malformed as error:
+            raise ValueError(str(error)) from error
+
+
+class RequestSchema(_Table):
+    """In a pattern, `{name}` is a field, `*` is anything, and all else must be as written."""
+
+    method: list[str] = ["GET", "HEAD"]
+    url: str
+    query: dict[str, str] = {}
+    document: dict[str, JsonValue] | None = pydantic.Field(None, alias="json")
+    body: str | None = None  # `*` or a data field, for a body that is passed on unread
+    websocket: bool = False
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _listed(cls, method: Any) -> Any:
+        return re.split(r"\s*,\s*", method.upper()) if isinstance(method, str) else method
+
+
+class MutationSchema(_Table):
+    """A mutation of GitHub's GraphQL API. The node that it acts on tells the repository."""
+
+    name: str
+    node: str  # the key of the input that holds the node's id
+    type: str  # which that node must have
+    input: dict[str, JsonValue] = {}
+
+
+class OperationSchema(_Table):
+    name: str
+    summary: str = ""
+    reader: Literal["rest", "github", "git", "http", "pypi", "npm"] = "rest"
+    fields: list[FieldSchema]
+    standing: bool = False
+    brings: list[str] = []
+    credential: CredentialSchema | None = None
+    requests: list[RequestSchema] = []
+    mutations: list[MutationSchema] = []
+    # What a GraphQL query may select: shape -> "scalar scalar field:Shape ...".
+    shapes: dict[str, str] = {}
+
+    @field_validator("credential", mode="before")
+    @classmethod
+    def _named(cls, credential: Any) -> Any:
+        return {"name": credential} if isinstance(credential, str) else credential
+
+    @model_validator(mode="after")
+    def _claims_no_more_than_a_schema_may(self) -> Self:
+        try:
+            # What it brings is checked in `to_operations`, where the others are known.
+            validate(self.operation._replace(brings=()), {})
+        except Malformed as error:
+            raise ValueError(str(error)) from error
+        try:
+            _check(self)
+        except Malformed as error:
+            raise ValueError(f"operation {quoted(self.name)}: {error}") from error
+        return self
+
+    @property
+    def operation(self) -> Operation:
+        fields = tuple(Field(f.name, f.kind, f.owner, f.default) for f in self.fields)
+        return Operation(self.name, fields, self.standing, tuple(self.brings))
+
+
+def all_schemas(profile_schemas: Iterable[OperationSchema] = ()) -> list[OperationSchema]:
+    """The shipped schemas, then these. Raises Malformed."""
+    schemas = {schema.name: schema for schema in _shipped()}
+    for schema in profile_schemas:
+        if schemas.get(schema.name) == schema:
+            continue
+        if schema.name in schemas:
+            raise Malformed(f"operation {quoted(schema.name)} is already described; rename it")
+        if schema.reader not in ("rest", "github"):
+            raise Malformed(f"operation {quoted(schema.name)}: the reader is 'rest' or 'github'")
+        schemas[schema.name] = schema
+    return list(schemas.values())
+
+
+def to_operations(schemas: Iterable[OperationSchema]) -> dict[str, Operation]:
+    """Raises Malformed."""
+    operations = {**BUILT_IN, **{schema.name: schema.operation for schema in schemas}}
+    for operation in operations.values():
+        validate(operation, operations)
+    return operations
+
+
+@cache
+def _shipped() -> tuple[OperationSchema, ...]:
+    directory = resources.files("enforcer") / "profiles" / "operations"
+    return tuple(
+        OperationSchema.model_validate(table)
+        for file in sorted(directory.iterdir(), key=lambda file: file.name)
+        if file.name.endswith(".toml")
+        for table in tomllib.loads(file.read_text("utf-8"))["operations"]
+    )
+
+
+def _check(schema: OperationSchema) -> None:
+    for field in schema.operation.user_fields:
+        default = field.default
+        if default is not None and KINDS[field.kind].pattern(default, NOWHERE) != default:
+            spelling = KINDS[field.kind].pattern(default, NOWHERE)
+            raise Malformed(f"write the default of {field.name} as {quoted(spelling)}")
+    if schema.credential and (schema.reader != "rest" or schema.credential.name == "github"):
+        raise Malformed("for the github credential, use reader = 'github' and name none")
+    if schema.reader != "github" and (schema.mutations or schema.shapes):
+        raise Malformed("mutations and shapes need reader = 'github'")
+    if schema.reader == "github" and schema.fields[0].kind != "repository":
+        raise Malformed("its destination must be of kind 'repository'")
+    for request in schema.requests:
+        _check_request(schema, request)
+    for mutation in schema.mutations:
+        from_node = [f.name for f in schema.fields if f is schema.fields[0] or f.name == "number"]
+        _check_slots(schema, [*from_node, *_slots(mutation.input)], mutation.name)
+
+
+def _check_request(schema: OperationSchema, request: RequestSchema) -> None:
+    destination, url = schema.fields[0], request.url
+    if "?" in url or "#" in url:
+        raise Malformed(f"{quoted(url)} holds a '?' or '#'; parameters go in `query`")
+    if schema.reader == "github":
+        if not url.startswith("/"):
+            raise Malformed(f"{quoted(url)} must be a path, such as /repos/{{repository}}/issues")
+    elif destination.kind == "url":
+        if not url.startswith(f"{{{destination.name}}}/"):
+            raise Malformed(f"only the user can supply the URL: start with {{{destination.name}}}/")
+    elif SLOT.search("/".join(url.split("/")[:3])):
+        raise Malformed("a host that varies must be the destination, a field of kind 'url'")
+    else:
+        split_url(url)
+    if any(len(re.findall(r"\{|\*+", segment)) > 1 for segment in url.split("/")):
+        raise Malformed(f"{quoted(url)} has two fields or wildcards in one segment")
+    if "**" in url.removesuffix("/**"):
+        raise Malformed(f"{quoted(url)} has '**' before its end")
+    in_body = list(_slots(request.body))
+    if request.body is not None and (
+        request.document is not None
+        or not (in_body or request.body == ANYTHING)
+        or any(f.name in in_body and f.owner is not Source.RUNTIME for f in schema.fields)
+    ):
+        raise Malformed("`body` is '*' or a field that the runtime owns, and excludes `json`")
+    found = [*SLOT.findall(url), *_slots(request.query), *_slots(request.document), *in_body]
+    _check_slots(schema, found, url)
+
+
+def _check_slots(schema: OperationSchema, found: list[str], where: str) -> None:
+    names = [field.name for field in schema.fields]
+    for name in found:
+        if name not in names:
+            raise Malformed(f"{quoted(where)} uses {quoted(name)}, which is not among its fields")
+        if found.count(name) > 1:
+            raise Malformed(f"{quoted(where)} uses {quoted(name)} twice")
+    for field in schema.operation.user_fields:
+        if field.name not in found:
+            raise Malformed(
+                f"only the user can supply the {field.name}, "
+                f"so {quoted(where)} must show where {{{field.name}}} is"
+            )
+
+
+def _slots(pattern: object) -> Iterator[str]:
+    if isinstance(pattern, dict):
+        for inner in pattern.values():
+            yield from _slots(inner)
+    elif isinstance(pattern, str) and (slot := SLOT.fullmatch(pattern)):
+        yield slot[1]
