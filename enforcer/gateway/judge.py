@@ -1,0 +1,151 @@
+"""The gateway's side of the monitor: verdicts, and what is going on under each grant."""
+
+import asyncio
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Literal
+
+from enforcer.authority.denials import Denial
+from enforcer.authority.kinds import KINDS
+from enforcer.authority.operations import Effect
+from enforcer.authority.state import Grant
+from enforcer.daemon.protocol import Check, Model, Outcome, Permit, Refused, Release, Verdict
+
+Step = Literal["use", "reserve", "preview"]
+
+
+class Denied(Exception):
+    """The monitor said no, and has journalled that."""
+
+    def __init__(self, denial: Denial, effect: int = 0) -> None:
+        super().__init__(denial.cause)
+        self.denial = denial
+        self.effect = effect
+
+
+class Judge:
+    def __init__(self, send: Callable[[Model], None]) -> None:
+        self.send = send
+        self._ids = itertools.count(1)
+        self._waiting: dict[int, tuple[Step, asyncio.Future[Verdict]]] = {}
+        self._grants: dict[str, list[Grant]] = defaultdict(list)
+        self._endpoints: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._ended: set[str] = set()
+        self._active: dict[str, set[asyncio.Task[object]]] = defaultdict(set)
+
+    def add(self, grant: Grant) -> None:
+        self._grants[grant.holder].append(grant)
+        if grant.operation == "connect":
+            self._endpoints[grant.holder, grant.patterns["endpoint"]].append(grant.id)
+
+    def end(self, grants: Iterable[str]) -> None:
+        for grant in grants:
+            self._ended.add(grant)
+            for task in self._active.get(grant, ()):
+                task.cancel()
+
+    def grants(self, holder: str) -> Sequence[Grant]:
+        """Ended ones too, so that a refusal can say that its grant has ended."""
+        return self._grants[holder]
+
+    def names(self, holder: str, endpoint: str, *, live: bool = False) -> bool:
+        """Whether a `connect` grant covers the endpoint. This allows nothing."""
+        return any(
+            not (live and grant in self._ended)
+            for key in KINDS["endpoint"].keys(endpoint)
+            for grant in self._endpoints.get((holder, key), ())
+        )
+
+    async def check(self, check: Check) -> list[Permit]:
+        """Raises Denied. There is no time limit, for the monitor may be asking the user."""
+        answer = asyncio.get_running_loop().create_future()
+        self._waiting[check.id] = check.step, answer
+        self.send(check)
+        verdict: Verdict = await answer
+        if verdict.denial:
+            raise Denied(verdict.denial, verdict.denied_effect)
+        if check.step != "preview" and len(verdict.permits) != len(check.effects):
+            raise Denied(Denial("no-verdict", "the monitor gave no permit", "try again"))
+        return verdict.permits
+
+    def decide(self, verdict: Verdict) -> None:
+        step, answer = self._waiting.pop(verdict.id)
+        if not answer.cancelled():
+            answer.set_result(verdict)
+        elif step == "reserve" and verdict.permits:
+            self.send(Release(leases=[permit.lease for permit in verdict.permits]))
+
+    def next_id(self) -> int:
+        return next(self._ids)
+
+    @contextmanager
+    def under(self, grants: Collection[str]) -> Iterator[None]:
+        """Cancel the current task if one of these grants ends meanwhile."""
+        task = asyncio.current_task()
+        if task is None or not self._ended.isdisjoint(grants):
+            raise asyncio.CancelledError
+        for grant in grants:
+            self._active[grant].add(task)
+        try:
+            yield
+        finally:
+            for grant in grants:
+                self._active[grant].discard(task)
+
+
+class Actor:
+    """Whose effects these are: a sandbox and, where it is known, a process in it."""
+
+    def __init__(self, judge: Judge, holder: str, pid: int | None = None) -> None:
+        self.judge = judge
+        self.holder = holder
+        self.pid = pid
+
+    @property
+    def grants(self) -> Sequence[Grant]:
+        return self.judge.grants(self.holder)
+
+    def was_given(self, endpoint: str) -> bool:
+        return self.judge.names(self.holder, endpoint, live=True)
+
+    async def check(
+        self, step: Step, effects: list[Effect], reserved: Iterable[Permit] = ()
+    ) -> list[Permit]:
+        return await self.judge.check(
+            Check(
+                id=self.judge.next_id(),
+                step=step,
+                effects=effects,
+                leases=[permit.lease for permit in reserved],
+                holder=self.holder,
+                pid=self.pid,
+            )
+        )
+
+    @contextmanager
+    def preparing(self, reserved: Sequence[Permit]) -> Iterator[None]:
+        """If this fails then nothing was sent, so the budget goes back."""
+        try:
+            with self.acting(reserved):
+                yield
+        except BaseException:
+            self.judge.send(Release(leases=[permit.lease for permit in reserved]))
+            raise
+
+    @contextmanager
+    def acting(self, permits: Iterable[Permit]) -> Iterator[None]:
+        with self.judge.under({permit.grant for permit in permits}):
+            yield
+
+    def refused(self, effect: Effect, denial: Denial) -> None:
+        self.judge.send(Refused(effect=effect, denial=denial, holder=self.holder, pid=self.pid))
+
+    def failed(self, effect: Effect, reason: str) -> None:
+        detail: dict[str, str | int] = {"reason": reason}
+        self.judge.send(Outcome(event="failed", effect=effect, detail=detail, pid=self.pid))
+
+
+def connecting(endpoint: str) -> Effect:
+    return Effect("connect", {"endpoint": endpoint})

@@ -1,0 +1,186 @@
+"""Serves one sandbox: its names, what its processes dial, and the way in for `listen`.
+
+The gateway has no port inside. It gets a stream only from the broker, after answering a Dial.
+"""
+
+import asyncio
+import errno
+import itertools
+import socket
+from collections.abc import Callable
+
+from enforcer.authority.denials import Denial
+from enforcer.authority.kinds.base import Malformed
+from enforcer.daemon import protocol
+from enforcer.daemon.protocol import Abandon, Dial, Dialled, Entered, Inward, Resolver, Stream
+from enforcer.gateway.addresses import host_listens, is_loopback
+from enforcer.gateway.dialling import Dialler, Guarded, socket_exists
+from enforcer.gateway.judge import Actor, Denied, Judge, connecting
+from enforcer.gateway.link import Link
+from enforcer.gateway.names import Names
+from enforcer.gateway.relay import relay
+from enforcer.gateway.tasks import Tasks, reset
+from enforcer.wire import Channel
+
+MAX_STREAMS = 1024
+# The dialling thread is held until we answer, even if its socket does not block.
+_PATIENCE_SECONDS = 2
+_UNSPECIFIED = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
+# glibc tries this before every look-up, and does without it.
+_NAME_CACHES = ("/run/nscd/socket", "/var/run/nscd/socket")
+_TOO_MANY = Denial(
+    "too-many-connections", f"{MAX_STREAMS} connections are already open", "close some of them"
+)
+
+
+class Call:
+    """One Dial, from the question to the end of its stream."""
+
+    def __init__(self, dial: Dial, broker: Link) -> None:
+        self.dial = dial
+        self.inside: asyncio.Future[socket.socket] = asyncio.get_running_loop().create_future()
+        self.answered = False
+        self._broker = broker
+
+    def answer(self, code: int) -> None:
+        """Only the first answer counts."""
+        if not self.answered:
+            self.answered = True
+            self._broker.send(Dialled(id=self.dial.id, errno=code))
+
+    async def stream(self) -> socket.socket:
+        self.answer(0)
+        return await self.inside
+
+    def finish(self) -> None:
+        self.answer(errno.EACCES)
+        self.inside.cancel()
+        if not self.inside.cancelled():
+            reset(self.inside.result())  # nothing, if it was closed in good order
+
+
+class Sandbox:
+    def __init__(
+        self,
+        holder: str,
+        broker: Channel,
+        judge: Judge,
+        dialler: Dialler,
+        publisher_of: Callable[[int], str | None],
+    ) -> None:
+        self.holder = holder
+        self.streams = Tasks()
+        self._judge = judge
+        self._dialler = dialler
+        self._publisher_of = publisher_of
+        self._names = Names()
+        self._servers = Tasks()
+        self._calls: dict[int, Call] = {}
+        self._ids = itertools.count(1)
+        self._entering: dict[int, asyncio.Future[socket.socket]] = {}
+        self._broker = Link(broker, protocol.FROM_BROKER, self._receive)
+        self.closed = self._broker.closed
+        self.closed.add_done_callback(self._end)
+
+    async def enter(self, port: int) -> socket.socket:
+        """A connection to the sandbox's own server on this port. Raises OSError."""
+        number = next(self._ids)
+        self._entering[number] = asyncio.get_running_loop().create_future()
+        self._broker.send(Inward(id=number, port=port))
+        return await self._entering[number]
+
+    def _end(self, _: object) -> None:
+        self.streams.cancel()
+        self._servers.cancel()
+
+    def _receive(self, message: Resolver | Dial | Stream | Abandon | Entered) -> None:
+        match message:
+            case Resolver():
+                self._servers.start(self._names.serve_datagrams(self._broker.take_socket()))
+                self._servers.start(self._names.serve_streams(self._broker.take_socket()))
+            case Dial():
+                self._calls[message.id] = Call(message, self._broker)
+                self.streams.start(self._take(self._calls[message.id], len(self.streams)))
+            case Stream():
+                call = self._calls.get(message.id)
+                _deliver(call.inside if call else None, self._broker.take_socket())
+            case Abandon():
+                if call := self._calls.get(message.id):
+                    call.inside.cancel()
+            case Entered():
+                entering = self._entering.pop(message.id)
+                if not message.errno:
+                    _deliver(entering, self._broker.take_socket())
+                elif not entering.done():
+                    entering.set_exception(OSError(message.errno, "no server inside"))
+
+    async def _take(self, call: Call, others: int) -> None:
+        actor = Actor(self._judge, self.holder, call.dial.pid)
+        try:
+            host, port = self._destination(call.dial)
+            if others >= MAX_STREAMS:
+                actor.refused(connecting(_endpoint(host, port)), _TOO_MANY)
+                call.answer(errno.ENOBUFS)
+            elif code := self._nobody_there(host, port):
+                call.answer(code)
+            else:
+                await self._relay(call, actor, host, port)
+        except (Denied, Malformed):
+            call.answer(errno.EACCES)
+        except OSError as error:
+            call.answer(error.errno or errno.ECONNREFUSED)
+        finally:
+            del self._calls[call.dial.id]
+            call.finish()
+
+    def _destination(self, dial: Dial) -> tuple[str, int]:
+        if dial.address.startswith("/"):
+            return dial.address, 0
+        host = self._names.host_at(dial.address)
+        if not dial.port:
+            raise OSError(errno.ECONNREFUSED, "nothing listens on port 0")
+        return _UNSPECIFIED.get(host, host), dial.port
+
+    def _nobody_there(self, host: str, port: int) -> int:
+        """The errno for a process that is only looking for a local server, and finds none."""
+        granted = self._judge.names(self.holder, _endpoint(host, port))
+        if not port:
+            absent = not granted and (host in _NAME_CACHES or not socket_exists(host))
+            return errno.ENOENT if absent else 0
+        if not is_loopback(host):
+            return 0
+        publisher = self._publisher_of(port)
+        absent = publisher == self.holder or not (granted or (not publisher and host_listens(port)))
+        return errno.ECONNREFUSED if absent else 0
+
+    async def _relay(self, call: Call, actor: Actor, host: str, port: int) -> None:
+        effects = [connecting(_endpoint(host, port))]
+        reserved = await actor.check("reserve", effects)
+        impatience = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, call.answer, 0)
+        try:
+            with actor.preparing(reserved):
+                if port:
+                    scheme = "https" if port == 443 else None
+                    outside = await self._dialler.dial(host, port, scheme, actor.was_given)
+                else:
+                    outside = self._dialler.dial_socket(host)
+        except Guarded as guarded:
+            actor.refused(effects[0], guarded.denial)
+            return
+        finally:
+            impatience.cancel()
+        with outside:
+            permits = await actor.check("use", effects, reserved)
+            with actor.acting(permits):
+                await relay(await call.stream(), outside)
+
+
+def _endpoint(host: str, port: int) -> str:
+    return f"{host}:{port}" if port else host
+
+
+def _deliver(waiting: asyncio.Future[socket.socket] | None, stream: socket.socket) -> None:
+    if waiting is None or waiting.done():
+        reset(stream)
+    else:
+        waiting.set_result(stream)
