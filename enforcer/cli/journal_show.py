@@ -1,0 +1,107 @@
+"""Lays out runs and records on a terminal. It prints as it reads, so memory stays flat."""
+
+import json
+import os
+import sys
+from datetime import date
+from pathlib import Path
+
+from enforcer.journal import narrate, records
+from enforcer.journal.filters import Filter
+from enforcer.journal.records import Record
+from enforcer.journal.runs import Outline
+from enforcer.text import printable, quoted
+
+_MAX_WARNINGS = 10
+_RED, _GREEN, _DIM = "31", "32", "2"
+
+
+class Shower:
+    def __init__(self, wanted: Filter, *, as_json: bool, many_runs: bool) -> None:
+        self._wanted, self._as_json, self._many_runs = wanted, as_json, many_runs
+        self._day: date | None = None
+        self._colour = (
+            sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
+        )
+        self.damaged = 0
+
+    def show(self, path: Path, *, follow: bool) -> None:
+        waiting = sys.stdout.flush if follow else None
+        for record in records.read(path, lambda line: self._warn(path, line), waiting=waiting):
+            if not self._wanted.accepts(record):
+                continue
+            if self._as_json:
+                sys.stdout.write(record.line.decode().strip() + "\n")
+            elif record.event != "checkpoint" or self._wanted.events:
+                self._tell(record)
+
+    def _tell(self, record: Record) -> None:
+        local = record.time.astimezone()
+        if local.date() != self._day:
+            self._day = local.date()
+            print(self._paint(f"{local:%A %Y-%m-%d (%Z)}", _DIM))
+        run = narrate.word(record.text("run")) + " " if self._many_runs else ""
+        margin = f"{run}{record.seq:>4}  {local:%H:%M:%S}  "
+        event = f"{narrate.word(record.event):<10}"
+        tint = _RED if record.event in narrate.TROUBLE else _GREEN * (record.event == "consumed")
+        headline, notes = narrate.tell(record)
+        print(f"{self._paint(margin, _DIM)}{self._paint(event, tint)} {headline}")
+        for note in notes:
+            print(" " * (len(margin) + len(event)), self._paint(note, _DIM))
+
+    def _paint(self, text: str, code: str) -> str:
+        return f"\x1b[{code}m{text}\x1b[0m" if self._colour and code else text
+
+    def _warn(self, path: Path, line: int) -> None:
+        self.damaged += 1
+        if self.damaged <= _MAX_WARNINGS:
+            sys.stdout.flush()
+            print(
+                f"enforcer: line {line} of {quoted(str(path))} is not a record; "
+                "see `enforcer journal verify`",
+                file=sys.stderr,
+            )
+
+
+def list_runs(outlines: list[Outline], *, as_json: bool) -> None:
+    if as_json:
+        for outline in outlines:
+            print(json.dumps(_facts(outline)))
+        return
+    if not outlines:
+        print("enforcer: there are no runs yet", file=sys.stderr)
+        return
+    rows = [["RUN", "STARTED", "USER", "STATE", "PROGRAM", "DIRECTORY"], *map(_row, outlines)]
+    widths = [min(max(map(len, column)), 24) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _facts(outline: Outline) -> dict[str, object]:
+    first = outline.first.members if outline.first else {}
+    return {
+        "run": outline.run.id,
+        "uid": outline.run.uid,
+        **{name: first.get(name) for name in ("time", "user", "program", "cwd")},
+        "state": outline.state,
+        "status": _status(outline),
+        "records": outline.last.seq if outline.last else 0,
+        "journal": str(outline.run.journal),
+    }
+
+
+def _row(outline: Outline) -> list[str]:
+    first, status = outline.first, _status(outline)
+    user, program, cwd = (first.text(name) if first else "" for name in ("user", "program", "cwd"))
+    return [
+        printable(outline.run.id),
+        f"{outline.started.astimezone():%Y-%m-%d %H:%M:%S}",
+        narrate.word(user or str(outline.run.uid)),
+        outline.state if status is None else f"exit {status}",
+        narrate.word(program or "-"),
+        narrate.word(cwd or "-"),
+    ]
+
+
+def _status(outline: Outline) -> int | None:
+    return outline.last.number("status") if outline.last and outline.state == "finished" else None

@@ -1,0 +1,199 @@
+"""Reads records one at a time. A journal may come from anywhere, so no shape is taken on trust."""
+
+import json
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from enforcer.journal import chain, store
+from enforcer.journal.chain import JournalError
+from enforcer.text import quoted
+
+MAX_NESTING = 32
+_POLL_SECONDS = 0.1
+
+
+class Witness(NamedTuple):
+    source: str
+    channel: str
+    place: str
+    span: str
+
+
+class Field(NamedTuple):
+    name: str
+    value: str
+    source: str
+    owner: str
+    witness: Witness | None
+
+
+class Process(NamedTuple):
+    pid: int | None
+    name: str
+    exe: str
+
+
+class Record(NamedTuple):
+    seq: int
+    time: datetime
+    event: str
+    members: dict[str, Any]
+    line: bytes
+
+    def text(self, name: str) -> str:
+        return as_text(self.members.get(name))
+
+    def number(self, name: str) -> int | None:
+        return _integer(self.members.get(name))
+
+    def table(self, name: str) -> dict[str, Any]:
+        return _table(self.members.get(name))
+
+    def texts(self, name: str) -> list[str]:
+        return [as_text(item) for item in _items(self.members.get(name))]
+
+    @property
+    def times(self) -> int:
+        """How many happenings the record stands for."""
+        return self.number("count") or 1
+
+    @property
+    def fields(self) -> list[Field]:
+        """The first is the destination."""
+        return [_field(name, _table(field)) for name, field in self.table("fields").items()]
+
+    @property
+    def destination(self) -> str:
+        return as_text(_table(next(iter(self.table("fields").values()), None)).get("value"))
+
+    @property
+    def witness(self) -> Witness | None:
+        return next((field.witness for field in self.fields if field.witness), None)
+
+    @property
+    def processes(self) -> list[Process]:
+        """The acting process, then its ancestors."""
+        actor = self.table("process")
+        line = [actor, *map(_table, _items(actor.get("ancestors")))] if actor else []
+        return [
+            Process(_integer(each.get("pid")), as_text(each.get("name")), as_text(each.get("exe")))
+            for each in line
+        ]
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def parse(line: bytes) -> Record | None:
+    try:
+        members = json.loads(line.decode("ascii"))
+        seq, event = members["seq"], members["event"]
+        moment = datetime.fromisoformat(members["time"])
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+    if type(seq) is not int or not isinstance(event, str) or moment.tzinfo is None:
+        return None
+    if not 1900 < moment.year < 9999 or (_may_be_deep(line) and _is_deep(members, MAX_NESTING)):
+        return None
+    return Record(seq, moment, event, members, line)
+
+
+def open_journal(path: Path) -> BinaryIO:
+    try:
+        # Without O_NONBLOCK, a FIFO in its place would hang the reader.
+        file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
+    except OSError as error:
+        raise JournalError(f"cannot read {quoted(str(path))}: {error.strerror}") from error
+    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        file.close()
+        raise JournalError(f"cannot read {quoted(str(path))}: it is not a regular file")
+    return file
+
+
+def lines(file: BinaryIO) -> Iterator[bytes]:
+    """Whole lines. One past the size limit comes as an empty line; a torn last one stays unread."""
+    while line := file.readline(chain.MAX_RECORD_BYTES + 1):
+        if len(line) > chain.MAX_RECORD_BYTES:
+            while line and not line.endswith(b"\n"):
+                line = file.readline(chain.MAX_RECORD_BYTES)
+            yield b"\n"
+        elif line.endswith(b"\n"):
+            yield line
+        else:
+            file.seek(-len(line), os.SEEK_CUR)
+            return
+
+
+def read(
+    path: Path,
+    damaged: Callable[[int], None] = lambda number: None,
+    *,
+    waiting: Callable[[], None] | None = None,
+) -> Iterator[Record]:
+    """Each record. With `waiting`, called before each pause, it follows the run to its end."""
+    number = position = 0
+    with open_journal(path) as journal:
+        while True:
+            # Asked first, so that the last pass sees all that the monitor wrote.
+            live = waiting is not None and store.is_running(journal.fileno())
+            # A new buffer each pass: the writer takes back a record that it could not finish.
+            with open(journal.fileno(), "rb", closefd=False) as file:
+                file.seek(position)
+                for line in lines(file):
+                    number += 1
+                    if record := parse(line):
+                        require_known_format(record, path)
+                        yield record
+                    else:
+                        damaged(number)
+                position = file.tell()
+            if not live or waiting is None:
+                return
+            waiting()
+            time.sleep(_POLL_SECONDS)
+
+
+def require_known_format(record: Record, path: Path) -> None:
+    if record.seq == 1 and (version := record.number("format") or 0) > chain.FORMAT:
+        raise JournalError(
+            f"{quoted(str(path))} is in format {version}, and this enforcer reads up to format "
+            f"{chain.FORMAT}; read it with a newer enforcer"
+        )
+
+
+def _field(name: str, field: dict[str, Any]) -> Field:
+    said = _table(field.get("witness"))
+    witness = Witness(*(as_text(said.get(key)) for key in Witness._fields)) if said else None
+    value, source, owner = (as_text(field.get(key)) for key in ("value", "source", "owner"))
+    return Field(name, value, source, owner, witness)
+
+
+def _may_be_deep(line: bytes) -> bool:
+    return line.count(b"[") + line.count(b"{") > MAX_NESTING
+
+
+def _is_deep(value: object, allowed: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return not allowed or any(_is_deep(each, allowed - 1) for each in inner)
+
+
+def _table(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _items(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _integer(value: object) -> int | None:
+    return value if type(value) is int else None

@@ -1,0 +1,128 @@
+"""Finds the runs that the calling user may read. It needs no daemon."""
+
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from enforcer.journal import chain, records, store
+from enforcer.journal.chain import JournalError
+from enforcer.journal.records import Record
+from enforcer.text import quoted
+
+_TAIL_BYTES = 1 << 14
+
+
+class Run(NamedTuple):
+    id: str
+    uid: int
+    directory: Path
+
+    @property
+    def journal(self) -> Path:
+        return self.directory / store.JOURNAL
+
+
+class Outline(NamedTuple):
+    """What the two ends of a journal say. It is not verified."""
+
+    run: Run
+    started: datetime
+    first: Record | None
+    last: Record | None
+    state: str  # "running", "finished" or "unfinished"
+
+
+def find(state_dir: str | Path, name: str) -> Run:
+    """By id, unique prefix or `last`."""
+    state = Path(state_dir)
+    if name == "last":
+        return _last(state)
+    prefix = name.strip().lower()
+    matching = [run for run in every_run(state) if prefix and run.id.startswith(prefix)]
+    if len(matching) == 1:
+        return matching[0]
+    if not matching:
+        whose = "" if os.geteuid() == 0 else " of yours"
+        raise JournalError(f"there is no run {quoted(name)}{whose}; see `enforcer journal list`")
+    some = ", ".join(sorted(run.id for run in matching)[:5]) + (", ..." if matching[5:] else "")
+    raise JournalError(f"{quoted(name)} begins {len(matching)} runs ({some}); type more of the id")
+
+
+def every_run(state: Path) -> Iterator[Run]:
+    for uid in _visible_users(state):
+        yield from _runs_of(state, uid)
+
+
+def oldest_first(runs: Iterator[Run]) -> list[Outline]:
+    return sorted(filter(None, map(outline, runs)), key=lambda each: each.started)
+
+
+def outline(run: Run) -> Outline | None:
+    """None if there is no journal to read: it is being made, or was just removed."""
+    if not os.access(run.journal, os.R_OK, effective_ids=True):
+        return None
+    with records.open_journal(run.journal) as file:
+        running = store.is_running(file.fileno())
+        status = os.fstat(file.fileno())
+        first = records.parse(file.readline(chain.MAX_RECORD_BYTES))
+        for size in (_TAIL_BYTES, 2 * chain.MAX_RECORD_BYTES):
+            start = file.seek(max(0, status.st_size - size))
+            if whole := file.read(size).split(b"\n")[1 if start else 0 : -1]:
+                break
+        last = records.parse(whole[-1]) if whole else None
+    finished = last is not None and last.event == "finished"
+    state = "finished" if finished else "running" if running else "unfinished"
+    started = first.time if first else datetime.fromtimestamp(status.st_mtime, UTC)
+    return Outline(run, started, first, last, state)
+
+
+def _last(state: Path) -> Run:
+    caller = os.environ.get("SUDO_UID", "")
+    if os.geteuid() == 0 and caller.isdecimal() and (own := _latest_of(state, int(caller))):
+        return own.run
+    latest = [each for uid in _visible_users(state) if (each := _latest_of(state, uid))]
+    if not latest:
+        whose = "" if os.geteuid() == 0 else " of yours"
+        raise JournalError(f"there are no runs{whose} in {quoted(str(state))} yet")
+    return max(latest, key=lambda each: each.started).run
+
+
+def _latest_of(state: Path, uid: int) -> Outline | None:
+    directory = state / store.RUNS / str(uid)
+    if os.path.islink(directory / store.LAST):
+        name = (directory / store.LAST).readlink().parent.name
+        if found := outline(Run(name, uid, directory / name)):
+            return found
+    return next(reversed(oldest_first(_runs_of(state, uid))), None)
+
+
+def _visible_users(state: Path) -> list[int]:
+    if os.geteuid() != 0:
+        return [os.geteuid()]
+    return [int(name) for name in _directories(state / store.RUNS) if name.isdecimal()]
+
+
+def _runs_of(state: Path, uid: int) -> Iterator[Run]:
+    directory = state / store.RUNS / str(uid)
+    return (Run(name, uid, directory / name) for name in _directories(directory))
+
+
+def _directories(path: Path) -> list[str]:
+    try:
+        with os.scandir(path) as entries:
+            return [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+    except FileNotFoundError:
+        return []
+    except PermissionError as error:
+        why = (
+            "its file system has no ACLs, or they were removed"
+            if os.path.exists(path)
+            else "a directory above it is closed to you"
+        )
+        raise JournalError(
+            f"only root can read the journals in {quoted(str(path))}: {why}; use sudo"
+        ) from error
+    except OSError as error:
+        raise JournalError(f"cannot read {quoted(str(path))}: {error.strerror}") from error
