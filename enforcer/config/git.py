@@ -1,0 +1,133 @@
+"""What a run needs of git: a worktree's own directory, and the user's harmless settings."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from enforcer.config.files import peek
+from enforcer.config.places import Places, too_wide
+from enforcer.errors import EnforcerError
+from enforcer.paths import is_within
+from enforcer.text import printable, quoted
+
+# Never the caller's PATH: it may lead into the project, and this git runs outside the sandbox.
+SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
+MAX_IGNORE_BYTES = 64 * 1024
+PATIENCE_SECONDS = 5
+# None of these names a program, a host or a credential.
+CARRIED = frozenset(
+    {
+        *("user.name", "user.email", "author.name", "author.email"),
+        *("committer.name", "committer.email", "init.defaultbranch", "safe.directory"),
+        *("core.autocrlf", "core.eol", "core.quotepath", "color.ui", "diff.algorithm"),
+        *("pull.rebase", "pull.ff", "push.default", "push.autosetupremote", "fetch.prune"),
+        *("merge.conflictstyle", "merge.ff", "rebase.autostash", "rebase.autosquash"),
+    }
+)
+
+Settings = list[tuple[str, str]]
+
+
+class UserSettings(NamedTuple):
+    files: dict[str, str]  # to generate in the scratch home, path -> text
+    hooks_path: str | None
+
+
+def outside_directory(worktree: str, home: str) -> str | None:
+    """The repository of a linked worktree or a submodule, if it agrees that this is its worktree.
+
+    A `.git` file is the project's content, so its word alone shows nothing.
+    """
+    pointer = peek(f"{worktree}/.git")
+    if not pointer.startswith("gitdir: ") or os.path.islink(f"{worktree}/.git"):
+        return None
+    own = _resolve(worktree, pointer.removeprefix("gitdir: "))
+    if is_within(own, worktree):
+        return None
+    if common := peek(f"{own}/commondir"):
+        repository = _resolve(own, common)
+        points_back = _resolve(own, peek(f"{own}/gitdir")) == f"{worktree}/.git"
+        verified = points_back and os.path.dirname(own) == f"{repository}/worktrees"
+    else:
+        repository, verified = own, _configured_worktree(own) == worktree
+    real = os.path.isfile(f"{repository}/HEAD") and os.path.isdir(f"{repository}/objects")
+    return repository if verified and real and not too_wide(repository, home) else None
+
+
+def user_settings(places: Places, environment: Mapping[str, str]) -> UserSettings:
+    home = places.home
+    directory = os.path.join(environment.get("XDG_CONFIG_HOME") or f"{home}/.config", "git")
+    files = [f"{directory}/config", f"{home}/.gitconfig"]
+    if chosen := environment.get("GIT_CONFIG_GLOBAL"):
+        files = [os.path.join(places.cwd, chosen)]
+    settings = [pair for file in files if os.path.isfile(file) for pair in _global(file, places)]
+    paths = {
+        key: home + value[1:] if value.startswith("~/") else value
+        for key, value in settings
+        if key in ("core.hookspath", "core.excludesfile")
+    }
+    ignore = paths.get("core.excludesfile", f"{directory}/ignore")
+    generated = {
+        f"{home}/.gitconfig": "".join(_spell(*pair) for pair in settings if pair[0] in CARRIED),
+        # Without it, `git add -A` would commit what the user always leaves out.
+        f"{home}/.config/git/ignore": peek(ignore, MAX_IGNORE_BYTES) if ignore[:1] == "/" else "",
+    }
+    return UserSettings(
+        {path: text for path, text in generated.items() if text},
+        paths.get("core.hookspath") or None,
+    )
+
+
+def _global(file: str, places: Places) -> Settings:
+    settings = _list(file, "--includes", HOME=places.home)
+    if places.project and any(key.startswith("includeif.gitdir") for key, _ in settings):
+        # An address for work and another for home. git reads no setting of that repository.
+        repository = f"{places.project}/.git"
+        if os.path.isdir(repository) or outside_directory(places.project, places.home):
+            return _list(file, "--includes", HOME=places.home, GIT_DIR=repository)
+    return settings
+
+
+def _configured_worktree(repository: str) -> str | None:
+    if not os.path.isfile(f"{repository}/config"):
+        return None
+    try:
+        worktree = dict(_list(f"{repository}/config", "--no-includes")).get("core.worktree")
+    except EnforcerError:
+        return None
+    return _resolve(repository, worktree) if worktree else None
+
+
+def _list(file: str, includes: str, **environment: str) -> Settings:
+    git = shutil.which("git", path=SYSTEM_PATH)
+    if git is None:
+        return []
+    try:
+        result = subprocess.run(
+            [git, "config", "--file", file, includes, "--list", "--null"],
+            cwd="/",
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=PATIENCE_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise EnforcerError(f"git cannot read {quoted(file)}: {printable(str(error))}") from error
+    if result.returncode:
+        # Going on would leave the user's hooks directory unprotected.
+        complaint = printable(os.fsdecode(result.stderr).strip())
+        raise EnforcerError(f"git cannot read {quoted(file)}: {complaint}")
+    entries = (entry.partition("\n") for entry in os.fsdecode(result.stdout).split("\0") if entry)
+    return [(key, value if has_value else "true") for key, has_value, value in entries]
+
+
+def _spell(key: str, value: str) -> str:
+    section, name = key.split(".")
+    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    return f'[{section}]\n\t{name} = "{escaped}"\n'
+
+
+def _resolve(directory: str, line: str) -> str:
+    return os.path.realpath(os.path.join(directory, line.rstrip("\r\n")))

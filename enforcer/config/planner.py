@@ -1,0 +1,139 @@
+"""From a launch to a plan. Runs with the caller's ids, but not in the caller's environment."""
+
+import base64
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.operations import BUILT_IN, Operation
+from enforcer.authority.sources import Source, Witness
+from enforcer.config import catalogue, environment, git, toolchains, trust
+from enforcer.config.catalogue import Loaded
+from enforcer.config.offers import accept, patterns_of
+from enforcer.config.operations import OperationSchema, all_schemas, to_operations
+from enforcer.config.places import Places, locate, within_any
+from enforcer.config.profile import Profile, merge
+from enforcer.config.view import plan_view, shows
+from enforcer.daemon.launch import Launch, Offer, Plan
+from enforcer.errors import EnforcerError
+from enforcer.text import printable, quoted
+
+
+class Prepared(NamedTuple):
+    plan: Plan
+    profile: Profile
+    schemas: list[OperationSchema]
+
+
+def warm_up() -> None:
+    """Do once, before forking, what is the same for every user."""
+    catalogue.warm_up()
+    all_schemas()
+    toolchains.own_install()
+
+
+def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
+    """`forbidden` are our own directories, which no run may see or be granted."""
+    forbidden = [os.path.realpath(directory) for directory in forbidden]
+    places = locate(launch.cwd, launch.environment)
+    if within_any(places.cwd, forbidden):
+        raise EnforcerError(f"{quoted(places.cwd)} is enforcer's own; start somewhere else")
+    entries, notices = catalogue.select(launch.profiles, places)
+    files = [catalogue.load(entry) for entry in entries]
+    for loaded in files:
+        trust.require(loaded, places)
+    profile = merge(loaded.profile for loaded in files)
+    schemas, operations = described(files)
+
+    offers = profile_offers(files, operations, places, forbidden)
+    for number, text in enumerate(launch.grants, 1):
+        witness = Witness(Source.USER, "flag", f"--grant {number}", text)
+        offers += accept(text, witness, operations, places.origin, places.project, forbidden)
+    for loaded in files:
+        trust.require(loaded, places, patterns_of(offers, "write"))
+
+    variables = environment.variables(profile.environment, launch.environment, places)
+    view, unseen = plan_view(profile.view, offers, places, launch.command[0], variables, forbidden)
+    if "/tmp" in view.visible:
+        variables.setdefault("TMPDIR", "/dev/shm" if "/var/tmp" in view.visible else "/var/tmp")
+    settings = git.user_settings(places, launch.environment)
+    generated = settings.files | environment.account_files(launch.environment, places.home)
+    encoded = {
+        path: base64.b64encode(os.fsencode(text)).decode()
+        for path, text in generated.items()
+        if not shows({*view.visible, *view.links}, path, places.home)
+    }
+    names = list(dict.fromkeys(_label(loaded) for loaded in files))
+    plan = Plan(
+        command=launch.command,
+        cwd=places.cwd,
+        project=places.project,
+        home=places.home,
+        environment=variables,
+        umask=launch.umask,
+        streams=launch.streams,
+        profiles=names,
+        operations=[each for name, each in operations.items() if name not in BUILT_IN],
+        offers=offers,
+        view=view.model_copy(update={"files": encoded, "cache_key": _cache_key(names, places)}),
+        protected=list(dict.fromkeys(profile.view.protected)),
+        protected_paths=_protected_paths(files, places),
+        hooks_path=settings.hooks_path,
+        notices=notices + unseen,
+    )
+    return Prepared(plan, profile, schemas)
+
+
+def described(files: Sequence[Loaded]) -> tuple[list[OperationSchema], dict[str, Operation]]:
+    """The shipped operations and those of these profiles. Each may use those before it."""
+    own: list[OperationSchema] = []
+    schemas = all_schemas()
+    operations = to_operations(schemas)
+    for loaded in files:
+        if loaded.profile.operations:
+            own += loaded.profile.operations
+            try:
+                schemas = all_schemas(own)
+                operations = to_operations(schemas)
+            except Malformed as error:
+                raise Malformed(f"{printable(loaded.entry.path)}: operations: {error}") from error
+    return schemas, operations
+
+
+def profile_offers(
+    files: Sequence[Loaded],
+    operations: Mapping[str, Operation],
+    places: Places,
+    forbidden: Sequence[str],
+) -> list[Offer]:
+    offers = []
+    for loaded in files:
+        path = loaded.entry.path
+        for index, text in enumerate(loaded.profile.grants):
+            witness = Witness(Source.USER, "profile", f"{path} grants[{index}]", text)
+            try:
+                offers += accept(
+                    text, witness, operations, places.origin, places.project, forbidden
+                )
+            except Malformed as error:
+                raise Malformed(f"{printable(path)}: grants[{index}]: {error}") from error
+    return offers
+
+
+def _label(loaded: Loaded) -> str:
+    entry = loaded.entry
+    return entry.path if entry.shelf in ("file", "project") else entry.name
+
+
+def _cache_key(names: Sequence[str], places: Places) -> str:
+    return hashlib.sha256(os.fsencode("\0".join([*names, places.base]))).hexdigest()[:32]
+
+
+def _protected_paths(files: Sequence[Loaded], places: Places) -> list[str]:
+    # By real path too: where ~/.config is a link into a checkout, its name protects nothing.
+    paths = {os.path.realpath(catalogue.own_directory(places.home))}
+    for loaded in files:
+        paths.update([*loaded.route.links, loaded.route.real])
+    return sorted(paths)

@@ -1,0 +1,166 @@
+"""What a profile may say, and how several become one."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterable
+from functools import reduce
+from typing import Annotated, Any, get_args
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from enforcer.config.operations import OperationSchema
+from enforcer.errors import EnforcerError
+from enforcer.text import printable, quoted
+
+MAX_PROBLEMS_SHOWN = 10
+_CAUSES = {
+    "missing": "this key is required",
+    "list_type": 'expected a list, such as ["a", "b"]',
+    "string_type": "expected text in quotes",
+    "dict_type": "expected a table",
+    "model_type": "expected a table",
+}
+
+
+def _text(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("it holds a NUL character")
+    return text
+
+
+def _path(text: str) -> str:
+    if not _text(text) or text != text.strip():
+        raise ValueError(f"{quoted(text)} is empty, or starts or ends with a space")
+    if "**" in text:
+        raise ValueError("'**' is not supported; '*' stands for part of one name, as in '*/.env'")
+    if text.startswith("$") or (text.startswith("~") and not text.startswith("~/")):
+        raise ValueError(f"only '~/' is expanded; spell out {quoted(text)}, or put './' first")
+    if not text.strip("/"):
+        raise ValueError("the root directory cannot be named; name a directory below it")
+    return text
+
+
+def _below(text: str) -> str:
+    names = _path(text).removesuffix("/").split("/")
+    if text.startswith("~/") or {"", ".", ".."}.intersection(names):
+        raise ValueError(f"{quoted(text)} is not a name such as 'Makefile' or 'ci/deploy.sh'")
+    return "/".join(names)
+
+
+def _name(text: str) -> str:
+    if "/" in _below(text):
+        raise ValueError(f"{quoted(text)} is not a single name")
+    return _below(text)
+
+
+def _in_home(text: str) -> str:
+    names = _path(text).removesuffix("/").split("/")
+    if names[0] != "~" or len(names) == 1 or "*" in text or {"", ".", ".."}.intersection(names):
+        raise ValueError(f"{quoted(text)} is not one directory in the home, such as '~/.cache'")
+    return "/".join(names)
+
+
+def _variables(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.*-]+", text):
+        raise ValueError(f"{quoted(text)} is not a variable's name, such as 'TZ' or 'LC_*'")
+    return text
+
+
+def _variable(text: str) -> str:
+    if "*" in _variables(text):
+        raise ValueError("a variable that is set cannot have '*' in its name")
+    if text in ("HOME", "PWD"):
+        raise ValueError(f"{text} comes from the launch and cannot be set")
+    return text
+
+
+Text = Annotated[str, AfterValidator(_text)]
+PathPattern = Annotated[str, AfterValidator(_path)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class ViewSection(Section):
+    readable: list[PathPattern] = []
+    hide: list[PathPattern] = []
+    persistent: list[Annotated[str, AfterValidator(_in_home)]] = []
+    home_names: list[Annotated[str, AfterValidator(_name)]] = []
+    protected: list[Annotated[str, AfterValidator(_below)]] = []
+
+
+class EnvironmentSection(Section):
+    passed: list[Annotated[str, AfterValidator(_variables)]] = Field([], alias="pass")
+    set: dict[Annotated[str, AfterValidator(_variable)], Text] = {}
+
+
+class Profile(Section):
+    description: str = ""
+    grants: list[str] = []
+    view: ViewSection = ViewSection()
+    environment: EnvironmentSection = EnvironmentSection()
+    operations: list[OperationSchema] = []
+
+
+def parse(content: bytes, file: str) -> Profile:
+    """Each line of an error names the file, the key and the cause."""
+    try:
+        return Profile.model_validate(tomllib.loads(content.decode("utf-8-sig")))
+    except ValidationError as error:
+        problems = [_explain(problem) for problem in error.errors()[:MAX_PROBLEMS_SHOWN]]
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        problems = [f"line {line} is not UTF-8; save the file as UTF-8"]
+    except ValueError as error:
+        problems = [f"not valid TOML: {error}"]
+    except RecursionError:
+        problems = ["its values are nested too deeply"]
+    raise EnforcerError("\n".join(printable(f"{file}: {problem}") for problem in problems))
+
+
+def merge(profiles: Iterable[Profile]) -> Profile:
+    """Lists add up, tables merge key by key, and of two plain values the later one counts."""
+    merged: Profile = reduce(_merge, profiles)
+    return merged
+
+
+def _merge(earlier: Any, later: Any) -> Any:
+    if isinstance(earlier, BaseModel) and type(later) is type(earlier):
+        given = later.model_fields_set
+        return earlier.model_copy(
+            update={key: _merge(getattr(earlier, key), getattr(later, key)) for key in given}
+        )
+    if isinstance(earlier, dict) and isinstance(later, dict):
+        return earlier | {key: _merge(earlier.get(key), value) for key, value in later.items()}
+    if isinstance(earlier, list) and isinstance(later, list):
+        return earlier + later
+    return later
+
+
+def _explain(problem: Any) -> str:
+    steps = [step for step in problem["loc"] if step != "[key]"]
+    key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+    cause = _CAUSES.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        cause = "unknown key" + _hint(steps)
+    return f"{key.removeprefix('.')}: {cause}"
+
+
+def _hint(steps: list[Any]) -> str:
+    keys = _keys(Profile)
+    for step in steps[:-1]:
+        keys = _keys(keys[step]) if step in keys else keys
+    if close := difflib.get_close_matches(steps[-1].lower(), keys, n=1):
+        return f"; did you mean {quoted(close[0])}?"
+    if len(steps) > 1 and steps[-1] in Profile.model_fields:
+        return "; it belongs at the top of the file, above the first [table]"
+    return f"; the keys here are {', '.join(keys)}"
+
+
+def _keys(annotation: Any) -> dict[str, Any]:
+    """The keys of the table that a type describes or holds, each with its own type."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return {f.alias or name: f.annotation for name, f in annotation.model_fields.items()}
+    return {key: kind for inner in get_args(annotation) for key, kind in _keys(inner).items()}
