@@ -60,6 +60,7 @@ class RequestSchema(_Table):
     document: dict[str, JsonValue] | None = pydantic.Field(None, alias="json")
     body: str | None = None  # `*` or a data field, for a body that is passed on unread
     websocket: bool = False
+    type: Literal["Issue", "PullRequest"] | None = None  # what GitHub's {number} must be
 
     @field_validator("method", mode="before")
     @classmethod
@@ -72,7 +73,7 @@ class MutationSchema(_Table):
 
     name: str
     node: str  # the key of the input that holds the node's id
-    type: str  # which that node must have
+    type: Literal["Repository", "Issue", "PullRequest"]  # what that node must be
     input: dict[str, JsonValue] = {}
 
 
@@ -161,7 +162,9 @@ def _check(schema: OperationSchema) -> None:
     for request in schema.requests:
         _check_request(schema, request)
     for mutation in schema.mutations:
-        from_node = [f.name for f in schema.fields if f is schema.fields[0] or f.name == "number"]
+        from_node = [schema.fields[0].name]
+        if mutation.type != "Repository" and "number" in (f.name for f in schema.fields):
+            from_node.append("number")
         _check_slots(schema, [*from_node, *_slots(mutation.input)], mutation.name)
 
 
@@ -169,14 +172,18 @@ def _check_request(schema: OperationSchema, request: RequestSchema) -> None:
     destination, url = schema.fields[0], request.url
     if "?" in url or "#" in url:
         raise Malformed(f"{quoted(url)} holds a '?' or '#'; parameters go in `query`")
+    if request.type and (schema.reader != "github" or "{number}" not in url):
+        raise Malformed("`type` needs reader = 'github', and {number} in the URL")
     if schema.reader == "github":
-        if not url.startswith("/"):
-            raise Malformed(f"{quoted(url)} must be a path, such as /repos/{{repository}}/issues")
-    elif destination.kind == "url":
+        if not f"{url}/".startswith(f"/repos/{{{destination.name}}}/"):
+            raise Malformed(
+                f"only the user can supply it: start with /repos/{{{destination.name}}}"
+            )
+    elif destination.kind == "base-url":
         if not url.startswith(f"{{{destination.name}}}/"):
             raise Malformed(f"only the user can supply the URL: start with {{{destination.name}}}/")
     elif SLOT.search("/".join(url.split("/")[:3])):
-        raise Malformed("a host that varies must be the destination, a field of kind 'url'")
+        raise Malformed("a host that varies must be the destination, a field of kind 'base-url'")
     else:
         split_url(url)
     if any(len(re.findall(r"\{|\*+", segment)) > 1 for segment in url.split("/")):

@@ -3,8 +3,9 @@
 from enforcer.authority.kinds.base import Kind, Name, Number
 from enforcer.authority.kinds.endpoint import Endpoint, Port
 from enforcer.authority.kinds.git import Refs, Remote, Repository
+from enforcer.authority.kinds.package import PythonPackage
 from enforcer.authority.kinds.path import Path
-from enforcer.authority.kinds.web import Methods, Url
+from enforcer.authority.kinds.web import BaseUrl, Methods, Url
 
 KINDS: dict[str, Kind] = {
     "text": Kind(),
@@ -14,8 +15,10 @@ KINDS: dict[str, Kind] = {
     "endpoint": Endpoint(),
     "port": Port(),
     "url": Url(),
+    "base-url": BaseUrl(),
     "methods": Methods(),
     "remote": Remote(),
     "repository": Repository(),
     "refs": Refs(),
+    "python-package": PythonPackage(),
 }

@@ -34,6 +34,16 @@ class Url(Kind):
         return (self.key(value),)
 
 
+class BaseUrl(Url):
+    """Where an API or an index starts. It covers itself only; the slash is implied."""
+
+    def pattern(self, text: str, origin: Origin) -> str:
+        return super().pattern(text, origin).removesuffix("/") + "/"
+
+    def covers(self, pattern: str, value: str) -> bool:
+        return pattern == value
+
+
 class Methods(Kind):
     """`GET,HEAD`, or `*` for any."""
 

@@ -5,10 +5,11 @@ from typing import NamedTuple, Protocol
 
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds import KINDS
-from enforcer.authority.kinds.web import join_authority, join_url
+from enforcer.authority.kinds.web import join_authority, join_url, split_url
 from enforcer.authority.operations import Effect, Operation
 from enforcer.authority.state import Grant
 from enforcer.gateway.exchange import Body, Lookup, Reading, Request, Unreadable
+from enforcer.text import quoted
 
 
 class Held:
@@ -62,16 +63,24 @@ class Call(NamedTuple):
         values = (value for key, value in self.request.headers if key == name)
         return b", ".join(values).decode("latin-1")
 
+    @property
+    def summary(self) -> str:
+        return f"{self.request.method} {quoted(self.url[:300])}"
+
     async def has_body(self) -> bool:
         return bool(await self.body.start(1))
 
 
 class Reader(Protocol):
     def scheme(self, host: str, port: int, held: Held) -> str | None:
-        """The scheme that this reader expects at an endpoint, if it knows the endpoint."""
+        """The scheme that this reader expects at an endpoint, if a grant leads there."""
 
     async def read(self, call: Call) -> Reading | None:
         """None: not a request of this protocol. Raises Unreadable."""
+
+
+def scheme_among(urls: Iterable[str], host: str, port: int) -> str | None:
+    return next((url[0] for url in map(split_url, urls) if url[1:3] == (host, port)), None)
 
 
 def unreadable(cause: str, remedy: str, code: str = "unreadable-request") -> Unreadable:

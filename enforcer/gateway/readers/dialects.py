@@ -20,14 +20,7 @@ def as_json(denial: Denial, index: int = 0) -> Response:
     """gh prints `message`, npm prints `error`, and most SDKs print the whole."""
     text = sentence(denial)
     document = {"message": text, "error": text, "code": denial.code, "field": denial.field}
-    return respond(403, "application/json", _encoded(document), denial)
-
-
-def as_graphql(denial: Denial, index: int = 0) -> Response:
-    """With 403, so that `curl --fail` notices too. gh reads both keys."""
-    text = sentence(denial)
-    document = {"message": text, "errors": [{"type": "FORBIDDEN", "message": text}]}
-    return respond(403, "application/json", _encoded(document), denial)
+    return respond(403, "application/json", f"{json.dumps(document)}\n".encode(), denial)
 
 
 def respond(status: int, media_type: str, body: bytes, denial: Denial) -> Response:
@@ -38,7 +31,3 @@ def respond(status: int, media_type: str, body: bytes, denial: Denial) -> Respon
         (b"enforcer-refusal", denial.code.encode()),
     ]
     return Response(status, headers, body)
-
-
-def _encoded(document: object) -> bytes:
-    return json.dumps(document, ensure_ascii=False).encode() + b"\n"

@@ -1,0 +1,14 @@
+"""Names of Python packages, which an index compares loosely."""
+
+import re
+
+from enforcer.authority.kinds.base import Name, Origin
+
+
+class PythonPackage(Name):
+    def pattern(self, text: str, origin: Origin) -> str:
+        return normal_name(text)
+
+
+def normal_name(text: str) -> str:
+    return re.sub(r"[-_.]+", "-", text).lower()

@@ -1,0 +1,175 @@
+"""Read-only downloads from a Python package index or an npm registry.
+
+A file may lie anywhere, on a second host too, if the index lists it. The gateway reads the list
+for itself, so an install from a lock file works although its client never asks the index.
+"""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from html.parser import HTMLParser
+from urllib.parse import quote, unquote, urldefrag, urljoin
+
+from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.kinds.package import normal_name
+from enforcer.authority.kinds.web import join_authority, join_url, split_url
+from enforcer.authority.operations import Effect
+from enforcer.gateway.exchange import Reading, Request, Response
+from enforcer.gateway.readers import dialects
+from enforcer.gateway.readers.base import Call, Held, scheme_among
+from enforcer.gateway.readers.scopes import scope_of
+
+DOWNLOADS = ("pypi.download", "npm.download")
+_REMEMBERED_LISTS = 64
+_PYTHON_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,200}"
+_NPM_NAME = r"(?:@[\w~][\w.~-]{0,213}/)?[A-Za-z0-9_~][\w.~-]{0,213}"
+
+
+class _IndexReader(ABC):
+    operation: str
+    destination: str
+    accept: bytes
+
+    def __init__(self) -> None:
+        self._lists: dict[str, set[tuple[str, str]]] = {}
+
+    @abstractmethod
+    def package_at(self, path: str) -> str | None:
+        """The package that this path, relative to the index, belongs to by its form alone."""
+
+    @abstractmethod
+    def package_of_file(self, path: str) -> str | None:
+        """The package whose list could hold this file."""
+
+    @abstractmethod
+    def page_of(self, package: str) -> str: ...
+
+    @abstractmethod
+    def links(self, response: Response) -> Iterable[str]: ...
+
+    def scheme(self, host: str, port: int, held: Held) -> str | None:
+        return scheme_among(held.destinations(self.operation), host, port)
+
+    async def read(self, call: Call) -> Reading | None:
+        indexes = dict.fromkeys(call.held.destinations(self.operation))
+        request = call.request
+        if not indexes or request.method not in ("GET", "HEAD") or request.websocket:
+            return None
+        if await call.has_body():
+            return None
+        url, effects = call.url, []
+        for index in indexes:
+            within = url.startswith(index) and not request.query
+            if within and (package := self.package_at(unquote(url.removeprefix(index)))):
+                effects.append(self._effect(index, package))
+        if effects:
+            return self._reading(call, call.held.best(effects))
+        if package := self.package_of_file(unquote(request.path)):
+            effects = [self._effect(index, package) for index in indexes]
+            # The index hears of no package that the user did not allow.
+            for effect in filter(call.held.covering, effects):
+                if await self._lists_file(call, effect.fields[self.destination], package):
+                    return self._reading(call, effect)
+        return None
+
+    def _effect(self, index: str, package: str) -> Effect:
+        return Effect(self.operation, {self.destination: index, "package": package})
+
+    def _reading(self, call: Call, effect: Effect) -> Reading:
+        index = effect.fields[self.destination]
+        at_home = split_url(index)[:3] == split_url(call.url)[:3]
+        return Reading([effect], _scope(index) if at_home else None, dialects.as_json)
+
+    async def _lists_file(self, call: Call, index: str, package: str) -> bool:
+        page = index + self.page_of(package)
+        wanted = (call.url.removesuffix(".metadata"), call.request.query)
+        if wanted in self._lists.get(page, ()):
+            return True
+        scheme, host, port, path = split_url(page)
+        headers = [(b"accept", self.accept), (b"user-agent", b"enforcer")]
+        request = Request(scheme, host, port, "GET", path, "", headers)
+        response = await call.lookup(request, b"", _scope(index))
+        try:
+            links = list(self.links(response)) if response.status == 200 else []
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return False
+        listed = self._lists[page] = {url for link in links if (url := _resolved(page, link))}
+        if len(self._lists) > _REMEMBERED_LISTS:
+            del self._lists[next(iter(self._lists))]
+        return wanted in listed
+
+
+class PythonIndexReader(_IndexReader):
+    operation = "pypi.download"
+    destination = "index"
+    accept = b"application/vnd.pypi.simple.v1+json, text/html;q=0.1"
+
+    def package_at(self, path: str) -> str | None:
+        return normal_name(path[:-1]) if re.fullmatch(f"{_PYTHON_NAME}/", path) else None
+
+    def package_of_file(self, path: str) -> str | None:
+        file = path.rpartition("/")[2].removesuffix(".metadata")
+        if file.endswith(".whl"):
+            name = file.partition("-")[0]
+        elif file.endswith((".tar.gz", ".zip", ".tar.bz2", ".tgz")):
+            name = file.rpartition("-")[0]
+        else:
+            return None
+        return self.package_at(f"{name}/")
+
+    def page_of(self, package: str) -> str:
+        return f"{package}/"
+
+    def links(self, response: Response) -> Iterable[str]:
+        if b"json" in dict(response.headers).get(b"content-type", b""):
+            return [file["url"] for file in json.loads(response.body)["files"]]
+        anchors = _Anchors()
+        anchors.feed(response.body.decode())
+        return anchors.targets
+
+
+class NpmReader(_IndexReader):
+    operation = "npm.download"
+    destination = "registry"
+    accept = b"application/vnd.npm.install-v1+json, application/json;q=0.8"
+
+    def package_at(self, path: str) -> str | None:
+        tarball = r"-/(?:@[\w.~-]+/)?[\w.~+-]+\.tgz"
+        match = re.fullmatch(rf"({_NPM_NAME})(?:/(?:latest|[0-9][\w.+-]*|{tarball}))?", path, re.A)
+        return match[1] if match else None
+
+    def package_of_file(self, path: str) -> str | None:
+        before, dash, file = path.rpartition("/-/")
+        name = re.search(f"/({_NPM_NAME})$", before[-430:], re.A)
+        return name[1] if name and dash and file.endswith(".tgz") else None
+
+    def page_of(self, package: str) -> str:
+        return quote(package, safe="@")
+
+    def links(self, response: Response) -> Iterable[str]:
+        return [each["dist"]["tarball"] for each in json.loads(response.body)["versions"].values()]
+
+
+class _Anchors(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.targets: list[str] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (target := dict(attrs).get("href")):
+            self.targets.append(target)
+
+
+def _resolved(page: str, link: str) -> tuple[str, str] | None:
+    try:
+        url, _, query = urldefrag(urljoin(page, link)).url.partition("?")
+        return join_url(*split_url(url)), query
+    except (Malformed, ValueError, TypeError):
+        return None
+
+
+def _scope(index: str) -> str | None:
+    scheme, host, port, _ = split_url(index)
+    scope = scope_of(join_authority(host, port))
+    return scope if scheme == "https" and scope != "github" else None

@@ -1,0 +1,57 @@
+"""APIs that a profile describes: at a fixed address, or below a base URL that the user names."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from enforcer.authority.kinds.web import split_url
+from enforcer.config.operations import OperationSchema
+from enforcer.gateway.exchange import Reading
+from enforcer.gateway.readers import dialects
+from enforcer.gateway.readers.base import Call, Held, scheme_among
+from enforcer.gateway.readers.patterns import Route, effects_of
+
+MAX_BODY = 32 << 20
+
+
+class RestReader:
+    def __init__(self, schemas: Sequence[OperationSchema]) -> None:
+        self._fixed: dict[tuple[str, str, int], list[Route]] = {}
+        self._based: list[Route] = []
+        for schema in schemas:
+            for request in schema.requests if schema.reader == "rest" else ():
+                if schema.fields[0].kind == "base-url":
+                    self._based.append(Route(schema, request, request.url.partition("}")[2]))
+                else:
+                    scheme, host, port, path = split_url(request.url)
+                    routes = self._fixed.setdefault((scheme, host, port), [])
+                    routes.append(Route(schema, request, path))
+
+    def scheme(self, host: str, port: int, held: Held) -> str | None:
+        for scheme in ("https", "http"):
+            if (scheme, host, port) in self._fixed:
+                return scheme
+        return scheme_among(held.destinations(*{r.schema.name for r in self._based}), host, port)
+
+    async def read(self, call: Call) -> Reading | None:
+        candidates = await effects_of(call, self._matches(call), MAX_BODY)
+        if not candidates:
+            return None
+        best = call.held.best([effect for _, effect in candidates])
+        scope = next(route for route, effect in candidates if effect is best).schema.credential
+        in_scope = scope and (not scope.hosts or call.site in scope.hosts)
+        return Reading([best], scope.name if scope and in_scope else None, dialects.as_json)
+
+    def _matches(self, call: Call) -> Iterator[tuple[Route, dict[str, Any]]]:
+        request = call.request
+        for route in self._fixed.get((request.scheme, request.host, request.port), ()):
+            if (found := route.finds(call, request.path)) is not None:
+                yield route, found
+        for route in self._based:
+            for base in dict.fromkeys(call.held.destinations(route.schema.name)):
+                scheme, host, port, prefix = split_url(base)
+                if (
+                    (scheme, host, port) == (request.scheme, request.host, request.port)
+                    and request.path.startswith(prefix)
+                    and (found := route.finds(call, request.path[len(prefix) - 1 :])) is not None
+                ):
+                    yield route, {**found, route.schema.fields[0].name: base}
