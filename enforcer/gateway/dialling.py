@@ -15,7 +15,7 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.endpoint import canonical_host
 from enforcer.authority.selections import NOWHERE
 from enforcer.errors import EnforcerError
-from enforcer.gateway.addresses import is_public, literal
+from enforcer.gateway.addresses import is_loopback, is_public, literal
 from enforcer.gateway.proxy import Proxies, Proxy
 from enforcer.gateway.tasks import send_at_once, writable
 from enforcer.kernel.files import open_unlinked, reopening_path
@@ -81,6 +81,10 @@ class Dialler:
 
     def proxy_for(self, scheme: str | None, host: str, port: int) -> Proxy | None:
         return None if self._route(host, port) else self._proxies.choose(scheme, host, port)
+
+    def is_direct(self, host: str, port: int) -> bool:
+        """Whether this is the user's own machine, or a place to which they laid the route."""
+        return is_loopback(host) or self._route(host, port) is not None
 
     async def dial(
         self, host: str, port: int, scheme: str | None, was_given: Callable[[str], bool]

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,15 +10,26 @@ from typing import Literal
 
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds import KINDS
-from enforcer.authority.operations import Effect
+from enforcer.authority.operations import BUILT_IN, Effect
 from enforcer.authority.state import Grant
 from enforcer.daemon.protocol import Check, Model, Outcome, Permit, Refused, Release, Verdict
+from enforcer.wire import SMALL
 
 Step = Literal["use", "reserve", "preview"]
 
+MAX_EFFECTS = 1000
+# The monitor ends the run over a longer message, so one request must never make one.
+MAX_EFFECT_BYTES = SMALL // 2
+_LONGEST_TEXT = 2048
+_TOO_LARGE = Denial(
+    "request-too-large",
+    f"the request has more than {MAX_EFFECTS} effects, or {MAX_EFFECT_BYTES} bytes of fields",
+    "split it into smaller ones",
+)
+
 
 class Denied(Exception):
-    """The monitor said no, and has journalled that."""
+    """The answer is no, and it is journalled already."""
 
     def __init__(self, denial: Denial, effect: int = 0) -> None:
         super().__init__(denial.cause)
@@ -31,13 +43,16 @@ class Judge:
         self._ids = itertools.count(1)
         self._waiting: dict[int, tuple[Step, asyncio.Future[Verdict]]] = {}
         self._grants: dict[str, list[Grant]] = defaultdict(list)
+        self._live: dict[str, list[Grant]] = defaultdict(list)
         self._endpoints: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._ended: set[str] = set()
         self._active: dict[str, set[asyncio.Task[object]]] = defaultdict(set)
 
     def add(self, grant: Grant) -> None:
-        self._grants[grant.holder].append(grant)
-        if grant.operation == "connect":
+        if grant.operation not in BUILT_IN:
+            self._grants[grant.holder].append(grant)
+            self._live[grant.holder].append(grant)
+        elif grant.operation == "connect":
             self._endpoints[grant.holder, grant.patterns["endpoint"]].append(grant.id)
 
     def end(self, grants: Iterable[str]) -> None:
@@ -45,10 +60,12 @@ class Judge:
             self._ended.add(grant)
             for task in self._active.get(grant, ()):
                 task.cancel()
+        for holder, live in self._live.items():
+            self._live[holder] = [grant for grant in live if grant.id not in self._ended]
 
-    def grants(self, holder: str) -> Sequence[Grant]:
-        """Ended ones too, so that a refusal can say that its grant has ended."""
-        return self._grants[holder]
+    def grants(self, holder: str, *, live: bool) -> Sequence[Grant]:
+        """Those for operations that a schema describes."""
+        return (self._live if live else self._grants)[holder]
 
     def names(self, holder: str, endpoint: str, *, live: bool = False) -> bool:
         """Whether a `connect` grant covers the endpoint. This allows nothing."""
@@ -105,7 +122,11 @@ class Actor:
 
     @property
     def grants(self) -> Sequence[Grant]:
-        return self.judge.grants(self.holder)
+        return self.judge.grants(self.holder, live=False)
+
+    @property
+    def live_grants(self) -> Sequence[Grant]:
+        return self.judge.grants(self.holder, live=True)
 
     def was_given(self, endpoint: str) -> bool:
         return self.judge.names(self.holder, endpoint, live=True)
@@ -113,6 +134,9 @@ class Actor:
     async def check(
         self, step: Step, effects: list[Effect], reserved: Iterable[Permit] = ()
     ) -> list[Permit]:
+        if len(effects) > MAX_EFFECTS or len(json.dumps(effects)) > MAX_EFFECT_BYTES:
+            self.refused(effects[0], _TOO_LARGE)
+            raise Denied(_TOO_LARGE)
         return await self.judge.check(
             Check(
                 id=self.judge.next_id(),
@@ -140,6 +164,9 @@ class Actor:
             yield
 
     def refused(self, effect: Effect, denial: Denial) -> None:
+        fields = {name: value[:_LONGEST_TEXT] for name, value in effect.fields.items()}
+        effect = effect._replace(fields=fields)
+        denial = denial._replace(cause=denial.cause[:_LONGEST_TEXT])
         self.judge.send(Refused(effect=effect, denial=denial, holder=self.holder, pid=self.pid))
 
     def failed(self, effect: Effect, reason: str) -> None:

@@ -1,6 +1,7 @@
 """The gateway's process. It reads the launch as the user, and keeps the secrets in it."""
 
 import contextlib
+import os
 import resource
 import signal
 from collections.abc import Sequence
@@ -10,32 +11,41 @@ from pydantic import ValidationError
 
 from enforcer.config.planner import prepare
 from enforcer.daemon import protocol
-from enforcer.daemon.launch import Launch
+from enforcer.daemon.launch import Launch, Plan
 from enforcer.errors import EnforcerError
+from enforcer.gateway.certificates import Authority
+from enforcer.gateway.credentials import Credentials
 from enforcer.gateway.dialling import Dialler
+from enforcer.gateway.outfitting import outfit
 from enforcer.gateway.proxy import Proxies
+from enforcer.gateway.readers import credential_scopes
 from enforcer.gateway.service import Service
+from enforcer.gateway.trust import Trust
+from enforcer.gateway.web import Web
 from enforcer.wire import Channel, ChannelClosed
 
 
 def warm_up() -> None:
-    """Do once, before forking, what every run would otherwise do for itself."""
+    """Do once, before forking, what every run would otherwise do for itself.
+
+    This authority is thrown away. OpenSSL reseeds after a fork, so each run's key is its own.
+    """
+    Trust(None).furnish(Authority().certificate, {})
 
 
 def main(monitor: Channel, launch: Channel, forbidden: Sequence[str]) -> None:
     with contextlib.suppress(ChannelClosed):
         try:
-            request = _receive(launch)
-            plan = prepare(request, forbidden).plan
-            dialler = Dialler(request.connect_to, Proxies(request.environment), forbidden)
+            plan, web = _set_up(_receive(launch), [os.path.realpath(path) for path in forbidden])
         except EnforcerError as error:
             protocol.send(monitor, protocol.Failed(message=str(error)))
             return
         protocol.send(monitor, plan)
+        del plan
         signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # splice has no MSG_NOSIGNAL
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        uvloop.run(_serve(monitor, dialler))
+        uvloop.run(_serve(monitor, web))
 
 
 def _receive(launch: Channel) -> Launch:
@@ -43,12 +53,21 @@ def _receive(launch: Channel) -> Launch:
         return Launch.model_validate(launch.receive())
     except (ValidationError, ChannelClosed):
         # Not the error's own text, which would quote the environment.
-        raise EnforcerError(
-            "the launch cannot be read; is the daemon of another version?"
-        ) from None
+        raise EnforcerError("cannot read the launch; is the daemon of another version?") from None
     finally:
         launch.close()
 
 
-async def _serve(monitor: Channel, dialler: Dialler) -> None:
-    await Service(monitor, dialler).closed
+def _set_up(launch: Launch, forbidden: Sequence[str]) -> tuple[Plan, Web]:
+    prepared = prepare(launch, forbidden)
+    dialler = Dialler(launch.connect_to, Proxies(launch.environment), forbidden)
+    scopes = credential_scopes(prepared.schemas)
+    credentials = Credentials(launch, prepared.plan.home, scopes, forbidden)
+    trust = Trust(launch.upstream_ca and os.path.join(launch.cwd, launch.upstream_ca))
+    authority = Authority()
+    plan = outfit(prepared, credentials, trust, authority.certificate)
+    return plan, Web(prepared.schemas, dialler, credentials, trust, authority)
+
+
+async def _serve(monitor: Channel, web: Web) -> None:
+    await Service(monitor, web).closed

@@ -59,10 +59,6 @@ class Proxies:
             raise OSError(errno.ENETUNREACH, proxy)
         return proxy
 
-    @property
-    def problems(self) -> list[str]:
-        return [proxy for proxy in self._by_scheme.values() if isinstance(proxy, str)]
-
 
 def _proxy(environment: Mapping[str, str], scheme: str) -> Proxy | str | None:
     """A string says why it cannot be used. That fails connections, not runs that need none."""

@@ -14,12 +14,16 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.daemon import protocol
 from enforcer.daemon.protocol import Abandon, Dial, Dialled, Entered, Inward, Resolver, Stream
 from enforcer.gateway.addresses import host_listens, is_loopback
-from enforcer.gateway.dialling import Dialler, Guarded, socket_exists
+from enforcer.gateway.clients import Allowance
+from enforcer.gateway.conversation import converse
+from enforcer.gateway.dialling import Guarded, socket_exists
 from enforcer.gateway.judge import Actor, Denied, Judge, connecting
 from enforcer.gateway.link import Link
 from enforcer.gateway.names import Names
 from enforcer.gateway.relay import relay
+from enforcer.gateway.requests import Site
 from enforcer.gateway.tasks import Tasks, reset
+from enforcer.gateway.web import Web
 from enforcer.wire import Channel
 
 MAX_STREAMS = 1024
@@ -65,13 +69,15 @@ class Sandbox:
         holder: str,
         broker: Channel,
         judge: Judge,
-        dialler: Dialler,
+        web: Web,
         publisher_of: Callable[[int], str | None],
     ) -> None:
         self.holder = holder
         self.streams = Tasks()
         self._judge = judge
-        self._dialler = dialler
+        self._web = web
+        self._dialler = web.dialler
+        self._allowance = Allowance()
         self._publisher_of = publisher_of
         self._names = Names()
         self._servers = Tasks()
@@ -121,6 +127,10 @@ class Sandbox:
             if others >= MAX_STREAMS:
                 actor.refused(connecting(_endpoint(host, port)), _TOO_MANY)
                 call.answer(errno.ENOBUFS)
+            elif port and is_loopback(host) and self._publisher_of(port) == self.holder:
+                call.answer(errno.ECONNREFUSED)  # it would only lead back inside
+            elif site := self._site(actor, host, port):
+                await converse(await call.stream(), site, actor, self._web, self._allowance)
             elif code := self._nobody_there(host, port):
                 call.answer(code)
             else:
@@ -141,17 +151,24 @@ class Sandbox:
             raise OSError(errno.ECONNREFUSED, "nothing listens on port 0")
         return _UNSPECIFIED.get(host, host), dial.port
 
+    def _site(self, actor: Actor, host: str, port: int) -> Site | None:
+        """A finer grant wins over `connect`, or its limits and credential would mean nothing."""
+        if not port:
+            return None
+        site = self._web.site(host, port, actor.live_grants)
+        if site or actor.was_given(_endpoint(host, port)):
+            return site
+        return self._web.site(host, port, actor.grants)  # only to say that they have ended
+
     def _nobody_there(self, host: str, port: int) -> int:
         """The errno for a process that is only looking for a local server, and finds none."""
         granted = self._judge.names(self.holder, _endpoint(host, port))
         if not port:
             absent = not granted and (host in _NAME_CACHES or not socket_exists(host))
             return errno.ENOENT if absent else 0
-        if not is_loopback(host):
+        if granted or not is_loopback(host):
             return 0
-        publisher = self._publisher_of(port)
-        absent = publisher == self.holder or not (granted or (not publisher and host_listens(port)))
-        return errno.ECONNREFUSED if absent else 0
+        return errno.ECONNREFUSED if self._publisher_of(port) or not host_listens(port) else 0
 
     async def _relay(self, call: Call, actor: Actor, host: str, port: int) -> None:
         effects = [connecting(_endpoint(host, port))]

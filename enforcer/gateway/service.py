@@ -4,19 +4,19 @@ from enforcer.authority.state import Grant
 from enforcer.daemon import protocol
 from enforcer.daemon.protocol import Attach, Ended, Failed, Granted, Ready, Sync, Verdict
 from enforcer.errors import EnforcerError
-from enforcer.gateway.dialling import Dialler
 from enforcer.gateway.judge import Judge
 from enforcer.gateway.link import Link
 from enforcer.gateway.publishing import Publisher
 from enforcer.gateway.sandboxes import Sandbox
+from enforcer.gateway.web import Web
 from enforcer.wire import Channel
 
 
 class Service:
-    def __init__(self, monitor: Channel, dialler: Dialler) -> None:
+    def __init__(self, monitor: Channel, web: Web) -> None:
         self._monitor = Link(monitor, protocol.FROM_MONITOR, self._receive)
         self.closed = self._monitor.closed
-        self._dialler = dialler
+        self._web = web
         self._judge = Judge(self._monitor.send)
         self._sandboxes: dict[str, Sandbox] = {}
         self._publisher = Publisher(self._judge, self._sandboxes)
@@ -46,6 +46,6 @@ class Service:
 
     def _attach(self, holder: str) -> None:
         broker = Channel.from_descriptor(self._monitor.channel.take_descriptor())
-        sandbox = Sandbox(holder, broker, self._judge, self._dialler, self._publisher.holder_of)
+        sandbox = Sandbox(holder, broker, self._judge, self._web, self._publisher.holder_of)
         self._sandboxes[holder] = sandbox
         sandbox.closed.add_done_callback(lambda _: self._sandboxes.pop(holder, None))

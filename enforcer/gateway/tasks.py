@@ -81,10 +81,14 @@ async def accept(listener: socket.socket) -> socket.socket:
             return accepted
 
 
+def drop_unsent(stream: socket.socket) -> None:
+    stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
+
+
 def reset(stream: socket.socket) -> None:
     """Close so that the peer cannot take what it has read for the whole."""
     with contextlib.suppress(OSError):
-        stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
+        drop_unsent(stream)
     stream.close()
 
 
