@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> int:
         ("trust", "let a profile in the project count, until its content changes", 1),
     ):
         command = actions.add_parser(action, help=summary, description=summary)
-        command.add_argument("profiles", nargs=count, metavar="NAME|FILE")  # type: ignore[arg-type]
+        command.add_argument("profiles", nargs=count, metavar="NAME|FILE")
     options = parser.parse_args(arguments)
     try:
         places = locate(os.getcwd(), os.environ)
@@ -78,6 +78,9 @@ def _check(words: Sequence[str], places: Places) -> None:
 
 def _trust(words: Sequence[str], places: Places) -> None:
     for loaded in _named(words, places):
+        if loaded.entry.shelf == "shipped":
+            print(f"enforcer: {printable(loaded.entry.path)} needs no trust", file=sys.stderr)
+            continue
         _print_content(loaded)
         trust.record(loaded, places.home)
         print(f"enforcer: trusted {printable(loaded.entry.path)} as shown", file=sys.stderr)
@@ -94,7 +97,7 @@ def _checked(words: Sequence[str], places: Places) -> list[Loaded]:
         print("enforcer:", notice, file=sys.stderr)
     files = [catalogue.load(entry) for entry in entries]
     _, operations = planner.described(files)
-    own = [locations.state_directory(), os.path.dirname(locations.control_socket())]
+    own = [locations.state_directory(), locations.control_socket()]
     planner.profile_offers(files, operations, places, own)
     return _named(words, places)
 

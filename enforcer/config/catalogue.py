@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from enforcer.config import profile
 from enforcer.config.files import Route, follow, read_start
-from enforcer.config.places import Places
+from enforcer.config.places import Places, within_any
 from enforcer.errors import EnforcerError
 from enforcer.text import printable, quoted
 
@@ -104,6 +104,9 @@ def candidates(word: str, places: Places) -> list[Entry]:
 
 
 def load(entry: Entry) -> Loaded:
+    if within_any(entry.path, ("/proc", "/dev/fd", "/dev/stdin")):
+        # The daemon's child would find its own descriptors there, not the caller's.
+        raise EnforcerError(f"{printable(entry.path)}: a profile must be saved as a regular file")
     try:
         route = follow(entry.path)
         content = read_start(route.real, MAX_BYTES + 1)

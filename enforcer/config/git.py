@@ -40,11 +40,8 @@ def outside_directory(worktree: str, home: str) -> str | None:
 
     A `.git` file is the project's content, so its word alone shows nothing.
     """
-    pointer = peek(f"{worktree}/.git")
-    if not pointer.startswith("gitdir: ") or os.path.islink(f"{worktree}/.git"):
-        return None
-    own = _resolve(worktree, pointer.removeprefix("gitdir: "))
-    if is_within(own, worktree):
+    own = claimed_directory(worktree)
+    if own is None or is_within(own, worktree) or not os.path.isfile(f"{own}/HEAD"):
         return None
     if common := peek(f"{own}/commondir"):
         repository = _resolve(own, common)
@@ -54,6 +51,13 @@ def outside_directory(worktree: str, home: str) -> str | None:
         repository, verified = own, _configured_worktree(own) == worktree
     real = os.path.isfile(f"{repository}/HEAD") and os.path.isdir(f"{repository}/objects")
     return repository if verified and real and not too_wide(repository, home) else None
+
+
+def claimed_directory(worktree: str) -> str | None:
+    pointer = peek(f"{worktree}/.git")
+    if not pointer.startswith("gitdir: "):
+        return None
+    return _resolve(worktree, pointer.removeprefix("gitdir: "))
 
 
 def user_settings(places: Places, environment: Mapping[str, str]) -> UserSettings:

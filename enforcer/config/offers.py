@@ -13,6 +13,7 @@ from enforcer.config import git
 from enforcer.config.files import Route, follow
 from enforcer.config.places import KERNEL_TREES, within_any
 from enforcer.daemon.launch import Offer
+from enforcer.locations import RUN_SOCKET
 from enforcer.paths import is_within
 from enforcer.text import quoted
 
@@ -78,7 +79,7 @@ def _resolve(pattern: str, project: str | None, forbidden: Sequence[str]) -> str
         raise Malformed(
             f"a link in the project leads it to {quoted(real)}; if you mean that, grant that path"
         )
-    for directory in map(os.path.realpath, forbidden):
+    for directory in (*map(os.path.realpath, forbidden), os.path.dirname(RUN_SOCKET)):
         start = "/".join(real.split("/")[: directory.count("/") + 1])
         if start and PATH.covers(start, directory):
             raise Malformed(f"{quoted(directory)} is enforcer's own, and no grant reaches it")

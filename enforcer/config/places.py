@@ -2,7 +2,7 @@
 
 import os
 import pwd
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from enforcer.authority.kinds.base import Origin
@@ -50,8 +50,9 @@ def too_wide(directory: str, home: str) -> bool:
     )
 
 
-def within_any(path: str, directories: Iterable[str]) -> bool:
-    return any(is_within(path, directory) for directory in directories)
+def within_any(path: str, directories: Container[str]) -> bool:
+    """None of the directories may be `/`."""
+    return any(step in directories for step in lineage(path))
 
 
 def _home(environment: Mapping[str, str]) -> str:

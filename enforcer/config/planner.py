@@ -55,7 +55,7 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
         trust.require(loaded, places, patterns_of(offers, "write"))
 
     variables = environment.variables(profile.environment, launch.environment, places)
-    view, unseen = plan_view(profile.view, offers, places, launch.command[0], variables, forbidden)
+    view, unseen = plan_view(launch, profile.view, offers, places, variables, forbidden)
     if "/tmp" in view.visible:
         variables.setdefault("TMPDIR", "/dev/shm" if "/var/tmp" in view.visible else "/var/tmp")
     settings = git.user_settings(places, launch.environment)

@@ -3,6 +3,7 @@
 import difflib
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable
 from functools import reduce
 from typing import Annotated, Any, get_args
@@ -14,6 +15,13 @@ from enforcer.errors import EnforcerError
 from enforcer.text import printable, quoted
 
 MAX_PROBLEMS_SHOWN = 10
+MAX_KEY_PARTS = 32
+# tomllib's memory grows with the square of a dotted key's length.
+_DEEP_KEY = re.compile(
+    r"""^[ \t\[]*+(?:(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+)"""
+    + f"{{{MAX_KEY_PARTS}}}",
+    re.MULTILINE,
+)
 _CAUSES = {
     "missing": "this key is required",
     "list_type": 'expected a list, such as ["a", "b"]',
@@ -92,7 +100,7 @@ class ViewSection(Section):
 
 
 class EnvironmentSection(Section):
-    passed: list[Annotated[str, AfterValidator(_variables)]] = Field([], alias="pass")
+    passed: list[Annotated[str, AfterValidator(_variables)]] = Field(default=[], alias="pass")
     set: dict[Annotated[str, AfterValidator(_variable)], Text] = {}
 
 
@@ -107,14 +115,17 @@ class Profile(Section):
 def parse(content: bytes, file: str) -> Profile:
     """Each line of an error names the file, the key and the cause."""
     try:
-        return Profile.model_validate(tomllib.loads(content.decode("utf-8-sig")))
+        text = content.decode("utf-8-sig")
+        if _DEEP_KEY.search(text):
+            raise EnforcerError(f"{printable(file)}: a key has more than {MAX_KEY_PARTS} parts")
+        return Profile.model_validate(tomllib.loads(text))
     except ValidationError as error:
         problems = [_explain(problem) for problem in error.errors()[:MAX_PROBLEMS_SHOWN]]
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         problems = [f"line {line} is not UTF-8; save the file as UTF-8"]
     except ValueError as error:
-        problems = [f"not valid TOML: {error}"]
+        problems = [f"not valid TOML: {error}{_stray_character(text, str(error))}"]
     except RecursionError:
         problems = ["its values are nested too deeply"]
     raise EnforcerError("\n".join(printable(f"{file}: {problem}") for problem in problems))
@@ -137,6 +148,15 @@ def _merge(earlier: Any, later: Any) -> Any:
     if isinstance(earlier, list) and isinstance(later, list):
         return earlier + later
     return later
+
+
+def _stray_character(text: str, complaint: str) -> str:
+    """Word processors and web pages put these in, and they are hard to see."""
+    place = re.search(r"line (\d+), column (\d+)", complaint)
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if found == "\r":
+        return "; save the file with LF or CRLF line ends"
+    return "" if found.isascii() else f"; retype the {unicodedata.name(found, ascii(found))} there"
 
 
 def _explain(problem: Any) -> str:

@@ -10,7 +10,7 @@ import re
 import shutil
 import sys
 import sysconfig
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 import enforcer
@@ -20,7 +20,10 @@ from enforcer.config.places import Places, too_wide, within_any
 MAX_LINKED_PROGRAMS = 256  # in one directory
 PROGRAM_DIRECTORIES = ("bin", "sbin", "shims", "condabin")
 # One of these beside `bin` marks an install. Without one it is often a tool's settings and tokens.
-INSTALL_MARKS = ("pyvenv.cfg", "conda-meta", "libexec", "versions", "installs", "pkg/tool")
+INSTALL_MARKS = (
+    *("pyvenv.cfg", "conda-meta", "libexec"),
+    *("versions", "installs", "pkg/tool", "tools/image"),  # pyenv, asdf and mise, Go, Volta
+)
 PYTHON_PARTS = ("bin", "lib", "lib64", "include", "ssl", "pyvenv.cfg")
 SECRETS = ("credentials", "credentials.toml", "credentials.json", ".env", "etc/npmrc")
 SHARED_IN_HOME = (".local", ".local/share", ".local/state", ".config", ".cache")
@@ -31,7 +34,7 @@ class Toolchains:
         self,
         places: Places,
         environment: Mapping[str, str],
-        shown: Sequence[str],
+        shown: Iterable[str],
         writable: Sequence[str],
     ) -> None:
         self.paths: set[str] = set()
@@ -40,8 +43,8 @@ class Toolchains:
         self.withheld: list[str] = []  # what the command needs, but only the project asks for
         self._places = places
         self._environment = environment
-        self._shown = shown
-        self._untrusted = [*writable, *filter(None, [places.project])]
+        self._shown = set(shown)
+        self._untrusted = {*writable, *filter(None, [places.project])}
         self._seen: set[str] = set()
 
     def add_all(self, command: str) -> None:
@@ -76,7 +79,7 @@ class Toolchains:
             return
         trusted = trusted and not self._is_steered(route)
         inside = within_any(route.real, self._untrusted)
-        if inside or within_any(route.real, [*self._shown, *self.paths]):
+        if inside or self._is_shown(route.real):
             self.links.update(route.links)
         elif trusted:
             self._show(route)
@@ -101,7 +104,7 @@ class Toolchains:
         if name not in PROGRAM_DIRECTORIES:
             return False
         self._add_venv(prefix, trusted=True)
-        if within_any(prefix, [*self._shown, *self.paths]):
+        if self._is_shown(prefix):
             return True
         if too_wide(prefix, self._places.home):
             return False
@@ -115,7 +118,8 @@ class Toolchains:
             self._show_parts(prefix, ["lib"])
             return False
         self.paths.add(prefix)
-        self.secrets += [f"{prefix}/{name}" for name in SECRETS]
+        secrets = (f"{prefix}/{name}" for name in SECRETS)
+        self.secrets += map(os.path.realpath, filter(os.path.isfile, secrets))
         return True
 
     def _add_venv(self, prefix: str, *, trusted: bool) -> None:
@@ -132,7 +136,7 @@ class Toolchains:
             self._add_program(f"{base[1]}/python3", trusted=trusted)
 
     def _add_python(self, prefix: str) -> bool:
-        if within_any(prefix, [*self._shown, *self.paths, *self._untrusted]):
+        if self._is_shown(prefix) or within_any(prefix, self._untrusted):
             return True
         landmarks = ("pyvenv.cfg", "lib/python3*/os.py", "lib/pypy3*/os.py")
         if too_wide(prefix, self._places.home):
@@ -165,6 +169,9 @@ class Toolchains:
         for part in parts:
             if (route := find(f"{prefix}/{part}")) and within_any(route.real, [prefix]):
                 self._show(route)
+
+    def _is_shown(self, path: str) -> bool:
+        return within_any(path, self._shown) or within_any(path, self.paths)
 
     def _is_steered(self, route: Route) -> bool:
         return any(within_any(link, self._untrusted) for link in route.links)
