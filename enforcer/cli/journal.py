@@ -3,14 +3,18 @@
 import argparse
 import io
 import json
+import os
 import sys
+from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 
 from enforcer import locations
-from enforcer.cli import journal_show
-from enforcer.journal import filters, runs, store
+from enforcer.cli import journal_show, journal_why
+from enforcer.journal import draft, filters, ocsf, records, runs, store, trail
 from enforcer.journal.chain import JournalError
+from enforcer.journal.records import Record
 from enforcer.journal.verify import Verdict, verify
 from enforcer.text import printable, quoted
 
@@ -71,11 +75,24 @@ def _parser() -> argparse.ArgumentParser:
     )
     for flag in ("--since", "--until"):
         show.add_argument(
-            flag, metavar="TIME", type=_moment, help="2026-03-01T14:00, or 10m ago as 10m"
+            flag, metavar="TIME", type=_moment, help="such as 2026-03-01T14:00, or an age: 10m"
         )
 
     check = command("verify", _verify, "check a journal's chain and signatures")
     check.add_argument("--json", action="store_true", help="the verdict as one object")
+
+    why = command("why", _why, "trace a decision back to the user's words")
+    why.add_argument(
+        "seq", metavar="SEQ", nargs="?", type=_count, help="a record (default: the last decision)"
+    )
+
+    report = command("report", _report, "write a run as one self-contained HTML page")
+    export = command("export", _export, "write a run as OCSF events, or as a draft profile")
+    export.add_argument("--format", choices=("ocsf", "profile"), default="ocsf")
+    for sub in (report, export):
+        sub.add_argument(
+            "-o", "--output", metavar="FILE", type=Path, help="in place of standard output"
+        )
     return parser
 
 
@@ -108,7 +125,55 @@ def _verify(options: argparse.Namespace) -> int:
     else:
         name = f"run {verdict.run}" if verdict.run else str(path)
         print(printable(f"{name}: {verdict.state}: {verdict.message}."))
-    return {"intact": 0, "tampered": 1}.get(verdict.state, NOT_FINISHED)
+    return 1 if verdict.fault else 0 if verdict.state == "intact" else NOT_FINISHED
+
+
+def _why(options: argparse.Namespace) -> int:
+    path, verdict = _verified(options)
+    journal_why.explain(trail.trace(path, options.seq), verdict)
+    return 1 if verdict.fault else 0
+
+
+def _report(options: argparse.Namespace) -> int:
+    from enforcer.journal import report  # Jinja is slow to import
+
+    if not options.output and sys.stdout.isatty():
+        raise JournalError("the report is a web page; name a file for it with --output")
+    path, verdict = _verified(options)
+    _write(options.output, path, report.page(_checked(path, verdict), verdict))
+    if verdict.fault:
+        raise JournalError(f"the journal does not verify, and the page says so: {verdict.message}")
+    return 0
+
+
+def _export(options: argparse.Namespace) -> int:
+    path, verdict = _verified(options)
+    if verdict.fault:
+        raise JournalError(f"nothing was exported; the journal does not verify: {verdict.message}")
+    if options.format == "profile":
+        lines = draft.profile(verdict.run, _checked(path, verdict))
+    else:
+        lines = map(json.dumps, ocsf.events(_checked(path, verdict)))
+    _write(options.output, path, (line + "\n" for line in lines))
+    if verdict.state != "intact":
+        print(f"enforcer: {verdict.state}: {verdict.message}", file=sys.stderr)
+    return 0
+
+
+def _checked(path: Path, verdict: Verdict) -> Iterator[Record]:
+    """Leaves out what a live run wrote after the verdict."""
+    return islice(records.read(path), None if verdict.fault else verdict.records)
+
+
+def _write(output: Path | None, journal: Path, pieces: Iterable[str]) -> None:
+    if output is None:
+        sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
+        return
+    if output.exists() and output.samefile(journal):
+        raise JournalError(f"{quoted(str(output))} is the journal itself; name another file")
+    # As private as the journal that it tells of.
+    with open(output, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.writelines(piece.encode() for piece in pieces)
 
 
 def _verified(options: argparse.Namespace) -> tuple[Path, Verdict]:

@@ -88,7 +88,7 @@ class _Unread:
         return _join(
             " ",
             action(record),
-            f"{record.times:,} more times" if record.times > 1 else "",
+            _again(record.number("count")),
             *(f"by {actor(process)}" for process in record.processes[:1]),
             f"in delegate {word(holder)}" if holder not in ("", MAIN_HOLDER) else "",
         )
@@ -168,6 +168,12 @@ def _anything(unread: _Unread) -> list[str]:
         unread.skip("detail")
     facts = (f"{word(name)} {word(as_text(value))}" for name, value in detail.items())
     return [_join(", ", unread.deed(), unread.papers()), ", ".join(facts)]
+
+
+def _again(count: int | None) -> str:
+    if count is None:
+        return ""
+    return "once more" if count == 1 else f"{count:,} more times"
 
 
 def _join(separator: str, *parts: str) -> str:

@@ -12,7 +12,7 @@ from enforcer.journal import chain, records, store
 from enforcer.journal.records import Record
 from enforcer.text import printable, quoted
 
-State = Literal["intact", "running", "crashed", "incomplete", "tampered"]
+State = Literal["intact", "running", "crashed", "incomplete", "foreign", "tampered"]
 _MAX_HEAD_BYTES = 4096
 
 
@@ -50,7 +50,8 @@ def verify(path: Path, key: Ed25519PublicKey, run: str | None = None) -> Verdict
             if isinstance(head, _Fault):
                 raise head
         except _Fault as fault:
-            return walk.verdict("tampered", str(fault))._replace(fault=fault.code, seq=fault.seq)
+            state: State = "foreign" if fault.code == "wrong-key" else "tampered"
+            return walk.verdict(state, str(fault))._replace(fault=fault.code, seq=fault.seq)
     return walk.verdict(*_ending(walk, running, has_head=head is not None))
 
 

@@ -1,0 +1,54 @@
+"""What a run came to: each grant's use, and each distinct refusal. Its size is bounded."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from enforcer.journal import narrate
+from enforcer.journal.records import Record
+from enforcer.journal.trail import ENDINGS, lineage
+
+MAX_REFUSALS = 1000
+
+
+@dataclass
+class Refusal:
+    first: Record
+    times: int = 0
+
+
+@dataclass
+class Digest:
+    started: Record | None = None
+    finished: Record | None = None
+    grants: dict[str, Record] = field(default_factory=dict)
+    used: Counter[str] = field(default_factory=Counter)  # by grant
+    endings: dict[str, str] = field(default_factory=dict)  # by grant
+    refusals: dict[tuple[str, str], Refusal] = field(default_factory=dict)
+    refused: int = 0
+    refusals_left_out: int = 0
+
+    def add(self, record: Record) -> None:
+        if record.event == "started":
+            self.started = self.started or record
+        elif record.event == "finished":
+            self.finished = record
+        elif record.event == "granted":
+            self.grants[record.text("grant")] = record
+        elif record.event == "consumed":
+            self.used[record.text("grant")] += record.times
+        elif record.event == "denied":
+            self._refuse(record)
+        elif record.event in ENDINGS and not record.text("lease"):
+            self.endings[record.text("grant")] = record.event
+
+    def needed(self) -> set[str]:
+        """The grants that were used, or that one which was used came from."""
+        return {each.text("grant") for name in self.used for each in lineage(self.grants, name)}
+
+    def _refuse(self, record: Record) -> None:
+        self.refused += record.times
+        key = (narrate.action(record), record.text("code"))
+        if key in self.refusals or len(self.refusals) < MAX_REFUSALS:
+            self.refusals.setdefault(key, Refusal(record)).times += record.times
+        else:
+            self.refusals_left_out += record.times

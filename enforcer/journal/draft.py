@@ -1,0 +1,71 @@
+"""A run as a draft profile. Only what the user granted is live in it; the rest is comment."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from enforcer.journal import narrate
+from enforcer.journal.digest import Digest
+from enforcer.journal.records import Record
+from enforcer.text import printable
+
+# Reads are not journalled one by one, so nothing shows that such a grant went unused.
+_UNWATCHED = frozenset({"read"})
+
+
+def profile(run: str, records: Iterable[Record]) -> Iterator[str]:
+    """The lines of a TOML file."""
+    digest = Digest()
+    for record in records:
+        digest.add(record)
+    program = narrate.word(digest.started.text("program")) if digest.started else "a command"
+    yield "# A draft. Read each line before you use it with --profile."
+    yield f"description = {_string(printable(f'What {program} used in run {run}'))}"
+    yield ""
+    yield "grants = ["
+    yield from _given(digest)
+    yield from _refused(digest)
+    yield "]"
+
+
+def _given(digest: Digest) -> Iterator[str]:
+    needed, unused = digest.needed(), []
+    for name, grant in digest.grants.items():
+        selection = grant.text("selection")
+        if grant.text("parent") or not selection:
+            continue
+        if name in needed or grant.text("operation") in _UNWATCHED:
+            yield _entry(selection, live=True)
+        else:
+            unused.append(selection)
+    if unused:
+        yield ""
+        yield "    # Granted, but never used:"
+        yield from (_entry(selection, live=False) for selection in unused)
+
+
+def _refused(digest: Digest) -> Iterator[str]:
+    wanted: Counter[str] = Counter()
+    for refusal in digest.refusals.values():
+        if selection := refusal.first.text("selection"):
+            wanted[selection] += refusal.times
+    if wanted:
+        yield ""
+        yield "    # Refused. The command chose these, and what it read may have steered it."
+        yield "    # Take the # away only where you mean to allow it:"
+    for selection, times in wanted.items():
+        yield f"{_entry(selection, live=False)}  # {times:,} {'try' if times == 1 else 'tries'}"
+    if digest.refusals_left_out:
+        yield f"    # {digest.refusals_left_out:,} more refusals are left out."
+
+
+def _entry(selection: str, *, live: bool) -> str:
+    if any("\ud800" <= character <= "\udfff" for character in selection):
+        return f"    # A profile cannot hold a name that is not UTF-8: {printable(selection)}"
+    return f"    {'' if live else '# '}{_string(selection)},"
+
+
+def _string(text: str) -> str:
+    # JSON's escapes are all TOML's too. What it leaves invisible is spelled out for the reviewer.
+    literal = json.dumps(text, ensure_ascii=False)
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08X}" for c in literal)
