@@ -80,8 +80,9 @@ def _resolve(pattern: str, project: str | None, forbidden: Sequence[str]) -> str
             f"a link in the project leads it to {quoted(real)}; if you mean that, grant that path"
         )
     for directory in (*map(os.path.realpath, forbidden), os.path.dirname(RUN_SOCKET)):
-        start = "/".join(real.split("/")[: directory.count("/") + 1])
-        if start and PATH.covers(start, directory):
+        # As many names as the directory has, so that a wildcard cannot lead into it either.
+        start = "/".join(real.split("/")[: directory.count("/") + 1]).rstrip("/")
+        if PATH.covers(start, directory):
             raise Malformed(f"{quoted(directory)} is enforcer's own, and no grant reaches it")
     if real in ("/run", "/run/"):
         raise Malformed("a run has its own /run; name something below it")
