@@ -1,6 +1,7 @@
 """`enforcer profile`: list, show, check and trust profiles. It needs no daemon."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ def main(arguments: list[str]) -> int:
         command = actions.add_parser(action, help=summary, description=summary)
         command.add_argument("profiles", nargs=count, metavar="NAME|FILE")
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         places = locate(os.getcwd(), os.environ)
     except FileNotFoundError as error:

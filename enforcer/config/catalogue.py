@@ -117,9 +117,11 @@ def load(entry: Entry) -> Loaded:
     return Loaded(entry, route, content, _parse(content, entry.path))
 
 
-def warm_up() -> None:
-    for file in glob.glob("*.toml", root_dir=SHIPPED):
-        load(Entry(file.removesuffix(".toml"), f"{SHIPPED}/{file}", "shipped"))
+def shipped() -> list[profile.Profile]:
+    return [
+        load(Entry(file.removesuffix(".toml"), f"{SHIPPED}/{file}", "shipped")).profile
+        for file in glob.glob("*.toml", root_dir=SHIPPED)
+    ]
 
 
 _parse = lru_cache(maxsize=MAX_PROFILES)(profile.parse)

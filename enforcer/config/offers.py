@@ -56,6 +56,10 @@ def patterns_of(offers: Sequence[Offer], operation: str) -> list[str]:
     return [o.selection.patterns["path"] for o in offers if o.selection.operation == operation]
 
 
+def granted_trees(offers: Sequence[Offer]) -> list[str]:
+    return [fixed_prefix(each) for each in patterns_of(offers, "write") if each.endswith("/")]
+
+
 def misleads(typed: str, route: Route, project: str | None) -> bool:
     """Whether a link in the project takes this path somewhere that the user would not expect."""
     links = [link for link in route.links if project and is_within(link, project)]

@@ -1,17 +1,18 @@
 """From a launch to a plan. Runs with the caller's ids, but not in the caller's environment."""
 
 import base64
+import fnmatch
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.kinds.base import Malformed, matches
 from enforcer.authority.operations import BUILT_IN, Operation
 from enforcer.authority.sources import Source, Witness
 from enforcer.config import catalogue, environment, git, toolchains, trust
 from enforcer.config.catalogue import Loaded
-from enforcer.config.offers import accept, patterns_of
+from enforcer.config.offers import accept, granted_trees, patterns_of
 from enforcer.config.operations import OperationSchema, all_schemas, to_operations
 from enforcer.config.places import Places, locate, within_any
 from enforcer.config.profile import Profile, merge
@@ -29,7 +30,12 @@ class Prepared(NamedTuple):
 
 def warm_up() -> None:
     """Do once, before forking, what is the same for every user."""
-    catalogue.warm_up()
+    for profile in catalogue.shipped():
+        # Compiling the patterns takes longer than using them, and both matchers keep a cache.
+        for pattern in profile.environment.passed:
+            matches(pattern, "")
+        for pattern in profile.view.hide:
+            fnmatch.filter([], os.path.basename(pattern))
     all_schemas()
     toolchains.own_install()
 
@@ -73,13 +79,14 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
         home=places.home,
         environment=variables,
         umask=launch.umask,
+        ask=launch.ask,
         streams=launch.streams,
         profiles=names,
         operations=[each for name, each in operations.items() if name not in BUILT_IN],
         offers=offers,
         view=view.model_copy(update={"files": encoded, "cache_key": _cache_key(names, places)}),
         protected=list(dict.fromkeys(profile.view.protected)),
-        protected_paths=_protected_paths(files, places),
+        protected_paths=_protected_paths(files, offers, places),
         hooks_path=settings.hooks_path,
         notices=notices + unseen,
     )
@@ -131,9 +138,11 @@ def _cache_key(names: Sequence[str], places: Places) -> str:
     return hashlib.sha256(os.fsencode("\0".join([*names, places.base]))).hexdigest()[:32]
 
 
-def _protected_paths(files: Sequence[Loaded], places: Places) -> list[str]:
+def _protected_paths(files: Sequence[Loaded], offers: Sequence[Offer], places: Places) -> list[str]:
     # By real path too: where ~/.config is a link into a checkout, its name protects nothing.
     paths = {os.path.realpath(catalogue.own_directory(places.home))}
     for loaded in files:
         paths.update([*loaded.route.links, loaded.route.real])
+    for worktree in {places.base, *granted_trees(offers)}:
+        paths.update(git.unnamed_controls(worktree, places.home))
     return sorted(paths)

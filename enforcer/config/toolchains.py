@@ -27,6 +27,7 @@ INSTALL_MARKS = (
 PYTHON_PARTS = ("bin", "lib", "lib64", "include", "ssl", "pyvenv.cfg")
 SECRETS = ("credentials", "credentials.toml", "credentials.json", ".env", "etc/npmrc")
 SHARED_IN_HOME = (".local", ".local/share", ".local/state", ".config", ".cache")
+_VENV_HOME = re.compile(r"^home *= *(/[^\r\n]*)", re.MULTILINE)
 
 
 class Toolchains:
@@ -132,7 +133,7 @@ class Toolchains:
         if not self._is_shared(venv := os.path.dirname(route.real)):
             self._add_python(venv)
         self._add_program(f"{prefix}/bin/python", trusted=trusted)
-        if base := re.search(r"^home *= *(/.*?)\s*$", peek(settings), re.MULTILINE):
+        if base := _VENV_HOME.search(peek(settings)):
             self._add_program(f"{base[1]}/python3", trusted=trusted)
 
     def _add_python(self, prefix: str) -> bool:

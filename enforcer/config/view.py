@@ -4,12 +4,11 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from enforcer.authority.kinds.base import escape
-from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.authority.operations import BUILT_IN
 from enforcer.authority.selections import Selection, as_flag, spell
 from enforcer.config import additions, git
 from enforcer.config.files import find, follow
-from enforcer.config.offers import misleads, patterns_of
+from enforcer.config.offers import granted_trees, misleads
 from enforcer.config.places import OWN_TREES, SCRATCH, Places, within_any
 from enforcer.config.profile import ViewSection
 from enforcer.config.toolchains import Toolchains
@@ -30,8 +29,7 @@ def plan_view(
     home, command = places.home, launch.command[0]
     selected = additions.for_offers(offers, places)
     readable = additions.for_readable(section.readable, places)
-    trees = [fixed_prefix(p) for p in patterns_of(offers, "write") if p.endswith("/")]
-    tools = Toolchains(places, environment, readable.visible, trees)
+    tools = Toolchains(places, environment, readable.visible, granted_trees(offers))
     tools.add_all(command)
     repository = places.project and git.outside_directory(places.project, home)
     wanted = {*selected.visible, *readable.visible, *tools.paths} - {"/", "/run"}

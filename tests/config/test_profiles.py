@@ -192,6 +192,8 @@ def test_show_prints_the_file_with_nothing_concealed(me):
     shown = me.enforcer("profile", "show", "p.toml")
     assert shown.stdout == SAMPLE.decode() + "# \\u202eplain\n"
     assert "untrusted" in shown.stderr
+    plain = me.enforcer("profile", "show", "p.toml", env={"PYTHONIOENCODING": "ascii"})
+    assert "caf\\xe9" in plain.stdout
 
 
 def test_check_reads_the_grants_too(me):
