@@ -1,5 +1,6 @@
 """Finds the runs that the calling user may read. It needs no daemon."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -91,8 +92,9 @@ def _last(state: Path) -> Run:
 
 def _latest_of(state: Path, uid: int) -> Outline | None:
     directory = state / store.RUNS / str(uid)
-    if os.path.islink(directory / store.LAST):
-        name = (directory / store.LAST).readlink().parent.name
+    # Only a short cut. The run that it names may have been removed.
+    with contextlib.suppress(OSError, ValueError):
+        name = (directory / store.LAST).read_text()
         if found := outline(Run(name, uid, directory / name)):
             return found
     return next(reversed(oldest_first(_runs_of(state, uid))), None)

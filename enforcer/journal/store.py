@@ -22,7 +22,7 @@ PUBLIC_KEY = "journal.pub"
 RUNS = "runs"
 JOURNAL = "journal.jsonl"
 HEAD = "head.json"
-LAST = "last"
+LAST = "last-run"
 
 _SEED_BYTES = 32
 _FLOCK = struct.Struct("hhqqi4x")

@@ -157,16 +157,16 @@ class Journal:
         signature = store.sign(self._state, chain.head_statement(self.run, self._seq, digest))
         head = {"run": self.run, "seq": self._seq, "hash": digest, "signature": signature.decode()}
         draft = self.directory / f".{store.HEAD}"
-        with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o640)) as file:
+        with open(draft, "w", opener=_overwriting) as file:
             file.write(_encode(head) + "\n")
         draft.replace(self.directory / store.HEAD)
         self._in_head = self._seq
 
     def _become_last(self) -> None:
-        draft = self.directory / f".{store.LAST}"
-        draft.unlink(missing_ok=True)
-        draft.symlink_to(f"{self.run}/{store.JOURNAL}")
-        draft.replace(self.directory.parent / store.LAST)
+        # Not a link, which log collectors follow and so ship a journal twice. Ids have one
+        # length, so writing over the old one is enough.
+        with open(self.directory.parent / store.LAST, "w", opener=_overwriting) as file:
+            file.write(self.run)
 
     def _let_go(self) -> None:
         if self in _open_journals:
@@ -178,6 +178,10 @@ class Journal:
     def _failure(self, error: OSError) -> JournalError:
         place = quoted(str(error.filename or self.directory / store.JOURNAL))
         return JournalError(f"cannot write the journal: {place}: {error.strerror}")
+
+
+def _overwriting(path: str, flags: int) -> int:
+    return os.open(path, flags & ~os.O_TRUNC, 0o640)
 
 
 def _close_in_child() -> None:

@@ -78,6 +78,11 @@ def test_the_user_reads_but_cannot_alter_and_a_stranger_cannot_read(finished, re
     assert sorted(os.listdir(finished.directory)) == [store.HEAD, store.JOURNAL]
 
 
+def test_a_collector_finds_each_journal_under_one_name_only(state, finished):
+    assert not any(path.is_symlink() for path in state.rglob("*"))
+    assert list(state.glob("runs/*/*/journal.jsonl")) == [finished.directory / store.JOURNAL]
+
+
 def test_a_state_directory_that_a_user_can_change_is_refused(reader, workspace):
     (workspace / "open").mkdir()
     (workspace / "open").chmod(0o777)
