@@ -9,9 +9,13 @@ import socket
 import struct
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-Message = dict[str, Any]
+# Importing `typing` would add several milliseconds to every start.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+Message = dict[str, "Any"]
 
 SMALL = 256 * 1024
 # A launch carries a command line and an environment, which the kernel lets grow to megabytes.
@@ -59,7 +63,7 @@ class Channel:
     def fileno(self) -> int:
         return self.socket.fileno()
 
-    def send(self, message: Mapping[str, Any], descriptors: Sequence[int] = ()) -> None:
+    def send(self, message: Mapping[str, object], descriptors: Sequence[int] = ()) -> None:
         line = json.dumps(message, separators=(",", ":")).encode() + b"\n"
         try:
             if descriptors:

@@ -43,6 +43,7 @@ class Launch(Model):
     credentials: list[str] = []
     connect_to: list[str] = []
     upstream_ca: str | None = None
+    ask: bool = False
 
 
 class Offer(NamedTuple):
@@ -92,3 +93,4 @@ class Plan(Model):
     protected_paths: list[str] = []  # absolute, such as the profile files in use
     hooks_path: str | None = None  # core.hooksPath from the user's own git configuration
     notices: list[str] = []  # lines for the user, shown before the command starts
+    ask: bool = False  # what nothing allows waits for the user's answer

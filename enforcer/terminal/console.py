@@ -67,6 +67,14 @@ class Console:
             self.hung_up = True
         self._saved = None
 
+    def size(self) -> tuple[int, int]:
+        """Rows and columns. A serial line may not know them."""
+        try:
+            rows, columns = termios.tcgetwinsize(self.descriptor)
+        except termios.error:
+            rows = columns = 0
+        return rows or 24, columns or 80
+
     def copy_size_to(self, pty: int) -> None:
         try:
             size = fcntl.ioctl(self.descriptor, termios.TIOCGWINSZ, bytes(8))

@@ -7,6 +7,7 @@ reader that stalls holds up its own stream and nothing else.
 import _thread
 import os
 import select
+import stat
 
 _CHUNK = 1 << 17
 
@@ -31,22 +32,57 @@ class InputPump:
 
     def __init__(self, pipe: int) -> None:
         self._pipe = pipe
+        self._lock = _thread.allocate_lock()
+        self._position = 0
+        # For a file: a second reading end, which tells how much the command left unread.
+        self._gauge: int | None = None
+        try:
+            if stat.S_ISREG(os.fstat(0).st_mode):
+                self._position = os.lseek(0, 0, os.SEEK_CUR)
+                self._gauge = os.open(f"/proc/self/fd/{pipe}", os.O_RDONLY | os.O_NONBLOCK)
+        except OSError:
+            pass  # Then it is read like a pipe.
+        os.set_blocking(pipe, False)
         _thread.start_new_thread(self._copy, ())
+
+    def finish(self) -> None:
+        """Leave a file just after what the command read, as `while read ...; done < list` needs."""
+        if self._gauge is not None:
+            self._lock.acquire()
+            try:
+                unread = len(os.read(self._gauge, 1 << 20))
+            except BlockingIOError:
+                unread = 0
+            os.lseek(0, max(self._position - unread, 0), os.SEEK_SET)
 
     def _copy(self) -> None:
         try:
-            while ready(0, select.POLLIN, None):
-                try:
-                    data = os.read(0, _CHUNK)
-                except BlockingIOError:
-                    continue
-                if not data:
-                    return
-                write_all(self._pipe, data)
+            while rest := memoryview(self._read()):
+                while rest:
+                    rest = rest[self._write(rest) :]
         except OSError:
             return  # The command stopped reading, or stdin cannot be read: its input ends here.
         finally:
             os.close(self._pipe)
+
+    def _read(self) -> bytes:
+        if self._gauge is not None:
+            return os.pread(0, _CHUNK, self._position)
+        while True:
+            try:
+                return os.read(0, _CHUNK)
+            except BlockingIOError:
+                ready(0, select.POLLIN, None)
+
+    def _write(self, data: memoryview) -> int:
+        ready(self._pipe, select.POLLOUT, None)
+        with self._lock:
+            try:
+                count = os.write(self._pipe, data)
+            except BlockingIOError:
+                return 0
+            self._position += count
+        return count
 
 
 class OutputPump:

@@ -5,11 +5,14 @@ import select
 import signal
 
 from enforcer.errors import OWN_FAILURE, EnforcerError
-from enforcer.terminal.bridge import Bridge
 from enforcer.terminal.pumps import InputPump, OutputPump, write_all
 from enforcer.terminal.streams import Layout
 from enforcer.text import printable
 from enforcer.wire import Channel, ChannelClosed, Message
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from enforcer.terminal.bridge import Bridge
 
 _FORWARDED = (
     signal.SIGHUP,
@@ -30,12 +33,16 @@ class Relay:
         self._layout = layout
         self._quiet = quiet
         self._bridge: Bridge | None = None
+        self._input: InputPump | None = None
         self._outputs: list[OutputPump] = []
         self._forwarded: set[int] = set()
         self._caught: list[int] = []
 
     def run(self) -> int:
         """The command's exit status. However this ends, the terminal is as it was."""
+        if self._layout.on_terminal:
+            # Only a terminal needs it, and the wait for the sandbox hides the cost.
+            import enforcer.terminal.bridge  # noqa: F401
         started = self._await_start()
         try:
             self._attach(started["streams"])
@@ -58,7 +65,7 @@ class Relay:
         """Die of the Ctrl-C that killed the command: only then does a shell leave its loop."""
         if status != 128 + signal.SIGINT:
             return
-        if self._bridge and signal.SIGINT in self._bridge.typed_signals:
+        if self._bridge and self._bridge.interrupt_typed:
             target = (
                 0  # Our whole job, which the terminal would have signalled had it not been raw.
             )
@@ -93,19 +100,23 @@ class Relay:
         for name in names:
             descriptor = self._channel.take_descriptor()
             if name == "pty":
-                self._bridge = Bridge(self._layout, descriptor)
+                from enforcer.terminal.bridge import Bridge
+
+                self._bridge = Bridge(self._layout, descriptor, self._send)
                 self._bridge.resize()
             elif name == "stdin":
-                InputPump(descriptor)
+                self._input = InputPump(descriptor)
             else:
                 self._outputs.append(OutputPump(descriptor, 1 if name == "stdout" else 2))
 
     def _detach(self) -> None:
         if self._bridge:
-            self._bridge.release()
+            self._bridge.release(for_good=True)
         # From here a signal is meant for us: the reader of our output may never take the rest.
         for number in self._caught:
             signal.signal(number, signal.SIG_DFL)
+        if self._input:
+            self._input.finish()
         for pump in self._outputs:
             pump.finish()
 
@@ -136,8 +147,10 @@ class Relay:
         match message["type"]:
             case "failed":
                 raise EnforcerError(message["message"])
-            case "notice":
-                self._notify(message["text"])
+            case "notice" if not (self._bridge and 2 in self._layout.on_terminal):
+                self._say(message["text"])
+            case "notice" | "granted" | "not-granted" | "ask" | "ask-closed" if self._bridge:
+                self._bridge.handle(message)
             case "stopped":
                 self._stop()
 
@@ -158,7 +171,7 @@ class Relay:
         # A raw terminal gave the Ctrl-Z to us alone, though it was meant for our whole job.
         target = 0 if self._bridge and self._bridge.console.raw else os.getpid()
         if self._bridge:
-            self._bridge.release()
+            self._bridge.release(for_good=False)
         handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         # Where no shell could continue us, the kernel drops this signal and the run goes on.
         os.kill(target, signal.SIGTSTP)
@@ -170,12 +183,6 @@ class Relay:
             self._channel.send(message)
         except ChannelClosed:
             return  # The next read finds the monitor's last word, or that it had none.
-
-    def _notify(self, text: str) -> None:
-        if self._bridge and 2 in self._layout.on_terminal:
-            self._bridge.say(f"enforcer: {printable(text)}")
-        else:
-            self._say(text)
 
     def _say(self, text: str) -> None:
         try:

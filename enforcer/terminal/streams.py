@@ -23,16 +23,21 @@ def in_foreground(terminal: int) -> bool:
         return True  # It is not our controlling terminal, so job control does not apply.
 
 
+def _device(terminal: int) -> int | None:
+    """None for the controlling terminal, which has a second device number as /dev/tty."""
+    try:
+        os.tcgetpgrp(terminal)
+    except OSError:
+        return os.fstat(terminal).st_rdev
+    return None
+
+
 class Layout:
     def __init__(self) -> None:
         files = [os.fstat(descriptor) for descriptor in range(3)]
         terminals = [descriptor for descriptor in range(3) if os.isatty(descriptor)]
         # A run has one pty. A stream that leads to a second terminal gets a pipe.
-        self.on_terminal = [
-            descriptor
-            for descriptor in terminals
-            if files[descriptor].st_rdev == files[terminals[0]].st_rdev
-        ]
+        self.on_terminal = [one for one in terminals if _device(one) == _device(terminals[0])]
         self.merged = os.path.samestat(files[1], files[2])
         piped = any(stat.S_ISFIFO(file.st_mode) or stat.S_ISSOCK(file.st_mode) for file in files)
         # In a pipeline, other programs use the terminal too.
