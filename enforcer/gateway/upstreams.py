@@ -17,7 +17,7 @@ from enforcer.gateway.proxy import Proxy
 from enforcer.gateway.trust import Trust
 
 MAX_RESPONSE_HEAD = 256 * 1024
-MAX_LOOKUP = 8 * 1024 * 1024
+MAX_LOOKUP = 64 * 1024 * 1024  # an index's list of one package's files can pass 10 MB
 # After this, a middlebox may have forgotten the connection, and a use would be spent on it.
 _IDLE_SECONDS = 50
 # A compressed response could not be searched for the credential.
