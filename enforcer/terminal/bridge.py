@@ -30,6 +30,7 @@ class Bridge:
         self.console = Console(layout)
         self.interrupt_typed = False
         self._exclusive = layout.exclusive
+        self._keep_newlines = layout.piped or not layout.exclusive
         self._pty = pty
         self._pty_open = True
         self._listening = False
@@ -97,12 +98,14 @@ class Bridge:
     def _choose_mode(self) -> None:
         console = self.console
         ours = console.has_keyboard and console.in_foreground()
+        if ours and not self._exclusive:
+            # Keys that a pager or a password prompt beside us has asked for are not the run's.
+            ours = console.still_raw() or console.flag(LFLAG, _LINE_MODE)
         if not (ours and (self._exclusive or self._program_wants_keys())):
             self._leave_raw()
         elif not console.raw:
             self._enter_raw()
-        # If a pager beside us has asked for single keys, they are the pager's.
-        self._listening = ours and (console.raw or console.flag(LFLAG, termios.ICANON))
+        self._listening = ours
 
     def _program_wants_keys(self) -> bool:
         return bool(termios.tcgetattr(self._pty)[LFLAG] & _LINE_MODE != _LINE_MODE)
@@ -113,7 +116,7 @@ class Bridge:
         while console.flag(LFLAG, termios.ICANON) and self._take_input():
             pass
         echoed = console.flag(LFLAG, termios.ECHO)
-        console.make_raw(keep_newlines=not self._exclusive)
+        console.make_raw(keep_newlines=self._keep_newlines)
         if typed_ahead := console.read():
             self._dialogue.take_input(typed_ahead, time.monotonic(), doubtful=True)
             self._pass_on(typed_ahead, echoed=echoed)
@@ -170,6 +173,8 @@ class Bridge:
         elif self._dialogue.take_input(data, now):
             if modes[LFLAG] & termios.ISIG and modes[CHARACTERS][termios.VINTR] in data:
                 self.interrupt_typed = True
+            elif b"\r" in data:
+                self.interrupt_typed = False  # The program lived on, and took another line.
             wanted = self._output.wants_paste_markers or not self._output.keep_paste_on
             self._for_program += self._markers.feed(data, now, wanted=wanted)
         return True

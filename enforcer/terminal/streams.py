@@ -39,9 +39,10 @@ class Layout:
         # A run has one pty. A stream that leads to a second terminal gets a pipe.
         self.on_terminal = [one for one in terminals if _device(one) == _device(terminals[0])]
         self.merged = os.path.samestat(files[1], files[2])
-        piped = any(stat.S_ISFIFO(file.st_mode) or stat.S_ISSOCK(file.st_mode) for file in files)
-        # In a pipeline, other programs use the terminal too.
-        self.exclusive = self.on_terminal[:2] == [0, 1] and not piped
+        # Otherwise we may be in a pipeline, whose other programs read the terminal too.
+        self.exclusive = self.on_terminal[:2] == [0, 1]
+        # Whoever reads our pipes may print what it gets.
+        self.piped = any(stat.S_ISFIFO(f.st_mode) or stat.S_ISSOCK(f.st_mode) for f in files)
 
     def describe(self) -> Message:
         """As `Streams` in daemon/launch.py."""

@@ -24,7 +24,7 @@ def filtered(data, *, attended=True):
 def test_ordinary_output_is_unchanged_and_draws_no_reply(attended):
     data = (
         "Û?2004l 日本 \x1b[1;38:2::1:2:3mred\x1b[m\r\n\x1b[2J\x1b[5;5H\x1b7\x1b(0q\x1b(B\x1b8"
-        "\x1b[?25l\x1b]0;t\x07\x1b]8;;https://a.example\x1b\\link\x1b[2 q\x1bPq#0~\x1b\\\x1b[>1u\x07"
+        "\x1b[?25l\x1b]0;t\x07\x1b]8;;file:///a\x1b\\link\x1b[2 q\x1bPq#0~\x1b\\\x1b[>1u\x07"
     ).encode() + b"\xe9t\xff"
     output, result = filtered(data, attended=attended)
     assert result == data
