@@ -1,5 +1,6 @@
 """Who did it. Arguments and environment are left out, as they hold credentials."""
 
+import os
 from typing import Any
 
 import psutil
@@ -22,19 +23,20 @@ def describe(pid: int | None) -> dict[str, Any] | None:
             with process.oneshot():
                 # psutil completes a long name from the arguments.
                 name = process.name()[:_COMM_LENGTH]
-                line.append({"pid": pid, "name": name, "exe": _program(process)})
+                line.append({"pid": pid, "name": name, "exe": _program(pid)})
                 pid = None if name == INIT_NAME and _is_init(pid) else process.ppid()
     except (psutil.Error, OSError, ValueError, OverflowError):
         pass
     return {**line[0], "ancestors": line[1:]} if line else None
 
 
-def _program(process: psutil.Process) -> str | None:
+def _program(pid: int) -> str | None:
+    # Where the kernel will not tell, psutil guesses from the arguments, which a process can forge.
     try:
-        path = process.exe()
-    except (psutil.Error, OSError):
+        path = os.readlink(f"/proc/{pid}/exe")
+    except OSError:
         return None
-    return (path if len(path) <= MAX_PATH else "..." + path[-MAX_PATH:]) or None
+    return path if len(path) <= MAX_PATH else "..." + path[-MAX_PATH:]
 
 
 def _is_init(pid: int) -> bool:
