@@ -9,7 +9,7 @@ from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.authority.operations import Operation
 from enforcer.authority.selections import Selection, parse
 from enforcer.authority.sources import Witness
-from enforcer.config import git
+from enforcer.config import git, indexes
 from enforcer.config.files import Route, follow
 from enforcer.config.places import KERNEL_TREES, within_any
 from enforcer.daemon.launch import Offer
@@ -27,8 +27,11 @@ def accept(
     origin: Origin,
     project: str | None,
     forbidden: Sequence[str],
+    environment: Mapping[str, str] = os.environ,
 ) -> list[Offer]:
     """The selection, then whatever it cannot work without. Raises Malformed."""
+    if (texts := indexes.spell_out(text, environment, project)) != [text]:
+        return [Offer(parse(each, operations, origin), witness) for each in texts]
     selection = parse(text, operations, origin)
     patterns = dict(selection.patterns)
     try:

@@ -53,10 +53,12 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
     profile = merge(loaded.profile for loaded in files)
     schemas, operations = described(files)
 
-    offers = profile_offers(files, operations, places, forbidden)
+    offers = profile_offers(files, operations, places, forbidden, launch.environment)
     for number, text in enumerate(launch.grants, 1):
         witness = Witness(Source.USER, "flag", f"--grant {number}", text)
-        offers += accept(text, witness, operations, places.origin, places.project, forbidden)
+        offers += accept(
+            text, witness, operations, places.origin, places.project, forbidden, launch.environment
+        )
     for loaded in files:
         trust.require(loaded, places, patterns_of(offers, "write"))
 
@@ -114,6 +116,7 @@ def profile_offers(
     operations: Mapping[str, Operation],
     places: Places,
     forbidden: Sequence[str],
+    outside: Mapping[str, str] = os.environ,
 ) -> list[Offer]:
     offers = []
     for loaded in files:
@@ -122,7 +125,7 @@ def profile_offers(
             witness = Witness(Source.USER, "profile", f"{path} grants[{index}]", text)
             try:
                 offers += accept(
-                    text, witness, operations, places.origin, places.project, forbidden
+                    text, witness, operations, places.origin, places.project, forbidden, outside
                 )
             except Malformed as error:
                 raise Malformed(f"{printable(path)}: grants[{index}]: {error}") from error

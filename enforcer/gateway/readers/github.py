@@ -86,7 +86,7 @@ class GitHubReader:
 
     async def _rest(self, site: Site, path: str) -> Effect:
         call = site.call
-        if call.request.method == "GET" and not await call.has_body():
+        if call.request.method == "GET":
             if path in _ABOUT_THE_HOST:
                 return Effect(LOOKUP, {"repository": site.any_granted()})
             if numbered := _NUMBERED_PATH.fullmatch(path):

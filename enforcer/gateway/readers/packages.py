@@ -4,6 +4,7 @@ A file may lie anywhere, on a second host too, if the index lists it. The gatewa
 for itself, so an install from a lock file works although its client never asks the index.
 """
 
+import asyncio
 import json
 import re
 from abc import ABC, abstractmethod
@@ -17,7 +18,7 @@ from enforcer.authority.kinds.web import join_authority, join_url, split_url
 from enforcer.authority.operations import Effect
 from enforcer.gateway.exchange import Reading, Request, Response
 from enforcer.gateway.readers import dialects
-from enforcer.gateway.readers.base import Call, Held, scheme_among
+from enforcer.gateway.readers.base import Call, Held, scheme_among, unreadable
 from enforcer.gateway.readers.scopes import scope_of
 
 DOWNLOADS = ("pypi.download", "npm.download")
@@ -32,7 +33,7 @@ class _IndexReader(ABC):
     accept: bytes
 
     def __init__(self) -> None:
-        self._lists: dict[str, set[tuple[str, str]]] = {}
+        self._lists: dict[str, dict[str, list[str]]] = {}  # page -> file name -> links
 
     @abstractmethod
     def package_at(self, path: str) -> str | None:
@@ -55,8 +56,6 @@ class _IndexReader(ABC):
         indexes = dict.fromkeys(call.held.destinations(self.operation))
         request = call.request
         if not indexes or request.method not in ("GET", "HEAD") or request.websocket:
-            return None
-        if await call.has_body():
             return None
         url, effects = call.url, []
         for index in indexes:
@@ -83,21 +82,35 @@ class _IndexReader(ABC):
 
     async def _lists_file(self, call: Call, index: str, package: str) -> bool:
         page = index + self.page_of(package)
-        wanted = (call.url.removesuffix(".metadata"), call.request.query)
-        if wanted in self._lists.get(page, ()):
+        url = call.url.removesuffix(".metadata")
+
+        def is_listed() -> bool:
+            links = self._lists.get(page, {}).get(_file_name(url), ())
+            return any(_resolved(page, link) == (url, call.request.query) for link in links)
+
+        if is_listed():
             return True
         scheme, host, port, path = split_url(page)
         headers = [(b"accept", self.accept), (b"user-agent", b"enforcer")]
         request = Request(scheme, host, port, "GET", path, "", headers)
         response = await call.lookup(request, b"", _scope(index))
-        try:
-            links = list(self.links(response)) if response.status == 200 else []
-        except (ValueError, LookupError, TypeError, AttributeError):
-            return False
-        listed = self._lists[page] = {url for link in links if (url := _resolved(page, link))}
+        if response.status == 401:
+            remedy = f"the user can pass it with --credential {host}=env:VAR"
+            raise unreadable(f"{host} asks for a login", remedy, "lookup-failed")
+        # A list can run to many megabytes, and other requests must go on meanwhile.
+        self._lists[page] = await asyncio.to_thread(self._by_file_name, response)
         if len(self._lists) > _REMEMBERED_LISTS:
             del self._lists[next(iter(self._lists))]
-        return wanted in listed
+        return is_listed()
+
+    def _by_file_name(self, response: Response) -> dict[str, list[str]]:
+        files: dict[str, list[str]] = {}
+        try:
+            for link in self.links(response) if response.status == 200 else ():
+                files.setdefault(_file_name(link), []).append(link)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return {}
+        return files
 
 
 class PythonIndexReader(_IndexReader):
@@ -159,6 +172,10 @@ class _Anchors(HTMLParser):
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if tag == "a" and (target := dict(attrs).get("href")):
             self.targets.append(target)
+
+
+def _file_name(link: str) -> str:
+    return unquote(link.partition("#")[0].partition("?")[0].rpartition("/")[2])
 
 
 def _resolved(page: str, link: str) -> tuple[str, str] | None:

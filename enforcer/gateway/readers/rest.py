@@ -28,9 +28,12 @@ class RestReader:
 
     def scheme(self, host: str, port: int, held: Held) -> str | None:
         for scheme in ("https", "http"):
-            if (scheme, host, port) in self._fixed:
+            if any(held.of(r.schema.name) for r in self._fixed.get((scheme, host, port), ())):
                 return scheme
         return scheme_among(held.destinations(*{r.schema.name for r in self._based}), host, port)
+
+    def ungranted_scheme(self, host: str, port: int) -> str | None:
+        return next((each for each in ("https", "http") if (each, host, port) in self._fixed), None)
 
     async def read(self, call: Call) -> Reading | None:
         candidates = await effects_of(call, self._matches(call), MAX_BODY)

@@ -40,14 +40,13 @@ class Scopes:
         return Scope(name, tuple(dict.fromkeys(self._variables[name])))
 
     def header(self, secret: bytes, operation: str | None) -> tuple[bytes, bytes]:
-        """For a request whose first effect has this operation. None: one of GitHub's look-ups."""
+        """For a request whose first effect has this operation. None: the gateway's own."""
         schema = self._schemas.get(operation or "")
         if schema and schema.credential:
             return _described(schema.credential, secret)
-        if schema and schema.reader in ("git", "pypi"):
-            user = b"x-access-token:" if schema.reader == "git" else b"__token__:"
-            pair = secret if b":" in secret else user + secret
-            return b"authorization", b"Basic " + base64.b64encode(pair)
+        if b":" in secret or (schema and schema.reader == "git"):
+            login = secret if b":" in secret else b"x-access-token:" + secret
+            return b"authorization", b"Basic " + base64.b64encode(login)
         return b"authorization", b"Bearer " + secret
 
 

@@ -1,0 +1,1 @@
+"""The founding example, played offline: `sudo make demo`."""

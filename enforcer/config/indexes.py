@@ -1,0 +1,149 @@
+"""`pypi.download pip`, `pypi.download uv`, `npm.download npm`: the indexes of the user's client.
+
+The client is asked outside the sandbox, so nothing of the project's may take part: not its
+settings, not its programs, not its modules.
+"""
+
+import importlib.util
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+from collections.abc import Mapping
+from typing import Any
+
+from enforcer.authority.kinds.base import Malformed
+from enforcer.config.files import find, peek
+from enforcer.config.git import SYSTEM_PATH
+from enforcer.paths import is_within
+from enforcer.text import printable, quoted
+
+PATIENCE_SECONDS = 20
+_BY_CLIENT = re.compile(r"\s*(pypi\.download\s+(?:pip|uv)|npm\.download\s+npm)(\s.*)?", re.DOTALL)
+_SETTINGS = re.compile(r"HOME|XDG_CONFIG_\w+|PIP_\w+|UV_\w+|(?i:npm_config_).+")
+_MAX_SETTINGS_BYTES = 1 << 20
+
+
+def spell_out(text: str, environment: Mapping[str, str], project: str | None) -> list[str]:
+    """A selection for each index, the main one first. Any other selection is left as it is."""
+    match = _BY_CLIENT.fullmatch(text)
+    if not match:
+        return [text]
+    (operation, client), rest = match[1].split(), match[2] or ""
+    own = {name: value for name, value in environment.items() if _SETTINGS.fullmatch(name)}
+    entries = environment.get("PATH", "").split(":")
+    own["PATH"] = ":".join([*(e for e in entries if _is_outside(e, project)), SYSTEM_PATH])
+    try:
+        if client == "npm":
+            indexes = _npm(own, project)
+        else:
+            urls = _pip(own) if client == "pip" else _uv(own, project)
+            indexes = [(url, "") for url in dict.fromkeys(urls)]
+    except (OSError, ValueError, LookupError, TypeError, subprocess.SubprocessError) as error:
+        cause = printable(str(error)) if isinstance(error, OSError) else "its settings are unclear"
+        raise Malformed(
+            f"selection {quoted(text)}: cannot ask {client} for its index ({cause}); "
+            f"write the index's URL in place of {quoted(client)}"
+        ) from error
+    texts = [
+        f"{operation} {shlex.quote(_without_login(url))}{narrowing}{rest}"
+        for url, narrowing in indexes
+        if url.lower().startswith(("https://", "http://"))
+        and not (narrowing and "package=" in rest)
+    ]
+    if not texts:
+        raise Malformed(f"selection {quoted(text)}: {client} is set to no index on the network")
+    return texts
+
+
+def _pip(environment: dict[str, str]) -> list[str]:
+    # Not the pip on PATH: an editable install puts the project on its import path.
+    has_pip = importlib.util.find_spec("pip")
+    python = sys.executable if has_pip else shutil.which("python3", path=SYSTEM_PATH) or "python3"
+    pip = [python, "-I", "-m", "pip"]
+    settings = dict(
+        re.findall(r"^(\S+)='(.*)'$", _ask([*pip, "config", "list"], environment), re.M)
+    )
+
+    def setting(name: str) -> list[str]:
+        keys = (f"{section}.{name}" for section in (":env:", "install", "global"))
+        value: str = next((settings[key] for key in keys if key in settings), "")
+        return value.replace("\\n", " ").split()
+
+    main = setting("index-url") or [_default(_ask([*pip, "install", "--help"], environment))]
+    return main + setting("extra-index-url")
+
+
+def _uv(environment: dict[str, str], project: str | None) -> list[str]:
+    """uv has no command that prints its settings."""
+    main = environment.get("UV_DEFAULT_INDEX") or environment.get("UV_INDEX_URL")
+    extra = f"{environment.get('UV_INDEX', '')} {environment.get('UV_EXTRA_INDEX_URL', '')}".split()
+    own = environment.get("XDG_CONFIG_HOME") or f"{environment.get('HOME')}/.config"
+    files = [f"{own}/uv/uv.toml", "/etc/xdg/uv/uv.toml", "/etc/uv/uv.toml"]
+    for file in [environment["UV_CONFIG_FILE"]] if "UV_CONFIG_FILE" in environment else files:
+        if not _is_outside(file, project):
+            continue
+        settings = tomllib.loads(peek(file, _MAX_SETTINGS_BYTES).removeprefix("\ufeff"))
+        for index in settings.get("index", []):
+            if index.get("default"):
+                main = main or index["url"]
+            elif not index.get("explicit"):
+                extra.append(index["url"])
+        for table in (settings, settings.get("pip", {})):
+            main = main or table.get("index-url")
+            extra += table.get("extra-index-url", [])
+    if not main:
+        uv = _program("uv", environment, project)
+        main = _default(_ask([uv, "pip", "install", "--help"], environment))
+    return [re.sub(r"^[\w-]+=", "", url) for url in (main, *extra)]
+
+
+def _npm(environment: dict[str, str], project: str | None) -> list[tuple[str, str]]:
+    command = [_program("npm", environment, project), "config", "list", "--json", "--global"]
+    settings: dict[str, Any] = json.loads(_ask(command, environment))
+    scoped = [
+        (url, f" package={key.removesuffix(':registry')}/*")
+        for key, url in settings.items()
+        if re.fullmatch(r"@[\w.~-]+:registry", key)
+    ]
+    return [(settings["registry"], ""), *scoped]
+
+
+def _default(usage: str) -> str:
+    found: list[str] = re.findall(r"--index-url.*?default:?\s+<?(https?://[^\s>)]+)", usage, re.S)
+    return found[0]
+
+
+def _program(name: str, environment: Mapping[str, str], project: str | None) -> str:
+    program = shutil.which(name, path=environment["PATH"])
+    if program is None or not _is_outside(program, project):
+        raise FileNotFoundError(f"there is no {name} on PATH outside the project")
+    return program
+
+
+def _is_outside(path: str, project: str | None) -> bool:
+    route = find(path) if os.path.isabs(path) else None
+    if route is None:
+        return False
+    return not project or not any(is_within(step, project) for step in (*route.links, route.real))
+
+
+def _ask(command: list[str], environment: Mapping[str, str]) -> str:
+    return subprocess.run(
+        command,
+        cwd="/",
+        env={**environment, "COLUMNS": "1000", "npm_config_update_notifier": "false"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=PATIENCE_SECONDS,
+        check=True,
+    ).stdout
+
+
+def _without_login(url: str) -> str:
+    return re.sub(r"//[^/]*@", "//", url, count=1)
