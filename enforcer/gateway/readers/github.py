@@ -26,7 +26,7 @@ _ABOUT_THE_HOST = ("", "/", "/meta", "/rate_limit")
 # Plain words, and qualifiers that only narrow. Anything else could widen a search past `repo:`.
 _SEARCH_TERM = re.compile(
     r"(?:assignee|author|base|draft|head|in|is|label|mentions|milestone|no|sort|state|type)"
-    r':(?:[\w@./-]+|"[\w@./ -]+")|repo:([\w.-]+)/([\w.-]+)|(?!(?i:or|not)\b)\w[\w.-]*'
+    r':(?:[\w@./-]+|"[\w@./ -]+")|repo:([\w.-]+)/([\w.-]+)|(?!(?i:or|not)\b)\w[\w.-]*|[()]'
 )
 
 
@@ -172,7 +172,7 @@ async def _repository_of(site: Site, root: str, arguments: dict[str, Any]) -> st
         return site.repository(arguments.get("owner"), arguments.get("name"))
     if root == "node":
         return (await site.node(arguments.get("id"))).repository
-    if root == "search":
+    if root == "search" and arguments.get("type") in ("ISSUE", "ISSUE_ADVANCED"):
         return site.repository(*_searched(str(arguments.get("query"))))
     if root in ("viewer", "user", "rateLimit"):
         return None

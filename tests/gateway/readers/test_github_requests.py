@@ -182,7 +182,7 @@ def test_a_query_cannot_walk_out_of_the_repository(desk, query):
         '{ repository(owner: "org", name: "proj") { issue(number: 1) { body } } }',
         '{ repository(owner: "org", name: "proj") { object(expression: "HEAD:a") { text } } }',
         '{ node(id: "N_org/proj/1") { ... on Issue { body } } }',
-        '{ search(query: "repo:org/proj label:\\"a b\\" crash", type: ISSUE) { issueCount } }',
+        '{ search(query: "repo:org/proj label:\\"a b\\" ( crash )", type: ISSUE) { issueCount } }',
     ],
 )
 def test_content_needs_a_read_grant_on_that_repository(desk, query):
@@ -209,6 +209,7 @@ def test_a_search_stays_in_one_repository(desk, terms):
         ("/repositories/0/issues?page=2", "allowed"),
         ("/repositories/1/issues?page=2", "not-granted"),
         ("/repos/org/proj2/issues", "not-granted"),
+        ("/repos/org/proj/issues/1/timeline", "unknown-effect"),
         ("/repos/org/proj/hooks", "unknown-effect"),
         ("/repos/org/proj/secret-scanning/alerts", "unknown-effect"),
         ("/repos/org%2Fproj/x/issues", "unreadable-request"),
