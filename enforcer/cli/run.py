@@ -1,5 +1,6 @@
 """`enforcer run`. Every start pays for what this imports, so most of it is loaded late."""
 
+import gc
 import os
 
 from enforcer.cli.connection import Connection
@@ -56,6 +57,7 @@ def main(arguments: list[str]) -> int:
         relay = Relay(channel, layout, quiet="--quiet" in switches)
         status = relay.run()
     relay.pass_on_interrupt(status)
+    gc.freeze()  # Spares the interpreter its last collection, about 2 ms.
     return status
 
 
