@@ -12,3 +12,9 @@ def control_socket() -> str:
 
 def state_directory() -> str:
     return os.path.abspath(os.environ.get("ENFORCER_STATE_DIR") or "/var/lib/enforcer")
+
+
+def own_paths() -> list[str]:
+    """What no run may see or be granted."""
+    socket = control_socket()
+    return [os.path.realpath(path) for path in (state_directory(), socket, socket + ".runs")]

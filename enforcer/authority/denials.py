@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.operations import Effect
-from enforcer.authority.selections import Selection, as_flag, spell
+from enforcer.authority.selections import Selection, as_flag, default_uses, spell
 from enforcer.authority.sources import Source
 from enforcer.authority.state import Grant, State
 from enforcer.text import printable, quoted
@@ -73,5 +73,10 @@ def _what(state: State, wanted: Selection) -> str:
 
 
 def _asking(state: State, wanted: Selection, code: str, cause: str) -> Denial:
-    text = spell(wanted, state.operations[wanted.operation], state.origin)
+    operation = state.operations[wanted.operation]
+    if wanted.uses == 1:
+        wanted = wanted._replace(
+            uses=default_uses(operation, wanted.patterns[operation.destination.name])
+        )
+    text = spell(wanted, operation, state.origin)
     return Denial(code, cause, f"the user can allow it with {as_flag(text)}", text)

@@ -42,7 +42,7 @@ def spell(selection: Selection, operation: Operation, origin: Origin = NOWHERE) 
     for field in others:
         if selection.patterns[field.name] != field.default:
             words.append(f"{field.name}={selection.patterns[field.name]}")
-    if selection.uses != _default_uses(operation, pattern):
+    if selection.uses != default_uses(operation, pattern):
         words.append(f"uses={selection.uses or 'any'}")
     if selection.ttl is not None:
         words.append(f"ttl={selection.ttl:.3f}".rstrip("0").rstrip(".") + "s")
@@ -82,8 +82,8 @@ def _parse(text: str, operations: Mapping[str, Operation], origin: Origin) -> Se
         if written is None:
             raise Malformed(f"{name} also needs {field.name}=VALUE")
         patterns[field.name] = KINDS[field.kind].pattern(written, origin)
-    default_uses = _default_uses(operation, patterns[operation.destination.name])
-    uses = _uses(given["uses"]) if "uses" in given else default_uses
+    usual = default_uses(operation, patterns[operation.destination.name])
+    uses = _uses(given["uses"]) if "uses" in given else usual
     return Selection(name, patterns, uses, _ttl(given["ttl"]) if "ttl" in given else None)
 
 
@@ -120,7 +120,7 @@ def _setting(word: str, operation: Operation) -> tuple[str, str]:
     return key, value
 
 
-def _default_uses(operation: Operation, destination: str) -> int | None:
+def default_uses(operation: Operation, destination: str) -> int | None:
     standing = operation.standing or KINDS[operation.destination.kind].is_standing(destination)
     return None if standing else 1
 

@@ -56,3 +56,27 @@ def connect(descriptor: int, address: bytes) -> None:
 
 def bind(descriptor: int, address: bytes) -> None:
     call("bind", descriptor, address, len(address))
+
+
+def is_kernel_interface(descriptor: int) -> bool:
+    """Whether the file is on procfs, sysfs or their like, where a write is a command."""
+    result = ctypes.create_string_buffer(256)
+    call("fstatfs", descriptor, result)
+    return struct.unpack_from("I", result)[0] in _KERNEL_INTERFACES
+
+
+# proc, sysfs, cgroup, cgroup2, debugfs, tracefs, securityfs, configfs, binfmt_misc, efivarfs
+_KERNEL_INTERFACES = frozenset(
+    (
+        0x9FA0,
+        0x62656572,
+        0x27E0EB,
+        0x63677270,
+        0x64626720,
+        0x74726163,
+        0x73636673,
+        0x62656570,
+        0x42494E4D,
+        0xDE5E81E4,
+    )
+)

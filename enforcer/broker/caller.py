@@ -1,0 +1,104 @@
+"""One trapped call: its arguments, copied once, and what the broker can answer."""
+
+import errno
+import os
+from typing import NamedTuple, NoReturn
+
+from enforcer.kernel.process import MemoryReader
+from enforcer.kernel.seccomp import Listener, Notification
+
+PATH_MAX = 4096
+_SHORT_PATH = 256
+_memory = MemoryReader(65536)
+
+
+class Resume:
+    """Let the kernel run the call. Only where that is safe whatever its pointers say by then."""
+
+
+class Later:
+    """Leave the call waiting, and decide it afresh in a moment."""
+
+
+class Elsewhere:
+    """Another thread will answer."""
+
+
+class Handed(NamedTuple):
+    descriptor: int
+    close_on_exec: bool
+
+
+# None is success. A failure is an OSError.
+Answer = type[Resume] | type[Later] | type[Elsewhere] | Handed | None
+
+
+def fail(code: int) -> NoReturn:
+    raise OSError(code, os.strerror(code))
+
+
+def as_int(word: int) -> int:
+    """A register as the C `int` that the kernel takes it for."""
+    return (word & 0x7FFFFFFF) - (word & 0x80000000)
+
+
+class Call:
+    __slots__ = ("_listener", "_status", "_to_close", "id", "tid")
+
+    def __init__(self, listener: Listener, notification: Notification) -> None:
+        self.id = notification.id
+        self.tid = notification.tid
+        self._listener = listener
+        self._status = b""
+        self._to_close: list[int] = []
+
+    def memory(self, address: int, size: int) -> bytes:
+        data = _memory.read(self.tid, address, size) if size else b""
+        if len(data) < size:
+            fail(errno.EFAULT)
+        self.require_waiting()
+        return data
+
+    def text(self, address: int) -> str:
+        data = _memory.read(self.tid, address, _SHORT_PATH)
+        if b"\0" not in data:
+            data = _memory.read(self.tid, address, PATH_MAX)
+        end = data.find(0)
+        if end < 0:
+            fail(errno.ENAMETOOLONG if len(data) == PATH_MAX else errno.EFAULT)
+        self.require_waiting()
+        return os.fsdecode(data[:end])
+
+    def require_waiting(self) -> None:
+        self._listener.require_waiting(self.id)
+
+    @property
+    def pid(self) -> int:
+        """The steps of one save can come from different threads, so they go by process."""
+        return int(self.status(b"Tgid")[0])
+
+    def adopt_umask(self) -> None:
+        """The kernel then applies it, or a default ACL, just as it would have for the caller."""
+        os.umask(int(self.status(b"Umask")[0], 8))
+
+    def status(self, name: bytes) -> list[bytes]:
+        if not self._status:
+            self._status = self.about("status")
+        start = self._status.index(b"\n" + name + b":") + len(name) + 2
+        return self._status[start : self._status.index(b"\n", start)].split()
+
+    def about(self, entry: str) -> bytes:
+        descriptor = os.open(f"/proc/{self.tid}/{entry}", os.O_RDONLY)
+        try:
+            return os.read(descriptor, 8192)
+        finally:
+            os.close(descriptor)
+
+    def keep(self, descriptor: int) -> int:
+        """Close this once the call is answered."""
+        self._to_close.append(descriptor)
+        return descriptor
+
+    def close(self) -> None:
+        for descriptor in self._to_close:
+            os.close(descriptor)

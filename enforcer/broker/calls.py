@@ -1,0 +1,175 @@
+"""Decodes each trapped file call into one of a few requests."""
+
+import errno
+import os
+import struct
+from collections.abc import Callable
+
+from enforcer.broker.caller import Answer, Call, as_int, fail
+from enforcer.broker.files import Files
+from enforcer.broker.names import Names
+from enforcer.broker.resolve import Place, Resolver
+from enforcer.kernel import files as kernel
+from enforcer.kernel.files import (
+    AT_EMPTY_PATH,
+    AT_FDCWD,
+    AT_REMOVEDIR,
+    AT_SYMLINK_FOLLOW,
+    AT_SYMLINK_NOFOLLOW,
+    reopening_path,
+)
+
+Handler = Callable[..., Answer]
+
+_AT_EACCESS = 0x200
+_XATTR_SIZE_MAX = 65536
+_CREATING_NEW = os.O_CREAT | os.O_EXCL
+_CREAT = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
+
+
+class FileCalls:
+    """Each handler takes the call and its six registers."""
+
+    def __init__(self, resolver: Resolver, files: Files, names: Names) -> None:
+        self._resolver = resolver
+        self._files = files
+        self._names = names
+
+    def table(self) -> dict[str, Handler]:
+        at, entry, held, names = self._at, self._entry, self._held, self._names
+        cwd, no_follow = AT_FDCWD, AT_SYMLINK_NOFOLLOW
+        chmod, chown, times = self._chmod, self._chown, self._times
+        set_xattr, remove_xattr = self._set_xattr, self._remove_xattr
+        return {
+            "openat": self._open,
+            "open": lambda c, p, flags, mode, *_: self._open(c, cwd, p, flags, mode),
+            "creat": lambda c, p, mode, *_: self._open(c, cwd, p, _CREAT, mode),
+            "truncate": lambda c, p, size, *_: self._files.truncate(c, at(c, cwd, p), size),
+            "access": lambda c, p, mode, *_: self._access(c, cwd, p, mode),
+            "faccessat": lambda c, d, p, mode, *_: self._access(c, d, p, mode),
+            "faccessat2": self._access,
+            "mkdir": lambda c, p, mode, *_: names.mkdir(c, entry(c, cwd, p), mode),
+            "mkdirat": lambda c, d, p, mode, *_: names.mkdir(c, entry(c, d, p), mode),
+            "mknod": lambda c, p, mode, *_: names.mknod(c, entry(c, cwd, p), mode),
+            "mknodat": lambda c, d, p, mode, *_: names.mknod(c, entry(c, d, p), mode),
+            "rmdir": lambda c, p, *_: names.rmdir(c, entry(c, cwd, p)),
+            "unlink": lambda c, p, *_: names.unlink(c, entry(c, cwd, p)),
+            "unlinkat": self._unlink,
+            "rename": lambda c, old, new, *_: self._rename(c, cwd, old, cwd, new),
+            "renameat": lambda c, d, old, e, new, *_: self._rename(c, d, old, e, new),
+            "renameat2": self._rename,
+            "link": lambda c, old, new, *_: self._link(c, cwd, old, cwd, new),
+            "linkat": self._link,
+            "symlink": lambda c, to, p, *_: names.symlink(c, c.text(to), entry(c, cwd, p)),
+            "symlinkat": lambda c, to, d, p, *_: names.symlink(c, c.text(to), entry(c, d, p)),
+            "chmod": lambda c, p, mode, *_: chmod(c, at(c, cwd, p), mode),
+            "fchmod": lambda c, fd, mode, *_: chmod(c, held(c, fd), mode),
+            "fchmodat": lambda c, d, p, mode, *_: chmod(c, at(c, d, p), mode),
+            "fchmodat2": lambda c, d, p, mode, flags, *_: chmod(c, at(c, d, p, flags), mode),
+            "chown": lambda c, p, *ids: chown(c, at(c, cwd, p), *ids),
+            "lchown": lambda c, p, *ids: chown(c, at(c, cwd, p, no_follow), *ids),
+            "fchown": lambda c, fd, *ids: chown(c, held(c, fd), *ids),
+            "fchownat": lambda c, d, p, uid, gid, flags, _: chown(c, at(c, d, p, flags), uid, gid),
+            "utime": lambda c, p, when, *_: times(c, cwd, p, _from_utimbuf(c, when)),
+            "utimes": lambda c, p, when, *_: times(c, cwd, p, _from_timevals(c, when)),
+            "futimesat": lambda c, d, p, when, *_: times(c, d, p, _from_timevals(c, when)),
+            "utimensat": lambda c, d, p, when, flags, *_: times(
+                c, d, p, c.memory(when, 32) if when else None, flags
+            ),
+            "setxattr": lambda c, p, *rest: set_xattr(c, at(c, cwd, p), *rest),
+            "lsetxattr": lambda c, p, *rest: set_xattr(c, at(c, cwd, p, no_follow), *rest),
+            "fsetxattr": lambda c, fd, *rest: set_xattr(c, held(c, fd), *rest),
+            "removexattr": lambda c, p, name, *_: remove_xattr(c, at(c, cwd, p), name),
+            "lremovexattr": lambda c, p, name, *_: remove_xattr(c, at(c, cwd, p, no_follow), name),
+            "fremovexattr": lambda c, fd, name, *_: remove_xattr(c, held(c, fd), name),
+        }
+
+    def _at(self, call: Call, directory: int, address: int, flags: int = 0) -> Place:
+        if as_int(flags) & ~(AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW):
+            fail(errno.EINVAL)
+        text = call.text(address)
+        if not text and flags & AT_EMPTY_PATH:
+            return self._held(call, directory)
+        follow = not flags & AT_SYMLINK_NOFOLLOW or text.endswith("/")
+        return self._resolver.path(call, as_int(directory), text, follow=follow)
+
+    def _entry(self, call: Call, directory: int, address: int) -> Place:
+        return self._resolver.path(call, as_int(directory), call.text(address), follow=False)
+
+    def _held(self, call: Call, descriptor: int) -> Place:
+        return self._resolver.descriptor(call, as_int(descriptor))
+
+    def _open(self, call: Call, at: int, address: int, flags: int, mode: int, *_: int) -> Answer:
+        follow = not flags & os.O_NOFOLLOW and flags & _CREATING_NEW != _CREATING_NEW
+        place = self._resolver.path(call, as_int(at), call.text(address), follow=follow)
+        return self._files.open(call, place, flags, mode)
+
+    def _access(
+        self, call: Call, at: int, address: int, mode: int, flags: int = 0, *_: int
+    ) -> Answer:
+        return self._files.access(call, self._at(call, at, address, flags & ~_AT_EACCESS), mode)
+
+    def _unlink(self, call: Call, at: int, address: int, flags: int, *_: int) -> Answer:
+        if as_int(flags) & ~AT_REMOVEDIR:
+            fail(errno.EINVAL)
+        remove = self._names.rmdir if flags & AT_REMOVEDIR else self._names.unlink
+        return remove(call, self._entry(call, at, address))
+
+    def _rename(
+        self, call: Call, old_at: int, old: int, new_at: int, new: int, flags: int = 0, *_: int
+    ) -> Answer:
+        places = self._entry(call, old_at, old), self._entry(call, new_at, new)
+        return self._names.rename(call, *places, as_int(flags))
+
+    def _link(
+        self, call: Call, old_at: int, old: int, new_at: int, new: int, flags: int = 0, *_: int
+    ) -> Answer:
+        following = 0 if flags & AT_SYMLINK_FOLLOW else AT_SYMLINK_NOFOLLOW
+        source = self._at(call, old_at, old, flags & ~AT_SYMLINK_FOLLOW | following)
+        return self._names.link(call, source, self._entry(call, new_at, new))
+
+    def _chmod(self, call: Call, place: Place, mode: int) -> Answer:
+        return self._files.chmod(call, place, mode & 0o7777)
+
+    def _chown(self, call: Call, place: Place, uid: int, gid: int, *_: int) -> Answer:
+        return self._files.adjust(call, place, lambda node: kernel.fchown(node, uid, gid))
+
+    def _times(
+        self, call: Call, at: int, address: int, when: bytes | None, flags: int = 0
+    ) -> Answer:
+        if not address and as_int(at) == AT_FDCWD:
+            fail(errno.EFAULT)
+        place = self._at(call, at, address, flags) if address else self._held(call, at)
+        return self._files.adjust(call, place, lambda node: kernel.utimensat(node, when))
+
+    def _set_xattr(
+        self, call: Call, place: Place, name: int, value: int, size: int, flags: int, *_: int
+    ) -> Answer:
+        if size > _XATTR_SIZE_MAX:
+            fail(errno.E2BIG)
+        setting = call.text(name), call.memory(value, size), as_int(flags)
+        return self._files.adjust(
+            call, place, lambda node: os.setxattr(reopening_path(node), *setting)
+        )
+
+    def _remove_xattr(self, call: Call, place: Place, name: int) -> Answer:
+        text = call.text(name)
+        return self._files.adjust(
+            call, place, lambda node: os.removexattr(reopening_path(node), text)
+        )
+
+
+def _from_utimbuf(call: Call, address: int) -> bytes | None:
+    if not address:
+        return None
+    accessed, modified = struct.unpack("2q", call.memory(address, 16))
+    return struct.pack("4q", accessed, 0, modified, 0)
+
+
+def _from_timevals(call: Call, address: int) -> bytes | None:
+    if not address:
+        return None
+    accessed, accessed_us, modified, modified_us = struct.unpack("4q", call.memory(address, 32))
+    if not (0 <= accessed_us < 10**6 and 0 <= modified_us < 10**6):
+        fail(errno.EINVAL)
+    return struct.pack("4q", accessed, accessed_us * 1000, modified, modified_us * 1000)

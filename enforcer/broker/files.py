@@ -1,0 +1,259 @@
+"""Opening for writing, and changing a file's size or attributes.
+
+An open is never resumed, not even in scratch: a read-only mount would not stop it from reaching a
+FIFO of the host's, once another thread had rewritten the path.
+"""
+
+import errno
+import fcntl
+import os
+import stat
+from collections.abc import Callable
+
+from enforcer.authority.denials import Denial
+from enforcer.broker import inodes
+from enforcer.broker.caller import Answer, Call, Handed, Later, Resume, as_int, fail
+from enforcer.broker.gate import Tree
+from enforcer.broker.inodes import SET_ID
+from enforcer.broker.layout import Zone, opened
+from enforcer.broker.parts import Parts
+from enforcer.broker.resolve import Place
+from enforcer.broker.routes import Route
+from enforcer.kernel.files import open_unlinked, reopening_path
+from enforcer.text import quoted
+
+_KEPT_FLAGS = (
+    os.O_ACCMODE | os.O_TRUNC | os.O_APPEND | os.O_NONBLOCK | os.O_SYNC | os.O_DIRECT | os.O_NOATIME
+)
+_CREATING_NEW = os.O_CREAT | os.O_EXCL
+_DEV_TTY = os.makedev(5, 0)
+_FIRST_PTY_MAJOR = 136
+
+
+class Files:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._layout = parts.layout
+        self._gate = parts.gate
+        self._router = parts.router
+
+    def open(self, call: Call, place: Place, flags: int, mode: int) -> Answer:
+        if flags & os.O_PATH:
+            return Resume  # the flags are in a register, and this one cancels all writing
+        mode &= 0o7777 & ~SET_ID
+        if flags & os.O_TMPFILE == os.O_TMPFILE:
+            descriptor: int | None = self._open_nameless(call, place, flags, mode)
+        elif place.status is None:
+            descriptor = self._create(call, place, flags, mode)
+        else:
+            descriptor = self._open_existing(call, place, place.status, flags)
+        return Later if descriptor is None else Handed(descriptor, bool(flags & os.O_CLOEXEC))
+
+    def truncate(self, call: Call, place: Place, size: int) -> Answer:
+        if size >> 63:
+            fail(errno.EINVAL)
+        if not place.is_regular:
+            fail(
+                errno.EISDIR
+                if place.is_directory
+                else errno.EINVAL
+                if place.status
+                else errno.ENOENT
+            )
+        flags = os.O_WRONLY if size else os.O_WRONLY | os.O_TRUNC
+        descriptor = self._open_regular(call, place, flags)
+        try:
+            os.ftruncate(descriptor, size)
+        finally:
+            os.close(descriptor)
+        return None
+
+    def chmod(self, call: Call, place: Place, mode: int) -> Answer:
+        allowed = mode if place.is_directory else mode & ~SET_ID
+        # With a set-id bit it cannot be resumed: the path might turn into a handed descriptor's.
+        return self.adjust(
+            call, place, lambda node: os.chmod(reopening_path(node), allowed), not mode & SET_ID
+        )
+
+    def adjust(
+        self, call: Call, place: Place, change: Callable[[int], None], may_resume: bool = True
+    ) -> Answer:
+        if place.status is None:
+            fail(errno.ENOENT)
+        path, parts = place.path, self._parts
+        if place.held or path.startswith("/dev/pts/"):
+            route: Tree | Route = Route.SCRATCH
+        else:
+            route = self._router.route(call, place, directory=place.is_directory)
+        if route is Route.SCRATCH:
+            if may_resume:
+                return Resume
+            if self._router.is_kernel_interface(place):
+                fail(errno.EACCES)
+            change(place.node)
+            return None
+        if isinstance(route, Tree):
+            self._gate.count(call, route, path)
+        elif route is Route.VETTED:
+            parts.vetter.count(call, path)
+        elif not (path in parts.temps.directories or self._is_own_temp(place)):
+            parts.saves.adjust(call, path, change)
+            return None
+        with opened(self._layout.root(path), path) as node:
+            change(node)
+        return None
+
+    def access(self, call: Call, place: Place, mode: int) -> Answer:
+        """Only advice, so it is not journalled. Tools take a no for an answer, though."""
+        if as_int(mode) & ~0o7:
+            fail(errno.EINVAL)
+        if place.status is None:
+            fail(errno.ENOENT)
+        path, zone = place.path, self._layout.zone(place.path)
+        if place.held or zone not in (Zone.HOST, Zone.SKELETON):
+            return Resume
+        route = self._router.quiet_route(path, zone, place.is_directory)
+        if route is Route.COUNTED and not self._could_save(place):
+            fail(errno.EACCES)
+        with opened(self._layout.root(path), path) as node:
+            return None if os.access(reopening_path(node), mode & 0o7) else fail(errno.EACCES)
+
+    def _could_save(self, place: Place) -> bool:
+        if place.is_directory:
+            granted = self._parts.temps.granted_in(place.path)
+            return self._gate.leads_to_grant(place.path) or any(granted)
+        path = place.path
+        return self._is_own_temp(place) or (self._gate.names(path) and not self._gate.preview(path))
+
+    def _create(self, call: Call, place: Place, flags: int, mode: int) -> int | None:
+        if not flags & os.O_CREAT:
+            fail(errno.ENOENT)
+        if flags & os.O_DIRECTORY or place.spelling.endswith("/"):
+            fail(errno.EINVAL if flags & os.O_DIRECTORY else errno.EISDIR)
+        path, parts, kept = place.path, self._parts, flags & _KEPT_FLAGS
+        route = self._router.route(call, place)
+        if route is Route.COUNTED or route is Route.VETTED:
+            self._router.require_parent(call, path)
+            if parts.saves.awaits_content(path):
+                return parts.saves.write(call, place, kept, mode)
+            if route is Route.VETTED and not parts.vetter.has_own_grant(path):
+                return parts.vetter.stage(call, path, flags, mode)
+            return self._create_counted(call, place, kept, mode)
+        if isinstance(route, Tree):
+            parts.vetter.before_creating(call, path)
+            self._gate.count(call, route, path)
+        call.adopt_umask()
+        root = self._layout.view if route is Route.SCRATCH else self._layout.host
+        try:
+            # Always exclusive, so that nothing put there since we looked gets opened.
+            return open_unlinked(root, path, kept | _CREATING_NEW, mode)
+        except FileExistsError:
+            # The overlay on /etc can go on hiding a name, so trying again there would never end.
+            if flags & os.O_EXCL or path.startswith("/etc/"):
+                raise
+            return None
+
+    def _create_counted(self, call: Call, place: Place, flags: int, mode: int) -> int:
+        path, parts = place.path, self._parts
+        if not parts.is_temp_name(call, path):
+            return parts.saves.write(call, place, flags, mode)
+        call.adopt_umask()
+        with parts.temps.adding(call, path) as temp:
+            handed = open_unlinked(self._layout.root(path), path, flags | _CREATING_NEW, mode)
+            temp.inode, temp.watch = inodes.inode_of(handed), inodes.reader(handed)
+        return handed
+
+    def _open_nameless(self, call: Call, place: Place, flags: int, mode: int) -> int:
+        if not place.is_directory:
+            fail(errno.ENOTDIR if place.status else errno.ENOENT)
+        route = self._router.route(call, place, directory=True)
+        if isinstance(route, Tree):
+            self._gate.count(call, route, place.path)
+        elif route is Route.COUNTED and all(
+            map(self._gate.preview, self._parts.temps.granted_in(place.path))
+        ):
+            self._gate.insist(call, place.path + "/")
+        call.adopt_umask()
+        root = self._layout.view if route is Route.SCRATCH else self._layout.root(place.path)
+        return open_unlinked(
+            root, place.path, flags & (_KEPT_FLAGS | os.O_TMPFILE | os.O_EXCL), mode
+        )
+
+    def _open_existing(
+        self, call: Call, place: Place, status: os.stat_result, flags: int
+    ) -> int | None:
+        if flags & _CREATING_NEW == _CREATING_NEW:
+            fail(errno.EEXIST)
+        if flags & os.O_DIRECTORY and not place.is_directory:
+            fail(errno.ENOTDIR)
+        kind, flags = stat.S_IFMT(status.st_mode), flags & _KEPT_FLAGS
+        if kind == stat.S_IFREG:
+            return self._open_regular(call, place, flags)
+        if kind == stat.S_IFIFO:
+            return self._open_fifo(call, place, status, flags)
+        if kind == stat.S_IFCHR:
+            return self._open_device(call, place, status, flags)
+        return fail({stat.S_IFDIR: errno.EISDIR, stat.S_IFLNK: errno.ELOOP}.get(kind, errno.ENXIO))
+
+    def _open_regular(self, call: Call, place: Place, flags: int) -> int:
+        parts = self._parts
+        if self._router.is_kernel_interface(place):
+            fail(errno.EACCES)
+        if flags & (os.O_ACCMODE | os.O_TRUNC) == os.O_RDONLY:
+            return _reopen(place.node, flags)  # it was trapped for an O_CREAT that does nothing
+        if place.held:
+            # `> /dev/stdout` and the like: more of a write that is already allowed.
+            if parts.saves.is_being_written(place.inode) or not os.fstat(place.node).st_nlink:
+                return _reopen(place.node, flags)
+            place = parts.resolver.by_name(call, place) or fail(errno.EACCES)
+        route = self._router.route(call, place)
+        if route is Route.SCRATCH:
+            return _reopen(place.node, flags)
+        if isinstance(route, Tree):
+            self._gate.count(call, route, place.path)
+        elif not self._is_own_temp(place):
+            return parts.saves.write(call, place, flags, 0)
+        with opened(self._layout.root(place.path), place.path) as node:
+            status = os.fstat(node)
+            if not stat.S_ISREG(status.st_mode):
+                fail(errno.EACCES)
+            if status.st_mode & SET_ID:
+                # The kernel clears these on write(2), but not on a write through a mapping.
+                os.chmod(reopening_path(node), stat.S_IMODE(status.st_mode) & ~SET_ID)
+            return _reopen(node, flags)
+
+    def _open_fifo(
+        self, call: Call, place: Place, status: os.stat_result, flags: int
+    ) -> int | None:
+        if not (place.path.startswith("pipe:") or self._parts.is_private(status)):
+            cause = f"{quoted(place.path)} is a FIFO that was made outside this run"
+            remedy = "no grant opens one; have the user grant a socket or a file instead"
+            self._gate.refuse(call, place.path, Denial("host-fifo", cause, remedy))
+        try:
+            return _reopen(place.node, flags)
+        except OSError as error:
+            if error.errno == errno.ENXIO and not flags & os.O_NONBLOCK:
+                return None  # no reader yet
+            raise
+
+    def _open_device(self, call: Call, place: Place, status: os.stat_result, flags: int) -> int:
+        """Every mount but the view's few devices is nodev, so the kernel refuses the rest."""
+        if status.st_rdev != _DEV_TTY:
+            return _reopen(place.node, flags)
+        terminal = int(call.about("stat").rpartition(b") ")[2].split()[4])
+        if os.major(terminal) != _FIRST_PTY_MAJOR:
+            fail(errno.ENXIO)
+        with opened(self._layout.view, f"/dev/pts/{os.minor(terminal)}") as node:
+            return _reopen(node, flags)
+
+    def _is_own_temp(self, place: Place) -> bool:
+        temp = self._parts.temps.files.get(place.path)
+        return temp is not None and temp.inode == place.inode
+
+
+def _reopen(node: int, flags: int) -> int:
+    """Never waits: not for a FIFO's other end, nor for a lease that the sandbox holds."""
+    descriptor = os.open(reopening_path(node), flags | os.O_NONBLOCK | os.O_NOCTTY)
+    if not flags & os.O_NONBLOCK:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
+    return descriptor

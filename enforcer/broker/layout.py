@@ -1,0 +1,87 @@
+"""What lies behind each path of the view, and so where the broker must act."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import Enum, auto
+
+from enforcer.daemon.launch import Plan
+from enforcer.kernel.files import open_unlinked
+from enforcer.paths import is_within, lineage
+from enforcer.sandbox.view import OWN_DIRECTORY, SCRATCH, Roots
+
+
+class Zone(Enum):
+    HOST = auto()  # a read-only bind of the host's file at the same path
+    SCRATCH = auto()  # private, and gone with the run
+    CACHE = auto()  # private, and kept for later runs
+    SKELETON = auto()  # stands in for a host directory that the run does not see
+    SYSTEM = auto()  # /proc, /sys, /dev and our own files
+    HIDDEN = auto()
+
+
+class Layout:
+    def __init__(self, plan: Plan, roots: Roots, forbidden: Sequence[str]) -> None:
+        self.view = roots.view
+        self.backing = roots.backing
+        self.host = os.open("/", os.O_PATH)
+        self.scratch_device = os.fstat(roots.backing).st_dev
+        self.home = plan.home
+        self._home_names = set(plan.view.home_names)
+        self._zones = dict.fromkeys(("/proc", "/sys", "/dev", OWN_DIRECTORY), Zone.SYSTEM)
+        self._zones |= dict.fromkeys((*SCRATCH, plan.home), Zone.SCRATCH)
+        self._zones |= dict.fromkeys(plan.view.persistent, Zone.CACHE)
+        self.mount_points = set(self._zones)
+        for path in (*plan.view.visible, *plan.view.missing_trees, "/etc"):
+            self.show(path)
+        for path in (plan.home, plan.cwd):
+            self.mirror(path)
+        self._zones |= dict.fromkeys((*plan.view.hidden, *forbidden), Zone.HIDDEN)
+
+    def show(self, path: str) -> None:
+        """Record that the host's path is now mounted in the view."""
+        self.mirror(os.path.dirname(path))
+        for covered in [other for other in self._zones if is_within(other, path)]:
+            if self._zones[covered] in (Zone.SCRATCH, Zone.CACHE, Zone.SKELETON):
+                del self._zones[covered]
+        self._zones[path] = Zone.HOST
+        self.mount_points.add(path)
+
+    def mirror(self, directory: str) -> None:
+        """This directory looks like the host's, so a file put there must not quietly vanish."""
+        for path in lineage(directory):
+            parent, _, name = path.rpartition("/")
+            is_dot_directory = parent == self.home and name.startswith(".")
+            if self._zones.get(parent) is Zone.SCRATCH and not is_dot_directory:
+                self._zones.setdefault(path, Zone.SKELETON)
+
+    def zone(self, path: str) -> Zone:
+        zones, name = self._zones, ""
+        while (zone := zones.get(path)) is None:
+            path, _, name = path.rpartition("/")
+            if not path:
+                return Zone.SKELETON
+        if zone is Zone.SCRATCH and path == self.home and name[:1] not in ("", "."):
+            return Zone.SCRATCH if name in self._home_names else Zone.SKELETON
+        return zone
+
+    def root(self, path: str) -> int:
+        """Where a change must be made for the sandbox to see it."""
+        zone = self.zone(path)
+        return self.host if zone is Zone.HOST else self.view if zone is Zone.CACHE else self.backing
+
+
+@contextmanager
+def opened(root: int, path: str, flags: int = os.O_PATH | os.O_NOFOLLOW) -> Iterator[int]:
+    descriptor = open_unlinked(root, path, flags)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def parent_of(root: int, path: str) -> Iterator[tuple[int, str]]:
+    directory, _, name = path.rpartition("/")
+    with opened(root, directory, os.O_PATH | os.O_DIRECTORY) as descriptor:
+        yield descriptor, name

@@ -1,0 +1,115 @@
+"""The broker's main loop. One thread makes every file change, so none can race another."""
+
+import errno
+import select
+
+import structlog
+
+from enforcer import clock
+from enforcer.broker.caller import Call, Elsewhere, Handed, Later, Resume
+from enforcer.broker.calls import FileCalls
+from enforcer.broker.files import Files
+from enforcer.broker.names import Names
+from enforcer.broker.parts import Parts
+from enforcer.broker.sockets import Sockets
+from enforcer.broker.uplink import Uplink
+from enforcer.daemon.protocol import Ended, Granted, Ready, Sync
+from enforcer.kernel.seccomp import Listener, Notification
+from enforcer.sandbox.filters import number_of
+from enforcer.wire import ChannelClosed
+
+_RETRY_SECONDS = 0.005
+_SETTLE_SECONDS = 0.02
+_TALLY_SECONDS = 1.0
+
+
+class Loop:
+    def __init__(self, parts: Parts, listener: Listener, uplink: Uplink, holder: str) -> None:
+        self._parts = parts
+        self._listener = listener
+        self._holder = holder
+        names = Names(parts)
+        table = FileCalls(parts.resolver, Files(parts), names).table()
+        table |= Sockets(parts, names, listener, uplink).table()
+        self._handlers = {number_of(name): handler for name, handler in table.items()}
+        self._parked: list[Notification] = []
+        self._next_retry = self._next_tally = 0.0
+
+    def run(self, monitor: int, init: int) -> None:
+        """Until the sandbox's init, given as a pidfd, has exited."""
+        parts, gate, trapped = self._parts, self._parts.gate, self._listener.descriptor
+        poller = select.poll()
+        for descriptor in (trapped, monitor, init):
+            poller.register(descriptor, select.POLLIN)
+        while True:
+            ready = poller.poll(self._patience())
+            # Before the next call, so that it finds the last close already dealt with.
+            if parts.is_unsettled:
+                parts.settle()
+            for descriptor, events in ready:
+                if descriptor == init:
+                    return
+                if descriptor == monitor:
+                    gate.listen(readable=True)
+                elif not events & select.POLLIN:
+                    poller.unregister(trapped)
+                elif notification := self._listener.receive():
+                    self._answer(notification)
+                    break  # it may have read what made the monitor's socket ready
+            if gate.has_tally or self._parked:
+                self._keep_time()
+            while gate.events:
+                self._obey(gate.events.popleft())
+
+    def _patience(self) -> float | None:
+        if self._parked:
+            return _RETRY_SECONDS * 1000
+        if self._parts.is_unsettled:
+            return _SETTLE_SECONDS * 1000
+        return _TALLY_SECONDS * 1000 if self._parts.gate.has_tally else None
+
+    def _keep_time(self) -> None:
+        now = clock.now()
+        if now >= self._next_tally:
+            self._next_tally = now + _TALLY_SECONDS
+            self._parts.gate.send_tallies()
+        if self._parked and now >= self._next_retry:
+            self._next_retry = now + _RETRY_SECONDS
+            parked, self._parked = self._parked, []
+            for notification in parked:
+                self._answer(notification)
+
+    def _obey(self, event: object) -> None:
+        match event:
+            case Granted(grants=grants):
+                for grant in grants:
+                    if grant.operation == "write" and grant.holder == self._holder:
+                        self._parts.learn(grant)
+            case Ended(grants=ended, how=how):
+                self._parts.end(ended, how)
+            case Sync(id=number):
+                self._parts.gate.tell(Ready(id=number))
+
+    def _answer(self, notification: Notification) -> None:
+        listener, call = self._listener, Call(self._listener, notification)
+        try:
+            answer = self._handlers[notification.number](call, *notification.arguments)
+            if answer is None:
+                listener.succeed(call.id)
+            elif isinstance(answer, Handed):
+                listener.hand_over(call.id, *answer)
+            elif answer is Resume:
+                listener.resume(call.id)
+            elif answer is Later:
+                self._parked.append(notification)
+            elif answer is not Elsewhere:
+                listener.fail(call.id, errno.EACCES)
+        except OSError as error:
+            listener.fail(call.id, error.errno or errno.EACCES)
+        except ChannelClosed:
+            raise
+        except Exception:
+            structlog.get_logger().exception("refused a call after an error")
+            listener.fail(call.id, errno.EACCES)
+        finally:
+            call.close()

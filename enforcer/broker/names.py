@@ -1,0 +1,318 @@
+"""Making, removing and moving names. A link or a rename needs authority at both ends.
+
+In scratch these calls are resumed. Whatever their paths say by then, read-only mounts refuse them.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Callable
+
+from enforcer.authority.denials import Denial
+from enforcer.broker import inodes
+from enforcer.broker.caller import Answer, Call, Resume, fail
+from enforcer.broker.gate import Tree
+from enforcer.broker.layout import Zone, opened
+from enforcer.broker.parts import Parts
+from enforcer.broker.resolve import Place
+from enforcer.broker.routes import Route
+from enforcer.kernel.files import (
+    RENAME_EXCHANGE,
+    RENAME_NOREPLACE,
+    link_descriptor,
+    open_unlinked,
+    renameat2,
+)
+from enforcer.text import quoted
+
+Make = Callable[[int, str], None]  # given a directory and a name in it
+
+
+class Names:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._layout = parts.layout
+        self._gate = parts.gate
+        self._guard = parts.guard
+        self._router = parts.router
+
+    def mkdir(self, call: Call, place: Place, mode: int) -> Answer:
+        path, parts, mode = place.path, self._parts, mode & 0o7777
+        if path in parts.made_early:
+            parts.made_early.remove(path)
+            return None
+        _require_free(place, may_be_directory=True)
+        route = self._router.route(call, place, directory=True)
+        if route is Route.SCRATCH:
+            return Resume
+        call.adopt_umask()
+        if isinstance(route, Tree):
+            self._admit(call, route, path)
+            parent, name = self._site(call, path)
+            os.mkdir(name, mode, dir_fd=parent)
+            self._guard.created(path)
+            return None
+        if not (self._gate.leads_to_grant(path) or any(parts.temps.granted_in(path))):
+            self._router.require_parent(call, path + "/")
+            self._gate.insist(call, path + "/")
+        parent, name = self._site(call, path)
+        with parts.temps.adding_directory(call, path):
+            os.mkdir(name, mode, dir_fd=parent)
+        return None
+
+    def rmdir(self, call: Call, place: Place) -> Answer:
+        if not place.is_directory:
+            fail(errno.ENOTDIR if place.status else errno.ENOENT)
+        if dots := _final_dots(place):
+            fail(errno.EINVAL if dots == "." else errno.ENOTEMPTY)
+        route = self._router.route(call, place, directory=True)
+        if route is Route.SCRATCH:
+            return Resume
+        if isinstance(route, Tree):
+            self._gate.count(call, route, place.path)
+        elif place.path not in self._parts.temps.directories:
+            self._router.refuse_uncounted(call, "removing a directory", place.path + "/")
+        self._require_unmounted(place)
+        parent, name = self._site(call, place.path)
+        os.rmdir(name, dir_fd=parent)
+        self._guard.forget(place.path)
+        self._parts.temps.forget(place.path)
+        return None
+
+    def unlink(self, call: Call, place: Place) -> Answer:
+        if place.status is None or place.is_directory:
+            fail(errno.EISDIR if place.status else errno.ENOENT)
+        path, parts = place.path, self._parts
+        route = self._router.route(call, place)
+        if route is Route.SCRATCH:
+            return Resume
+        if isinstance(route, Tree):
+            self._gate.count(call, route, path)
+        elif route is Route.VETTED and parts.vetter.allows(call, path, b""):
+            parts.vetter.count(call, path)
+        elif path not in parts.temps.files:
+            parts.saves.set_aside(call, path)
+            return None
+        self._remove(call, path)
+        return None
+
+    def symlink(self, call: Call, target: str, place: Place) -> Answer:
+        if not target:
+            fail(errno.ENOENT)
+        _require_free(place)
+        route = self._router.route(call, place)
+        if route is Route.SCRATCH:
+            return Resume
+        self._guard_link(call, place.path)
+        self._make(call, route, place, lambda at, name: os.symlink(target, name, dir_fd=at))
+        return None
+
+    def mknod(self, call: Call, place: Place, mode: int) -> Answer:
+        kind = stat.S_IFMT(mode & 0xFFFF) or stat.S_IFREG
+        if kind not in (stat.S_IFREG, stat.S_IFIFO, stat.S_IFSOCK):
+            fail(errno.EPERM)
+        mode = kind | mode & 0o777
+        return self.make_endpoint(call, place, lambda at, name: os.mknod(name, mode, dir_fd=at))
+
+    def make_endpoint(self, call: Call, place: Place, make: Make) -> Answer:
+        """A FIFO or a socket. The broker makes it even in scratch, to know it for the run's own."""
+        _require_free(place)
+        route = self._router.route(call, place)
+        if isinstance(route, Tree):
+            self._admit(call, route, place.path)
+        elif route is not Route.SCRATCH:
+            self._router.refuse_uncounted(call, "making a FIFO or a socket", place.path)
+        call.adopt_umask()
+        parent, name = self._site(call, place.path)
+        make(parent, name)
+        if self._layout.zone(place.path) is not Zone.SCRATCH:
+            self._parts.own_endpoint(parent, name)
+        return None
+
+    def link(self, call: Call, source: Place, place: Place) -> Answer:
+        if source.status is None:
+            fail(errno.ENOENT)
+        _require_free(place)
+        if source.is_directory:
+            fail(errno.EPERM)
+        # An O_TMPFILE descriptor was handed over, so the run already has all of that inode.
+        nameless = source.held and not source.status.st_nlink
+        if source.held and not nameless:
+            source = self._parts.resolver.by_name(call, source) or fail(errno.ENOENT)
+        route = self._router.route(call, place)
+        if route is Route.SCRATCH:
+            return Resume
+        node = source.node
+        if not nameless:
+            self._take(call, source, place, self._router.route(call, source))
+            node = call.keep(
+                open_unlinked(
+                    self._layout.root(source.path), source.path, os.O_PATH | os.O_NOFOLLOW
+                )
+            )
+        elif os.fstat(node).st_dev != os.fstat(self._site(call, place.path)[0]).st_dev:
+            fail(errno.EXDEV)
+        if source.is_link:
+            self._guard_link(call, place.path)
+        self._make(call, route, place, lambda at, name: link_descriptor(node, at, name))
+        return None
+
+    def rename(self, call: Call, old: Place, new: Place, flags: int) -> Answer:
+        if flags not in (0, RENAME_NOREPLACE, RENAME_EXCHANGE):
+            fail(errno.EINVAL)
+        if old.status is None or (flags == RENAME_EXCHANGE and new.status is None):
+            fail(errno.ENOENT)
+        if _final_dots(old) or _final_dots(new):
+            fail(errno.EBUSY)
+        if flags == RENAME_NOREPLACE and new.status:
+            fail(errno.EEXIST)
+        if new.spelling.endswith("/") and not old.is_directory:
+            fail(errno.ENOTDIR)
+        source, target = self._router.route(call, old), self._router.route(call, new)
+        if source is Route.SCRATCH and target is Route.SCRATCH:
+            return Resume
+        if isinstance(source, Tree) and isinstance(target, Tree):
+            self._rename_in_trees(call, (old, source), (new, target), flags)
+        elif Route.SCRATCH in (source, target) and Tree in (type(source), type(target)):
+            fail(errno.EXDEV)
+        elif flags == RENAME_EXCHANGE or not (old.is_regular or old.is_link):
+            paths = [
+                place.path
+                for place, route in ((new, target), (old, source))
+                if route is not Route.SCRATCH
+            ]
+            self._router.refuse_uncounted(call, "this kind of rename", *paths)
+        elif new.is_directory:
+            fail(errno.EISDIR)
+        elif old.path != new.path:
+            self._rename_in_save(call, (old, source), (new, target))
+        return None
+
+    def _rename_in_trees(
+        self, call: Call, leaving: tuple[Place, Tree], arriving: tuple[Place, Tree], flags: int
+    ) -> None:
+        (old, source), (new, target) = leaving, arriving
+        for moved, to in ((old, new), (new, old))[: 2 if flags == RENAME_EXCHANGE else 1]:
+            if moved.is_link:
+                self._guard_link(call, to.path)
+            if moved.is_directory and (found := self._guard.moved_with(moved.path, to.path)):
+                self._refuse_protected(call, found, f"renaming {quoted(moved.path)} would change")
+        if source is not target:
+            self._gate.count(call, source, old.path)
+        self._admit(call, target, new.path)
+        for place in (old, new):
+            self._require_unmounted(place)
+            if old.is_directory or new.is_directory:
+                self._guard.forget(place.path)
+        renameat2(*self._site(call, old.path), *self._site(call, new.path), flags)
+
+    def _rename_in_save(
+        self, call: Call, leaving: tuple[Place, Tree | Route], arriving: tuple[Place, Tree | Route]
+    ) -> None:
+        (old, source), (new, target), parts = leaving, arriving, self._parts
+        if source in (Route.COUNTED, Route.VETTED) and old.path not in parts.temps.files:
+            self._rename_aside(call, old, new)
+            return
+        if target is Route.SCRATCH or isinstance(target, Tree):
+            fail(errno.EXDEV)  # a temp on its way out: the tool can copy it
+        self._router.require_parent(call, new.path)
+        if old.is_link:
+            self._guard_link(call, new.path)
+        self._take(call, old, new, source)
+        if (
+            target is Route.VETTED
+            and old.is_regular
+            and parts.vetter.replace(call, new.path, old.node)
+        ):
+            self._remove(call, old.path)
+            return
+        origin = self._site(call, old.path)
+        parts.saves.replace(call, new.path, lambda at, name: renameat2(*origin, at, name))
+        parts.temps.forget(old.path)
+
+    def _rename_aside(self, call: Call, old: Place, new: Place) -> None:
+        """As vim does: `f` becomes `f~`, and a new `f` follows."""
+        parts = self._parts
+        if new.status or old.path not in parts.temps.targets(new.path):
+            paths = (
+                [old.path] if self._layout.zone(new.path) is Zone.SCRATCH else [old.path, new.path]
+            )
+            self._router.refuse_uncounted(call, "moving a file away", *paths)
+        with parts.temps.adding(call, new.path):
+            backup = parts.saves.set_aside(call, old.path)
+            with opened(self._layout.root(backup), backup) as node:
+                link_descriptor(node, *self._site(call, new.path))
+
+    def _take(self, call: Call, source: Place, to: Place, route: Tree | Route) -> None:
+        """Check the end of a link or rename that the file comes from."""
+        if isinstance(route, Tree):
+            self._gate.count(call, route, source.path)
+        elif route is not Route.SCRATCH and source.path not in self._parts.temps.files:
+            self._router.refuse_uncounted(call, "linking to a file", source.path)
+        elif route is not Route.SCRATCH and not self._gate.names(to.path):
+            self._gate.insist(call, to.path)
+        same_root = self._layout.root(source.path) == self._layout.root(to.path)
+        if (
+            not same_root
+            or inodes.inode_of(source.node)[0] != os.fstat(self._site(call, to.path)[0]).st_dev
+        ):
+            if not self._parts.saves.awaits_content(to.path):
+                self._gate.insist(call, to.path)
+            fail(errno.EXDEV)
+
+    def _make(self, call: Call, route: Tree | Route, place: Place, make: Make) -> None:
+        path, parts = place.path, self._parts
+        if isinstance(route, Tree):
+            self._admit(call, route, path)
+            make(*self._site(call, path))
+            return
+        self._router.require_parent(call, path)
+        if parts.is_temp_name(call, path):
+            with parts.temps.adding(call, path):
+                make(*self._site(call, path))
+        else:
+            parts.saves.replace(call, path, make)
+
+    def _admit(self, call: Call, tree: Tree, path: str) -> None:
+        self._parts.vetter.before_creating(call, path)
+        self._gate.count(call, tree, path)
+
+    def _remove(self, call: Call, path: str) -> None:
+        parent, name = self._site(call, path)
+        os.unlink(name, dir_fd=parent)
+        self._parts.temps.forget(path)
+
+    def _guard_link(self, call: Call, path: str) -> None:
+        if self._guard.leads_to_protected(path):
+            self._refuse_protected(call, path, "a link would redirect what lies below")
+
+    def _refuse_protected(self, call: Call, path: str, what: str) -> None:
+        """Unless the user granted that very directory."""
+        if not any(
+            self._gate.tree_over(path, inside=own)
+            for own in (path, self._guard.anchor(path) or path)
+        ):
+            cause = f"{what} {quoted(path)}, which holds or is a protected name"
+            remedy = "change the files in place, each under a grant of its own"
+            self._gate.refuse(call, path, Denial("protected", cause, remedy))
+
+    def _require_unmounted(self, place: Place) -> None:
+        if place.path in self._layout.mount_points:
+            fail(errno.EBUSY)
+
+    def _site(self, call: Call, path: str) -> tuple[int, str]:
+        directory, _, name = path.rpartition("/")
+        root = self._layout.root(path)
+        return call.keep(open_unlinked(root, directory, os.O_PATH | os.O_DIRECTORY)), name
+
+
+def _require_free(place: Place, may_be_directory: bool = False) -> None:
+    if place.status:
+        fail(errno.EEXIST)
+    if place.spelling.endswith("/") and not may_be_directory:
+        fail(errno.ENOENT)
+
+
+def _final_dots(place: Place) -> str | None:
+    name = place.spelling.rstrip("/").rpartition("/")[2]
+    return name if name in (".", "..") else None

@@ -1,0 +1,111 @@
+"""The state that the broker's file handlers share, and its upkeep."""
+
+import os
+from collections.abc import Sequence
+
+from enforcer.authority.state import Grant
+from enforcer.broker import holders
+from enforcer.broker.caller import Call
+from enforcer.broker.gate import Gate
+from enforcer.broker.inodes import Drafts
+from enforcer.broker.layout import Layout
+from enforcer.broker.leftovers import Leftovers
+from enforcer.broker.protected import Guard
+from enforcer.broker.publishing import Publisher
+from enforcer.broker.resolve import Resolver
+from enforcer.broker.routes import Router
+from enforcer.broker.saves import Saves
+from enforcer.broker.temps import Temps
+from enforcer.broker.vetting import Vetter
+from enforcer.daemon.launch import Plan
+from enforcer.paths import is_within
+from enforcer.wire import Channel
+
+
+class Parts:
+    def __init__(
+        self, plan: Plan, layout: Layout, monitor: Channel, holder: str, log: Leftovers
+    ) -> None:
+        drafts = Drafts(layout, log)
+        self.layout = layout
+        self.guard = Guard(plan)
+        self.gate = Gate(monitor, holder, self.guard)
+        self.resolver = Resolver(layout.view)
+        self.router = Router(layout, self.gate, self.guard)
+        self.saves = Saves(layout, self.gate, drafts, log)
+        self.temps = Temps(layout, self.gate, log)
+        self.vetter = Vetter(layout, self.gate, drafts)
+        self.publisher = Publisher(layout, drafts)
+        # FIFOs and sockets that this run made on the host. Any other leads out of the sandbox.
+        # Each is held open, so that its inode number cannot pass to another file.
+        self.own_endpoints: dict[tuple[int, int], int] = {}
+        # Trees that were made so that they could be mounted. The first mkdir of each succeeds.
+        self.made_early = set(plan.view.missing_trees)
+
+    @property
+    def is_unsettled(self) -> bool:
+        return bool(self.saves.active or self.temps.files or self.vetter.staged)
+
+    def settle(self) -> None:
+        """Finish whatever has been closed, and drop whatever has waited too long."""
+        self.vetter.settle()
+        self.saves.settle()
+        self.temps.settle()
+
+    def own_endpoint(self, parent: int, name: str) -> None:
+        for inode, node in list(self.own_endpoints.items()):
+            if not os.fstat(node).st_nlink:
+                os.close(self.own_endpoints.pop(inode))
+        node = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent)
+        status = os.fstat(node)
+        self.own_endpoints[status.st_dev, status.st_ino] = node
+
+    def is_private(self, status: os.stat_result) -> bool:
+        inode = status.st_dev, status.st_ino
+        return status.st_dev == self.layout.scratch_device or inode in self.own_endpoints
+
+    def is_temp_name(self, call: Call, path: str) -> bool:
+        """Whether a new file here is a step towards an allowed save. It may refuse instead."""
+        if self._has_live_target(path):
+            return True
+        if not self.gate.names(path):
+            self.temps.refuse_for_target(call, path)
+        return False
+
+    def learn(self, grant: Grant) -> None:
+        self.gate.learn(grant)
+        self.publisher.bring_in(grant.patterns["path"])
+
+    def end(self, grants: Sequence[str], how: str) -> None:
+        reason = "the grant expired" if how == "expired" else "the grant was revoked"
+        self.gate.send_tallies()
+        self.saves.end(grants, reason)
+        for path in list(self.temps.files):
+            if not self._has_live_target(path):
+                self.temps.discard(path, reason)
+        for tree in [self.gate.trees.pop(grant) for grant in grants if grant in self.gate.trees]:
+            if tree.confirmed and (killed := self._end_writers(tree.root)):
+                reason += f", which ended the {killed} process(es) that held files there open"
+                self.gate.report("cut-off", tree.root + "/", reason=reason)
+
+    def finish(self) -> None:
+        """The sandbox is gone."""
+        self.settle()
+        self.saves.end(None, "the run ended")
+        for path in list(self.temps.files):
+            self.temps.discard(path, "it never became a granted file")
+        self.gate.send_tallies()
+
+    def _has_live_target(self, temp: str) -> bool:
+        return any(
+            self.saves.awaits_content(target) or not self.gate.preview(target)
+            for target in self.temps.targets(temp)
+        )
+
+    def _end_writers(self, root: str) -> int:
+        def is_orphaned(path: str, inode: tuple[int, int]) -> bool:
+            if not is_within(path, root) or self.saves.is_being_written(inode):
+                return False
+            return not self.gate.tree_over(path, inside=self.guard.anchor(path))
+
+        return holders.end(self.layout, is_orphaned)

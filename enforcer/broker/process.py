@@ -1,0 +1,99 @@
+"""The broker's process: starts a sandbox as root, then serves it as the user.
+
+It is the parent of the sandbox's init, which Yama demands of whoever reads a process's memory.
+"""
+
+import contextlib
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from enforcer.broker import leftovers
+from enforcer.broker.layout import Layout
+from enforcer.broker.leftovers import Leftovers
+from enforcer.broker.loop import Loop
+from enforcer.broker.parts import Parts
+from enforcer.broker.uplink import Uplink
+from enforcer.daemon import identity
+from enforcer.daemon.launch import Plan
+from enforcer.errors import EnforcerError
+from enforcer.kernel import process
+from enforcer.kernel.seccomp import Listener
+from enforcer.paths import lineage
+from enforcer.sandbox import init, network
+from enforcer.sandbox.view import Roots, make_directories
+from enforcer.text import quoted
+from enforcer.wire import Channel
+
+
+class Assignment(NamedTuple):
+    plan: Plan
+    user: identity.Identity
+    holder: str
+    caches: Mapping[str, str]  # path in the view -> directory on the host
+    forbidden: Sequence[str]
+    log: int  # for leftovers
+
+
+def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: Channel) -> None:
+    from_init, to_broker = Channel.pair()
+    network.enter()
+    pid = _start_init(job, init_to_monitor, to_broker)
+    network.configure()
+    identity.become(job.user)
+    identity.allow_many_descriptors()
+    signal.signal(signal.SIGIO, signal.SIG_IGN)  # sent when an open meets one of our file leases
+    signal.signal(signal.SIGTERM, lambda *_: os.kill(pid, signal.SIGKILL))
+    pidfd, log, parts = os.pidfd_open(pid), Leftovers(job.log), None
+    try:
+        if job.plan.view.missing_trees:
+            _make_missing_trees(job.plan, log)
+            from_init.send({"type": "made"})
+        uplink = Uplink(gateway, pidfd)
+        from_init.receive()
+        listener, *roots = (from_init.take_descriptor() for _ in range(3))
+        layout = Layout(job.plan, Roots(*roots), job.forbidden)
+        parts = Parts(job.plan, layout, monitor, job.holder, log)
+        Loop(parts, Listener(listener), uplink, job.holder).run(monitor.fileno(), pidfd)
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+        os.waitpid(pid, 0)
+        try:
+            if parts:
+                parts.finish()
+        finally:
+            leftovers.sweep(job.log)
+
+
+def _start_init(job: Assignment, monitor: Channel, broker: Channel) -> int:
+    own_namespace = os.open("/proc/self/ns/pid", os.O_RDONLY)
+    process.unshare(process.CLONE_NEWPID)
+    pid = identity.spawn(
+        "enforcer-init",
+        lambda: init.main(job.plan, job.user, job.caches, monitor, broker),
+        keep=[broker.fileno()],
+        report=monitor,
+    )
+    # Our own threads and children must not land in the sandbox.
+    process.setns(own_namespace, process.CLONE_NEWPID)
+    os.close(own_namespace)
+    monitor.close()
+    broker.close()
+    return pid
+
+
+def _make_missing_trees(plan: Plan, log: Leftovers) -> None:
+    os.umask(plan.umask)
+    host = os.open("/", os.O_PATH)
+    for tree in plan.view.missing_trees:
+        for directory in lineage(tree):
+            if not os.path.lexists(directory):
+                log.add("directory", directory)
+        try:
+            make_directories(host, tree)
+        except OSError as error:
+            raise EnforcerError(f"cannot create {quoted(tree)}: {error.strerror}") from error
+    os.close(host)

@@ -1,0 +1,91 @@
+"""Decides which rules a path falls under."""
+
+import errno
+import os
+import re
+from enum import Enum, auto
+from typing import NoReturn
+
+from enforcer.authority.denials import Denial
+from enforcer.broker import gitfiles
+from enforcer.broker.caller import Call, fail
+from enforcer.broker.gate import Gate, Tree
+from enforcer.broker.layout import Layout, Zone
+from enforcer.broker.protected import Guard
+from enforcer.broker.resolve import Place
+from enforcer.kernel.files import is_kernel_interface, open_unlinked
+from enforcer.text import quoted
+
+# Python tries to cache bytecode beside whatever it imports, and does well without. Journalling
+# those refusals would bury the ones that matter.
+_BYTECODE = re.compile(r"/__pycache__(/[^/]+\.pyc\.[0-9]+)?\Z")
+
+
+class Route(Enum):
+    SCRATCH = auto()  # private: no lease needed
+    VETTED = auto()  # one of git's own files in a standing tree: its content decides
+    COUNTED = auto()  # everything else: a counted save, or a refusal
+
+
+class Router:
+    def __init__(self, layout: Layout, gate: Gate, guard: Guard) -> None:
+        self._layout = layout
+        self._gate = gate
+        self._guard = guard
+        self._kernel_interfaces: dict[int, bool] = {}
+
+    def route(self, call: Call, place: Place, *, directory: bool = False) -> Tree | Route:
+        """`directory`: the change makes, removes or adjusts one, which holds no content."""
+        path = place.path
+        zone = self._layout.zone(path)
+        if zone is Zone.SYSTEM or self.is_kernel_interface(place):
+            fail(errno.EACCES)
+        if zone is Zone.HIDDEN:
+            cause = f"{quoted(path)} is hidden from this run"
+            remedy = "the user can name it in a grant at launch, unless it is enforcer's own"
+            self._gate.refuse(call, path, Denial("hidden", cause, remedy))
+        route = self.quiet_route(path, zone, directory)
+        if route is Route.COUNTED and _BYTECODE.search(path) and not self._gate.names(path):
+            fail(errno.EACCES)
+        return route
+
+    def quiet_route(self, path: str, zone: Zone, directory: bool) -> Tree | Route:
+        if zone is Zone.SCRATCH or zone is Zone.CACHE:
+            return Route.COUNTED if not directory and self._gate.names(path) else Route.SCRATCH
+        tree = self._gate.tree_over(path) if zone is Zone.HOST else None
+        if tree is None:
+            return Route.COUNTED
+        anchor = self._guard.anchor(path)
+        if anchor is None or directory:
+            return tree
+        if own_tree := self._gate.tree_over(path, inside=anchor):
+            return own_tree
+        if anchor == path and gitfiles.is_vetted(path):
+            return Route.VETTED
+        return Route.COUNTED
+
+    def is_kernel_interface(self, place: Place) -> bool:
+        if place.status is None:
+            return False
+        device = place.status.st_dev
+        if device not in self._kernel_interfaces:
+            self._kernel_interfaces[device] = is_kernel_interface(place.node)
+        return self._kernel_interfaces[device]
+
+    def require_parent(self, call: Call, path: str) -> None:
+        """Fail as the kernel would, before anything is spent."""
+        try:
+            os.close(open_unlinked(self._layout.view, os.path.dirname(path.rstrip("/")) + "/."))
+        except FileNotFoundError:
+            # It may well exist on the host. Then the true answer is a refusal, with its remedy.
+            if self._layout.zone(path) is Zone.SKELETON:
+                self._gate.insist(call, path)
+            raise
+
+    def refuse_uncounted(self, call: Call, what: str, *paths: str) -> NoReturn:
+        """For changes that no counted save includes."""
+        for path in paths:
+            self._gate.insist(call, path)
+        cause = f"{what} is not part of saving a file, so a counted grant does not cover it"
+        remedy = "the user can grant the whole tree, with a trailing slash"
+        self._gate.refuse(call, paths[0], Denial("needs-tree", cause, remedy))

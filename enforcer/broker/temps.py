@@ -1,0 +1,152 @@
+"""The temporary files and missing directories that belong to a counted save.
+
+They are new, have names that real tools use, are few, and go when the save does not come.
+"""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from enforcer import clock
+from enforcer.authority.denials import Denial
+from enforcer.authority.kinds import KINDS
+from enforcer.authority.kinds.base import unescape
+from enforcer.authority.state import LEASE_SECONDS
+from enforcer.broker import inodes, leftovers
+from enforcer.broker.caller import Call
+from enforcer.broker.gate import Gate
+from enforcer.broker.layout import Layout
+from enforcer.broker.leftovers import Leftovers
+
+MAX_TEMPS = 32
+MAX_DIRECTORIES = 256
+
+# The group is the target's name.
+_DERIVED = [
+    re.compile(pattern, re.DOTALL)
+    for pattern in (
+        r"(.+)\.[0-9a-f-]{6,36}\.tmp",  # Gemini CLI, MCP servers
+        r"(.+)\.tmp[0-9a-f.-]{0,32}",  # shells, Claude Code
+        r"(.+)(?:~|\.(?:temp|new|part)|\.o[A-Za-z0-9]{6}|\.[0-9]{6,10})",  # vim, patch, npm
+        r"\.(.+)\.(?:tmp|sw[a-p]|swpx|swx|[A-Za-z0-9]{6})",  # vim, rsync
+    )
+]
+# sed, perl, ln, Python, mktemp, Rust and vim's probe: these say nothing of their target.
+_ANONYMOUS = re.compile(
+    r"(?:sed|XX|Cu|\.tmp)[A-Za-z0-9]{6}|tmp[a-z0-9_]{8}(?:\.tmp)?|tmp\.[A-Za-z0-9]{10}|4913"
+)
+
+
+@dataclass
+class Temp:
+    inode: tuple[int, int] | None = None
+    watch: int | None = None  # a read descriptor; None for what cannot be written
+    deadline: float = 0.0
+
+
+class Temps:
+    def __init__(self, layout: Layout, gate: Gate, log: Leftovers) -> None:
+        self.files: dict[str, Temp] = {}
+        self.directories: set[str] = set()
+        self._layout = layout
+        self._gate = gate
+        self._log = log
+
+    def targets(self, path: str) -> Iterator[str]:
+        """The granted paths that a new file of this name could be on its way to."""
+        directory, _, name = path.rpartition("/")
+        if any(unescape(grant.patterns["path"]) == path for grant in self._gate.grants_near(path)):
+            return
+        if (target := derived_target(path)) and self._gate.names(target):
+            yield target
+        anonymous = _ANONYMOUS.fullmatch(name)
+        for target in self.granted_in(directory) if anonymous or name.endswith(".tmp") else ():
+            if anonymous or os.path.splitext(target)[0] + ".tmp" == path:
+                yield target
+
+    def granted_in(self, directory: str) -> Iterator[str]:
+        """For each grant that reaches into the directory, one path there that it covers."""
+        for grant in self._gate.grants_in(directory):
+            pattern = grant.patterns["path"]
+            example = f"{directory}/{unescape(os.path.basename(pattern)) or 'file'}"
+            if KINDS["path"].covers(pattern, example):
+                yield example
+
+    def refuse_for_target(self, call: Call, path: str) -> None:
+        """The user wants to hear about the file that is being saved, not about its temp."""
+        directory, _, name = path.rpartition("/")
+        if target := next(self.targets(path), None) or derived_target(path):
+            self._gate.insist(call, target)
+        elif _ANONYMOUS.fullmatch(name):
+            self._gate.insist(call, directory + "/")
+
+    @contextlib.contextmanager
+    def adding(self, call: Call, path: str) -> Iterator[Temp]:
+        if len(self.files) >= MAX_TEMPS:
+            self._refuse_more(call, path, f"{MAX_TEMPS} temporary files")
+        temp = Temp(deadline=clock.now() + LEASE_SECONDS)
+        with self._logged("file", path):
+            yield temp
+        self.files[path] = temp
+        self._gate.report("staged", path, pid=call.pid)
+
+    @contextlib.contextmanager
+    def adding_directory(self, call: Call, path: str) -> Iterator[None]:
+        if len(self.directories) >= MAX_DIRECTORIES:
+            self.directories = {made for made in self.directories if not self._is_in_use(made)}
+        if len(self.directories) >= MAX_DIRECTORIES:
+            self._refuse_more(call, path, f"{MAX_DIRECTORIES} empty directories")
+        with self._logged("directory", path):
+            yield
+        self.directories.add(path)
+        self._gate.report("staged", path + "/", pid=call.pid)
+
+    def forget(self, path: str) -> None:
+        """The name is gone, or is no longer temporary."""
+        self.directories.discard(path)
+        temp = self.files.pop(path, None)
+        if temp and temp.watch is not None:
+            os.close(temp.watch)
+        self._log.drop(path)
+
+    def settle(self) -> None:
+        now = clock.now()
+        for path, temp in list(self.files.items()):
+            if temp.watch is not None and inodes.has_writers(temp.watch):
+                temp.deadline = now + LEASE_SECONDS
+            elif now >= temp.deadline:
+                self.discard(path, f"it did not become a granted file within {LEASE_SECONDS:.0f} s")
+
+    def discard(self, path: str, reason: str) -> None:
+        with contextlib.suppress(OSError):
+            leftovers.remove(self._layout.root(path), path, "file")
+        self.forget(path)
+        self._gate.report("discarded", path, reason=reason)
+
+    def _is_in_use(self, directory: str) -> bool:
+        return any(files for _, _, files in os.walk(directory))
+
+    @contextlib.contextmanager
+    def _logged(self, kind: leftovers.Kind, path: str) -> Iterator[None]:
+        if self._layout.root(path) == self._layout.host:
+            self._log.add(kind, path)
+        try:
+            yield
+        except OSError:
+            self._log.drop(path)
+            raise
+
+    def _refuse_more(self, call: Call, path: str, what: str) -> None:
+        cause = f"{what} are already waiting for counted saves"
+        remedy = "finish those first, or have the user grant the whole tree"
+        self._gate.refuse(call, path, Denial("too-many-temps", cause, remedy))
+
+
+def derived_target(path: str) -> str | None:
+    directory, _, name = path.rpartition("/")
+    for pattern in _DERIVED:
+        if (match := pattern.fullmatch(name)) and match[1] not in (".", ".."):
+            return f"{directory}/{match[1]}"
+    return None

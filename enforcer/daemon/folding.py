@@ -1,0 +1,80 @@
+"""Keeps a flood of refusals from filling the journal, and from hiding a different one.
+
+Refusals are filed in a tree by operation, code and destination, coarsest part first. Each level
+takes only so many branches, so a flood fills its own corner and leaves the others free.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+BRANCHES = 32
+# Past this many records, only a refusal that is new near the root still gets its own.
+FINE_RECORDS = 2000
+COARSE_RECORDS = 4000
+_COARSE_DEPTH = 6
+_MAX_DEPTH = 64
+_SAMPLES = 8
+_DIGITS = re.compile(r"[0-9a-f]{6,}|[0-9]+")
+
+
+@dataclass
+class Fold:
+    """Events that are like one which is already in the journal."""
+
+    members: dict[str, Any]
+    count: int = 0
+    written: int = 0
+    samples: list[str] = field(default_factory=list)
+
+    def add(self, destination: str, count: int = 1) -> None:
+        self.count += count
+        if len(self.samples) < _SAMPLES and destination not in self.samples:
+            self.samples.append(destination)
+
+    @property
+    def is_due(self) -> bool:
+        """Each record covers at least as many as all before it, so they stay few."""
+        return self.count > 0 and self.count >= self.written
+
+    def take(self) -> dict[str, Any]:
+        members = {**self.members, "count": self.count, "samples": self.samples}
+        self.written, self.count, self.samples = self.written + self.count, 0, []
+        return members
+
+
+@dataclass
+class Branch:
+    below: dict[str, "Branch"] = field(default_factory=dict)
+    fold: Fold | None = None
+
+
+class Sorter:
+    def __init__(self) -> None:
+        self._root = Branch()
+        self._records = 0
+
+    def file(self, operation: str, code: str, destination: str) -> tuple[Branch, bool]:
+        """Where this refusal belongs, and whether it deserves a record of its own."""
+        branch, is_new = self._root, False
+        for depth, step in enumerate([operation, code, *_steps(destination)]):
+            if step not in branch.below:
+                if not is_new and depth > 1 and not self._has_room(branch, depth):
+                    return branch, False
+                branch.below[step], is_new = Branch(), True
+            branch = branch.below[step]
+        self._records += is_new
+        return branch, is_new
+
+    def _has_room(self, branch: Branch, depth: int) -> bool:
+        limit = COARSE_RECORDS if depth < _COARSE_DEPTH else FINE_RECORDS
+        return len(branch.below) < BRANCHES and self._records < limit
+
+
+def _steps(destination: str) -> list[str]:
+    if "/" in destination:
+        parts = destination.split("/", _MAX_DEPTH)
+    else:
+        parts = destination.rsplit(".", _MAX_DEPTH)[::-1]
+    # A name's shape goes first, so that `f1` to `f999999` crowd out only each other.
+    return [*(step for part in parts if part for step in (_DIGITS.sub("#", part), part)), ""]

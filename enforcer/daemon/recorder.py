@@ -1,0 +1,192 @@
+"""Turns the ledger's decisions into journal records."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+from enforcer.authority.denials import Denial
+from enforcer.authority.operations import Effect
+from enforcer.authority.selections import Selection, spell
+from enforcer.authority.sources import Proof, Source
+from enforcer.authority.state import Grant, Lease, State
+from enforcer.daemon.folding import Fold, Sorter
+from enforcer.daemon.protocol import Outcome, Tally
+from enforcer.daemon.summary import Summary
+from enforcer.journal.processes import describe
+from enforcer.journal.writer import Journal, JournalError
+
+# How many different destinations of a standing grant get a record each.
+STANDING_RECORDS = 100
+_RECENT_REFUSALS = 200
+_MAX_VALUE = 4096
+
+
+class Recorder:
+    """`granted`, `issued`, `consumed` and `tally` raise JournalError: what they record must not
+    happen unrecorded. The others record what is over and done, and only count what they lose."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self.summary = Summary(journal.run)
+        self.recent_refusals: deque[dict[str, Any]] = deque(maxlen=_RECENT_REFUSALS)
+        self.is_failing = False
+        self._sorter = Sorter()
+        self._seen: dict[str, set[tuple[str, ...]]] = {}
+        self._standing: dict[str, Fold] = {}
+        self._pending: dict[int, tuple[str, Fold]] = {}
+
+    def granted(self, state: State, grant: Grant, now: float) -> None:
+        ttl = None if grant.expires is None else round(grant.expires - now, 3)
+        selection = Selection(grant.operation, grant.patterns, grant.uses, ttl)
+        self._append(
+            "granted",
+            grant=grant.id,
+            **_terms(grant, ttl),
+            selection=spell(selection, state.operations[grant.operation]),
+            parent=grant.parent,
+        )
+
+    def issued(self, lease: Lease, now: float, process: object) -> None:
+        terms = _terms(lease, round(lease.expires - now, 3))
+        self._append("issued", lease=lease.id, grant=lease.grant, **terms, process=process)
+
+    def is_routine(self, state: State, lease: Lease) -> bool:
+        """A use of a standing grant that the journal has seen the like of."""
+        seen = self._seen.get(lease.grant, ())
+        return (
+            not (lease.requested or self.is_failing)
+            and state.available(state.grants[lease.grant]) is None
+            and (tuple(lease.patterns.values()) in seen or len(seen) >= STANDING_RECORDS)
+        )
+
+    def consumed(
+        self, state: State, lease: Lease, proofs: Mapping[str, Proof], process: object
+    ) -> None:
+        counted = state.available(state.grants[lease.grant]) is not None
+        self._append(
+            "consumed",
+            durable=counted,
+            lease=lease.id,
+            grant=lease.grant,
+            operation=lease.operation,
+            fields={name: _field(proof, proof.source) for name, proof in proofs.items()},
+            holder=lease.holder,
+            process=process,
+        )
+        if (
+            not counted
+            and len(seen := self._seen.setdefault(lease.grant, set())) < STANDING_RECORDS
+        ):
+            seen.add(tuple(lease.patterns.values()))
+        self.summary.used(lease.grant)
+
+    def routine(self, grant: Grant, destination: str, count: int = 1) -> None:
+        if grant.id not in self._standing:
+            terms = _terms(grant, None)
+            members = {key: terms[key] for key in ("operation", "fields", "holder")}
+            self._standing[grant.id] = Fold({"grant": grant.id, **members})
+        self._fold("consumed", self._standing[grant.id], destination, count)
+        self.summary.used(grant.id, count)
+
+    def tally(self, grant: Grant, tally: Tally) -> None:
+        first, *others = tally.samples or [""]
+        self.routine(grant, first, tally.count)
+        for sample in others:
+            self.routine(grant, sample, 0)
+
+    def denied(
+        self, state: State, effect: Effect, denial: Denial, holder: str, pid: int | None
+    ) -> None:
+        destination = _destination(state, effect)
+        members = {
+            "operation": effect.operation,
+            "fields": _unproven(state, effect),
+            **{key: value and value[:_MAX_VALUE] for key, value in denial._asdict().items()},
+            "holder": holder,
+        }
+        self.recent_refusals.append(members)
+        branch, is_new = self._sorter.file(effect.operation, denial.code, destination)
+        process = describe(pid) if is_new else None
+        self.summary.refused(denial, process["name"] if process else None)
+        if is_new:
+            self.note("denied", **members, process=process)
+        else:
+            branch.fold = branch.fold or Fold(members)
+            self._fold("denied", branch.fold, destination)
+
+    def outcome(self, state: State, outcome: Outcome) -> None:
+        destination = _destination(state, outcome.effect)
+        members: dict[str, Any] = {"operation": outcome.effect.operation, "lease": outcome.lease}
+        members |= {"fields": _unproven(state, outcome.effect), "detail": outcome.detail or None}
+        # Without a lease there is no budget to bound how often it happens.
+        branch, is_new = self._sorter.file(outcome.effect.operation, outcome.event, destination)
+        if is_new or outcome.lease:
+            process = describe(outcome.pid) if outcome.event == "staged" else None
+            self.note(outcome.event, **members, process=process)
+        else:
+            branch.fold = branch.fold or Fold(members)
+            self._fold(outcome.event, branch.fold, destination)
+        self.summary.outcome(outcome.event, destination, str(outcome.detail.get("reason", "")))
+
+    def note(self, event: str, **members: Any) -> None:
+        try:
+            self._append(event, **members)
+        except JournalError:
+            self.summary.lost += 1
+
+    def flush(self, *, everything: bool = False) -> None:
+        """Write the folded records that are due. Unrecorded uses raise JournalError."""
+        for key, (event, fold) in list(self._pending.items()):
+            if event == "consumed":
+                del self._pending[key]
+                self._append(event, **fold.take())
+            elif everything or fold.is_due:
+                del self._pending[key]
+                self.note(event, **fold.take())
+
+    def _fold(self, event: str, fold: Fold, destination: str, count: int = 1) -> None:
+        fold.add(destination, count)
+        self._pending[id(fold)] = event, fold
+
+    def _append(self, event: str, **members: Any) -> None:
+        self.is_failing = True
+        self.journal.append(event, **members)
+        self.is_failing = False
+
+
+def _terms(held: Grant | Lease, ttl: float | None) -> dict[str, Any]:
+    source, witness = held.witness.source, held.witness
+    return {
+        "operation": held.operation,
+        "fields": {
+            name: _field(Proof(pattern, source, witness), Source.USER)
+            for name, pattern in held.patterns.items()
+        },
+        "uses": held.uses or "any",
+        "ttl": ttl,
+        "holder": held.holder,
+        "depth": held.depth,
+    }
+
+
+def _unproven(state: State, effect: Effect) -> dict[str, Any]:
+    """Fields as the sandbox gave them, with no witness."""
+    operation = state.operations.get(effect.operation)
+    owners = {field.name: field.owner for field in operation.fields} if operation else {}
+    names = [name for name in {**owners, **effect.fields} if name in effect.fields]
+    return {
+        name: _field(Proof(effect.fields[name], Source.RUNTIME), owners.get(name, Source.USER))
+        for name in names
+    }
+
+
+def _destination(state: State, effect: Effect) -> str:
+    operation = state.operations.get(effect.operation)
+    value = effect.fields.get(operation.destination.name) if operation else None
+    return (value or next(iter(effect.fields.values()), ""))[:_MAX_VALUE]
+
+
+def _field(proof: Proof, owner: Source) -> dict[str, Any]:
+    witness = proof.witness and proof.witness._asdict()
+    value = proof.value[:_MAX_VALUE]
+    return {"value": value, "source": proof.source, "owner": owner, "witness": witness}

@@ -1,0 +1,99 @@
+"""Starting a sandbox for a run, and clearing up after one whose broker could not."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from enforcer.broker import leftovers
+from enforcer.broker import process as broker
+from enforcer.daemon import identity
+from enforcer.daemon.identity import Identity
+from enforcer.daemon.launch import Plan
+from enforcer.kernel.files import link_descriptor
+from enforcer.wire import Channel
+
+
+@dataclass
+class Sandbox:
+    holder: str
+    pid: int  # its broker's
+    broker: Channel
+    init: Channel
+    log: int
+    log_path: Path
+
+
+def start(
+    plan: Plan, user: Identity, holder: str, state: Path, forbidden: Sequence[str]
+) -> tuple[Sandbox, Channel]:
+    """Also returns the gateway's end of its channel to the broker."""
+    logs = _private_directory(state / "leftovers" / str(user.uid))
+    _sweep_abandoned(logs, user)
+    log, log_path = _new_log(logs)
+    job = broker.Assignment(plan, user, holder, _caches(plan, user, state), forbidden, log)
+    ours, theirs = zip(*(Channel.pair() for _ in range(3)), strict=True)
+    pid = identity.spawn(
+        "enforcer-broker",
+        lambda: broker.main(job, *theirs),
+        keep=[log, *(channel.fileno() for channel in theirs)],
+        report=theirs[0],
+    )
+    for channel in theirs:
+        channel.close()
+    return Sandbox(holder, pid, ours[0], ours[2], log, log_path), ours[1]
+
+
+def clear_up(log: int, path: Path, user: Identity) -> None:
+    def sweep() -> None:
+        identity.become(user)
+        leftovers.sweep(log)
+
+    if os.fstat(log).st_size:
+        os.waitpid(identity.spawn("enforcer-sweep", sweep, keep=[log]), 0)
+    if not os.fstat(log).st_size:
+        path.unlink(missing_ok=True)
+    os.close(log)
+
+
+def _new_log(directory: Path) -> tuple[int, Path]:
+    """Locked before it has a name, so that no other run takes it for abandoned."""
+    log = os.open(directory, os.O_TMPFILE | os.O_RDWR | os.O_APPEND, 0o600)
+    fcntl.flock(log, fcntl.LOCK_EX)
+    path = directory / os.urandom(8).hex()
+    link_descriptor(log, -1, str(path))
+    return log, path
+
+
+def _sweep_abandoned(directory: Path, user: Identity) -> None:
+    """From runs whose monitor and broker were both killed."""
+    for path in directory.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            log = os.open(path, os.O_RDWR | os.O_APPEND)
+            try:
+                fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                os.close(log)
+            else:
+                clear_up(log, path, user)
+
+
+def _caches(plan: Plan, user: Identity, state: Path) -> dict[str, str]:
+    # The names are hashes, so nothing that the user chose is a path for root.
+    caches = {}
+    for path in plan.view.persistent:
+        name = hashlib.sha256(os.fsencode(f"{plan.view.cache_key}\0{path}")).hexdigest()[:32]
+        directory = _private_directory(state / "caches" / str(user.uid)) / name
+        directory.mkdir(0o700, exist_ok=True)
+        os.chown(directory, user.uid, user.gid)
+        caches[path] = str(directory)
+    return caches
+
+
+def _private_directory(path: Path) -> Path:
+    path.parent.mkdir(0o700, exist_ok=True)
+    path.mkdir(0o700, exist_ok=True)
+    return path

@@ -1,0 +1,37 @@
+"""What a root process does once, before it serves runs."""
+
+import os
+import sys
+
+import structlog
+
+from enforcer import locations
+from enforcer.config import planner
+from enforcer.errors import EnforcerError
+from enforcer.gateway import process as gateway
+from enforcer.journal import store
+from enforcer.sandbox import filters
+
+
+def prepare(log_level: int) -> None:
+    if os.geteuid() != 0:
+        raise EnforcerError("the daemon needs root: start it with sudo")
+    # Relative settings are resolved while the working directory is still the caller's.
+    os.environ["ENFORCER_SOCKET"] = locations.control_socket()
+    os.environ["ENFORCER_STATE_DIR"] = os.path.realpath(locations.state_directory())
+    os.chdir("/")
+    os.umask(0o022)
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.format_exc_info,
+            structlog.processors.JSONRenderer(),
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(log_level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    store.ensure_key(locations.state_directory())
+    filters.compiled()
+    planner.warm_up()
+    gateway.warm_up()

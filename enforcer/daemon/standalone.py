@@ -1,0 +1,28 @@
+"""A monitor with no listener, which root's `enforcer run` starts for itself."""
+
+import contextlib
+import logging
+import socket
+import sys
+
+from enforcer.daemon import monitor, setup
+from enforcer.errors import EnforcerError
+from enforcer.kernel import process
+from enforcer.wire import Channel, ChannelClosed
+
+
+def main() -> None:
+    connection = socket.socket(fileno=int(sys.argv[1]))
+    connection.set_inheritable(False)
+    process.prctl(process.PR_SET_NAME, monitor.PROCESS_NAME.encode())
+    with contextlib.suppress(ChannelClosed):
+        try:
+            setup.prepare(logging.WARNING)
+        except EnforcerError as error:
+            Channel(connection).send({"type": "failed", "message": str(error)})
+            return
+        monitor.serve(connection)
+
+
+if __name__ == "__main__":
+    main()

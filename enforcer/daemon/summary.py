@@ -1,0 +1,84 @@
+"""The few lines that the user reads when a run ends."""
+
+from collections import Counter
+
+from enforcer.authority.denials import Denial
+from enforcer.authority.selections import Selection, as_flag, spell
+from enforcer.authority.state import State
+from enforcer.text import printable, quoted
+
+_LINES_OF_A_KIND = 8
+_MAX_LINE = 600
+_WHY = {
+    "not-granted": "not granted",
+    "budget-spent": "no uses left",
+    "grant-expired": "the grant had expired",
+    "grant-revoked": "the grant was revoked",
+}
+
+
+class Summary:
+    def __init__(self, run: str) -> None:
+        self.lost = 0
+        self._run = run
+        self._uses: Counter[str] = Counter()
+        self._refusals: Counter[str] = Counter()
+        self._details: dict[str, tuple[Denial, str | None]] = {}
+        self._outcomes: list[str] = []
+        self._unlisted = 0
+
+    def used(self, grant: str, count: int = 1) -> None:
+        self._uses[grant] += count
+
+    def refused(self, denial: Denial, program: str | None) -> None:
+        key = denial.selection or denial.cause
+        if key not in self._details and len(self._details) >= _LINES_OF_A_KIND:
+            self._unlisted += 1
+            return
+        self._details.setdefault(key, (denial, program))
+        self._refusals[key] += 1
+
+    def outcome(self, event: str, destination: str, reason: str) -> None:
+        if event in ("staged", "saved"):
+            return
+        if len(self._outcomes) < _LINES_OF_A_KIND:
+            self._outcomes.append(f"{event.replace('-', ' ')} {quoted(destination)}: {reason}")
+        else:
+            self._unlisted += 1
+
+    def lines(self, state: State) -> list[str]:
+        lines = [self._use(state, grant) for grant in list(self._uses)[:_LINES_OF_A_KIND]]
+        if len(self._uses) > _LINES_OF_A_KIND:
+            lines.append(f"used {len(self._uses) - _LINES_OF_A_KIND:,} more grants")
+        for key, (denial, program) in self._details.items():
+            lines += _refusal(denial, program, self._refusals[key])
+        lines += self._outcomes
+        if self._unlisted:
+            lines.append(f"{self._unlisted:,} more were refused or cut off")
+        if self.lost:
+            lines.append(f"{self.lost:,} record(s) could not be written to the journal")
+        if lines:
+            lines.append(f"details: enforcer journal show {self._run}")
+        return [printable(line[:_MAX_LINE] + "..." * (len(line) > _MAX_LINE)) for line in lines]
+
+    def _use(self, state: State, grant_id: str) -> str:
+        grant, count = state.grants[grant_id], self._uses[grant_id]
+        operation = state.operations[grant.operation]
+        text = spell(Selection(grant.operation, grant.patterns), operation, state.origin)
+        amount = f"{count:,} of {grant.uses:,}" if grant.uses else _times(count)
+        return f"used {text.removesuffix(' uses=1')} ({amount})"
+
+
+def _refusal(denial: Denial, program: str | None, count: int) -> list[str]:
+    by = f" from {program}" if program else ""
+    repeated = f", {_times(count)}" if count > 1 else ""
+    if denial.selection is None:
+        return [f"refused a call{by}{repeated}: {denial.cause}", f"  {denial.remedy}"]
+    why = _WHY.get(denial.code)
+    what = denial.selection.rsplit(" uses=", 1)[0]
+    headline = f"refused {what}{by}{repeated}: {why}" if why else f"refused{by}: {denial.cause}"
+    return [headline, f"  to allow it: {as_flag(denial.selection)}"]
+
+
+def _times(count: int) -> str:
+    return "once" if count == 1 else f"{count:,} times"

@@ -1,0 +1,125 @@
+"""Process 1 of a sandbox: sets it up, starts the command, reaps, and passes on signals.
+
+When it exits, the kernel kills everything else in the sandbox.
+"""
+
+import contextlib
+import errno
+import os
+import select
+import signal
+import socket
+from collections.abc import Mapping
+from typing import NoReturn
+
+from enforcer.daemon import identity
+from enforcer.daemon.launch import Plan
+from enforcer.errors import OWN_FAILURE
+from enforcer.kernel import mounts, process
+from enforcer.kernel.files import reopening_path
+from enforcer.locations import RUN_SOCKET
+from enforcer.sandbox import filters, streams, view
+from enforcer.text import quoted
+from enforcer.wire import Channel
+
+
+def main(
+    plan: Plan,
+    user: identity.Identity,
+    caches: Mapping[str, str],
+    monitor: Channel,
+    broker: Channel,
+) -> None:
+    os.setsid()
+    process.unshare(process.CLONE_NEWNS | process.CLONE_NEWIPC | process.CLONE_NEWUTS)
+    mounts.make_all_private()
+    cache_directories = {path: os.open(source, os.O_PATH) for path, source in caches.items()}
+    identity.become(user, keeping=identity.CAP_SYS_ADMIN)
+    # If the broker died before this line, the handover below fails.
+    process.prctl(process.PR_SET_PDEATHSIG, signal.SIGKILL)
+    if plan.view.missing_trees:
+        broker.receive()  # they exist now
+    roots = view.build(plan, cache_directories)
+    inquiries = socket.socket(socket.AF_UNIX)
+    inquiries.bind(reopening_path(roots.backing) + RUN_SOCKET)
+    inquiries.listen()
+    view.seal(roots)
+    process.capset(0)
+    ends = streams.create(plan.streams)
+    broker.send({"type": "handover"}, [filters.install(), *roots])
+    ready = {"type": "ready", "streams": list(ends.outer)}
+    monitor.send(ready, [inquiries.fileno(), *ends.outer.values()])
+    inquiries.close()
+    identity.close_all_but({monitor.fileno(), *ends.inner, ends.terminal or 0})
+    if monitor.receive()["type"] == "go":
+        _supervise(plan, ends, monitor)
+
+
+def _supervise(plan: Plan, ends: streams.Ends, monitor: Channel) -> None:
+    woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    command = os.fork()
+    if command == 0:
+        _execute(plan, ends)
+    # Here as well as in the child, so that an early signal finds the group.
+    with contextlib.suppress(OSError):
+        os.setpgid(command, command)
+    for descriptor in set(ends.inner) - {ends.terminal}:
+        os.close(descriptor)
+    messages = monitor.buffered()
+    while True:
+        for message in messages:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(command, message["signal"])
+        readable = select.select([woken, monitor.fileno()], [], [])[0]
+        messages = monitor.drain() if monitor.fileno() in readable else []
+        if woken in readable:
+            os.read(woken, 4096)
+            if _reap(command, monitor):
+                return
+
+
+def _reap(command: int, monitor: Channel) -> bool:
+    """True once the command itself has ended."""
+    while (found := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+        pid, status = found
+        if pid != command:
+            continue
+        if os.WIFSTOPPED(status):
+            monitor.send({"type": "stopped", "signal": os.WSTOPSIG(status)})
+        else:
+            code = os.waitstatus_to_exitcode(status)
+            monitor.send({"type": "exited", "status": code if code >= 0 else 128 - code})
+            return True
+    return False
+
+
+def _execute(plan: Plan, ends: streams.Ends) -> NoReturn:
+    status = OWN_FAILURE
+    try:
+        os.setpgid(0, 0)
+        if ends.terminal is not None:
+            signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+            os.tcsetpgrp(ends.terminal, os.getpid())
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            signal.signal(number, signal.SIG_DFL)
+        for standard, descriptor in enumerate(ends.inner):
+            os.dup2(descriptor, standard)
+        os.umask(plan.umask)
+        os.chdir(plan.cwd)
+        status = 126
+        try:
+            os.execvpe(plan.command[0], plan.command, plan.environment)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            # A script with no #! line: a shell runs it, as execvp(3) would.
+            os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *plan.command], plan.environment)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        if status == 126 and isinstance(error, FileNotFoundError):
+            status, reason = 127, "not found among the files that this run can see"
+        os.write(2, f"enforcer: cannot run {quoted(plan.command[0])}: {reason}\n".encode())
+    finally:
+        os._exit(status)

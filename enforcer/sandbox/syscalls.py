@@ -1,0 +1,154 @@
+"""The syscall policy, as data. A call that is named nowhere here gets ENOSYS.
+
+Left out on purpose, so that programs take their fallback for an old kernel: io_uring (it acts with
+no syscall), clone3 and openat2 (their flags lie behind a pointer), the `*xattrat` family and
+file_setattr, keyrings, userfaultfd (it could stall the broker), bpf, perf events and fanotify.
+"""
+
+import os
+import socket
+import termios
+from errno import EACCES, EAFNOSUPPORT, EOPNOTSUPP, EPERM, EPROTONOSUPPORT
+from typing import Literal, NamedTuple
+
+from enforcer.kernel import process, seccomp
+
+# These cannot change a file through a read-only mount, or reach past the run's namespaces.
+ALLOWED = """
+    accept accept4 adjtimex alarm arch_prctl brk capget capset chdir clock_getres clock_gettime
+    clock_nanosleep close close_range copy_file_range dup dup2 dup3 epoll_create epoll_create1
+    epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 execve execveat exit exit_group
+    fadvise64 fallocate fchdir fcntl fdatasync fgetxattr flistxattr flock fork fstat fstatfs fsync
+    ftruncate futex futex_waitv get_mempolicy get_robust_list getcpu getcwd getdents getdents64
+    getegid geteuid getgid getgroups getitimer getpeername getpgid getpgrp getpid getppid
+    getpriority getrandom getresgid getresuid getrlimit getrusage getsid getsockname getsockopt
+    gettid gettimeofday getuid getxattr inotify_add_watch inotify_init inotify_init1
+    inotify_rm_watch io_cancel io_destroy io_getevents io_pgetevents io_setup io_submit ioprio_get
+    ioprio_set kcmp kill landlock_add_rule landlock_create_ruleset landlock_restrict_self lgetxattr
+    listen listxattr llistxattr lseek lstat madvise mbind membarrier memfd_create mincore mlock
+    mlock2 mlockall mmap mprotect mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend
+    mq_unlink mremap msgctl msgget msgrcv msgsnd msync munlock munlockall munmap nanosleep
+    newfstatat pause personality pidfd_getfd pidfd_open pidfd_send_signal pipe pipe2 pkey_alloc
+    pkey_free pkey_mprotect poll ppoll pread64 preadv preadv2 prlimit64 process_vm_readv
+    process_vm_writev pselect6 ptrace pwrite64 pwritev pwritev2 read readahead readlink readlinkat
+    readv recvfrom recvmmsg recvmsg restart_syscall rseq rt_sigaction rt_sigpending rt_sigprocmask
+    rt_sigqueueinfo rt_sigreturn rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo
+    sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr sched_getparam
+    sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr sched_setparam
+    sched_setscheduler sched_yield select semctl semget semop semtimedop sendfile set_mempolicy
+    set_robust_list set_tid_address setfsgid setfsuid setgid setgroups setitimer setpgid
+    setpriority setregid setresgid setresuid setreuid setrlimit setsid setsockopt setuid shmat
+    shmctl shmdt shmget shutdown sigaltstack signalfd signalfd4 splice stat statfs statx sync
+    sync_file_range syncfs sysinfo tee tgkill time timer_create timer_delete timer_getoverrun
+    timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime times tkill umask
+    uname vfork vmsplice wait4 waitid write writev
+""".split()  # noqa: SIM905
+
+# Calls that Debian's libseccomp cannot name. New calls share a number on every architecture.
+NUMBERS = {"fchmodat2": 452}
+
+
+class Test(NamedTuple):
+    argument: int
+    relation: Literal["masked", "above"]
+    value: int
+    mask: int = 0xFFFFFFFF  # the kernel ignores the upper half of an int
+
+
+class Rule(NamedTuple):
+    """Applies when all its tests hold. A call that no rule of its name matches is allowed."""
+
+    calls: str
+    errno: int | None  # None: the broker answers
+    reason: str
+    tests: tuple[Test, ...] = ()
+
+
+def _is(argument: int, value: int) -> Test:
+    return Test(argument, "masked", value)
+
+
+def _any_bit(calls: str, errno: int | None, reason: str, argument: int, bits: int) -> list[Rule]:
+    each = [1 << shift for shift in range(32) if bits >> shift & 1]
+    return [Rule(calls, errno, reason, (Test(argument, "masked", bit, bit),)) for bit in each]
+
+
+def _socket_rules() -> list[Rule]:
+    def refuse(errno: int, reason: str, *tests: Test) -> Rule:
+        return Rule("socket socketpair", errno, reason, tests)
+
+    def other_types(*allowed: int) -> list[Test]:
+        return [Test(1, "masked", kind, 0xF) for kind in range(16) if kind not in allowed]
+
+    families = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
+    unlisted = [_is(0, family) for family in range(max(families)) if family not in families]
+    rules = [
+        refuse(EAFNOSUPPORT, "some families, such as vsock, ignore namespaces", test)
+        for test in (*unlisted, Test(0, "above", max(families)))
+    ]
+    rules += [
+        refuse(EACCES, "Unix datagrams reach a path with no connect", _is(0, socket.AF_UNIX), test)
+        for test in other_types(socket.SOCK_STREAM, socket.SOCK_SEQPACKET)
+    ]
+    rules += [
+        refuse(EPROTONOSUPPORT, "only TCP and UDP are understood", _is(0, family), test)
+        for family in (socket.AF_INET, socket.AF_INET6)
+        for test in (
+            *other_types(socket.SOCK_STREAM, socket.SOCK_DGRAM),
+            Test(2, "above", socket.IPPROTO_UDP),
+        )
+    ]
+    only_route = (_is(0, socket.AF_NETLINK), Test(2, "above", socket.NETLINK_ROUTE))
+    return [*rules, refuse(EPROTONOSUPPORT, "getifaddrs needs only NETLINK_ROUTE", *only_route)]
+
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_NAMESPACES = (
+    process.CLONE_NEWNS
+    | process.CLONE_NEWCGROUP
+    | process.CLONE_NEWUTS
+    | process.CLONE_NEWIPC
+    | process.CLONE_NEWUSER
+    | process.CLONE_NEWPID
+    | process.CLONE_NEWNET
+)
+_NO_NAMESPACES = "a new namespace would bring capabilities"
+_FAST_OPEN = "TCP Fast Open connects with no connect"
+
+RULES = [
+    *_any_bit("open", None, "it opens for writing", 1, _WRITING),
+    *_any_bit("openat", None, "it opens for writing", 2, _WRITING),
+    Rule(
+        """creat truncate mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 link linkat
+        symlink symlinkat mknod mknodat chmod fchmod fchmodat fchmodat2 chown lchown fchown fchownat
+        utime utimes futimesat utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr
+        fremovexattr""",
+        None,
+        "it changes a file",
+    ),
+    *_any_bit("access", None, "a read-only mount would always say no", 1, os.W_OK),
+    *_any_bit("faccessat faccessat2", None, "a read-only mount would always say no", 2, os.W_OK),
+    Rule("connect", None, "the destination decides the verdict"),
+    Rule("bind", None, "it can create a socket file"),
+    *_socket_rules(),
+    *_any_bit("sendto sendmmsg", EOPNOTSUPP, _FAST_OPEN, 3, socket.MSG_FASTOPEN),
+    *_any_bit("sendmsg", EOPNOTSUPP, _FAST_OPEN, 2, socket.MSG_FASTOPEN),
+    *_any_bit("clone", EPERM, _NO_NAMESPACES, 0, _NAMESPACES),
+    *_any_bit("unshare", EPERM, _NO_NAMESPACES, 0, _NAMESPACES | process.CLONE_NEWTIME),
+    Rule("setns mount umount2 pivot_root chroot", EPERM, "the view is fixed"),
+    *_any_bit(
+        "seccomp",
+        EPERM,
+        "a second listener would answer before ours",
+        1,
+        seccomp.SECCOMP_FILTER_FLAG_NEW_LISTENER,
+    ),
+    Rule("ioctl", EPERM, "it fakes typing", (_is(1, termios.TIOCSTI),)),
+    Rule("ioctl", EPERM, "it fakes typing", (_is(1, termios.TIOCLINUX),)),
+    Rule(
+        "prctl",
+        0,
+        "a successful no-op, so that the broker needs no capability to read its callers",
+        (_is(0, process.PR_SET_DUMPABLE),),
+    ),
+]

@@ -1,0 +1,185 @@
+"""Builds the files that a sandbox sees.
+
+One tmpfs is the root, read-only, with writable binds of its own directories as scratch. The
+host's directories are bound on top, read-only and at their own paths. This code runs with the
+user's ids and no capability that bypasses file permissions, so it shows nothing they cannot reach.
+"""
+
+import base64
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from enforcer.daemon.launch import Plan
+from enforcer.errors import EnforcerError
+from enforcer.kernel import mounts
+from enforcer.kernel.files import open_unlinked
+from enforcer.kernel.mounts import (
+    MOUNT_ATTR_NODEV,
+    MOUNT_ATTR_NOEXEC,
+    MOUNT_ATTR_NOSUID,
+    MOUNT_ATTR_RDONLY,
+)
+from enforcer.paths import is_within, lineage
+from enforcer.sandbox import etc
+from enforcer.text import quoted
+
+SCRATCH = ("/tmp", "/var/tmp", "/run", "/dev/shm")
+OWN_DIRECTORY = "/run/enforcer"
+_WRITABLE = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV
+READ_ONLY = _WRITABLE | MOUNT_ATTR_RDONLY
+
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+_DEVICE_LINKS = {
+    "/dev/fd": "/proc/self/fd",
+    "/dev/stdin": "/proc/self/fd/0",
+    "/dev/stdout": "/proc/self/fd/1",
+    "/dev/stderr": "/proc/self/fd/2",
+    "/dev/ptmx": "pts/ptmx",
+    "/var/run": "../run",
+}
+_PROC_READ_ONLY = ("sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi", "driver")
+# Their owner may read these, and the user may be uid 0.
+_PROC_MASKED = ("keys", "kmsg", "kcore", "timer_list", "vmallocinfo", "slabinfo", "kpageflags")
+_MASK_TEXT = b"# Hidden by enforcer. To show it, the user grants `read` on this path.\n"
+# Mounted over only in our own namespace, and nothing in a view comes from below it.
+_STAGE = "/sys"
+
+
+class Roots(NamedTuple):
+    view: int
+    backing: int  # the root tmpfs with nothing on top, and writable; only the broker gets it
+
+
+def build(plan: Plan, caches: Mapping[str, int]) -> Roots:
+    """`caches` holds the directory behind each persistent path."""
+    host = os.open("/", os.O_PATH)
+    view = mounts.fsmount("tmpfs", _WRITABLE, mode="755")
+    # Before Linux 6.15, only what is attached to our namespace can be cloned.
+    mounts.attach_at(view, _STAGE)
+    roots = Roots(view, mounts.open_tree(view))
+    os.umask(0o022)
+    own_files = _lay_out(roots, plan)
+    shown = {*plan.view.visible, *plan.view.missing_trees}
+    # What a visible directory covers is the host's, even where it would have been scratch.
+    scratch = [path for path in {*SCRATCH, plan.home} - {"/"} if shown.isdisjoint(lineage(path))]
+    caches = {path: fd for path, fd in caches.items() if shown.isdisjoint(lineage(path))}
+    layers = [(path, _clone(view, path, _WRITABLE)) for path in scratch]
+    layers += [(path, _clone(host, path, READ_ONLY)) for path in shown]
+    layers += [(path, _restrict(mounts.open_tree(fd), _WRITABLE)) for path, fd in caches.items()]
+    layers += [(OWN_DIRECTORY, _clone(view, OWN_DIRECTORY, READ_ONLY))]
+    layers += [("/etc", etc.overlay(f"{_STAGE}/etc", own_files, READ_ONLY)), *_system_layers(host)]
+    for path, mount in sorted(layers):
+        attach(roots, mount, path)
+    _guard_proc(roots)
+    for path in sorted(plan.view.hidden):
+        _mask(roots, path)
+    return roots
+
+
+def seal(roots: Roots) -> None:
+    mounts.mount_setattr(roots.view, READ_ONLY, recursive=False)
+    mounts.pivot_root(roots.view)
+
+
+def attach(roots: Roots, mount: int, path: str) -> None:
+    """Put a detached mount in place, and close it."""
+    try:
+        target = open_unlinked(roots.view, path)
+    except FileNotFoundError:
+        if stat.S_ISDIR(os.fstat(mount).st_mode):
+            make_directories(roots.backing, path)
+        else:
+            put_file(roots.backing, path, b"")
+        target = open_unlinked(roots.view, path)
+    mounts.move_mount(mount, target)
+    os.close(target)
+    os.close(mount)
+
+
+def make_directories(root: int, path: str) -> None:
+    for directory in reversed(list(lineage(path))):
+        with contextlib.suppress(FileExistsError), _parent(root, directory) as (parent, name):
+            os.mkdir(name, 0o777, dir_fd=parent)
+
+
+def put_file(root: int, path: str, content: bytes, mode: int = 0o644) -> None:
+    make_directories(root, os.path.dirname(path))
+    with open(open_unlinked(root, path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+        file.write(content)
+
+
+@contextlib.contextmanager
+def _parent(root: int, path: str) -> Iterator[tuple[int, str]]:
+    directory, name = os.path.split(path)
+    descriptor = open_unlinked(root, directory)
+    try:
+        yield descriptor, name
+    finally:
+        os.close(descriptor)
+
+
+def _lay_out(roots: Roots, plan: Plan) -> dict[str, bytes]:
+    """Fill the root tmpfs. Returns the generated files that belong in /etc."""
+    for path in (*SCRATCH, OWN_DIRECTORY, "/etc", plan.home, plan.cwd):
+        make_directories(roots.backing, path)
+    for path in ("/tmp", "/var/tmp", "/dev/shm"):
+        os.chmod(path[1:], 0o1777, dir_fd=roots.backing)
+    for path, target in {**plan.view.links, **_DEVICE_LINKS}.items():
+        make_directories(roots.backing, os.path.dirname(path))
+        with contextlib.suppress(FileExistsError), _parent(roots.backing, path) as (parent, name):
+            os.symlink(target, name, dir_fd=parent)
+    put_file(roots.backing, f"{OWN_DIRECTORY}/.mask/file", _MASK_TEXT, 0o444)
+    make_directories(roots.backing, f"{OWN_DIRECTORY}/.mask/directory")
+    files = {path: base64.b64decode(content) for path, content in plan.view.files.items()}
+    for path in [path for path in files if not is_within(path, "/etc")]:
+        put_file(roots.backing, path, files.pop(path))
+    return files
+
+
+def _clone(root: int, path: str, attributes: int) -> int:
+    try:
+        source = open_unlinked(root, path)
+    except OSError as error:
+        cause = "it became a link" if error.errno == errno.ELOOP else os.strerror(error.errno or 0)
+        raise EnforcerError(f"cannot show {quoted(path)} to the run: {cause}") from error
+    try:
+        return _restrict(mounts.open_tree(source), attributes)
+    finally:
+        os.close(source)
+
+
+def _restrict(mount: int, attributes: int) -> int:
+    mounts.mount_setattr(mount, attributes)
+    return mount
+
+
+def _system_layers(host: int) -> Iterator[tuple[str, int]]:
+    inert = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC
+    yield "/proc", mounts.fsmount("proc", inert | MOUNT_ATTR_NODEV)
+    yield "/sys", mounts.fsmount("sysfs", inert | READ_ONLY)
+    yield "/dev/pts", mounts.fsmount("devpts", inert, ptmxmode="666", mode="620", max="256")
+    for name in _DEVICES:
+        # A read-only mount still lets a device be written, but not have its mode changed.
+        yield f"/dev/{name}", _clone(host, f"/dev/{name}", inert | MOUNT_ATTR_RDONLY)
+
+
+def _guard_proc(roots: Roots) -> None:
+    for name in _PROC_READ_ONLY:
+        if os.access(f"proc/{name}", os.F_OK, dir_fd=roots.view):
+            attach(roots, _clone(roots.view, f"/proc/{name}", READ_ONLY), f"/proc/{name}")
+    if os.geteuid() == 0:
+        for path in (*(f"/proc/{name}" for name in _PROC_MASKED), "/sys/firmware"):
+            _mask(roots, path)
+
+
+def _mask(roots: Roots, path: str) -> None:
+    try:
+        kind = os.lstat(path[1:], dir_fd=roots.view).st_mode
+    except FileNotFoundError:
+        return
+    mask = f"{OWN_DIRECTORY}/.mask/{'directory' if stat.S_ISDIR(kind) else 'file'}"
+    attach(roots, _clone(roots.view, mask, READ_ONLY), path)
