@@ -25,7 +25,7 @@ def explain(trail: Trail, verdict: Verdict) -> None:
         _section("grant", map(_cited, trail.grants))
         _section("lease", [_cited(trail.lease)] if trail.lease else [])
         _section("detail", (note for note in notes if note != narrate.authority(subject.witness)))
-    _section("fields", map(_field, subject.fields))
+    _section("fields", map(_field, _judged(trail).fields))
     _section("process", _processes(subject if subject.processes else trail.lease or subject))
     _section("also", _related(trail.related))
     _section("run", [narrate.tell(trail.started).headline] if trail.started else [])
@@ -36,6 +36,14 @@ def _section(label: str, lines: Iterable[str]) -> None:
     for line in lines:
         print(f"  {label:<10}{printable(line)}")
         label = ""
+
+
+def _judged(trail: Trail) -> Record:
+    """An outcome only repeats what the worker said. The use has each field's proof."""
+    if trail.subject.event in ("issued", "consumed", "denied"):
+        return trail.subject
+    uses = (record for record in trail.related if record.event == "consumed")
+    return next(uses, trail.lease or trail.subject)
 
 
 def _cited(record: Record) -> str:

@@ -8,10 +8,21 @@ from enforcer.text import printable, quoted
 
 COMMANDS = {
     "run": "run a command under leases",
+    "plan": "have a model propose selections for a task, for you to confirm",
+    "ps": "list your runs",
+    "watch": "follow your runs live, and answer their requests for approval",
+    "grant": "allow a run one more thing",
+    "revoke": "take a run's grants back",
     "journal": "read and verify what runs did",
+    "undo": "restore the files that a run changed",
     "profile": "list, show, check and trust profiles",
+    "doctor": "find out why runs do not start",
+    "install": "set up the systemd service (needs root)",
     "daemon": "serve runs for every user (needs root)",
     "lease": "inside a run: request and list leases, and ask why something was refused",
+    "delegate": "inside a run: start a command with part of your authority",
+    "hook": "inside a run: answer an agent's hook",
+    "mcp": "inside a run: reach an MCP server through the gateway",
 }
 
 
@@ -35,7 +46,7 @@ def main() -> int:
     except EnforcerError as error:
         for line in str(error).split("\n"):
             print("enforcer:", printable(line), file=sys.stderr)
-        return OWN_FAILURE if name == "run" else 1
+        return OWN_FAILURE if name in ("run", "delegate") else 1
     except BrokenPipeError:
         # Otherwise the interpreter's last flush would fail again, aloud.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -100,8 +100,7 @@ def _checked(words: Sequence[str], places: Places) -> list[Loaded]:
         print("enforcer:", notice, file=sys.stderr)
     files = [catalogue.load(entry) for entry in entries]
     _, operations = planner.described(files)
-    own = [locations.state_directory(), locations.control_socket()]
-    planner.profile_offers(files, operations, places, own)
+    planner.profile_offers(files, operations, places, locations.own_paths())
     return _named(words, places)
 
 

@@ -1,6 +1,5 @@
 """What a run needs of git: a worktree's own directory, and the user's harmless settings."""
 
-import glob
 import os
 import shutil
 import subprocess
@@ -59,16 +58,6 @@ def claimed_directory(worktree: str) -> str | None:
     if not pointer.startswith("gitdir: "):
         return None
     return _resolve(worktree, pointer.removeprefix("gitdir: "))
-
-
-def unnamed_controls(worktree: str, home: str) -> list[str]:
-    """What decides which programs git runs, in a repository that no `.git` in its path marks."""
-    repository = outside_directory(worktree, home)
-    if repository is None or ".git" in repository.split("/"):
-        return []
-    linked = glob.glob(f"{glob.escape(repository)}/worktrees/*", include_hidden=True)
-    names = ("hooks", "config", "config.worktree", "commondir", "modules")
-    return [f"{directory}/{name}" for directory in (repository, *linked) for name in names]
 
 
 def user_settings(places: Places, environment: Mapping[str, str]) -> UserSettings:

@@ -12,7 +12,7 @@ from enforcer.authority.operations import BUILT_IN, Operation
 from enforcer.authority.sources import Source, Witness
 from enforcer.config import catalogue, environment, git, toolchains, trust
 from enforcer.config.catalogue import Loaded
-from enforcer.config.offers import accept, granted_trees, patterns_of
+from enforcer.config.offers import accept, patterns_of
 from enforcer.config.operations import OperationSchema, all_schemas, to_operations
 from enforcer.config.places import Places, locate, within_any
 from enforcer.config.profile import Profile, merge
@@ -88,7 +88,7 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
         offers=offers,
         view=view.model_copy(update={"files": encoded, "cache_key": _cache_key(names, places)}),
         protected=list(dict.fromkeys(profile.view.protected)),
-        protected_paths=_protected_paths(files, offers, places),
+        protected_paths=_protected_paths(files, places),
         hooks_path=settings.hooks_path,
         notices=notices + unseen,
     )
@@ -141,11 +141,10 @@ def _cache_key(names: Sequence[str], places: Places) -> str:
     return hashlib.sha256(os.fsencode("\0".join([*names, places.base]))).hexdigest()[:32]
 
 
-def _protected_paths(files: Sequence[Loaded], offers: Sequence[Offer], places: Places) -> list[str]:
-    # By real path too: where ~/.config is a link into a checkout, its name protects nothing.
-    paths = {os.path.realpath(catalogue.own_directory(places.home))}
+def _protected_paths(files: Sequence[Loaded], places: Places) -> list[str]:
+    # By path too: where ~/.config is a link into a checkout, its name protects nothing.
+    own = catalogue.own_directory(places.home)
+    paths = {own, os.path.realpath(own)}
     for loaded in files:
-        paths.update([*loaded.route.links, loaded.route.real])
-    for worktree in {places.base, *granted_trees(offers)}:
-        paths.update(git.unnamed_controls(worktree, places.home))
+        paths.update([loaded.entry.path, loaded.route.real])
     return sorted(paths)

@@ -43,6 +43,10 @@ class Check(Model):
     leases: list[str] = []
     holder: str = MAIN_HOLDER
     pid: int | None = None  # the acting process, as the host numbers it
+    # If the user is to be asked, the sender gets a `waiting` Verdict at once, and then Answered.
+    # Otherwise the Verdict itself waits for the user.
+    parks: bool = False
+    may_ask: bool = True  # False: the user has had this question, so a denial is final
 
 
 class Release(Model):
@@ -111,6 +115,23 @@ class Verdict(Model):
     permits: list[Permit] = []  # one for each effect, unless there is a denial
     denial: Denial | None = None
     denied_effect: int = 0  # the index of the effect that the denial is about
+    waiting: bool = False  # with a denial that is not yet final, and not journalled
+
+
+class Answered(Model):
+    """The question that the Check with this id raised is closed. Any Granted came first."""
+
+    type: Literal["answered"] = "answered"
+    id: int
+    allowed: bool
+
+
+class Shown(Model):
+    """To a broker: these host paths are now mounted in its view, and these are masked."""
+
+    type: Literal["shown"] = "shown"
+    visible: list[str]
+    hidden: list[str] = []
 
 
 class Granted(Model):
@@ -198,6 +219,6 @@ class Entered(Model):
 
 
 FROM_WORKER = one_of(Check | Release | Refused | Outcome | Tally | Ready | Failed)
-FROM_MONITOR = one_of(Verdict | Granted | Ended | Sync | Attach)
+FROM_MONITOR = one_of(Verdict | Answered | Shown | Granted | Ended | Sync | Attach)
 FROM_BROKER = one_of(Resolver | Dial | Stream | Abandon | Entered)
 FROM_GATEWAY = one_of(Dialled | Inward)

@@ -47,6 +47,7 @@ class _Conversation:
         self._web = web
         self._allowance = allowance
         self._upstream: Upstream | None = None
+        self._looking_up = asyncio.Lock()  # they share the one connection
         self._task = asyncio.current_task()
         self._farewell: asyncio.TimerHandle | None = None
 
@@ -175,7 +176,7 @@ class _Conversation:
             raise Unreadable(Denial("grant-ended", cause, "the user can grant it again"))
         secret = self._credential(request, credential, None)
         try:
-            async with asyncio.timeout(_LOOKUP_SECONDS):
+            async with self._looking_up, asyncio.timeout(_LOOKUP_SECONDS):
                 return await (await self._reach(request)).ask(request, body, secret)
         except Guarded as guarded:
             raise Unreadable(guarded.denial) from None

@@ -10,7 +10,7 @@ from typing import Literal
 
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds import KINDS
-from enforcer.authority.operations import BUILT_IN, Effect
+from enforcer.authority.operations import Effect
 from enforcer.authority.state import Grant
 from enforcer.daemon.protocol import Check, Model, Outcome, Permit, Refused, Release, Verdict
 from enforcer.wire import SMALL
@@ -49,10 +49,10 @@ class Judge:
         self._active: dict[str, set[asyncio.Task[object]]] = defaultdict(set)
 
     def add(self, grant: Grant) -> None:
-        if grant.operation not in BUILT_IN:
+        if grant.operation not in ("read", "write", "listen"):
             self._grants[grant.holder].append(grant)
             self._live[grant.holder].append(grant)
-        elif grant.operation == "connect":
+        if grant.operation == "connect":
             self._endpoints[grant.holder, grant.patterns["endpoint"]].append(grant.id)
 
     def end(self, grants: Iterable[str]) -> None:
@@ -64,7 +64,7 @@ class Judge:
             self._live[holder] = [grant for grant in live if grant.id not in self._ended]
 
     def grants(self, holder: str, *, live: bool) -> Sequence[Grant]:
-        """Those for operations that a schema describes."""
+        """Those that lead outward."""
         return (self._live if live else self._grants)[holder]
 
     def names(self, holder: str, endpoint: str, *, live: bool = False) -> bool:

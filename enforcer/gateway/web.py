@@ -48,8 +48,6 @@ class Web:
 
     def site(self, host: str, port: int, grants: Sequence[Grant]) -> Site | None:
         """None, unless these grants have requests to the endpoint judged one by one."""
-        if not grants:
-            return None
         # Nothing tells whether a process that dials the loopback meant `localhost`.
         hosts = (host, "localhost") if host in _LOCALHOST else (host,)
         schemes = (self.interpreter.describes(each, port, grants) for each in hosts)

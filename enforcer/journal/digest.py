@@ -23,7 +23,7 @@ class Digest:
     grants: dict[str, Record] = field(default_factory=dict)
     used: Counter[str] = field(default_factory=Counter)  # by grant
     endings: dict[str, str] = field(default_factory=dict)  # by grant
-    refusals: dict[tuple[str, str], Refusal] = field(default_factory=dict)
+    refusals: dict[tuple[str, str, bool], Refusal] = field(default_factory=dict)
     refused: int = 0
     refusals_left_out: int = 0
 
@@ -47,7 +47,7 @@ class Digest:
 
     def _refuse(self, record: Record) -> None:
         self.refused += record.times
-        key = (narrate.action(record), record.text("code"))
+        key = (narrate.action(record), record.text("code"), bool(record.others))
         if key in self.refusals or len(self.refusals) < MAX_REFUSALS:
             self.refusals.setdefault(key, Refusal(record)).times += record.times
         else:

@@ -20,6 +20,8 @@ def profile(run: str, records: Iterable[Record]) -> Iterator[str]:
         digest.add(record)
     program = narrate.word(digest.started.text("program")) if digest.started else "a command"
     yield "# A draft. Read each line before you use it with --profile."
+    if digest.started:
+        yield f"# Relative paths are as seen from {narrate.word(digest.started.text('cwd'))}"
     yield f"description = {_string(printable(f'What {program} used in run {run}'))}"
     yield ""
     yield "grants = ["
@@ -46,8 +48,12 @@ def _given(digest: Digest) -> Iterator[str]:
 
 def _refused(digest: Digest) -> Iterator[str]:
     wanted: Counter[str] = Counter()
+    left_out = digest.refusals_left_out
     for refusal in digest.refusals.values():
-        if selection := refusal.first.text("selection"):
+        selection = refusal.first.text("selection")
+        if refusal.first.others:
+            left_out += refusal.times
+        elif selection:
             wanted[selection] += refusal.times
     if wanted:
         yield ""
@@ -55,8 +61,8 @@ def _refused(digest: Digest) -> Iterator[str]:
         yield "    # Take the # away only where you mean to allow it:"
     for selection, times in wanted.items():
         yield f"{_entry(selection, live=False)}  # {times:,} {'try' if times == 1 else 'tries'}"
-    if digest.refusals_left_out:
-        yield f"    # {digest.refusals_left_out:,} more refusals are left out."
+    if left_out:
+        yield f"    # {left_out:,} more refusals are left out."
 
 
 def _entry(selection: str, *, live: bool) -> str:

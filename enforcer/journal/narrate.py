@@ -9,8 +9,7 @@ from enforcer.journal.records import Process, Record, Witness, as_text
 from enforcer.text import printable
 
 TROUBLE = frozenset({"denied", "cut-off", "failed"})
-_ENVELOPE = frozenset({"seq", "time", "event", "run", "hash", "signature"})
-_SHOWN_SAMPLES = 3
+_ENVELOPE = frozenset({"seq", "time", "event", "run", "hash", "signature", "samples"})
 
 
 class Telling(NamedTuple):
@@ -23,7 +22,9 @@ def tell(record: Record) -> Telling:
     headline, *notes = _TELLERS.get(record.event, _anything)(unread)
     # Whatever a later version adds is still shown.
     rest = " ".join(f"{word(name)}={word(text)}" for name, text in unread.rest())
-    first, *others = [printable(line) for line in (headline, *notes, rest) if line] or [""]
+    first, *others = [
+        printable(line) for line in (headline, *notes, samples(record), rest) if line
+    ] or [""]
     return Telling(first, others)
 
 
@@ -53,6 +54,10 @@ def authority(witness: Witness | None) -> str:
     if witness is None:
         return ""
     return f"on the {word(witness.source)}'s word: {word(witness.span)} ({place(witness)})"
+
+
+def samples(record: Record) -> str:
+    return f"such as {', '.join(map(word, record.others))}" if record.others else ""
 
 
 def budget(record: Record) -> str:
@@ -88,6 +93,7 @@ class _Unread:
         return _join(
             " ",
             action(record),
+            "and the like" if record.others and record.event != "consumed" else "",
             _again(record.number("count")),
             *(f"by {actor(process)}" for process in record.processes[:1]),
             f"in delegate {word(holder)}" if holder not in ("", MAIN_HOLDER) else "",
@@ -113,7 +119,8 @@ def _started(unread: _Unread) -> list[str]:
         _join(
             " ",
             unread.say("program"),
-            "as " + _join(" ", unread.say("user"), unread.say("uid", "(uid {})")),
+            unread.say("user", "as {}"),
+            unread.say("uid", "(uid {})" if record.text("user") else "as uid {}"),
             unread.say("host", "on {}"),
             unread.say("cwd", "in {}"),
         ),
@@ -138,14 +145,7 @@ def _issued(unread: _Unread) -> list[str]:
 
 
 def _consumed(unread: _Unread) -> list[str]:
-    unread.skip("samples")
-    samples = [word(sample) for sample in unread.record.texts("samples")]
-    shown = samples[:_SHOWN_SAMPLES] + ["..."] * (len(samples) > _SHOWN_SAMPLES)
-    return [
-        _join(", ", unread.deed(), unread.papers()),
-        authority(unread.record.witness),
-        f"such as {', '.join(shown)}" if shown else "",
-    ]
+    return [_join(", ", unread.deed(), unread.papers()), authority(unread.record.witness)]
 
 
 def _denied(unread: _Unread) -> list[str]:

@@ -72,6 +72,11 @@ class Record(NamedTuple):
         return as_text(_table(next(iter(self.table("fields").values()), None)).get("value"))
 
     @property
+    def others(self) -> list[str]:
+        """Samples of the other destinations that were folded into this record."""
+        return [each for each in self.texts("samples") if each not in ("", self.destination)]
+
+    @property
     def witness(self) -> Witness | None:
         return next((field.witness for field in self.fields if field.witness), None)
 

@@ -138,16 +138,6 @@ def test_a_linked_worktree_brings_its_repository(me, plan):
     assert narrow.notices == []
 
 
-def test_a_bare_repository_comes_with_its_hooks_and_settings_protected(me, plan):
-    bare = me.outside / "shop.git"
-    shell(me, f"git clone -q --bare {repository(me, me.outside / 'main')} {bare}")
-    shell(me, f"git -C {bare} worktree add -q {me.project}")
-    made = plan("write ./")
-    assert destinations(made) == [f"{me.project}/", f"{bare}/"]
-    for name in ("hooks", "config", "worktrees/project/commondir"):
-        assert f"{bare}/{name}" in made.protected_paths
-
-
 def test_a_submodule_brings_only_its_own_repository(me, plan):
     library = repository(me, me.outside / "library")
     repository(me, me.project)

@@ -32,6 +32,19 @@ def test_show_tells_who_did_what_on_whose_word(finished, reader):
     assert "checkpoint" not in shown
 
 
+def test_a_folded_flood_is_not_put_down_to_one_destination(state, reader):
+    journal = sample.start(state, reader.uid)
+    sample.deny(journal, "write", "path", "/f1", "write /f1")
+    sample.deny(journal, "write", "path", "/f1", "write /f1", count=900, samples=["/f1", "/f2"])
+    journal.close()
+    shown = reader.enforcer("journal", "show").stdout
+    assert "write /f1 and the like 900 more times" in shown
+    assert "such as /f2" in shown
+    assert "such as /f2" in reader.enforcer("journal", "report").stdout
+    drafted = reader.enforcer("journal", "export", "--format", "profile").stdout
+    assert '"write /f1",  # 1 try\n    # 900 more refusals' in drafted
+
+
 def test_json_is_the_journal_itself(finished, reader):
     shown = reader.enforcer("journal", "show", finished.run[:4].upper(), "--json")
     assert shown.stdout == (finished.directory / store.JOURNAL).read_text()
