@@ -34,8 +34,9 @@ class Peer(asyncio.Protocol):
     @classmethod
     async def accept(cls, stream: socket.socket, tls: ssl.SSLContext | None) -> "Peer":
         """Takes the descriptor away from `stream`."""
-        _, peer = await asyncio.get_running_loop().connect_accepted_socket(
-            cls,
+        peer = cls()  # with TLS, uvloop returns its own wrapper in place of the protocol
+        await asyncio.get_running_loop().connect_accepted_socket(
+            lambda: peer,
             socket.socket(fileno=stream.detach()),
             ssl=tls,
             ssl_handshake_timeout=HANDSHAKE_SECONDS if tls else None,
