@@ -1,0 +1,65 @@
+"""Looking at the host from outside a run."""
+
+import os
+import stat
+from pathlib import Path
+
+# The system's interpreter: a venv made from it is the same inside a run and outside.
+PYTHON = "/usr/bin/python3"
+GIT = {
+    f"GIT_{role}_{key}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for key, value in (("NAME", "t"), ("EMAIL", "t@example.org"), ("DATE", "1700000000 +0000"))
+}
+
+
+def snapshot(directory, unstable=()):
+    """All that matters about each name below it. Content is left out where `unstable` matches."""
+    found = {}
+    for parent, directories, files in os.walk(directory):
+        for path in (Path(parent, name) for name in directories + files):
+            status = path.lstat()
+            content = None
+            if stat.S_ISLNK(status.st_mode):
+                content = os.readlink(path)
+            elif stat.S_ISREG(status.st_mode) and not any(map(path.match, unstable)):
+                content = path.read_bytes()
+            names = os.listxattr(path, follow_symlinks=False)
+            attributes = {name: os.getxattr(path, name, follow_symlinks=False) for name in names}
+            found[str(path.relative_to(directory))] = (
+                stat.filemode(status.st_mode),
+                status.st_uid,
+                status.st_nlink,
+                content,
+                attributes,
+            )
+    return found
+
+
+def names(directory):
+    return sorted(snapshot(directory))
+
+
+def differences(expected, found):
+    return {
+        name: (expected.get(name), found.get(name))
+        for name in expected.keys() | found.keys()
+        if expected.get(name) != found.get(name)
+    }
+
+
+def bare_and_confined(user, command, unstable=(), **options):
+    """Run twice at the same path from the same start, and require the same output and tree."""
+    spare = user.home / "spare"
+    assert user.bare(["cp", "-a", user.project, spare]).returncode == 0
+    bare = user.bare(command, **options)
+    assert bare.returncode == 0, bare.stderr
+    expected = snapshot(user.project, unstable)
+    user.project.rename(user.home / "bare")
+    spare.rename(user.project)
+
+    confined = user.run(command, "write ./", **options)
+    assert confined.returncode == 0, confined.stderr
+    assert confined.stdout.splitlines() == bare.stdout.splitlines()
+    assert differences(expected, snapshot(user.project, unstable)) == {}
+    return confined
