@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from enforcer.authority.denials import Denial
 from enforcer.authority.operations import Effect
+from enforcer.authority.selections import Selection
+from enforcer.authority.sources import Witness
 from enforcer.authority.state import MAIN_HOLDER, Grant
 from enforcer.wire import Channel
 
@@ -87,6 +89,35 @@ class Tally(Model):
     pid: int | None = None
 
 
+class Observed(Model):
+    """From the gateway: what an allowed call returned, where its Permit asked for that.
+
+    The reply is an empty Verdict, after any Granted. The sandbox gets the answer only then.
+    """
+
+    type: Literal["observed"] = "observed"
+    id: int
+    lease: str
+    records: list[dict[str, list[str]]]
+
+
+class Seen(Model):
+    """A tool's result, kept only to tell the user where a value first appeared."""
+
+    type: Literal["seen"] = "seen"
+    holder: str
+    tool: str
+    text: str
+
+
+class Unusable(Model):
+    """This grant cannot be put to use. At launch that ends the run; later, only the grant."""
+
+    type: Literal["unusable"] = "unusable"
+    grant: str
+    message: str
+
+
 class Ready(Model):
     """The worker has acted on all that the monitor sent before the Sync with this id."""
 
@@ -107,6 +138,7 @@ class Failed(Model):
 class Permit(Model):
     lease: str
     grant: str
+    observe: list[str] = []  # the results of this call that a selector awaits
 
 
 class Verdict(Model):
@@ -132,6 +164,7 @@ class Shown(Model):
     type: Literal["shown"] = "shown"
     visible: list[str]
     hidden: list[str] = []
+    made: list[str] = []  # those of `visible` that were made so that they could be mounted
 
 
 class Granted(Model):
@@ -161,6 +194,31 @@ class Attach(Model):
 
     type: Literal["attach"] = "attach"
     holder: str
+
+
+class Detach(Model):
+    """To the gateway: this sandbox is gone. Ready follows once what it sent is passed on."""
+
+    type: Literal["detach"] = "detach"
+    id: int
+    holder: str
+
+
+class Resolve(Model):
+    """To the gateway, which has the user's rights: fit these words to the file system."""
+
+    type: Literal["resolve"] = "resolve"
+    id: int
+    witness: Witness
+    cwd: str
+
+
+class Survey(Model):
+    """To the gateway: plan the view of a sandbox that has only these selections."""
+
+    type: Literal["survey"] = "survey"
+    id: int
+    offers: list[tuple[Selection, Witness]]
 
 
 # Between broker and gateway. No descriptor ever goes from the gateway to the broker.
@@ -218,7 +276,11 @@ class Entered(Model):
     errno: int = 0
 
 
-FROM_WORKER = one_of(Check | Release | Refused | Outcome | Tally | Ready | Failed)
-FROM_MONITOR = one_of(Verdict | Answered | Shown | Granted | Ended | Sync | Attach)
+FROM_WORKER = one_of(
+    Check | Release | Refused | Outcome | Tally | Observed | Seen | Unusable | Ready | Failed
+)
+FROM_MONITOR = one_of(
+    Verdict | Answered | Shown | Granted | Ended | Sync | Attach | Detach | Resolve | Survey
+)
 FROM_BROKER = one_of(Resolver | Dial | Stream | Abandon | Entered)
 FROM_GATEWAY = one_of(Dialled | Inward)
