@@ -49,6 +49,7 @@ class Check(Model):
     # Otherwise the Verdict itself waits for the user.
     parks: bool = False
     may_ask: bool = True  # False: the user has had this question, so a denial is final
+    lend_to: str | None = None  # the MCP server's holder, which performs the effects
 
 
 class Release(Model):
@@ -118,6 +119,26 @@ class Unusable(Model):
     message: str
 
 
+class Serve(Model):
+    """From the gateway: start the sandbox of this MCP server of the plan. The reply is Serving."""
+
+    type: Literal["serve"] = "serve"
+    id: int
+    name: str
+
+
+class Dismiss(Model):
+    type: Literal["dismiss"] = "dismiss"
+    name: str
+
+
+class Repay(Model):
+    """The call for which these grants were lent is over."""
+
+    type: Literal["repay"] = "repay"
+    loans: list[str]
+
+
 class Ready(Model):
     """The worker has acted on all that the monitor sent before the Sync with this id."""
 
@@ -148,6 +169,7 @@ class Verdict(Model):
     denial: Denial | None = None
     denied_effect: int = 0  # the index of the effect that the denial is about
     waiting: bool = False  # with a denial that is not yet final, and not journalled
+    loans: list[str] = []  # grants that `lend_to` holds until Repay
 
 
 class Answered(Model):
@@ -202,6 +224,14 @@ class Detach(Model):
     type: Literal["detach"] = "detach"
     id: int
     holder: str
+
+
+class Serving(Model):
+    """Three descriptors, the server's standard streams, unless there is an error."""
+
+    type: Literal["serving"] = "serving"
+    id: int
+    error: str | None = None
 
 
 class Resolve(Model):
@@ -277,10 +307,32 @@ class Entered(Model):
 
 
 FROM_WORKER = one_of(
-    Check | Release | Refused | Outcome | Tally | Observed | Seen | Unusable | Ready | Failed
+    Check
+    | Release
+    | Refused
+    | Outcome
+    | Tally
+    | Observed
+    | Seen
+    | Unusable
+    | Serve
+    | Dismiss
+    | Repay
+    | Ready
+    | Failed
 )
 FROM_MONITOR = one_of(
-    Verdict | Answered | Shown | Granted | Ended | Sync | Attach | Detach | Resolve | Survey
+    Verdict
+    | Answered
+    | Shown
+    | Granted
+    | Ended
+    | Sync
+    | Attach
+    | Detach
+    | Serving
+    | Resolve
+    | Survey
 )
 FROM_BROKER = one_of(Resolver | Dial | Stream | Abandon | Entered)
 FROM_GATEWAY = one_of(Dialled | Inward)

@@ -1,0 +1,96 @@
+"""Handing part of one holder's authority to another.
+
+A delegated grant lies within the grant that it came from, ends no later, spends that grant's
+budget as well as its own, and can be handed on one time fewer.
+"""
+
+from collections.abc import Sequence
+
+from enforcer.authority import grants, leases
+from enforcer.authority.denials import Denial
+from enforcer.authority.kinds import KINDS
+from enforcer.authority.selections import Selection, spell
+from enforcer.authority.state import MAX_DELEGATION_DEPTH, Grant, State
+from enforcer.text import quoted
+
+TOO_DEEP = Denial(
+    "too-deep",
+    f"authority can be handed on only {MAX_DELEGATION_DEPTH} times",
+    "do the work in this sandbox",
+)
+
+
+def delegate(
+    state: State, parent: str, child: str, wanted: Sequence[Selection], now: float
+) -> tuple[State, list[Grant]] | Denial:
+    """All of it, or nothing. Nothing is reserved: whoever uses a shared budget first has it."""
+    handed = []
+    for selection in wanted:
+        source = _source(state, parent, selection, now)
+        if isinstance(source, Denial):
+            return source
+        state, grant = grants.file(state, _narrowed(source, selection, child, now))
+        handed.append(grant)
+        for lookup in _lookups(state, grant):
+            source = _source(state, parent, lookup, now)
+            if not isinstance(source, Denial):
+                brought = _narrowed(source, lookup._replace(ttl=selection.ttl), child, now)
+                state, brought = grants.file(state, brought._replace(parent=grant.id))
+                handed.append(brought)
+    return state, handed
+
+
+def _source(state: State, holder: str, wanted: Selection, now: float) -> Grant | Denial:
+    destination = state.operations[wanted.operation].destination
+    pattern = wanted.patterns[destination.name]
+    key = KINDS[destination.kind].key(pattern)
+    # A grant of this very destination goes first, since only that one reaches a protected name.
+    source = leases.choose(state, wanted, key, holder, now, pattern)
+    if isinstance(source, Denial) or not _suffices(state, source, wanted):
+        source = leases.choose(state, wanted, key, holder, now)
+    if isinstance(source, Denial):
+        return _beyond(state, wanted, _SHORTFALLS.get(source.code, "holds no grant that covers it"))
+    if not _suffices(state, source, wanted):
+        return _beyond(state, wanted, f"has only uses={state.available(source)} of it")
+    return source if source.depth > 0 else TOO_DEEP
+
+
+_SHORTFALLS = {
+    "budget-spent": "has fewer uses left",
+    "grant-expired": "had it under a grant that has expired",
+    "grant-revoked": "had it under a grant that was revoked",
+}
+
+
+def _suffices(state: State, source: Grant, wanted: Selection) -> bool:
+    return wanted.uses is not None or state.available(source) is None
+
+
+def _narrowed(source: Grant, wanted: Selection, holder: str, now: float) -> Grant:
+    ends = (source.expires, None if wanted.ttl is None else now + wanted.ttl)
+    return source._replace(
+        patterns=wanted.patterns,
+        uses=wanted.uses,
+        expires=min((end for end in ends if end is not None), default=None),
+        holder=holder,
+        depth=source.depth - 1,
+        parent=source.id,
+        charges=source.accounts,
+    )
+
+
+def _lookups(state: State, grant: Grant) -> list[Selection]:
+    operation = state.operations[grant.operation]
+    found = []
+    for name in operation.brings:
+        destination, *others = state.operations[name].user_fields
+        patterns = {field.name: field.default or "" for field in others}
+        patterns[destination.name] = grant.patterns[operation.destination.name]
+        found.append(Selection(name, patterns, uses=None))
+    return found
+
+
+def _beyond(state: State, wanted: Selection, shortfall: str) -> Denial:
+    text = spell(wanted, state.operations[wanted.operation], state.origin)
+    cause = f"cannot hand on {quoted(text)}: the caller {shortfall}"
+    return Denial("beyond-parent", cause, "hand on only part of what `enforcer lease list` shows")
