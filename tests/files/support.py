@@ -2,6 +2,7 @@
 
 import os
 import stat
+from itertools import zip_longest
 from pathlib import Path
 
 # The system's interpreter: a venv made from it is the same inside a run and outside.
@@ -60,6 +61,7 @@ def bare_and_confined(user, command, unstable=(), **options):
 
     confined = user.run(command, "write ./", **options)
     assert confined.returncode == 0, confined.stderr
-    assert confined.stdout.splitlines() == bare.stdout.splitlines()
+    for line, bare_line in zip_longest(confined.stdout.splitlines(), bare.stdout.splitlines()):
+        assert line == bare_line
     assert differences(expected, snapshot(user.project, unstable)) == {}
     return confined
