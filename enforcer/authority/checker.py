@@ -4,6 +4,8 @@ After any sequence of calls:
 
 - each field of an allowed effect came from the source that owns it;
 - each field that the user owns lies within a lease, which lies within a live grant;
+- a field that a selector filled equals a declared result of an allowed call;
+- every workflow lists the operation, and its earlier steps were allowed before it;
 - a lease was used only by its holder, before its expiry;
 - no grant has spent more uses than it was given, and a spent use never comes back.
 """
@@ -11,10 +13,10 @@ After any sequence of calls:
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from enforcer.authority import denials, leases
+from enforcer.authority import denials, leases, observations
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds import KINDS
-from enforcer.authority.operations import Effect
+from enforcer.authority.operations import Effect, Field
 from enforcer.authority.sources import Proof, Source
 from enforcer.authority.state import Lease, State, add_to
 
@@ -23,16 +25,44 @@ class Allow(NamedTuple):
     state: State
 
 
+class Attempt(NamedTuple):
+    state: State  # with the use spent
+    reserved: State  # with the lease held, and nothing spent
+    lease: Lease
+    proofs: Mapping[str, Proof]
+
+
+def attempt(
+    state: State, effect: Effect, lease_id: str | None, holder: str, now: float
+) -> Attempt | Denial:
+    """Find or mint a lease unless one is named, label the effect's values, and check."""
+    if lease_id is None:
+        found = leases.lease_for(state, effect, holder, now)
+        if isinstance(found, Denial):
+            # Where a workflow forbids it, a grant is no remedy.
+            return denials.off_procedure(state, effect.operation) or found
+        state, lease = found
+    elif problem := leases.misfit(state, effect):
+        return problem
+    elif lease_id in state.leases:
+        lease = state.leases[lease_id]
+    else:
+        return denials.bad_lease("lease-spent", lease_id, "is spent, expired or unknown")
+    proofs = proofs_for(effect, lease, state)
+    verdict = check_and_consume(effect, lease.id, proofs, state, holder=holder, now=now)
+    return verdict if isinstance(verdict, Denial) else Attempt(verdict.state, state, lease, proofs)
+
+
 def proofs_for(effect: Effect, lease: Lease, state: State) -> dict[str, Proof]:
     """Label an effect's values. A value is the user's only as a copy of what the user wrote."""
     proofs = {}
     for field in state.operations[effect.operation].fields:
         value = effect.fields.get(field.name)
-        pattern = lease.patterns.get(field.name)
         if value is None:
             continue
-        if pattern is not None and KINDS[field.kind].covers(pattern, value):
-            proofs[field.name] = Proof(value, lease.witness.source, lease.witness)
+        if field.name in lease.patterns and _covers(lease, field, value):
+            observation = dict(lease.chosen).get(field.name)
+            proofs[field.name] = Proof(value, lease.witness.source, lease.witness, observation)
         elif field.owner is Source.SCHEMA and value == field.default:
             proofs[field.name] = Proof(value, Source.SCHEMA)
         else:
@@ -66,6 +96,12 @@ def check_and_consume(
         return denials.bad_lease("lease-expired", lease_id, "was not used in time")
     if not leases.names_protected(state, grant, effect.protected_by):
         return denials.protected(state, denials.narrowest(state, effect))
+    if state.workflows and (problem := denials.off_procedure(state, effect.operation)):
+        return problem
+    if effect.operation in state.awaiting:
+        state = observations.expect(state, effect, lease, now)
+    if effect.operation not in state.done:
+        state = state._replace(done=state.done | {effect.operation})
     if lease.uses == 1:
         remaining = state.leases.delete(lease_id)
     else:
@@ -73,6 +109,13 @@ def check_and_consume(
     spent = add_to(state.spent, grant.accounts, 1)
     reserved = add_to(state.reserved, grant.accounts, -1)
     return Allow(state._replace(leases=remaining, spent=spent, reserved=reserved))
+
+
+def _covers(lease: Lease, field: Field, value: str) -> bool:
+    kind, pattern = KINDS[field.kind], lease.patterns[field.name]
+    if lease.chosen and field.name in dict(lease.chosen):
+        return kind.literal(value) == pattern
+    return kind.covers(pattern, value)
 
 
 def _misowned(
@@ -89,8 +132,7 @@ def _misowned(
             return denials.wrong_source(field.name, value, proof.source, field.owner)
         # A proof is a claim. Check it against what its source really said.
         if field.owner is Source.USER:
-            covered = KINDS[field.kind].covers(lease.patterns[field.name], value)
-            genuine = covered and proof.witness == lease.witness
+            genuine = _covers(lease, field, value) and proof.witness == lease.witness
         else:
             genuine = field.owner is Source.RUNTIME or value == field.default
         if not genuine:

@@ -32,6 +32,33 @@ def not_granted(state: State, wanted: Selection, field: str) -> Denial:
     return _asking(state, wanted, "not-granted", cause)._replace(field=field)
 
 
+def not_selected(state: State, wanted: Selection, grant: Grant) -> Denial:
+    selector = grant.selectors[0]
+    values = " with ".join(
+        f"the {each.field} {quoted(wanted.patterns[each.field])}" for each in grant.selectors
+    )
+    cause = (
+        f"{wanted.operation}: {values} is not among what "
+        f"{' and '.join(quoted(each.text) for each in grant.selectors)} has selected"
+    )
+    return _asking(state, wanted, "not-selected", cause)._replace(field=selector.field)
+
+
+def off_procedure(state: State, operation: str, *, in_order: bool = True) -> Denial | None:
+    """No grant or approval would help, so these name no selection."""
+    for workflow in state.workflows:
+        if workflow.operations is not None and operation not in workflow.operations:
+            cause = f"{operation} is not a step of the workflow in {quoted(workflow.witness.place)}"
+            remedy = "do without it, or the user can add it there and start a new run"
+            return Denial("not-in-workflow", cause, remedy)
+    for workflow in state.workflows if in_order else ():
+        if first := [each for each in workflow.after.get(operation, ()) if each not in state.done]:
+            steps, place = " and ".join(first), quoted(workflow.witness.place)
+            cause = f"{operation} comes after {steps} in the workflow in {place}"
+            return Denial("out-of-order", cause, f"do {steps} first")
+    return None
+
+
 def protected(state: State, wanted: Selection) -> Denial:
     cause = f"{_what(state, wanted)} is protected, so it needs a grant of its own"
     return _asking(state, wanted, "protected", cause)
@@ -39,7 +66,7 @@ def protected(state: State, wanted: Selection) -> Denial:
 
 def exhausted(state: State, wanted: Selection, grant: Grant) -> Denial:
     held = any(state.reserved.get(account) for account in grant.accounts)
-    more = Selection(grant.operation, grant.patterns, (grant.uses or 0) + (wanted.uses or 1))
+    more = grant.selection._replace(uses=(grant.uses or 0) + (wanted.uses or 1))
     cause = (
         f"{_what(state, wanted)}: the grant {quoted(grant.witness.span)} has too few uses left"
         + (", counting those that leases hold" if held else "")
@@ -48,6 +75,7 @@ def exhausted(state: State, wanted: Selection, grant: Grant) -> Denial:
 
 
 def ended(state: State, wanted: Selection, grant: Grant, how: str) -> Denial:
+    how = "expired" if how == "expired" else "revoked"
     verb = "has expired" if how == "expired" else "was revoked"
     cause = f"{_what(state, wanted)}: the grant {quoted(grant.witness.span)} {verb}"
     return _asking(state, wanted, f"grant-{how}", cause)

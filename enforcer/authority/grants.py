@@ -1,35 +1,64 @@
 """How a selection becomes a grant, and how a grant ends."""
 
+from immutables import Map
+
+from enforcer.authority import selectors
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Source, Witness
-from enforcer.authority.state import Grant, State
+from enforcer.authority.state import MAIN_HOLDER, PENDING, Grant, State
 
-MAX_GRANTS = 50_000
+MAX_GRANTS = 100_000
 
 
 def admit(
-    state: State, selection: Selection, witness: Witness, now: float
+    state: State, selection: Selection, witness: Witness, now: float, holder: str = MAIN_HOLDER
 ) -> tuple[State, list[Grant]]:
     """Accept the user's selection. The grants after the first are what it brings along."""
     if witness.source is not Source.USER:
         raise Malformed(f"only the user can grant, and this came from the {witness.source}")
     require_canonical(state, selection)
+    state.vet(state, selection)
     expires = None if selection.ttl is None else now + selection.ttl
-    state, grant = file(
-        state, Grant("", selection.operation, selection.patterns, selection.uses, expires, witness)
+    grant = Grant(
+        "", selection.operation, selection.patterns, selection.uses, expires, witness, holder
     )
-    operation = state.operations[grant.operation]
-    admitted = [grant]
+    state, grant = file(state, grant._replace(selectors=selection.selectors))
+    destination = state.operations[grant.operation].destination.name
+    if any(selector.field == destination for selector in grant.selectors):
+        return state, [grant]
+    state, brought = bring(state, grant)
+    return state, [grant, *brought]
+
+
+def bring(state: State, grant: Grant) -> tuple[State, list[Grant]]:
+    """The look-ups that come with a grant: standing, and on its own destination."""
+    operation, brought = state.operations[grant.operation], []
+    observation = dict(grant.chosen).get(operation.destination.name)
     for name in operation.brings:
         destination, *others = state.operations[name].user_fields
         patterns = {field.name: field.default or "" for field in others}
         patterns[destination.name] = grant.patterns[operation.destination.name]
         lookup = grant._replace(operation=name, patterns=patterns, uses=None, parent=grant.id)
-        state, lookup = file(state, lookup)
-        admitted.append(lookup)
-    return state, admitted
+        chosen = ((destination.name, observation),) if observation else ()
+        state, lookup = file(state, lookup._replace(charges=(), selectors=(), chosen=chosen))
+        brought.append(lookup)
+    return state, brought
+
+
+def lend(state: State, grant: Grant, wanted: Selection, holder: str) -> tuple[State, list[Grant]]:
+    """Let a tool server carry out an effect whose use of `grant` has just been spent."""
+    uses = None if state.available(grant) is None else 1
+    loan = grant._replace(patterns=wanted.patterns, uses=uses, holder=holder, parent=grant.id)
+    state, loan = file(state, loan._replace(depth=0, charges=(), is_loan=True))
+    state, brought = bring(state, loan)
+    return state, [loan, *brought]
+
+
+def is_crowded(state: State) -> bool:
+    """What the run itself causes stops here, so that the user always has room to grant."""
+    return len(state.grants) >= MAX_GRANTS // 2
 
 
 def require_canonical(state: State, selection: Selection) -> None:
@@ -37,10 +66,15 @@ def require_canonical(state: State, selection: Selection) -> None:
     operation = state.operations.get(selection.operation)
     if operation is None or set(selection.patterns) != {f.name for f in operation.user_fields}:
         raise Malformed("a selection does not fit its operation")
+    selected, reread = {selector.field for selector in selection.selectors}, []
     for field in operation.user_fields:
         pattern = selection.patterns[field.name]
-        if not pattern or KINDS[field.kind].pattern(pattern, state.origin) != pattern:
+        if field.name in selected and operation.name != "read":
+            reread.append(selectors.parse(pattern, field, state.operations, state.origin))
+        elif not pattern or KINDS[field.kind].pattern(pattern, state.origin) != pattern:
             raise Malformed(f"the {field.name} of a selection is not in canonical form")
+    if tuple(reread) != selection.selectors:
+        raise Malformed("the selectors of a selection are not in canonical form")
     if any(limit is not None and not limit > 0 for limit in (selection.uses, selection.ttl)):
         raise Malformed("a selection's uses and ttl must be above zero")
 
@@ -50,22 +84,36 @@ def file(state: State, grant: Grant) -> tuple[State, Grant]:
     if len(state.grants) >= MAX_GRANTS:
         raise Malformed(f"a run can hold at most {MAX_GRANTS} grants")
     grant = grant._replace(id=f"g{len(state.grants) + 1}")
-    destination = state.operations[grant.operation].destination
-    key = KINDS[destination.kind].key(grant.patterns[destination.name])
-    slot = (grant.holder, grant.operation, key)
+    slot, awaiting, children = _slot(state, grant), state.awaiting, state.children
+    for source in {selector.operation for selector in grant.selectors}:
+        awaiting = awaiting.set(source, (*awaiting.get(source, ()), grant.id))
+    for above in filter(None, {grant.parent, *grant.charges}):
+        children = children.set(above, children.get(above, Map()).set(grant.id, None))
     filed = state.filed.set(slot, (*state.filed.get(slot, ()), grant.id))
-    return state._replace(grants=state.grants.set(grant.id, grant), filed=filed), grant
+    grants = state.grants.set(grant.id, grant)
+    return state._replace(grants=grants, filed=filed, awaiting=awaiting, children=children), grant
 
 
 def end(state: State, ids: set[str], how: str) -> tuple[State, list[Grant]]:
-    """Expire or revoke grants, and all that descend from them. Returns those newly ended."""
-    doomed, ended = set(ids), []
-    # A parent is always numbered before its children.
-    for number in range(1, len(state.grants) + 1):
-        grant = state.grants[f"g{number}"]
-        if grant.id in doomed or grant.parent in doomed:
-            doomed.add(grant.id)
-            if grant.id not in state.ended:
-                state = state._replace(ended=state.ended.set(grant.id, how))
-                ended.append(grant)
-    return state, ended
+    """End grants, and all that descend from them. Returns those newly ended, oldest first."""
+    pending, ended = [each for each in ids if each in state.grants], []
+    while pending:
+        grant = state.grants[pending.pop()]
+        if grant.id in state.ended:
+            continue
+        pending += state.children.get(grant.id, ())
+        ended.append(grant)
+        state = state._replace(ended=state.ended.set(grant.id, how))
+        if grant.is_loan:
+            # Others stay filed, to explain later refusals.
+            slot = _slot(state, grant)
+            others = tuple(each for each in state.filed[slot] if each != grant.id)
+            state = state._replace(filed=state.filed.set(slot, others))
+    return state, sorted(ended, key=lambda grant: int(grant.id[1:]))
+
+
+def _slot(state: State, grant: Grant) -> tuple[str, str, str]:
+    destination = state.operations[grant.operation].destination
+    pattern = grant.patterns[destination.name]
+    key = PENDING if grant.selectors else KINDS[destination.kind].key(pattern)
+    return grant.holder, grant.operation, key

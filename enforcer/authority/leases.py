@@ -7,7 +7,7 @@ from enforcer.authority.denials import Denial
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection
-from enforcer.authority.state import LEASE_SECONDS, Grant, Lease, State, add_to
+from enforcer.authority.state import LEASE_SECONDS, PENDING, Grant, Lease, State, add_to
 
 MAX_OPEN_LEASES = 1024
 
@@ -44,6 +44,10 @@ def request(
     if len(state.leases) >= MAX_OPEN_LEASES:
         cause = f"{MAX_OPEN_LEASES} leases are already open"
         return Denial("too-many-leases", cause, "use some, or let them expire")
+    if wanted.selectors:
+        return Denial("malformed", "a lease names values, not selectors", "request the value")
+    if problem := denials.off_procedure(state, wanted.operation, in_order=False):
+        return problem
     wanted = wanted._replace(uses=wanted.uses or 1)
     destination = state.operations[wanted.operation].destination
     key = KINDS[destination.kind].key(wanted.patterns[destination.name])
@@ -71,9 +75,17 @@ def outside(state: State, ceiling: Grant | Lease, wanted: Selection) -> str | No
     """The first field in which `wanted` goes beyond the ceiling."""
     if ceiling.operation != wanted.operation:
         return "operation"
+    selectors = ceiling.selectors if isinstance(ceiling, Grant) else ()
+    if selectors != wanted.selectors:
+        return min({*selectors} ^ {*wanted.selectors}, default=(*selectors, *wanted.selectors)[0])[
+            0
+        ]
+    exact = [each[0] for each in (*selectors, *ceiling.chosen)]
     for field in state.operations[wanted.operation].user_fields:
         wide, narrow = ceiling.patterns[field.name], wanted.patterns[field.name]
-        if not KINDS[field.kind].includes(wide, narrow):
+        if not (
+            wide == narrow if field.name in exact else KINDS[field.kind].includes(wide, narrow)
+        ):
             return field.name
     return None
 
@@ -82,9 +94,12 @@ def names_protected(state: State, grant: Grant, protected_by: str | None) -> boo
     if protected_by is None:
         return True
     # The user's own words decide, not a narrower copy made from inside the run.
-    original = state.grants[grant.accounts[-1]]
+    while grant.parent and state.grants[grant.parent].operation == grant.operation:
+        grant = state.grants[grant.parent]
     destination = state.operations[grant.operation].destination
-    return KINDS[destination.kind].includes(protected_by, original.patterns[destination.name])
+    if any(selector.field == destination.name for selector in grant.selectors):
+        return False
+    return KINDS[destination.kind].includes(protected_by, grant.patterns[destination.name])
 
 
 def choose(
@@ -98,13 +113,13 @@ def choose(
     """The grant to draw on, or the reason why the closest one will not do."""
     field = state.operations[wanted.operation].destination.name
     covering = []
-    for grant in _filed_under(state, wanted.operation, destination, holder):
+    for grant in _filed_under(state, wanted, destination, holder):
         if not (beyond := outside(state, grant, wanted)):
             covering.append(grant)
         elif beyond != state.operations[wanted.operation].destination.name:
             field = beyond
     if not covering:
-        return denials.not_granted(state, wanted, field)
+        return _unselected(state, wanted, holder, now) or denials.not_granted(state, wanted, field)
     naming = [grant for grant in covering if names_protected(state, grant, protected_by)]
     if not naming:
         return denials.protected(state, wanted)
@@ -119,10 +134,24 @@ def choose(
     return denials.exhausted(state, wanted, live[0])
 
 
-def _filed_under(state: State, operation: str, destination: str, holder: str) -> Iterator[Grant]:
-    for key in KINDS[state.operations[operation].destination.kind].keys(destination):
-        for grant in state.filed.get((holder, operation, key), ()):
+def _filed_under(state: State, wanted: Selection, destination: str, holder: str) -> Iterator[Grant]:
+    kind = KINDS[state.operations[wanted.operation].destination.kind]
+    for key in (PENDING,) if wanted.selectors else kind.keys(destination):
+        for grant in state.filed.get((holder, wanted.operation, key), ()):
             yield state.grants[grant]
+
+
+def _unselected(state: State, wanted: Selection, holder: str, now: float) -> Denial | None:
+    """The refusal to give if a grant would fit, had its selectors yielded these values."""
+    for name in (
+        () if wanted.selectors else state.filed.get((holder, wanted.operation, PENDING), ())
+    ):
+        grant = state.grants[name]
+        values = {selector.field: wanted.patterns[selector.field] for selector in grant.selectors}
+        filled = grant._replace(patterns={**grant.patterns, **values}, selectors=())
+        if not state.ending(grant, now) and not outside(state, filled, wanted):
+            return denials.not_selected(state, wanted, grant)
+    return None
 
 
 def _mint(
@@ -140,6 +169,7 @@ def _mint(
         expires=expires if grant.expires is None else min(expires, grant.expires),
         depth=grant.depth,
         requested=requested,
+        chosen=grant.chosen,
     )
     reserved = add_to(state.reserved, grant.accounts, lease.uses)
     leases = state.leases.set(lease.id, lease)

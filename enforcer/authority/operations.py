@@ -21,12 +21,20 @@ class Field(NamedTuple):
     default: str | None = None
 
 
+class Result(NamedTuple):
+    """A structured field of a call's answer, which a selector can name."""
+
+    name: str
+    kind: str = "name"
+
+
 class Operation(NamedTuple):
     name: str
     fields: tuple[Field, ...]  # the first is the destination
     standing: bool = False  # whether `uses=any` is the default
     # Look-ups that clients need first. A grant brings them along, on its own destination only.
     brings: tuple[str, ...] = ()
+    results: tuple[Result, ...] = ()
 
     @property
     def destination(self) -> Field:
@@ -85,10 +93,26 @@ def _problem(operation: Operation, known: Mapping[str, Operation]) -> str | None
             return f"field {name}: a workflow orders operations and fills no field"
         if field.owner is Source.SCHEMA and field.default is None:
             return f"field {name} belongs to the schema, which gives it no value"
+    for result in operation.results:
+        if problem := _result_problem(result, operation):
+            return f"the result {quoted(result.name)} {problem}"
     for name in operation.brings:
         brought = known.get(name)
         if brought is None or name in BUILT_IN or brought.destination.kind != destination.kind:
             return f"it can bring only a described operation on the same destination, not {name!a}"
         if any(field.default is None for field in brought.user_fields[1:]):
             return f"it cannot bring {quoted(name)}, which needs more than a destination"
+    return None
+
+
+def _result_problem(result: Result, operation: Operation) -> str | None:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", result.name):
+        return "needs a name of letters, digits, '_' and '-'"
+    if [each.name for each in operation.results].count(result.name) > 1:
+        return "is declared twice"
+    kinds = [name for name, kind in KINDS.items() if kind.is_selectable and name != "text"]
+    if result.kind not in kinds:
+        return f"cannot be free text, and needs one of the kinds {', '.join(kinds)}"
+    if any(f.name == result.name and f.owner is Source.RUNTIME for f in operation.fields):
+        return "only repeats what the run itself sent"
     return None

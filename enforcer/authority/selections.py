@@ -6,9 +6,11 @@ import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from enforcer.authority.kinds import KINDS
+from enforcer.authority import selectors
+from enforcer.authority.kinds import KINDS, arguments
 from enforcer.authority.kinds.base import Malformed, Origin
 from enforcer.authority.operations import RESERVED_NAMES, Operation
+from enforcer.authority.selectors import Selector
 from enforcer.authority.sources import Source
 from enforcer.text import printable, quoted
 
@@ -23,6 +25,8 @@ class Selection(NamedTuple):
     patterns: Mapping[str, str]  # one for each field that the user owns
     uses: int | None = 1  # None: standing
     ttl: float | None = None  # seconds; None: for the run
+    # The pattern of a field that has one is only the selector's text, and covers nothing.
+    selectors: tuple[Selector, ...] = ()
 
 
 def parse(text: str, operations: Mapping[str, Operation], origin: Origin) -> Selection:
@@ -38,10 +42,16 @@ def spell(selection: Selection, operation: Operation, origin: Origin = NOWHERE) 
     """The shortest text that parses to this selection."""
     destination, *others = operation.user_fields
     pattern = selection.patterns[destination.name]
-    words = [operation.name, KINDS[destination.kind].display(pattern, origin)]
+    selected = {selector.field: selector.text for selector in selection.selectors}
+    shown = KINDS[destination.kind].display(pattern, origin)
+    words = [operation.name, selected.get(destination.name) or selectors.as_literal(shown)]
     for field in others:
-        if selection.patterns[field.name] != field.default:
-            words.append(f"{field.name}={selection.patterns[field.name]}")
+        value = selection.patterns[field.name]
+        if field.kind == "arguments":
+            pairs = (word.partition("=") for word in arguments.spread(value))
+            words += [f"{key}={selectors.as_literal(each)}" for key, _, each in pairs]
+        elif value != field.default:
+            words.append(f"{field.name}={selected.get(field.name) or selectors.as_literal(value)}")
     if selection.uses != default_uses(operation, pattern):
         words.append(f"uses={selection.uses or 'any'}")
     if selection.ttl is not None:
@@ -71,20 +81,36 @@ def _parse(text: str, operations: Mapping[str, Operation], origin: Origin) -> Se
     if not destination:
         raise Malformed(f"the {operation.destination.name} is missing")
     given = {operation.destination.name: destination}
+    if free := next((f.name for f in operation.user_fields[1:] if f.kind == "arguments"), None):
+        limits = [word for word in settings if word.partition("=")[0] in RESERVED_NAMES]
+        given[free] = arguments.gather(_argument(word) for word in settings if word not in limits)
+        settings = limits
     for setting in settings:
         key, value = _setting(setting, operation)
         if key in given:
             raise Malformed(f"{key} is given twice")
         given[key] = value
-    patterns = {}
+    patterns, selected = {}, []
     for field in operation.user_fields:
         written = given.get(field.name, field.default)
         if written is None:
             raise Malformed(f"{name} also needs {field.name}=VALUE")
-        patterns[field.name] = KINDS[field.kind].pattern(written, origin)
+        if field.name not in given:
+            # A default is the schema's word, so it is never read as a selector.
+            patterns[field.name] = KINDS[field.kind].pattern(written, origin)
+        elif not selectors.is_selector(written):
+            patterns[field.name] = KINDS[field.kind].pattern(
+                selectors.from_literal(written), origin
+            )
+        elif name == "read":
+            raise Malformed("what a run can see cannot come from a selector; name it")
+        else:
+            selected.append(selectors.parse(written, field, operations, origin))
+            patterns[field.name] = selected[-1].text
     usual = default_uses(operation, patterns[operation.destination.name])
     uses = _uses(given["uses"]) if "uses" in given else usual
-    return Selection(name, patterns, uses, _ttl(given["ttl"]) if "ttl" in given else None)
+    ttl = _ttl(given["ttl"]) if "ttl" in given else None
+    return Selection(name, patterns, uses, ttl, tuple(selected))
 
 
 def _words(text: str) -> tuple[str, str, list[str]]:
@@ -101,6 +127,15 @@ def _words(text: str) -> tuple[str, str, list[str]]:
     if any(word.startswith(tuple(_CURLY_QUOTES)) for word in words):
         raise Malformed("it holds curly quotes; retype it with straight ones")
     return words[0], "".join(words[1:2]), words[2:]
+
+
+def _argument(word: str) -> str:
+    key, equals, value = word.partition("=")
+    if selectors.is_selector(value):
+        raise Malformed(
+            f"a selector needs a described tool; for these very characters, write {key}=@{value}"
+        )
+    return key + equals + selectors.from_literal(value)
 
 
 def _setting(word: str, operation: Operation) -> tuple[str, str]:

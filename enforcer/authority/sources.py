@@ -26,3 +26,4 @@ class Proof(NamedTuple):
     value: str
     source: Source
     witness: Witness | None = None
+    observation: str | None = None  # where the user's words were a selector: what filled it

@@ -1,18 +1,23 @@
 """Grants, leases and the immutable ledger that holds them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from immutables import Map
 
 from enforcer.authority.kinds.base import Origin
-from enforcer.authority.operations import Operation
+from enforcer.authority.operations import Effect, Operation
+from enforcer.authority.selections import Selection
+from enforcer.authority.selectors import Selector
 from enforcer.authority.sources import Witness
+from enforcer.authority.workflows import Workflow
 
 # The sandbox that `enforcer run` starts. Delegates are holders too, with ids of their own.
 MAIN_HOLDER = "main"
 LEASE_SECONDS = 30.0
 MAX_DELEGATION_DEPTH = 3
+# The key of grants that wait for an observation. No destination can hold this character.
+PENDING = "\0"
 
 
 class Grant(NamedTuple):
@@ -28,6 +33,14 @@ class Grant(NamedTuple):
     depth: int = MAX_DELEGATION_DEPTH  # how many more times it can be handed on
     parent: str | None = None  # it ends when this grant does
     charges: tuple[str, ...] = ()  # the grants above it whose budgets it also spends
+    selectors: tuple[Selector, ...] = ()  # with any, it only waits for observations
+    # Fields that a selector filled, each with the observation. They cover one value exactly.
+    chosen: tuple[tuple[str, str], ...] = ()
+    is_loan: bool = False  # paid for already, and held by a tool server for one call
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.operation, self.patterns, self.uses, None, self.selectors)
 
     @property
     def accounts(self) -> tuple[str, ...]:
@@ -45,6 +58,16 @@ class Lease(NamedTuple):
     expires: float  # the effect must start by then
     depth: int
     requested: bool = False  # asked for ahead of time, so any effect that it covers may take it
+    chosen: tuple[tuple[str, str], ...] = ()
+
+
+class Call(NamedTuple):
+    """An allowed effect whose answer a selector awaits."""
+
+    effect: Effect
+    lease: Lease
+    awaited_by: tuple[str, ...]  # grants
+    wanted: tuple[str, ...]  # results
 
 
 class State(NamedTuple):
@@ -58,6 +81,19 @@ class State(NamedTuple):
     reserved: "Map[str, int]" = Map()
     ended: "Map[str, str]" = Map()  # grant id -> "expired" or "revoked"
     minted: int = 0
+    children: "Map[str, Map[str, None]]" = Map()  # the grants that end with each
+    workflows: tuple[Workflow, ...] = ()
+    done: frozenset[str] = frozenset()  # operations that have been allowed
+    awaiting: "Map[str, tuple[str, ...]]" = Map()  # operation -> grants with a selector on it
+    calls: "Map[str, Call]" = Map()  # by lease
+    # What each group of a grant's selectors has yielded: field -> (pattern, observation).
+    choices: "Map[tuple[str, int], tuple[dict[str, tuple[str, str]], ...]]" = Map()
+    observed: int = 0
+    # A selected path lies within the project, and within none of the forbidden ones.
+    project: str | None = None
+    forbidden: tuple[str, ...] = ()
+    # The administrator's ceiling. It is pure, and raises Malformed for what lies beyond.
+    vet: Callable[["State", Selection], None] = lambda state, selection: None
 
     def available(self, grant: Grant) -> int | None:
         """Uses that are neither spent nor reserved. None: no limit."""

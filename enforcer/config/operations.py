@@ -13,13 +13,15 @@ from pydantic import BaseModel, ConfigDict, JsonValue, field_validator, model_va
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.web import join_authority, split_authority, split_url
-from enforcer.authority.operations import BUILT_IN, Field, Operation, validate
+from enforcer.authority.operations import BUILT_IN, Field, Operation, Result, validate
 from enforcer.authority.selections import NOWHERE
 from enforcer.authority.sources import Source
 from enforcer.text import quoted
 
 SLOT = re.compile(r"\{([^{}]*)\}")
 ANYTHING = "*"
+_PATH = r"^[^.]{1,100}(\.[^.]{1,100}){0,15}$"
+_GRAPHQL_PATH = r"^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*){0,7}$"
 
 
 class _Table(BaseModel):
@@ -31,6 +33,19 @@ class FieldSchema(_Table):
     kind: str = "name"
     owner: Source = Source.USER
     default: str | None = None
+
+
+class ResultSchema(_Table):
+    """A structured field of the answer. A path is keys with dots between; `*` is each of a list."""
+
+    name: str
+    kind: str = "name"
+    given_path: str | None = pydantic.Field(None, alias="json", pattern=_PATH)
+    graphql: str | None = pydantic.Field(None, pattern=_GRAPHQL_PATH)  # in a mutation's payload
+
+    @property
+    def path(self) -> str:
+        return self.given_path or self.name
 
 
 class CredentialSchema(_Table):
@@ -82,6 +97,7 @@ class OperationSchema(_Table):
     summary: str = ""
     reader: Literal["rest", "github", "git", "http", "pypi", "npm"] = "rest"
     fields: list[FieldSchema]
+    results: list[ResultSchema] = []
     standing: bool = False
     brings: list[str] = []
     credential: CredentialSchema | None = None
@@ -111,7 +127,8 @@ class OperationSchema(_Table):
     @property
     def operation(self) -> Operation:
         fields = tuple(Field(f.name, f.kind, f.owner, f.default) for f in self.fields)
-        return Operation(self.name, fields, self.standing, tuple(self.brings))
+        results = tuple(Result(each.name, each.kind) for each in self.results)
+        return Operation(self.name, fields, self.standing, tuple(self.brings), results)
 
 
 def all_schemas(profile_schemas: Iterable[OperationSchema] = ()) -> list[OperationSchema]:
@@ -157,6 +174,8 @@ def _check(schema: OperationSchema) -> None:
         raise Malformed("for the github credential, use reader = 'github' and name none")
     if schema.reader != "github" and (schema.mutations or schema.shapes):
         raise Malformed("mutations and shapes need reader = 'github'")
+    if not schema.mutations and any(result.graphql for result in schema.results):
+        raise Malformed("a result has a `graphql` path, but there are no mutations")
     if schema.reader == "github" and schema.fields[0].kind != "repository":
         raise Malformed("its destination must be of kind 'repository'")
     for request in schema.requests:

@@ -1,21 +1,23 @@
 """A run's authority as it changes. A new state counts only once the journal has its record."""
 
 import heapq
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from enforcer import clock
-from enforcer.authority import grants, leases
-from enforcer.authority.checker import check_and_consume, proofs_for
-from enforcer.authority.denials import Denial, bad_lease
+from enforcer.authority import delegation, grants, leases, observations
+from enforcer.authority.checker import attempt, proofs_for
+from enforcer.authority.denials import Denial, narrowest
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Proof, Witness
-from enforcer.authority.state import Grant, Lease, State
+from enforcer.authority.state import MAIN_HOLDER, Grant, Lease, State
 from enforcer.daemon.protocol import Check, Permit, Verdict
 from enforcer.daemon.recorder import Recorder
 from enforcer.journal.processes import describe
 from enforcer.journal.writer import JournalError
+
+_CROWDED = Denial("too-many-grants", "this run has made too many tool calls", "start a new run")
 
 
 class _Step(NamedTuple):
@@ -31,35 +33,78 @@ class Ledger:
         self.recorder = recorder
         self._expiries: list[tuple[float, str]] = []
 
-    def admit(self, selection: Selection, witness: Witness) -> list[Grant]:
+    def admit(
+        self, selection: Selection, witness: Witness, holder: str = MAIN_HOLDER
+    ) -> list[Grant]:
         now = clock.now()
-        state, admitted = grants.admit(self.state, selection, witness, now)
-        for grant in admitted:
-            self.recorder.granted(state, grant, now)
-            if grant.expires is not None:
-                heapq.heappush(self._expiries, (grant.expires, grant.id))
-        self.state = state
-        return admitted
+        return self._adopt(*grants.admit(self.state, selection, witness, now, holder), now)
+
+    def delegate(
+        self, parent: str, child: str, wanted: Sequence[Selection], pid: int | None
+    ) -> list[Grant] | Denial:
+        now = clock.now()
+        result = delegation.delegate(self.state, parent, child, wanted, now)
+        if not isinstance(result, Denial):
+            return self._adopt(*result, now)
+        failing = (
+            each
+            for each in wanted
+            if isinstance(delegation.delegate(self.state, parent, child, [each], now), Denial)
+        )
+        culprit = next(failing, None)
+        effect = Effect(culprit.operation, culprit.patterns) if culprit else Effect("delegate", {})
+        self.recorder.denied(self.state, effect, result, parent, pid)
+        return result
+
+    def observe(self, lease: str, records: Sequence[observations.Record]) -> list[Grant]:
+        """Returns the grants that the answer has filled in."""
+        now, call = clock.now(), self.state.calls.get(lease)
+        if call is None:
+            return []
+        seen = observations.observe(self.state, lease, records, now)
+        try:
+            self.recorder.observed(call, proofs_for(call.effect, call.lease, self.state), seen)
+            return self._adopt(seen.state, list(seen.grants), now)
+        except JournalError:
+            self.recorder.summary.lost += 1
+            self.state = observations.observe(self.state, lease, [], now).state
+            return []
 
     def check(self, check: Check) -> Verdict:
         now, state, steps = clock.now(), self.state, []
         for index, effect in enumerate(check.effects):
             named = check.leases[index] if index < len(check.leases) else None
-            result = _attempt(state, effect, named, check, now)
+            result = attempt(state, effect, named, check.holder, now)
             if isinstance(result, Denial):
                 return self._deny(check, index, result)
-            state, step = result
-            steps.append(step)
+            steps.append(
+                _Step(effect, result.lease, result.proofs, result.state.minted > state.minted)
+            )
+            state = result.reserved if check.step == "reserve" else result.state
+            if state.done is not self.state.done:
+                # Effects that go out together are in no order, so none is another's earlier step.
+                state = state._replace(done=self.state.done)
+        loans: list[Grant] = []
+        if check.step == "use":
+            state = state._replace(done=state.done.union(e.operation for e in check.effects))
+            if check.lend_to and grants.is_crowded(state):
+                return self._deny(check, 0, _CROWDED)
+            if check.lend_to:
+                state, loans = _lend(state, steps, check.lend_to)
         try:
             if check.step != "preview":
                 self._record(state, steps, check, now)
-                self.state = state
+                self._adopt(state, loans, now)
             elif self.recorder.is_failing:
                 raise JournalError("the journal cannot be written")
         except JournalError as error:
             return self._deny(check, 0, _unrecordable(error))
-        permits = [Permit(lease=step.lease.id, grant=step.lease.grant) for step in steps]
-        return Verdict(id=check.id, permits=permits)
+        permits = []
+        for lease in (step.lease for step in steps):
+            call = state.calls.get(lease.id) if check.step == "use" else None
+            wanted = list(call.wanted) if call else []
+            permits.append(Permit(lease=lease.id, grant=lease.grant, observe=wanted))
+        return Verdict(id=check.id, permits=permits, loans=[loan.id for loan in loans])
 
     def request(self, wanted: Selection, holder: str, pid: int | None) -> Lease | Denial:
         now = clock.now()
@@ -78,15 +123,15 @@ class Ledger:
     def release(self, ids: Iterable[str]) -> None:
         for lease in map(self.state.leases.get, ids):
             if lease and not lease.requested:
-                self._drop(lease, "released")
+                self.drop(lease, "released")
 
     def end(self, ids: set[str], how: str) -> list[Grant]:
         self.state, ended = grants.end(self.state, ids, how)
         for grant in ended:
-            self.recorder.note(how, grant=grant.id, operation=grant.operation, holder=grant.holder)
+            self.recorder.ended(grant, how)
         for lease in list(self.state.leases.values()):
             if lease.grant in self.state.ended:
-                self._drop(lease, how)
+                self.drop(lease, how)
         return ended
 
     def expire(self) -> list[Grant]:
@@ -95,7 +140,7 @@ class Ledger:
         while self._expiries and self._expiries[0][0] <= now:
             due.add(heapq.heappop(self._expiries)[1])
         for lease in [lease for lease in self.state.leases.values() if lease.expires <= now]:
-            self._drop(lease, "expired")
+            self.drop(lease, "expired")
         return self.end(due, "expired") if due else []
 
     @property
@@ -103,10 +148,19 @@ class Ledger:
         times = [lease.expires for lease in self.state.leases.values()]
         return min(*times, *(when for when, _ in self._expiries[:1]), float("inf"), float("inf"))
 
-    def _drop(self, lease: Lease, event: str) -> None:
+    def drop(self, lease: Lease, event: str) -> None:
         if not self.recorder.is_routine(self.state, lease):
             self.recorder.note(event, lease=lease.id, grant=lease.grant, operation=lease.operation)
         self.state = leases.release(self.state, lease)
+
+    def _adopt(self, state: State, new: list[Grant], now: float) -> list[Grant]:
+        for grant in new:
+            self.recorder.granted(state, grant, now)
+        for grant in new:
+            if grant.expires is not None:
+                heapq.heappush(self._expiries, (grant.expires, grant.id))
+        self.state = state
+        return new
 
     def _record(self, state: State, steps: list[_Step], check: Check, now: float) -> None:
         recorder, process = self.recorder, None
@@ -128,27 +182,15 @@ class Ledger:
         return Verdict(id=check.id, denial=denial, denied_effect=index)
 
 
-def _attempt(
-    state: State, effect: Effect, named: str | None, check: Check, now: float
-) -> tuple[State, _Step] | Denial:
-    before = state.minted
-    if named is None:
-        found = leases.lease_for(state, effect, check.holder, now)
-        if isinstance(found, Denial):
-            return found
-        state, lease = found
-    elif problem := leases.misfit(state, effect):
-        return problem
-    elif named in state.leases:
-        lease = state.leases[named]
-    else:
-        return bad_lease("lease-spent", named, "is spent, expired or unknown")
-    proofs = proofs_for(effect, lease, state)
-    verdict = check_and_consume(effect, lease.id, proofs, state, holder=check.holder, now=now)
-    if isinstance(verdict, Denial):
-        return verdict
-    step = _Step(effect, lease, proofs, state.minted > before)
-    return (state if check.step == "reserve" else verdict.state), step
+def _lend(state: State, steps: list[_Step], holder: str) -> tuple[State, list[Grant]]:
+    loans = []
+    for step in steps:
+        # The call itself is no effect of the server's.
+        if not step.effect.operation.startswith("mcp."):
+            wanted = narrowest(state, step.effect)
+            state, lent = grants.lend(state, state.grants[step.lease.grant], wanted, holder)
+            loans += lent
+    return state, loans
 
 
 def _unrecordable(error: JournalError) -> Denial:

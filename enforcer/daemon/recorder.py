@@ -1,14 +1,16 @@
 """Turns the ledger's decisions into journal records."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping
 from typing import Any
 
 from enforcer.authority.denials import Denial
+from enforcer.authority.observations import Observation
 from enforcer.authority.operations import Effect
-from enforcer.authority.selections import Selection, spell
+from enforcer.authority.selections import spell
 from enforcer.authority.sources import Proof, Source
-from enforcer.authority.state import Grant, Lease, State
+from enforcer.authority.state import Call, Grant, Lease, State
+from enforcer.authority.workflows import Workflow
 from enforcer.daemon.folding import Fold, Sorter
 from enforcer.daemon.protocol import Outcome, Tally
 from enforcer.daemon.summary import Summary
@@ -17,6 +19,8 @@ from enforcer.journal.writer import Journal, JournalError
 
 # How many different destinations of a standing grant get a record each.
 STANDING_RECORDS = 100
+# How many answers that select nothing, and how many loans under a standing grant, get a record.
+_IDLE_RECORDS = 100
 _RECENT_REFUSALS = 200
 _MAX_VALUE = 4096
 
@@ -29,21 +33,58 @@ class Recorder:
         self.journal = journal
         self.summary = Summary(journal.run)
         self.recent_refusals: deque[dict[str, Any]] = deque(maxlen=_RECENT_REFUSALS)
+        self.refusal_count = 0
         self.is_failing = False
+        self._idle: Counter[str] = Counter()
+        self._recorded_loans: set[str] = set()
+        self._unrecorded_loans: set[str] = set()
         self._sorter = Sorter()
         self._seen: dict[str, set[tuple[str, ...]]] = {}
         self._standing: dict[str, Fold] = {}
         self._pending: dict[int, tuple[str, Fold]] = {}
 
     def granted(self, state: State, grant: Grant, now: float) -> None:
+        if grant.is_loan and self._is_routine_loan(grant):
+            self._unrecorded_loans.add(grant.id)
+            return
         ttl = None if grant.expires is None else round(grant.expires - now, 3)
-        selection = Selection(grant.operation, grant.patterns, grant.uses, ttl)
+        selection = grant.selection._replace(ttl=ttl)
         self._append(
             "granted",
             grant=grant.id,
             **_terms(grant, ttl),
             selection=spell(selection, state.operations[grant.operation]),
             parent=grant.parent,
+            loan=grant.is_loan or None,
+        )
+
+    def ended(self, grant: Grant, how: str) -> None:
+        if grant.id not in self._unrecorded_loans:
+            self.note(how, grant=grant.id, operation=grant.operation, holder=grant.holder)
+
+    def workflow(self, workflow: Workflow) -> None:
+        self._append(
+            "workflow",
+            witness=workflow.witness._asdict(),
+            operations=workflow.operations,
+            after=dict(workflow.after),
+        )
+
+    def observed(self, call: Call, proofs: Mapping[str, Proof], seen: Observation) -> None:
+        if not seen.grants:
+            self._idle["observed"] += 1
+            if self._idle["observed"] > _IDLE_RECORDS:
+                return
+        self._append(
+            "observed",
+            observation=seen.id,
+            lease=call.lease.id,
+            grant=call.lease.grant,
+            operation=call.effect.operation,
+            fields={name: _field(proof, proof.source) for name, proof in proofs.items()},
+            holder=call.lease.holder,
+            results=dict(seen.taken),
+            rejected=list(seen.rejected) or None,
         )
 
     def issued(self, lease: Lease, now: float, process: object) -> None:
@@ -53,6 +94,8 @@ class Recorder:
     def is_routine(self, state: State, lease: Lease) -> bool:
         """A use of a standing grant that the journal has seen the like of."""
         seen = self._seen.get(lease.grant, ())
+        if lease.grant in self._unrecorded_loans:
+            return not self.is_failing
         return (
             not (lease.requested or self.is_failing)
             and state.available(state.grants[lease.grant]) is None
@@ -78,15 +121,19 @@ class Recorder:
             and len(seen := self._seen.setdefault(lease.grant, set())) < STANDING_RECORDS
         ):
             seen.add(tuple(lease.patterns.values()))
-        self.summary.used(lease.grant)
+        if not state.grants[lease.grant].is_loan:
+            self.summary.used(lease.grant)
 
     def routine(self, grant: Grant, destination: str, count: int = 1) -> None:
+        if grant.id in self._unrecorded_loans:
+            return  # the call that it was lent for has been counted
         if grant.id not in self._standing:
             terms = _terms(grant, None)
             members = {key: terms[key] for key in ("operation", "fields", "holder")}
             self._standing[grant.id] = Fold({"grant": grant.id, **members})
         self._fold("consumed", self._standing[grant.id], destination, count)
-        self.summary.used(grant.id, count)
+        if not grant.is_loan:
+            self.summary.used(grant.id, count)
 
     def tally(self, grant: Grant, tally: Tally) -> None:
         first, *others = tally.samples or [""]
@@ -105,6 +152,7 @@ class Recorder:
             "holder": holder,
         }
         self.recent_refusals.append(members)
+        self.refusal_count += 1
         branch, is_new = self._sorter.file(effect.operation, denial.code, destination)
         process = describe(pid) if is_new else None
         self.summary.refused(denial, process["name"] if process else None)
@@ -144,6 +192,16 @@ class Recorder:
                 del self._pending[key]
                 self.note(event, **fold.take())
 
+    def _is_routine_loan(self, loan: Grant) -> bool:
+        """A counted loan is bounded by its budget. What a loan brings goes the way that it went."""
+        if loan.parent in self._unrecorded_loans or loan.parent in self._recorded_loans:
+            return loan.parent in self._unrecorded_loans
+        self._idle[loan.parent or ""] += loan.uses is None
+        if self._idle[loan.parent or ""] > _IDLE_RECORDS:
+            return True
+        self._recorded_loans.add(loan.id)
+        return False
+
     def _fold(self, event: str, fold: Fold, destination: str, count: int = 1) -> None:
         fold.add(destination, count)
         self._pending[id(fold)] = event, fold
@@ -155,11 +213,11 @@ class Recorder:
 
 
 def _terms(held: Grant | Lease, ttl: float | None) -> dict[str, Any]:
-    source, witness = held.witness.source, held.witness
+    source, witness, chosen = held.witness.source, held.witness, dict(held.chosen)
     return {
         "operation": held.operation,
         "fields": {
-            name: _field(Proof(pattern, source, witness), Source.USER)
+            name: _field(Proof(pattern, source, witness, chosen.get(name)), Source.USER)
             for name, pattern in held.patterns.items()
         },
         "uses": held.uses or "any",
@@ -189,4 +247,5 @@ def _destination(state: State, effect: Effect) -> str:
 def _field(proof: Proof, owner: Source) -> dict[str, Any]:
     witness = proof.witness and proof.witness._asdict()
     value = proof.value[:_MAX_VALUE]
-    return {"value": value, "source": proof.source, "owner": owner, "witness": witness}
+    field = {"value": value, "source": proof.source, "owner": owner, "witness": witness}
+    return field | {"observation": proof.observation} if proof.observation else field

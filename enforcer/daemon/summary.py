@@ -3,7 +3,7 @@
 from collections import Counter
 
 from enforcer.authority.denials import Denial
-from enforcer.authority.selections import Selection, as_flag, spell
+from enforcer.authority.selections import as_flag, spell
 from enforcer.authority.state import State
 from enforcer.text import printable, quoted
 
@@ -11,6 +11,7 @@ _LINES_OF_A_KIND = 8
 _MAX_LINE = 600
 _WHY = {
     "not-granted": "not granted",
+    "not-selected": "no allowed call returned it",
     "budget-spent": "no uses left",
     "grant-expired": "the grant had expired",
     "grant-revoked": "the grant was revoked",
@@ -39,7 +40,7 @@ class Summary:
         self._refusals[key] += 1
 
     def outcome(self, event: str, destination: str, reason: str) -> None:
-        if event in ("staged", "saved"):
+        if event in ("staged", "saved", "described"):
             return
         if len(self._outcomes) < _LINES_OF_A_KIND:
             self._outcomes.append(f"{event.replace('-', ' ')} {quoted(destination)}: {reason}")
@@ -64,7 +65,7 @@ class Summary:
     def _use(self, state: State, grant_id: str) -> str:
         grant, count = state.grants[grant_id], self._uses[grant_id]
         operation = state.operations[grant.operation]
-        text = spell(Selection(grant.operation, grant.patterns), operation, state.origin)
+        text = spell(grant.selection._replace(uses=1), operation, state.origin)
         amount = f"{count:,} of {grant.uses:,}" if grant.uses else _times(count)
         return f"used {text.removesuffix(' uses=1')} ({amount})"
 

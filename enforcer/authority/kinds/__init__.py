@@ -1,5 +1,6 @@
 """The types that a field can have. A type decides what a user's word covers."""
 
+from enforcer.authority.kinds.arguments import Arguments
 from enforcer.authority.kinds.base import Kind, Name, Number
 from enforcer.authority.kinds.endpoint import Endpoint, Port
 from enforcer.authority.kinds.git import Refs, Remote, Repository
@@ -21,4 +22,5 @@ KINDS: dict[str, Kind] = {
     "repository": Repository(),
     "refs": Refs(),
     "python-package": PythonPackage(),
+    "arguments": Arguments(),
 }

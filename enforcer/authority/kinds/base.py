@@ -13,6 +13,8 @@ from typing import NamedTuple
 from enforcer.errors import EnforcerError
 from enforcer.text import quoted
 
+_LONGEST_NAME = 256
+
 
 class Malformed(EnforcerError):
     """A selection or a schema that cannot be accepted."""
@@ -28,8 +30,14 @@ class Origin(NamedTuple):
 class Kind:
     """Plain text: a pattern covers the identical value and nothing else."""
 
+    is_selectable = True  # whether a selector may fill a field of this kind
+
     def pattern(self, text: str, origin: Origin) -> str:
         """Raises Malformed. A pattern that is passed in again comes out unchanged."""
+        return text
+
+    def returned(self, text: str, origin: Origin) -> str:
+        """The one value that a call's result means. Raises Malformed."""
         return text
 
     def literal(self, value: str) -> str:
@@ -62,6 +70,11 @@ class Kind:
 class Name(Kind):
     """Text in which `*` stands for any characters, such as a branch or a package."""
 
+    def returned(self, text: str, origin: Origin) -> str:
+        if len(text) > _LONGEST_NAME:
+            raise Malformed(f"a name has at most {_LONGEST_NAME} characters")
+        return text
+
     def literal(self, value: str) -> str:
         return escape(value)
 
@@ -92,9 +105,18 @@ class Number(Name):
             raise Malformed(f"{quoted(text)} is not a whole number")
         return str(int(text))
 
+    def returned(self, text: str, origin: Origin) -> str:
+        return self.pattern(without_wildcard(text), origin)
+
 
 # `*` is the only wildcard, so that `[id].tsx` and `what?.md` name themselves.
 _TOKEN = re.compile(r"\\([\\*])|(\*)|([^\\*]+|\\)")
+
+
+def without_wildcard(text: str) -> str:
+    if "*" in text:
+        raise Malformed("it holds a '*'")
+    return text
 
 
 def escape(value: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import idna
 
-from enforcer.authority.kinds.base import Kind, Malformed, Origin
+from enforcer.authority.kinds.base import Kind, Malformed, Origin, without_wildcard
 from enforcer.authority.kinds.path import absolute
 from enforcer.text import quoted
 
@@ -17,6 +17,8 @@ _LOCALHOST = ("127.0.0.1", "[::1]")
 
 
 class Port(Kind):
+    is_selectable = False
+
     def pattern(self, text: str, origin: Origin) -> str:
         return str(port_number(text))
 
@@ -40,6 +42,13 @@ class Endpoint(Kind):
         if "." not in domain or _address(domain):
             raise Malformed(f"{quoted(host)} is too wide; use a domain such as *.example.org")
         return f"*.{domain}:{port_number(port)}"
+
+    def returned(self, text: str, origin: Origin) -> str:
+        endpoint = self.pattern(without_wildcard(text), origin)
+        if endpoint.startswith("/"):
+            raise Malformed("only the user can name a socket")
+        require_name(endpoint.rpartition(":")[0])
+        return endpoint
 
     def covers(self, pattern: str, value: str) -> bool:
         return pattern in self.keys(value)
@@ -74,6 +83,12 @@ def canonical_host(text: str) -> str:
     if len(name) > 253 or not _HOST_NAME.fullmatch(name) or _NUMERIC_LABEL.fullmatch(last_label):
         raise Malformed(f"{quoted(text)} is neither a host name nor an address")
     return name
+
+
+def require_name(host: str) -> None:
+    """The gateway checks where a name leads, but takes an address as the user's own word."""
+    if _address(host) or host.rpartition(".")[2] == "localhost":
+        raise Malformed("only the user can name an address or localhost")
 
 
 def _address(text: str) -> str | None:

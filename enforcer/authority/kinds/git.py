@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from enforcer.authority.kinds.base import Kind, Malformed, Name, Origin
+from enforcer.authority.kinds.base import Kind, Malformed, Name, Origin, without_wildcard
+from enforcer.authority.kinds.endpoint import require_name
 from enforcer.authority.kinds.web import join_authority, split_authority
 from enforcer.text import quoted
 
@@ -21,6 +22,11 @@ class Remote(Name):
     def pattern(self, text: str, origin: Origin) -> str:
         site, path = _parse(text)
         return self.join(site, path)
+
+    def returned(self, text: str, origin: Origin) -> str:
+        remote = self.pattern(without_wildcard(text), origin)
+        require_name(split_authority(site_of(remote))[0])
+        return remote
 
     def join(self, site: str, path: str) -> str:
         path = path.lower() if site == GITHUB else path
@@ -54,6 +60,11 @@ class Refs(Kind):
         if any(_NOT_IN_A_REF.search(ref) for ref in split_refs(text)):
             raise Malformed(f"{quoted(text)} is not a list of refs such as fix/*,refs/tags/v1")
         return ",".join(sorted({short_ref(ref) for ref in split_refs(text)}))
+
+    def returned(self, text: str, origin: Origin) -> str:
+        if "\\" in text:
+            raise Malformed("a ref holds no backslash")
+        return self.pattern(without_wildcard(text).replace(",", "\\,"), origin)
 
     def covers(self, pattern: str, value: str) -> bool:
         # A branch pattern such as `*` does not reach tags.

@@ -33,6 +33,11 @@ class Path(Kind):
             raise Malformed("the root directory cannot be selected; name a directory below it")
         return path + "/" if tree else path
 
+    def returned(self, text: str, origin: Origin) -> str:
+        if text.endswith("/") or text.startswith("~") or ".." in text.split("/"):
+            raise Malformed("it is not the plain path of one file")
+        return unescape(self.pattern(escape(text), origin))
+
     def literal(self, value: str) -> str:
         return escape(value)
 

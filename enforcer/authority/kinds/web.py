@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from enforcer.authority.kinds.base import Kind, Malformed, Origin
-from enforcer.authority.kinds.endpoint import canonical_host, port_number
+from enforcer.authority.kinds.endpoint import canonical_host, port_number, require_name
 from enforcer.text import quoted
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -24,6 +24,11 @@ class Url(Kind):
             raise Malformed(f"{quoted(text)} has '.' or '..' in its path; spell it out")
         return join_url(scheme, host, port, path)
 
+    def returned(self, text: str, origin: Origin) -> str:
+        url = self.pattern(re.split(r"[?#]", text)[0], origin)
+        require_name(split_url(url)[1])
+        return url
+
     def covers(self, pattern: str, value: str) -> bool:
         return value.startswith(pattern) if pattern.endswith("/") else pattern == value
 
@@ -37,6 +42,8 @@ class Url(Kind):
 class BaseUrl(Url):
     """Where an API or an index starts. It covers itself only; the slash is implied."""
 
+    is_selectable = False  # a credential would follow it
+
     def pattern(self, text: str, origin: Origin) -> str:
         return super().pattern(text, origin).removesuffix("/") + "/"
 
@@ -46,6 +53,8 @@ class BaseUrl(Url):
 
 class Methods(Kind):
     """`GET,HEAD`, or `*` for any."""
+
+    is_selectable = False
 
     def pattern(self, text: str, origin: Origin) -> str:
         if not re.fullmatch(r"\*|[A-Za-z-]+(?:, *[A-Za-z-]+)*", text):

@@ -1,0 +1,57 @@
+"""Picks an operation's declared results out of a parsed answer."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+from enforcer.authority.observations import MAX_VALUES
+from enforcer.wire import SMALL
+
+_EACH = "*"
+
+
+def extract(document: object, paths: Mapping[str, str]) -> list[dict[str, list[str]]]:
+    """One record for each item of the list at a path's first `*`. Too much gives no records.
+
+    A path with no `*` gives the same values to every record.
+    """
+    shared: dict[str, list[str]] = {}
+    lists: dict[tuple[str, ...], dict[str, list[str]]] = {}
+    for name, path in paths.items():
+        steps = path.split(".")
+        if _EACH in steps:
+            end = steps.index(_EACH) + 1
+            lists.setdefault(tuple(steps[:end]), {})[name] = steps[end:]
+        else:
+            shared[name] = _values(document, steps)
+    records = []
+    for start, rests in lists.items():
+        items = _walk(document, start)
+        if len(items) > MAX_VALUES:
+            return []
+        records += [{name: _values(item, rest) for name, rest in rests.items()} for item in items]
+    records = records or [{}]
+    if len(json.dumps(records)) + len(records) * len(json.dumps(shared)) > SMALL // 2:
+        return []
+    return [shared | record for record in records]
+
+
+def _values(document: object, steps: Sequence[str]) -> list[str]:
+    # By exact type, because True is an int.
+    return [str(value) for value in _walk(document, steps) if type(value) in (str, int)]
+
+
+def _walk(document: object, steps: Sequence[str]) -> list[object]:
+    found = [document]
+    for step in steps:
+        found = [inner for each in found for inner in _below(each, step)]
+    return found
+
+
+def _below(node: object, step: str) -> list[object]:
+    if isinstance(node, dict):
+        return [node[step]] if step in node and step != _EACH else []
+    if isinstance(node, list) and step == _EACH:
+        return node
+    if isinstance(node, list) and step.isascii() and step.isdigit():
+        return node[int(step) : int(step) + 1]
+    return []
