@@ -3,9 +3,10 @@
 # The system's interpreter, which every user can run.
 PYTHON ?= /usr/bin/python3
 VENV ?= .venv
+CLIENTS = tests/npm/node_modules/.package-lock.json
 BASE_PACKAGES = python3-venv libseccomp2 git gh iproute2
 PACKAGES = $(BASE_PACKAGES) acl attr build-essential busybox-static chromium curl \
-	default-jdk-headless patch perl rsync tmux vim
+	default-jdk-headless patch perl rsync systemd systemd-container tmux vim
 INSTALL = DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 
 define ensure_packages
@@ -13,20 +14,25 @@ define ensure_packages
 		{ apt-get update -qq && $(INSTALL) $(1); }
 endef
 
-.PHONY: demo test check bench test-tools
+.PHONY: demo test check bench test-kernel test-tools
 
 demo:
 	$(call ensure_packages,$(BASE_PACKAGES))
 	@$(MAKE) --no-print-directory $(VENV)/.demo
 	$(VENV)/bin/python -m demo
 
-test: check
+test: check $(CLIENTS)
 	$(VENV)/bin/pytest -q -n 3
 
 check: test-tools
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
+
+# The enforcement tests on the oldest kernel that we support, under emulation. ARGS go to pytest.
+test-kernel: test-tools
+	$(call ensure_packages,qemu-system-x86 kmod cpio)
+	$(VENV)/bin/python -m tests.kernel.machine $(ARGS)
 
 bench: test-tools
 	$(call ensure_packages,bubblewrap)
@@ -36,6 +42,10 @@ test-tools:
 	$(call ensure_packages,$(PACKAGES))
 	@command -v npm >/dev/null || { apt-get update -qq && $(INSTALL) nodejs npm; }
 	@$(MAKE) --no-print-directory $(VENV)/.test
+
+# The published agents and MCP server that the tests run.
+$(CLIENTS): tests/npm/package-lock.json | test-tools
+	umask 022 && npm ci --prefix tests/npm --ignore-scripts --no-audit --no-fund
 
 # One stamp for each extra in pyproject.toml.
 $(VENV)/.%: pyproject.toml

@@ -24,6 +24,14 @@ class Elsewhere:
     """Another thread will answer."""
 
 
+class AwaitsUser(OSError):
+    """The user is being asked. Uncaught, it is a refusal; the loop decides the call afresh."""
+
+    def __init__(self, question: int) -> None:
+        super().__init__(errno.EACCES, os.strerror(errno.EACCES))
+        self.question = question
+
+
 class Handed(NamedTuple):
     descriptor: int
     close_on_exec: bool
@@ -43,11 +51,12 @@ def as_int(word: int) -> int:
 
 
 class Call:
-    __slots__ = ("_listener", "_status", "_to_close", "id", "tid")
+    __slots__ = ("_listener", "_status", "_to_close", "id", "may_ask", "tid")
 
     def __init__(self, listener: Listener, notification: Notification) -> None:
         self.id = notification.id
         self.tid = notification.tid
+        self.may_ask = True
         self._listener = listener
         self._status = b""
         self._to_close: list[int] = []

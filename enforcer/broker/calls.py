@@ -89,19 +89,25 @@ class FileCalls:
             fail(errno.EINVAL)
         text = call.text(address)
         if not text and flags & AT_EMPTY_PATH:
-            return self._held(call, directory)
+            return self._resolver.descriptor(call, as_int(directory))
         follow = not flags & AT_SYMLINK_NOFOLLOW or text.endswith("/")
         return self._resolver.path(call, as_int(directory), text, follow=follow)
 
     def _entry(self, call: Call, directory: int, address: int) -> Place:
-        return self._resolver.path(call, as_int(directory), call.text(address), follow=False)
+        return self._resolver.entry(call, as_int(directory), call.text(address))
 
     def _held(self, call: Call, descriptor: int) -> Place:
-        return self._resolver.descriptor(call, as_int(descriptor))
+        return self._resolver.opened(call, as_int(descriptor))
 
     def _open(self, call: Call, at: int, address: int, flags: int, mode: int, *_: int) -> Answer:
+        text, creating = call.text(address), bool(flags & os.O_CREAT)
         follow = not flags & os.O_NOFOLLOW and flags & _CREATING_NEW != _CREATING_NEW
-        place = self._resolver.path(call, as_int(at), call.text(address), follow=follow)
+        if text.endswith("/"):
+            if creating and not flags & os.O_PATH:
+                self._resolver.require_parent(self._resolver.entry(call, as_int(at), text))
+                fail(errno.EISDIR)
+            follow = True
+        place = self._resolver.path(call, as_int(at), text, follow=follow, creating=creating)
         return self._files.open(call, place, flags, mode)
 
     def _access(
@@ -118,14 +124,17 @@ class FileCalls:
     def _rename(
         self, call: Call, old_at: int, old: int, new_at: int, new: int, flags: int = 0, *_: int
     ) -> Answer:
-        places = self._entry(call, old_at, old), self._entry(call, new_at, new)
-        return self._names.rename(call, *places, as_int(flags))
+        source = self._entry(call, old_at, old)
+        self._resolver.require_parent(source)
+        return self._names.rename(call, source, self._entry(call, new_at, new), as_int(flags))
 
     def _link(
         self, call: Call, old_at: int, old: int, new_at: int, new: int, flags: int = 0, *_: int
     ) -> Answer:
         following = 0 if flags & AT_SYMLINK_FOLLOW else AT_SYMLINK_NOFOLLOW
         source = self._at(call, old_at, old, flags & ~AT_SYMLINK_FOLLOW | following)
+        if source.status is None:
+            fail(errno.ENOENT)
         return self._names.link(call, source, self._entry(call, new_at, new))
 
     def _chmod(self, call: Call, place: Place, mode: int) -> Answer:

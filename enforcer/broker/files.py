@@ -14,12 +14,13 @@ from enforcer.authority.denials import Denial
 from enforcer.broker import inodes
 from enforcer.broker.caller import Answer, Call, Handed, Later, Resume, as_int, fail
 from enforcer.broker.gate import Tree
-from enforcer.broker.inodes import SET_ID
-from enforcer.broker.layout import Zone, opened
+from enforcer.broker.layout import Zone
 from enforcer.broker.parts import Parts
 from enforcer.broker.resolve import Place
 from enforcer.broker.routes import Route
-from enforcer.kernel.files import open_unlinked, reopening_path
+from enforcer.kernel import copying
+from enforcer.kernel.copying import SET_ID
+from enforcer.kernel.files import open_unlinked, opened, reopening_path
 from enforcer.text import quoted
 
 _KEPT_FLAGS = (
@@ -94,8 +95,10 @@ class Files:
             return None
         if isinstance(route, Tree):
             self._gate.count(call, route, path)
+            parts.keeper.changing(path)
         elif route is Route.VETTED:
             parts.vetter.count(call, path)
+            parts.keeper.changing(path)
         elif not (path in parts.temps.directories or self._is_own_temp(place)):
             parts.saves.adjust(call, path, change)
             return None
@@ -113,7 +116,7 @@ class Files:
         if place.held or zone not in (Zone.HOST, Zone.SKELETON):
             return Resume
         route = self._router.quiet_route(path, zone, place.is_directory)
-        if route is Route.COUNTED and not self._could_save(place):
+        if route is Route.COUNTED and not (self._parts.asks or self._could_save(place)):
             fail(errno.EACCES)
         with opened(self._layout.root(path), path) as node:
             return None if os.access(reopening_path(node), mode & 0o7) else fail(errno.EACCES)
@@ -146,12 +149,15 @@ class Files:
         root = self._layout.view if route is Route.SCRATCH else self._layout.host
         try:
             # Always exclusive, so that nothing put there since we looked gets opened.
-            return open_unlinked(root, path, kept | _CREATING_NEW, mode)
+            handed = open_unlinked(root, path, kept | _CREATING_NEW, mode)
         except FileExistsError:
             # The overlay on /etc can go on hiding a name, so trying again there would never end.
             if flags & os.O_EXCL or path.startswith("/etc/"):
                 raise
             return None
+        if route is not Route.SCRATCH:
+            parts.keeper.made(path)
+        return handed
 
     def _create_counted(self, call: Call, place: Place, flags: int, mode: int) -> int:
         path, parts = place.path, self._parts
@@ -160,7 +166,7 @@ class Files:
         call.adopt_umask()
         with parts.temps.adding(call, path) as temp:
             handed = open_unlinked(self._layout.root(path), path, flags | _CREATING_NEW, mode)
-            temp.inode, temp.watch = inodes.inode_of(handed), inodes.reader(handed)
+            temp.inode, temp.watch = inodes.inode_of(handed), copying.reader(handed)
         return handed
 
     def _open_nameless(self, call: Call, place: Place, flags: int, mode: int) -> int:
@@ -211,6 +217,9 @@ class Files:
             return _reopen(place.node, flags)
         if isinstance(route, Tree):
             self._gate.count(call, route, place.path)
+            parts.keeper.changing(place.path)
+        elif route is Route.VETTED and parts.vetter.is_rewritten_in_place(place.path, flags):
+            return parts.vetter.stage(call, place.path, flags, 0o666)
         elif not self._is_own_temp(place):
             return parts.saves.write(call, place, flags, 0)
         with opened(self._layout.root(place.path), place.path) as node:

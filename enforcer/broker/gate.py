@@ -13,7 +13,7 @@ from enforcer.authority.kinds.base import escape
 from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.authority.operations import Effect
 from enforcer.authority.state import Grant
-from enforcer.broker.caller import Call, fail
+from enforcer.broker.caller import AwaitsUser, Call, fail
 from enforcer.broker.protected import Guard
 from enforcer.daemon import protocol
 from enforcer.daemon.protocol import Check, Outcome, Permit, Refused, Release, Tally, Verdict
@@ -145,17 +145,33 @@ class Gate:
         self.events.extend(map(protocol.FROM_MONITOR.validate_python, messages))
 
     def _require(self, call: Call, step: Literal["use", "reserve"], effect: Effect) -> Permit:
-        verdict = self._ask(step, effect, call.pid)
+        verdict = self._ask(step, effect, call.pid, call.may_ask)
+        if verdict.waiting:
+            raise AwaitsUser(verdict.id)
         if verdict.denial:
             # Not EPERM or EXDEV, which tools work around by writing some other way.
             fail(errno.EACCES)
         return verdict.permits[0]
 
     def _ask(
-        self, step: Literal["use", "reserve", "preview"], effect: Effect, pid: int | None
+        self,
+        step: Literal["use", "reserve", "preview"],
+        effect: Effect,
+        pid: int | None,
+        may_ask: bool = False,
     ) -> Verdict:
         number = next(self._ids)
-        self.tell(Check(id=number, step=step, effects=[effect], holder=self._holder, pid=pid))
+        self.tell(
+            Check(
+                id=number,
+                step=step,
+                effects=[effect],
+                holder=self._holder,
+                pid=pid,
+                parks=True,
+                may_ask=may_ask,
+            )
+        )
         while True:
             message = protocol.FROM_MONITOR.validate_python(self._monitor.receive())
             if isinstance(message, Verdict) and message.id == number:

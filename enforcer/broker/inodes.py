@@ -2,27 +2,27 @@
 so a counted save ends by putting a copy that it never saw in that inode's place."""
 
 import contextlib
-import errno
 import fcntl
 import hashlib
 import itertools
 import os
-import stat
 from collections.abc import Iterator
 
-from enforcer.broker.layout import Layout, parent_of
+from enforcer.broker.layout import Layout
 from enforcer.broker.leftovers import Leftovers
 from enforcer.broker.protected import OWN_PREFIX
-from enforcer.kernel.files import reopening_path
+from enforcer.kernel.copying import copy_attributes, copy_content, reader
+from enforcer.kernel.files import parent_of
+from enforcer.undo.keeper import Keeper
 
-SET_ID = stat.S_ISUID | stat.S_ISGID
 MAX_HASHED_BYTES = 1 << 30
 
 
 class Drafts:
     """Builds a file under a name of our own beside its target, then renames it into place."""
 
-    def __init__(self, layout: Layout, leftovers: Leftovers) -> None:
+    def __init__(self, layout: Layout, leftovers: Leftovers, keeper: Keeper) -> None:
+        self.keeper = keeper
         self._layout = layout
         self._leftovers = leftovers
         token = os.urandom(4).hex()
@@ -40,13 +40,19 @@ class Drafts:
                 self._leftovers.add("file", draft)
             try:
                 yield parent, name
-                os.rename(name, os.path.basename(path), src_dir_fd=parent, dst_dir_fd=parent)
+                with self._keeping(root, path):
+                    os.rename(name, os.path.basename(path), src_dir_fd=parent, dst_dir_fd=parent)
             except OSError:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(name, dir_fd=parent)
                 raise
             finally:
                 self._leftovers.drop(draft)
+
+    def _keeping(self, root: int, path: str) -> contextlib.AbstractContextManager[None]:
+        return (
+            self.keeper.replacing(path) if root == self._layout.host else contextlib.nullcontext()
+        )
 
     def install(self, root: int, path: str, source: int, content: bytes | None = None) -> None:
         """Make `path` a copy of `source`, or give it this content with `source`'s attributes."""
@@ -64,20 +70,6 @@ class Drafts:
                     os.fsync(copy)
 
 
-def reader(node: int) -> int:
-    """Open for reading a file of the user's, even one whose mode forbids that."""
-    path = reopening_path(node)
-    try:
-        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    except PermissionError:
-        mode = stat.S_IMODE(os.fstat(node).st_mode)
-        os.chmod(path, mode | stat.S_IRUSR)
-        try:
-            return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        finally:
-            os.chmod(path, mode)
-
-
 def has_writers(descriptor: int) -> bool:
     """Writable descriptors and mappings block a read lease. Where leases fail, assume some."""
     try:
@@ -91,39 +83,6 @@ def has_writers(descriptor: int) -> bool:
 def inode_of(descriptor: int) -> tuple[int, int]:
     status = os.fstat(descriptor)
     return status.st_dev, status.st_ino
-
-
-def copy_content(source: int, target: int) -> None:
-    """Holes stay holes, and a writer that is still going cannot make this endless."""
-    size, position = os.fstat(source).st_size, 0
-    while position < size:
-        try:
-            position = os.lseek(source, position, os.SEEK_DATA)
-        except OSError as error:
-            if error.errno != errno.ENXIO:
-                raise
-            break
-        end = min(os.lseek(source, position, os.SEEK_HOLE), size)
-        os.lseek(target, position, os.SEEK_SET)
-        sent = os.sendfile(target, source, position, max(end - position, 0))
-        if not sent:
-            break
-        position += sent
-    os.ftruncate(target, size)
-
-
-def copy_attributes(source: int, target: int, *, times: bool) -> None:
-    origin, status = reopening_path(source), os.fstat(source)
-    # As `cp -p` does, keep what the user and the file system allow.
-    with contextlib.suppress(PermissionError):
-        os.fchown(target, -1, status.st_gid)
-    with contextlib.suppress(OSError):
-        for name in os.listxattr(origin):
-            with contextlib.suppress(OSError):
-                os.setxattr(target, name, os.getxattr(origin, name))
-    os.fchmod(target, stat.S_IMODE(status.st_mode) & ~SET_ID)
-    if times:
-        os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def fingerprint(node: int) -> dict[str, str | int]:

@@ -1,12 +1,10 @@
 """What lies behind each path of the view, and so where the broker must act."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from enum import Enum, auto
 
 from enforcer.daemon.launch import Plan
-from enforcer.kernel.files import open_unlinked
 from enforcer.paths import is_within, lineage
 from enforcer.sandbox.view import OWN_DIRECTORY, SCRATCH, Roots
 
@@ -36,7 +34,10 @@ class Layout:
             self.show(path)
         for path in (plan.home, plan.cwd):
             self.mirror(path)
-        self._zones |= dict.fromkeys((*plan.view.hidden, *forbidden), Zone.HIDDEN)
+        self.hide((*plan.view.hidden, *forbidden))
+
+    def hide(self, paths: Sequence[str]) -> None:
+        self._zones |= dict.fromkeys(paths, Zone.HIDDEN)
 
     def show(self, path: str) -> None:
         """Record that the host's path is now mounted in the view."""
@@ -69,19 +70,3 @@ class Layout:
         """Where a change must be made for the sandbox to see it."""
         zone = self.zone(path)
         return self.host if zone is Zone.HOST else self.view if zone is Zone.CACHE else self.backing
-
-
-@contextmanager
-def opened(root: int, path: str, flags: int = os.O_PATH | os.O_NOFOLLOW) -> Iterator[int]:
-    descriptor = open_unlinked(root, path, flags)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def parent_of(root: int, path: str) -> Iterator[tuple[int, str]]:
-    directory, _, name = path.rpartition("/")
-    with opened(root, directory, os.O_PATH | os.O_DIRECTORY) as descriptor:
-        yield descriptor, name

@@ -10,8 +10,7 @@ import json
 import os
 from typing import Literal
 
-from enforcer.broker.layout import parent_of
-from enforcer.kernel.files import RENAME_NOREPLACE, renameat2
+from enforcer.kernel.files import RENAME_NOREPLACE, parent_of, renameat2
 
 Kind = Literal["file", "directory", "backup"]
 

@@ -6,14 +6,14 @@ import select
 import structlog
 
 from enforcer import clock
-from enforcer.broker.caller import Call, Elsewhere, Handed, Later, Resume
+from enforcer.broker.caller import AwaitsUser, Call, Elsewhere, Handed, Later, Resume
 from enforcer.broker.calls import FileCalls
 from enforcer.broker.files import Files
 from enforcer.broker.names import Names
 from enforcer.broker.parts import Parts
 from enforcer.broker.sockets import Sockets
 from enforcer.broker.uplink import Uplink
-from enforcer.daemon.protocol import Ended, Granted, Ready, Sync
+from enforcer.daemon.protocol import Answered, Ended, Granted, Ready, Shown, Sync
 from enforcer.kernel.seccomp import Listener, Notification
 from enforcer.sandbox.filters import number_of
 from enforcer.wire import ChannelClosed
@@ -33,6 +33,7 @@ class Loop:
         table |= Sockets(parts, names, listener, uplink).table()
         self._handlers = {number_of(name): handler for name, handler in table.items()}
         self._parked: list[Notification] = []
+        self._asking: dict[int, Notification] = {}
         self._next_retry = self._next_tally = 0.0
 
     def run(self, monitor: int, init: int) -> None:
@@ -73,6 +74,7 @@ class Loop:
         if now >= self._next_tally:
             self._next_tally = now + _TALLY_SECONDS
             self._parts.gate.send_tallies()
+            self._parts.keeper.flush()
         if self._parked and now >= self._next_retry:
             self._next_retry = now + _RETRY_SECONDS
             parked, self._parked = self._parked, []
@@ -87,11 +89,16 @@ class Loop:
                         self._parts.learn(grant)
             case Ended(grants=ended, how=how):
                 self._parts.end(ended, how)
+            case Shown(visible=visible, hidden=hidden):
+                self._parts.show(visible, hidden)
+            case Answered(id=question, allowed=allowed) if question in self._asking:
+                self._answer(self._asking.pop(question), may_ask=allowed)
             case Sync(id=number):
                 self._parts.gate.tell(Ready(id=number))
 
-    def _answer(self, notification: Notification) -> None:
+    def _answer(self, notification: Notification, *, may_ask: bool = True) -> None:
         listener, call = self._listener, Call(self._listener, notification)
+        call.may_ask = may_ask
         try:
             answer = self._handlers[notification.number](call, *notification.arguments)
             if answer is None:
@@ -104,6 +111,8 @@ class Loop:
                 self._parked.append(notification)
             elif answer is not Elsewhere:
                 listener.fail(call.id, errno.EACCES)
+        except AwaitsUser as waiting:
+            self._asking[waiting.question] = notification
         except OSError as error:
             listener.fail(call.id, error.errno or errno.EACCES)
         except ChannelClosed:

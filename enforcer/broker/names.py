@@ -7,12 +7,14 @@ import errno
 import os
 import stat
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import NoReturn
 
 from enforcer.authority.denials import Denial
 from enforcer.broker import inodes
 from enforcer.broker.caller import Answer, Call, Resume, fail
 from enforcer.broker.gate import Tree
-from enforcer.broker.layout import Zone, opened
+from enforcer.broker.layout import Zone
 from enforcer.broker.parts import Parts
 from enforcer.broker.resolve import Place
 from enforcer.broker.routes import Route
@@ -21,6 +23,7 @@ from enforcer.kernel.files import (
     RENAME_NOREPLACE,
     link_descriptor,
     open_unlinked,
+    opened,
     renameat2,
 )
 from enforcer.text import quoted
@@ -35,6 +38,7 @@ class Names:
         self._gate = parts.gate
         self._guard = parts.guard
         self._router = parts.router
+        self._keeper = parts.keeper
 
     def mkdir(self, call: Call, place: Place, mode: int) -> Answer:
         path, parts, mode = place.path, self._parts, mode & 0o7777
@@ -51,6 +55,7 @@ class Names:
             parent, name = self._site(call, path)
             os.mkdir(name, mode, dir_fd=parent)
             self._guard.created(path)
+            self._keeper.made(path, directory=True)
             return None
         if not (self._gate.leads_to_grant(path) or any(parts.temps.granted_in(path))):
             self._router.require_parent(call, path + "/")
@@ -58,11 +63,13 @@ class Names:
         parent, name = self._site(call, path)
         with parts.temps.adding_directory(call, path):
             os.mkdir(name, mode, dir_fd=parent)
+        if self._layout.zone(path) is Zone.HOST:
+            self._keeper.made(path)
         return None
 
     def rmdir(self, call: Call, place: Place) -> Answer:
         if not place.is_directory:
-            fail(errno.ENOTDIR if place.status else errno.ENOENT)
+            self._fail_in(call, place, errno.ENOTDIR) if place.status else fail(errno.ENOENT)
         if dots := _final_dots(place):
             fail(errno.EINVAL if dots == "." else errno.ENOTEMPTY)
         route = self._router.route(call, place, directory=True)
@@ -74,14 +81,19 @@ class Names:
             self._router.refuse_uncounted(call, "removing a directory", place.path + "/")
         self._require_unmounted(place)
         parent, name = self._site(call, place.path)
-        os.rmdir(name, dir_fd=parent)
+        with self._removing(place.path):
+            os.rmdir(name, dir_fd=parent)
         self._guard.forget(place.path)
         self._parts.temps.forget(place.path)
         return None
 
     def unlink(self, call: Call, place: Place) -> Answer:
-        if place.status is None or place.is_directory:
-            fail(errno.EISDIR if place.status else errno.ENOENT)
+        if place.status is None:
+            fail(errno.ENOENT)
+        if place.spelling.endswith("/") or _final_dots(place):
+            fail(errno.EISDIR if place.is_directory else errno.ENOTDIR)
+        if place.is_directory:
+            self._fail_in(call, place, errno.EISDIR)
         path, parts = place.path, self._parts
         route = self._router.route(call, place)
         if route is Route.SCRATCH:
@@ -127,16 +139,16 @@ class Names:
         make(parent, name)
         if self._layout.zone(place.path) is not Zone.SCRATCH:
             self._parts.own_endpoint(parent, name)
+        if isinstance(route, Tree):
+            self._keeper.made(place.path)
         return None
 
     def link(self, call: Call, source: Place, place: Place) -> Answer:
-        if source.status is None:
-            fail(errno.ENOENT)
         _require_free(place)
         if source.is_directory:
-            fail(errno.EPERM)
+            self._fail_in(call, place, errno.EPERM)
         # An O_TMPFILE descriptor was handed over, so the run already has all of that inode.
-        nameless = source.held and not source.status.st_nlink
+        nameless = source.held and not os.fstat(source.node).st_nlink
         if source.held and not nameless:
             source = self._parts.resolver.by_name(call, source) or fail(errno.ENOENT)
         route = self._router.route(call, place)
@@ -154,20 +166,16 @@ class Names:
             fail(errno.EXDEV)
         if source.is_link:
             self._guard_link(call, place.path)
-        self._make(call, route, place, lambda at, name: link_descriptor(node, at, name))
+        with self._moving(route, *([] if nameless else [(source.path, place.path)])):
+            self._make(call, route, place, lambda at, name: link_descriptor(node, at, name))
         return None
 
     def rename(self, call: Call, old: Place, new: Place, flags: int) -> Answer:
         if flags not in (0, RENAME_NOREPLACE, RENAME_EXCHANGE):
             fail(errno.EINVAL)
-        if old.status is None or (flags == RENAME_EXCHANGE and new.status is None):
-            fail(errno.ENOENT)
-        if _final_dots(old) or _final_dots(new):
-            fail(errno.EBUSY)
-        if flags == RENAME_NOREPLACE and new.status:
-            fail(errno.EEXIST)
-        if new.spelling.endswith("/") and not old.is_directory:
-            fail(errno.ENOTDIR)
+        if code := _rename_error(old, new, flags):
+            self._parts.resolver.require_parent(new)
+            fail(code)
         source, target = self._router.route(call, old), self._router.route(call, new)
         if source is Route.SCRATCH and target is Route.SCRATCH:
             return Resume
@@ -192,7 +200,8 @@ class Names:
         self, call: Call, leaving: tuple[Place, Tree], arriving: tuple[Place, Tree], flags: int
     ) -> None:
         (old, source), (new, target) = leaving, arriving
-        for moved, to in ((old, new), (new, old))[: 2 if flags == RENAME_EXCHANGE else 1]:
+        moves = ((old, new), (new, old))[: 2 if flags == RENAME_EXCHANGE else 1]
+        for moved, to in moves:
             if moved.is_link:
                 self._guard_link(call, to.path)
             if moved.is_directory and (found := self._guard.moved_with(moved.path, to.path)):
@@ -204,7 +213,11 @@ class Names:
             self._require_unmounted(place)
             if old.is_directory or new.is_directory:
                 self._guard.forget(place.path)
-        renameat2(*self._site(call, old.path), *self._site(call, new.path), flags)
+        with (
+            self._keeper.moving(*((moved.path, to.path) for moved, to in moves)),
+            self._removing(new.path, len(moves) == 1 and old.inode != new.inode),
+        ):
+            renameat2(*self._site(call, old.path), *self._site(call, new.path), flags)
 
     def _rename_in_save(
         self, call: Call, leaving: tuple[Place, Tree | Route], arriving: tuple[Place, Tree | Route]
@@ -247,6 +260,8 @@ class Names:
         """Check the end of a link or rename that the file comes from."""
         if isinstance(route, Tree):
             self._gate.count(call, route, source.path)
+            if not self._gate.tree_over(to.path, inside=self._guard.anchor(to.path)):
+                self._keeper.changing(source.path)  # a counted save swaps its inode for a copy
         elif route is not Route.SCRATCH and source.path not in self._parts.temps.files:
             self._router.refuse_uncounted(call, "linking to a file", source.path)
         elif route is not Route.SCRATCH and not self._gate.names(to.path):
@@ -265,6 +280,7 @@ class Names:
         if isinstance(route, Tree):
             self._admit(call, route, path)
             make(*self._site(call, path))
+            self._keeper.made(path)
             return
         self._router.require_parent(call, path)
         if parts.is_temp_name(call, path):
@@ -279,8 +295,16 @@ class Names:
 
     def _remove(self, call: Call, path: str) -> None:
         parent, name = self._site(call, path)
-        os.unlink(name, dir_fd=parent)
+        with self._removing(path):
+            os.unlink(name, dir_fd=parent)
         self._parts.temps.forget(path)
+
+    def _removing(self, path: str, really: bool = True) -> AbstractContextManager[None]:
+        is_kept = self._layout.zone(path) is Zone.HOST and path not in self._parts.temps.files
+        return self._keeper.replacing(path) if really and is_kept else nullcontext()
+
+    def _moving(self, route: Tree | Route, *moves: tuple[str, str]) -> AbstractContextManager[None]:
+        return self._keeper.moving(*moves) if isinstance(route, Tree) else nullcontext()
 
     def _guard_link(self, call: Call, path: str) -> None:
         if self._guard.leads_to_protected(path):
@@ -295,6 +319,13 @@ class Names:
             cause = f"{what} {quoted(path)}, which holds or is a protected name"
             remedy = "change the files in place, each under a grant of its own"
             self._gate.refuse(call, path, Denial("protected", cause, remedy))
+
+    def _fail_in(self, call: Call, place: Place, code: int) -> NoReturn:
+        """The kernel looks at the directory's mode before it looks at what the name is."""
+        if self._gate.tree_over(os.path.dirname(place.path)):
+            parent, _ = self._site(call, place.path)
+            code = code if os.access(".", os.W_OK, dir_fd=parent) else errno.EACCES
+        fail(code)
 
     def _require_unmounted(self, place: Place) -> None:
         if place.path in self._layout.mount_points:
@@ -311,6 +342,22 @@ def _require_free(place: Place, may_be_directory: bool = False) -> None:
         fail(errno.EEXIST)
     if place.spelling.endswith("/") and not may_be_directory:
         fail(errno.ENOENT)
+
+
+def _rename_error(old: Place, new: Place, flags: int) -> int | None:
+    """In the order that the kernel finds them."""
+    if _final_dots(old):
+        return errno.EBUSY
+    if _final_dots(new):
+        return errno.EEXIST if flags == RENAME_NOREPLACE else errno.EBUSY
+    if old.status is None or (flags == RENAME_EXCHANGE and new.status is None):
+        return errno.ENOENT
+    if flags == RENAME_NOREPLACE and new.status:
+        return errno.EEXIST
+    for end, kind in ((old, old), (new, new if flags == RENAME_EXCHANGE else old)):
+        if end.spelling.endswith("/") and not kind.is_directory:
+            return errno.ENOTDIR
+    return None
 
 
 def _final_dots(place: Place) -> str | None:

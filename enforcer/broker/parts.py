@@ -19,17 +19,22 @@ from enforcer.broker.temps import Temps
 from enforcer.broker.vetting import Vetter
 from enforcer.daemon.launch import Plan
 from enforcer.paths import is_within
+from enforcer.undo.keeper import Keeper
 from enforcer.wire import Channel
 
 
 class Parts:
     def __init__(
-        self, plan: Plan, layout: Layout, monitor: Channel, holder: str, log: Leftovers
+        self, plan: Plan, layout: Layout, monitor: Channel, holder: str, log: Leftovers, undo: int
     ) -> None:
-        drafts = Drafts(layout, log)
         self.layout = layout
         self.guard = Guard(plan)
         self.gate = Gate(monitor, holder, self.guard)
+        self.keeper = Keeper(
+            undo, layout.host, lambda path, why: self.gate.report("failed", path, reason=why)
+        )
+        drafts = Drafts(layout, log, self.keeper)
+        self.asks = plan.ask
         self.resolver = Resolver(layout.view)
         self.router = Router(layout, self.gate, self.guard)
         self.saves = Saves(layout, self.gate, drafts, log)
@@ -71,6 +76,12 @@ class Parts:
         if not self.gate.names(path):
             self.temps.refuse_for_target(call, path)
         return False
+
+    def show(self, visible: Sequence[str], hidden: Sequence[str]) -> None:
+        for path in visible:
+            self.layout.show(path)
+        self.layout.hide(hidden)
+        self.guard.hide(hidden)
 
     def learn(self, grant: Grant) -> None:
         self.gate.learn(grant)

@@ -7,6 +7,7 @@ import contextlib
 import os
 import signal
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from enforcer.broker import leftovers
@@ -24,6 +25,7 @@ from enforcer.paths import lineage
 from enforcer.sandbox import init, network
 from enforcer.sandbox.view import Roots, make_directories
 from enforcer.text import quoted
+from enforcer.undo import store
 from enforcer.wire import Channel
 
 
@@ -34,6 +36,7 @@ class Assignment(NamedTuple):
     caches: Mapping[str, str]  # path in the view -> directory on the host
     forbidden: Sequence[str]
     log: int  # for leftovers
+    undo: Path | None = None
 
 
 def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: Channel) -> None:
@@ -41,20 +44,28 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
     network.enter()
     pid = _start_init(job, init_to_monitor, to_broker)
     network.configure()
+    undo = store.create(
+        job.undo or store.location(Path(os.environ["ENFORCER_STATE_DIR"]), job.user.uid, "x"),
+        job.user.uid,
+        job.user.gid,
+    )
     identity.become(job.user)
     identity.allow_many_descriptors()
     signal.signal(signal.SIGIO, signal.SIG_IGN)  # sent when an open meets one of our file leases
     signal.signal(signal.SIGTERM, lambda *_: os.kill(pid, signal.SIGKILL))
     pidfd, log, parts = os.pidfd_open(pid), Leftovers(job.log), None
     try:
+        made = []
         if job.plan.view.missing_trees:
-            _make_missing_trees(job.plan, log)
+            made = _make_missing_trees(job.plan, log)
             from_init.send({"type": "made"})
         uplink = Uplink(gateway, pidfd)
         from_init.receive()
         listener, *roots = (from_init.take_descriptor() for _ in range(3))
         layout = Layout(job.plan, Roots(*roots), job.forbidden)
-        parts = Parts(job.plan, layout, monitor, job.holder, log)
+        parts = Parts(job.plan, layout, monitor, job.holder, log, undo)
+        for directory in made:
+            parts.keeper.made(directory, directory=True)
         Loop(parts, Listener(listener), uplink, job.holder).run(monitor.fileno(), pidfd)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -66,6 +77,8 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
                 parts.finish()
         finally:
             leftovers.sweep(job.log)
+            if parts:
+                parts.keeper.seal()
 
 
 def _start_init(job: Assignment, monitor: Channel, broker: Channel) -> int:
@@ -85,15 +98,17 @@ def _start_init(job: Assignment, monitor: Channel, broker: Channel) -> int:
     return pid
 
 
-def _make_missing_trees(plan: Plan, log: Leftovers) -> None:
+def _make_missing_trees(plan: Plan, log: Leftovers) -> list[str]:
     os.umask(plan.umask)
-    host = os.open("/", os.O_PATH)
+    host, made = os.open("/", os.O_PATH), []
     for tree in plan.view.missing_trees:
         for directory in lineage(tree):
             if not os.path.lexists(directory):
                 log.add("directory", directory)
+                made.append(directory)
         try:
             make_directories(host, tree)
         except OSError as error:
             raise EnforcerError(f"cannot create {quoted(tree)}: {error.strerror}") from error
     os.close(host)
+    return made

@@ -7,7 +7,7 @@ some other path the same power.
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from enforcer.broker import gitfiles
 from enforcer.daemon.launch import Plan
@@ -62,7 +62,11 @@ class Guard:
         self._last_anchor: str | None = None
         for path in plan.protected_paths:
             self._pin(path)
-        self._above_anchors.update(above for path in plan.view.hidden for above in lineage(path))
+        self.hide(plan.view.hidden)
+
+    def hide(self, paths: Sequence[str]) -> None:
+        """A mask stays with its directory, so that must not move."""
+        self._above_anchors.update(above for path in paths for above in lineage(path))
 
     def anchor(self, path: str) -> str | None:
         """The protected file or directory that this path is, or lies in."""

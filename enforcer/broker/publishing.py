@@ -11,9 +11,10 @@ import stat
 
 from enforcer.authority.kinds.base import as_glob
 from enforcer.authority.kinds.path import fixed_prefix
-from enforcer.broker import inodes
 from enforcer.broker.inodes import Drafts
-from enforcer.broker.layout import Layout, Zone, opened
+from enforcer.broker.layout import Layout, Zone
+from enforcer.kernel import copying
+from enforcer.kernel.files import opened
 from enforcer.paths import lineage
 from enforcer.sandbox.view import make_directories
 
@@ -37,7 +38,10 @@ class Publisher:
                     self._copy(self._layout.host, self._layout.root(path), path)
 
     def publish(self, path: str) -> None:
+        missing = [above for above in lineage(os.path.dirname(path)) if not os.path.lexists(above)]
         make_directories(self._layout.host, os.path.dirname(path))
+        for directory in missing:
+            self._drafts.keeper.made(directory)
         self._copy(self._layout.root(path), self._layout.host, path)
 
     def obstacle(self, path: str) -> str | None:
@@ -66,7 +70,7 @@ class Publisher:
                 with self._drafts.replacing(target_root, path) as (parent, name):
                     os.symlink(os.readlink("", dir_fd=node), name, dir_fd=parent)
             elif stat.S_ISREG(kind):
-                with open(inodes.reader(node), "rb", buffering=0) as source:
+                with open(copying.reader(node), "rb", buffering=0) as source:
                     self._drafts.install(target_root, path, source.fileno())
 
 

@@ -45,15 +45,35 @@ class Resolver:
     def __init__(self, view: int) -> None:
         self._view = view
 
-    def path(self, call: Call, directory: int, spelling: str, *, follow: bool) -> Place:
+    def path(
+        self, call: Call, directory: int, spelling: str, *, follow: bool, creating: bool = False
+    ) -> Place:
         if not spelling:
             fail(errno.ENOENT)
         text = spelling if spelling[0] == "/" else f"{self._base(call, directory)}/{spelling}"
         place = self._without_links(call, text, spelling)
         if place is None or (follow and place.is_link):
-            place = self._walk(call, text, follow)._replace(spelling=spelling)
+            place = self._walk(call, text, follow, creating)._replace(spelling=spelling)
         if spelling[-1] == "/" and place.status and not place.is_directory:
             fail(errno.ENOTDIR)
+        return place
+
+    def entry(self, call: Call, directory: int, spelling: str) -> Place:
+        """A name to make or remove. What a trailing slash means there is up to each call."""
+        if not spelling.endswith("/"):
+            return self.path(call, directory, spelling, follow=False)
+        place = self.path(call, directory, spelling.rstrip("/") or "/", follow=False)
+        return place._replace(spelling=spelling)
+
+    def require_parent(self, place: Place) -> None:
+        if place.status is None:
+            os.close(open_unlinked(self._view, place.path.rpartition("/")[0]))
+
+    def opened(self, call: Call, number: int) -> Place:
+        """As `descriptor`, for the calls that do not take an O_PATH one."""
+        place = self.descriptor(call, number)
+        if number < 0 or not os.lstat(_link_to(call, number)).st_mode & stat.S_IRWXU:
+            fail(errno.EBADF)
         return place
 
     def descriptor(self, call: Call, number: int) -> Place:
@@ -88,7 +108,7 @@ class Resolver:
             return None
         return Place(text, node, os.fstat(node), False, spelling)
 
-    def _walk(self, call: Call, text: str, follow: bool) -> Place:
+    def _walk(self, call: Call, text: str, follow: bool, creating: bool) -> Place:
         pending, path, links = _reversed_names(text), "", 0
         while pending:
             name = pending.pop()
@@ -105,6 +125,8 @@ class Resolver:
                 fail(errno.ELOOP)
             if not pending and _MAGIC_LINK.fullmatch(step):
                 return self._behind(call, step[1:], self._view)
+            if not pending and target.endswith("/"):
+                pending.append(fail(errno.EISDIR) if creating else ".")
             pending += _reversed_names(target)
             path = "" if target.startswith("/") else path
         return self._without_links(call, path or "/", "") or fail(errno.ELOOP)

@@ -19,6 +19,7 @@ from enforcer.text import quoted
 # Python tries to cache bytecode beside whatever it imports, and does well without. Journalling
 # those refusals would bury the ones that matter.
 _BYTECODE = re.compile(r"/__pycache__(/[^/]+\.pyc\.[0-9]+)?\Z")
+_CURED_BY_A_TREE = ("not-granted", "budget-spent")
 
 
 class Route(Enum):
@@ -85,7 +86,11 @@ class Router:
     def refuse_uncounted(self, call: Call, what: str, *paths: str) -> NoReturn:
         """For changes that no counted save includes."""
         for path in paths:
-            self._gate.insist(call, path)
-        cause = f"{what} is not part of saving a file, so a counted grant does not cover it"
-        remedy = "the user can grant the whole tree, with a trailing slash"
-        self._gate.refuse(call, paths[0], Denial("needs-tree", cause, remedy))
+            if (denial := self._gate.preview(path)) and denial.code not in _CURED_BY_A_TREE:
+                self._gate.refuse(call, path, denial)
+        cause = f"{what} is not part of saving a file, so {quoted(paths[0])} needs a tree grant"
+        denial = Denial("needs-tree", cause, "the user can grant the tree, with a trailing slash")
+        tree = os.path.commonpath([os.path.dirname(path.rstrip("/")) for path in paths])
+        if tree != "/" and (usual := self._gate.preview(tree + "/")):
+            denial = usual._replace(code=denial.code, cause=cause)
+        self._gate.refuse(call, paths[0], denial)

@@ -17,11 +17,12 @@ from enforcer.broker import holders, inodes, leftovers
 from enforcer.broker.caller import Call, fail
 from enforcer.broker.gate import Gate
 from enforcer.broker.inodes import Drafts
-from enforcer.broker.layout import Layout, Zone, opened, parent_of
+from enforcer.broker.layout import Layout, Zone
 from enforcer.broker.leftovers import Leftovers
 from enforcer.broker.publishing import Publisher
 from enforcer.broker.resolve import Place
-from enforcer.kernel.files import reopening_path
+from enforcer.kernel import copying
+from enforcer.kernel.files import opened, parent_of, reopening_path
 from enforcer.text import quoted
 
 
@@ -68,7 +69,7 @@ class Saves:
             undo.callback(os.close, handed)
             if place.status:
                 self._inherit(place, handed, keep_content=not flags & os.O_TRUNC)
-            watch = inodes.reader(handed)
+            watch = copying.reader(handed)
             handed = os.dup(handed)
         self._filled(save, watch)
         return handed
@@ -81,7 +82,7 @@ class Saves:
             make(*draft)
         with opened(root, path) as node:
             self._filled(
-                save, inodes.reader(node) if os.path.isfile(reopening_path(node)) else None
+                save, copying.reader(node) if os.path.isfile(reopening_path(node)) else None
             )
             # Another name for the same inode would be a way to go on writing it.
             if save.watch is None or os.fstat(node).st_nlink > 1:
@@ -94,6 +95,7 @@ class Saves:
         backup = self._drafts.name_beside(path)
         root = self._layout.root(path)
         if root == self._layout.host:
+            self._drafts.keeper.changing(path)
             self._log.add("backup", backup, path)
         with parent_of(root, path) as (parent, name):
             os.rename(name, os.path.basename(backup), src_dir_fd=parent, dst_dir_fd=parent)
@@ -105,6 +107,8 @@ class Saves:
         save = self.active.get(path)
         if save is None or save.pid != call.pid:
             save = self._begin(call, path, replaces=False)
+        if self._layout.zone(path) is Zone.HOST:
+            self._drafts.keeper.changing(path)
         with opened(self._layout.root(path), path) as node:
             change(node)
         if save.watch is None and self._layout.zone(path) is not Zone.HOST:
@@ -151,9 +155,9 @@ class Saves:
     def _inherit(self, old: Place, handed: int, *, keep_content: bool) -> None:
         with open(reopening_path(handed), "wb", buffering=0) as fresh:
             if keep_content:
-                with open(inodes.reader(old.node), "rb", buffering=0) as source:
-                    inodes.copy_content(source.fileno(), fresh.fileno())
-            inodes.copy_attributes(old.node, fresh.fileno(), times=keep_content)
+                with open(copying.reader(old.node), "rb", buffering=0) as source:
+                    copying.copy_content(source.fileno(), fresh.fileno())
+            copying.copy_attributes(old.node, fresh.fileno(), times=keep_content)
 
     def _filled(self, save: Save, watch: int | None) -> None:
         save.has_content, save.watch = True, watch

@@ -24,7 +24,7 @@ from enforcer.broker.names import Names
 from enforcer.broker.parts import Parts
 from enforcer.broker.uplink import Uplink
 from enforcer.kernel import files as kernel
-from enforcer.kernel import process
+from enforcer.kernel import landlock, process
 from enforcer.kernel.files import AT_FDCWD, reopening_path
 from enforcer.kernel.seccomp import Listener
 from enforcer.sandbox.addresses import OWN_IPV4, OWN_IPV6
@@ -59,13 +59,11 @@ class Sockets:
             fail(errno.EADDRINUSE)
         theirs = call.keep(_borrow(call, number))
 
+        spelling = text if self._parts.layout.zone(place.path) is Zone.HOST else ""
+
         def bind(directory: int, name: str) -> None:
-            # bind has no dirfd, and a whole path would follow links.
-            os.fchdir(directory)
-            try:
-                kernel.bind(theirs, _UNIX + os.fsencode(name))
-            finally:
-                os.chdir("/")
+            with ThreadPoolExecutor(1) as throwaway:
+                throwaway.submit(_bind_in, directory, theirs, place.path, spelling).result()
 
         return self._names.make_endpoint(call, place, bind)
 
@@ -149,6 +147,23 @@ class Sockets:
                 deliver(far_end)
         if in_progress:
             fail(errno.EINPROGRESS)
+
+
+def _bind_in(directory: int, theirs: int, path: str, spelling: str) -> None:
+    """bind has no dirfd, and follows links. The bare name is safe, but servers tell clients what
+    getsockname says, so the caller's spelling is kept where Landlock can fence it in."""
+    name = os.path.basename(path)
+    tail = "/" + "/".join(step for step in spelling.split("/") if step not in ("", "."))
+    os.fchdir(directory)
+    try:
+        if path == tail or (path.endswith(tail) and not spelling.startswith("/")):
+            with contextlib.suppress(OSError):
+                landlock.make_sockets_only_below(directory)
+                os.chdir(path.removesuffix(tail) or "/")
+                name = spelling
+        kernel.bind(theirs, _UNIX + os.fsencode(name))
+    finally:
+        os.chdir("/")
 
 
 def _address(call: Call, pointer: int, length: int) -> bytes:

@@ -12,8 +12,9 @@ from enforcer.broker import gitfiles, inodes
 from enforcer.broker.caller import Call
 from enforcer.broker.gate import Gate
 from enforcer.broker.inodes import Drafts
-from enforcer.broker.layout import Layout, opened
-from enforcer.kernel.files import open_unlinked, reopening_path
+from enforcer.broker.layout import Layout
+from enforcer.kernel import copying
+from enforcer.kernel.files import open_unlinked, opened, reopening_path
 from enforcer.text import quoted
 
 _MAX_STAGED = 16
@@ -34,6 +35,10 @@ class Vetter:
 
     def has_own_grant(self, path: str) -> bool:
         return self._gate.preview(path) is None
+
+    def is_rewritten_in_place(self, path: str, flags: int) -> bool:
+        """Git truncates a `.git` file to change it. Its configuration it replaces by a rename."""
+        return path.endswith("/.git") and bool(flags & os.O_TRUNC) and not self.has_own_grant(path)
 
     def allows(self, call: Call, path: str, content: bytes) -> bool:
         """False: the change needs, and has, a grant of its own. With neither, EACCES."""
@@ -59,7 +64,7 @@ class Vetter:
         call.adopt_umask()
         access = flags & os.O_ACCMODE or os.O_RDWR
         handed = open_unlinked(self._layout.backing, "/", os.O_TMPFILE | access, mode)
-        self.staged.append(_Staged(path, inodes.reader(handed), call.pid))
+        self.staged.append(_Staged(path, copying.reader(handed), call.pid))
         if path.endswith("/commondir"):
             # Git reads this back before its next trapped call, and it has only one good content.
             self._drafts.install(self._layout.host, path, handed, gitfiles.COMMONDIR)

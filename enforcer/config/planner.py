@@ -19,6 +19,7 @@ from enforcer.config.profile import Profile, merge
 from enforcer.config.view import plan_view, shows
 from enforcer.daemon.launch import Launch, Offer, Plan
 from enforcer.errors import EnforcerError
+from enforcer.service import launches
 from enforcer.text import printable, quoted
 
 
@@ -50,6 +51,7 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
     files = [catalogue.load(entry) for entry in entries]
     for loaded in files:
         trust.require(loaded, places)
+    launches.vet(files, launch.connect_to, places)
     profile = merge(loaded.profile for loaded in files)
     schemas, operations = described(files)
 
@@ -82,6 +84,7 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
         environment=variables,
         umask=launch.umask,
         ask=launch.ask,
+        limits=profile.limits,
         streams=launch.streams,
         profiles=names,
         operations=[each for name, each in operations.items() if name not in BUILT_IN],

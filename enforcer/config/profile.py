@@ -6,10 +6,11 @@ import tomllib
 import unicodedata
 from collections.abc import Iterable
 from functools import reduce
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from enforcer.config.limits import Limits
 from enforcer.config.operations import OperationSchema
 from enforcer.errors import EnforcerError
 from enforcer.text import printable, quoted
@@ -110,17 +111,25 @@ class Profile(Section):
     view: ViewSection = ViewSection()
     environment: EnvironmentSection = EnvironmentSection()
     operations: list[OperationSchema] = []
+    limits: Limits = Limits()
+
+
+_Document = TypeVar("_Document", bound=BaseModel)
 
 
 def parse(content: bytes, file: str) -> Profile:
+    return parse_as(Profile, content, file)
+
+
+def parse_as(model: type[_Document], content: bytes, file: str) -> _Document:
     """Each line of an error names the file, the key and the cause."""
     try:
         text = content.decode("utf-8-sig")
         if _DEEP_KEY.search(text):
             raise EnforcerError(f"{printable(file)}: a key has more than {MAX_KEY_PARTS} parts")
-        return Profile.model_validate(tomllib.loads(text))
+        return model.model_validate(tomllib.loads(text))
     except ValidationError as error:
-        problems = [_explain(problem) for problem in error.errors()[:MAX_PROBLEMS_SHOWN]]
+        problems = [_explain(model, problem) for problem in error.errors()[:MAX_PROBLEMS_SHOWN]]
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         problems = [f"line {line} is not UTF-8; save the file as UTF-8"]
@@ -159,22 +168,22 @@ def _stray_character(text: str, complaint: str) -> str:
     return "" if found.isascii() else f"; retype the {unicodedata.name(found, ascii(found))} there"
 
 
-def _explain(problem: Any) -> str:
+def _explain(model: type[BaseModel], problem: Any) -> str:
     steps = [step for step in problem["loc"] if step != "[key]"]
     key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
     cause = _CAUSES.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
-        cause = "unknown key" + _hint(steps)
+        cause = "unknown key" + _hint(model, steps)
     return f"{key.removeprefix('.')}: {cause}"
 
 
-def _hint(steps: list[Any]) -> str:
-    keys = _keys(Profile)
+def _hint(model: type[BaseModel], steps: list[Any]) -> str:
+    keys = _keys(model)
     for step in steps[:-1]:
         keys = _keys(keys[step]) if step in keys else keys
     if close := difflib.get_close_matches(steps[-1].lower(), keys, n=1):
         return f"; did you mean {quoted(close[0])}?"
-    if len(steps) > 1 and steps[-1] in Profile.model_fields:
+    if len(steps) > 1 and steps[-1] in model.model_fields:
         return "; it belongs at the top of the file, above the first [table]"
     return f"; the keys here are {', '.join(keys)}"
 

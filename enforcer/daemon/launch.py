@@ -12,6 +12,7 @@ from pydantic import Field
 from enforcer.authority.operations import Operation
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Witness
+from enforcer.config.limits import Limits
 from enforcer.daemon.protocol import Model
 
 
@@ -89,6 +90,7 @@ class Plan(Model):
     operations: list[Operation]  # those beyond the built-in four
     offers: list[Offer]
     view: View
+    limits: Limits = Limits()
     protected: list[str] = []  # names to guard at any depth, beyond the built-in ones
     protected_paths: list[str] = []  # absolute, such as the profile files in use
     hooks_path: str | None = None  # core.hooksPath from the user's own git configuration

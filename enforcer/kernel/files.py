@@ -3,6 +3,8 @@
 import ctypes
 import os
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from enforcer.kernel.libc import call
 
@@ -24,6 +26,22 @@ def open_unlinked(root: int, path: str, flags: int = os.O_PATH, mode: int = 0) -
     how = _OPEN_HOW.pack(flags | os.O_CLOEXEC, mode, RESOLVE_NO_SYMLINKS)
     relative = os.fsencode(path.lstrip("/") or ".")
     return call("syscall", 437, root, relative, how, _OPEN_HOW_SIZE)
+
+
+@contextmanager
+def opened(root: int, path: str, flags: int = os.O_PATH | os.O_NOFOLLOW) -> Iterator[int]:
+    descriptor = open_unlinked(root, path, flags)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def parent_of(root: int, path: str) -> Iterator[tuple[int, str]]:
+    directory, _, name = path.rpartition("/")
+    with opened(root, directory, os.O_PATH | os.O_DIRECTORY) as descriptor:
+        yield descriptor, name
 
 
 def renameat2(old_directory: int, old: str, new_directory: int, new: str, flags: int = 0) -> None:

@@ -19,6 +19,7 @@ from enforcer.kernel import mounts, process
 from enforcer.kernel.files import reopening_path
 from enforcer.locations import RUN_SOCKET
 from enforcer.sandbox import filters, streams, view
+from enforcer.service import cgroups
 from enforcer.text import quoted
 from enforcer.wire import Channel
 
@@ -31,6 +32,7 @@ def main(
     broker: Channel,
 ) -> None:
     os.setsid()
+    cgroups.join_command()
     process.unshare(process.CLONE_NEWNS | process.CLONE_NEWIPC | process.CLONE_NEWUTS)
     mounts.make_all_private()
     cache_directories = {path: os.open(source, os.O_PATH) for path, source in caches.items()}

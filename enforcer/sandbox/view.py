@@ -16,7 +16,7 @@ from typing import NamedTuple
 from enforcer.daemon.launch import Plan
 from enforcer.errors import EnforcerError
 from enforcer.kernel import mounts
-from enforcer.kernel.files import open_unlinked
+from enforcer.kernel.files import open_unlinked, parent_of
 from enforcer.kernel.mounts import (
     MOUNT_ATTR_NODEV,
     MOUNT_ATTR_NOEXEC,
@@ -102,7 +102,7 @@ def attach(roots: Roots, mount: int, path: str) -> None:
 
 def make_directories(root: int, path: str) -> None:
     for directory in reversed(list(lineage(path))):
-        with contextlib.suppress(FileExistsError), _parent(root, directory) as (parent, name):
+        with contextlib.suppress(FileExistsError), parent_of(root, directory) as (parent, name):
             os.mkdir(name, 0o777, dir_fd=parent)
 
 
@@ -110,16 +110,6 @@ def put_file(root: int, path: str, content: bytes, mode: int = 0o644) -> None:
     make_directories(root, os.path.dirname(path))
     with open(open_unlinked(root, path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
         file.write(content)
-
-
-@contextlib.contextmanager
-def _parent(root: int, path: str) -> Iterator[tuple[int, str]]:
-    directory, name = os.path.split(path)
-    descriptor = open_unlinked(root, directory)
-    try:
-        yield descriptor, name
-    finally:
-        os.close(descriptor)
 
 
 def _lay_out(roots: Roots, plan: Plan) -> dict[str, bytes]:
@@ -130,7 +120,7 @@ def _lay_out(roots: Roots, plan: Plan) -> dict[str, bytes]:
         os.chmod(path[1:], 0o1777, dir_fd=roots.backing)
     for path, target in {**plan.view.links, **_DEVICE_LINKS}.items():
         make_directories(roots.backing, os.path.dirname(path))
-        with contextlib.suppress(FileExistsError), _parent(roots.backing, path) as (parent, name):
+        with contextlib.suppress(FileExistsError), parent_of(roots.backing, path) as (parent, name):
             os.symlink(target, name, dir_fd=parent)
     put_file(roots.backing, f"{OWN_DIRECTORY}/.mask/file", _MASK_TEXT, 0o444)
     make_directories(roots.backing, f"{OWN_DIRECTORY}/.mask/directory")

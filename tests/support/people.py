@@ -25,11 +25,13 @@ class Daemon:
         self.socket = directory / "run" / "control.sock"
         self.state = directory / "state"
         self.log = directory / "daemon.log"
+        self.policy = directory / "etc" / "policy.toml"
         self.environment = {
             "PATH": f"{BIN}:/usr/local/bin:/usr/bin:/bin",
             "LANG": "C.UTF-8",
             "ENFORCER_SOCKET": str(self.socket),
             "ENFORCER_STATE_DIR": str(self.state),
+            "ENFORCER_CONFIG_DIR": str(self.policy.parent),
         }
 
     def start(self):

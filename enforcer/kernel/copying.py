@@ -1,0 +1,62 @@
+"""Copying a file, given descriptors."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import stat
+
+from enforcer.kernel.files import reopening_path
+
+SET_ID = stat.S_ISUID | stat.S_ISGID
+_FICLONE = 0x40049409
+
+
+def reader(node: int) -> int:
+    """Open for reading a file of the user's, even one whose mode forbids that."""
+    path = reopening_path(node)
+    try:
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except PermissionError:
+        mode = stat.S_IMODE(os.fstat(node).st_mode)
+        os.chmod(path, mode | stat.S_IRUSR)
+        try:
+            return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        finally:
+            os.chmod(path, mode)
+
+
+def copy_content(source: int, target: int) -> None:
+    """Holes stay holes, and a writer that is still going cannot make this endless."""
+    with contextlib.suppress(OSError):  # only some file systems can share blocks
+        fcntl.ioctl(target, _FICLONE, source)
+        return
+    size, position = os.fstat(source).st_size, 0
+    while position < size:
+        try:
+            position = os.lseek(source, position, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                raise
+            break
+        end = min(os.lseek(source, position, os.SEEK_HOLE), size)
+        os.lseek(target, position, os.SEEK_SET)
+        sent = os.sendfile(target, source, position, max(end - position, 0))
+        if not sent:
+            break
+        position += sent
+    os.ftruncate(target, size)
+
+
+def copy_attributes(source: int, target: int, *, times: bool) -> None:
+    origin, status = reopening_path(source), os.fstat(source)
+    # As `cp -p` does, keep what the user and the file system allow.
+    with contextlib.suppress(PermissionError):
+        os.fchown(target, -1, status.st_gid)
+    with contextlib.suppress(OSError):
+        for name in os.listxattr(origin):
+            with contextlib.suppress(OSError):
+                os.setxattr(target, name, os.getxattr(origin, name))
+    os.fchmod(target, stat.S_IMODE(status.st_mode) & ~SET_ID)
+    if times:
+        os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
