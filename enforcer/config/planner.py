@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from enforcer.authority.kinds.base import Malformed, matches
 from enforcer.authority.operations import BUILT_IN, Operation
+from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Source, Witness
 from enforcer.config import catalogue, environment, git, toolchains, trust
 from enforcer.config.catalogue import Loaded
@@ -111,6 +112,10 @@ def described(files: Sequence[Loaded]) -> tuple[list[OperationSchema], dict[str,
                 operations = to_operations(schemas)
             except Malformed as error:
                 raise Malformed(f"{printable(loaded.entry.path)}: operations: {error}") from error
+    if any(loaded.profile.mcp for loaded in files):
+        from enforcer.agents.mcp.descriptions import with_operations  # only such runs pay for it
+
+        operations = with_operations(merge(loaded.profile for loaded in files).mcp, operations)
     return schemas, operations
 
 
@@ -122,8 +127,13 @@ def profile_offers(
     outside: Mapping[str, str] = os.environ,
 ) -> list[Offer]:
     offers = []
+    declared: set[str] = set()
     for loaded in files:
         path = loaded.entry.path
+        for name in sorted(loaded.profile.mcp.keys() - declared):
+            declared.add(name)
+            witness = Witness(Source.USER, "profile", f"{path} mcp.{name}", f"[mcp.{name}]")
+            offers.append(Offer(Selection("mcp.use", {"server": name}, None), witness))
         for index, text in enumerate(loaded.profile.grants):
             witness = Witness(Source.USER, "profile", f"{path} grants[{index}]", text)
             try:

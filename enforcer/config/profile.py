@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar, get_args
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from enforcer.config.limits import Limits
+from enforcer.config.mcp import Server, ServerName
 from enforcer.config.operations import OperationSchema
 from enforcer.errors import EnforcerError
 from enforcer.text import printable, quoted
@@ -112,6 +113,7 @@ class Profile(Section):
     environment: EnvironmentSection = EnvironmentSection()
     operations: list[OperationSchema] = []
     limits: Limits = Limits()
+    mcp: dict[ServerName, Server] = {}
 
 
 _Document = TypeVar("_Document", bound=BaseModel)

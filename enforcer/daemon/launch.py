@@ -75,6 +75,14 @@ class View(Model):
     files: dict[str, str] = {}
 
 
+class Server(Model):
+    """A stdio MCP server's sandbox. Its real command and credentials go to it from the gateway."""
+
+    command: list[str] = Field(min_length=1)
+    offers: list[Offer]  # its own, which the run does not hold
+    view: View
+
+
 class Plan(Model):
     """Holds no secret. It is the user's word, so it is acted on only with the user's rights."""
 
@@ -91,6 +99,7 @@ class Plan(Model):
     offers: list[Offer]
     view: View
     limits: Limits = Limits()
+    servers: dict[str, Server] = {}
     protected: list[str] = []  # names to guard at any depth, beyond the built-in ones
     protected_paths: list[str] = []  # absolute, such as the profile files in use
     hooks_path: str | None = None  # core.hooksPath from the user's own git configuration
