@@ -4,16 +4,18 @@ import asyncio
 import contextlib
 import errno
 import socket
+import time
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import h11
 
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.web import join_url
 from enforcer.authority.operations import Effect
-from enforcer.authority.state import Grant
 from enforcer.daemon.protocol import Permit
-from enforcer.gateway.clients import Allowance, Client, HeldBody
+from enforcer.gateway.clients import Client, HeldBody
 from enforcer.gateway.credentials import Credential
 from enforcer.gateway.dialling import Guarded
 from enforcer.gateway.exchange import Reading, Request, Response, Unreadable
@@ -21,35 +23,35 @@ from enforcer.gateway.forwarding import forward
 from enforcer.gateway.judge import Actor, Denied
 from enforcer.gateway.peers import Peer
 from enforcer.gateway.requests import Incoming, Site, answer, normalise, refusal
+from enforcer.gateway.streams import Streams
 from enforcer.gateway.upstreams import Upstream
+from enforcer.gateway.vigil import Vigil
 from enforcer.gateway.web import Web, named_in_handshake
 
 _LOOKUP_SECONDS = 60
-# A plain client that has shut its sending side may still be waiting, or may be gone.
-_HALF_CLOSED_SECONDS = 60
+_PROMPT_SECONDS = 1  # a verdict that takes longer has waited for the user
 
 
 async def converse(
-    stream: socket.socket, site: Site, actor: Actor, web: Web, allowance: Allowance
+    stream: socket.socket, site: Site, actor: Actor, web: Web, streams: Streams
 ) -> None:
     with contextlib.suppress(OSError):
         client = Client(await Peer.accept(stream, web.standing_in_for(site)))
-        await _Conversation(client, site, actor, web, allowance).hold()
+        await _Conversation(client, site, actor, web, streams).hold()
 
 
 class _Conversation:
     def __init__(
-        self, client: Client, site: Site, actor: Actor, web: Web, allowance: Allowance
+        self, client: Client, site: Site, actor: Actor, web: Web, streams: Streams
     ) -> None:
         self._client = client
         self._site = site
         self._actor = actor
         self._web = web
-        self._allowance = allowance
+        self._streams = streams
+        self._vigil = Vigil(client.peer, streams.departed)
         self._upstream: Upstream | None = None
         self._looking_up = asyncio.Lock()  # they share the one connection
-        self._task = asyncio.current_task()
-        self._farewell: asyncio.TimerHandle | None = None
 
     async def hold(self) -> None:
         try:
@@ -60,21 +62,11 @@ class _Conversation:
         finally:
             self._client.peer.abort()
             self._hang_up()
-            if self._farewell:
-                self._farewell.cancel()
 
     def _hang_up(self) -> None:
         if self._upstream:
             self._upstream.peer.abort()
             self._upstream = None
-
-    def _client_left(self) -> None:
-        """Or a silent event stream would keep the server's connection open for ever."""
-        if self._farewell:
-            self._farewell.cancel()
-        if self._task:
-            delay = 0 if self._client.peer.gone else _HALF_CLOSED_SECONDS
-            self._farewell = asyncio.get_running_loop().call_later(delay, self._task.cancel)
 
     async def _take_request(self) -> bool:
         event, request, body = None, None, None
@@ -85,8 +77,10 @@ class _Conversation:
             site = named_in_handshake(self._client.peer, self._site)
             incoming = normalise(*head, site, self._web.secret_headers)
             request = incoming.request
-            body = HeldBody(self._client, incoming.length, self._allowance)
-            response, last = await self._carry(incoming, body), False
+            body = HeldBody(self._client, incoming.length, self._streams.allowance)
+            response = await self._carry(incoming, body)
+            # A `connect` grant may have come since, and that needs a new connection.
+            last = bool(response) and self._actor.was_given(f"{request.host}:{request.port}")
         except Unreadable as problem:
             self._actor.refused(self._as_effect(request), problem.denial)
             response, last = problem.response or answer(problem.denial, 403), True
@@ -103,17 +97,27 @@ class _Conversation:
     async def _carry(self, incoming: Incoming, body: HeldBody) -> Response | None:
         """Returns the gateway's own answer, where the server's was not passed on."""
         request = incoming.request
-        reading = await self._web.interpreter.read(request, body, self._look_up, self._grants())
-        credential = self._credential(request, reading.credential, reading.effects[0].operation)
+        reading = await self._read(request, body)
         reused = False
         try:
-            permits = await self._spend(request, reading)
-            with self._actor.acting(permits):
-                # The verdict may have taken long enough for the server to hang up.
+            reserved: Sequence[Permit] = ()
+            if not (reading.standing and self._upstream and self._upstream.can_take(request)):
+                while not (reserved := await self._reserve(request, body, reading)):
+                    reading = await self._read(request, body)
+            # A use is spent only once there is a connection to send on.
+            with self._actor.preparing(reserved):
+                operation = reading.effects[0].operation
+                credential = self._credential(request, reading.credential, operation)
+                await self._reach(request)
+            permits = await self._actor.check("use", reading.effects, reserved)
+            with self._actor.acting(permits), self._streams.delivering(reading.effects[0]):
                 upstream = await self._reach(request)
                 reused = upstream.reused
-                self._client.peer.on_end = self._client_left
-                await forward(self._client, upstream, incoming, body, credential)
+                awaited = any(permit.observe for permit in permits)
+                witness = partial(self._report, reading, permits) if awaited else None
+                await forward(
+                    self._client, upstream, incoming, body, credential, self._vigil, witness
+                )
         except Denied as denied:
             return reading.refuse(denied.denial, denied.effect)
         except Guarded as guarded:
@@ -129,18 +133,39 @@ class _Conversation:
             self._actor.failed(reading.effects[0], f"{denial.cause}; {denial.remedy}")
             response = reading.refuse(denial, 0)
             return response._replace(status=502) if response.status >= 400 else response
-        finally:
-            self._client.peer.on_end = None
         return None
 
-    async def _spend(self, request: Request, reading: Reading) -> list[Permit]:
-        """A use is spent only once there is a connection to send on."""
-        reserved = []
-        if not (self._upstream and self._upstream.can_take(request)):
-            reserved = await self._actor.check("reserve", reading.effects)
-            with self._actor.preparing(reserved):
-                await self._reach(request)
-        return await self._actor.check("use", reading.effects, reserved)
+    async def _read(self, request: Request, body: HeldBody) -> Reading:
+        """By the live grants or, where none is about this site, by all, so as to say why not."""
+        live, ever = self._actor.live_grants, self._actor.grants
+        read = self._web.interpreter.read
+        if len(live) == len(ever) or self._web.site(self._site.hosts[0], self._site.port, live):
+            return await read(request, body, self._look_up, live)
+        return (await read(request, body, _no_look_up, ever))._replace(standing=False)
+
+    async def _reserve(self, request: Request, body: HeldBody, reading: Reading) -> list[Permit]:
+        """The verdict may wait minutes for the user. Empty if the reading is outdated by then."""
+        grants, asked = self._actor.live_grants, time.monotonic()
+        reserved = await self._actor.check("reserve", reading.effects)
+        with self._actor.preparing(reserved):
+            if self._client.peer.ended and time.monotonic() - asked > _PROMPT_SECONDS:
+                self._client.peer.abort()
+                raise ConnectionAbortedError("the client gave up, and may be trying again")
+            # With no grant, a reader asks the server nothing, and so has had to guess.
+            changed = self._actor.live_grants is not grants
+            if changed and (await self._read(request, body)).effects != reading.effects:
+                self._actor.release(reserved)
+                return []
+        return reserved
+
+    async def _report(self, reading: Reading, permits: Sequence[Permit], document: Any) -> None:
+        for index, permit in enumerate(permits):
+            if permit.observe:
+                records = []
+                if document is not None and reading.results:
+                    with contextlib.suppress(Unreadable):
+                        records = await reading.results(index, permit.observe, document)
+                await self._actor.observed(permit, records)
 
     async def _reach(self, request: Request) -> Upstream:
         if not (self._upstream and self._upstream.can_take(request)):
@@ -150,13 +175,6 @@ class _Conversation:
                 request, web.dialler, web.trust, self._actor.was_given
             )
         return self._upstream
-
-    def _grants(self) -> Sequence[Grant]:
-        """The live ones or, where none is about this site, all: a refusal can then say why."""
-        live, ever = self._actor.live_grants, self._actor.grants
-        if len(live) == len(ever) or self._web.site(self._site.hosts[0], self._site.port, live):
-            return live
-        return ever
 
     def _credential(
         self, request: Request, scope: str | None, operation: str | None
@@ -170,10 +188,7 @@ class _Conversation:
         return credential
 
     async def _look_up(self, request: Request, body: bytes, credential: str | None) -> Response:
-        # No verdict covers a look-up, so it goes only where a live grant points.
-        if not self._web.site(request.host, request.port, self._actor.live_grants):
-            cause = f"no grant for {request.host} is still in force"
-            raise Unreadable(Denial("grant-ended", cause, "the user can grant it again"))
+        """No verdict covers it, so readers ask only where the live grants point."""
         secret = self._credential(request, credential, None)
         try:
             async with self._looking_up, asyncio.timeout(_LOOKUP_SECONDS):
@@ -191,6 +206,11 @@ class _Conversation:
             return Effect("http", {"url": join_url(site.scheme, site.hosts[0], site.port, "/")})
         url = join_url(request.scheme, request.host, request.port, request.path)
         return Effect("http", {"url": url, "method": request.method})
+
+
+async def _no_look_up(request: Request, body: bytes, credential: str | None) -> Response:
+    cause = f"no grant for {request.host} is still in force"
+    raise Unreadable(Denial("grant-ended", cause, "the user can grant it again"))
 
 
 def _unreachable(request: Request, error: OSError) -> Denial:

@@ -4,8 +4,8 @@ The transport checks framing, normalises a request once and hands it to an Inter
 has the effects judged, and forwards exactly that request or sends the refusal.
 """
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple, Protocol
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, NamedTuple, Protocol
 
 from enforcer.authority.denials import Denial
 from enforcer.authority.operations import Effect
@@ -55,10 +55,17 @@ class Lookup(Protocol):
         """A request of the gateway's own, with that scope's credential. Raises Unreadable."""
 
 
+Records = list[dict[str, list[str]]]
+# Given an effect's index, the names of some of its results, and the JSON of the answer.
+Results = Callable[[int, list[str], Any], Awaitable[Records]]
+
+
 class Reading(NamedTuple):
     effects: list[Effect]  # at least one; all are allowed, or the request is refused
     credential: str | None  # the scope whose credential may be added
     refuse: Callable[[Denial, int], Response]  # given the index of the denied effect
+    results: Results | None = None
+    standing: bool = False  # standing grants cover every effect, so no use can be wasted
 
 
 class Interpreter(Protocol):

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +13,21 @@ from enforcer.authority.denials import Denial
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.operations import Effect
 from enforcer.authority.state import Grant
-from enforcer.daemon.protocol import Check, Model, Outcome, Permit, Refused, Release, Verdict
+from enforcer.daemon.protocol import (
+    Check,
+    Model,
+    Observed,
+    Outcome,
+    Permit,
+    Refused,
+    Release,
+    Repay,
+    Serve,
+    Serving,
+    Verdict,
+)
+from enforcer.errors import EnforcerError
+from enforcer.gateway.exchange import Records
 from enforcer.wire import SMALL
 
 Step = Literal["use", "reserve", "preview"]
@@ -41,17 +56,18 @@ class Judge:
     def __init__(self, send: Callable[[Model], None]) -> None:
         self.send = send
         self._ids = itertools.count(1)
-        self._waiting: dict[int, tuple[Step, asyncio.Future[Verdict]]] = {}
+        self._waiting: dict[int, tuple[bool, asyncio.Future[Verdict]]] = {}
         self._grants: dict[str, list[Grant]] = defaultdict(list)
-        self._live: dict[str, list[Grant]] = defaultdict(list)
+        self._views: dict[tuple[str, bool], tuple[Grant, ...]] = {}
         self._endpoints: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._serving: dict[int, asyncio.Future[list[int]]] = {}
         self._ended: set[str] = set()
         self._active: dict[str, set[asyncio.Task[object]]] = defaultdict(set)
 
     def add(self, grant: Grant) -> None:
         if grant.operation not in ("read", "write", "listen"):
             self._grants[grant.holder].append(grant)
-            self._live[grant.holder].append(grant)
+            self._views.clear()
         if grant.operation == "connect":
             self._endpoints[grant.holder, grant.patterns["endpoint"]].append(grant.id)
 
@@ -60,12 +76,15 @@ class Judge:
             self._ended.add(grant)
             for task in self._active.get(grant, ()):
                 task.cancel()
-        for holder, live in self._live.items():
-            self._live[holder] = [grant for grant in live if grant.id not in self._ended]
+        self._views.clear()
 
     def grants(self, holder: str, *, live: bool) -> Sequence[Grant]:
-        """Those that lead outward."""
-        return (self._live if live else self._grants)[holder]
+        """Those that lead outward. It is the same object until a grant comes or ends."""
+        if (holder, live) not in self._views:
+            self._views[holder, live] = tuple(
+                grant for grant in self._grants[holder] if not (live and grant.id in self._ended)
+            )
+        return self._views[holder, live]
 
     def names(self, holder: str, endpoint: str, *, live: bool = False) -> bool:
         """Whether a `connect` grant covers the endpoint. This allows nothing."""
@@ -75,24 +94,48 @@ class Judge:
             for grant in self._endpoints.get((holder, key), ())
         )
 
-    async def check(self, check: Check) -> list[Permit]:
-        """Raises Denied. There is no time limit, for the monitor may be asking the user."""
-        answer = asyncio.get_running_loop().create_future()
-        self._waiting[check.id] = check.step, answer
-        self.send(check)
-        verdict: Verdict = await answer
+    async def verdict(self, check: Check) -> Verdict:
+        """Raises Denied."""
+        verdict = await self.ask(check)
         if verdict.denial:
             raise Denied(verdict.denial, verdict.denied_effect)
         if check.step != "preview" and len(verdict.permits) != len(check.effects):
             raise Denied(Denial("no-verdict", "the monitor gave no permit", "try again"))
-        return verdict.permits
+        return verdict
+
+    async def ask(self, question: Check | Observed) -> Verdict:
+        """There is no time limit, for the monitor may be asking the user."""
+        answer: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
+        reserves = isinstance(question, Check) and question.step == "reserve"
+        self._waiting[question.id] = reserves, answer
+        self.send(question)
+        return await answer
 
     def decide(self, verdict: Verdict) -> None:
-        step, answer = self._waiting.pop(verdict.id)
+        reserves, answer = self._waiting.pop(verdict.id)
         if not answer.cancelled():
             answer.set_result(verdict)
-        elif step == "reserve" and verdict.permits:
+        elif reserves and verdict.permits:
             self.send(Release(leases=[permit.lease for permit in verdict.permits]))
+        elif verdict.loans:
+            self.send(Repay(loans=verdict.loans))
+
+    async def serve(self, name: str) -> list[int]:
+        """Have an MCP server started. The caller owns its three streams. Raises EnforcerError."""
+        number = self.next_id()
+        self._serving[number] = asyncio.get_running_loop().create_future()
+        self.send(Serve(id=number, name=name))
+        return await self._serving[number]
+
+    def serving(self, reply: Serving, streams: list[int]) -> None:
+        answer = self._serving.pop(reply.id)
+        if answer.cancelled():
+            for stream in streams:
+                os.close(stream)
+        elif reply.error is None:
+            answer.set_result(streams)
+        else:
+            answer.set_exception(EnforcerError(reply.error))
 
     def next_id(self) -> int:
         return next(self._ids)
@@ -134,10 +177,20 @@ class Actor:
     async def check(
         self, step: Step, effects: list[Effect], reserved: Iterable[Permit] = ()
     ) -> list[Permit]:
+        return (await self.verdict(step, effects, reserved)).permits
+
+    async def verdict(
+        self,
+        step: Step,
+        effects: list[Effect],
+        reserved: Iterable[Permit] = (),
+        lend_to: str | None = None,
+    ) -> Verdict:
+        """Raises Denied."""
         if len(effects) > MAX_EFFECTS or len(json.dumps(effects)) > MAX_EFFECT_BYTES:
             self.refused(effects[0], _TOO_LARGE)
             raise Denied(_TOO_LARGE)
-        return await self.judge.check(
+        return await self.judge.verdict(
             Check(
                 id=self.judge.next_id(),
                 step=step,
@@ -145,6 +198,7 @@ class Actor:
                 leases=[permit.lease for permit in reserved],
                 holder=self.holder,
                 pid=self.pid,
+                lend_to=lend_to,
             )
         )
 
@@ -155,8 +209,17 @@ class Actor:
             with self.acting(reserved):
                 yield
         except BaseException:
-            self.judge.send(Release(leases=[permit.lease for permit in reserved]))
+            self.release(reserved)
             raise
+
+    def release(self, reserved: Sequence[Permit]) -> None:
+        if reserved:
+            self.judge.send(Release(leases=[permit.lease for permit in reserved]))
+
+    async def observed(self, permit: Permit, records: Records) -> None:
+        """Returns once any grants that these results select are in force."""
+        judge = self.judge
+        await judge.ask(Observed(id=judge.next_id(), lease=permit.lease, records=records))
 
     @contextmanager
     def acting(self, permits: Iterable[Permit]) -> Iterator[None]:
@@ -169,9 +232,11 @@ class Actor:
         denial = denial._replace(cause=denial.cause[:_LONGEST_TEXT])
         self.judge.send(Refused(effect=effect, denial=denial, holder=self.holder, pid=self.pid))
 
-    def failed(self, effect: Effect, reason: str) -> None:
+    def failed(
+        self, effect: Effect, reason: str, event: Literal["failed", "cut-off"] = "failed"
+    ) -> None:
         detail: dict[str, str | int] = {"reason": reason}
-        self.judge.send(Outcome(event="failed", effect=effect, detail=detail, pid=self.pid))
+        self.judge.send(Outcome(event=event, effect=effect, detail=detail, pid=self.pid))
 
 
 def connecting(endpoint: str) -> Effect:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import socket
 import ssl
 from collections.abc import Callable
@@ -12,12 +13,14 @@ from enforcer.gateway.tasks import drop_unsent, settle
 HANDSHAKE_SECONDS = 20
 _BUFFER = 256 * 1024
 _CLOSING_SECONDS = 60
+_LEAVING_POLL_SECONDS = 0.02
 
 
 class Peer(asyncio.Protocol):
     """One task may read while another writes."""
 
     _transport: asyncio.Transport
+    _plain: asyncio.Transport  # the same, or the one below TLS
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -25,6 +28,7 @@ class Peer(asyncio.Protocol):
         self.on_end: Callable[[], object] | None = None
         self.tls: ssl.SSLObject | None = None
         self._broken = False
+        self._leaving = False
         self._pieces: list[bytes] = []
         self._size = 0
         self._arrival: asyncio.Future[None] | None = None
@@ -45,9 +49,17 @@ class Peer(asyncio.Protocol):
 
     @classmethod
     async def connect(cls, stream: socket.socket, tls: ssl.SSLContext | None, host: str) -> "Peer":
-        _, peer = await asyncio.get_running_loop().create_connection(
-            cls, sock=stream, ssl=tls, server_hostname=host.strip("[]") if tls else None
-        )
+        loop = asyncio.get_running_loop()
+        plain, peer = await loop.create_connection(cls, sock=stream)
+        if tls:
+            # Whatever came before the handshake is not known to be the server's.
+            if not peer.quiet:
+                plain.abort()
+                raise ConnectionAbortedError(errno.EPROTO, "it does not speak TLS")
+            secure = await loop.start_tls(plain, peer, tls, server_hostname=host.strip("[]"))
+            if secure is None:
+                raise ConnectionResetError(errno.ECONNRESET, "the TLS handshake failed")
+            peer._transport, peer.tls = secure, secure.get_extra_info("ssl_object")
         return peer
 
     @property
@@ -84,18 +96,31 @@ class Peer(asyncio.Protocol):
         """Send what is left first, unless the other side stops taking it."""
         self.on_end = None
         self._transport.close()
+        await self.closed()
+
+    async def closed(self) -> None:
         await asyncio.wait([self._lost], timeout=_CLOSING_SECONDS)
+
+    def leave(self) -> None:
+        """Hand the kernel all that is written, and close without waiting for the other side."""
+        if self._lost.done():
+            return
+        if self._transport.get_write_buffer_size() or self._plain.get_write_buffer_size():
+            self._loop.call_later(_LEAVING_POLL_SECONDS, self.leave)
+        else:
+            self._leaving = True
+            self._plain.abort()
 
     def abort(self) -> None:
         self.on_end = None
-        if not self._lost.done():
+        if not (self._lost.done() or self._leaving):
             with contextlib.suppress(OSError):
                 if stream := self._transport.get_extra_info("socket"):
                     drop_unsent(stream)
             self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
+        self._transport = self._plain = cast(asyncio.Transport, transport)
         self.tls = transport.get_extra_info("ssl_object")
 
     def data_received(self, data: bytes) -> None:

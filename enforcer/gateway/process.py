@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import uvloop
 from pydantic import ValidationError
 
+from enforcer.config.live import Fitter
 from enforcer.config.planner import prepare
 from enforcer.daemon import protocol
 from enforcer.daemon.launch import Launch, Plan
@@ -36,7 +37,8 @@ def warm_up() -> None:
 def main(monitor: Channel, launch: Channel, forbidden: Sequence[str]) -> None:
     with contextlib.suppress(ChannelClosed):
         try:
-            plan, web = _set_up(_receive(launch), [os.path.realpath(path) for path in forbidden])
+            real = [os.path.realpath(path) for path in forbidden]
+            plan, web, fitter = _set_up(_receive(launch), real)
         except EnforcerError as error:
             protocol.send(monitor, protocol.Failed(message=str(error)))
             return
@@ -45,7 +47,7 @@ def main(monitor: Channel, launch: Channel, forbidden: Sequence[str]) -> None:
         signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # splice has no MSG_NOSIGNAL
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        uvloop.run(_serve(monitor, web))
+        uvloop.run(_serve(monitor, web, fitter))
 
 
 def _receive(launch: Channel) -> Launch:
@@ -58,7 +60,7 @@ def _receive(launch: Channel) -> Launch:
         launch.close()
 
 
-def _set_up(launch: Launch, forbidden: Sequence[str]) -> tuple[Plan, Web]:
+def _set_up(launch: Launch, forbidden: Sequence[str]) -> tuple[Plan, Web, Fitter]:
     prepared = prepare(launch, forbidden)
     dialler = Dialler(launch.connect_to, Proxies(launch.environment), forbidden)
     scopes = credential_scopes(prepared.schemas)
@@ -66,8 +68,9 @@ def _set_up(launch: Launch, forbidden: Sequence[str]) -> tuple[Plan, Web]:
     trust = Trust(launch.upstream_ca and os.path.join(launch.cwd, launch.upstream_ca))
     authority = Authority()
     plan = outfit(prepared, credentials, trust, authority.certificate)
-    return plan, Web(prepared.schemas, dialler, credentials, trust, authority)
+    web = Web(prepared.schemas, dialler, credentials, trust, authority, asks=plan.ask)
+    return plan, web, Fitter(launch, prepared, credentials.files, forbidden)
 
 
-async def _serve(monitor: Channel, web: Web) -> None:
-    await Service(monitor, web).closed
+async def _serve(monitor: Channel, web: Web, fitter: Fitter) -> None:
+    await Service(monitor, web, fitter).closed

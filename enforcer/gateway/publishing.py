@@ -11,7 +11,8 @@ from enforcer.authority.state import Grant
 from enforcer.errors import EnforcerError
 from enforcer.gateway.judge import Actor, Denied, Judge
 from enforcer.gateway.relay import relay
-from enforcer.gateway.sandboxes import MAX_STREAMS, Sandbox
+from enforcer.gateway.sandboxes import Sandbox
+from enforcer.gateway.streams import MAX_STREAMS
 from enforcer.gateway.tasks import Tasks, accept, reset
 
 _NO_IPV6 = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
@@ -49,7 +50,7 @@ class Publisher:
             while True:
                 visitor = await accept(listener)
                 sandbox = self._sandboxes.get(self.holder_of(port) or "")
-                if sandbox and len(sandbox.streams) < MAX_STREAMS:
+                if sandbox and not sandbox.closed.done() and len(sandbox.streams) < MAX_STREAMS:
                     sandbox.streams.start(self._admit(visitor, sandbox, port))
                 else:
                     reset(visitor)
@@ -63,8 +64,10 @@ class Publisher:
                 reserved = await actor.check("reserve", effects)
                 with actor.preparing(reserved):
                     inside = await sandbox.enter(port)
-                with inside, actor.acting(await actor.check("use", effects, reserved)):
-                    await relay(visitor, inside)
+                with inside:
+                    permits = await actor.check("use", effects, reserved)
+                    with actor.acting(permits), sandbox.streams.delivering(effects[0]):
+                        await relay(inside, visitor, sandbox.streams.departed)
         finally:
             reset(visitor)
 

@@ -6,6 +6,7 @@ import fcntl
 import os
 import socket
 from functools import cache
+from typing import Any
 
 from enforcer.gateway.tasks import reset, send_at_once
 
@@ -13,19 +14,24 @@ _CHUNK = 256 * 1024
 _FLAGS = os.SPLICE_F_MOVE | os.SPLICE_F_NONBLOCK
 
 
-async def relay(one: socket.socket, other: socket.socket) -> None:
+async def relay(
+    inside: socket.socket, outside: socket.socket, departed: asyncio.Future[None]
+) -> None:
     """Closes both. If either breaks, or this is cancelled, both peers see a reset."""
-    directions = [_Direction(one, other), _Direction(other, one)]
+    outward, inward = _Direction(inside, outside), _Direction(outside, inside)
+    ends = (outward.finished, inward.finished)
     whole = False
     try:
-        for finished in asyncio.as_completed([direction.finished for direction in directions]):
-            if not await finished:
+        while not whole:
+            waiting: list[asyncio.Future[Any]] = [f for f in (*ends, departed) if not f.done()]
+            await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+            if not all(end.result() for end in ends if end.done()):
                 return
-        whole = True
+            whole = outward.finished.done() and (inward.finished.done() or departed.done())
     finally:
-        for direction in directions:
-            direction.stop()
-        for stream in (one, other):
+        outward.stop()
+        inward.stop()
+        for stream in (inside, outside):
             if whole:
                 stream.close()
             else:

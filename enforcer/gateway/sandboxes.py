@@ -9,12 +9,12 @@ import itertools
 import socket
 from collections.abc import Callable
 
+from enforcer.agents.mcp import MCP_ADDRESS
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import Malformed
 from enforcer.daemon import protocol
 from enforcer.daemon.protocol import Abandon, Dial, Dialled, Entered, Inward, Resolver, Stream
 from enforcer.gateway.addresses import host_listens, is_loopback
-from enforcer.gateway.clients import Allowance
 from enforcer.gateway.conversation import converse
 from enforcer.gateway.dialling import Guarded, socket_exists
 from enforcer.gateway.judge import Actor, Denied, Judge, connecting
@@ -22,11 +22,11 @@ from enforcer.gateway.link import Link
 from enforcer.gateway.names import Names
 from enforcer.gateway.relay import relay
 from enforcer.gateway.requests import Site
+from enforcer.gateway.streams import MAX_STREAMS, Streams
 from enforcer.gateway.tasks import Tasks, reset
 from enforcer.gateway.web import Web
 from enforcer.wire import Channel
 
-MAX_STREAMS = 1024
 # The dialling thread is held until we answer, even if its socket does not block.
 _PATIENCE_SECONDS = 2
 _UNSPECIFIED = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
@@ -44,6 +44,7 @@ class Call:
         self.dial = dial
         self.inside: asyncio.Future[socket.socket] = asyncio.get_running_loop().create_future()
         self.answered = False
+        self.task: asyncio.Task[None] | None = None
         self._broker = broker
 
     def answer(self, code: int) -> None:
@@ -73,11 +74,10 @@ class Sandbox:
         publisher_of: Callable[[int], str | None],
     ) -> None:
         self.holder = holder
-        self.streams = Tasks()
+        self.streams = Streams()
         self._judge = judge
         self._web = web
         self._dialler = web.dialler
-        self._allowance = Allowance()
         self._publisher_of = publisher_of
         self._names = Names()
         self._servers = Tasks()
@@ -86,7 +86,7 @@ class Sandbox:
         self._entering: dict[int, asyncio.Future[socket.socket]] = {}
         self._broker = Link(broker, protocol.FROM_BROKER, self._receive)
         self.closed = self._broker.closed
-        self.closed.add_done_callback(self._end)
+        self.closed.add_done_callback(lambda _: self._servers.cancel())
 
     async def enter(self, port: int) -> socket.socket:
         """A connection to the sandbox's own server on this port. Raises OSError."""
@@ -95,9 +95,15 @@ class Sandbox:
         self._broker.send(Inward(id=number, port=port))
         return await self._entering[number]
 
-    def _end(self, _: object) -> None:
-        self.streams.cancel()
-        self._servers.cancel()
+    async def drain(self) -> None:
+        """The sandbox is gone. Returns once all that it sent is passed on, or is cut off."""
+        for call in self._calls.values():
+            if call.task and not call.answered:
+                call.task.cancel()
+        actor = Actor(self._judge, self.holder)
+        reason = "the other end did not take all that was sent before the run ended"
+        await self.streams.drain(lambda effect: actor.failed(effect, reason, "cut-off"))
+        self._broker.close()
 
     def _receive(self, message: Resolver | Dial | Stream | Abandon | Entered) -> None:
         match message:
@@ -105,8 +111,8 @@ class Sandbox:
                 self._servers.start(self._names.serve_datagrams(self._broker.take_socket()))
                 self._servers.start(self._names.serve_streams(self._broker.take_socket()))
             case Dial():
-                self._calls[message.id] = Call(message, self._broker)
-                self.streams.start(self._take(self._calls[message.id], len(self.streams)))
+                new = self._calls[message.id] = Call(message, self._broker)
+                new.task = self.streams.start(self._take(new, len(self.streams)))
             case Stream():
                 call = self._calls.get(message.id)
                 _deliver(call.inside if call else None, self._broker.take_socket())
@@ -127,10 +133,14 @@ class Sandbox:
             if others >= MAX_STREAMS:
                 actor.refused(connecting(_endpoint(host, port)), _TOO_MANY)
                 call.answer(errno.ENOBUFS)
+            elif (call.dial.address, port) == MCP_ADDRESS:
+                if not self._web.mcp:
+                    raise OSError(errno.ECONNREFUSED, "no profile declares an MCP server")
+                await self._web.mcp(await call.stream(), actor)
             elif port and is_loopback(host) and self._publisher_of(port) == self.holder:
                 call.answer(errno.ECONNREFUSED)  # it would only lead back inside
             elif site := self._site(actor, host, port):
-                await converse(await call.stream(), site, actor, self._web, self._allowance)
+                await converse(await call.stream(), site, actor, self._web, self.streams)
             elif code := self._nobody_there(host, port):
                 call.answer(code)
             else:
@@ -189,7 +199,9 @@ class Sandbox:
         with outside:
             permits = await actor.check("use", effects, reserved)
             with actor.acting(permits):
-                await relay(await call.stream(), outside)
+                inside = await call.stream()
+                with self.streams.delivering(effects[0]):
+                    await relay(inside, outside, self.streams.departed)
 
 
 def _endpoint(host: str, port: int) -> str:

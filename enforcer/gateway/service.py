@@ -1,27 +1,44 @@
 """Acts on what the monitor says, for as long as it is there."""
 
 from enforcer.authority.state import Grant
+from enforcer.config.live import Fitter
 from enforcer.daemon import protocol
-from enforcer.daemon.protocol import Attach, Ended, Failed, Granted, Ready, Sync, Verdict
+from enforcer.daemon.protocol import (
+    Attach,
+    Detach,
+    Ended,
+    Granted,
+    Model,
+    Ready,
+    Resolve,
+    Serving,
+    Survey,
+    Sync,
+    Unusable,
+    Verdict,
+)
 from enforcer.errors import EnforcerError
 from enforcer.gateway.judge import Judge
 from enforcer.gateway.link import Link
 from enforcer.gateway.publishing import Publisher
 from enforcer.gateway.sandboxes import Sandbox
+from enforcer.gateway.tasks import Tasks
 from enforcer.gateway.web import Web
 from enforcer.wire import Channel
 
 
 class Service:
-    def __init__(self, monitor: Channel, web: Web) -> None:
+    def __init__(self, monitor: Channel, web: Web, fitter: Fitter) -> None:
         self._monitor = Link(monitor, protocol.FROM_MONITOR, self._receive)
         self.closed = self._monitor.closed
         self._web = web
+        self._fitter = fitter
+        self._errands = Tasks()
         self._judge = Judge(self._monitor.send)
         self._sandboxes: dict[str, Sandbox] = {}
         self._publisher = Publisher(self._judge, self._sandboxes)
 
-    def _receive(self, message: Verdict | Granted | Ended | Sync | Attach) -> None:
+    def _receive(self, message: Model) -> None:
         match message:
             case Verdict():
                 self._judge.decide(message)
@@ -35,6 +52,14 @@ class Service:
                 self._monitor.send(Ready(id=message.id))
             case Attach():
                 self._attach(message.holder)
+            case Resolve() | Survey():
+                self._fitter.answer(message, self._monitor.send)
+            case Serving():
+                take = self._monitor.channel.take_descriptor
+                streams = [take() for _ in range(3)] if message.error is None else []
+                self._judge.serving(message, streams)
+            case Detach():
+                self._errands.start(self._detach(message))
 
     def _add(self, grant: Grant) -> None:
         self._judge.add(grant)
@@ -42,10 +67,15 @@ class Service:
             try:
                 self._publisher.publish(grant)
             except EnforcerError as error:
-                self._monitor.send(Failed(message=str(error)))
+                self._monitor.send(Unusable(grant=grant.id, message=str(error)))
 
     def _attach(self, holder: str) -> None:
         broker = Channel.from_descriptor(self._monitor.channel.take_descriptor())
-        sandbox = Sandbox(holder, broker, self._judge, self._web, self._publisher.holder_of)
-        self._sandboxes[holder] = sandbox
-        sandbox.closed.add_done_callback(lambda _: self._sandboxes.pop(holder, None))
+        self._sandboxes[holder] = Sandbox(
+            holder, broker, self._judge, self._web, self._publisher.holder_of
+        )
+
+    async def _detach(self, message: Detach) -> None:
+        if sandbox := self._sandboxes.pop(message.holder, None):
+            await sandbox.drain()
+        self._monitor.send(Ready(id=message.id))

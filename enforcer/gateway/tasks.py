@@ -32,6 +32,11 @@ class Tasks:
         for task in self._running:
             task.cancel()
 
+    async def unfinished_after(self, seconds: float) -> set[asyncio.Task[None]]:
+        if self._running:
+            await asyncio.wait(self._running, timeout=seconds)
+        return set(self._running)
+
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):

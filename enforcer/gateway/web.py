@@ -1,7 +1,8 @@
 """What all of a run's HTTP connections share."""
 
+import socket
 import ssl
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property, lru_cache
 
 from enforcer.authority.kinds.base import Malformed
@@ -12,6 +13,7 @@ from enforcer.gateway.certificates import Authority
 from enforcer.gateway.credentials import Credentials
 from enforcer.gateway.dialling import Dialler
 from enforcer.gateway.exchange import Interpreter
+from enforcer.gateway.judge import Actor
 from enforcer.gateway.peers import Peer
 from enforcer.gateway.readers import interpreter
 from enforcer.gateway.requests import Site, mismatch
@@ -29,22 +31,26 @@ class Web:
         credentials: Credentials,
         trust: Trust,
         authority: Authority,
+        *,
+        asks: bool = False,
     ) -> None:
         self.dialler = dialler
         self.credentials = credentials
         self.trust = trust
+        self.mcp: Callable[[socket.socket, Actor], Awaitable[None]] | None = None
         self.secret_headers = frozenset(
             schema.credential.header.lower().replace("_", "-").encode()
             for schema in schemas
             if schema.credential
         )
         self._schemas = schemas
+        self._asks = asks
         self._authority = authority
         self._context = lru_cache(_KEPT_CERTIFICATES)(self._new_context)
 
     @cached_property
     def interpreter(self) -> Interpreter:
-        return interpreter(self._schemas)
+        return interpreter(self._schemas, asks=self._asks)
 
     def site(self, host: str, port: int, grants: Sequence[Grant]) -> Site | None:
         """None, unless these grants have requests to the endpoint judged one by one."""

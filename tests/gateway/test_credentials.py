@@ -59,7 +59,8 @@ def test_a_credentials_file_is_hidden_and_read_as_it_was_saved(user, api, option
     user.write("key.txt", f"\ufeff{SECRET}\r\n")
     user.write("other.txt", "seen")
     result = user.run(f"cat key.txt other.txt; curl -s {NOTES}", GRANT, **options("file:key.txt"))
-    assert result.stdout == "seenok"
+    assert result.stdout.endswith("seenok")
+    assert SECRET not in result.stdout
     assert api.seen[0].headers["x-notes-key"] == SECRET
 
 

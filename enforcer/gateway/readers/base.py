@@ -27,14 +27,17 @@ class Held:
     def destinations(self, *operations: str) -> Iterator[str]:
         for operation in operations:
             for grant in self.of(operation):
-                yield grant.patterns[self._operations[operation].destination.name]
+                field = self._operations[operation].destination.name
+                if not any(selector.field == field for selector in grant.selectors):
+                    yield grant.patterns[field]
 
     def covering(self, effect: Effect) -> list[Grant]:
         fields = self._operations[effect.operation].user_fields
         return [
             grant
             for grant in self.of(effect.operation)
-            if all(
+            if not grant.selectors
+            and all(
                 KINDS[f.kind].covers(grant.patterns[f.name], effect.fields[f.name]) for f in fields
             )
         ]

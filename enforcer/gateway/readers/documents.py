@@ -8,7 +8,7 @@ from enforcer.gateway.readers.base import Call, unreadable
 from enforcer.text import quoted
 
 MAX_NESTING = 64
-_JSON_TYPE = re.compile(r'application/(?:[\w.-]+\+)?json(?: *; *charset="?utf-?8"?)?', re.I)
+JSON_TYPE = re.compile(r'application/(?:[\w.-]+\+)?json(?: *; *charset="?utf-?8"?)?', re.I)
 _CURL_DEFAULT_TYPES = ("", "application/x-www-form-urlencoded")
 
 
@@ -22,7 +22,7 @@ async def json_object(call: Call, limit: int) -> dict[str, Any]:
     media_type = call.header(b"content-type")
     # A server that took it for a form could find other fields inside one of its strings.
     also_a_form = media_type not in _CURL_DEFAULT_TYPES or re.search(rb"[&;]", body)
-    if also_a_form and not _JSON_TYPE.fullmatch(media_type):
+    if also_a_form and not JSON_TYPE.fullmatch(media_type):
         raise unreadable("the body is not labelled as JSON", "send Content-Type: application/json")
     try:
         document = json.loads(body.decode(), object_pairs_hook=_unique, parse_constant=_not_json)

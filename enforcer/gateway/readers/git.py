@@ -37,7 +37,7 @@ class GitReader:
 
     async def read(self, call: Call) -> Reading | None:
         request = call.request
-        match = _PATH.fullmatch(request.path)
+        match = not request.websocket and _PATH.fullmatch(request.path)
         if not match or not is_repository_path(match[1]) or request.scheme != "https":
             return None
         try:

@@ -11,7 +11,7 @@ from enforcer.authority.operations import Effect
 from enforcer.authority.selections import as_flag
 from enforcer.config.operations import OperationSchema
 from enforcer.gateway.exchange import Reading, Response, Unreadable
-from enforcer.gateway.readers import dialects, graphql
+from enforcer.gateway.readers import dialects, graphql, results
 from enforcer.gateway.readers.base import Call, Held, undescribed, unreadable
 from enforcer.gateway.readers.documents import json_object
 from enforcer.gateway.readers.github_site import LOOKUP, Site, api_of
@@ -54,14 +54,18 @@ class GitHubReader:
     async def read(self, call: Call) -> Reading | None:
         sites = (GITHUB, *self._granted_sites(call.held))
         name = next((site for site in sites if api_of(site)[0] == call.site), None)
-        if name is None or call.request.scheme != "https":
+        if name is None or call.request.scheme != "https" or call.request.websocket:
             return None
         site, path = Site(name, call), call.request.path
         try:
             if path == site.graphql_path:
-                effects = await self._graphql(site)
+                asked = await self._graphql(site)
+                effects = [effect for effect, _ in asked]
+                roots = [(self._schemas[effect.operation], root) for effect, root in asked]
+                found = results.of_mutations(site, roots)
             elif f"{path}/".startswith(f"{site.rest_prefix}/"):
                 effects = [await self._rest(site, path.removeprefix(site.rest_prefix))]
+                found = results.of_json(self._schemas[effects[0].operation])
             else:
                 return None
         except Unreadable as problem:
@@ -70,7 +74,7 @@ class GitHubReader:
         def refuse(denial: Denial, index: int) -> Response:
             return dialects.as_json(self._for_people(denial, effects[index], call.held))
 
-        return Reading(effects, scope_of(name), refuse)
+        return Reading(effects, scope_of(name), refuse, found)
 
     def _granted_sites(self, held: Held) -> set[str]:
         return {site_of(repository) for repository in held.destinations(*self._schemas)}
@@ -99,7 +103,7 @@ class GitHubReader:
                     matches.append((route, {**found, route.schema.fields[0].name: repository}))
         candidates = await effects_of(call, matches, MAX_BODY)
         typed = next((effect for route, effect in candidates if route.request.type), None)
-        if typed and any(call.held.covering(effect) for _, effect in candidates):
+        if typed and self._is_known(call.held, [effect for _, effect in candidates]):
             repository = typed.fields[self._schemas[typed.operation].fields[0].name]
             actual = await site.type_of(repository, typed.fields["number"])
             candidates = [pair for pair in candidates if pair[0].request.type in (None, actual)]
@@ -107,19 +111,25 @@ class GitHubReader:
             raise undescribed(f"no GitHub operation describes {call.summary}")
         return call.held.best([effect for _, effect in candidates])
 
-    async def _graphql(self, site: Site) -> list[Effect]:
+    def _is_known(self, held: Held, effects: list[Effect]) -> bool:
+        """Whether GitHub may be asked about the repository that these effects share."""
+        repository = effects[0].fields[self._schemas[effects[0].operation].fields[0].name]
+        return any(map(held.covering, [Effect(LOOKUP, {"repository": repository}), *effects]))
+
+    async def _graphql(self, site: Site) -> list[tuple[Effect, graphql.Root]]:
         request = site.call.request
         if request.method != "POST" or request.query:
             raise unreadable("GraphQL is read only from a POST with no query string", "POST it")
-        effects: list[Effect] = []
-        for root in graphql.roots(await json_object(site.call, MAX_BODY)):
+        asked = []
+        roots = graphql.roots(await json_object(site.call, MAX_BODY))
+        for root in roots:
             if root.name == "__typename":
                 continue
             if root.is_mutation:
-                effects.append(await self._mutation(site, root))
-            elif (effect := await self._query(site, root)) not in effects:
-                effects.append(effect)
-        return effects or [Effect(LOOKUP, {"repository": site.any_granted()})]
+                asked.append((await self._mutation(site, root), root))
+            elif (effect := await self._query(site, root)) not in (each for each, _ in asked):
+                asked.append((effect, root))
+        return asked or [(Effect(LOOKUP, {"repository": site.any_granted()}), roots[0])]
 
     async def _mutation(self, site: Site, root: graphql.Root) -> Effect:
         described = [

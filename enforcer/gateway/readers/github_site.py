@@ -64,18 +64,27 @@ class Site:
     async def node(self, node_id: object) -> Node:
         if not isinstance(node_id, str) or not re.fullmatch(r"[\w=+/:-]{1,200}", node_id, re.A):
             raise unreadable("a node id is missing or not valid", "pass the id that GitHub gave")
-        node = _at(await self._query(_NODE, id=node_id), "data", "node")
-        path = _at(node, "nameWithOwner") or _at(node, "repository", "nameWithOwner")
+        node = at(await self._query(_NODE, id=node_id), "data", "node")
+        path = at(node, "nameWithOwner") or at(node, "repository", "nameWithOwner")
         if not isinstance(path, str):
             raise self._unknown(f"the node {quoted(node_id)}")
         owner, _, name = path.partition("/")
-        return Node(_at(node, "__typename"), self.repository(owner, name), _at(node, "number"))
+        return Node(at(node, "__typename"), self.repository(owner, name), at(node, "number"))
+
+    async def field_of(self, node_id: object, path: list[str]) -> Any:
+        """`path` comes from a schema, which has checked its words."""
+        node = await self.node(node_id)
+        if path == ["number"]:
+            return node.number
+        selection = f"{{ {' { '.join(path)}{' }' * len(path)}"
+        text = f"query($id: ID!) {{ node(id: $id) {{ ... on {node.type} {selection} }} }}"
+        return at(await self._query(text, id=node_id), "data", "node", *path)
 
     async def type_of(self, repository: str, number: str) -> str:
         """REST comments on issues and on pull requests share one path."""
         owner, name = repository.split("/")[-2:]
         answer = await self._query(_NUMBERED, owner=owner, name=name, number=int(number))
-        found = _at(answer, "data", "repository", "issueOrPullRequest", "__typename")
+        found = at(answer, "data", "repository", "issueOrPullRequest", "__typename")
         if found not in ("Issue", "PullRequest"):
             raise self._unknown(f"number {number} in {quoted(repository)}")
         return str(found)
@@ -83,7 +92,7 @@ class Site:
     async def path_of(self, number: str) -> str:
         """GitHub's links to further pages name a repository by its number."""
         answer = await self._ask("GET", f"{self.rest_prefix}/repositories/{number}", b"")
-        if not isinstance(path := _at(answer, "full_name"), str):
+        if not isinstance(path := at(answer, "full_name"), str):
             raise self._unknown(f"repository {number}")
         return path
 
@@ -111,7 +120,7 @@ class Site:
         return unreadable(cause, "check that it exists, and try again", "lookup-failed")
 
 
-def _at(value: Any, *keys: str) -> Any:
+def at(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value

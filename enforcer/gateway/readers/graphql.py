@@ -28,6 +28,15 @@ class Root(NamedTuple):
     arguments: dict[str, Any]
     node: ast.FieldNode
     fragments: _Fragments
+    has_own_key: bool = False  # nothing else in the document can answer under its key
+
+    @property
+    def key(self) -> str:
+        return _key(self.node)
+
+    def unaliased(self, answer: Any) -> Any:
+        """By the fields' own names. What the client could have steered is left out."""
+        return _unaliased([self.node], self.fragments, answer)
 
     def beyond(self, shapes: Shapes, shape: str) -> str | None:
         """The first field below this one that the shape does not list."""
@@ -73,7 +82,8 @@ def roots(request: Mapping[str, Any]) -> list[Root]:
                 raise _malformed(f"has more than {MAX_ROOTS} root fields")
     if not found:
         raise _malformed("asks for nothing")
-    return found
+    keys = [root.key for root in found]
+    return [root._replace(has_own_key=keys.count(root.key) == 1) for root in found]
 
 
 def parse_shapes(tables: Iterable[Mapping[str, str]]) -> Shapes:
@@ -165,6 +175,28 @@ def _fields(
             if (name, shape) not in seen:
                 seen.add((name, shape))
                 pending += reversed(fragments[name].selection_set.selections)
+
+
+def _key(field: ast.FieldNode) -> str:
+    return (field.alias or field.name).value
+
+
+def _unaliased(parents: list[ast.FieldNode], fragments: _Fragments, answer: Any) -> Any:
+    if isinstance(answer, list):
+        return [_unaliased(parents, fragments, item) for item in answer]
+    if not isinstance(answer, dict):
+        return answer
+    by_key: dict[str, list[ast.FieldNode]] = {}
+    seen: set[tuple[str, str]] = set()
+    for parent in parents:
+        for field in _fields(parent.selection_set, fragments, seen, ""):
+            by_key.setdefault(_key(field), []).append(field)
+    named = {}
+    for key, fields in by_key.items():
+        name = fields[0].name.value
+        if key in answer and all(f.name.value == name and not f.arguments for f in fields):
+            named[name] = _unaliased(fields, fragments, answer[key])
+    return named
 
 
 def _defined(value: Any) -> Any:

@@ -16,6 +16,7 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.package import normal_name
 from enforcer.authority.kinds.web import join_authority, join_url, split_url
 from enforcer.authority.operations import Effect
+from enforcer.gateway.addresses import literal
 from enforcer.gateway.exchange import Reading, Request, Response
 from enforcer.gateway.readers import dialects
 from enforcer.gateway.readers.base import Call, Held, scheme_among, unreadable
@@ -64,6 +65,9 @@ class _IndexReader(ABC):
                 effects.append(self._effect(index, package))
         if effects:
             return self._reading(call, call.held.best(effects))
+        # An address that is dialled counts as named by the user, so an index cannot name one.
+        if literal(request.host) or request.host == "localhost":
+            indexes = {each: None for each in indexes if split_url(each)[1] == request.host}
         if package := self.package_of_file(unquote(request.path)):
             effects = [self._effect(index, package) for index in indexes]
             # The index hears of no package that the user did not allow.

@@ -6,7 +6,7 @@ from typing import Any
 from enforcer.authority.kinds.web import split_url
 from enforcer.config.operations import OperationSchema
 from enforcer.gateway.exchange import Reading
-from enforcer.gateway.readers import dialects
+from enforcer.gateway.readers import dialects, results
 from enforcer.gateway.readers.base import Call, Held, scheme_among
 from enforcer.gateway.readers.patterns import Route, effects_of
 
@@ -40,9 +40,11 @@ class RestReader:
         if not candidates:
             return None
         best = call.held.best([effect for _, effect in candidates])
-        scope = next(route for route, effect in candidates if effect is best).schema.credential
+        schema = next(route for route, effect in candidates if effect is best).schema
+        scope = schema.credential
         in_scope = scope and (not scope.hosts or call.site in scope.hosts)
-        return Reading([best], scope.name if scope and in_scope else None, dialects.as_json)
+        credential = scope.name if scope and in_scope else None
+        return Reading([best], credential, dialects.as_json, results.of_json(schema))
 
     def _matches(self, call: Call) -> Iterator[tuple[Route, dict[str, Any]]]:
         request = call.request
