@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from enforcer import clock
-from enforcer.authority import delegation, grants, leases, observations
+from enforcer.authority import delegation, grants, leases, observations, workflows
 from enforcer.authority.checker import attempt, proofs_for
 from enforcer.authority.denials import Denial, narrowest
 from enforcer.authority.operations import Effect
@@ -32,6 +32,9 @@ class Ledger:
         self.state = state
         self.recorder = recorder
         self._expiries: list[tuple[float, str]] = []
+        for workflow in state.workflows:
+            workflows.validate(workflow, state.operations)
+            recorder.workflow(workflow)
 
     def admit(
         self, selection: Selection, witness: Witness, holder: str = MAIN_HOLDER
