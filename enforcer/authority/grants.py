@@ -1,5 +1,7 @@
 """How a selection becomes a grant, and how a grant ends."""
 
+from collections.abc import Callable
+
 from immutables import Map
 
 from enforcer.authority import selectors
@@ -10,6 +12,8 @@ from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, PENDING, Grant, State
 
 MAX_GRANTS = 100_000
+
+Ids = tuple[str, ...]
 
 
 def admit(
@@ -84,36 +88,39 @@ def file(state: State, grant: Grant) -> tuple[State, Grant]:
     if len(state.grants) >= MAX_GRANTS:
         raise Malformed(f"a run can hold at most {MAX_GRANTS} grants")
     grant = grant._replace(id=f"g{len(state.grants) + 1}")
-    slot, awaiting, children = _slot(state, grant), state.awaiting, state.children
+    awaiting, children = state.awaiting, state.children
     for source in {selector.operation for selector in grant.selectors}:
         awaiting = awaiting.set(source, (*awaiting.get(source, ()), grant.id))
     for above in filter(None, {grant.parent, *grant.charges}):
         children = children.set(above, children.get(above, Map()).set(grant.id, None))
-    filed = state.filed.set(slot, (*state.filed.get(slot, ()), grant.id))
+    state = _refile(state, grant, lambda ids: (*ids, grant.id))
     grants = state.grants.set(grant.id, grant)
-    return state._replace(grants=grants, filed=filed, awaiting=awaiting, children=children), grant
+    return state._replace(grants=grants, awaiting=awaiting, children=children), grant
 
 
 def end(state: State, ids: set[str], how: str) -> tuple[State, list[Grant]]:
     """End grants, and all that descend from them. Returns those newly ended, oldest first."""
     pending, ended = [each for each in ids if each in state.grants], []
+    gone: set[str] = set()
     while pending:
         grant = state.grants[pending.pop()]
         if grant.id in state.ended:
             continue
         pending += state.children.get(grant.id, ())
         ended.append(grant)
+        gone.add(grant.id)
         state = state._replace(ended=state.ended.set(grant.id, how))
         if grant.is_loan:
             # Others stay filed, to explain later refusals.
-            slot = _slot(state, grant)
-            others = tuple(each for each in state.filed[slot] if each != grant.id)
-            state = state._replace(filed=state.filed.set(slot, others))
+            state = _refile(state, grant, lambda ids: tuple(i for i in ids if i not in gone))
     return state, sorted(ended, key=lambda grant: int(grant.id[1:]))
 
 
-def _slot(state: State, grant: Grant) -> tuple[str, str, str]:
-    destination = state.operations[grant.operation].destination
-    pattern = grant.patterns[destination.name]
-    key = PENDING if grant.selectors else KINDS[destination.kind].key(pattern)
-    return grant.holder, grant.operation, key
+def _refile(state: State, grant: Grant, change: Callable[[Ids], Ids]) -> State:
+    fields = state.operations[grant.operation].user_fields[:2]
+    keys = [KINDS[field.kind].key(grant.patterns[field.name]) for field in fields]
+    first, second, *_ = [PENDING, ""] if grant.selectors else [*keys, ""]
+    slot = (grant.holder, grant.operation, first)
+    drawer = state.filed.get(slot, Map())
+    drawer = drawer.set(second, change(drawer.get(second, ())))
+    return state._replace(filed=state.filed.set(slot, drawer))

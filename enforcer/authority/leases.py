@@ -1,6 +1,7 @@
 """Minting reserves budget under a grant; a lease that goes unused gives it back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from enforcer.authority import denials
 from enforcer.authority.denials import Denial
@@ -10,6 +11,7 @@ from enforcer.authority.selections import Selection
 from enforcer.authority.state import LEASE_SECONDS, PENDING, Grant, Lease, State, add_to
 
 MAX_OPEN_LEASES = 1024
+_SAMPLED = 8
 
 
 def lease_for(
@@ -20,12 +22,11 @@ def lease_for(
         return problem
     wanted = denials.narrowest(state, effect)
     for lease in state.leases.values():
-        grant = state.grants[lease.grant]
         if (
             lease.requested
             and lease.holder == holder
             and now < lease.expires
-            and not state.ending(grant, now)
+            and not state.ending(grant := state.grants[lease.grant], now)
             and not outside(state, lease, wanted)
             and names_protected(state, grant, effect.protected_by)
         ):
@@ -111,42 +112,67 @@ def choose(
     protected_by: str | None = None,
 ) -> Grant | Denial:
     """The grant to draw on, or the reason why the closest one will not do."""
-    field = state.operations[wanted.operation].destination.name
-    covering = []
+    covering, counted = [], None
     for grant in _filed_under(state, wanted, destination, holder):
-        if not (beyond := outside(state, grant, wanted)):
-            covering.append(grant)
-        elif beyond != state.operations[wanted.operation].destination.name:
-            field = beyond
+        if outside(state, grant, wanted):
+            continue
+        covering.append(grant)
+        if names_protected(state, grant, protected_by) and not state.ending(grant, now):
+            available = state.available(grant)
+            # A standing grant goes first, so that no counted use is spent without need.
+            if available is None:
+                return grant
+            if counted is None and available >= (wanted.uses or 1):
+                counted = grant
+    if counted:
+        return counted
     if not covering:
-        return _unselected(state, wanted, holder, now) or denials.not_granted(state, wanted, field)
+        return _unselected(state, wanted, holder, now) or denials.not_granted(
+            state, wanted, _field_at_fault(state, wanted, destination, holder)
+        )
     naming = [grant for grant in covering if names_protected(state, grant, protected_by)]
     if not naming:
         return denials.protected(state, wanted)
     live = [grant for grant in naming if not state.ending(grant, now)]
     if not live:
         return denials.ended(state, wanted, naming[0], state.ending(naming[0], now) or "")
-    # A standing grant goes first, so that no counted use is spent without need.
-    for grant in sorted(live, key=lambda grant: state.available(grant) is not None):
-        available = state.available(grant)
-        if available is None or available >= (wanted.uses or 1):
-            return grant
     return denials.exhausted(state, wanted, live[0])
 
 
 def _filed_under(state: State, wanted: Selection, destination: str, holder: str) -> Iterator[Grant]:
-    kind = KINDS[state.operations[wanted.operation].destination.kind]
-    for key in (PENDING,) if wanted.selectors else kind.keys(destination):
-        for grant in state.filed.get((holder, wanted.operation, key), ()):
-            yield state.grants[grant]
+    if wanted.selectors:
+        yield from _pending(state, wanted.operation, holder)
+        return
+    first, *others = state.operations[wanted.operation].user_fields
+    inner: Iterable[str] = ("",)
+    if others:
+        kind = KINDS[others[0].kind]
+        inner = tuple(kind.keys(kind.key(wanted.patterns[others[0].name])))
+    for key in KINDS[first.kind].keys(destination):
+        if drawer := state.filed.get((holder, wanted.operation, key)):
+            for second in inner:
+                yield from map(state.grants.__getitem__, drawer.get(second, ()))
+
+
+def _pending(state: State, operation: str, holder: str) -> Iterator[Grant]:
+    drawer = state.filed.get((holder, operation, PENDING))
+    return map(state.grants.__getitem__, drawer[""] if drawer else ())
+
+
+def _field_at_fault(state: State, wanted: Selection, destination: str, holder: str) -> str:
+    """The destination, unless one of a few grants near it shows that a later field is."""
+    first = state.operations[wanted.operation].destination
+    for key in KINDS[first.kind].keys(destination):
+        drawer = state.filed.get((holder, wanted.operation, key))
+        for name in islice(chain.from_iterable(drawer.values() if drawer else ()), _SAMPLED):
+            if (beyond := outside(state, state.grants[name], wanted)) and beyond != first.name:
+                return beyond
+    return first.name
 
 
 def _unselected(state: State, wanted: Selection, holder: str, now: float) -> Denial | None:
     """The refusal to give if a grant would fit, had its selectors yielded these values."""
-    for name in (
-        () if wanted.selectors else state.filed.get((holder, wanted.operation, PENDING), ())
-    ):
-        grant = state.grants[name]
+    for grant in () if wanted.selectors else _pending(state, wanted.operation, holder):
         values = {selector.field: wanted.patterns[selector.field] for selector in grant.selectors}
         filled = grant._replace(patterns={**grant.patterns, **values}, selectors=())
         if not state.ending(grant, now) and not outside(state, filled, wanted):

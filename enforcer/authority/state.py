@@ -74,8 +74,9 @@ class State(NamedTuple):
     operations: Mapping[str, Operation]
     origin: Origin
     grants: "Map[str, Grant]" = Map()
-    # (holder, operation, key of the destination) -> grant ids; keeps a check flat in their number.
-    filed: "Map[tuple[str, str, str], tuple[str, ...]]" = Map()
+    # (holder, operation, key of the destination) -> key of the next field -> grant ids.
+    # It keeps a check flat in their number.
+    filed: "Map[tuple[str, str, str], Map[str, tuple[str, ...]]]" = Map()
     leases: "Map[str, Lease]" = Map()
     spent: "Map[str, int]" = Map()
     reserved: "Map[str, int]" = Map()

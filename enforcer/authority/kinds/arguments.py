@@ -48,6 +48,12 @@ class Arguments(Kind):
                 return False
         return True
 
+    def key(self, pattern: str) -> str:
+        return ""
+
+    def keys(self, value: str) -> Iterable[str]:
+        return ("",)
+
 
 def allowed_for(name: str, pattern: Mapping[str, str]) -> str | None:
     # Some servers ignore letter case, so `To` could replace a `to` that the user named.

@@ -92,7 +92,7 @@ class Name(Kind):
         return "*" if has_wildcard(pattern) else unescape(pattern)
 
     def keys(self, value: str) -> Iterable[str]:
-        return {value, "*"}
+        return (value,) if value == "*" else (value, "*")
 
 
 class Number(Name):

@@ -9,6 +9,7 @@ from enforcer.authority.kinds.endpoint import canonical_host, port_number, requi
 from enforcer.text import quoted
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
+_FILED_SLASHES = 12  # URLs that differ only deeper down are filed together
 _URL = re.compile(r"(https?)://([^/]*)(.*)", re.IGNORECASE | re.DOTALL)
 _AUTHORITY = re.compile(r"(\[[^\]]*\]|[^:]*)(?::([^:]*))?")
 
@@ -33,10 +34,14 @@ class Url(Kind):
         return value.startswith(pattern) if pattern.endswith("/") else pattern == value
 
     def key(self, pattern: str) -> str:
-        return "/".join(pattern.split("/", 3)[:3])
+        *start, rest = pattern.split("/", _FILED_SLASHES)
+        return pattern if len(start) < _FILED_SLASHES else pattern.removesuffix(rest)
 
     def keys(self, value: str) -> Iterable[str]:
-        return (self.key(value),)
+        key = self.key(value)
+        while key.count("/") > 2:
+            yield key
+            key = key[: key.rfind("/", 0, -1) + 1]
 
 
 class BaseUrl(Url):
