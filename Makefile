@@ -35,13 +35,14 @@ test-kernel: test-tools
 	$(VENV)/bin/python -m tests.kernel.machine $(ARGS)
 
 bench: test-tools
-	$(call ensure_packages,bubblewrap)
+	$(call ensure_packages,bubblewrap ripgrep socat)
 	$(VENV)/bin/python -m bench
 
 test-tools:
 	$(call ensure_packages,$(PACKAGES))
 	@command -v npm >/dev/null || { apt-get update -qq && $(INSTALL) nodejs npm; }
 	@$(MAKE) --no-print-directory $(VENV)/.test
+	@$(VENV)/bin/python -m compileall -q enforcer
 
 # The published agents and MCP server that the tests run.
 $(CLIENTS): tests/npm/package-lock.json | test-tools

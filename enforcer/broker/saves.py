@@ -6,7 +6,9 @@ once: written in place, renamed over it, or created after an unlink. It ends at 
 
 import contextlib
 import errno
+import fcntl
 import os
+import stat
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
@@ -56,12 +58,17 @@ class Saves:
         return any(inodes.inode_of(watch) == inode for watch in watches)
 
     def write(self, call: Call, place: Place, flags: int, mode: int) -> int:
-        """Returns the descriptor to hand over. It is on a fresh inode."""
-        if place.status and not os.access(reopening_path(place.node), _needed_access(flags)):
-            self._gate.insist(call, place.path)
-            fail(errno.EACCES)
-        save = self._for_content(call, place.path)
+        """Returns the descriptor to hand over. It is on an inode with no other name."""
         root = self._layout.root(place.path)
+        if place.status:
+            # Not the view's node: on its read-only mount the answer would always be no.
+            with opened(root, place.path) as node:
+                if not os.access(reopening_path(node), _needed_access(flags)):
+                    self._gate.insist(call, place.path)
+                    fail(errno.EACCES)
+        save = self._for_content(call, place.path)
+        if place.status and not flags & os.O_TRUNC and (same := self._in_place(save, flags)):
+            return same
         call.adopt_umask()
         with contextlib.ExitStack() as undo, self._drafts.replacing(root, place.path) as draft:
             creating = flags & ~os.O_TRUNC | os.O_CREAT | os.O_EXCL
@@ -151,6 +158,29 @@ class Saves:
         if not (earlier and (earlier.watch is not None or earlier.backup)):
             self.active[path] = save
         return save
+
+    def _in_place(self, save: Save, flags: int) -> int | None:
+        """Vim gives up if what it opened is not the inode that it read. It is swapped later."""
+        root = self._layout.root(save.path)
+        if root == self._layout.host:
+            self._drafts.keeper.changing(save.path)
+        with opened(root, save.path) as node:
+            status = os.fstat(node)
+            is_plain = stat.S_ISREG(status.st_mode) and not status.st_mode & (
+                stat.S_ISUID | stat.S_ISGID
+            )
+            if not is_plain or status.st_nlink > 1 or status.st_uid != os.geteuid():
+                return None
+            with contextlib.ExitStack() as undo:
+                watch = copying.reader(node)
+                undo.callback(os.close, watch)
+                if inodes.has_writers(watch):
+                    return None
+                handed = os.open(reopening_path(node), flags | os.O_NONBLOCK)
+                fcntl.fcntl(handed, fcntl.F_SETFL, flags)
+                undo.pop_all()
+        self._filled(save, watch)
+        return handed
 
     def _inherit(self, old: Place, handed: int, *, keep_content: bool) -> None:
         with open(reopening_path(handed), "wb", buffering=0) as fresh:

@@ -16,6 +16,7 @@ Run COMMAND so that it can write a file or reach the network only where you said
 
   --grant SELECTION        allow one thing, such as 'write out/report.csv' or 'write ./'
   --profile NAME|FILE      add a profile's grants and settings
+  --skill PATH             hold the run to the steps that a Skill's SKILL.md lists
   --ask                    ask you about what nothing allows, instead of refusing it
   --quiet                  leave out the summary at the end
   --credential NAME=env:VAR|file:PATH
@@ -24,12 +25,13 @@ Run COMMAND so that it can write a file or reach the network only where you said
                            dial ADDR:PORT where the run is allowed HOST:PORT
   --upstream-ca FILE       trust these certificate authorities for the servers we dial
 
---grant, --profile, --credential and --connect-to may be repeated.
+--grant, --profile, --skill, --credential and --connect-to may be repeated.
 The exit status is the command's, or 125 if enforcer itself failed."""
 
 _REPEATED = {
     "--profile": "profiles",
     "--grant": "grants",
+    "--skill": "skills",
     "--credential": "credentials",
     "--connect-to": "connect_to",
 }

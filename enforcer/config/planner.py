@@ -11,8 +11,11 @@ from enforcer.authority.kinds.base import Malformed, matches
 from enforcer.authority.operations import BUILT_IN, Operation
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Source, Witness
-from enforcer.config import catalogue, environment, git, toolchains, trust
+from enforcer.authority.workflows import Workflow
+from enforcer.config import catalogue, environment, git, toolchains, trust, workflow
+from enforcer.config.accounts import Choice
 from enforcer.config.catalogue import Loaded
+from enforcer.config.housing import Housing
 from enforcer.config.offers import accept, patterns_of
 from enforcer.config.operations import OperationSchema, all_schemas, to_operations
 from enforcer.config.places import Places, locate, within_any
@@ -28,6 +31,7 @@ class Prepared(NamedTuple):
     plan: Plan
     profile: Profile
     schemas: list[OperationSchema]
+    accounts: Sequence[Choice] = ()  # they hold real keys
 
 
 def warm_up() -> None:
@@ -57,6 +61,9 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
     schemas, operations = described(files)
 
     offers = profile_offers(files, operations, places, forbidden, launch.environment)
+    housing = Housing(launch, files, profile, places)
+    profile = housing.extend(profile)
+    offers += housing.offers(operations, forbidden)
     for number, text in enumerate(launch.grants, 1):
         witness = Witness(Source.USER, "flag", f"--grant {number}", text)
         offers += accept(
@@ -85,6 +92,7 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
         environment=variables,
         umask=launch.umask,
         ask=launch.ask,
+        workflows=workflows(files, operations, launch.skills, places.cwd),
         limits=profile.limits,
         streams=launch.streams,
         profiles=names,
@@ -96,7 +104,7 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
         hooks_path=settings.hooks_path,
         notices=notices + unseen,
     )
-    return Prepared(plan, profile, schemas)
+    return Prepared(housing.move_in(plan, operations), profile, schemas, housing.choices)
 
 
 def described(files: Sequence[Loaded]) -> tuple[list[OperationSchema], dict[str, Operation]]:
@@ -143,6 +151,22 @@ def profile_offers(
             except Malformed as error:
                 raise Malformed(f"{printable(path)}: grants[{index}]: {error}") from error
     return offers
+
+
+def workflows(
+    files: Sequence[Loaded], operations: Mapping[str, Operation], skills: Sequence[str], cwd: str
+) -> list[Workflow]:
+    """Each one binds by itself, so that a later one can never loosen an earlier."""
+    shipped = (loaded.profile for loaded in files if loaded.entry.shelf == "shipped")
+    upkeep = [schema.name for profile in shipped for schema in profile.operations]
+    found = []
+    for loaded in files:
+        found += workflow.from_profile(
+            loaded.profile.workflow, loaded.entry.path, operations, upkeep
+        )
+    for skill in skills:
+        found += workflow.from_skill(skill, cwd, operations, upkeep)
+    return found
 
 
 def _label(loaded: Loaded) -> str:

@@ -10,9 +10,11 @@ from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from enforcer.config.agents import Agent, AgentName
 from enforcer.config.limits import Limits
 from enforcer.config.mcp import Server, ServerName
 from enforcer.config.operations import OperationSchema
+from enforcer.config.workflow import WorkflowSection
 from enforcer.errors import EnforcerError
 from enforcer.text import printable, quoted
 
@@ -112,8 +114,10 @@ class Profile(Section):
     view: ViewSection = ViewSection()
     environment: EnvironmentSection = EnvironmentSection()
     operations: list[OperationSchema] = []
+    workflow: WorkflowSection = WorkflowSection()
     limits: Limits = Limits()
     mcp: dict[ServerName, Server] = {}
+    agents: dict[AgentName, Agent] = {}
 
 
 _Document = TypeVar("_Document", bound=BaseModel)

@@ -12,6 +12,7 @@ from pydantic import Field
 from enforcer.authority.operations import Operation
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Witness
+from enforcer.authority.workflows import Workflow
 from enforcer.config.limits import Limits
 from enforcer.daemon.protocol import Model
 
@@ -41,6 +42,7 @@ class Launch(Model):
     streams: Streams = Streams()
     profiles: list[str] = []
     grants: list[str] = []
+    skills: list[str] = []
     credentials: list[str] = []
     connect_to: list[str] = []
     upstream_ca: str | None = None
@@ -97,6 +99,7 @@ class Plan(Model):
     profiles: list[str]
     operations: list[Operation]  # those beyond the built-in four
     offers: list[Offer]
+    workflows: list[Workflow] = []
     view: View
     limits: Limits = Limits()
     servers: dict[str, Server] = {}
