@@ -1,11 +1,8 @@
 """The gateway beside a direct connection and mitmproxy, in a network namespace of its own.
 
-    sudo .venv/bin/python -m bench.gateway [--mitmdump PATH]
-
-mitmproxy is no dependency of ours. Install it in another venv, and name its `mitmdump`.
+mitmproxy is no dependency of ours, so the first run installs it in a venv of its own.
 """
 
-import argparse
 import asyncio
 import contextlib
 import multiprocessing
@@ -14,7 +11,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
@@ -25,6 +21,7 @@ from tests.support.people import Daemon, User, run_line, wait_until
 from tests.support.servers import CertificateAuthority
 
 TLS_PORT, PLAIN_PORT, MITM_PORT = 8443, 8080, 8444
+REPEATS = 3
 MB = 1_000_000
 BLOCK = bytes(MB)
 
@@ -82,52 +79,55 @@ def listening(port):
 class Route:
     """One way from a client to the server."""
 
-    def __init__(self, user, port, authority, wrap=list, carrier=None):
-        self.user, self.port, self.wrap, self.carrier = user, port, wrap, carrier
+    def __init__(self, user, port, authority, wrap=list, carriers=list):
+        self.user, self.port, self.wrap, self.carriers = user, port, wrap, carriers
         self.env = {"SSL_CERT_FILE": str(authority), "CURL_CA_BUNDLE": str(authority)}
 
-    def requests(self, width, seconds=2):
+    def requests(self, width, seconds=1):
+        """Milliseconds for a round, and requests a second."""
         command = [sys.executable, "-IS", "-c", CLIENT, *map(str, (self.port, width, seconds))]
         done = self.user.bare(self.wrap(command), env=self.env)
         assert done.returncode == 0, done.stderr
-        return [float(word) for word in done.stdout.split()]
+        latency, rate = map(float, done.stdout.split())
+        return latency * 1000, rate
 
     def download(self, megabytes, url=None):
-        """Megabytes a second, and the carrier's greatest memory in megabytes."""
+        """Megabytes a second, and the carrier's greatest resident size in megabytes."""
         url = f"{url or f'https://localhost:{self.port}'}/{megabytes}"
-        command = ["curl", "-4fsS", "-o", "/dev/null", "-w", "%{speed_download}", url]
-        options = self.user.options(self.env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
-        peak = 0
-        with subprocess.Popen(self.wrap(command), **options) as curl:
-            while curl.poll() is None:
-                peak = max(peak, self._memory())
-                time.sleep(0.1)
-            assert curl.returncode == 0
-            return float(curl.stdout.read()) / MB, peak / MB
+        curl = f"curl -4fsS -o /dev/null -w '%{{speed_download}}\\n' {url}; read -r || true"
+        options = self.user.options(self.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        with subprocess.Popen(self.wrap(["bash", "-ec", curl]), **options) as client:
+            speed = float(client.stdout.readline())
+            peak = max(map(high_water_mark, self.carriers()), default=0)
+        assert client.returncode == 0
+        return speed / MB, peak / MB
 
-    def _memory(self):
-        """The largest resident size that any of the carrier's processes has had."""
-        sizes = [0]
-        for process in self.carrier() if self.carrier else ():
-            with contextlib.suppress(OSError, IndexError):
-                status = Path(f"/proc/{process.pid}/status").read_text()
-                sizes.append(int(status.split("VmHWM:")[1].split()[0]) * 1024)
-        return max(sizes)
+
+def high_water_mark(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024
 
 
 def enforced(user, authority, grant):
     flags = ["--quiet", "--upstream-ca", authority]
-    daemon = psutil.Process(user.daemon.process.pid)
 
-    def workers():
+    def gateways():
         found = []
-        for process in daemon.children(recursive=True):
+        for process in psutil.Process(user.daemon.process.pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                if process.uids().real == user.uid:
+                if process.name() == "enforcer-gate" and process.status() != "zombie":
                     found.append(process)
         return found
 
-    return Route(user, TLS_PORT, authority, lambda line: run_line(line, [grant], flags), workers)
+    return Route(user, TLS_PORT, authority, lambda line: run_line(line, [grant], flags), gateways)
+
+
+def install_mitmproxy():
+    venv = Path(sys.prefix) / "mitmproxy"
+    if not (venv / "bin/mitmdump").exists():
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        subprocess.run([venv / "bin/pip", "install", "-qq", "mitmproxy"], check=True)
+    return venv / "bin/mitmdump"
 
 
 def start_mitmproxy(program, directory, authority, user, stack):
@@ -144,37 +144,29 @@ def start_mitmproxy(program, directory, authority, user, stack):
     return Route(user, MITM_PORT, directory / "mitmproxy-ca-cert.pem", list, lambda: [process])
 
 
-def measure(routes, repeats):
+def medians(rows):
+    return [*map(statistics.median, zip(*rows, strict=True))]
+
+
+def compare(routes):
     """Routes take turns, so that a busy machine slows them alike."""
     rounds = {name: [] for name in routes}
-    for _ in range(repeats):
+    for _ in range(REPEATS):
         for name, route in routes.items():
-            latency, rate = route.requests(1)[0] * 1000, route.requests(8)[1]
-            _, small = route.download(200)
-            rounds[name].append((latency, rate, *route.download(2000), small))
-    return {
-        name: [*map(statistics.median, zip(*rows, strict=True))] for name, rows in rounds.items()
-    }
-
-
-def report(figures):
-    print("| route | ms a request | added | requests/s | TLS MB/s | MB at 0.2 GB | MB at 2 GB |")
-    print("|---|---|---|---|---|---|---|")
-    for name, (latency, rate, speed, large, small) in figures.items():
+            row = route.requests(1)[0], route.requests(8)[1], route.download(400)[0]
+            rounds[name].append(row)
+    figures = {name: medians(rows) for name, rows in rounds.items()}
+    print("| route | ms a request | added | requests/s, 8 connections | TLS MB/s |")
+    print("|---|---|---|---|---|")
+    for name, (latency, rate, speed) in figures.items():
         added = latency - figures["direct"][0]
-        memory = f"{small:.0f} | {large:.0f}" if large else " | "
-        print(f"| {name} | {latency:.2f} | {added:.2f} | {rate:.0f} | {speed:.0f} | {memory} |")
-    if "mitmproxy" in figures:
-        print(f"\n{figures['enforcer'][1] / figures['mitmproxy'][1]:.1f}x mitmproxy's request rate")
-    else:
-        print("\nmitmproxy was not measured: pass --mitmdump")
+        print(f"| {name} | {latency:.2f} | {added:.2f} | {rate:.0f} | {speed:.0f} |")
+    print(f"\n{figures['enforcer'][1] / figures['mitmproxy'][1]:.1f}x mitmproxy's request rate")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--mitmdump")
-    parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
+@contextlib.contextmanager
+def stage():
+    """A server, a daemon and a user of it."""
     isolate()
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -184,27 +176,30 @@ def main():
         server = multiprocessing.get_context("fork").Process(target=lambda: uvloop.run(serve(tls)))
         server.start()
         stack.callback(server.terminate)
-        wait_until(lambda: listening(PLAIN_PORT))
+        wait_until(lambda: listening(TLS_PORT))
         daemon = Daemon(directory / "daemon").start()
         stack.callback(daemon.stop)
-        user = User(200_000, directory / "user", daemon)
+        yield User(200_000, directory / "user", daemon), authority.path, stack
 
-        direct = Route(user, TLS_PORT, authority.path)
-        judged = enforced(user, authority.path, f"http https://localhost:{TLS_PORT}/ uses=any")
-        routes = {"direct": direct, "enforcer": judged}
-        if arguments.mitmdump:
-            routes["mitmproxy"] = start_mitmproxy(
-                arguments.mitmdump, directory / "mitmproxy", authority.path, user, stack
-            )
-        report(measure(routes, arguments.repeats))
 
-        opaque = enforced(user, authority.path, f"connect localhost:{PLAIN_PORT}")
+def main():
+    mitmdump = install_mitmproxy()
+    version = subprocess.run([mitmdump, "--version"], capture_output=True, text=True, check=True)
+    print(version.stdout.splitlines()[0], end="\n\n")
+    with stage() as (user, authority, stack):
+        direct = Route(user, TLS_PORT, authority)
+        judged = enforced(user, authority, f"http https://localhost:{TLS_PORT}/ uses=any")
+        mitm = start_mitmproxy(mitmdump, authority.with_name("mitmproxy"), authority, user, stack)
+        compare({"direct": direct, "enforcer": judged, "mitmproxy": mitm})
+
+        small, large = (judged.download(size)[1] for size in (20, 2000))
+        print(f"the gateway's peak RSS is {small:.1f} MB for 20 MB, and {large:.1f} MB for 2 GB")
+
+        opaque = enforced(user, authority, f"connect localhost:{PLAIN_PORT}")
         url = f"http://localhost:{PLAIN_PORT}"
-        pairs = [
-            [route.download(2000, url)[0] for route in (direct, opaque)]
-            for _ in range(arguments.repeats)
-        ]
-        bare, relayed = map(statistics.median, zip(*pairs, strict=True))
+        bare, relayed = medians(
+            [route.download(2000, url)[0] for route in (direct, opaque)] for _ in range(REPEATS)
+        )
         print(f"`connect` relays {relayed:.0f} MB/s, {relayed / bare:.2f} of direct ({bare:.0f})")
 
 

@@ -16,11 +16,11 @@ from enforcer.authority.kinds.web import join_url
 from enforcer.authority.operations import Effect
 from enforcer.daemon.protocol import Permit
 from enforcer.gateway.clients import Client, HeldBody
-from enforcer.gateway.credentials import Credential
 from enforcer.gateway.dialling import Guarded
-from enforcer.gateway.exchange import Reading, Request, Response, Unreadable
+from enforcer.gateway.exchange import Credential, Reading, Request, Response, Unreadable
 from enforcer.gateway.forwarding import forward
 from enforcer.gateway.judge import Actor, Denied
+from enforcer.gateway.logins import MAX_BODY, REFRESH
 from enforcer.gateway.peers import Peer
 from enforcer.gateway.requests import Incoming, Site, answer, normalise, refusal
 from enforcer.gateway.streams import Streams
@@ -100,6 +100,8 @@ class _Conversation:
         reading = await self._read(request, body)
         reused = False
         try:
+            if reading.effects[0].operation == REFRESH:
+                return await self._refresh_login(request, body, reading)
             reserved: Sequence[Permit] = ()
             if not (reading.standing and self._upstream and self._upstream.can_take(request)):
                 while not (reserved := await self._reserve(request, body, reading)):
@@ -134,6 +136,14 @@ class _Conversation:
             response = reading.refuse(denial, 0)
             return response._replace(status=502) if response.status >= 400 else response
         return None
+
+    async def _refresh_login(self, request: Request, body: HeldBody, reading: Reading) -> Response:
+        web = self._web
+        keeper, asked = web.credentials.keeper_at(request), await body.whole(MAX_BODY)
+        await self._actor.check("use", reading.effects)
+        given = self._actor.was_given
+        dial = partial(Upstream.open, dialler=web.dialler, trust=web.trust, was_given=given)
+        return await keeper.refresh(request, asked, dial)
 
     async def _read(self, request: Request, body: HeldBody) -> Reading:
         """By the live grants or, where none is about this site, by all, so as to say why not."""

@@ -31,6 +31,13 @@ class Response(NamedTuple):
     body: bytes
 
 
+class Credential(NamedTuple):
+    """As one request carries it."""
+
+    header: tuple[bytes, bytes]
+    spellings: list[bytes]  # what must not come back in the response
+
+
 class Unreadable(Exception):
     """A request that cannot be mapped to an operation, and so is refused."""
 

@@ -6,8 +6,7 @@ import contextlib
 import h11
 
 from enforcer.gateway.clients import Client, HeldBody
-from enforcer.gateway.credentials import Credential
-from enforcer.gateway.exchange import Headers, Unreadable
+from enforcer.gateway.exchange import Credential, Headers, Unreadable
 from enforcer.gateway.masking import Mask
 from enforcer.gateway.observing import MAX_OBSERVED, Witness, asking_for_all, document_in
 from enforcer.gateway.peers import Peer

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import uvloop
 from pydantic import ValidationError
 
+from enforcer.config import mcp
 from enforcer.config.live import Fitter
 from enforcer.config.planner import prepare
 from enforcer.daemon import protocol
@@ -64,7 +65,8 @@ def _set_up(launch: Launch, forbidden: Sequence[str]) -> tuple[Plan, Web, Fitter
     prepared = prepare(launch, forbidden)
     dialler = Dialler(launch.connect_to, Proxies(launch.environment), forbidden)
     scopes = credential_scopes(prepared.schemas)
-    credentials = Credentials(launch, prepared.plan.home, scopes, forbidden)
+    home, servers = prepared.plan.home, mcp.credentials(prepared.profile.mcp)
+    credentials = Credentials(launch, home, scopes, forbidden, prepared.accounts, servers)
     trust = Trust(launch.upstream_ca and os.path.join(launch.cwd, launch.upstream_ca))
     authority = Authority()
     plan = outfit(prepared, credentials, trust, authority.certificate)

@@ -9,9 +9,8 @@ from collections.abc import Callable
 import h11
 
 from enforcer.authority.kinds.web import DEFAULT_PORTS, join_authority
-from enforcer.gateway.credentials import Credential
 from enforcer.gateway.dialling import DIAL_SECONDS, Dialler
-from enforcer.gateway.exchange import Headers, Request, Response
+from enforcer.gateway.exchange import Credential, Headers, Request, Response
 from enforcer.gateway.peers import Peer
 from enforcer.gateway.proxy import Proxy
 from enforcer.gateway.trust import Trust

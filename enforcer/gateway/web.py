@@ -17,6 +17,7 @@ from enforcer.gateway.judge import Actor
 from enforcer.gateway.peers import Peer
 from enforcer.gateway.readers import interpreter
 from enforcer.gateway.requests import Site, mismatch
+from enforcer.gateway.screening import Screen
 from enforcer.gateway.trust import Trust
 
 _LOCALHOST = ("127.0.0.1", "[::1]")
@@ -50,7 +51,7 @@ class Web:
 
     @cached_property
     def interpreter(self) -> Interpreter:
-        return interpreter(self._schemas, asks=self._asks)
+        return Screen(interpreter(self._schemas, asks=self._asks))
 
     def site(self, host: str, port: int, grants: Sequence[Grant]) -> Site | None:
         """None, unless these grants have requests to the endpoint judged one by one."""

@@ -85,7 +85,7 @@ class GitHubReader:
             return denial
         granted = (name for name in self._schemas if name != LOOKUP and held.of(name))
         likely = f"{max(granted, default='github.read')} {effect.fields['repository']}"
-        remedy = f"the user can name it in a grant, such as {as_flag(likely)}"
+        remedy = f"it takes a grant such as {as_flag(likely)}"
         return denial._replace(cause=denial.cause.removeprefix(f"{LOOKUP}: "), remedy=remedy)
 
     async def _rest(self, site: Site, path: str) -> Effect:

@@ -48,6 +48,7 @@ class Desk:
         self.state = State(to_operations(schemas), NOWHERE)
         self.respond = respond
         self.lookups = []
+        self.login = {"authorization": f"Bearer {TOKEN}"}
         for text in selections:
             selection = parse(text, self.state.operations, NOWHERE)
             witness = Witness(Source.USER, "flag", "--grant", text)
@@ -96,7 +97,7 @@ class Desk:
 
     async def _look_up(self, request, body, credential):
         self.lookups.append((request.host, request.path, credential))
-        seen = Seen(request.method, request.path, {"authorization": f"Bearer {TOKEN}"}, body)
+        seen = Seen(request.method, request.path, self.login, body)
         reply = self.respond(seen)
         if isinstance(reply.body, bytes):
             return Response(reply.status, [], reply.body)

@@ -1,5 +1,6 @@
 """The real gh and curl in a run, checked at the mock."""
 
+import gzip
 import json
 
 from tests.support.github import TOKEN
@@ -93,3 +94,24 @@ def test_curl_is_told_the_fine_grant_even_with_none_given(github, run):
     assert refusal["message"].endswith("--grant 'github.issue.create org/proj'")
     run(script, "github.issue.create org/proj")
     assert github.changes == [("issue", "org/proj")]
+
+
+def test_a_body_that_cannot_be_read_never_reaches_github(user, github, run):
+    bodies = {
+        "twice": b'{"title": "a", "title": "b"}',
+        "deep": b'{"title": ' + b"[" * 70 + b"]" * 70 + b"}",
+        "large": b'{"title": "' + b"a" * (1 << 20) + b'"}',
+        "packed": gzip.compress(b'{"title": "a"}'),
+        "fine": b'{"title": "a"}',
+    }
+    for name, body in bodies.items():
+        user.write(name, body)
+    script = f"""for name in {" ".join(bodies)}; do
+        curl -s --json @$name -H Transfer-Encoding:chunked \\
+            https://api.github.com/repos/org/proj/issues
+    done"""
+    *refusals, _ = run(script, "github.issue.create org/proj").stdout.splitlines()
+    causes = ("appears twice", "more than 64 deep", "limit of 1048576", "not valid JSON")
+    assert all(cause in line for cause, line in zip(causes, refusals, strict=True))
+    assert [seen.body for seen in github.seen] == [bodies["fine"]]
+    assert len(github.started) == 1

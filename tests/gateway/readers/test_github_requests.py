@@ -239,3 +239,12 @@ def test_each_host_has_its_own_credential_and_generic_http_has_none(desk):
     ]:
         assert judge.send("GET", url) == "allowed"
         assert judge.reading.credential == scope
+
+
+@pytest.mark.parametrize(
+    "url", [f"{API}/meta", "https://github.com/org/proj/info/refs?service=git-upload-pack"]
+)
+def test_a_look_up_cannot_become_a_tunnel_with_the_credential(desk, url):
+    judge = desk(CREATE, "git.fetch org/proj")
+    assert judge.send("GET", url, websocket=True) == "not-granted"
+    assert judge.send("GET", url) == "allowed"

@@ -15,6 +15,7 @@ INDEX = "https://packages.example/simple/"
 WHEEL = "https://files.example/ab/tiny_lib-1.0-py3-none-any.whl"
 REGISTRY = "https://packages.example/npm/"
 TARBALL = "https://files.example/@acme/tiny/-/tiny-1.0.0.tgz"
+INWARD = [f"https://{host}/inward-1.zip" for host in ("192.0.2.7", "localhost", "files.example")]
 MANIFEST = {"name": "@acme/tiny", "version": "1.0.0"}
 
 
@@ -46,6 +47,8 @@ def respond(seen):
         return Reply(200, link.encode(), {"Content-Type": "text/html"})
     if seen.path == "/simple/in-json/":
         return Reply(200, {"files": [{"url": "../../f/in.json-1.0+a.tar.gz?sig=1#sha256=0"}]})
+    if seen.path == "/simple/inward/":
+        return Reply(200, {"files": [{"url": url} for url in INWARD]})
     if seen.path.lower() == "/npm/@acme%2ftiny":
         versions = {"1.0.0": {**MANIFEST, "dist": {"tarball": TARBALL}}}
         return Reply(200, {**MANIFEST, "dist-tags": {"latest": "1.0.0"}, "versions": versions})
@@ -104,6 +107,7 @@ def test_npm_installs_a_scoped_package_and_cannot_publish(user, index):
         (TARBALL, "allowed"),
         ("https://packages.example/f/in.json-1.0%2Ba.tar.gz?sig=1", "allowed"),
         (f"{REGISTRY}@acme/tiny/-/tiny-1.0.0.tgz", "allowed"),
+        *zip(INWARD, ("not-granted", "not-granted", "allowed"), strict=True),
         (f"{WHEEL}?secret", "not-granted"),
         (WHEEL.replace("/ab/", "/secret/"), "not-granted"),
         (WHEEL.replace("files.", "attacker."), "not-granted"),
