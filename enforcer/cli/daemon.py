@@ -10,7 +10,8 @@ def main(arguments: list[str]) -> int:
     argparse.ArgumentParser(
         prog="enforcer daemon",
         description="Serve runs for every user, in the foreground. Logs are JSON on stderr.",
-        epilog="ENFORCER_SOCKET and ENFORCER_STATE_DIR move the socket and the journals.",
+        epilog="ENFORCER_SOCKET, ENFORCER_STATE_DIR and ENFORCER_CONFIG_DIR move the socket, "
+        "the journals and policy.toml.",
     ).parse_args(arguments)
     setup.prepare(logging.INFO)
     listener.serve()

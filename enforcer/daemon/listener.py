@@ -2,6 +2,7 @@
 go on when it stops."""
 
 import contextlib
+import errno
 import fcntl
 import gc
 import os
@@ -9,34 +10,52 @@ import signal
 import socket
 import struct
 from collections import Counter
+from pathlib import Path
 
 import structlog
 
-from enforcer import locations
+from enforcer import clock, locations
 from enforcer.daemon import identity, monitor
 from enforcer.errors import EnforcerError
+from enforcer.service import manager, policy, retention
 from enforcer.text import quoted
 from enforcer.wire import Channel, ChannelClosed
 
-MAX_RUNS_PER_USER = 256
+# How many monitors a user may have beyond the policy's runs: those that wait for a greeting.
+SPARE_CONNECTIONS = 32
+_TICK_SECONDS = 1
+_NOBODY = -1
 
 log = structlog.get_logger()
 
 
 def serve() -> None:
-    path = locations.control_socket()
-    server = _listen(path)
+    passed = manager.passed_socket()
+    server = passed or _listen(locations.control_socket())
+    path = os.environ["ENFORCER_SOCKET"] = server.getsockname()
+    server.settimeout(_TICK_SECONDS)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.default_int_handler)
     gc.collect()
     gc.freeze()
-    log.info("listening", socket=path, state=locations.state_directory())
-    monitors: dict[int, int] = {}  # pid -> uid
+    children: dict[int, int] = {}  # pid -> the uid that it serves
+    next_sign = next_clearing = clock.now()
     try:
+        manager.notify("READY=1")
+        log.info("listening", socket=path, state=locations.state_directory())
         while True:
-            _accept(server, monitors)
+            if clock.now() >= next_sign:
+                next_sign = clock.now() + _TICK_SECONDS
+                manager.notify("WATCHDOG=1")
+            if clock.now() >= next_clearing:
+                next_clearing = clock.now() + retention.INTERVAL_SECONDS
+                _start_clearing(children)
+            _accept(server, children)
     except KeyboardInterrupt:
-        os.unlink(path)
+        manager.notify("STOPPING=1")
+        # Systemd's socket stays, and holds new callers until the next daemon takes them.
+        if not passed:
+            os.unlink(path)
         log.info("stopped")
 
 
@@ -44,11 +63,10 @@ def _listen(path: str) -> socket.socket:
     server = socket.socket(socket.AF_UNIX)
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        # Held until we exit, so that a socket file found here is surely a dead daemon's.
+        # Held until we exit, so that two daemons cannot both take a socket file for a dead one's.
         lock = os.open(path + ".lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
+        _remove_if_dead(path)
         mask = os.umask(0o111)
         server.bind(path)
         os.umask(mask)
@@ -57,32 +75,56 @@ def _listen(path: str) -> socket.socket:
     except OSError as error:
         raise EnforcerError(f"cannot listen on {quoted(path)}: {error}") from error
     server.listen(socket.SOMAXCONN)
-    server.settimeout(1)
     return server
 
 
-def _accept(server: socket.socket, monitors: dict[int, int]) -> None:
+def _remove_if_dead(path: str) -> None:
+    """Systemd listens without taking the lock."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        if probe.connect_ex(path) in (0, errno.EAGAIN):
+            raise BlockingIOError
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def _start_clearing(children: dict[int, int]) -> None:
+    def work() -> None:
+        os.nice(19)
+        retention.clear(Path(locations.state_directory()))
+
+    with contextlib.suppress(BlockingIOError):
+        children[identity.spawn("enforcer-clear", work, [])] = _NOBODY
+
+
+def _accept(server: socket.socket, children: dict[int, int]) -> None:
     try:
         connection, _ = server.accept()
     except TimeoutError:
         connection = None
-    while monitors and (pid := os.waitpid(-1, os.WNOHANG)[0]):
-        monitors.pop(pid, None)
+    while children and (pid := os.waitpid(-1, os.WNOHANG)[0]):
+        children.pop(pid, None)
     if connection is None:
         return
     with connection, contextlib.suppress(ChannelClosed):
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         uid = struct.unpack("iII", credentials)[1]
         client = Channel(connection)
-        if Counter(monitors.values())[uid] >= MAX_RUNS_PER_USER:
-            client.send({"type": "failed", "message": f"you already have {MAX_RUNS_PER_USER} runs"})
-            return
         try:
+            _require_room(Counter(children.values())[uid])
             pid = identity.spawn(monitor.PROCESS_NAME, lambda: _monitor(connection), [], client)
+        except EnforcerError as error:
+            client.send({"type": "failed", "message": str(error)})
         except OSError as error:
             client.send({"type": "failed", "message": f"the daemon cannot fork: {error.strerror}"})
-            return
-        monitors[pid] = uid
+        else:
+            children[pid] = uid
+
+
+def _require_room(connections: int) -> None:
+    """Reading the policy here also spares each monitor the parsing."""
+    if connections >= policy.current().limits.runs + SPARE_CONNECTIONS:
+        raise EnforcerError(f"you already have {connections} connections to the daemon")
 
 
 def _monitor(connection: socket.socket) -> None:

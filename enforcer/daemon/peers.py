@@ -9,6 +9,7 @@ import select
 import socket
 import struct
 from pathlib import Path
+from typing import NamedTuple
 
 from enforcer.daemon.identity import Identity
 from enforcer.errors import EnforcerError
@@ -17,7 +18,14 @@ _SO_PEERGROUPS = 59
 _SO_PEERPIDFD = 77
 # Python's getsockopt takes at most 1024 bytes, which is 256 groups.
 _GROUPS_BUFFER = 1024
-_CONFINEMENT = re.compile(rb"^(?:CapBnd|NoNewPrivs|Seccomp|Seccomp_filters):.*", re.MULTILINE)
+_STATUS = re.compile(rb"^(CapBnd|NoNewPrivs|Seccomp|Seccomp_filters):\t(.*)", re.MULTILINE)
+
+
+class _Confinement(NamedTuple):
+    surroundings: tuple[object, ...]
+    capabilities: int  # the bounding set
+    no_new_privs: int
+    seccomp: tuple[int, int]  # the mode, and how many filters
 
 
 def identify(connection: socket.socket) -> Identity:
@@ -27,7 +35,7 @@ def identify(connection: socket.socket) -> Identity:
     try:
         pidfd = _pidfd(connection, pid)
         try:
-            free = _confinement(pid) in _baselines() and os.stat(f"/proc/{pid}").st_uid == uid
+            free = _is_free(_confinement(pid)) and os.stat(f"/proc/{pid}").st_uid == uid
             limits = _limits(pid)
             # If it has exited since, what we read may belong to a new owner of its pid.
             alive = not select.select([pidfd], [], [], 0)[0]
@@ -76,19 +84,33 @@ def _groups(connection: socket.socket) -> tuple[int, ...]:
     return tuple(memoryview(raw).cast("I"))
 
 
-def _baselines() -> list[tuple[object, ...]]:
+def _is_free(caller: _Confinement) -> bool:
+    if caller == _confinement(os.getpid()):
+        return True
     # A hardened service is tighter than the logins that it serves; those resemble process 1.
     try:
-        return [_confinement(os.getpid()), _confinement(1)]
+        first = _confinement(1)
     except PermissionError:
-        return [_confinement(os.getpid())]
+        return False
+    # Whoever enters a container from outside can be less confined than its process 1.
+    return (
+        caller.surroundings == first.surroundings
+        and caller.capabilities & first.capabilities == first.capabilities
+        and caller.no_new_privs <= first.no_new_privs
+        and caller.seccomp in ((0, 0), first.seccomp)
+    )
 
 
-def _confinement(pid: int) -> tuple[object, ...]:
+def _confinement(pid: int) -> _Confinement:
     namespaces = [os.readlink(f"/proc/{pid}/ns/{kind}") for kind in ("mnt", "pid", "net", "user")]
     root = os.stat(f"/proc/{pid}/root")
-    flags = _CONFINEMENT.findall(Path(f"/proc/{pid}/status").read_bytes())
-    return (namespaces, root.st_dev, root.st_ino, flags, _apparmor_profile(pid))
+    status = dict(_STATUS.findall(Path(f"/proc/{pid}/status").read_bytes()))
+    return _Confinement(
+        (*namespaces, root.st_dev, root.st_ino, _apparmor_profile(pid)),
+        int(status[b"CapBnd"], 16),
+        int(status[b"NoNewPrivs"]),
+        (int(status[b"Seccomp"]), int(status[b"Seccomp_filters"])),
+    )
 
 
 def _apparmor_profile(pid: int) -> bytes | None:

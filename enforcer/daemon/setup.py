@@ -1,9 +1,6 @@
 """What a root process does once, before it serves runs."""
 
 import os
-import sys
-
-import structlog
 
 from enforcer import locations
 from enforcer.config import planner
@@ -11,6 +8,7 @@ from enforcer.errors import EnforcerError
 from enforcer.gateway import process as gateway
 from enforcer.journal import store
 from enforcer.sandbox import filters
+from enforcer.service import logs, policy
 
 
 def prepare(log_level: int) -> None:
@@ -19,18 +17,10 @@ def prepare(log_level: int) -> None:
     # Relative settings are resolved while the working directory is still the caller's.
     os.environ["ENFORCER_SOCKET"] = locations.control_socket()
     os.environ["ENFORCER_STATE_DIR"] = os.path.realpath(locations.state_directory())
+    os.environ["ENFORCER_CONFIG_DIR"] = os.path.dirname(policy.path())
     os.chdir("/")
     os.umask(0o022)
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            structlog.processors.format_exc_info,
-            structlog.processors.JSONRenderer(),
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(log_level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-    )
+    logs.configure(log_level)
     store.ensure_key(locations.state_directory())
     filters.compiled()
     planner.warm_up()

@@ -4,10 +4,13 @@ import contextlib
 import logging
 import socket
 import sys
+from pathlib import Path
 
+from enforcer import locations
 from enforcer.daemon import monitor, setup
 from enforcer.errors import EnforcerError
 from enforcer.kernel import process
+from enforcer.service import retention
 from enforcer.wire import Channel, ChannelClosed
 
 
@@ -22,6 +25,7 @@ def main() -> None:
             Channel(connection).send({"type": "failed", "message": str(error)})
             return
         monitor.serve(connection)
+    retention.clear_if_due(Path(locations.state_directory()))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""The machine's side: the administrator's policy, systemd, and clearing up."""

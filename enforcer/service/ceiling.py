@@ -1,0 +1,154 @@
+"""The administrator's ceiling: each grant must lie within one of its entries.
+
+An entry is a selection, or only the name of an operation, in which `*` stands for anything.
+"""
+
+import os
+import pwd
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from enforcer.authority.kinds import KINDS
+from enforcer.authority.kinds.base import Malformed, Origin, escape, matches
+from enforcer.authority.kinds.path import fixed_prefix
+from enforcer.authority.operations import Operation
+from enforcer.authority.selections import Selection, parse, spell
+from enforcer.authority.state import Grant, State
+from enforcer.config.operations import all_schemas, to_operations
+from enforcer.text import quoted
+
+_NAMES = re.compile(r"[a-z*][A-Za-z0-9_.*-]*")
+# No path that a user can grant lies below these.
+_RELATIVE, _HOMELESS = "/proc/relative", "/proc/homeless"
+_MOST_SHOWN = 5
+
+
+class _Entry(NamedTuple):
+    text: str
+    selection: Selection  # its `uses` is None unless the entry spells one out
+
+
+def check_entry(text: str) -> str:
+    """Raises ValueError. Only a run knows the operations that profiles describe."""
+    text = text.strip()
+    name = next(iter(text.split()), "")
+    if _NAMES.fullmatch(text) or (_NAMES.fullmatch(name) and _may_be_described(name)):
+        return text
+    try:
+        selection = parse(text, _shipped(), Origin(_RELATIVE, _HOMELESS))
+    except Malformed as error:
+        raise ValueError(str(error)) from error
+    if selection.selectors:
+        raise ValueError(f"{quoted(text)} holds a selector; name what is allowed")
+    if any(pattern.startswith(_RELATIVE) for pattern in selection.patterns.values()):
+        raise ValueError(f"{quoted(text)} holds a relative path; start it with '/' or '~/'")
+    return text
+
+
+class Ceiling:
+    def __init__(self, entries: Sequence[str], uid: int) -> None:
+        self.entries = entries
+        self._origin = Origin(_RELATIVE, _home_of(uid))
+        self._parsed: dict[Operation, list[_Entry]] = {}
+
+    def require(self, state: State, wanted: Selection) -> None:
+        """Raises Malformed. `uses` is a budget for all of a run's grants under the entry."""
+        operation = state.operations[wanted.operation]
+        if any(matches(text, operation.name) for text in self.entries if _NAMES.fullmatch(text)):
+            return
+        entries = self._entries_for(operation, state.operations)
+        covering = [entry for entry in entries if _includes(operation, entry.selection, wanted)]
+        room = [_has_room(state, entry.selection, wanted) for entry in covering]
+        # Which entry a selector's value will fall under is not known yet.
+        if any(room) and (all(room) or not wanted.selectors):
+            return
+        texts = [quoted(entry.text) for entry in covering or entries]
+        allowed = ", ".join(texts[:_MOST_SHOWN]) + (", ..." if texts[_MOST_SHOWN:] else "")
+        if covering:
+            allowed += " in one run; say uses= and ttl= within that"
+        raise Malformed(
+            f"{quoted(spell(wanted, operation, state.origin))} is beyond the administrator's "
+            f"ceiling, which allows {f'only {allowed}' if texts else f'no {operation.name}'}"
+        )
+
+    def _entries_for(self, operation: Operation, known: Mapping[str, Operation]) -> list[_Entry]:
+        if operation not in self._parsed:
+            self._parsed[operation] = [
+                self._entry(text, known)
+                for text in self.entries
+                if text.split()[0] == operation.name
+            ]
+        return self._parsed[operation]
+
+    def _entry(self, text: str, known: Mapping[str, Operation]) -> _Entry:
+        selection = parse(text, known, self._origin)
+        if not any(word.startswith("uses=") for word in shlex.split(text)[2:]):
+            selection = selection._replace(uses=None)
+        if selection.operation in ("read", "write"):
+            selection = selection._replace(patterns={"path": _real(selection.patterns["path"])})
+        return _Entry(text, selection)
+
+
+def _includes(operation: Operation, entry: Selection, wanted: Selection | Grant) -> bool:
+    """A selector's values come here one by one, as they are observed."""
+    open_fields = {selector.field for selector in wanted.selectors}
+    return wanted.operation == operation.name and all(
+        KINDS[field.kind].includes(entry.patterns[field.name], wanted.patterns[field.name])
+        for field in operation.user_fields
+        if field.name not in open_fields
+    )
+
+
+def _has_room(state: State, entry: Selection, wanted: Selection) -> bool:
+    if entry.ttl is not None and (wanted.ttl is None or wanted.ttl > entry.ttl):
+        return False
+    if entry.uses is None:
+        return True
+    operation = state.operations[entry.operation]
+    # What was handed on or brought along is charged to the grant that it came from.
+    taken = sum(
+        grant.uses or 0
+        for grant in state.grants.values()
+        if grant.parent is None and _includes(operation, entry, grant)
+    )
+    return wanted.uses is not None and taken + wanted.uses <= entry.uses
+
+
+def _real(pattern: str) -> str:
+    """Grants are free of links. Only those that root alone can change are followed here."""
+    typed, real = fixed_prefix(pattern), "/"
+    for name in typed.split("/")[1:]:
+        step = os.path.join(real, name)
+        real = os.path.realpath(step) if _is_roots(real) else step
+    return escape(real).rstrip("/") + pattern.removeprefix(escape(typed).rstrip("/"))
+
+
+def _is_roots(directory: str) -> bool:
+    """And so is all above it, by a path that holds no link."""
+    try:
+        status = os.lstat(directory)
+    except OSError:
+        return False
+    closed = status.st_uid == 0 and not status.st_mode & 0o022
+    return closed and (directory == "/" or _is_roots(os.path.dirname(directory)))
+
+
+def _home_of(uid: int) -> str:
+    """From the user database, since $HOME is the user's to set."""
+    try:
+        return pwd.getpwuid(uid).pw_dir.rstrip("/") or _HOMELESS
+    except KeyError:
+        return _HOMELESS
+
+
+def _may_be_described(name: str) -> bool:
+    families = {each.partition(".")[0] for each in _shipped()}
+    return "." in name and "*" not in name and name.partition(".")[0] not in families
+
+
+@cache
+def _shipped() -> dict[str, Operation]:
+    return to_operations(all_schemas())

@@ -1,0 +1,106 @@
+"""The terms on which this machine hosts one run: who, how far, and with how much."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from enforcer import clock, locations
+from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.selections import Selection
+from enforcer.authority.state import State
+from enforcer.config.limits import Limits
+from enforcer.daemon.identity import Identity, name_of
+from enforcer.errors import EnforcerError
+from enforcer.service import cgroups, launches, manager, policy, slots
+from enforcer.service.ceiling import Ceiling
+from enforcer.text import quoted
+
+_NO_SERVICE = "only the systemd service can apply it (`sudo enforcer install`)"
+_REACHED = {
+    "memory": "the run reached its memory limit of {}, and the kernel killed a process",
+    "processes": "the run reached its limit of {} processes, and could not start another",
+}
+
+
+class Terms:
+    """One for each monitor, made before it forks. Raises EnforcerError to refuse the run."""
+
+    def __init__(self, user: Identity) -> None:
+        self._uid = user.uid
+        self._policy = policy.current()
+        policy.require_access(self._policy, user)
+        slots.take(Path(locations.state_directory()), user.uid, self._policy.limits.runs)
+        self._ceiling = self._ceiling_of(self._policy)
+        launches.judge_by(self._ceiling)
+        self._guards: Sequence[int] = ()
+        self._limits = Limits()
+        self._deadline = float("inf")
+
+    def enter_scope(self, gateway: int) -> None:
+        """Called while the gateway plans, so that the two waits overlap."""
+        if manager.is_our_parent():
+            guards = (os.getpid(), gateway)
+            name = f"enforcer-run-{os.getpid()}-{os.urandom(2).hex()}.scope"
+            description = f"enforcer run of {name_of(self._uid) or self._uid}"
+            manager.start_scope(name, description, guards, self._uid)
+            self._guards = guards
+
+    def apply(self, wanted: Limits) -> list[str]:
+        """Called before the first sandbox starts. Returns notices for the user."""
+        self._limits, notices = _lowest(wanted, self._policy.limits)
+        self._deadline = clock.now() + (self._limits.amount("time") or float("inf"))
+        amounts = {}
+        for name in cgroups.CONTROLLERS:
+            if (amount := self._limits.amount(name)) is None:
+                continue
+            obstacle = cgroups.lacks(name, cgroups.own_group()) if self._guards else _NO_SERVICE
+            if obstacle is None:
+                amounts[name] = int(amount)
+            elif self._policy.limits.amount(name):
+                place = quoted(policy.path())
+                raise EnforcerError(f"{place} demands limits.{name}, but {obstacle}")
+            else:
+                notices.append(f"limits.{name} is not applied: {obstacle}")
+        if amounts:
+            try:
+                cgroups.divide(cgroups.own_group(), self._guards, amounts)
+            except OSError as error:
+                raise EnforcerError(f"cannot apply the run's limits: {error}") from error
+        return notices
+
+    def vet(self, state: State, selection: Selection) -> None:
+        """Raises Malformed. A grant to a live run meets the ceiling as it is now."""
+        try:
+            now = policy.current()
+        except EnforcerError as error:
+            raise Malformed(str(error)) from error
+        if now is not self._policy:
+            self._policy, self._ceiling = now, self._ceiling_of(now)
+        if self._ceiling:
+            self._ceiling.require(state, selection)
+
+    def overdue(self) -> str | None:
+        """The reason to end the run, once its time is up."""
+        if clock.now() < self._deadline:
+            return None
+        return f"it reached its time limit of {self._limits.time}"
+
+    def findings(self) -> Iterator[str]:
+        """For the end of the run: the limits that the kernel enforced on the way."""
+        for name, text in _REACHED.items():
+            if cgroups.times_reached(name):
+                yield text.format(getattr(self._limits, name))
+
+    def _ceiling_of(self, rules: policy.Policy) -> Ceiling | None:
+        return Ceiling(rules.ceiling.allow, self._uid) if rules.ceiling else None
+
+
+def _lowest(wanted: Limits, most: Limits) -> tuple[Limits, list[str]]:
+    lowered, notices = {}, []
+    for name in Limits.model_fields:
+        asked, allowed = wanted.amount(name), most.amount(name)
+        if allowed is not None and (asked is None or asked > allowed):
+            lowered[name] = getattr(most, name)
+            if asked is not None:
+                notices.append(f"limits.{name} is lowered to the administrator's {lowered[name]}")
+    return wanted.model_copy(update=lowered), notices
