@@ -18,7 +18,9 @@ def outfit(prepared: Prepared, credentials: Credentials, trust: Trust, authority
     environment = {
         name: value
         for name, value in plan.environment.items()
-        if name not in proxy.VARIABLES and not credentials.found_in(value)
+        if name not in proxy.VARIABLES
+        and name not in credentials.withheld
+        and not credentials.found_in(value)
     }
     files, trusting = trust.furnish(authority, environment)
     placeholders, git_settings = furnishings(prepared.schemas, plan.offers, credentials.names)
@@ -26,10 +28,19 @@ def outfit(prepared: Prepared, credentials: Credentials, trust: Trust, authority
     _add_git_settings(environment, git_settings)
 
     encoded = {path: base64.b64encode(content).decode() for path, content in files.items()}
-    view = plan.view.model_copy(update={"files": plan.view.files | encoded})
+    carried = {path: _blanked(text, credentials) for path, text in plan.view.files.items()}
+    view = plan.view.model_copy(update={"files": carried | encoded})
     for path in credentials.files:
         view = _hiding(view, path)
     return plan.model_copy(update={"environment": environment, "view": view})
+
+
+def _blanked(encoded: str, credentials: Credentials) -> str:
+    """A settings file that is carried in may spell out a key."""
+    content = base64.b64decode(encoded)
+    for secret in credentials.spellings:
+        content = content.replace(secret, PLACEHOLDER.encode())
+    return base64.b64encode(content).decode()
 
 
 def _add_git_settings(environment: dict[str, str], settings: list[tuple[str, str]]) -> None:

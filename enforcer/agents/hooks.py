@@ -1,0 +1,111 @@
+"""Answers an agent's hooks. They preview and explain; the broker and the gateway enforce.
+
+This runs around every tool call, so it imports next to nothing.
+"""
+
+import os
+import shlex
+from collections.abc import Callable, Iterator
+
+from enforcer.agents import hook_dialects as dialects
+from enforcer.agents.hook_dialects import ToolCall
+from enforcer.text import printable
+from enforcer.wire import Message
+
+MAX_PATHS = 50  # of one patch; the broker judges the rest
+MAX_EXPLAINED = 8
+MAX_OBSERVED = 256 * 1024
+_PIECE = 4096  # at 12 bytes a character, still one message
+_OVERLAP = 256  # so that a value is whole in one piece
+_MAX_PAGES = 50
+
+Ask = Callable[[Message], Message]
+
+
+def answer(agent: str, event: Message, ask: Ask) -> Message | None:
+    name = event.get("hook_event_name")
+    if name in dialects.BEFORE:
+        refusals = list(_previewed(ToolCall(event), ask))
+        if refusals:
+            heading = "enforcer stopped this call, and nothing was changed:"
+            return dialects.denial(agent, _explain(heading, refusals, ask))
+    elif name in dialects.AFTER:
+        call = ToolCall(event)
+        refusals = _recent_refusals(call, ask)
+        # A failure quotes what was refused, which would then seem to have come from there.
+        if not refusals and not call.name.startswith("mcp_"):
+            _observe("result", call.label, event.get("tool_response"), ask)
+        if refusals:
+            heading = "enforcer, the sandbox around this session, refused:"
+            return dialects.context(name, _explain(heading, refusals, ask))
+    elif name in dialects.PROMPT:
+        _observe("prompt", "", event.get("prompt"), ask)
+    return None
+
+
+def _previewed(call: ToolCall, ask: Ask) -> Iterator[Message]:
+    effects = [("write", {"path": path}) for path in call.paths()[:MAX_PATHS] if _needs_grant(path)]
+    if call.searches:
+        effects.append(("model.tool", {"tool": "web_search"}))
+    for operation, fields in effects:
+        verdict = ask({"type": "preview", "operation": operation, "fields": fields, "final": True})
+        # With --ask the real effect waits for the user, so it must be allowed to happen.
+        if not verdict["allowed"] and not verdict["asks"]:
+            yield {"seen_in": verdict.get("seen_in"), **verdict["denied"]}
+
+
+def _needs_grant(path: str) -> bool:
+    """The host's files are mounted read-only. In scratch, only the broker can tell."""
+    while not os.path.exists(path):
+        path = os.path.dirname(path)
+    return bool(os.statvfs(path).f_flag & os.ST_RDONLY)
+
+
+def _recent_refusals(call: ToolCall, ask: Ask) -> list[Message]:
+    refusals = {}
+    for _ in range(_MAX_PAGES):
+        if not (page := ask({"type": "refusals-since"})["items"]):
+            break
+        refusals |= {refusal["cause"]: refusal for refusal in page}
+    # A refused connection cannot know its URL, and one page is a narrower grant than its host.
+    url = call.url.partition("#")[0].partition("?")[0].replace("http://", "https://", 1)
+    endpoint = f"connect {url.removeprefix('https://').partition('/')[0].lower()}:443"
+    return [
+        {**refusal, "selection": f"http {shlex.quote(url)}"}
+        if url and refusal["selection"] == endpoint
+        else refusal
+        for refusal in refusals.values()
+    ]
+
+
+def _explain(heading: str, refusals: list[Message], ask: Ask) -> str:
+    run = ask({"type": "run"})
+    lines = [heading]
+    for refusal in refusals[:MAX_EXPLAINED]:
+        seen = f" (first seen in {refusal['seen_in']})" if refusal.get("seen_in") else ""
+        lines.append(printable(f"- {refusal['cause']}{seen}. {_remedy(refusal, run)}"))
+    if len(refusals) > MAX_EXPLAINED:
+        lines.append(f"- and {len(refusals) - MAX_EXPLAINED} more; see `enforcer lease why`.")
+    lines.append(
+        "Another tool or command would be refused too, and you cannot grant this yourself. "
+        "If the task needs it, tell the user exactly what to enter, and wait. Otherwise go on."
+    )
+    return "\n".join(lines)
+
+
+def _remedy(refusal: Message, run: Message) -> str:
+    if not (selection := refusal["selection"]):
+        return f"Remedy: {refusal['remedy']}."
+    if run["typed"]:
+        return f"The user can allow it by typing (not pasting) [[{selection}]] in a message."
+    command = shlex.join(["enforcer", "grant", run["run"], selection])
+    return (
+        f"The user can allow it with `{command}`, or start with --grant {shlex.quote(selection)}."
+    )
+
+
+def _observe(kind: str, tool: str, value: object, ask: Ask) -> None:
+    text = "\n".join(dict.fromkeys(dialects.texts_in(value)))[:MAX_OBSERVED]
+    for start in range(0, len(text), _PIECE - _OVERLAP):
+        piece = text[start : start + _PIECE]
+        ask({"type": "observed", "kind": kind, "tool": tool[:200], "text": piece})

@@ -1,0 +1,96 @@
+"""Finds an agent's own files on the host, and the account that it will use."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from enforcer.config import settings
+from enforcer.config.agents import Account, Agent
+from enforcer.config.logins import LoginFile
+from enforcer.config.places import Places
+
+
+class Choice(NamedTuple):
+    """For the gateway alone: `value` is a real key."""
+
+    account: Account
+    variable: str | None = None
+    value: str | None = None
+    login: LoginFile | None = None
+
+
+class Installation:
+    """An agent as the user has it outside any run."""
+
+    def __init__(self, name: str, agent: Agent, places: Places, outside: Mapping[str, str]) -> None:
+        self.name = name
+        self.agent = agent
+        self.in_home = (agent.directory or f"~/.{name}").removeprefix("~/")
+        self._home = places.home
+        home = outside.get(agent.home_variable or "") or places.home
+        directory = outside.get(agent.directory_variable or "") or f"{home}/{self.in_home}"
+        self.directory = os.path.realpath(os.path.join(places.cwd, directory))
+        self._documents: dict[str, settings.Document] = {}
+        self.variables = {**outside, **dict(self._variables_in_files())}
+
+    def source(self, file: str) -> str | None:
+        """The user's own file that a generated one starts from."""
+        described = self.agent.files.get(file)
+        paths = map(self._path, described.sources if described else [])
+        return next(filter(os.path.exists, paths), None)
+
+    def document(self, path: str | None) -> settings.Document:
+        if path and path not in self._documents:
+            self._documents[path] = settings.load(path)
+        return self._documents[path] if path else {}
+
+    def own_api(self) -> tuple[str, str] | None:
+        """The address that the user sets in place of the usual one, and where."""
+        variable = self.agent.api_variable or ""
+        if address := self.variables.get(variable, "").strip():
+            return address, variable
+        for name, file in self.agent.files.items():
+            if file.api and (path := self.source(name)):
+                named = settings.get(self.document(path), file.api)
+                if named and isinstance(named, str):
+                    return named, f"{path}: {file.api}"
+        return None
+
+    def login(self, account: Account) -> LoginFile | None:
+        if (keys := account.login) is None:
+            return None
+        path = os.path.realpath(self.source(keys.file) or self._path(keys.file))
+        return LoginFile(keys, path, keys.lock and self._path(keys.lock))
+
+    def choose(self, flags: Iterable[str]) -> Choice | None:
+        """A `--credential` flag comes first, and then the first account that the user has."""
+        accounts = self.agent.accounts.values()
+        for name, _, source in (flag.partition("=") for flag in flags):
+            keyed = [
+                each for each in accounts if each.credential == name.strip() and each.variables
+            ]
+            given = source.removeprefix("env:").strip()
+            keyed.sort(key=lambda each: (given not in each.variables, each.header is not None))
+            if keyed:
+                return Choice(keyed[0], keyed[0].variables[0])
+        for account in accounts:
+            for variable in account.variables:
+                if value := self.variables.get(variable, "").strip():
+                    return Choice(account, variable, value)
+            login = self.login(account)
+            if login is None or not os.path.exists(login.path):
+                continue
+            if login.token(self.document(login.path), login.keys.access):
+                return Choice(account, login=login)
+        return None
+
+    def _path(self, text: str) -> str:
+        return self._home + text[1:] if text[:2] == "~/" else os.path.join(self.directory, text)
+
+    def _variables_in_files(self) -> Iterator[tuple[str, str]]:
+        for name, file in self.agent.files.items():
+            table = file.variables and settings.get(
+                self.document(self.source(name)), file.variables
+            )
+            if isinstance(table, dict):
+                yield from ((key, text) for key, text in table.items() if isinstance(text, str))

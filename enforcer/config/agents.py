@@ -1,0 +1,134 @@
+"""`[agents.NAME]`: how an agent is set up inside a run. Everything particular to one is data."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+from enforcer.authority.kinds import KINDS
+from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.selections import NOWHERE
+from enforcer.text import quoted
+
+Table = dict[str, JsonValue]
+
+
+def _is_plain(names: str) -> bool:
+    return "\0" not in names and {"", ".", ".."}.isdisjoint(names.split("/"))
+
+
+def _entry(text: str) -> str:
+    if text.startswith("~") or "**" in text or not _is_plain(text.removesuffix("/")):
+        raise ValueError(f"{quoted(text)} is not a name in the agent's directory, such as 'rules'")
+    return text
+
+
+def _carried(text: str) -> str:
+    _entry(text.removeprefix("~/"))
+    return text
+
+
+def _generated(text: str) -> str:
+    if not _is_plain(text.removeprefix("/etc/")) or text.startswith("~") or "*" in text:
+        raise ValueError(f"{quoted(text)} is not a file in the agent's directory or below /etc")
+    return text
+
+
+def _source(text: str) -> str:
+    if not _is_plain(text.removeprefix("/")):
+        raise ValueError(f"{quoted(text)} is not a path such as 'settings.json' or '~/.tool.json'")
+    return text
+
+
+def _directory(text: str) -> str:
+    if not text.startswith("~/.") or "*" in text or not _is_plain(text.removesuffix("/")):
+        raise ValueError(f"{quoted(text)} is not a dot-directory in the home, such as '~/.agent'")
+    return text.removesuffix("/")
+
+
+def _token_url(text: str) -> str:
+    try:
+        url = KINDS["url"].pattern(text, NOWHERE)
+    except Malformed as error:
+        raise ValueError(str(error)) from error
+    if not url.startswith("https://") or not url.endswith("token"):
+        raise ValueError(f"{quoted(text)} is not an https:// address that ends in 'token'")
+    return url
+
+
+Entry = Annotated[str, AfterValidator(_entry)]
+AgentName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class File(_Table):
+    """Made afresh for each run. Keys are written with dots, and may hold `*`."""
+
+    sources: list[Annotated[str, AfterValidator(_source)]] = Field([], alias="from")
+    text: str | None = None
+    keep: list[str] | None = None
+    drop: list[str] = []
+    defaults: Table = {}
+    set: Table = {}
+    mcp: str | None = None  # the key that lists MCP servers
+    variables: str | None = None  # the key of a table that counts as the user's environment
+    api: str | None = None  # the key with which the user names another address for the API
+
+    @property
+    def is_document(self) -> bool:
+        return bool(self.model_fields_set - {"sources", "text"})
+
+
+class Layer(_Table):
+    """What a condition adds to an agent."""
+
+    grants: list[str] = []
+    environment: dict[Variable, Text] = {}
+    arguments: list[Text] = []
+    files: dict[Annotated[str, AfterValidator(_generated)], File] = {}
+
+
+class Login(_Table):
+    """A JSON file in which the agent keeps its tokens, and the keys that hold them."""
+
+    file: Entry
+    access: str
+    refresh: str | None = None
+    identity: str | None = None
+    expires: str | None = None  # milliseconds since 1970; without it, a JWT's own claim counts
+    refreshed: str | None = None  # an ISO 8601 time
+    keep: list[str] = []  # what else of the file the run sees
+    url: Annotated[str, AfterValidator(_token_url)] | None = None
+    lock: Entry | None = None  # a directory that the agent makes while it refreshes
+
+    @model_validator(mode="after")
+    def _can_refresh(self) -> Self:
+        if (self.refresh is None) != (self.url is None):
+            raise ValueError("`refresh` and `url` go together")
+        return self
+
+
+class Account(Layer):
+    """One way to pay for the model."""
+
+    credential: str = ""
+    variables: list[Variable] = []
+    login: Login | None = None
+    header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
+    api: str | None = None
+
+
+class Agent(Layer):
+    directory: Annotated[str, AfterValidator(_directory)] | None = None
+    directory_variable: Variable | None = None
+    home_variable: Variable | None = None
+    api: str = ""
+    api_variable: Variable | None = None
+    carry: list[Annotated[str, AfterValidator(_carried)]] = []
+    history: list[Entry] = []
+    accounts: dict[str, Account] = {}
+    unless: dict[str, Layer] = {}

@@ -1,0 +1,101 @@
+"""An agent's settings files: read from the host, changed by key, and written for the run."""
+
+import json
+import tomllib
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import pyjson5
+import tomli_w
+
+from enforcer.config.files import read_start
+from enforcer.errors import EnforcerError
+from enforcer.text import quoted
+
+MAX_BYTES = 32 << 20  # one agent keeps its history in a settings file
+MAX_NESTING = 64
+
+Document = dict[str, Any]
+
+
+def read(path: str) -> bytes:
+    try:
+        content = read_start(path, MAX_BYTES + 1)
+    except OSError as error:
+        raise EnforcerError(f"cannot read {quoted(path)}: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise EnforcerError(f"{quoted(path)} is larger than {MAX_BYTES >> 20} MiB")
+    return content
+
+
+def load(path: str) -> Document:
+    """TOML by its name, or else JSON, in which agents allow comments."""
+    is_toml = path.endswith(".toml")
+    try:
+        text = read(path).decode("utf-8-sig").strip()
+        document = tomllib.loads(text) if is_toml else pyjson5.decode(text or "{}", MAX_NESTING)
+    except (ValueError, RecursionError, pyjson5.Json5Exception):
+        document = None  # The parser's own words may quote a secret.
+    if not isinstance(document, dict):
+        kind = "TOML" if is_toml else "JSON"
+        raise EnforcerError(f"{quoted(path)} is not a table of valid {kind} in UTF-8; correct it")
+    return document
+
+
+def dump(document: Document, path: str) -> bytes:
+    if not path.endswith(".toml"):
+        return json.dumps(document, indent=2, default=str).encode() + b"\n"
+    try:
+        return tomli_w.dumps(document).encode()
+    except (TypeError, ValueError):
+        raise EnforcerError(f"{quoted(path)} would hold a value that TOML cannot") from None
+
+
+def get(document: Document, key: str) -> Any:
+    value: Any = document
+    for name in key.split("."):
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def nested(key: str, value: Any) -> Document:
+    first, dot, rest = key.partition(".")
+    return {first: nested(rest, value) if dot else value}
+
+
+def overlay(under: Any, over: Any) -> Any:
+    """As between profiles: tables merge, lists add up, and otherwise `over` counts."""
+    if isinstance(under, dict) and isinstance(over, dict):
+        return under | {key: overlay(under.get(key), value) for key, value in over.items()}
+    if isinstance(under, list) and isinstance(over, list):
+        return under + [item for item in over if item not in under]
+    return over
+
+
+def kept(document: Document, keys: Iterable[Sequence[str]]) -> Document:
+    return _sift(document, list(keys), keep=True)
+
+
+def without(document: Document, keys: Iterable[Sequence[str]]) -> Document:
+    return _sift(document, list(keys), keep=False)
+
+
+def filled(value: Any, fill: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {fill(key): filled(inner, fill) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [filled(inner, fill) for inner in value]
+    return fill(value) if isinstance(value, str) else value
+
+
+def _sift(document: Document, keys: list[Sequence[str]], *, keep: bool) -> Document:
+    sifted = {}
+    for name, value in document.items():
+        below = [key[1:] for key in keys if name == key[0] or fnmatchcase(name, key[0])]
+        named = not all(below)
+        if below and not named and isinstance(value, dict):
+            sifted[name] = _sift(value, below, keep=keep)
+        elif named == keep:
+            sifted[name] = value
+    return sifted
