@@ -1,0 +1,204 @@
+"""The checker, for your own agent loop. Nothing else in the package is public.
+
+A value's label is the way it came in: `Guard(operations)` is the schema's word, `workflow=` the
+workflow's, `grant` the user's, and `observe` and the arguments of a call the runtime's.
+"""
+
+import json
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from enforcer import clock
+from enforcer.agents.toolcalls import effects_of
+from enforcer.authority import checker, grants, leases, observations
+from enforcer.authority.denials import Denial
+from enforcer.authority.kinds.base import Malformed, Origin
+from enforcer.authority.operations import Effect, Operation
+from enforcer.authority.sources import Source, Witness
+from enforcer.authority.state import MAIN_HOLDER, Call, State
+from enforcer.cli import inside
+from enforcer.config import offers, results
+from enforcer.config.operations import OperationSchema, all_schemas, to_operations
+from enforcer.config.workflow import WorkflowSection, from_profile
+from enforcer.daemon.launch import Offer
+from enforcer.errors import EnforcerError
+from enforcer.wire import Message
+
+__all__ = ["Guard", "Permit", "Refused", "Run"]
+
+# A character takes up to twelve bytes in a message.
+_REPORT_SIZE = 4096
+_MAX_REPORTED = 64 * _REPORT_SIZE
+
+
+class Refused(Exception):
+    """Match on `code`. `selection`, if any, is what the user could grant to allow the call."""
+
+    def __init__(self, code: str, cause: str, selection: str | None = None) -> None:
+        super().__init__(code, cause, selection)
+        self.code = code
+        self.cause = cause
+        self.selection = selection
+
+    def __str__(self) -> str:
+        return self.cause
+
+
+@dataclass(frozen=True)
+class Permit:
+    """An allowed call. Hand it to `observe` with the call's result."""
+
+    operation: str
+    _calls: tuple[Call | None, ...] = field(default=(), repr=False)
+
+
+class Guard:
+    """A checker in this process. It confines nothing: ask it before each call that you make."""
+
+    def __init__(
+        self,
+        operations: Iterable[Mapping[str, Any]] = (),
+        *,
+        workflow: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Both are tables as in a profile. Raises ValueError."""
+        own = [OperationSchema.model_validate(table) for table in operations]
+        try:
+            schemas = all_schemas(own)
+            known = to_operations(schemas)
+            section = WorkflowSection.model_validate(workflow or {})
+            workflows = tuple(from_profile(section, "Guard()", known, ()))
+        except Malformed as error:
+            raise ValueError(str(error)) from error
+        origin = _origin()
+        self._state = State(known, origin, workflows=workflows, project=origin.cwd)
+        self._paths = {each.name: {r.name: r.path for r in each.results} for each in schemas}
+        self._lock = threading.Lock()
+
+    def grant(self, selection: str) -> None:
+        """Take the user's word. Never pass what a model or a tool wrote. Raises ValueError."""
+        witness = Witness(Source.USER, "api", "Guard.grant", selection)
+        with self._lock:
+            state = self._state
+            try:
+                for offer in _accept(selection, witness, state):
+                    state, _ = grants.admit(state, offer.selection, witness, clock.now())
+            except Malformed as error:
+                raise ValueError(str(error)) from error
+            self._state = state
+
+    def request(self, selection: str) -> str:
+        """Reserve uses under a grant for the next calls that fit. Returns the lease's id."""
+        witness = Witness(Source.RUNTIME, "api", "Guard.request", selection)
+        with self._lock:
+            try:
+                wanted = _accept(selection, witness, self._state)[0].selection
+            except Malformed as error:
+                raise Refused("malformed", str(error)) from error
+            now = self._expire()
+            found = leases.request(self._state, wanted, MAIN_HOLDER, now)
+            if isinstance(found, Denial):
+                raise _refusal(found._asdict())
+            self._state, lease = found
+            return lease.id
+
+    def check(self, operation: str, arguments: Mapping[str, object]) -> Permit:
+        """Spend what the call needs, or raise Refused and spend nothing."""
+        with self._lock:
+            now, state, used = self._expire(), self._state, []
+            for effect in _effects(operation, arguments, state.operations, state.origin):
+                attempt = checker.attempt(state, effect, None, MAIN_HOLDER, now)
+                if isinstance(attempt, Denial):
+                    raise _refusal(attempt._asdict())
+                state = attempt.state
+                used.append(attempt.lease.id)
+            self._state = state
+            return Permit(operation, tuple(map(state.calls.get, used)))
+
+    def observe(self, permit: Permit, result: object) -> None:
+        """Take a successful call's result, as JSON data. Only its declared results count."""
+        with self._lock:
+            # One answer to a list of arguments counts only if a selector was about them all.
+            is_clear = len({call and call.awaited_by for call in permit._calls}) == 1
+            for call in permit._calls:
+                if call and self._state.calls.get(call.lease.id) is call:
+                    paths = {name: self._paths[permit.operation][name] for name in call.wanted}
+                    records = results.extract(result, paths) if is_clear else []
+                    seen = observations.observe(self._state, call.lease.id, records, clock.now())
+                    self._state = seen.state
+
+    def _expire(self) -> float:
+        now = clock.now()
+        for lease in self._state.leases.values():
+            if lease.expires <= now:
+                self._state = leases.release(self._state, lease)
+        return now
+
+
+class Run:
+    """The `enforcer run` that this process is in. Nothing said here is the user's: no `grant`.
+
+    Every method raises ConnectionError outside a run.
+    """
+
+    def __init__(self) -> None:
+        self._operations = to_operations(all_schemas())
+        _ask({"type": "leases"})
+
+    def request(self, selection: str) -> str:
+        """Reserve uses under a grant for the next effects that fit. Returns the lease's id."""
+        reply = _ask({"type": "lease-request", "selection": selection, "cwd": os.getcwd()})
+        if "denied" in reply:
+            raise _refusal(reply["denied"])
+        return str(reply["lease"]["id"])
+
+    def check(self, operation: str, arguments: Mapping[str, object]) -> Permit:
+        """Raise Refused unless a grant covers the call. The effect itself spends the use."""
+        for effect in _effects(operation, arguments, self._operations, _origin()):
+            preview = {"type": "preview", "operation": operation, "fields": effect.fields}
+            reply = _ask(preview | {"final": True})
+            if not reply["allowed"] and not reply["asks"]:
+                raise _refusal(reply["denied"])
+        return Permit(operation)
+
+    def observe(self, permit: Permit, result: object) -> None:
+        """Report a result, so that a refusal can say where a value came from. It allows nothing."""
+        text = result if isinstance(result, str) else json.dumps(result, default=str)
+        report = {"type": "observed", "kind": "result", "tool": permit.operation[:64]}
+        for start in range(0, min(len(text), _MAX_REPORTED), _REPORT_SIZE):
+            _ask(report | {"text": text[start : start + _REPORT_SIZE]})
+
+
+def _origin() -> Origin:
+    return Origin(os.getcwd(), os.path.realpath(os.path.expanduser("~")))
+
+
+def _accept(text: str, witness: Witness, state: State) -> list[Offer]:
+    return offers.accept(text, witness, state.operations, state.origin, state.project, ())
+
+
+def _effects(
+    name: str, arguments: Mapping[str, object], known: Mapping[str, Operation], origin: Origin
+) -> list[Effect]:
+    try:
+        return effects_of(name, known.get(name), arguments, origin)
+    except Malformed as error:
+        raise Refused("malformed", f"{name!a}: {error}") from error
+
+
+def _refusal(denial: Mapping[str, Any]) -> Refused:
+    return Refused(denial["code"], denial["cause"], denial["selection"])
+
+
+def _ask(message: Message) -> Message:
+    try:
+        monitor = inside.connect()
+        try:
+            return inside.ask(monitor, message)
+        finally:
+            monitor.close()
+    except EnforcerError as error:
+        raise ConnectionError(str(error).replace("this command", "Run")) from error
