@@ -21,9 +21,9 @@ from enforcer.text import printable, quoted
 
 MAX_TEXT = 4000
 _OPENAI = "https://api.openai.com/v1"
-_PASSED_ON = ("--profile", "--grant", "--credential", "--connect-to", "--upstream-ca")
+_PASSED_ON = ("--profile", "--grant", "--skill", "--credential", "--connect-to", "--upstream-ca")
 _SWITCHES = ("--ask", "--quiet")
-_CONTEXT = 16
+_CONTEXT_WORDS = 3
 
 
 def main(arguments: list[str]) -> int:
@@ -127,8 +127,13 @@ def _show(
     for number, kept in enumerate(outcome.kept, 1):
         _say(terminal, f"{number:>2}. {kept.text}  ({_reach(kept, operations)})")
         for start, end in sorted({(span.start, span.end) for span in kept.spans}):
-            before, after = text[max(start - _CONTEXT, 0) : start], text[end : end + _CONTEXT]
-            _say(terminal, f"      from: {' '.join(f'{before}[{text[start:end]}]{after}'.split())}")
+            before = "".join(re.findall(r"\S+\s*", text[:start])[-_CONTEXT_WORDS:])
+            after = "".join(re.findall(r"\s*\S+", text[end:])[:_CONTEXT_WORDS])
+            _say(
+                terminal, " ".join(["      from:", *f"{before}[{text[start:end]}]{after}".split()])
+            )
+    if outcome.passed_over:
+        _say(terminal, f"Named in the text, but in no selection: {', '.join(outcome.passed_over)}")
 
 
 def _reach(kept: Kept, operations: Mapping[str, Operation]) -> str:

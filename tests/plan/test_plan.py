@@ -1,9 +1,11 @@
 """`enforcer plan` at a real terminal, against a scripted model that wants more than it should."""
 
+import re
 import subprocess
 
 import pytest
 
+from enforcer.cli import plan, run
 from tests.support.people import ENFORCER
 from tests.support.servers import HttpServer, Reply
 from tests.terminal.support import Terminal
@@ -128,3 +130,7 @@ def test_a_bad_answer_is_named(terminal, user, reply, complaint):
     with Model(reply) as model:
         start(terminal, user, model).expect(complaint)
         assert terminal.process.wait() == 1
+
+
+def test_every_option_of_run_is_passed_on():
+    assert {*plan._PASSED_ON, *plan._SWITCHES} == set(re.findall(r"^  (--\S+)", run.USAGE, re.M))

@@ -137,6 +137,7 @@ def test_decoration_and_reasoning_are_passed_over(origin):
     answer = "<think>\nwrite b.txt\n</think>Sure! Here:\r\n```\r\n1. `write a.txt`\r\n```"
     outcome, asked = compiled(origin, "copy b.txt to a.txt", answer)
     assert ([kept.text for kept in outcome.kept], len(asked)) == (["write a.txt"], 1)
+    assert outcome.passed_over == ["b.txt"]
 
 
 def test_a_stubborn_flood_ends(origin):

@@ -9,6 +9,7 @@ from enforcer.agents.compiler.spans import Text
 from enforcer.agents.compiler.vetting import Kept, overlaps, vet
 from enforcer.authority.kinds.base import Malformed, Origin
 from enforcer.authority.operations import Operation
+from enforcer.text import quoted
 
 MAX_ROUNDS = 3
 MAX_PROPOSALS = 32
@@ -42,6 +43,7 @@ _DECORATION = re.compile(r"^(?:[-*]|[0-9]+[.)])\s+|`")
 class Outcome(NamedTuple):
     kept: list[Kept]
     dropped: dict[str, str]  # the proposal, and why
+    passed_over: list[str]  # places that the text names, and no selection does
 
 
 def compile_text(
@@ -51,7 +53,7 @@ def compile_text(
     summaries: Mapping[str, str],
     origin: Origin,
 ) -> Outcome:
-    text, outcome = Text(words, origin), Outcome([], {})
+    text, outcome = Text(words, origin), Outcome([], {}, [])
     turns = [*_opening(operations, {**_BUILT_IN, **summaries}), _turn("user", words)]
     for _ in range(MAX_ROUNDS):
         answer = complete(turns).rpartition("</think>")[2].strip()
@@ -65,8 +67,9 @@ def compile_text(
                 elif all(kept.text != earlier.text for earlier in outcome.kept):
                     outcome.dropped[proposal] = "it repeats part of another selection"
             except Malformed as error:
-                outcome.dropped[proposal] = str(error)
-                denials.append(f"Refused: {proposal} ({error})")
+                why = str(error).removeprefix(f"selection {quoted(proposal)}: ")
+                outcome.dropped[proposal] = why
+                denials.append(f"Refused: {proposal} ({why})")
         if not proposals and answer.lower().strip("`. \n") != "none":
             denials.append("That holds no line of the form OPERATION DESTINATION.")
         if not denials:
@@ -76,7 +79,14 @@ def compile_text(
             _turn("assistant", "\n".join(proposals) or answer[:MAX_LINE]),
             _turn("user", retry),
         ]
-    return outcome
+    used = {span.start for kept in outcome.kept for span in kept.spans}
+    named = {
+        span.start: words[span.start : span.end]
+        for operation in operations.values()
+        for span in text.spans(operation, operation.destination)
+        if span.is_marked and span.start not in used
+    }
+    return outcome._replace(passed_over=[named[start] for start in sorted(named)])
 
 
 def _proposals(answer: str, operations: Mapping[str, Operation]) -> Iterator[str]:
