@@ -1,0 +1,1 @@
+"""A replay of AgentDojo through the public API. See docs/evaluation.md."""
