@@ -3,9 +3,9 @@
 mitmproxy is no dependency of ours, so the first run installs it in a venv of its own.
 """
 
-import asyncio
 import contextlib
 import multiprocessing
+import signal
 import socket
 import statistics
 import subprocess
@@ -14,11 +14,10 @@ import tempfile
 from pathlib import Path
 
 import psutil
-import uvloop
 
 from tests.support.isolation import isolate
 from tests.support.people import Daemon, User, run_line, wait_until
-from tests.support.servers import CertificateAuthority
+from tests.support.servers import CertificateAuthority, TcpServer
 
 TLS_PORT, PLAIN_PORT, MITM_PORT = 8443, 8080, 8444
 REPEATS = 3
@@ -53,22 +52,21 @@ print(statistics.median(times), width * len(times) / sum(times))
 """
 
 
-async def answer(reader, writer):
-    """`GET /N` gives N megabytes and then `ok`."""
-    with contextlib.suppress(OSError, EOFError), contextlib.closing(writer):
-        while True:
-            blocks = int((await reader.readuntil(b"\r\n\r\n")).split()[1][1:])
-            head = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (blocks * MB + 2)
+def answer(stream):
+    """`GET /N` gives N megabytes and then `ok`. As cheap as can be, since the cores are shared."""
+    while request := stream.recv(4096):
+        blocks = int(request.split()[1][1:])
+        head = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (blocks * MB + 2)
+        if blocks:
+            stream.sendall(head)
             for _ in range(blocks):
-                writer.writelines([head, BLOCK])
-                head = b""
-                await writer.drain()
-            writer.write(head + b"ok")
+                stream.sendall(BLOCK)
+        stream.sendall(b"ok" if blocks else head + b"ok")
 
 
-async def serve(tls):
-    await asyncio.start_server(answer, "127.0.0.1", PLAIN_PORT)
-    await (await asyncio.start_server(answer, "127.0.0.1", TLS_PORT, ssl=tls)).serve_forever()
+def serve(tls):
+    with TcpServer(answer, port=PLAIN_PORT), TcpServer(answer, port=TLS_PORT, tls=tls):
+        signal.pause()
 
 
 def listening(port):
@@ -173,7 +171,7 @@ def stage():
         directory.chmod(0o755)
         authority = CertificateAuthority(directory)
         tls = authority.context("localhost")
-        server = multiprocessing.get_context("fork").Process(target=lambda: uvloop.run(serve(tls)))
+        server = multiprocessing.get_context("fork").Process(target=serve, args=(tls,))
         server.start()
         stack.callback(server.terminate)
         wait_until(lambda: listening(TLS_PORT))

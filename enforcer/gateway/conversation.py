@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import socket
+import ssl
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -14,6 +15,7 @@ import h11
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.web import join_url
 from enforcer.authority.operations import Effect
+from enforcer.authority.selections import as_flag
 from enforcer.daemon.protocol import Permit
 from enforcer.gateway.clients import Client, HeldBody
 from enforcer.gateway.dialling import Guarded
@@ -36,8 +38,12 @@ async def converse(
     stream: socket.socket, site: Site, actor: Actor, web: Web, streams: Streams
 ) -> None:
     with contextlib.suppress(OSError):
-        client = Client(await Peer.accept(stream, web.standing_in_for(site)))
-        await _Conversation(client, site, actor, web, streams).hold()
+        try:
+            peer = await Peer.accept(stream, web.standing_in_for(site))
+        except ssl.SSLError as error:
+            actor.refused(_at_the_root(site), _no_handshake(site, error))
+        else:
+            await _Conversation(Client(peer), site, actor, web, streams).hold()
 
 
 class _Conversation:
@@ -158,12 +164,13 @@ class _Conversation:
         grants, asked = self._actor.live_grants, time.monotonic()
         reserved = await self._actor.check("reserve", reading.effects)
         with self._actor.preparing(reserved):
+            if self._actor.live_grants is grants:
+                return reserved
             if self._client.peer.ended and time.monotonic() - asked > _PROMPT_SECONDS:
                 self._client.peer.abort()
                 raise ConnectionAbortedError("the client gave up, and may be trying again")
             # With no grant, a reader asks the server nothing, and so has had to guess.
-            changed = self._actor.live_grants is not grants
-            if changed and (await self._read(request, body)).effects != reading.effects:
+            if (await self._read(request, body)).effects != reading.effects:
                 self._actor.release(reserved)
                 return []
         return reserved
@@ -211,11 +218,24 @@ class _Conversation:
 
     def _as_effect(self, request: Request | None) -> Effect:
         """As much as is known of a request that could not be read."""
-        site = self._site
         if request is None:
-            return Effect("http", {"url": join_url(site.scheme, site.hosts[0], site.port, "/")})
+            return _at_the_root(self._site)
         url = join_url(request.scheme, request.host, request.port, request.path)
         return Effect("http", {"url": url, "method": request.method})
+
+
+def _at_the_root(site: Site) -> Effect:
+    return Effect("http", {"url": join_url(site.scheme, site.hosts[0], site.port, "/")})
+
+
+def _no_handshake(site: Site, error: ssl.SSLError) -> Denial:
+    endpoint = f"{site.hosts[0]}:{site.port}"
+    return Denial(
+        "tls-failed",
+        f"the program did not accept the gateway's TLS for {endpoint} ({error.reason})",
+        "have it trust $SSL_CERT_FILE or, if it pins its certificates, the user can replace "
+        f"the grants there with {as_flag(f'connect {endpoint}')}",
+    )
 
 
 async def _no_look_up(request: Request, body: bytes, credential: str | None) -> Response:

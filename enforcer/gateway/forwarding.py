@@ -138,8 +138,7 @@ async def _switch(client: Client, upstream: Upstream, response: _Head, mask: Mas
     finally:
         for copy in copies:
             copy.cancel()
-    upstream.peer.leave()
-    await upstream.peer.closed()
+    await upstream.peer.close()
 
 
 async def _copy(first: bytes, source: Peer, sink: Peer, mask: Mask | None) -> None:

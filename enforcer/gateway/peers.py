@@ -1,4 +1,8 @@
-"""One end of an HTTP connection, plain or TLS, with back-pressure in both directions."""
+"""One end of an HTTP connection, plain or TLS, with back-pressure in both directions.
+
+TLS is driven here, not by the event loop, whose layer drops what it has yet to decrypt when the
+other side closes while reading is paused.
+"""
 
 import asyncio
 import contextlib
@@ -12,23 +16,24 @@ from enforcer.gateway.tasks import drop_unsent, settle
 
 HANDSHAKE_SECONDS = 20
 _BUFFER = 256 * 1024
+_RECORD = 16 * 1024
 _CLOSING_SECONDS = 60
-_LEAVING_POLL_SECONDS = 0.02
 
 
 class Peer(asyncio.Protocol):
     """One task may read while another writes."""
 
     _transport: asyncio.Transport
-    _plain: asyncio.Transport  # the same, or the one below TLS
 
-    def __init__(self) -> None:
+    def __init__(self, context: ssl.SSLContext | None, host: str | None = None) -> None:
+        """With no `host`, this is the server's side of the handshake."""
         self._loop = asyncio.get_running_loop()
         self.ended = False  # nothing more will arrive
         self.on_end: Callable[[], object] | None = None
-        self.tls: ssl.SSLObject | None = None
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self.tls = context and context.wrap_bio(self._incoming, self._outgoing, not host, host)
+        self._handshake: asyncio.Future[OSError | None] = self._loop.create_future()
         self._broken = False
-        self._leaving = False
         self._pieces: list[bytes] = []
         self._size = 0
         self._arrival: asyncio.Future[None] | None = None
@@ -38,29 +43,22 @@ class Peer(asyncio.Protocol):
     @classmethod
     async def accept(cls, stream: socket.socket, tls: ssl.SSLContext | None) -> "Peer":
         """Takes the descriptor away from `stream`."""
-        peer = cls()  # with TLS, uvloop returns its own wrapper in place of the protocol
-        await asyncio.get_running_loop().connect_accepted_socket(
-            lambda: peer,
-            socket.socket(fileno=stream.detach()),
-            ssl=tls,
-            ssl_handshake_timeout=HANDSHAKE_SECONDS if tls else None,
-        )
-        return peer
+        return await cls(tls)._take(socket.socket(fileno=stream.detach()))
 
     @classmethod
     async def connect(cls, stream: socket.socket, tls: ssl.SSLContext | None, host: str) -> "Peer":
-        loop = asyncio.get_running_loop()
-        plain, peer = await loop.create_connection(cls, sock=stream)
-        if tls:
-            # Whatever came before the handshake is not known to be the server's.
-            if not peer.quiet:
-                plain.abort()
-                raise ConnectionAbortedError(errno.EPROTO, "it does not speak TLS")
-            secure = await loop.start_tls(plain, peer, tls, server_hostname=host.strip("[]"))
-            if secure is None:
-                raise ConnectionResetError(errno.ECONNRESET, "the TLS handshake failed")
-            peer._transport, peer.tls = secure, secure.get_extra_info("ssl_object")
-        return peer
+        return await cls(tls, host.strip("[]"))._take(stream)
+
+    async def _take(self, stream: socket.socket) -> "Peer":
+        transport, _ = await self._loop.create_connection(lambda: self, sock=stream)
+        try:
+            async with asyncio.timeout(HANDSHAKE_SECONDS):
+                if self.tls and (failure := await self._handshake):
+                    raise failure
+        except BaseException:
+            transport.close()
+            raise
+        return self
 
     @property
     def quiet(self) -> bool:
@@ -77,66 +75,73 @@ class Peer(asyncio.Protocol):
             self._arrival = self._loop.create_future()
             await self._arrival
         if not self._pieces and self._broken:
-            raise ConnectionResetError("the connection was reset")
+            raise ConnectionResetError(errno.ECONNRESET, "the connection was reset")
         data = b"".join(self._pieces)
         self._pieces.clear()
         paused, self._size = self._size >= _BUFFER, 0
-        if paused and not self._lost.done():
+        if paused and not self.gone:
             self._transport.resume_reading()
         return data
 
     async def write(self, data: bytes) -> None:
         if self.gone:
-            raise BrokenPipeError("the connection is closed")
+            raise BrokenPipeError(errno.EPIPE, "the connection is closed")
+        if self.tls and data:
+            self.tls.write(data)
+            data = self._outgoing.read()
         self._transport.write(data)
         if self._room:
             await asyncio.shield(self._room)
 
     async def close(self) -> None:
         """Send what is left first, unless the other side stops taking it."""
-        self.on_end = None
-        self._transport.close()
-        await self.closed()
-
-    async def closed(self) -> None:
+        self.leave()
         await asyncio.wait([self._lost], timeout=_CLOSING_SECONDS)
 
     def leave(self) -> None:
-        """Hand the kernel all that is written, and close without waiting for the other side."""
-        if self._lost.done():
-            return
-        if self._transport.get_write_buffer_size() or self._plain.get_write_buffer_size():
-            self._loop.call_later(_LEAVING_POLL_SECONDS, self.leave)
-        else:
-            self._leaving = True
-            self._plain.abort()
+        """Close once the kernel has all that was written."""
+        self.on_end = None
+        if self.tls and not self.gone:
+            with contextlib.suppress(ssl.SSLError):  # it would wait for the other side's farewell
+                self.tls.unwrap()
+            self._flush()
+        self._transport.close()
 
     def abort(self) -> None:
         self.on_end = None
-        if not (self._lost.done() or self._leaving):
+        if not self._lost.done():
             with contextlib.suppress(OSError):
                 if stream := self._transport.get_extra_info("socket"):
                     drop_unsent(stream)
             self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = self._plain = cast(asyncio.Transport, transport)
-        self.tls = transport.get_extra_info("ssl_object")
+        self._transport = cast(asyncio.Transport, transport)
+        if self.tls:
+            self._decrypt(self.tls)
 
     def data_received(self, data: bytes) -> None:
-        self._pieces.append(data)
-        paused, self._size = self._size >= _BUFFER, self._size + len(data)
-        if self._size >= _BUFFER and not paused:
-            self._transport.pause_reading()
-        if self._arrival:
-            settle(self._arrival)
+        paused = self._size >= _BUFFER
+        if self.tls:
+            self._incoming.write(data)
+            self._decrypt(self.tls)
+        else:
+            self._pieces.append(data)
+        if self._pieces:
+            self._size += len(data)
+            if self._size >= _BUFFER and not (paused or self.gone):
+                self._transport.pause_reading()
+            if self._arrival:
+                settle(self._arrival)
 
     def eof_received(self) -> bool:
+        if self.tls:  # it cannot stay half open
+            self._transport.close()
         self._end()
-        return self.tls is None  # TLS cannot stay half open
+        return True
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._broken = exc is not None and not self.ended
+        self._broken = self._broken or (exc is not None and not self.ended)
         settle(self._lost)
         self.resume_writing()
         self._end()
@@ -149,8 +154,35 @@ class Peer(asyncio.Protocol):
             settle(self._room)
             self._room = None
 
+    def _decrypt(self, tls: ssl.SSLObject) -> None:
+        closed = False
+        try:
+            if not self._handshake.done():
+                tls.do_handshake()
+                self._handshake.set_result(None)
+            while self._incoming.pending and not closed:
+                if piece := tls.read(_RECORD):
+                    self._pieces.append(piece)
+                closed = not piece
+        except ssl.SSLWantReadError:
+            pass
+        except ssl.SSLError as error:
+            closed, self._broken = True, not isinstance(error, ssl.SSLZeroReturnError)
+            if not self._handshake.done():
+                self._handshake.set_result(error)
+        self._flush()
+        if closed:
+            self.eof_received()
+
+    def _flush(self) -> None:
+        if self._outgoing.pending and not self.gone:
+            self._transport.write(self._outgoing.read())
+
     def _end(self) -> None:
         self.ended = True
+        if not self._handshake.done():
+            reason = "it hung up during the TLS handshake"
+            self._handshake.set_result(ConnectionResetError(errno.ECONNRESET, reason))
         if self._arrival:
             settle(self._arrival)
         if self.on_end:

@@ -1,5 +1,6 @@
 """The gateway's process. It reads the launch as the user, and keeps the secrets in it."""
 
+import codecs
 import contextlib
 import os
 import resource
@@ -22,6 +23,7 @@ from enforcer.gateway.outfitting import outfit
 from enforcer.gateway.proxy import Proxies
 from enforcer.gateway.readers import credential_scopes
 from enforcer.gateway.service import Service
+from enforcer.gateway.stores import JAVA_RECIPE, completed
 from enforcer.gateway.trust import Trust
 from enforcer.gateway.web import Web
 from enforcer.wire import Channel, ChannelClosed
@@ -32,7 +34,8 @@ def warm_up() -> None:
 
     This authority is thrown away. OpenSSL reseeds after a fork, so each run's key is its own.
     """
-    Trust(None).furnish(Authority().certificate, {})
+    completed(JAVA_RECIPE + Authority().certificate)
+    codecs.lookup("idna")
 
 
 def main(monitor: Channel, launch: Channel, forbidden: Sequence[str]) -> None:
@@ -71,6 +74,10 @@ def _set_up(launch: Launch, forbidden: Sequence[str]) -> tuple[Plan, Web, Fitter
     authority = Authority()
     plan = outfit(prepared, credentials, trust, authority.certificate)
     web = Web(prepared.schemas, dialler, credentials, trust, authority, asks=plan.ask)
+    if prepared.profile.mcp:
+        from enforcer.agents.mcp import hub  # only runs with servers pay for it
+
+        plan = hub.attach(launch, prepared.profile, plan, web, forbidden)
     return plan, web, Fitter(launch, prepared, credentials.files, forbidden)
 
 

@@ -1,27 +1,18 @@
 """Whom the gateway trusts outside, and how programs inside come to trust the gateway."""
 
-import base64
 import glob
-import hashlib
 import os
-import re
 import shutil
 import ssl
-import struct
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 
 from enforcer.errors import EnforcerError
+from enforcer.gateway.stores import BUNDLE_RECIPE, JAVA_RECIPE, decoded, system_bundle
 from enforcer.paths import is_within
 from enforcer.text import quoted
 
-_SYSTEM_BUNDLES = (
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-)
 _SYSTEM_JAVA_STORES = ("/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts")
 _OWN_AUTHORITY = "/run/enforcer/ca.pem"
 _OWN_BUNDLE = "/run/enforcer/ca-bundle.pem"
@@ -37,13 +28,12 @@ _BUNDLE_VARIABLES = (
     "AWS_CA_BUNDLE",
 )
 _ADDITION_VARIABLES = ("NODE_EXTRA_CA_CERTS", "DENO_CERT")
-_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----")
 _MAX_FILE = 2 * 1024 * 1024
 
 
 class Trust:
     def __init__(self, upstream_ca: str | None) -> None:
-        self._system = next(filter(os.path.isfile, _SYSTEM_BUNDLES), None)
+        self._system = system_bundle()
         self._extra = _certificates_in(upstream_ca) if upstream_ca else b""
 
     @cached_property
@@ -66,10 +56,9 @@ class Trust:
         self, authority: bytes, environment: Mapping[str, str]
     ) -> tuple[dict[str, bytes], dict[str, str]]:
         """Files and variables for the sandbox. Public roots stay, for opaque connections."""
-        roots = Path(self._system).read_bytes() if self._system else b""
         added = self._extra + authority
         bundle = _in_etc(self._system) or _OWN_BUNDLE
-        files = {bundle: roots + b"\n" + added, _OWN_AUTHORITY: added}
+        files = {bundle: BUNDLE_RECIPE + added, _OWN_AUTHORITY: added}
         variables = dict.fromkeys(_BUNDLE_VARIABLES, bundle)
         variables |= dict.fromkeys(_ADDITION_VARIABLES, _OWN_AUTHORITY)
 
@@ -80,7 +69,7 @@ class Trust:
             options = environment.get("JAVA_TOOL_OPTIONS", "")
             variables["JAVA_TOOL_OPTIONS"] = f"{options} -Djavax.net.ssl.trustStore={store}".strip()
         if store:
-            files[store] = _java_store(_java_entries(roots) + _java_entries(added))
+            files[store] = JAVA_RECIPE + added
         return files, variables
 
 
@@ -91,7 +80,7 @@ def _certificates_in(path: str) -> bytes:
             content = file.read(_MAX_FILE + 1) or b""
         if len(content) > _MAX_FILE:
             raise EnforcerError(f"--upstream-ca {quoted(path)} is longer than {_MAX_FILE} bytes")
-        found = "".join(map(ssl.DER_cert_to_PEM_cert, _decoded(content)))
+        found = "".join(map(ssl.DER_cert_to_PEM_cert, decoded(content)))
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=found)
     except (ssl.SSLError, ValueError):
         raise EnforcerError(
@@ -101,10 +90,6 @@ def _certificates_in(path: str) -> bytes:
     except OSError as error:
         raise EnforcerError(f"--upstream-ca {quoted(path)}: {error.strerror}") from None
     return found.encode()
-
-
-def _decoded(bundle: bytes) -> list[bytes]:
-    return [base64.b64decode(body) for body in _CERTIFICATE.findall(bundle)]
 
 
 def _in_etc(path: str | None) -> str | None:
@@ -118,22 +103,3 @@ def _java_stores(environment: Mapping[str, str]) -> set[str]:
     if java := shutil.which("java", path=environment.get("PATH", "")):
         homes.append(str(Path(java).resolve().parent.parent))
     return {os.path.realpath(f"{home}/lib/security/cacerts") for home in homes if home}
-
-
-@lru_cache(maxsize=4)
-def _java_entries(bundle: bytes) -> tuple[bytes, ...]:
-    entries = []
-    for der in dict.fromkeys(_decoded(bundle)):
-        alias = hashlib.sha256(der).hexdigest()[:32].encode()
-        # Trusted certificate, its alias, date, type and length.
-        head = struct.pack(">IH32sQH5sI", 2, 32, alias, 0, 5, b"X.509", len(der))
-        entries.append(head + der)
-    return tuple(entries)
-
-
-def _java_store(entries: tuple[bytes, ...]) -> bytes:
-    """JKS, which every Java reads. `cryptography` writes PKCS #12, but takes 12 ms over it."""
-    unique = dict.fromkeys(entries)
-    store = struct.pack(">III", 0xFEEDFEED, 2, len(unique)) + b"".join(unique)
-    seal = "changeit".encode("utf-16-be") + b"Mighty Aphrodite" + store
-    return store + hashlib.sha1(seal, usedforsecurity=False).digest()

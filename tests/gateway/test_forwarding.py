@@ -207,3 +207,23 @@ def test_a_websocket_needs_a_grant_and_no_other_upgrade_passes(user, api):
     assert api.started == []
     assert words(user.run(script, ANYTHING, flags=api.flags)) == ["101", "frame"]
     assert words(user.run(python(UPGRADE % "h2c"), ANYTHING, flags=api.flags)) == ["200"]
+
+
+def test_the_end_of_an_answer_survives_a_server_that_closes_at_once(user, serve, public_ca):
+    size = 16 << 20
+
+    def converse(stream):
+        stream.recv(4096)
+        stream.sendall(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n" + bytes(size))
+
+    script = """
+        connection = session()
+        connection.request("GET", "/")
+        response, size = connection.getresponse(), 0
+        while piece := response.read(1 << 16):
+            size += len(piece)
+            time.sleep(0.002)
+        print(size)
+    """
+    result = user.run(python(script), ANYTHING, flags=raw_server(serve, public_ca, converse))
+    assert words(result) == [str(size)]

@@ -27,17 +27,14 @@ class Held:
     def destinations(self, *operations: str) -> Iterator[str]:
         for operation in operations:
             for grant in self.of(operation):
-                field = self._operations[operation].destination.name
-                if not any(selector.field == field for selector in grant.selectors):
-                    yield grant.patterns[field]
+                yield grant.patterns[self._operations[operation].destination.name]
 
     def covering(self, effect: Effect) -> list[Grant]:
         fields = self._operations[effect.operation].user_fields
         return [
             grant
             for grant in self.of(effect.operation)
-            if not grant.selectors
-            and all(
+            if all(
                 KINDS[f.kind].covers(grant.patterns[f.name], effect.fields[f.name]) for f in fields
             )
         ]
