@@ -1,0 +1,80 @@
+"""A run's MCP servers, and the way to them from `enforcer mcp NAME`."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Sequence
+
+from enforcer.agents.mcp import rpc
+from enforcer.agents.mcp.backend import Backend
+from enforcer.agents.mcp.calls import Reader
+from enforcer.agents.mcp.client import Client
+from enforcer.agents.mcp.descriptions import completed
+from enforcer.agents.mcp.guard import Guard
+from enforcer.agents.mcp.pins import Pin
+from enforcer.agents.mcp.planning import Planner
+from enforcer.agents.mcp.toolbox import Toolbox
+from enforcer.authority.operations import BUILT_IN
+from enforcer.config.profile import Profile
+from enforcer.daemon.launch import Launch, Plan
+from enforcer.gateway.judge import Actor
+from enforcer.gateway.tasks import send_at_once
+from enforcer.gateway.web import Web
+from enforcer.text import quoted
+
+MAX_CLIENTS = 64
+
+
+def attach(
+    launch: Launch, profile: Profile, plan: Plan, web: Web, forbidden: Sequence[str]
+) -> Plan:
+    """Has the gateway serve the profile's servers, and adds their sandboxes to the plan."""
+    operations = BUILT_IN | {operation.name: operation for operation in plan.operations}
+    planner = Planner(launch, plan, profile.view, operations, forbidden, web.credentials.files)
+    guards, sandboxes = {}, {}
+    for name, declared in profile.mcp.items():
+        server, start = completed(declared), None
+        if server.command:
+            start = planner.start(name, server)
+            sandboxes[name] = planner.sandbox(name, server, start)
+        toolbox = Toolbox(name, Pin(plan.home, name, server))
+        backend = Backend(name, server, start, web, toolbox.outdate)
+        guards[name] = Guard(name, backend, toolbox, Reader(name, server.tools, operations, plan))
+    web.mcp = Hub(guards).serve
+    return plan.model_copy(update={"servers": sandboxes})
+
+
+class Hub:
+    def __init__(self, guards: dict[str, Guard]) -> None:
+        self._guards = guards
+        self._clients = 0
+
+    async def serve(self, stream: socket.socket, actor: Actor) -> None:
+        send_at_once(stream)
+        reader, writer = await asyncio.open_connection(
+            sock=socket.socket(fileno=stream.detach()), limit=rpc.MAX_MESSAGE
+        )
+        self._clients += 1
+        try:
+            with contextlib.suppress(OSError, ValueError, rpc.Fault):
+                await self._converse(reader, writer, actor)
+            writer.close()
+            await writer.wait_closed()
+        finally:
+            self._clients -= 1
+            writer.transport.abort()
+
+    async def _converse(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, actor: Actor
+    ) -> None:
+        if self._clients > MAX_CLIENTS:
+            writer.write(rpc.encode({"refusal": f"{MAX_CLIENTS} MCP clients are already open"}))
+            return
+        name = str(rpc.decode(await reader.readline()).get("server"))
+        if name not in self._guards:
+            known = ", ".join(self._guards)
+            refusal = f"there is no MCP server {quoted(name[:64])}; this run has {known}"
+            writer.write(rpc.encode({"refusal": refusal}))
+            return
+        writer.write(rpc.encode({}))
+        await Client(self._guards[name], actor, writer).serve(reader)
