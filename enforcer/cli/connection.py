@@ -25,7 +25,8 @@ class Connection:
                 instead = ", or run this command with sudo" if may_start_monitor else ""
                 raise EnforcerError(
                     f"no daemon is listening on {quoted(path)}\n"
-                    f"start one with `sudo enforcer daemon`{instead}"
+                    "set one up with `sudo enforcer install`, "
+                    f"or start `sudo enforcer daemon`{instead}"
                 ) from None
             self._start_monitor()
         except OSError as error:

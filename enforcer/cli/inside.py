@@ -6,6 +6,8 @@ from enforcer.errors import EnforcerError
 from enforcer.locations import RUN_SOCKET
 from enforcer.wire import LARGE, Channel, ChannelClosed, Message
 
+MAX_MESSAGE = 512 * 1024  # the monitor hangs up on a longer one
+
 
 def connect() -> Channel:
     connection = socket.socket(socket.AF_UNIX)

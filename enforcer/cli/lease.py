@@ -3,10 +3,10 @@
 import argparse
 import json
 import os
-import shlex
 import sys
 
 from enforcer.cli import inside
+from enforcer.cli.held import one_selection, row
 from enforcer.text import printable
 from enforcer.wire import Channel, Message
 
@@ -30,13 +30,12 @@ def main(arguments: list[str]) -> int:
 
 
 def _request(monitor: Channel, options: argparse.Namespace) -> int:
-    words = options.selection
-    text = words[0] if len(words) == 1 else shlex.join(words)
+    text = one_selection(options.selection)
     reply = inside.ask(monitor, {"type": "lease-request", "selection": text, "cwd": os.getcwd()})
     if options.json:
         print(json.dumps(reply.get("lease") or reply["denied"]))
     elif "lease" in reply:
-        print(_row(reply["lease"]))
+        print(row(reply["lease"]))
     else:
         print(f"enforcer: {_explanation(reply['denied'])}", file=sys.stderr)
     return 0 if "lease" in reply else 1
@@ -45,7 +44,7 @@ def _request(monitor: Channel, options: argparse.Namespace) -> int:
 def _list(monitor: Channel, options: argparse.Namespace) -> int:
     held = _fetch(monitor, "grants") + _fetch(monitor, "leases")
     for each in held:
-        print(json.dumps(each) if options.json else _row(each))
+        print(json.dumps(each) if options.json else row(each))
     if not held and not options.json:
         print("This run has no grants.")
     return 0
@@ -65,16 +64,6 @@ def _fetch(monitor: Channel, kind: str) -> list[Message]:
     while page := inside.ask(monitor, {"type": kind, "start": len(items)})["items"]:
         items += page
     return items
-
-
-def _row(held: Message) -> str:
-    uses, seconds = held["uses_left"], held["seconds_left"]
-    notes = ["any number of uses" if uses is None else f"{uses} use{'s' * (uses != 1)} left"]
-    if seconds is not None:
-        notes.append(f"for {seconds:.0f} s")
-    if held["grant"]:
-        notes.append(f"under {held['grant']}")
-    return printable(f"{held['id']:<5}{held['selection']}  ({held['ended'] or ', '.join(notes)})")
 
 
 def _explanation(refusal: Message) -> str:

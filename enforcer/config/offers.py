@@ -34,13 +34,18 @@ def accept(
         return [Offer(parse(each, operations, origin), witness) for each in texts]
     selection = parse(text, operations, origin)
     patterns = dict(selection.patterns)
+    pending = {selector.field for selector in selection.selectors}
     try:
         for field in operations[selection.operation].user_fields:
             pattern = patterns[field.name]
+            if field.name in pending:
+                continue
             if field.kind == "path" or (field.kind == "endpoint" and pattern.startswith("/")):
                 real = _resolve(pattern, project, forbidden)
                 patterns[field.name] = KINDS[field.kind].pattern(real, origin)
         selection = selection._replace(patterns=patterns)
+        if pending:
+            return [Offer(selection, witness)]
         if selection.operation == "read":
             selection = _fit_read(selection)
         elif selection.operation == "write":
@@ -56,7 +61,11 @@ def accept(
 
 def patterns_of(offers: Sequence[Offer], operation: str) -> list[str]:
     """The paths of the `read` or the `write` offers."""
-    return [o.selection.patterns["path"] for o in offers if o.selection.operation == operation]
+    return [
+        selection.patterns["path"]
+        for selection, _ in offers
+        if selection.operation == operation and not selection.selectors
+    ]
 
 
 def granted_trees(offers: Sequence[Offer]) -> list[str]:

@@ -16,8 +16,7 @@ class Fitted(Model):
     id: int
     error: str | None = None
     offers: list[Offer] = []
-    view: View = View()  # what these selections alone would show, and mask
-    named: list[str] = []  # the paths that they spell out, which need not stay masked
+    view: View = View()  # for Resolve, only what is to be added
     notices: list[str] = []
 
 
@@ -27,8 +26,11 @@ class Errands:
         self._ids = itertools.count(1)
         self._waiting: dict[int, Callable[[Fitted], None]] = {}
 
-    def resolve(self, witness: Witness, cwd: str, then: Callable[[Fitted], None]) -> None:
-        self._send(Resolve(id=self._expect(then), witness=witness, cwd=cwd))
+    def resolve(
+        self, witness: Witness, cwd: str, view: View, then: Callable[[Fitted], None]
+    ) -> None:
+        number, shown = self._expect(then), [*view.visible, *view.missing_trees]
+        self._send(Resolve(id=number, witness=witness, cwd=cwd, visible=shown, hidden=view.hidden))
 
     def survey(self, offers: Iterable[Offer], then: Callable[[Fitted], None]) -> None:
         self._send(Survey(id=self._expect(then), offers=[(*offer,) for offer in offers]))

@@ -1,25 +1,39 @@
 """What a process inside the run may ask the monitor. It can narrow and look, never grant."""
 
 import socket
-from typing import Any, Literal
+from collections.abc import Iterator
+from typing import Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from enforcer import clock
+from enforcer.authority import checker, leases
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import Malformed
-from enforcer.authority.selections import Selection, parse, spell
-from enforcer.authority.state import Grant, Lease
-from enforcer.daemon.ledger import Ledger
+from enforcer.authority.operations import Effect
+from enforcer.authority.selections import Selection, parse
+from enforcer.authority.state import Lease
+from enforcer.cli.inside import MAX_MESSAGE
+from enforcer.daemon import listings
+from enforcer.daemon.approvals import Approvals
+from enforcer.daemon.holders import Holder, Run
 from enforcer.daemon.protocol import Model, one_of
-from enforcer.daemon.switchboard import Line, OutOfTurn, Switchboard
+from enforcer.daemon.siblings import Delegate, Siblings
+from enforcer.daemon.sightings import Sightings
+from enforcer.daemon.switchboard import Line, OutOfTurn
+from enforcer.journal.processes import INIT_NAME, describe
 from enforcer.wire import Channel, Message
 
 MAX_CONNECTIONS = 64
-MAX_MESSAGE = 64 * 1024
 # Each one leaves records in the journal.
 MAX_REQUESTS = 10_000
-_PAGE = 20
+_GO_BETWEENS = ("sh", "dash", "bash", "zsh", "enforcer", INIT_NAME)
+_MAX_FIELDS = 64
+_MAX_FIELD_TEXT = 16_384
+
+
+class About(Model):
+    type: Literal["run"]
 
 
 class LeaseRequest(Model):
@@ -28,31 +42,70 @@ class LeaseRequest(Model):
     cwd: str
 
 
+class Preview(Model):
+    """Of an effect, or else of a selection."""
+
+    type: Literal["preview"]
+    operation: str = ""
+    fields: dict[str, str] = Field(default={}, max_length=_MAX_FIELDS)
+    protected_by: str | None = None
+    selection: str | None = None
+    cwd: str = "/"
+    final: bool = False  # the caller will give up on a denial, so the journal should have it
+
+
 class Listing(Model):
-    """Answered a page at a time, as the monitor never waits for the sandbox to read."""
+    """Answered a page at a time."""
 
     type: Literal["grants", "leases", "refusals"]
-    start: int = 0
+    start: int = Field(default=0, ge=0)
 
 
-_INQUIRY = one_of(LeaseRequest | Listing)
+class News(Model):
+    type: Literal["refusals-since"]
+    cursor: int | None = None  # None: since the last such inquiry, for hooks, which keep no state
+
+
+class Report(Model):
+    type: Literal["observed"]
+    kind: Literal["prompt", "result"] = "result"
+    tool: str = ""
+    text: str
+
+
+_INQUIRY = one_of(About | LeaseRequest | Preview | Listing | News | Report | Delegate)
 
 
 class Inquiries:
-    def __init__(self, board: Switchboard, ledger: Ledger, holder: str, listener: int) -> None:
-        self._board = board
-        self._ledger = ledger
+    """One sandbox's socket. Whoever can reach it is that holder."""
+
+    def __init__(
+        self,
+        run: Run,
+        holder: Holder,
+        listener: int,
+        approvals: Approvals,
+        siblings: Siblings,
+        sightings: Sightings,
+    ) -> None:
+        self._run = run
+        self._ledger = run.ledger
         self._holder = holder
-        self._lines: list[Line] = []
+        self._approvals = approvals
+        self._siblings = siblings
+        self._sightings = sightings
+        self._lines: dict[Line, None] = {}
         self._requests = 0
+        self._cursor = run.ledger.recorder.refusal_count
+        self._told: set[int] = set()
         self._listener = socket.socket(fileno=listener)
         self._listener.setblocking(False)
         # The broker makes the connection, so SO_PEERCRED would name it and not the caller.
         self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-        board.watch(listener, self._accept)
+        run.board.watch(listener, self._accept)
 
     def close(self) -> None:
-        self._board.unwatch(self._listener.fileno())
+        self._run.board.unwatch(self._listener.fileno())
         self._listener.close()
         for line in list(self._lines):
             line.close()
@@ -63,63 +116,146 @@ class Inquiries:
         except OSError:
             return
         if len(self._lines) >= MAX_CONNECTIONS:
-            self._lines[0].close()
-        line: Line = self._board.connect(
+            next(iter(self._lines)).close()
+        line: Line = self._run.board.connect(
             Channel(connection, MAX_MESSAGE),
             lambda message: self._answer(line, message),
-            lambda: self._lines.remove(line),
+            lambda: self._lines.pop(line, None),
         )
-        self._lines.append(line)
+        self._lines[line] = None
 
     def _answer(self, line: Line, message: Message) -> None:
         try:
             inquiry = _INQUIRY.validate_python(message)
         except ValidationError as error:
             raise OutOfTurn from error
-        if isinstance(inquiry, LeaseRequest):
-            line.send(self._request(inquiry, line.channel.sender_pid))
-        else:
-            line.send({"items": self._page(inquiry)})
+        match inquiry:
+            case About():
+                line.send(self._about())
+            case LeaseRequest():
+                line.send(self._request(inquiry, line.channel.sender_pid))
+            case Preview():
+                line.send(self._preview(inquiry, line.channel.sender_pid))
+            case Listing():
+                line.send({"items": listings.page(self._list(inquiry))})
+            case News():
+                line.send(self._news(inquiry.cursor))
+            case Report():
+                seen = self._sightings
+                texts = seen.prompts if inquiry.kind == "prompt" else seen.results
+                texts.add(inquiry.tool, inquiry.text)
+                line.send({})
+            case Delegate():
+                del self._lines[line]
+                self._siblings.delegate(self._holder, line, inquiry)
+
+    def _basics(self) -> Message:
+        typed = self._approvals.can_prompt and self._holder.parent is None
+        return {"run": self._run.id, "typed": typed}
+
+    def _about(self) -> Message:
+        plan = self._holder.plan
+        return {
+            **self._basics(),
+            **{key: getattr(plan, key) for key in ("ask", "cwd", "home", "project")},
+            "holder": self._holder.name,
+            "visible": listings.page([*plan.view.visible, *plan.view.missing_trees]),
+            "hidden": listings.page(plan.view.hidden),
+            "cursor": self._ledger.recorder.refusal_count,
+        }
+
+    def _parse(self, text: str, cwd: str) -> Selection | Denial:
+        state = self._ledger.state
+        try:
+            return parse(text, state.operations, state.origin._replace(cwd="/" + cwd.lstrip("/")))
+        except Malformed as error:
+            return Denial("malformed", str(error), "correct the selection")
 
     def _request(self, request: LeaseRequest, pid: int | None) -> Message:
-        state = self._ledger.state
         result: Lease | Denial
-        try:
-            origin = state.origin._replace(cwd="/" + request.cwd.lstrip("/"))
-            wanted = parse(request.selection, state.operations, origin)
-        except Malformed as error:
-            return {"denied": Denial("malformed", str(error), "correct the selection")._asdict()}
-        if self._requests >= MAX_REQUESTS:
+        if isinstance(wanted := self._parse(request.selection, request.cwd), Denial):
+            result = wanted
+        elif self._requests >= MAX_REQUESTS:
             cause = f"this run has requested {MAX_REQUESTS} leases"
             result = Denial("too-many-leases", cause, "just act: an effect needs no request")
         else:
-            result = self._ledger.request(wanted, self._holder, pid)
+            result = self._ledger.request(wanted, self._holder.name, pid)
         if isinstance(result, Denial):
             return {"denied": result._asdict()}
         self._requests += 1
-        return {"lease": self._describe(result)}
+        return {"lease": listings.describe(self._ledger.state, result)}
 
-    def _page(self, listing: Listing) -> list[dict[str, Any]]:
-        state, page = self._ledger.state, slice(listing.start, listing.start + _PAGE)
+    def _preview(self, preview: Preview, pid: int | None) -> Message:
+        state, holder, now = self._ledger.state, self._holder.name, clock.now()
+        effect = Effect(preview.operation, preview.fields, preview.protected_by)
+        texts = (
+            effect.operation,
+            effect.protected_by or "",
+            *effect.fields,
+            *effect.fields.values(),
+        )
+        if sum(map(len, texts)) > _MAX_FIELD_TEXT:
+            cause = f"the effect has more than {_MAX_FIELD_TEXT} characters"
+            return _refusal(Denial("request-too-large", cause, "leave out its content"))
+        result: Lease | Denial
+        if preview.selection is None:
+            tried = checker.attempt(state, effect, None, holder, now)
+            result = tried if isinstance(tried, Denial) else tried.lease
+        elif isinstance(wanted := self._parse(preview.selection, preview.cwd), Denial):
+            return _refusal(wanted)
+        else:
+            effect = Effect(wanted.operation, wanted.patterns)
+            minted = leases.request(state, wanted, holder, now)
+            result = minted if isinstance(minted, Denial) else minted[1]
+        if not isinstance(result, Denial):
+            return {"allowed": True, "grant": result.grant}
+        asks = self._approvals.would_ask(effect, result, holder)
+        if preview.final and not asks:
+            recorder = self._ledger.recorder
+            recorder.denied(state, effect, result, holder, _behind_hook(pid))
+            oldest = recorder.refusal_count - len(recorder.recent_refusals)
+            self._told = {n for n in self._told if n > oldest} | {recorder.refusal_count}
+        return _refusal(result, asks, self._sightings.origin(state, effect, result.field))
+
+    def _list(self, listing: Listing) -> Iterator[Message]:
+        state, holder = self._ledger.state, self._holder.name
         if listing.type == "refusals":
-            refusals = self._ledger.recorder.recent_refusals
-            own = [refusal for refusal in refusals if refusal["holder"] == self._holder]
-            keys = ("operation", "code", "cause", "remedy", "selection")
-            return [{key: refusal[key] for key in keys} for refusal in own[page]]
+            own = [
+                each for each in self._ledger.recorder.recent_refusals if each["holder"] == holder
+            ]
+            return map(listings.refusal, own[listing.start :])
         everything = state.grants.values() if listing.type == "grants" else state.leases.values()
-        held: list[Grant | Lease] = [each for each in everything if each.holder == self._holder]
-        held.sort(key=lambda each: int(each.id[1:]))
-        return [self._describe(each) for each in held[page]]
+        held = listings.in_order(each for each in everything if each.holder == holder)
+        return (listings.describe(state, each) for each in held[listing.start :])
 
-    def _describe(self, held: Grant | Lease) -> dict[str, Any]:
-        state, now = self._ledger.state, clock.now()
-        selection = Selection(held.operation, held.patterns, held.uses)
-        is_grant = isinstance(held, Grant)
-        return {
-            "id": held.id,
-            "selection": spell(selection, state.operations[held.operation], state.origin),
-            "grant": None if isinstance(held, Grant) else held.grant,
-            "uses_left": state.available(held) if isinstance(held, Grant) else held.uses,
-            "seconds_left": held.expires and max(round(held.expires - now, 1), 0),
-            "ended": state.ended.get(held.id) if is_grant else None,
-        }
+    def _news(self, cursor: int | None) -> Message:
+        recorder, state = self._ledger.recorder, self._ledger.state
+        position = self._cursor if cursor is None else cursor
+
+        def unread() -> Iterator[Message]:
+            nonlocal position
+            first = recorder.refusal_count - len(recorder.recent_refusals) + 1
+            for number, record in enumerate(recorder.recent_refusals, first):
+                if number <= position:
+                    continue
+                position = number
+                if record["holder"] == self._holder.name and number not in self._told:
+                    values = {name: field["value"] for name, field in record["fields"].items()}
+                    effect = Effect(record["operation"], values)
+                    seen_in = self._sightings.origin(state, effect, record["field"])
+                    yield {**listings.refusal(record), "seen_in": seen_in}
+
+        items = listings.page(unread())
+        if cursor is None:
+            self._cursor = position
+        return {**self._basics(), "items": items, "cursor": position}
+
+
+def _behind_hook(pid: int | None) -> int | None:
+    """The agent, which starts its hooks through a shell."""
+    above = (describe(pid) or {}).get("ancestors", ())
+    return next((each["pid"] for each in above if each["name"] not in _GO_BETWEENS), None)
+
+
+def _refusal(denial: Denial, asks: bool = False, seen_in: str | None = None) -> Message:
+    return {"allowed": False, "denied": denial._asdict(), "asks": asks, "seen_in": seen_in}

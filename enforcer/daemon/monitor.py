@@ -1,11 +1,10 @@
 """One run's root process. It holds the ledger and the journal, and reads only typed messages.
 
     planning   the gateway-to-be reads the launch as the user, and sends a Plan
-    starting   the sandbox is built; the command waits until broker, gateway and init are ready
-    running    verdicts
-    ending     the sandbox is gone or being killed; the broker completes its saves
+    running    sandboxes start and end (holders.py), and get verdicts
+    ending     the last sandbox is gone
 
-If any of its processes or the client goes away, the run ends.
+If the gateway, the command's broker or the client goes away, the run ends.
 """
 
 import contextlib
@@ -13,7 +12,7 @@ import os
 import select
 import signal
 import socket
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Literal
 
 import structlog
@@ -22,41 +21,39 @@ from pydantic import Field, ValidationError
 from enforcer import clock, locations
 from enforcer.authority import operations
 from enforcer.authority.kinds.base import Origin
-from enforcer.authority.state import MAIN_HOLDER, Grant, State
-from enforcer.daemon import identity, peers, protocol, sandboxes
+from enforcer.authority.selections import spell
+from enforcer.authority.sources import Source, Witness
+from enforcer.authority.state import MAIN_HOLDER, State
+from enforcer.daemon import controls, identity, peers
+from enforcer.daemon.approvals import Answer, Approvals
+from enforcer.daemon.controls import Controls
+from enforcer.daemon.dispatch import Dispatcher
+from enforcer.daemon.errands import Errands
+from enforcer.daemon.granting import Granting, Result
+from enforcer.daemon.holders import STARTING_SECONDS, Holder, Run
 from enforcer.daemon.identity import Identity
 from enforcer.daemon.inquiries import Inquiries
 from enforcer.daemon.launch import Plan
 from enforcer.daemon.ledger import Ledger
-from enforcer.daemon.protocol import (
-    Attach,
-    Check,
-    Ended,
-    Failed,
-    Granted,
-    Model,
-    Outcome,
-    Ready,
-    Refused,
-    Release,
-    Sync,
-    Tally,
-)
+from enforcer.daemon.listings import in_order
+from enforcer.daemon.protocol import Failed, Model
 from enforcer.daemon.recorder import Recorder
-from enforcer.daemon.switchboard import Line, OutOfTurn, Switchboard
-from enforcer.errors import OWN_FAILURE, EnforcerError
+from enforcer.daemon.siblings import SERVER_PREFIX, Siblings
+from enforcer.daemon.sightings import Sightings
+from enforcer.daemon.switchboard import OutOfTurn, Switchboard
+from enforcer.daemon.workers import Workers
+from enforcer.errors import EnforcerError
 from enforcer.gateway import process as gateway
 from enforcer.journal.writer import Journal, JournalError
 from enforcer.kernel import process
+from enforcer.service.terms import Terms
 from enforcer.wire import LARGE, Channel, ChannelClosed, Message
 
 PROCESS_NAME = "enforcer-mon"
 PROTOCOL_VERSION = 1
 GREETING_SECONDS = 10
-STARTING_SECONDS = 120
 _GATEWAY_EXIT_SECONDS = 5
-_FLUSH_SECONDS = 1.0
-_GRANTS_A_MESSAGE = 10
+_TICK_SECONDS = 1.0
 
 log = structlog.get_logger()
 
@@ -79,7 +76,8 @@ def serve(connection: socket.socket) -> None:
         signal.alarm(0)
         if greeting.sudo_uid:
             user = peers.sudo_caller(user, greeting.sudo_uid)
-        Monitor(client, user).run()
+        structlog.contextvars.bind_contextvars(uid=user.uid)
+        Monitor(client, user, greeting.can_prompt).run()
     except EnforcerError as error:
         log.info("run refused")
         client.send({"type": "failed", "message": str(error)})
@@ -95,220 +93,193 @@ def _greeting(message: Message) -> Greeting:
 
 
 class Monitor:
-    def __init__(self, client: Channel, user: Identity) -> None:
-        self._user = user
-        self._state_directory = Path(locations.state_directory())
-        self._forbidden = locations.own_paths()
-        self._gateway_pid, gateway_channel = self._start_gateway(client)
-        self._plan = _receive_plan(gateway_channel, client)
-        self._ledger = self._open_ledger()
-        self._board = Switchboard()
-        self._client = self._board.connect(client, self._from_client, self._client_gone)
-        self._gateway = self._connect_worker(gateway_channel, "gateway")
-        self._awaited = {"gateway", "broker", "init"}
-        self._streams: dict[str, int] = {}
-        self._status: int | None = None
-        self._failure: str | None = None
+    def __init__(self, client: Channel, user: Identity, can_prompt: bool) -> None:
+        self._terms = Terms(user)
+        sockets = controls.open_directory()
+        self._gateway_pid, to_gateway = _start_gateway(client, user)
+        self._terms.enter_scope(self._gateway_pid)
+        plan = _receive_plan(to_gateway, client)
+        notices = [*plan.notices, *self._terms.apply(plan.limits)]
+        self._plan = plan = plan.model_copy(update={"notices": notices})
+        self._ledger = _open_ledger(plan, user, self._terms)
+
+        board, sightings = Switchboard(), Sightings()
+        self._client = board.connect(client, self._from_client, self._client_gone)
+        self._gateway = board.connect(
+            to_gateway, lambda raw: dispatcher.from_gateway(raw), self._gateway_gone, patient=True
+        )
+        self._run: Run = Run(
+            user,
+            board,
+            self._ledger,
+            Workers(self._gateway),
+            Errands(lambda message: self._gateway.send(message.model_dump())),
+            lambda holder, line, raw: dispatcher.from_broker(holder, line, raw),
+            lambda holder, listener: (
+                Inquiries(self._run, holder, listener, self._approvals, siblings, sightings).close
+            ),
+        )
+        siblings, self._granting = Siblings(self._run), Granting(self._run)
+        self._approvals: Approvals = Approvals(
+            self._run,
+            self._granting,
+            sightings,
+            self._client.send,
+            lambda line, check: dispatcher.judge(line, check),
+            enabled=plan.ask,
+            can_prompt=can_prompt,
+        )
+        dispatcher: Dispatcher = Dispatcher(
+            self._run, self._approvals, self._granting, siblings, sightings
+        )
+        self._controls = Controls(self._run, plan, self._granting, self._approvals, sockets)
 
     def run(self) -> None:
-        recorder = self._ledger.recorder
-        log.info("run started", run=recorder.journal.run, uid=self._user.uid)
-        self._sandbox, to_broker = sandboxes.start(
-            self._plan, self._user, MAIN_HOLDER, self._state_directory, self._forbidden
-        )
-        self._broker = self._connect_worker(self._sandbox.broker, "broker")
-        self._init = self._board.connect(self._sandbox.init, self._from_init, lambda: None)
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: self._abort("its monitor was told to stop"))
-        self._gateway.send(Attach(holder=MAIN_HOLDER).model_dump(), [to_broker.fileno()])
-        to_broker.close()
-        self._announce(sorted(self._ledger.state.grants.values(), key=lambda g: int(g.id[1:])))
-        self._tell_workers(Sync(id=0))
-        self._loop()
+        run = self._run
+        structlog.contextvars.bind_contextvars(run=run.id)
+        log.info("run started")
+        self._controls.open()
+        try:
+            self._main = Holder(run, MAIN_HOLDER, self._plan, None, self._tell, lambda _: None)
+            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+                signal.signal(number, lambda *_: run.abort("its monitor was told to stop"))
+            run.workers.announce(in_order(self._ledger.state.grants.values()))
+            self._main.begin()
+            run.board.later(_TICK_SECONDS, self._tick)
+            while run.holders:
+                run.board.turn(min(self._ledger.next_expiry - clock.now(), _TICK_SECONDS))
+                run.workers.cut_off(self._ledger.expire(), "expired")
+                if self._main.is_over:
+                    self._approvals.close()
+        finally:
+            self._controls.close()
         self._finish()
 
-    def _start_gateway(self, client: Channel) -> tuple[int, Channel]:
-        launch, monitor = client.take_descriptor(), os.getpid()
-        ours, theirs = Channel.pair(LARGE)
-
-        def work() -> None:
-            identity.become(self._user)
-            process.prctl(process.PR_SET_PDEATHSIG, signal.SIGKILL)
-            if os.getppid() == monitor:
-                gateway.main(theirs, Channel.from_descriptor(launch, LARGE), self._forbidden)
-
-        pid = identity.spawn("enforcer-gate", work, keep=[launch], report=theirs)
-        os.close(launch)
-        theirs.close()
-        return pid, ours
-
-    def _open_ledger(self) -> Ledger:
-        plan = self._plan
-        known = {**operations.BUILT_IN, **{each.name: each for each in plan.operations}}
-        for operation in plan.operations:
-            operations.validate(operation, known)
-        journal = Journal.create(self._state_directory, self._user.uid)
-        journal.append(
-            "started",
-            uid=self._user.uid,
-            user=identity.name_of(self._user.uid),
-            program=plan.command[0][:4096],
-            cwd=plan.cwd,
-            project=plan.project,
-            profiles=plan.profiles,
-        )
-        ledger = Ledger(State(known, Origin(plan.cwd, plan.home)), Recorder(journal))
-        for offer in plan.offers:
-            ledger.admit(*offer)
-        return ledger
-
-    def _loop(self) -> None:
-        start_by = clock.now() + STARTING_SECONDS
-        next_flush = clock.now() + _FLUSH_SECONDS
-        while self._broker.is_open or self._init.is_open:
-            self._board.turn(min(next_flush, self._ledger.next_expiry) - clock.now())
-            if expired := self._ledger.expire():
-                self._tell_workers(Ended(grants=[grant.id for grant in expired], how="expired"))
-            if clock.now() >= next_flush:
-                next_flush = clock.now() + _FLUSH_SECONDS
-                self._flush()
-                if self._awaited and clock.now() > start_by:
-                    self._abort("it took too long to start")
+    def _tick(self) -> None:
+        run = self._run
+        run.board.later(_TICK_SECONDS, self._tick)
+        self._approvals.review()
+        self._flush()
+        with contextlib.suppress(JournalError):
+            self._ledger.recorder.journal.checkpoint()
+        if reason := self._terms.overdue():
+            run.abort(reason)
+        run.departed[:] = [pid for pid in run.departed if not os.waitpid(pid, os.WNOHANG)[0]]
 
     def _flush(self, *, everything: bool = False) -> None:
         try:
             self._ledger.recorder.flush(everything=everything)
         except JournalError as error:
             # Standing grants are used without asking, so only this stops them.
-            self._abort(str(error))
-        with contextlib.suppress(JournalError):
-            if not everything:
-                self._ledger.recorder.journal.checkpoint()
+            self._main.abort(str(error))
 
     def _finish(self) -> None:
-        # The gateway may still be passing on the last bytes that the sandbox sent.
         with contextlib.suppress(OSError):
             self._gateway.channel.socket.shutdown(socket.SHUT_WR)
         deadline = clock.now() + _GATEWAY_EXIT_SECONDS
-        while self._gateway.is_open and not self._failure and clock.now() < deadline:
-            self._board.turn(deadline - clock.now())
+        while self._gateway.is_open and not self._main.failure and clock.now() < deadline:
+            self._run.board.turn(deadline - clock.now())
         os.kill(self._gateway_pid, signal.SIGKILL)
-        sandboxes.clear_up(self._sandbox.log, self._sandbox.log_path, self._user)
         self._flush(everything=True)
-        recorder = self._ledger.recorder
-        status = OWN_FAILURE if self._failure or self._status is None else self._status
+        recorder, status, failure = self._ledger.recorder, self._main.status, self._main.failure
         try:
-            recorder.journal.close(status=status, reason=self._failure)
+            recorder.journal.close(status=status, reason=failure)
         except JournalError:
             recorder.summary.lost += 1
-        log.info("run finished", run=recorder.journal.run, status=status)
-        if self._failure:
-            self._client.send({"type": "notice", "text": f"the run was ended: {self._failure}"})
+        log.info("run finished", status=status)
+        ending = [f"the run was ended: {failure}"] if failure else []
+        for text in (*ending, *self._terms.findings()):
+            self._client.send({"type": "notice", "text": text})
         summary = recorder.summary.lines(self._ledger.state)
         self._client.send({"type": "exited", "status": status, "summary": summary})
-        for child in (self._gateway_pid, self._sandbox.pid):
+        for child in (self._gateway_pid, *self._run.departed):
             os.waitpid(child, 0)
 
-    def _abort(self, reason: str) -> None:
-        self._failure = self._failure or reason
-        # Init exits when its channel closes; the broker, on SIGTERM, kills it as well.
-        with contextlib.suppress(OSError):
-            self._init.channel.socket.shutdown(socket.SHUT_WR)
-        os.kill(self._sandbox.pid, signal.SIGTERM)
-        os.kill(self._sandbox.pid, signal.SIGCONT)
-
-    def _connect_worker(self, channel: Channel, name: str) -> Line:
-        line: Line = self._board.connect(
-            channel,
-            lambda message: self._from_worker(line, name, message),
-            lambda: self._worker_gone(name),
-            patient=True,
-        )
-        return line
-
-    def _from_worker(self, line: Line, name: str, raw: Message) -> None:
-        ledger = self._ledger
-        try:
-            message = protocol.FROM_WORKER.validate_python(raw)
-        except ValidationError as error:
-            raise OutOfTurn from error
-        match message:
-            case Check():
-                line.send(ledger.check(message).model_dump())
-            case Release():
-                ledger.release(message.leases)
-            case Refused():
-                ledger.recorder.denied(
-                    ledger.state, message.effect, message.denial, message.holder, message.pid
-                )
-            case Outcome():
-                ledger.recorder.outcome(ledger.state, message)
-            case Tally() if message.grant in ledger.state.grants:
-                ledger.recorder.tally(ledger.state.grants[message.grant], message)
-            case Ready():
-                self._ready(name)
-            case Failed():
-                self._abort(message.message)
-            case _:
-                raise OutOfTurn
-
-    def _from_init(self, message: Message) -> None:
-        match message:
-            case {"type": "ready", "streams": list(names)} if "init" in self._awaited:
-                take = self._init.channel.take_descriptor
-                Inquiries(self._board, self._ledger, MAIN_HOLDER, take())
-                self._streams = {name: take() for name in names}
-                self._ready("init")
-            case {"type": "stopped", "signal": int(number)}:
-                self._client.send({"type": "stopped", "signal": number})
-            case {"type": "exited", "status": int(status)}:
-                self._status = status
-            case {"type": "failed", "message": str(reason)}:
-                self._abort(reason)
-            case _:
-                raise OutOfTurn
+    def _tell(self, message: Message, descriptors: Sequence[int]) -> None:
+        self._client.send(message, descriptors)
+        if message["type"] == "started":
+            self._controls.serve()
 
     def _from_client(self, message: Message) -> None:
+        """The client is the user's own process, and the only one that sees the keyboard."""
         match message:
-            case {"type": "signal", "signal": int(number)} if 0 < number < signal.NSIG:
-                if self._awaited:
-                    self._abort("it was interrupted")
-                else:
-                    self._init.send(message)
+            case {"type": "grant", "selection": str(text), "place": str(place)}:
+                witness = Witness(Source.USER, "terminal", place, text)
+                self._granting.grant(witness, self._plan.cwd, self._confirm)
+            case {"type": "answer"}:
+                try:
+                    self._approvals.answer(Answer.model_validate(message), "at the terminal")
+                except ValidationError as error:
+                    raise OutOfTurn from error
             case _:
-                raise OutOfTurn
+                self._main.signal(message)
 
-    def _ready(self, name: str) -> None:
-        if name not in self._awaited:
+    def _confirm(self, result: Result) -> None:
+        if result.error:
+            self._client.send({"type": "not-granted", "text": f"not granted: {result.error}"})
             return
-        self._awaited.remove(name)
-        if self._awaited or self._failure:
-            return
-        run, notices = self._ledger.recorder.journal.run, self._plan.notices
-        started = {"type": "started", "run": run, "notices": notices, "streams": [*self._streams]}
-        self._client.send(started, list(self._streams.values()))
-        for descriptor in self._streams.values():
-            os.close(descriptor)
-        self._init.send({"type": "go"})
+        state, grant = self._ledger.state, result.grants[0]
+        what = spell(grant.selection, state.operations[grant.operation], state.origin)
+        terms = "for the run" if grant.uses is None else "once" if grant.uses == 1 else ""
+        if grant.expires is not None:
+            terms = f"within {grant.expires - clock.now():.0f} s"
+        text = "; ".join([f"granted {what} ({grant.id}{terms and ', ' + terms})", *result.notices])
+        self._client.send({"type": "granted", "text": text})
+        self._approvals.review()
 
-    def _announce(self, grants: list[Grant]) -> None:
-        for start in range(0, len(grants), _GRANTS_A_MESSAGE):
-            self._tell_workers(Granted(grants=grants[start : start + _GRANTS_A_MESSAGE]))
-
-    def _tell_workers(self, message: Model) -> None:
-        for line in (self._broker, self._gateway):
-            line.send(message.model_dump())
-
-    def _worker_gone(self, name: str) -> None:
-        # Whatever init had to say comes first: a broker also ends when its sandbox does.
-        while self._init.is_open and select.select([self._init.channel], [], [], 0)[0]:
-            self._init.read()
-        if self._status is None:
-            self._abort(f"its {name} died" if self._gateway.is_open else "its gateway died")
+    def _gateway_gone(self) -> None:
+        self._main.abandon("its gateway died")
+        self._run.workers.gone(self._gateway)
 
     def _client_gone(self) -> None:
-        if self._status is None:
-            self._abort("`enforcer run` went away")
+        self._main.abandon("`enforcer run` went away")
+
+
+def _start_gateway(client: Channel, user: Identity) -> tuple[int, Channel]:
+    launch, monitor, forbidden = client.take_descriptor(), os.getpid(), locations.own_paths()
+    ours, theirs = Channel.pair(LARGE)
+
+    def work() -> None:
+        identity.become(user)
+        process.prctl(process.PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() == monitor:
+            gateway.main(theirs, Channel.from_descriptor(launch, LARGE), forbidden)
+
+    pid = identity.spawn("enforcer-gate", work, keep=[launch], report=theirs)
+    os.close(launch)
+    theirs.close()
+    return pid, ours
+
+
+def _open_ledger(plan: Plan, user: Identity, terms: Terms) -> Ledger:
+    known = {**operations.BUILT_IN, **{each.name: each for each in plan.operations}}
+    for operation in plan.operations:
+        operations.validate(operation, known)
+    journal = Journal.create(locations.state_directory(), user.uid)
+    journal.append(
+        "started",
+        uid=user.uid,
+        user=identity.name_of(user.uid),
+        program=plan.command[0][:4096],
+        cwd=plan.cwd,
+        project=plan.project,
+        profiles=plan.profiles,
+    )
+    state = State(
+        known,
+        Origin(plan.cwd, plan.home),
+        workflows=tuple(plan.workflows),
+        project=plan.project,
+        forbidden=tuple(locations.own_paths()),
+        vet=terms.vet,
+    )
+    ledger = Ledger(state, Recorder(journal))
+    for offer in plan.offers:
+        ledger.admit(*offer)
+    for name, server in plan.servers.items():
+        for offer in server.offers:
+            ledger.admit(*offer, SERVER_PREFIX + name)
+    return ledger
 
 
 def _receive_plan(gateway_channel: Channel, client: Channel) -> Plan:

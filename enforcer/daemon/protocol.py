@@ -73,7 +73,9 @@ class Outcome(Model):
     """Journal what became of an effect. The user is told of all but `staged` and `saved`."""
 
     type: Literal["outcome"] = "outcome"
-    event: Literal["staged", "saved", "cut-off", "restored", "discarded", "failed"]
+    event: Literal[
+        "staged", "saved", "cut-off", "restored", "discarded", "failed", "not-kept", "described"
+    ]
     effect: Effect
     lease: str | None = None
     detail: dict[str, str | int] = {}
@@ -241,6 +243,8 @@ class Resolve(Model):
     id: int
     witness: Witness
     cwd: str
+    visible: list[str]  # the view as it is now
+    hidden: list[str]
 
 
 class Survey(Model):

@@ -4,16 +4,17 @@ import contextlib
 import fcntl
 import hashlib
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from enforcer import locations
 from enforcer.broker import leftovers
 from enforcer.broker import process as broker
 from enforcer.daemon import identity
 from enforcer.daemon.identity import Identity
 from enforcer.daemon.launch import Plan
 from enforcer.kernel.files import link_descriptor
+from enforcer.undo import store as undo
 from enforcer.wire import Channel
 
 
@@ -27,14 +28,14 @@ class Sandbox:
     log_path: Path
 
 
-def start(
-    plan: Plan, user: Identity, holder: str, state: Path, forbidden: Sequence[str]
-) -> tuple[Sandbox, Channel]:
+def start(plan: Plan, user: Identity, holder: str, run: str) -> tuple[Sandbox, Channel]:
     """Also returns the gateway's end of its channel to the broker."""
+    state = Path(locations.state_directory())
     logs = _private_directory(state / "leftovers" / str(user.uid))
     _sweep_abandoned(logs, user)
-    log, log_path = _new_log(logs)
-    job = broker.Assignment(plan, user, holder, _caches(plan, user, state), forbidden, log)
+    log, log_path = new_log(logs)
+    caches, kept = _caches(plan, user, state), undo.location(state, user.uid, run)
+    job = broker.Assignment(plan, user, holder, caches, locations.own_paths(), log, undo=kept)
     ours, theirs = zip(*(Channel.pair() for _ in range(3)), strict=True)
     pid = identity.spawn(
         "enforcer-broker",
@@ -59,7 +60,7 @@ def clear_up(log: int, path: Path, user: Identity) -> None:
     os.close(log)
 
 
-def _new_log(directory: Path) -> tuple[int, Path]:
+def new_log(directory: Path) -> tuple[int, Path]:
     """Locked before it has a name, so that no other run takes it for abandoned."""
     log = os.open(directory, os.O_TMPFILE | os.O_RDWR | os.O_APPEND, 0o600)
     fcntl.flock(log, fcntl.LOCK_EX)

@@ -1,11 +1,14 @@
 """The monitor's event loop: who is connected, and what each may say."""
 
 import contextlib
+import heapq
+import itertools
 import selectors
 import socket
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from enforcer import clock
 from enforcer.wire import Channel, ChannelClosed, Message
 
 _SEND_SECONDS = 30
@@ -23,9 +26,9 @@ class Line:
     ) -> None:
         self.channel = channel
         self.on_message = on_message
+        self.on_close = on_close
         self.is_open = True
         self._board = board
-        self._on_close = on_close
 
     def send(self, message: Mapping[str, Any], descriptors: Sequence[int] = ()) -> None:
         """A peer that has gone, or will not read, is noticed by the loop and not here."""
@@ -41,7 +44,7 @@ class Line:
             self.is_open = False
             self._board.unwatch(self.channel.fileno())
             self.channel.close()
-            self._on_close()
+            self.on_close()
 
     def read(self, *, readable: bool = True) -> None:
         try:
@@ -59,6 +62,8 @@ class OutOfTurn(Exception):
 class Switchboard:
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
+        self._timers: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
 
     def connect(
         self,
@@ -80,7 +85,14 @@ class Switchboard:
     def unwatch(self, descriptor: int) -> None:
         self._selector.unregister(descriptor)
 
+    def later(self, seconds: float, action: Callable[[], None]) -> None:
+        heapq.heappush(self._timers, (clock.now() + seconds, next(self._order), action))
+
     def turn(self, timeout: float) -> None:
+        if self._timers:
+            timeout = min(timeout, self._timers[0][0] - clock.now())
         for key, _ in self._selector.select(max(timeout, 0)):
             if self._selector.get_map().get(key.fd) is key:
                 key.data()
+        while self._timers and self._timers[0][0] <= clock.now():
+            heapq.heappop(self._timers)[2]()

@@ -26,10 +26,13 @@ _REPLY_SECONDS = 1.0
 
 
 class Bridge:
-    def __init__(self, layout: Layout, pty: int, send: Callable[[Message], None]) -> None:
+    def __init__(
+        self, layout: Layout, pty: int, send: Callable[[Message], None], *, nested: bool
+    ) -> None:
         self.console = Console(layout)
         self.interrupt_typed = False
         self._exclusive = layout.exclusive
+        self._hears_user = layout.exclusive and not nested
         self._keep_newlines = layout.piped or not layout.exclusive
         self._pty = pty
         self._pty_open = True
@@ -48,7 +51,7 @@ class Bridge:
         if self._listening and len(self._for_program) < _BACKLOG:
             self._take_input()
         now = time.monotonic()
-        self._dialogue.advance(now, attended=self._exclusive and self.console.raw)
+        self._dialogue.advance(now, attended=self._hears_user and self.console.raw)
         self._for_program += self._markers.overdue(now)
         self._feed_program()
         if self._true_size_at is not None and now >= self._true_size_at:

@@ -8,6 +8,11 @@ import termios
 from enforcer.terminal.pumps import ready, write_all
 from enforcer.terminal.streams import Layout, in_foreground
 
+# Importing `typing` would add several milliseconds to every start.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 IFLAG, OFLAG, LFLAG, CHARACTERS = 0, 1, 3, 6
 _INPUT_PROCESSING = (
     termios.BRKINT | termios.ICRNL | termios.IGNCR | termios.INLCR | termios.ISTRIP | termios.IXON
@@ -21,7 +26,7 @@ class Console:
         self.has_keyboard = self.descriptor == 0
         self.hung_up = False
         self._screen = _writable(layout.on_terminal)
-        self._saved: list[object] | None = None
+        self._saved: list[Any] | None = None
         self._applied: list[object] = []
 
     @property

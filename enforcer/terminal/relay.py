@@ -28,7 +28,11 @@ _FORWARDED = (
 class Relay:
     """Use it once a launch has been sent on `channel`, from the main thread."""
 
-    def __init__(self, channel: Channel, layout: Layout, *, quiet: bool) -> None:
+    def __init__(
+        self, channel: Channel, layout: Layout, *, quiet: bool, nested: bool = False
+    ) -> None:
+        """`nested`: our terminal is a run's pty, where nobody can tell what the user typed."""
+        self._nested = nested
         self._channel = channel
         self._layout = layout
         self._quiet = quiet
@@ -102,7 +106,7 @@ class Relay:
             if name == "pty":
                 from enforcer.terminal.bridge import Bridge
 
-                self._bridge = Bridge(self._layout, descriptor, self._send)
+                self._bridge = Bridge(self._layout, descriptor, self._send, nested=self._nested)
                 self._bridge.resize()
             elif name == "stdin":
                 self._input = InputPump(descriptor)

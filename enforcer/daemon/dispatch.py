@@ -1,0 +1,128 @@
+"""What the gateway and the brokers may say to the monitor. Anything else ends the conversation."""
+
+from pydantic import ValidationError
+
+from enforcer.daemon import protocol
+from enforcer.daemon.approvals import Approvals
+from enforcer.daemon.errands import Fitted
+from enforcer.daemon.granting import Granting
+from enforcer.daemon.holders import Holder, Run
+from enforcer.daemon.protocol import (
+    Check,
+    Dismiss,
+    Failed,
+    Model,
+    Observed,
+    Outcome,
+    Ready,
+    Refused,
+    Release,
+    Repay,
+    Seen,
+    Serve,
+    Tally,
+    Unusable,
+    Verdict,
+)
+from enforcer.daemon.siblings import Siblings
+from enforcer.daemon.sightings import Sightings
+from enforcer.daemon.switchboard import Line, OutOfTurn
+from enforcer.wire import Message
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        run: Run,
+        approvals: Approvals,
+        granting: Granting,
+        siblings: Siblings,
+        sightings: Sightings,
+    ) -> None:
+        self._run = run
+        self._approvals = approvals
+        self._granting = granting
+        self._siblings = siblings
+        self._sightings = sightings
+
+    def from_broker(self, holder: Holder, line: Line, raw: Message) -> None:
+        match message := _read(raw):
+            case Check() | Refused() if message.holder != holder.name:
+                raise OutOfTurn
+            case Check(lend_to=str()):
+                raise OutOfTurn
+            case Failed():
+                holder.abort(message.message)
+            case _:
+                self._from_either(line, message)
+
+    def from_gateway(self, raw: Message) -> None:
+        run, line = self._run, self._run.workers.gateway
+        match message := _read(raw):
+            case Observed():
+                grants = run.ledger.observe(message.lease, message.records)
+                run.workers.announce(grants)
+                self._send(line, Verdict(id=message.id), wait=bool(grants))
+            case Seen():
+                self._sightings.results.add(message.tool, message.text)
+            case Fitted():
+                run.errands.finish(message)
+            case Unusable():
+                self._granting.unusable(message.grant, message.message)
+            case Serve():
+                self._siblings.serve(message)
+            case Dismiss():
+                self._siblings.dismiss(message.name)
+            case Repay():
+                named = filter(None, map(run.ledger.state.grants.get, message.loans))
+                loans = {grant.id for grant in named if grant.is_loan}
+                run.workers.cut_off(run.ledger.end(loans, "returned"), "revoked")
+            case Failed():
+                run.abort(message.message)
+            case _:
+                self._from_either(line, message)
+
+    def judge(self, line: Line, check: Check) -> None:
+        if self._approvals.hold(line, check):
+            return
+        verdict = self._run.ledger.check(check)
+        if verdict.loans:
+            self._run.workers.announce(self._run.ledger.state.grants[i] for i in verdict.loans)
+        self._send(line, verdict, wait=bool(verdict.loans))
+
+    def _send(self, line: Line, verdict: Verdict, *, wait: bool) -> None:
+        """`wait`: until the workers know the grants that it has led to."""
+        if wait:
+            self._run.workers.sync(lambda: line.send(verdict.model_dump()))
+        else:
+            line.send(verdict.model_dump())
+
+    def _from_either(self, line: Line, message: Model) -> None:
+        ledger = self._run.ledger
+        match message:
+            case Check():
+                self.judge(line, message)
+            case Release():
+                ledger.release(message.leases)
+            case Refused():
+                ledger.recorder.denied(
+                    ledger.state, message.effect, message.denial, message.holder, message.pid
+                )
+            case Outcome():
+                ledger.recorder.outcome(ledger.state, message)
+            case Tally() if message.grant in ledger.state.grants:
+                ledger.recorder.tally(ledger.state.grants[message.grant], message)
+            case Ready():
+                self._run.workers.ready(line, message.id)
+            case _:
+                raise OutOfTurn
+
+
+def _read(raw: Message) -> Model:
+    try:
+        if raw.get("type") == "fitted":
+            return Fitted.model_validate(raw)
+        message: Model = protocol.FROM_WORKER.validate_python(raw)
+    except ValidationError as error:
+        raise OutOfTurn from error
+    return message

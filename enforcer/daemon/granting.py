@@ -1,0 +1,223 @@
+"""The user's changes to a running run. Each is in force before it is reported done."""
+
+import os
+import signal
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import structlog
+
+from enforcer import clock
+from enforcer.authority import grants
+from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.selections import Selection
+from enforcer.authority.sources import Witness
+from enforcer.authority.state import MAIN_HOLDER, Grant
+from enforcer.daemon import identity, views
+from enforcer.daemon.errands import Fitted
+from enforcer.daemon.holders import Holder, Run
+from enforcer.daemon.launch import Offer, View
+from enforcer.daemon.siblings import SERVER_PREFIX
+from enforcer.journal.writer import JournalError
+from enforcer.sandbox import reveal
+from enforcer.sandbox.view import Roots
+from enforcer.text import quoted
+from enforcer.wire import Channel, Message
+
+PATIENCE_SECONDS = 30
+_OVER = "the run is ending"
+_READ_STAYS = "what a `read` has shown stays visible until the run ends"
+
+log = structlog.get_logger()
+
+
+class Result(NamedTuple):
+    grants: Sequence[Grant] = ()
+    notices: Sequence[str] = ()
+    error: str | None = None
+
+
+Done = Callable[[Result], None]
+
+
+class _Job(NamedTuple):
+    witness: Witness
+    cwd: str
+    exactly: Selection | None
+    done: Done
+
+
+class Granting:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        # One at a time, since each is planned against the view that the last one left.
+        self._queue: deque[_Job] = deque()
+        self._unusable: dict[str, str] = {}
+
+    def grant(self, witness: Witness, cwd: str, done: Done) -> None:
+        """The witness's span is the selection."""
+        self._enqueue(_Job(witness, cwd, None, done))
+
+    def approve(self, selection: Selection, witness: Witness, done: Done) -> None:
+        """This selection and no other, whatever its path has come to lead to."""
+        if selection.operation in ("write", "connect"):
+            self._enqueue(_Job(witness, "/", selection, done))
+        else:
+            self._admit([Offer(selection, witness)], (), done)
+
+    def revoke(self, name: str | None, done: Done) -> None:
+        """A grant, a lease, all that one holder has, or everything."""
+        ledger, state = self._run.ledger, self._run.ledger.state
+        if name in state.leases:
+            ledger.drop(state.leases[name], "revoked")
+            done(Result(notices=[f"revoked lease {name}; its grant stands"]))
+            return
+        named = [each for each in state.grants.values() if name in (None, each.id, each.holder)]
+        ids = {grant.id for grant in named if grant.operation != "read"}
+        if name and not named:
+            done(Result(error=f"the run has no grant, open lease or holder {quoted(name)}"))
+        elif name and not ids:
+            done(Result(error=_READ_STAYS))
+        else:
+            ended = ledger.end(ids, "revoked")
+            log.info("revoked", grants=len(ended))
+            self._run.workers.cut_off(ended, "revoked")
+            notices = [_READ_STAYS] if len(ids) < len(named) else []
+            self._run.workers.sync(lambda: done(Result(ended, notices)))
+
+    def unusable(self, grant: str, why: str) -> None:
+        main = self._run.holders.get(MAIN_HOLDER)
+        if main and not main.is_running:
+            main.abandon(why)
+        self._unusable[grant] = why
+        self._run.workers.cut_off(self._run.ledger.end({grant}, "revoked"), "revoked")
+
+    def _enqueue(self, job: _Job) -> None:
+        self._queue.append(job)
+        if len(self._queue) == 1:
+            self._start(job)
+
+    def _is_current(self, job: _Job) -> bool:
+        return bool(self._queue) and self._queue[0] is job
+
+    def _start(self, job: _Job) -> None:
+        run, main = self._run, self._run.holders.get(MAIN_HOLDER)
+        if main is None or not main.is_running:
+            self._finish(job, Result(error=_OVER))
+            return
+        replies = []
+
+        def fitted(reply: Fitted) -> None:
+            replies.append(reply)
+            if self._is_current(job):
+                self._fitted(job, reply)
+
+        def give_up() -> None:
+            if not replies:
+                self._finish(job, Result(error="its path could not be looked up in time"))
+
+        run.errands.resolve(job.witness, job.cwd, main.plan.view, fitted)
+        run.board.later(PATIENCE_SECONDS, give_up)
+
+    def _finish(self, job: _Job, result: Result) -> None:
+        self._queue.popleft()
+        if self._queue:
+            following = self._queue[0]
+            self._run.board.later(0, lambda: self._start(following))
+        job.done(result)
+
+    def _fitted(self, job: _Job, reply: Fitted) -> None:
+        offers, error = reply.offers[: 1 if job.exactly else None], reply.error
+        if not error and job.exactly and offers[0].selection != job.exactly:
+            error = "on the host, that path leads somewhere else"
+        if error := error or self._objection(offers):
+            self._finish(job, Result(error=error))
+            return
+        # An MCP server works on the agent's files, so it keeps the same view.
+        viewers = [
+            holder
+            for name, holder in self._run.holders.items()
+            if holder.is_running and (name == MAIN_HOLDER or name.startswith(SERVER_PREFIX))
+        ]
+
+        def go_on(error: str | None) -> None:
+            if error:
+                self._finish(job, Result(error=error))
+            elif viewers and reply.view != View():
+                self._reveal(viewers.pop(0), reply.view, go_on)
+            else:
+                self._admit(offers, reply.notices, lambda result: self._finish(job, result))
+
+        go_on(None)
+
+    def _objection(self, offers: list[Offer]) -> str | None:
+        """Asked before anything is shown, since that cannot be taken back."""
+        state = self._run.ledger.state
+        try:
+            for selection, witness in offers:
+                state, _ = grants.admit(state, selection, witness, clock.now())
+        except Malformed as error:
+            return str(error)
+        return None
+
+    def _reveal(self, holder: Holder, added: View, then: Callable[[str | None], None]) -> None:
+        run, (ours, theirs) = self._run, Channel.pair()
+        errors = ["its path could not be shown to the run"]
+
+        def work() -> None:
+            reveal.main(added, run.user, holder.plan.umask, Roots(view, backing), namespace, log)
+            theirs.send({"type": "shown"})
+
+        def hear(message: Message) -> None:
+            errors[:] = [] if message.get("type") == "shown" else [str(message.get("message"))]
+
+        def ended() -> None:
+            run.departed.append(pid)
+            if not errors and run.holders.get(holder.name) is holder:
+                holder.plan = holder.plan.model_copy(
+                    update={"view": views.widened(holder.plan.view, added)}
+                )
+                run.workers.show(holder.name, added)
+                if holder.name == MAIN_HOLDER:
+                    run.revealed.append(added)
+            then(errors[0] if errors else None)
+
+        def give_up() -> None:
+            if line.is_open:
+                os.kill(pid, signal.SIGKILL)
+
+        try:
+            if not holder.is_running:
+                raise OSError(0, _OVER)
+            (view, backing, namespace), log = holder.roots, holder.second_log()
+            pid = identity.spawn("enforcer-show", work, [*holder.roots, log], theirs)
+        except OSError as error:
+            ours.close()
+            then(f"{errors[0]}: {error.strerror}")
+            return
+        finally:
+            theirs.close()
+        line = run.board.connect(ours, hear, ended)
+        run.board.later(PATIENCE_SECONDS, give_up)
+
+    def _admit(self, offers: list[Offer], notices: Sequence[str], done: Done) -> None:
+        run = self._run
+        try:
+            admitted = [grant for offer in offers for grant in run.ledger.admit(*offer)]
+        except Malformed as error:
+            done(Result(error=str(error)))
+            return
+        except JournalError as error:
+            # Something may be visible by now that the journal does not know of.
+            run.abort(str(error))
+            done(Result(error=str(error)))
+            return
+
+        def report() -> None:
+            failures = [self._unusable.pop(g.id) for g in admitted if g.id in self._unusable]
+            done(Result(error=failures[0]) if failures else Result(admitted, notices))
+
+        log.info("granted", grants=len(admitted), channel=offers[0].witness.channel)
+        run.workers.announce(admitted)
+        run.workers.sync(report)

@@ -1,0 +1,104 @@
+"""Adds host paths to the view of a running sandbox. It is a short-lived child of the monitor.
+
+As at launch, it has the user's ids and no capability that bypasses file permissions. The mounts
+get their masks in a namespace of our own, so the sandbox never sees them without.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable
+from functools import partial
+
+from enforcer.broker.leftovers import Leftovers
+from enforcer.daemon import identity
+from enforcer.daemon.launch import View
+from enforcer.errors import EnforcerError
+from enforcer.kernel import mounts, process
+from enforcer.kernel.files import open_unlinked, parent_of
+from enforcer.paths import lineage
+from enforcer.sandbox import view
+from enforcer.sandbox.view import Roots
+from enforcer.text import quoted
+
+_CAP_SYS_CHROOT = 1 << 18  # setns asks for it
+
+
+def main(
+    addition: View, user: identity.Identity, umask: int, roots: Roots, namespace: int, log: int
+) -> None:
+    process.unshare(process.CLONE_NEWNS)
+    mounts.make_all_private()
+    os.open("/proc/self/ns/mnt", os.O_RDONLY)  # keeps our mounts alive once we have left
+    identity.become(user, keeping=identity.CAP_SYS_ADMIN | _CAP_SYS_CHROOT)
+    host = os.open("/", os.O_PATH)
+    os.umask(umask)
+    for tree in addition.missing_trees:
+        _make_tree(host, tree, Leftovers(log))
+    layers = _prepare(host, addition)
+
+    process.setns(namespace, process.CLONE_NEWNS)
+    # Python imports lazily, and must never do so from files that the sandbox wrote.
+    os.fchdir(host)
+    os.chroot(".")
+    targets = {path: _mount_point(roots, path, mount) for path, mount in layers.items()}
+    for path, mount in layers.items():
+        mounts.move_mount(mount, targets[path])
+    for path, target in addition.links.items():
+        with contextlib.suppress(OSError):  # the real path works without it
+            _create(roots, partial(_link, path=path, target=target))
+
+
+def _make_tree(host: int, tree: str, log: Leftovers) -> None:
+    for directory in lineage(tree):
+        if not os.path.lexists(directory):
+            log.add("directory", directory)
+    try:
+        view.make_directories(host, tree)
+    except OSError as error:
+        raise EnforcerError(f"cannot create {quoted(tree)}: {error.strerror}") from error
+
+
+def _prepare(host: int, addition: View) -> dict[str, int]:
+    identity.allow_many_descriptors()
+    stage, paths = view.stage(), [*addition.visible, *addition.missing_trees]
+    for path in paths:
+        view.attach(stage, view.clone(host, path, view.READ_ONLY), path)
+    for path in sorted(addition.hidden):
+        view.mask(stage, path)
+    return {path: view.clone(stage.view, path, view.READ_ONLY) for path in paths}
+
+
+def _mount_point(roots: Roots, path: str, mount: int) -> int:
+    is_directory = stat.S_ISDIR(os.fstat(mount).st_mode)
+    make = view.make_directories if is_directory else partial(view.put_file, content=b"")
+    try:
+        try:
+            target = open_unlinked(roots.view, path)
+        except FileNotFoundError:
+            _create(roots, lambda root: make(root, path))
+            target = open_unlinked(roots.view, path)
+        if stat.S_ISDIR(os.fstat(target).st_mode) != is_directory:
+            raise OSError(errno.EEXIST, "another kind of file")
+    except OSError as error:
+        raise EnforcerError(
+            f"cannot show {quoted(path)}: the run has something of its own in the way"
+        ) from error
+    return target
+
+
+def _create(roots: Roots, make: Callable[[int], None]) -> None:
+    """Scratch and caches are writable in the view. The rest of it is only from behind."""
+    try:
+        make(roots.view)
+    except OSError as error:
+        if error.errno != errno.EROFS:
+            raise
+        make(roots.backing)
+
+
+def _link(root: int, path: str, target: str) -> None:
+    view.make_directories(root, os.path.dirname(path))
+    with parent_of(root, path) as (parent, name):
+        os.symlink(target, name, dir_fd=parent)
