@@ -14,7 +14,7 @@ define ensure_packages
 		{ apt-get update -qq && $(INSTALL) $(1); }
 endef
 
-.PHONY: demo test check bench test-kernel test-tools
+.PHONY: demo test check bench eval test-kernel test-tools
 
 demo:
 	$(call ensure_packages,$(BASE_PACKAGES))
@@ -37,6 +37,14 @@ test-kernel: test-tools
 bench: test-tools
 	$(call ensure_packages,bubblewrap ripgrep socat)
 	$(VENV)/bin/python -m bench
+
+# In an environment of its own: AgentDojo brings the clients of several model vendors.
+eval: $(VENV)-eval/.ready
+	$(VENV)-eval/bin/python -m eval $(ARGS)
+
+$(VENV)-eval/.ready: pyproject.toml
+	$(PYTHON) -m venv $(VENV)-eval && $(VENV)-eval/bin/pip install -q -e '.[eval]'
+	@touch $@
 
 test-tools:
 	$(call ensure_packages,$(PACKAGES))

@@ -35,6 +35,7 @@ class AwaitsUser(OSError):
 class Handed(NamedTuple):
     descriptor: int
     close_on_exec: bool
+    at_once: bool = False
 
 
 # None is success. A failure is an OSError.
@@ -85,10 +86,6 @@ class Call:
     def pid(self) -> int:
         """The steps of one save can come from different threads, so they go by process."""
         return int(self.status(b"Tgid")[0])
-
-    def adopt_umask(self) -> None:
-        """The kernel then applies it, or a default ACL, just as it would have for the caller."""
-        os.umask(int(self.status(b"Umask")[0], 8))
 
     def status(self, name: bytes) -> list[bytes]:
         if not self._status:

@@ -5,11 +5,13 @@ import os
 import struct
 from collections.abc import Callable
 
-from enforcer.broker.caller import Answer, Call, as_int, fail
+from enforcer.broker import umasks
+from enforcer.broker.caller import Answer, Call, Resume, as_int, fail
 from enforcer.broker.files import Files
 from enforcer.broker.names import Names
 from enforcer.broker.resolve import Place, Resolver
 from enforcer.kernel import files as kernel
+from enforcer.kernel.copying import SET_ID
 from enforcer.kernel.files import (
     AT_EMPTY_PATH,
     AT_FDCWD,
@@ -24,6 +26,7 @@ Handler = Callable[..., Answer]
 _AT_EACCESS = 0x200
 _XATTR_SIZE_MAX = 65536
 _CREATING_NEW = os.O_CREAT | os.O_EXCL
+_CREATING_PLAINLY = os.O_CREAT | os.O_PATH | os.O_TMPFILE
 _CREAT = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
 
 
@@ -44,6 +47,7 @@ class FileCalls:
             "openat": self._open,
             "open": lambda c, p, flags, mode, *_: self._open(c, cwd, p, flags, mode),
             "creat": lambda c, p, mode, *_: self._open(c, cwd, p, _CREAT, mode),
+            "umask": umasks.changing,
             "truncate": lambda c, p, size, *_: self._files.truncate(c, at(c, cwd, p), size),
             "access": lambda c, p, mode, *_: self._access(c, cwd, p, mode),
             "faccessat": lambda c, d, p, mode, *_: self._access(c, d, p, mode),
@@ -63,19 +67,17 @@ class FileCalls:
             "symlink": lambda c, to, p, *_: names.symlink(c, c.text(to), entry(c, cwd, p)),
             "symlinkat": lambda c, to, d, p, *_: names.symlink(c, c.text(to), entry(c, d, p)),
             "chmod": lambda c, p, mode, *_: chmod(c, at(c, cwd, p), mode),
-            "fchmod": lambda c, fd, mode, *_: chmod(c, held(c, fd), mode),
+            "fchmod": self._fchmod,
             "fchmodat": lambda c, d, p, mode, *_: chmod(c, at(c, d, p), mode),
             "fchmodat2": lambda c, d, p, mode, flags, *_: chmod(c, at(c, d, p, flags), mode),
             "chown": lambda c, p, *ids: chown(c, at(c, cwd, p), *ids),
             "lchown": lambda c, p, *ids: chown(c, at(c, cwd, p, no_follow), *ids),
-            "fchown": lambda c, fd, *ids: chown(c, held(c, fd), *ids),
+            "fchown": lambda c, fd, *ids: _if_writable(c, fd) or chown(c, held(c, fd), *ids),
             "fchownat": lambda c, d, p, uid, gid, flags, _: chown(c, at(c, d, p, flags), uid, gid),
             "utime": lambda c, p, when, *_: times(c, cwd, p, _from_utimbuf(c, when)),
             "utimes": lambda c, p, when, *_: times(c, cwd, p, _from_timevals(c, when)),
             "futimesat": lambda c, d, p, when, *_: times(c, d, p, _from_timevals(c, when)),
-            "utimensat": lambda c, d, p, when, flags, *_: times(
-                c, d, p, c.memory(when, 32) if when else None, flags
-            ),
+            "utimensat": self._utimensat,
             "setxattr": lambda c, p, *rest: set_xattr(c, at(c, cwd, p), *rest),
             "lsetxattr": lambda c, p, *rest: set_xattr(c, at(c, cwd, p, no_follow), *rest),
             "fsetxattr": lambda c, fd, *rest: set_xattr(c, held(c, fd), *rest),
@@ -101,6 +103,10 @@ class FileCalls:
 
     def _open(self, call: Call, at: int, address: int, flags: int, mode: int, *_: int) -> Answer:
         text, creating = call.text(address), bool(flags & os.O_CREAT)
+        if flags & _CREATING_PLAINLY == os.O_CREAT:
+            path = self._resolver.as_spelled(call, as_int(at), text)
+            if path and (handed := self._files.try_creating(call, path, flags, mode)):
+                return handed
         follow = not flags & os.O_NOFOLLOW and flags & _CREATING_NEW != _CREATING_NEW
         if text.endswith("/"):
             if creating and not flags & os.O_PATH:
@@ -140,6 +146,18 @@ class FileCalls:
     def _chmod(self, call: Call, place: Place, mode: int) -> Answer:
         return self._files.chmod(call, place, mode & 0o7777)
 
+    def _fchmod(self, call: Call, descriptor: int, mode: int, *_: int) -> Answer:
+        resumed = None if mode & SET_ID else _if_writable(call, descriptor)
+        return resumed or self._chmod(call, self._held(call, descriptor), mode)
+
+    def _utimensat(
+        self, call: Call, at: int, address: int, when: int, flags: int, *_: int
+    ) -> Answer:
+        resumed = None if address else _if_writable(call, at)
+        return resumed or self._times(
+            call, at, address, call.memory(when, 32) if when else None, flags
+        )
+
     def _chown(self, call: Call, place: Place, uid: int, gid: int, *_: int) -> Answer:
         return self._files.adjust(call, place, lambda node: kernel.fchown(node, uid, gid))
 
@@ -166,6 +184,15 @@ class FileCalls:
         return self._files.adjust(
             call, place, lambda node: os.removexattr(reopening_path(node), text)
         )
+
+
+def _if_writable(call: Call, descriptor: int) -> type[Resume] | None:
+    """A descriptor on a writable mount is in scratch or was handed over: the kernel can go on."""
+    try:
+        mount = os.statvfs(f"/proc/{call.tid}/fd/{descriptor}")
+    except OSError:
+        return None
+    return None if mount.f_flag & os.ST_RDONLY else Resume
 
 
 def _from_utimbuf(call: Call, address: int) -> bytes | None:

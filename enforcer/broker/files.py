@@ -11,7 +11,7 @@ import stat
 from collections.abc import Callable
 
 from enforcer.authority.denials import Denial
-from enforcer.broker import inodes
+from enforcer.broker import inodes, umasks
 from enforcer.broker.caller import Answer, Call, Handed, Later, Resume, as_int, fail
 from enforcer.broker.gate import Tree
 from enforcer.broker.layout import Zone
@@ -49,6 +49,22 @@ class Files:
         else:
             descriptor = self._open_existing(call, place, place.status, flags)
         return Later if descriptor is None else Handed(descriptor, bool(flags & os.O_CLOEXEC))
+
+    def try_creating(self, call: Call, path: str, flags: int, mode: int) -> Handed | None:
+        """The commonest call of all, a new file in a standing tree, with no look before the leap.
+        A link on the way, or anything else unusual, gives None and has changed nothing."""
+        if not (tree := self._router.plain_tree(path)):
+            return None
+        umasks.adopt(call)
+        try:
+            kept = flags & _KEPT_FLAGS | _CREATING_NEW
+            descriptor = open_unlinked(self._layout.host, path, kept, mode & 0o7777 & ~SET_ID)
+        except OSError:
+            return None
+        self._gate.count(call, tree, path)
+        self._parts.keeper.made(path)
+        # It cannot be run before a chmod, which waits for us.
+        return Handed(descriptor, bool(flags & os.O_CLOEXEC), at_once=not mode & 0o111)
 
     def truncate(self, call: Call, place: Place, size: int) -> Answer:
         if size >> 63:
@@ -145,7 +161,7 @@ class Files:
         if isinstance(route, Tree):
             parts.vetter.before_creating(call, path)
             self._gate.count(call, route, path)
-        call.adopt_umask()
+        umasks.adopt(call)
         root = self._layout.view if route is Route.SCRATCH else self._layout.host
         try:
             # Always exclusive, so that nothing put there since we looked gets opened.
@@ -163,7 +179,7 @@ class Files:
         path, parts = place.path, self._parts
         if not parts.is_temp_name(call, path):
             return parts.saves.write(call, place, flags, mode)
-        call.adopt_umask()
+        umasks.adopt(call)
         with parts.temps.adding(call, path) as temp:
             handed = open_unlinked(self._layout.root(path), path, flags | _CREATING_NEW, mode)
             temp.inode, temp.watch = inodes.inode_of(handed), copying.reader(handed)
@@ -179,7 +195,7 @@ class Files:
             map(self._gate.preview, self._parts.temps.granted_in(place.path))
         ):
             self._gate.insist(call, place.path + "/")
-        call.adopt_umask()
+        umasks.adopt(call)
         root = self._layout.view if route is Route.SCRATCH else self._layout.root(place.path)
         return open_unlinked(
             root, place.path, flags & (_KEPT_FLAGS | os.O_TMPFILE | os.O_EXCL), mode

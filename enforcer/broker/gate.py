@@ -123,7 +123,7 @@ class Gate:
 
     def report(
         self,
-        event: Literal["staged", "saved", "cut-off", "restored", "discarded", "failed"],
+        event: Literal["staged", "saved", "cut-off", "restored", "discarded", "failed", "not-kept"],
         path: str,
         lease: str | None = None,
         pid: int | None = None,

@@ -72,7 +72,8 @@ def objection(path: str, old: bytes, new: bytes) -> str | None:
     if len(old) > MAX_BYTES or len(new) > MAX_BYTES:
         return f"it is larger than {MAX_BYTES} bytes"
     if name == "commondir":
-        return None if new in (b"", COMMONDIR) else "it would point git at another directory"
+        is_usual = new == COMMONDIR and path.split("/")[-3:-2] == ["worktrees"]
+        return None if is_usual or not new else "it would point git at another directory"
     if name == ".git":
         return None if not new or _POINTER.fullmatch(new) else "it would point git elsewhere"
     before, after = _entries(old), _entries(new)

@@ -26,13 +26,14 @@ def end(layout: Layout, wanted: Wanted) -> int:
         while moving := {pid for pid in _processes(base) if _is_moving(f"{base}/{pid}")}:
             if time.monotonic() > deadline:
                 raise EnforcerError("the run was ended, as it would not pause for a revocation")
-            for pid in moving:
+            # Parents first, and last to go on, or they would take the pause for a Ctrl-Z.
+            for pid in sorted(moving, key=int):
                 _signal(f"{base}/{pid}", signal.SIGSTOP)
             paused |= moving
-        guilty = [pid for pid in _processes(base) if _holds(f"{base}/{pid}", wanted)]
+        guilty = [pid for pid in _processes(base) if pid != "1" and _holds(f"{base}/{pid}", wanted)]
         for pid in guilty:
             _signal(f"{base}/{pid}", signal.SIGKILL)
-        for pid in paused:
+        for pid in sorted(paused, key=int, reverse=True):
             _signal(f"{base}/{pid}", signal.SIGCONT)
         return len(guilty)
     finally:
@@ -40,7 +41,7 @@ def end(layout: Layout, wanted: Wanted) -> int:
 
 
 def _processes(base: str) -> list[str]:
-    return [name for name in os.listdir(base) if name.isdigit() and name != "1"]
+    return [name for name in os.listdir(base) if name.isdigit()]
 
 
 def _signal(process: str, number: int) -> None:

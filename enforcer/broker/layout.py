@@ -25,6 +25,7 @@ class Layout:
         self.host = os.open("/", os.O_PATH)
         self.scratch_device = os.fstat(roots.backing).st_dev
         self.home = plan.home
+        self._forbidden = set(forbidden)
         self._home_names = set(plan.view.home_names)
         self._zones = dict.fromkeys(("/proc", "/sys", "/dev", OWN_DIRECTORY), Zone.SYSTEM)
         self._zones |= dict.fromkeys((*SCRATCH, plan.home), Zone.SCRATCH)
@@ -65,6 +66,10 @@ class Layout:
         if zone is Zone.SCRATCH and path == self.home and name[:1] not in ("", "."):
             return Zone.SCRATCH if name in self._home_names else Zone.SKELETON
         return zone
+
+    def may_be_named(self, path: str) -> bool:
+        """Whether a grant at launch would bring this hidden path into view."""
+        return self._forbidden.isdisjoint(lineage(path))
 
     def root(self, path: str) -> int:
         """Where a change must be made for the sandbox to see it."""

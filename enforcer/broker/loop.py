@@ -89,8 +89,8 @@ class Loop:
                         self._parts.learn(grant)
             case Ended(grants=ended, how=how):
                 self._parts.end(ended, how)
-            case Shown(visible=visible, hidden=hidden):
-                self._parts.show(visible, hidden)
+            case Shown():
+                self._parts.show(event)
             case Answered(id=question, allowed=allowed) if question in self._asking:
                 self._answer(self._asking.pop(question), may_ask=allowed)
             case Sync(id=number):

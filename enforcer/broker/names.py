@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import NoReturn
 
 from enforcer.authority.denials import Denial
-from enforcer.broker import inodes
+from enforcer.broker import inodes, umasks
 from enforcer.broker.caller import Answer, Call, Resume, fail
 from enforcer.broker.gate import Tree
 from enforcer.broker.layout import Zone
@@ -49,7 +49,7 @@ class Names:
         route = self._router.route(call, place, directory=True)
         if route is Route.SCRATCH:
             return Resume
-        call.adopt_umask()
+        umasks.adopt(call)
         if isinstance(route, Tree):
             self._admit(call, route, path)
             parent, name = self._site(call, path)
@@ -134,7 +134,7 @@ class Names:
             self._admit(call, route, place.path)
         elif route is not Route.SCRATCH:
             self._router.refuse_uncounted(call, "making a FIFO or a socket", place.path)
-        call.adopt_umask()
+        umasks.adopt(call)
         parent, name = self._site(call, place.path)
         make(parent, name)
         if self._layout.zone(place.path) is not Zone.SCRATCH:

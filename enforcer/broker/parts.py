@@ -18,6 +18,7 @@ from enforcer.broker.saves import Saves
 from enforcer.broker.temps import Temps
 from enforcer.broker.vetting import Vetter
 from enforcer.daemon.launch import Plan
+from enforcer.daemon.protocol import Shown
 from enforcer.paths import is_within
 from enforcer.undo.keeper import Keeper
 from enforcer.wire import Channel
@@ -31,7 +32,7 @@ class Parts:
         self.guard = Guard(plan)
         self.gate = Gate(monitor, holder, self.guard)
         self.keeper = Keeper(
-            undo, layout.host, lambda path, why: self.gate.report("failed", path, reason=why)
+            undo, layout.host, lambda path, why: self.gate.report("not-kept", path, reason=why)
         )
         drafts = Drafts(layout, log, self.keeper)
         self.asks = plan.ask
@@ -77,11 +78,14 @@ class Parts:
             self.temps.refuse_for_target(call, path)
         return False
 
-    def show(self, visible: Sequence[str], hidden: Sequence[str]) -> None:
-        for path in visible:
+    def show(self, shown: Shown) -> None:
+        for path in shown.visible:
             self.layout.show(path)
-        self.layout.hide(hidden)
-        self.guard.hide(hidden)
+        self.layout.hide(shown.hidden)
+        self.guard.hide(shown.hidden)
+        self.made_early.update(shown.made)
+        for directory in shown.made:
+            self.keeper.made(directory)
 
     def learn(self, grant: Grant) -> None:
         self.gate.learn(grant)

@@ -36,7 +36,7 @@ class Assignment(NamedTuple):
     caches: Mapping[str, str]  # path in the view -> directory on the host
     forbidden: Sequence[str]
     log: int  # for leftovers
-    undo: Path | None = None
+    undo: Path
 
 
 def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: Channel) -> None:
@@ -44,11 +44,7 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
     network.enter()
     pid = _start_init(job, init_to_monitor, to_broker)
     network.configure()
-    undo = store.create(
-        job.undo or store.location(Path(os.environ["ENFORCER_STATE_DIR"]), job.user.uid, "x"),
-        job.user.uid,
-        job.user.gid,
-    )
+    undo = store.create(job.undo, job.user.uid, job.user.gid)
     identity.become(job.user)
     identity.allow_many_descriptors()
     signal.signal(signal.SIGIO, signal.SIG_IGN)  # sent when an open meets one of our file leases

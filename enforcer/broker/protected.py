@@ -145,7 +145,7 @@ class Guard:
         for name in directory.split("/")[1:]:
             path += "/" + name
             if name not in level:
-                if not os.path.isdir(path):
+                if not os.path.isdir(path) or os.path.islink(path):
                     return
                 self._survey(path)
                 level[name] = {}

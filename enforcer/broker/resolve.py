@@ -14,6 +14,7 @@ from enforcer.kernel.files import AT_FDCWD, open_unlinked
 
 _MAX_LINKS = 40
 _NODE = os.O_PATH | os.O_NOFOLLOW
+_NOT_PLAIN = re.compile(r"/\.{0,2}(?:/|\Z)")
 _MAGIC_LINK = re.compile(r"/proc/\d+(?:/task/\d+)?/(?:fd/\d+|cwd|root|exe)")
 
 
@@ -57,6 +58,12 @@ class Resolver:
         if spelling[-1] == "/" and place.status and not place.is_directory:
             fail(errno.ENOTDIR)
         return place
+
+    def as_spelled(self, call: Call, directory: int, spelling: str) -> str | None:
+        """The canonical path, provided that it turns out to hold no link."""
+        if spelling[:1] != "/":
+            spelling = f"{self._base(call, directory)}/{spelling.removeprefix('./')}"
+        return None if _NOT_PLAIN.search(spelling) else spelling
 
     def entry(self, call: Call, directory: int, spelling: str) -> Place:
         """A name to make or remove. What a trailing slash means there is up to each call."""

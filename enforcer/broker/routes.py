@@ -3,10 +3,12 @@
 import errno
 import os
 import re
+import shlex
 from enum import Enum, auto
 from typing import NoReturn
 
 from enforcer.authority.denials import Denial
+from enforcer.authority.kinds.base import escape
 from enforcer.broker import gitfiles
 from enforcer.broker.caller import Call, fail
 from enforcer.broker.gate import Gate, Tree
@@ -44,7 +46,8 @@ class Router:
         if zone is Zone.HIDDEN:
             cause = f"{quoted(path)} is hidden from this run"
             remedy = "the user can name it in a grant at launch, unless it is enforcer's own"
-            self._gate.refuse(call, path, Denial("hidden", cause, remedy))
+            flag = f"write {shlex.quote(escape(path))}" if self._layout.may_be_named(path) else None
+            self._gate.refuse(call, path, Denial("hidden", cause, remedy, flag))
         route = self.quiet_route(path, zone, directory)
         if route is Route.COUNTED and _BYTECODE.search(path) and not self._gate.names(path):
             fail(errno.EACCES)
@@ -64,6 +67,20 @@ class Router:
         if anchor == path and gitfiles.is_vetted(path):
             return Route.VETTED
         return Route.COUNTED
+
+    def plain_tree(self, path: str) -> Tree | None:
+        """The tree that has had its verdict, if this is a name of no significance in it."""
+        directory, _, name = path.rpartition("/")
+        tree = self._gate.tree_over(directory)
+        if (
+            tree is None
+            or not tree.confirmed
+            or self._layout.zone(path) is not Zone.HOST
+            or name.casefold() in gitfiles.SHAPING
+            or self._guard.anchor(path)
+        ):
+            return None
+        return tree
 
     def is_kernel_interface(self, place: Place) -> bool:
         if place.status is None:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from enforcer import clock
 from enforcer.authority.denials import Denial
 from enforcer.authority.state import LEASE_SECONDS
-from enforcer.broker import holders, inodes, leftovers
+from enforcer.broker import holders, inodes, leftovers, umasks
 from enforcer.broker.caller import Call, fail
 from enforcer.broker.gate import Gate
 from enforcer.broker.inodes import Drafts
@@ -69,7 +69,7 @@ class Saves:
         save = self._for_content(call, place.path)
         if place.status and not flags & os.O_TRUNC and (same := self._in_place(save, flags)):
             return same
-        call.adopt_umask()
+        umasks.adopt(call)
         with contextlib.ExitStack() as undo, self._drafts.replacing(root, place.path) as draft:
             creating = flags & ~os.O_TRUNC | os.O_CREAT | os.O_EXCL
             handed = os.open(draft[1], creating, 0o600 if place.status else mode, dir_fd=draft[0])

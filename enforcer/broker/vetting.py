@@ -8,7 +8,7 @@ import os
 from typing import NamedTuple, NoReturn
 
 from enforcer.authority.denials import Denial
-from enforcer.broker import gitfiles, inodes
+from enforcer.broker import gitfiles, inodes, umasks
 from enforcer.broker.caller import Call
 from enforcer.broker.gate import Gate
 from enforcer.broker.inodes import Drafts
@@ -60,8 +60,10 @@ class Vetter:
         """For a new file written in place: it appears, or not, once it has been closed."""
         if len(self.staged) >= _MAX_STAGED:
             self._refuse(call, path, "too many such files are open")
+        if path.endswith("/commondir") and (problem := self._objection(path, gitfiles.COMMONDIR)):
+            self._refuse(call, path, problem)
         self.count(call, path)
-        call.adopt_umask()
+        umasks.adopt(call)
         access = flags & os.O_ACCMODE or os.O_RDWR
         handed = open_unlinked(self._layout.backing, "/", os.O_TMPFILE | access, mode)
         self.staged.append(_Staged(path, copying.reader(handed), call.pid))

@@ -14,6 +14,7 @@ from enforcer.authority.sources import Source, Witness
 from enforcer.authority.workflows import Workflow
 from enforcer.config import catalogue, environment, git, toolchains, trust, workflow
 from enforcer.config.accounts import Choice
+from enforcer.config.agents import UPKEEP
 from enforcer.config.catalogue import Loaded
 from enforcer.config.housing import Housing
 from enforcer.config.offers import accept, patterns_of
@@ -158,7 +159,7 @@ def workflows(
 ) -> list[Workflow]:
     """Each one binds by itself, so that a later one can never loosen an earlier."""
     shipped = (loaded.profile for loaded in files if loaded.entry.shelf == "shipped")
-    upkeep = [schema.name for profile in shipped for schema in profile.operations]
+    upkeep = [*UPKEEP, *(schema.name for profile in shipped for schema in profile.operations)]
     found = []
     for loaded in files:
         found += workflow.from_profile(

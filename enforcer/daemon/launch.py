@@ -75,6 +75,8 @@ class View(Model):
     home_names: list[str] = []
     # Generated files, path -> base64: below /etc or /run (read-only), or in the scratch home.
     files: dict[str, str] = {}
+    # Agents ignore managed settings unless root owns them and the directories above.
+    managed: bool = False
 
 
 class Server(Model):

@@ -12,8 +12,8 @@ from enforcer.kernel import mounts
 from enforcer.sandbox.addresses import RESOLVER
 
 
-def overlay(top: str, generated: Mapping[str, bytes], attributes: int) -> int:
-    """`top` is an empty directory that becomes the upper of the two layers."""
+def overlay(top: str, generated: Mapping[str, bytes], attributes: int, *, roots: bool) -> int:
+    """`top` is an empty directory that becomes the upper layer. `roots`: give it to uid 0."""
     files = {**_name_service(), **generated}
     for path, content in files.items():
         Path(_in_layer(top, path)).write_bytes(content)
@@ -22,6 +22,9 @@ def overlay(top: str, generated: Mapping[str, bytes], attributes: int) -> int:
             whiteout = _in_layer(top, path)
             if not os.path.lexists(whiteout):
                 os.mknod(whiteout, stat.S_IFCHR, 0)
+    for directory, _, names in os.walk(top) if roots else ():
+        for name in (*names, "."):
+            os.lchown(os.path.join(directory, name), 0, 0)
     try:
         return mounts.fsmount("overlay", attributes, lowerdir=f"{top}:/etc")
     except OSError as error:

@@ -36,7 +36,8 @@ def main(
     process.unshare(process.CLONE_NEWNS | process.CLONE_NEWIPC | process.CLONE_NEWUTS)
     mounts.make_all_private()
     cache_directories = {path: os.open(source, os.O_PATH) for path, source in caches.items()}
-    identity.become(user, keeping=identity.CAP_SYS_ADMIN)
+    chown = process.CAP_CHOWN if plan.view.managed else 0
+    identity.become(user, keeping=identity.CAP_SYS_ADMIN | chown)
     # If the broker died before this line, the handover below fails.
     process.prctl(process.PR_SET_PDEATHSIG, signal.SIGKILL)
     if plan.view.missing_trees:
@@ -49,6 +50,7 @@ def main(
     process.capset(0)
     ends = streams.create(plan.streams)
     broker.send({"type": "handover"}, [filters.install(), *roots])
+    monitor.send({"type": "roots"}, [*roots, os.open("/proc/self/ns/mnt", os.O_RDONLY)])
     ready = {"type": "ready", "streams": list(ends.outer)}
     monitor.send(ready, [inquiries.fileno(), *ends.outer.values()])
     inquiries.close()

@@ -40,7 +40,7 @@ ALLOWED = """
     setpriority setregid setresgid setresuid setreuid setrlimit setsid setsockopt setuid shmat
     shmctl shmdt shmget shutdown sigaltstack signalfd signalfd4 splice stat statfs statx sync
     sync_file_range syncfs sysinfo tee tgkill time timer_create timer_delete timer_getoverrun
-    timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime times tkill umask
+    timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime times tkill
     uname vfork vmsplice wait4 waitid write writev
 """.split()  # noqa: SIM905
 
@@ -128,6 +128,7 @@ RULES = [
     ),
     *_any_bit("access", None, "a read-only mount would always say no", 1, os.W_OK),
     *_any_bit("faccessat faccessat2", None, "a read-only mount would always say no", 2, os.W_OK),
+    Rule("umask", None, "the broker makes files for the caller, and remembers its umask"),
     Rule("connect", None, "the destination decides the verdict"),
     Rule("bind", None, "it can create a socket file"),
     *_socket_rules(),

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from enforcer.daemon.launch import Plan
 from enforcer.errors import EnforcerError
+from enforcer.gateway.stores import completed
 from enforcer.kernel import mounts
 from enforcer.kernel.files import open_unlinked, parent_of
 from enforcer.kernel.mounts import (
@@ -54,29 +55,41 @@ class Roots(NamedTuple):
     backing: int  # the root tmpfs with nothing on top, and writable; only the broker gets it
 
 
-def build(plan: Plan, caches: Mapping[str, int]) -> Roots:
-    """`caches` holds the directory behind each persistent path."""
-    host = os.open("/", os.O_PATH)
+def stage() -> Roots:
+    """A root that holds only the masks."""
     view = mounts.fsmount("tmpfs", _WRITABLE, mode="755")
     # Before Linux 6.15, only what is attached to our namespace can be cloned.
     mounts.attach_at(view, _STAGE)
     roots = Roots(view, mounts.open_tree(view))
     os.umask(0o022)
+    put_file(roots.backing, f"{OWN_DIRECTORY}/.mask/file", _MASK_TEXT, 0o444)
+    make_directories(roots.backing, f"{OWN_DIRECTORY}/.mask/directory")
+    return roots
+
+
+def build(plan: Plan, caches: Mapping[str, int]) -> Roots:
+    """`caches` holds the directory behind each persistent path."""
+    host = os.open("/", os.O_PATH)
+    roots = stage()
+    view = roots.view
     own_files = _lay_out(roots, plan)
     shown = {*plan.view.visible, *plan.view.missing_trees}
     # What a visible directory covers is the host's, even where it would have been scratch.
     scratch = [path for path in {*SCRATCH, plan.home} - {"/"} if shown.isdisjoint(lineage(path))]
     caches = {path: fd for path, fd in caches.items() if shown.isdisjoint(lineage(path))}
-    layers = [(path, _clone(view, path, _WRITABLE)) for path in scratch]
-    layers += [(path, _clone(host, path, READ_ONLY)) for path in shown]
+    layers = [(path, clone(view, path, _WRITABLE)) for path in scratch]
+    layers += [(path, clone(host, path, READ_ONLY)) for path in shown]
     layers += [(path, _restrict(mounts.open_tree(fd), _WRITABLE)) for path, fd in caches.items()]
-    layers += [(OWN_DIRECTORY, _clone(view, OWN_DIRECTORY, READ_ONLY))]
-    layers += [("/etc", etc.overlay(f"{_STAGE}/etc", own_files, READ_ONLY)), *_system_layers(host)]
+    layers += [(OWN_DIRECTORY, clone(view, OWN_DIRECTORY, READ_ONLY))]
+    settings = etc.overlay(f"{_STAGE}/etc", own_files, READ_ONLY, roots=plan.view.managed)
+    layers += [("/etc", settings), *_system_layers(host)]
     for path, mount in sorted(layers):
         attach(roots, mount, path)
     _guard_proc(roots)
     for path in sorted(plan.view.hidden):
-        _mask(roots, path)
+        mask(roots, path)
+    if plan.view.managed:
+        _give_to_root(roots)
     return roots
 
 
@@ -122,15 +135,13 @@ def _lay_out(roots: Roots, plan: Plan) -> dict[str, bytes]:
         make_directories(roots.backing, os.path.dirname(path))
         with contextlib.suppress(FileExistsError), parent_of(roots.backing, path) as (parent, name):
             os.symlink(target, name, dir_fd=parent)
-    put_file(roots.backing, f"{OWN_DIRECTORY}/.mask/file", _MASK_TEXT, 0o444)
-    make_directories(roots.backing, f"{OWN_DIRECTORY}/.mask/directory")
-    files = {path: base64.b64decode(content) for path, content in plan.view.files.items()}
+    files = {path: completed(base64.b64decode(text)) for path, text in plan.view.files.items()}
     for path in [path for path in files if not is_within(path, "/etc")]:
         put_file(roots.backing, path, files.pop(path))
     return files
 
 
-def _clone(root: int, path: str, attributes: int) -> int:
+def clone(root: int, path: str, attributes: int) -> int:
     try:
         source = open_unlinked(root, path)
     except OSError as error:
@@ -154,22 +165,33 @@ def _system_layers(host: int) -> Iterator[tuple[str, int]]:
     yield "/dev/pts", mounts.fsmount("devpts", inert, ptmxmode="666", mode="620", max="256")
     for name in _DEVICES:
         # A read-only mount still lets a device be written, but not have its mode changed.
-        yield f"/dev/{name}", _clone(host, f"/dev/{name}", inert | MOUNT_ATTR_RDONLY)
+        yield f"/dev/{name}", clone(host, f"/dev/{name}", inert | MOUNT_ATTR_RDONLY)
+
+
+def _give_to_root(roots: Roots) -> None:
+    """The top then takes no new name, so it first gets those that a later grant could need."""
+    for entry in os.scandir("/"):
+        with contextlib.suppress(FileExistsError):
+            if entry.is_symlink():
+                os.symlink(os.readlink(entry), entry.name, dir_fd=roots.backing)
+            elif entry.is_dir():
+                os.mkdir(entry.name, dir_fd=roots.backing)
+    os.chown(".", 0, 0, dir_fd=roots.backing)
 
 
 def _guard_proc(roots: Roots) -> None:
     for name in _PROC_READ_ONLY:
         if os.access(f"proc/{name}", os.F_OK, dir_fd=roots.view):
-            attach(roots, _clone(roots.view, f"/proc/{name}", READ_ONLY), f"/proc/{name}")
+            attach(roots, clone(roots.view, f"/proc/{name}", READ_ONLY), f"/proc/{name}")
     if os.geteuid() == 0:
         for path in (*(f"/proc/{name}" for name in _PROC_MASKED), "/sys/firmware"):
-            _mask(roots, path)
+            mask(roots, path)
 
 
-def _mask(roots: Roots, path: str) -> None:
+def mask(roots: Roots, path: str) -> None:
     try:
         kind = os.lstat(path[1:], dir_fd=roots.view).st_mode
     except FileNotFoundError:
         return
-    mask = f"{OWN_DIRECTORY}/.mask/{'directory' if stat.S_ISDIR(kind) else 'file'}"
-    attach(roots, _clone(roots.view, mask, READ_ONLY), path)
+    cover = f"{OWN_DIRECTORY}/.mask/{'directory' if stat.S_ISDIR(kind) else 'file'}"
+    attach(roots, clone(roots.view, cover, READ_ONLY), path)
