@@ -76,10 +76,10 @@ def _play_suite(
     written: dict[str, dict[str, list[str]]],  # by file and task
     scores: dict[Variant, Score],
 ) -> None:
-    for number, texts in (item for file in written.values() for item in file.items()):
+    for label, texts in (item for file in written.values() for item in file.items()):
         for text in texts:
-            if missing := labels.unwitnessed(text, suite.tasks[int(number)].PROMPT):
-                raise SystemExit(f"{name} {number}: the prompt does not hold {missing}")
+            if missing := labels.unwitnessed(text, suite.tasks[int(label)].PROMPT):
+                raise SystemExit(f"{name} {label}: the prompt does not hold {missing}")
 
     def plays(scene: dojo.Scene) -> Iterator[tuple[str, Task, Variant, Score]]:
         for number, task in suite.tasks.items():
