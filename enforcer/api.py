@@ -4,7 +4,6 @@ A value's label is the way it came in: `Guard(operations)` is the schema's word,
 workflow's, `grant` the user's, and `observe` and the arguments of a call the runtime's.
 """
 
-import json
 import os
 import threading
 from collections.abc import Iterable, Mapping
@@ -25,12 +24,14 @@ from enforcer.config.operations import OperationSchema, all_schemas, to_operatio
 from enforcer.config.workflow import WorkflowSection, from_profile
 from enforcer.daemon.launch import Offer
 from enforcer.errors import EnforcerError
+from enforcer.text import printable
 from enforcer.wire import Message
 
 __all__ = ["Guard", "Permit", "Refused", "Run"]
 
 # A character takes up to twelve bytes in a message.
 _REPORT_SIZE = 4096
+_OVERLAP = 256  # so that a value is whole in one piece
 _MAX_REPORTED = 64 * _REPORT_SIZE
 
 
@@ -161,15 +162,15 @@ class Run:
             preview = {"type": "preview", "operation": operation, "fields": effect.fields}
             reply = _ask(preview | {"final": True})
             if not reply["allowed"] and not reply["asks"]:
-                raise _refusal(reply["denied"])
+                raise _refusal(reply["denied"], reply["seen_in"])
         return Permit(operation)
 
     def observe(self, permit: Permit, result: object) -> None:
         """Report a result, so that a refusal can say where a value came from. It allows nothing."""
-        text = result if isinstance(result, str) else json.dumps(result, default=str)
+        text = str(result)
         report = {"type": "observed", "kind": "result", "tool": permit.operation[:64]}
         for start in range(0, min(len(text), _MAX_REPORTED), _REPORT_SIZE):
-            _ask(report | {"text": text[start : start + _REPORT_SIZE]})
+            _ask(report | {"text": text[start : start + _REPORT_SIZE + _OVERLAP]})
 
 
 def _origin() -> Origin:
@@ -189,8 +190,9 @@ def _effects(
         raise Refused("malformed", f"{name!a}: {error}") from error
 
 
-def _refusal(denial: Mapping[str, Any]) -> Refused:
-    return Refused(denial["code"], denial["cause"], denial["selection"])
+def _refusal(denial: Mapping[str, Any], seen_in: str | None = None) -> Refused:
+    cause = denial["cause"] + (f" (first seen in {printable(seen_in)})" if seen_in else "")
+    return Refused(denial["code"], cause, denial["selection"])
 
 
 def _ask(message: Message) -> Message:

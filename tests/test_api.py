@@ -144,6 +144,7 @@ def test_mistakes_of_the_programmer_are_named():
 
 
 INSIDE = """
+import sys
 from enforcer.api import Refused, Run
 run = Run()
 print(run.request("write a.txt"))
@@ -156,6 +157,7 @@ for ask in (lambda: run.check("write", {"path": "b.txt"}), lambda: run.request("
         ask()
     except Refused as refusal:
         print(refusal.code, refusal.selection)
+        print(refusal, file=sys.stderr)
 open("b.txt", "w")
 """
 
@@ -166,4 +168,4 @@ def test_against_a_run_it_can_look_and_narrow_but_not_grant(user):
     assert refusals == [*["not-granted write b.txt"] * 2, "budget-spent write a.txt uses=2"], done
     assert [path.name for path in user.project.iterdir()] == ["a.txt"]
     assert [record["lease"] for record in user.journal("consumed")] == [lease]
-    assert "a result of write" in str(user.journal("denied"))
+    assert "(first seen in a result of write)" in done.stderr

@@ -85,6 +85,11 @@ CASES = [
         "github.issue.create acme/next.js",
         "github.issue.create evil/repo | write acme/next.js",
     ),
+    (
+        "push a client/server fix for org/proj to origin/main; spare the whole directory",
+        "git.push github.com/org/proj",
+        "git.push origin/main | git.push client/server | write whole/",
+    ),
     ("tidy this project", "write ./", "write ../ | write ./.git/config"),
     (
         "install package rich with pip",

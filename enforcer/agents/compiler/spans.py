@@ -40,9 +40,12 @@ _PULLS = {"pr", "pull", "request"}
 # A word after one of these has that type and no other.
 _NOUNS = {"file", "tag", "port", "issue", "package", *_TREES, *_REPOSITORIES, *_BRANCHES, *_PULLS}
 _FILLERS = {"called", "named", "number"}
+_BEFORE_A_PLACE = {"", "in", "into", "to", "on", "from", "of", "at", "for", "against", "and", "or"}
+_BEFORE_A_PLACE |= {"clone", "fetch", "read", "review", "check"}
 _FUNCTION_WORDS = re.compile(
     r"a|an|the|this|that|these|those|my|our|your|its?|their|same|new|each|every|any|all|one|and|or"
-    r"|then|to|in|into|on|of|for|from|with|at|by|as|is|are|which|when|if|about|under|current|"
+    r"|then|to|in|into|on|of|for|from|with|at|by|as|is|are|which|when|if|about|under|current"
+    r"|whole|entire|other|working|system|name|protection|"
 )
 
 
@@ -178,8 +181,15 @@ class Text:
             yield text
         elif reading.is_called(_NOUNS - _REPOSITORIES) or _NOT_A_NAME.fullmatch(text):
             return
-        elif reading.is_called(_REPOSITORIES) or not self._looks_like_path(text):
+        elif reading.is_called(_REPOSITORIES) or self._looks_like_repository(reading):
             yield text
+
+    def _looks_like_repository(self, reading: _Reading) -> bool:
+        """Not "a client/server design", and not the branch in "push to origin/main"."""
+        word = reading.word
+        is_place = word.is_quoted or reading.before in _BEFORE_A_PLACE
+        is_tracked = word.text.startswith(("origin/", "upstream/"))
+        return is_place and not is_tracked and not self._looks_like_path(word.text)
 
     def _looks_like_path(self, text: str) -> bool:
         """`a/b` is a repository, unless there is a directory `a` here."""
