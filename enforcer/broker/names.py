@@ -312,10 +312,10 @@ class Names:
 
     def _refuse_protected(self, call: Call, path: str, what: str) -> None:
         """Unless the user granted that very directory."""
-        if not any(
-            self._gate.tree_over(path, inside=own)
-            for own in (path, self._guard.anchor(path) or path)
-        ):
+        owns = (path, self._guard.anchor(path) or path)
+        trees = (self._gate.tree_over(path, inside=own) for own in owns)
+        # A delegate's or a server's tree is a narrower copy, chosen from inside the run.
+        if not any(tree and tree.grant.parent is None for tree in trees):
             cause = f"{what} {quoted(path)}, which holds or is a protected name"
             remedy = "change the files in place, each under a grant of its own"
             self._gate.refuse(call, path, Denial("protected", cause, remedy))

@@ -1,17 +1,28 @@
 """The sandbox's network: loopback only, with every address routed to it."""
 
+import os
 import socket
+import struct
+import subprocess
+import sys
+from functools import cache
 from pathlib import Path
 
-from pyroute2 import IPRoute
-
+from enforcer.errors import EnforcerError
 from enforcer.kernel import process
-from enforcer.sandbox.addresses import OWN_IPV4, OWN_IPV6, RESOLVER
+from enforcer.sandbox.addresses import RESOLVER
 
-_LOOPBACK = 1
-_LOCAL_TABLE = 255
-_HOST_SCOPE = 254
-_IFA_F_NODAD = 2
+_ERROR_OF_ACK = struct.Struct("16xi")
+
+
+@cache
+def requests() -> list[bytes]:
+    """The same for every run, so the daemon compiles them once."""
+    command = [sys.executable, "-I", "-m", "enforcer.sandbox.netlink"]
+    compiled = subprocess.run(command, capture_output=True, text=True)
+    if compiled.returncode:
+        raise EnforcerError(f"cannot prepare the sandbox's network: {compiled.stderr}")
+    return [bytes.fromhex(line) for line in compiled.stdout.split()]
 
 
 def enter() -> None:
@@ -19,19 +30,23 @@ def enter() -> None:
 
 
 def configure() -> None:
+    ipv4, ipv6 = requests()
     Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
-    with IPRoute(groups=0) as netlink:
-        netlink.link("set", index=_LOOPBACK, state="up")
-        netlink.addr("add", index=_LOOPBACK, address=OWN_IPV4, prefixlen=32)
-        everything = {"type": "local", "oif": _LOOPBACK, "table": _LOCAL_TABLE}
-        netlink.route("add", dst="0.0.0.0/0", scope=_HOST_SCOPE, prefsrc=OWN_IPV4, **everything)
-        ipv6_is_off = Path("/proc/sys/net/ipv6/conf/lo/disable_ipv6")
-        if ipv6_is_off.exists() and ipv6_is_off.read_text() == "0\n":
-            Path("/proc/sys/net/ipv6/ip_nonlocal_bind").write_text("1")
-            netlink.addr(
-                "add", index=_LOOPBACK, address=OWN_IPV6, prefixlen=128, flags=_IFA_F_NODAD
-            )
-            netlink.route("add", dst="::/0", family=socket.AF_INET6, **everything)
+    _send(ipv4)
+    ipv6_is_off = Path("/proc/sys/net/ipv6/conf/lo/disable_ipv6")
+    if ipv6_is_off.exists() and ipv6_is_off.read_text() == "0\n":
+        Path("/proc/sys/net/ipv6/ip_nonlocal_bind").write_text("1")
+        _send(ipv6)
+
+
+def _send(batch: bytes) -> None:
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
+        while batch:
+            length = int.from_bytes(batch[:4], sys.byteorder)
+            kernel.send(batch[:length])
+            batch = batch[length:]
+            if code := -_ERROR_OF_ACK.unpack_from(kernel.recv(4096))[0]:
+                raise EnforcerError(f"cannot set up the sandbox's network: {os.strerror(code)}")
 
 
 def resolver_sockets() -> tuple[socket.socket, socket.socket]:

@@ -2,6 +2,7 @@
 
 import fcntl
 import heapq
+import os
 from pathlib import Path
 
 from enforcer.errors import EnforcerError
@@ -12,6 +13,7 @@ from enforcer.undo.store import State
 class History:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
+        self.host = os.open("/", os.O_PATH)
         self.before: dict[str, State | None] = {}
         # A path is missing here if its sandbox's broker was killed.
         self.after: dict[str, State | None] = {}

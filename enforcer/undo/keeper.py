@@ -95,7 +95,7 @@ class Keeper:
             if kind != "lost":
                 paths = subject if kind == "made" else [subject]
                 with contextlib.suppress(OSError):
-                    self._append("after", {path: state_of(path) for path in paths})
+                    self._append("after", store.states_of(self._host, paths))
 
     def _is_settled(self, path: str) -> bool:
         return path.rpartition("/")[0] in self._fresh or path in self._settled
@@ -110,7 +110,7 @@ class Keeper:
         paths.add(path)
 
     def _note(self, path: str) -> State | None:
-        state = state_of(path)
+        state = state_of(self._host, path)
         self.flush()
         self._write(path, "before", path, state)
         return state
@@ -140,7 +140,6 @@ class Keeper:
             copy = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o600, dir_fd=self._directory)
             held.callback(os.close, copy)
             copying.copy_content(source, copy)
-            copying.copy_attributes(source, copy, times=False)
             link_descriptor(copy, self._directory, name)
             return None
 

@@ -39,7 +39,7 @@ def propose(history: History) -> list[Step]:
     present, steps = {}, []
     for path, before in history.before.items():
         try:
-            present[path] = state_of(path)
+            present[path] = state_of(history.host, path)
         except OSError:
             steps.append(Step(path, before, None, obstacle=Obstacle.UNREACHABLE))
     holders = {now.content: path for path, now in present.items() if now and now.is_regular}
@@ -70,6 +70,8 @@ def _source(history: History, before: State | None, holders: dict[str, str]) -> 
 
 def _is_as_found(history: History, step: Step) -> bool:
     if not is_same(step.before, step.now):
+        return False
+    if step.before and step.now and step.before.attributes != step.now.attributes:
         return False
     if step.before is None or not step.before.is_regular:
         return True
@@ -122,7 +124,7 @@ def _has_newer_refs(history: History, git: str) -> bool:
         for name in names
     )
     return any(
-        (state := state_of(path)) is not None and state.modified > history.ended
+        (state := state_of(history.host, path)) is not None and state.modified > history.ended
         for path in (f"{git}/packed-refs", *below)
         if os.access(path, os.F_OK)
     )

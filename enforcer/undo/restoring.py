@@ -45,11 +45,11 @@ class Restorer:
         kept = self._directory / before.content
         if not kept.exists():
             with opened(self._host, source) as node, opened(self._host, str(kept.parent)) as parent:
-                self._copy(node, parent, kept.name, before._replace(mode=0o600))
+                self._copy(node, parent, kept.name, before._replace(mode=0o600, attributes=None))
 
     def _check(self, step: Step) -> None:
         # The user may have gone on working while the proposal was on the screen.
-        if not is_same(step.now, state_of(step.path)):
+        if not is_same(step.now, state_of(self._host, step.path)):
             raise OSError(errno.ESTALE, Obstacle.CHANGED.value)
         if step.now and step.now.is_directory and ~step.now.mode & stat.S_IRWXU:
             with opened(self._host, step.path) as node:
@@ -82,15 +82,14 @@ class Restorer:
     def _close_directory(self, step: Step) -> None:
         if step.before and step.before.is_directory:
             with opened(self._host, step.path, os.O_PATH | os.O_DIRECTORY) as node:
-                os.chmod(reopening_path(node), step.before.mode)
+                _set_attributes(reopening_path(node), step.before)
 
     def _copy(self, node: int, parent: int, name: str, state: State) -> None:
         with self._drafting(parent, name), open(copying.reader(node), "rb") as source:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             with open(os.open(self._draft, flags, 0o600, dir_fd=parent), "wb") as copy:
                 copying.copy_content(source.fileno(), copy.fileno())
-                copying.copy_attributes(source.fileno(), copy.fileno(), times=False)
-                os.fchmod(copy.fileno(), state.mode)
+                _set_attributes(reopening_path(copy.fileno()), state)
                 os.utime(copy.fileno(), ns=(state.modified, state.modified))
 
     @contextlib.contextmanager
@@ -102,3 +101,14 @@ class Restorer:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self._draft, dir_fd=parent)
             raise
+
+
+def _set_attributes(path: str, state: State) -> None:
+    wanted = state.attributes or {}
+    with contextlib.suppress(OSError):  # as `cp -p` does, keep what the user is allowed to
+        for name in set(os.listxattr(path)) - wanted.keys():
+            os.removexattr(path, name)
+    for name, value in wanted.items():
+        with contextlib.suppress(OSError):
+            os.setxattr(path, name, bytes.fromhex(value))
+    os.chmod(path, state.mode)

@@ -9,12 +9,17 @@ A log line is `[time_ns, kind, ...]`:
     "full"                            nothing further was logged
 """
 
+import contextlib
+import errno
+import itertools
 import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from enforcer.kernel.files import opened
 
 LOG_SUFFIX = ".v1.log"
 
@@ -26,6 +31,7 @@ class State(NamedTuple):
     device: int
     inode: int
     target: str = ""  # of a link
+    attributes: dict[str, str] | None = None  # extended ones, in hex
 
     @property
     def content(self) -> str:
@@ -41,12 +47,38 @@ class State(NamedTuple):
         return stat.S_ISREG(self.mode)
 
 
-def state_of(path: str) -> State | None:
+def state_of(host: int, path: str) -> State | None:
+    """A path that leads through a link is not there."""
+    state = states_of(host, [path])[path]
+    if state is None or not (state.is_regular or state.is_directory):
+        return state
+    attributes = {}
+    with contextlib.suppress(OSError):  # the user cannot read them, or there are none here
+        for name in os.listxattr(path, follow_symlinks=False):
+            attributes[name] = os.getxattr(path, name, follow_symlinks=False).hex()
+    return state._replace(attributes=attributes)
+
+
+def states_of(host: int, paths: Iterable[str]) -> dict[str, State | None]:
+    """Without extended attributes. It is quick for many paths in one directory."""
+    states: dict[str, State | None] = dict.fromkeys(paths)
+    for directory, siblings in itertools.groupby(states, lambda path: path.rpartition("/")[0]):
+        try:
+            with opened(host, directory, os.O_PATH | os.O_DIRECTORY) as parent:
+                for path in siblings:
+                    states[path] = _state_in(parent, path[len(directory) + 1 :])
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                raise
+    return states
+
+
+def _state_in(parent: int, name: str) -> State | None:
     try:
-        status = os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError):
+        status = os.lstat(name, dir_fd=parent)
+    except FileNotFoundError:
         return None
-    target = os.readlink(path) if stat.S_ISLNK(status.st_mode) else ""
+    target = os.readlink(name, dir_fd=parent) if stat.S_ISLNK(status.st_mode) else ""
     return State(
         status.st_mode, status.st_size, status.st_mtime_ns, status.st_dev, status.st_ino, target
     )
