@@ -3,7 +3,7 @@
 import argparse
 import logging
 
-from enforcer.daemon import listener, setup
+from enforcer.daemon import lean, listener, setup  # noqa: F401
 
 
 def main(arguments: list[str]) -> int:
@@ -14,5 +14,6 @@ def main(arguments: list[str]) -> int:
         "the journals and policy.toml.",
     ).parse_args(arguments)
     setup.prepare(logging.INFO)
+    setup.load_ahead()
     listener.serve()
     return 0

@@ -1,5 +1,6 @@
 """What a root process does once, before it serves runs."""
 
+import importlib
 import os
 
 from enforcer import locations
@@ -7,8 +8,10 @@ from enforcer.config import planner
 from enforcer.errors import EnforcerError
 from enforcer.gateway import process as gateway
 from enforcer.journal import store
-from enforcer.sandbox import filters
-from enforcer.service import logs, policy
+from enforcer.sandbox import filters, network
+from enforcer.service import logs, manager, policy
+
+_IMPORTED_ON_FIRST_USE = ("encodings.idna", "encodings.punycode", "idna.uts46data")
 
 
 def prepare(log_level: int) -> None:
@@ -23,5 +26,14 @@ def prepare(log_level: int) -> None:
     logs.configure(log_level)
     store.ensure_key(locations.state_directory())
     filters.compiled()
+    network.requests()
     planner.warm_up()
     gateway.warm_up()
+
+
+def load_ahead() -> None:
+    """After an upgrade, a late import would bring new code into a live run's old process."""
+    for name in _IMPORTED_ON_FIRST_USE:
+        importlib.import_module(name)
+    if manager.is_our_parent():
+        importlib.import_module("enforcer.service.scopes")

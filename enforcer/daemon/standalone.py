@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from enforcer import locations
-from enforcer.daemon import monitor, setup
+from enforcer.daemon import lean, monitor, setup  # noqa: F401
 from enforcer.errors import EnforcerError
 from enforcer.kernel import process
 from enforcer.service import retention

@@ -17,8 +17,8 @@ from enforcer.errors import EnforcerError
 from enforcer.service.ceiling import Ceiling
 from enforcer.text import printable, quoted
 
-# These keys say what an operation's name means, and the ceiling goes by names.
-_DESCRIBING = ("operations", "mcp")
+# These keys say what an operation's name means, or carry files into a run with no grant.
+_DESCRIBING = ("operations", "mcp", "agents")
 
 _ceiling: Ceiling | None = None
 

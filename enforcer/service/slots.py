@@ -9,8 +9,8 @@ from enforcer.errors import EnforcerError
 from enforcer.text import quoted
 
 
-def take(state: Path, uid: int, most: int) -> None:
-    """Held until this process ends. Its children do not inherit the lock."""
+def take(state: Path, uid: int, most: int) -> int:
+    """Held until the returned descriptor is closed, or this process ends. No child has it."""
     directory = state / "slots"
     try:
         directory.mkdir(0o700, exist_ok=True)
@@ -21,7 +21,7 @@ def take(state: Path, uid: int, most: int) -> None:
     for slot in range(most):
         with contextlib.suppress(BlockingIOError):
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, slot)
-            return
+            return file
     raise EnforcerError(
         f"you already have as many runs as this machine allows ({most}); see `enforcer ps`"
     )

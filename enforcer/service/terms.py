@@ -1,7 +1,7 @@
 """The terms on which this machine hosts one run: who, how far, and with how much."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from enforcer import clock, locations
@@ -29,7 +29,8 @@ class Terms:
         self._uid = user.uid
         self._policy = policy.current()
         policy.require_access(self._policy, user)
-        slots.take(Path(locations.state_directory()), user.uid, self._policy.limits.runs)
+        state = Path(locations.state_directory())
+        self._slot = slots.take(state, user.uid, self._policy.limits.runs)
         self._ceiling = self._ceiling_of(self._policy)
         launches.judge_by(self._ceiling)
         self._guards: Sequence[int] = ()
@@ -38,12 +39,19 @@ class Terms:
 
     def enter_scope(self, gateway: int) -> None:
         """Called while the gateway plans, so that the two waits overlap."""
-        if manager.is_our_parent():
-            guards = (os.getpid(), gateway)
-            name = f"enforcer-run-{os.getpid()}-{os.urandom(2).hex()}.scope"
-            description = f"enforcer run of {name_of(self._uid) or self._uid}"
-            manager.start_scope(name, description, guards, self._uid)
-            self._guards = guards
+        if not manager.is_our_parent():
+            return
+        from enforcer.service import scopes  # The listener has loaded it already.
+
+        self._guards = (os.getpid(), gateway)
+        name = f"enforcer-run-{os.getpid()}-{os.urandom(2).hex()}.scope"
+        description = f"enforcer run of {name_of(self._uid) or self._uid}"
+        try:
+            scopes.start(name, description, self._guards, self._uid)
+        except EnforcerError:
+            # A gateway that has already given up ends the run, and with the better reason.
+            if not os.waitid(os.P_PID, gateway, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                raise
 
     def apply(self, wanted: Limits) -> list[str]:
         """Called before the first sandbox starts. Returns notices for the user."""
@@ -85,11 +93,13 @@ class Terms:
             return None
         return f"it reached its time limit of {self._limits.time}"
 
-    def findings(self) -> Iterator[str]:
-        """For the end of the run: the limits that the kernel enforced on the way."""
-        for name, text in _REACHED.items():
-            if cgroups.times_reached(name):
-                yield text.format(getattr(self._limits, name))
+    def conclude(self) -> list[str]:
+        """Makes room for the user's next run. Returns the limits that the kernel enforced."""
+        os.close(self._slot)
+        reached = filter(cgroups.times_reached, _REACHED)
+        return [_REACHED[name].format(getattr(self._limits, name)) for name in reached]
+
+    findings = conclude
 
     def _ceiling_of(self, rules: policy.Policy) -> Ceiling | None:
         return Ceiling(rules.ceiling.allow, self._uid) if rules.ceiling else None
