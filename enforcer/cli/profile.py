@@ -9,8 +9,12 @@ from collections.abc import Sequence
 from enforcer import locations
 from enforcer.config import catalogue, planner, trust
 from enforcer.config.catalogue import Entry, Loaded
+from enforcer.config.housing import Housing
 from enforcer.config.places import Places, locate
+from enforcer.config.profile import merge
+from enforcer.daemon.launch import Launch
 from enforcer.errors import EnforcerError
+from enforcer.gateway.readers import credential_scopes
 from enforcer.text import printable
 
 
@@ -99,8 +103,15 @@ def _checked(words: Sequence[str], places: Places) -> list[Loaded]:
     for notice in notices:
         print("enforcer:", notice, file=sys.stderr)
     files = [catalogue.load(entry) for entry in entries]
-    _, operations = planner.described(files)
+    schemas, operations = planner.described(files)
     planner.profile_offers(files, operations, places, locations.own_paths())
+    planner.workflows(files, operations, [], places.cwd)
+    launch = Launch(command=["true"], cwd=places.cwd, environment=dict(os.environ))
+    housing = Housing(launch, files, merge(loaded.profile for loaded in files), places)
+    housing.offers(operations, locations.own_paths())
+    scopes = credential_scopes(schemas)
+    for account in housing.accounts:
+        scopes.find(account.credential)
     return _named(words, places)
 
 

@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from enforcer.config import settings
+from enforcer.authority.kinds.base import escape
+from enforcer.config import additions, settings
 from enforcer.config.agents import Account, Agent
 from enforcer.config.logins import LoginFile
 from enforcer.config.places import Places
@@ -43,6 +44,21 @@ class Installation:
         if path and path not in self._documents:
             self._documents[path] = settings.load(path)
         return self._documents[path] if path else {}
+
+    def carried(self) -> list[str]:
+        """What `carry` names and the links directly in that, which dot-file managers leave."""
+        found = []
+        for name in self.agent.carry:
+            start = self._home if name.startswith("~/") else self.directory
+            pattern = f"{escape(start)}/{name.removeprefix('~/').removesuffix('/')}"
+            for path in filter(os.path.exists, additions.expand(pattern)):
+                found += [path, *filter(os.path.islink, additions.expand(f"{escape(path)}/*"))]
+        return found
+
+    def own_paths(self) -> set[str]:
+        """What configures the agent on the host, and so in the next run."""
+        sources = filter(None, map(self.source, self.agent.files))
+        return {self.directory, *map(os.path.realpath, sources)}
 
     def own_api(self) -> tuple[str, str] | None:
         """The address that the user sets in place of the usual one, and where."""

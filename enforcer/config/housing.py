@@ -16,9 +16,9 @@ from enforcer.authority.kinds.base import Malformed, escape
 from enforcer.authority.operations import Operation
 from enforcer.authority.selections import parse
 from enforcer.authority.sources import Source, Witness
-from enforcer.config import additions, settings
+from enforcer.config import settings
 from enforcer.config.accounts import Choice, Installation
-from enforcer.config.agents import File, Layer
+from enforcer.config.agents import REFRESH, Account, File, Layer
 from enforcer.config.catalogue import Loaded
 from enforcer.config.logins import PLACEHOLDER
 from enforcer.config.offers import accept, patterns_of
@@ -28,6 +28,7 @@ from enforcer.config.toolchains import own_command
 from enforcer.config.view import shows
 from enforcer.daemon.launch import Launch, Offer, Plan
 from enforcer.errors import EnforcerError
+from enforcer.paths import is_within
 from enforcer.text import printable, quoted
 
 # Stands in for the home where a grant such as `read ~/` shows the agent's real directory.
@@ -57,13 +58,17 @@ class Housing:
     def choices(self) -> list[Choice]:
         return [resident.choice for resident in self._residents if resident.choice]
 
+    @property
+    def accounts(self) -> list[Account]:
+        return [account for each in self._residents for account in each.agent.accounts.values()]
+
     def offers(self, operations: Mapping[str, Operation], forbidden: Sequence[str]) -> list[Offer]:
         return [offer for each in self._residents for offer in each.offers(operations, forbidden)]
 
     def extend(self, profile: Profile) -> Profile:
         readable, hide = list(profile.view.readable), list(profile.view.hide)
         for resident in self._residents:
-            readable += resident.readable
+            readable += map(escape, resident.carried)
             logins = map(resident.installed.login, resident.agent.accounts.values())
             hide += [escape(login.path) for login in logins if login]
         view = profile.view.model_copy(update={"readable": readable, "hide": hide})
@@ -84,9 +89,7 @@ class _Resident:
         self.installed = installed
         self.agent = agent = installed.agent
         self.choice = choice
-        own = [name for name in agent.carry if not name.startswith("~/")]
-        self.carried = [os.path.join(escape(installed.directory), name) for name in own]
-        self.readable = self.carried + [name for name in agent.carry if name not in own]
+        self.carried = installed.carried()
         self._where = f"{origin} agents.{installed.name}"
         self._places = places
         self._layers: list[Layer] = [agent, choice.account] if choice else [agent]
@@ -102,7 +105,7 @@ class _Resident:
     def offers(self, operations: Mapping[str, Operation], forbidden: Sequence[str]) -> list[Offer]:
         texts = [text for layer in self._layers for text in layer.grants]
         if self.choice and self.choice.login and (url := self.choice.login.keys.url):
-            texts.append(f"login.refresh {url.rpartition('/')[0]}")
+            texts.append(f"{REFRESH} {url.rpartition('/')[0]}")
         places, offers = self._places, []
         for template in dict.fromkeys(texts):
             text = _SLOT.sub(lambda slot: shlex.quote(self._slots[slot[1]]), template)
@@ -136,7 +139,7 @@ class _Resident:
         files = dict(self._files(directory, servers))
         changes = {
             "files": view.files | files,
-            "managed": getattr(view, "managed", False) or any(p.startswith("/etc/") for p in files),
+            "managed": view.managed or any(path.startswith("/etc/") for path in files),
             "links": view.links | dict(self._links_to_carried(directory)) | links,
             "persistent": sorted({*view.persistent, *persistent}),
         }
@@ -145,6 +148,7 @@ class _Resident:
                 "command": command,
                 "environment": self._environment(plan.environment, home, directory),
                 "view": view.model_copy(update=changes),
+                "protected_paths": sorted({*plan.protected_paths, *self.installed.own_paths()}),
                 "notices": plan.notices + self._notices,
             }
         )
@@ -209,8 +213,9 @@ class _Resident:
     def _links_to_carried(self, directory: str) -> Iterator[tuple[str, str]]:
         """They are mounted where the host has them, which need not be where the agent looks."""
         real = self.installed.directory
-        for pattern in self.carried if real != directory else ():
-            for path in filter(os.path.exists, additions.expand(pattern.removesuffix("/"))):
+        carried = set(self.carried if real != directory else ())
+        for path in carried:
+            if is_within(path, real) and not within_any(os.path.dirname(path), carried):
                 yield directory + path.removeprefix(real), path
 
     def _files(self, directory: str, servers: list[str]) -> Iterator[tuple[str, str]]:

@@ -17,6 +17,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from urllib.parse import parse_qsl, urlencode
 
 from enforcer.config import settings
+from enforcer.config.agents import REFRESH as REFRESH
 from enforcer.config.logins import PLACEHOLDER, LoginFile, stand_in
 from enforcer.config.settings import Document
 from enforcer.errors import EnforcerError
@@ -25,7 +26,6 @@ from enforcer.gateway.masking import Mask
 from enforcer.gateway.requests import refusal
 from enforcer.gateway.upstreams import Upstream
 
-REFRESH = "login.refresh"
 MAX_BODY = 64 * 1024
 # A run cannot make the tokens rotate earlier or more often than this.
 EARLIEST_SECONDS = 15 * 60

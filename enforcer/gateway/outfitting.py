@@ -31,7 +31,7 @@ def outfit(prepared: Prepared, credentials: Credentials, trust: Trust, authority
     carried = {path: _blanked(text, credentials) for path, text in plan.view.files.items()}
     view = plan.view.model_copy(update={"files": carried | encoded})
     for path in credentials.files:
-        view = _hiding(view, path)
+        view = hiding(view, path)
     return plan.model_copy(update={"environment": environment, "view": view})
 
 
@@ -53,7 +53,7 @@ def _add_git_settings(environment: dict[str, str], settings: list[tuple[str, str
         environment["GIT_CONFIG_COUNT"] = str(int(count) + 1)
 
 
-def _hiding(view: View, path: str) -> View:
+def hiding(view: View, path: str) -> View:
     visible = [shown for shown in view.visible if shown != path]
     hidden = view.hidden
     if _within(path, visible) and not _within(path, hidden):

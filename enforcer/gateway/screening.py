@@ -15,6 +15,7 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import NOWHERE
 from enforcer.authority.state import Grant
+from enforcer.config.agents import MODEL_APIS
 from enforcer.gateway.exchange import (
     Body,
     Interpreter,
@@ -30,7 +31,6 @@ from enforcer.gateway.readers.documents import json_object
 
 MAX_BODY = 64 << 20
 MAX_URL = 2048
-MODEL_APIS = frozenset({"anthropic.model", "openai.model", "gemini.model", "codeassist.model"})
 
 # Keys are compared without case or underscores, since one provider takes both spellings.
 _IN_THE_CLIENT = re.compile(
@@ -136,14 +136,15 @@ def _of_tool(tool: dict[str, Any]) -> _Found:
     kind = tool.get("type")
     if kind == "mcp":
         yield _at("model.mcp", tool["server_url"]) if "server_url" in tool else _tool("connector")
-    elif kind is not None or "name" in tool:
+    elif kind is not None or tool.get("name") is not None:
         environment = tool.get("environment")
         local_shell = kind == "shell" and isinstance(environment, dict)
         if not (local_shell and environment == {"type": "local"}):
             yield from _unless_in_the_client(str(kind or "custom"))
         yield from _within(tool, "tools")
     else:
-        for key in tool:  # Gemini names a tool by its key
+        # Gemini names a tool by its key.
+        for key in (key for key, value in tool.items() if value is not None):
             yield from _unless_in_the_client(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key[:64]))
 
 
