@@ -65,3 +65,28 @@ def bare_and_confined(user, command, unstable=(), **options):
         assert line == bare_line
     assert differences(expected, snapshot(user.project, unstable)) == {}
     return confined
+
+
+def attempts(user, commands, *grants, **options):
+    """Run each shell command in turn, all in one run. Returns those that succeeded."""
+    script = "\n".join(
+        f"if ({command}\n) >&2; then echo {number}; fi" for number, command in enumerate(commands)
+    )
+    result = user.run(script + "\necho done", *grants, **options)
+    *numbers, last = result.stdout.split() or [""]
+    assert last == "done", result.stderr
+    return [commands[int(number)] for number in numbers]
+
+
+def paths(records):
+    return [record["fields"]["path"]["value"] for record in records]
+
+
+def tell(run, line="go"):
+    run.stdin.write(line + "\n")
+    run.stdin.flush()
+
+
+def hear(run, expected):
+    line = run.stdout.readline()
+    assert line == expected + "\n", line or run.stderr.read()
