@@ -110,12 +110,18 @@ class _Reading:
             choices = self.state.choices.set((grant.id, index), (*known[index], *new.values()))
             self.state = self.state._replace(choices=choices)
             known[index] = list(new.values())
-            for choice, selector in itertools.product(new.values(), group):
-                self.taken.setdefault(selector.result, {})[unescape(choice[selector.field][0])] = (
-                    None
-                )
             for parts in itertools.product(*known):
-                self._file(grant, {field: each for part in parts for field, each in part.items()})
+                if self._file(
+                    grant, {field: each for part in parts for field, each in part.items()}
+                ):
+                    self._take(group, parts[index])
+            if not all(known):  # they wait for the grant's other selectors
+                for choice in new.values():
+                    self._take(group, choice)
+
+    def _take(self, group: list[Selector], choice: Choice) -> None:
+        for selector in group:
+            self.taken.setdefault(selector.result, {})[unescape(choice[selector.field][0])] = None
 
     def _choices(
         self, grant: Grant, group: list[Selector], records: Sequence[Record]
@@ -171,9 +177,11 @@ class _Reading:
                 self._reject(selector.result, typed, error)
 
     def _reject(self, result: str, value: str, error: Malformed) -> None:
-        self.rejected[f"the {result} {quoted(value[:100])} does not qualify: {error}"[:400]] = None
+        # This goes into the journal, and a URL can hold a password or a token.
+        shown = "" if "://" in value else f" {quoted(value[:100])}"
+        self.rejected[f"the {result}{shown} does not qualify: {error}"[:400]] = None
 
-    def _file(self, above: Grant, choice: Choice) -> None:
+    def _file(self, above: Grant, choice: Choice) -> bool:
         grant = above._replace(
             patterns={**above.patterns, **{field: each[0] for field, each in choice.items()}},
             selectors=(),
@@ -183,15 +191,16 @@ class _Reading:
         )
         try:
             # Its budget and life are those of the grant above, which were vetted with it.
-            self.state.vet(self.state, grant.selection._replace(ttl=_BRIEF))
+            self.state.vet(self.state, grant.selection._replace(uses=0, ttl=_BRIEF))
         except Malformed as error:
             self.rejected[str(error)[:400]] = None
-            return
+            return False
         self.state, grant = grants.file(self.state, grant)
         self.filed.append(grant)
         if self.state.operations[grant.operation].destination.name in choice:
             self.state, brought = grants.bring(self.state, grant)
             self.filed += brought
+        return True
 
 
 def _is_about(state: State, selector: Selector, effect: Effect) -> bool:

@@ -17,7 +17,7 @@ from enforcer.text import printable, quoted
 MAX_LENGTH = 8192
 NOWHERE = Origin("/", "/")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_CURLY_QUOTES = "\u2018\u2019\u201c\u201d"
+_CURLY_QUOTES = ("\u2018", "\u2019", "\u201c", "\u201d")
 
 
 class Selection(NamedTuple):
@@ -66,7 +66,7 @@ def as_flag(text: str) -> str:
 
 def _as_word(word: str) -> str:
     # Double quotes, so that the whole selection still fits inside single ones.
-    if re.search(r"""[\s'"\\]""", word):
+    if re.search(r"""[\s'"\\]""", word) or word.startswith(_CURLY_QUOTES):
         return '"' + re.sub(r'(["\\])', r"\\\1", word) + '"'
     return word
 
@@ -78,7 +78,8 @@ def _parse(text: str, operations: Mapping[str, Operation], origin: Origin) -> Se
         close = difflib.get_close_matches(name.lower(), operations, n=1)
         hint = f"did you mean {close[0]!a}?" if close else f"there are {', '.join(operations)}"
         raise Malformed(f"there is no operation {quoted(name)}; {hint}")
-    if not destination:
+    # `write $EMPTY uses=3` names no file called uses=3.
+    if not destination or destination.startswith(("uses=", "ttl=")):
         raise Malformed(f"the {operation.destination.name} is missing")
     given = {operation.destination.name: destination}
     if free := next((f.name for f in operation.user_fields[1:] if f.kind == "arguments"), None):
@@ -124,8 +125,12 @@ def _words(text: str) -> tuple[str, str, list[str]]:
         raise Malformed("it is empty; write OPERATION DESTINATION, such as 'write out.txt'")
     if "\u00a0" in words[0]:
         raise Malformed("it holds a no-break space; retype it with a plain one")
-    if any(word.startswith(tuple(_CURLY_QUOTES)) for word in words):
+    if any(word.startswith(_CURLY_QUOTES) and f'"{word[0]}' not in text for word in words):
         raise Malformed("it holds curly quotes; retype it with straight ones")
+    for word in words[1:]:
+        value = word if word.startswith("@") else word.partition("=")[2]
+        if selectors.is_selector(value) and value.endswith(","):
+            raise Malformed("a selector is one word; leave out the space after the comma")
     return words[0], "".join(words[1:2]), words[2:]
 
 

@@ -16,6 +16,7 @@ from enforcer.authority.operations import Operation
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.workflows import Workflow
 from enforcer.config.files import read_start
+from enforcer.config.operations import all_schemas
 from enforcer.text import printable, quoted
 
 MAX_FRONT_MATTER = 32 * 1024
@@ -28,6 +29,7 @@ _ORDER_KEY = "enforcer-order"
 _FRONT_MATTER = re.compile(rb"(?:\xef\xbb\xbf)?---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.S | re.M)
 # These set a run up. They are not steps that it takes.
 _SETTING_UP = ("read", "mcp.use", "mcp.accept")
+_AGENTS_OWN = (".model", ".account", "login.refresh")
 
 
 class WorkflowSection(BaseModel):
@@ -40,7 +42,7 @@ class WorkflowSection(BaseModel):
 def from_profile(
     section: WorkflowSection, path: str, known: Mapping[str, Operation], upkeep: Collection[str]
 ) -> list[Workflow]:
-    """`upkeep` are the operations that the agent itself needs, such as its model's API."""
+    """`upkeep` are the operations that an agent's shipped profile describes for its own use."""
     try:
         return _freeze(section, "profile", path, known, upkeep)
     except Malformed as error:
@@ -126,12 +128,17 @@ def _freeze(
     if section.operations is not None:
         words.append(f"only {' '.join(section.operations) or 'reading'}")
         listed = {name for word in section.operations for name in _named(word.strip(), known)}
-        listed |= {*upkeep, *_SETTING_UP} & known.keys()
+        listed |= {*upkeep, *_agents_own(), *_SETTING_UP} & known.keys()
         allowed = tuple(sorted(listed.union(*(known[name].brings for name in listed))))
         if left_out := sorted(set(after).union(*after.values()).difference(allowed)):
             raise Malformed(f"the order has {left_out[0]}, which is not among the operations")
     span = "; ".join([*words, *(" ".join(chain.split()) for chain in section.order)])
     return [Workflow(Witness(Source.WORKFLOW, channel, path, span), allowed, after)]
+
+
+def _agents_own() -> list[str]:
+    """These need no listing, since a Skill cannot know which agent will follow it."""
+    return [schema.name for schema in all_schemas() if schema.name.endswith(_AGENTS_OWN)]
 
 
 def _order(chains: Iterable[str], known: Mapping[str, Operation]) -> dict[str, tuple[str, ...]]:

@@ -55,12 +55,15 @@ class Recorder:
             **_terms(grant, ttl),
             selection=spell(selection, state.operations[grant.operation]),
             parent=grant.parent,
+            charges=list(grant.charges) or None,
+            selectors=[selector.field for selector in grant.selectors] or None,
             loan=grant.is_loan or None,
         )
 
     def ended(self, grant: Grant, how: str) -> None:
         if grant.id not in self._unrecorded_loans:
-            self.note(how, grant=grant.id, operation=grant.operation, holder=grant.holder)
+            event = how if how in ("expired", "revoked") else "released"
+            self.note(event, grant=grant.id, operation=grant.operation, holder=grant.holder)
 
     def workflow(self, workflow: Workflow) -> None:
         self._append(
@@ -71,7 +74,7 @@ class Recorder:
         )
 
     def observed(self, call: Call, proofs: Mapping[str, Proof], seen: Observation) -> None:
-        if not seen.grants:
+        if not seen.taken:
             self._idle["observed"] += 1
             if self._idle["observed"] > _IDLE_RECORDS:
                 return

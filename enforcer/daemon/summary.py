@@ -1,8 +1,11 @@
 """The few lines that the user reads when a run ends."""
 
+import os
+import shlex
 from collections import Counter
 
 from enforcer.authority.denials import Denial
+from enforcer.authority.kinds.base import escape
 from enforcer.authority.selections import as_flag, spell
 from enforcer.authority.state import State
 from enforcer.text import printable, quoted
@@ -44,6 +47,9 @@ class Summary:
             return
         if len(self._outcomes) < _LINES_OF_A_KIND:
             self._outcomes.append(f"{event.replace('-', ' ')} {quoted(destination)}: {reason}")
+            if event == "restored":
+                tree = shlex.quote(escape(os.path.dirname(destination)) + "/")
+                self._outcomes.append(f"  to allow it: {as_flag(f'write {tree}')}")
         else:
             self._unlisted += 1
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from enforcer.journal import narrate
 from enforcer.journal.records import Record
-from enforcer.journal.trail import ENDINGS, lineage
+from enforcer.journal.trail import ENDINGS, accounts, lineage
 
 MAX_REFUSALS = 1000
+MAX_QUESTIONS = 500
 
 
 @dataclass
@@ -21,7 +22,11 @@ class Digest:
     started: Record | None = None
     finished: Record | None = None
     grants: dict[str, Record] = field(default_factory=dict)
-    used: Counter[str] = field(default_factory=Counter)  # by grant
+    used: Counter[str] = field(default_factory=Counter)  # by grant, with those below it
+    allowed: int = 0
+    workflows: list[Record] = field(default_factory=list)
+    # Approvals: each question, and its answer.
+    questions: dict[str, list[Record]] = field(default_factory=dict)
     endings: dict[str, str] = field(default_factory=dict)  # by grant
     refusals: dict[tuple[str, str, bool], Refusal] = field(default_factory=dict)
     refused: int = 0
@@ -35,7 +40,15 @@ class Digest:
         elif record.event == "granted":
             self.grants[record.text("grant")] = record
         elif record.event == "consumed":
-            self.used[record.text("grant")] += record.times
+            self.allowed += record.times
+            for name in accounts(self.grants, record.text("grant")):
+                self.used[name] += record.times
+        elif record.event == "workflow" and len(self.workflows) < MAX_QUESTIONS:
+            self.workflows.append(record)
+        elif record.event == "asked" and len(self.questions) < MAX_QUESTIONS:
+            self.questions[record.text("question")] = [record]
+        elif record.event == "answered" and record.text("question") in self.questions:
+            self.questions[record.text("question")][1:] = [record]
         elif record.event == "denied":
             self._refuse(record)
         elif record.event in ENDINGS and not record.text("lease"):

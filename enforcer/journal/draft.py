@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from enforcer.authority.state import MAIN_HOLDER
 from enforcer.journal import narrate
 from enforcer.journal.digest import Digest
 from enforcer.journal.records import Record
@@ -11,6 +12,11 @@ from enforcer.text import printable
 
 # Reads are not journalled one by one, so nothing shows that such a grant went unused.
 _UNWATCHED = frozenset({"read"})
+_LATER = {
+    "approval": "  # approved for that run only",
+    "terminal": "  # typed during that run",
+    "command": "  # granted during that run",
+}
 
 
 def profile(run: str, records: Iterable[Record]) -> Iterator[str]:
@@ -22,6 +28,10 @@ def profile(run: str, records: Iterable[Record]) -> Iterator[str]:
     yield "# A draft. Read each line before you use it with --profile."
     if digest.started:
         yield f"# Relative paths are as seen from {narrate.word(digest.started.text('cwd'))}"
+        if others := [name for name in digest.started.texts("profiles") if name != "default"]:
+            yield f"# It may need what these describe: {', '.join(map(narrate.word, others))}"
+    for workflow in digest.workflows:
+        yield f"# The run was also held to a workflow: {narrate.tell(workflow).headline}"
     yield f"description = {_string(printable(f'What {program} used in run {run}'))}"
     yield ""
     yield "grants = ["
@@ -34,10 +44,12 @@ def _given(digest: Digest) -> Iterator[str]:
     needed, unused = digest.needed(), []
     for name, grant in digest.grants.items():
         selection = grant.text("selection")
-        if grant.text("parent") or not selection:
+        # What an MCP server holds in its own right was never the command's.
+        if grant.text("parent") or grant.text("holder") not in ("", MAIN_HOLDER) or not selection:
             continue
         if name in needed or grant.text("operation") in _UNWATCHED:
-            yield _entry(selection, live=True)
+            channel = grant.witness.channel if grant.witness else ""
+            yield _entry(selection, live=True) + _LATER.get(channel, "")
         else:
             unused.append(selection)
     if unused:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from typing import NamedTuple
 
 from enforcer.authority.kinds.base import escape, matches
@@ -30,7 +31,9 @@ class Filter(NamedTuple):
             if not any(_wildcard(pattern, operation) for pattern in self.operations):
                 return False
         if self.destinations:
-            places = [text.casefold() for text in (record.destination, *record.texts("samples"))]
+            # A question has only its selection, and an observation may have chosen a destination.
+            named = [record.destination or record.text("selection"), *record.texts("samples")]
+            places = [text.casefold() for text in chain(named, *record.lists("results").values())]
             wanted = [text.casefold() for text in self.destinations]
             return any(_names(text, place) for text in wanted for place in places if place)
         return True

@@ -8,7 +8,22 @@ from enforcer.authority.state import MAIN_HOLDER
 from enforcer.journal.records import Process, Record, Witness, as_text
 from enforcer.text import printable
 
-TROUBLE = frozenset({"denied", "cut-off", "failed"})
+TROUBLE = frozenset({"denied", "cut-off", "failed", "not-kept"})
+_SERVER = "mcp:"
+_VALUES_SHOWN = 20
+_PLACES = {
+    "flag": "{}",
+    "terminal": "the terminal, {}",
+    "command": "enforcer grant, {}",
+    "approval": "the answer to {}",
+}
+_ANSWERS = {
+    "once": "yes, once",
+    "run": "yes, for the run",
+    "no": "no",
+    "timeout": "no answer in time, which means no",
+    "granted": "settled by a new grant",
+}
 _ENVELOPE = frozenset({"seq", "time", "event", "run", "hash", "signature", "samples"})
 
 
@@ -46,14 +61,30 @@ def actor(process: Process) -> str:
 
 
 def place(witness: Witness) -> str:
-    channel = "" if witness.channel == "flag" and witness.place else witness.channel
-    return printable(f"{channel} {witness.place}".strip())
+    form = _PLACES.get(witness.channel) if witness.place else None
+    return printable(
+        form.format(witness.place) if form else f"{witness.channel} {witness.place}".strip()
+    )
 
 
 def authority(witness: Witness | None) -> str:
     if witness is None:
         return ""
     return f"on the {word(witness.source)}'s word: {word(witness.span)} ({place(witness)})"
+
+
+def holder(name: str) -> str:
+    if name.startswith(_SERVER):
+        return f"MCP server {word(name.removeprefix(_SERVER))}"
+    return "the main sandbox" if name == MAIN_HOLDER else f"delegate {word(name)}"
+
+
+def results(record: Record) -> str:
+    """What an observation selected."""
+    pairs = [(name, value) for name, values in record.lists("results").items() for value in values]
+    words = [f"{word(name)}={word(value)}" for name, value in pairs[:_VALUES_SHOWN]]
+    more = f" and {len(pairs) - _VALUES_SHOWN:,} more" if len(pairs) > _VALUES_SHOWN else ""
+    return f"returned {' '.join(words)}{more}" if words else "returned nothing new that qualifies"
 
 
 def samples(record: Record) -> str:
@@ -89,14 +120,14 @@ class _Unread:
 
     def deed(self) -> str:
         self.skip("operation", "fields", "process", "holder", "count")
-        record, holder = self.record, self.record.text("holder")
+        record, held_by = self.record, self.record.text("holder")
         return _join(
             " ",
             action(record),
             "and the like" if record.others and record.event != "consumed" else "",
             _again(record.number("count")),
             *(f"by {actor(process)}" for process in record.processes[:1]),
-            f"in delegate {word(holder)}" if holder not in ("", MAIN_HOLDER) else "",
+            f"in {holder(held_by)}" if held_by not in ("", MAIN_HOLDER) else "",
         )
 
     def papers(self) -> str:
@@ -134,9 +165,18 @@ def _started(unread: _Unread) -> list[str]:
 
 
 def _granted(unread: _Unread) -> list[str]:
-    unread.skip("selection")
-    what = _join(", ", unread.deed(), unread.budget(), unread.say("parent", "from grant {}"))
-    return [_join(": ", unread.say("grant"), what), authority(unread.record.witness)]
+    unread.skip("selection", "charges", "selectors", "loan")
+    record = unread.record
+    seen = dict.fromkeys(word(field.observation) for field in record.fields if field.observation)
+    what = _join(
+        ", ",
+        unread.deed(),
+        unread.budget(),
+        unread.say("parent", "lent from grant {}" if record.text("loan") else "from grant {}"),
+        f"filled by {' and '.join(seen)}" if seen else "",
+        "once a call returns the value" if record.texts("selectors") else "",
+    )
+    return [_join(": ", unread.say("grant"), what), authority(record.witness)]
 
 
 def _issued(unread: _Unread) -> list[str]:
@@ -152,6 +192,50 @@ def _denied(unread: _Unread) -> list[str]:
     unread.skip("selection", "field")
     headline = _join(" ", unread.deed(), unread.say("code", "[{}]"))
     return [headline, unread.prose("cause"), unread.prose("remedy")]
+
+
+def _workflow(unread: _Unread) -> list[str]:
+    unread.skip("witness", "operations", "after")
+    said = {key: as_text(value) for key, value in unread.record.table("witness").items()}
+    where = f"{word(said.get('channel', ''))} {word(said.get('place', ''))}"
+    return [f"{word(said.get('span', ''))} ({where})"]
+
+
+def _observed(unread: _Unread) -> list[str]:
+    unread.skip("results", "rejected")
+    what = _join(", ", unread.deed(), unread.papers())
+    headline = _join(": ", unread.say("observation"), what)
+    return [headline, results(unread.record), *unread.record.texts("rejected")]
+
+
+def _asked(unread: _Unread) -> list[str]:
+    unread.skip("operation", "process", "holder")
+    by = [f"by {actor(process)}" for process in unread.record.processes[:1]]
+    what = _join(" ", unread.say("selection"), *by)
+    seen = unread.prose("seen_in")
+    return [
+        _join(": ", unread.say("question", "question {}"), what),
+        seen and f"first seen in {seen}",
+    ]
+
+
+def _answered(unread: _Unread) -> list[str]:
+    answer = unread.prose("answer")
+    where = unread.prose("place")
+    said = _join(" ", _ANSWERS.get(answer, word(answer)), where and f"({where})")
+    return [_join(": ", unread.say("question", "question {}"), unread.say("selection"), said)]
+
+
+def _delegated(unread: _Unread) -> list[str]:
+    unread.skip("process")
+    parent = unread.prose("parent")
+    by = [f"by {actor(process)}" for process in unread.record.processes[:1]]
+    what = _join(" ", unread.say("program"), *by, parent and f"from {holder(parent)}")
+    return [_join(": ", holder(unread.prose("holder")), what)]
+
+
+def _returned(unread: _Unread) -> list[str]:
+    return [_join(": ", holder(unread.prose("holder")), *_finished(unread))]
 
 
 def _finished(unread: _Unread) -> list[str]:
@@ -186,6 +270,12 @@ _TELLERS: dict[str, Callable[[_Unread], list[str]]] = {
     "issued": _issued,
     "consumed": _consumed,
     "denied": _denied,
+    "workflow": _workflow,
+    "observed": _observed,
+    "asked": _asked,
+    "answered": _answered,
+    "delegated": _delegated,
+    "returned": _returned,
     "finished": _finished,
     "checkpoint": _checkpoint,
 }

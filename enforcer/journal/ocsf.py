@@ -36,7 +36,7 @@ _ALLOWED = {"action_id": 1, "action": "Allowed", "disposition_id": 1, "dispositi
 _DENIED = {"action_id": 2, "action": "Denied", "disposition_id": 2, "disposition": "Blocked"}
 _SUCCESS = {"status_id": 1, "status": "Success"}
 _FAILURE = {"status_id": 2, "status": "Failure"}
-_OUTCOMES = frozenset({"staged", "saved", "cut-off", "restored", "discarded", "failed"})
+_OUTCOMES = frozenset({"staged", "saved", "cut-off", "restored", "discarded", "failed", "not-kept"})
 _MAPPED = frozenset({"seq", "time", "event", "run", "process", "count", "signature"})
 
 
@@ -64,7 +64,7 @@ def events(records: Iterable[Record]) -> Iterator[Json]:
 
 def _event(record: Record, started: Record, kind: _Kind, product: Json) -> Json:
     run, trouble = started.text("run"), record.event in narrate.TROUBLE
-    failed = trouble or (record.event == "finished" and record.number("status") != 0)
+    failed = trouble or (record.event in ("finished", "returned") and record.number("status") != 0)
     return {
         "time": int(record.time.timestamp() * 1000),
         "category_uid": kind.of.uid // 1000,
@@ -77,7 +77,7 @@ def _event(record: Record, started: Record, kind: _Kind, product: Json) -> Json:
         **(_LOW if trouble else _INFORMATIONAL),
         **(_FAILURE if failed else _SUCCESS),
         **{"consumed": _ALLOWED, "denied": _DENIED}.get(record.event, {}),
-        "status_code": record.text("code") or record.text("status"),
+        "status_code": record.text("code") or record.text("status") or record.text("answer"),
         "status_detail": record.text("cause") or record.text("reason"),
         "message": f"{record.event} {narrate.tell(record).headline}",
         "count": record.times,
@@ -105,6 +105,14 @@ def _kind(record: Record, started: Record, privileges: dict[str, str]) -> _Kind:
         if event == "started":
             return _Kind(_PROCESS, 1, "Launch", command)
         return _Kind(_PROCESS, 2, "Terminate", {**command, "exit_code": record.number("status")})
+    if event in ("delegated", "returned"):
+        uid = f"{started.text('run')}-{record.text('holder')}"
+        if event == "delegated":
+            return _Kind(
+                _PROCESS, 1, "Launch", {"process": {"uid": uid, "name": record.text("program")}}
+            )
+        ending = {"process": {"uid": uid}, "exit_code": record.number("status")}
+        return _Kind(_PROCESS, 2, "Terminate", ending)
     if event in ("granted", "issued"):
         given = record.text("selection") or narrate.action(record)
         return _Kind(_ACCESS, 1, "Assign Privileges", _access(started, given))

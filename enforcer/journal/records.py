@@ -30,6 +30,7 @@ class Field(NamedTuple):
     source: str
     owner: str
     witness: Witness | None
+    observation: str  # the one that filled it, where the user's words were a selector
 
 
 class Process(NamedTuple):
@@ -56,6 +57,9 @@ class Record(NamedTuple):
 
     def texts(self, name: str) -> list[str]:
         return [as_text(item) for item in _items(self.members.get(name))]
+
+    def lists(self, name: str) -> dict[str, list[str]]:
+        return {key: list(map(as_text, _items(each))) for key, each in self.table(name).items()}
 
     @property
     def times(self) -> int:
@@ -178,7 +182,7 @@ def _field(name: str, field: dict[str, Any]) -> Field:
     said = _table(field.get("witness"))
     witness = Witness(*(as_text(said.get(key)) for key in Witness._fields)) if said else None
     value, source, owner = (as_text(field.get(key)) for key in ("value", "source", "owner"))
-    return Field(name, value, source, owner, witness)
+    return Field(name, value, source, owner, witness, as_text(field.get("observation")))
 
 
 def _may_be_deep(line: bytes) -> bool:

@@ -55,6 +55,7 @@ def page(records: Iterable[Record], verdict: Verdict) -> Iterator[str]:
         verdict=verdict,
         digest=digest,
         timeline=timeline,
+        observed={r.text("observation"): r for r in timeline if r.event == "observed"},
         rows=rows,
         leases=leases,
         issued=issued,

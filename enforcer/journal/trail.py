@@ -1,9 +1,11 @@
 """Gathers the records that explain one decision: "who allowed this?" from the journal alone."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from enforcer.authority.state import MAIN_HOLDER
 from enforcer.journal import records
 from enforcer.journal.chain import JournalError
 from enforcer.journal.records import Record
@@ -11,6 +13,7 @@ from enforcer.journal.records import Record
 DECISIONS = frozenset({"consumed", "denied"})
 ENDINGS = frozenset({"expired", "revoked", "released"})
 MAX_RELATED = 20
+_QUESTION = re.compile(r"question ([0-9]+)")
 
 
 class Held(NamedTuple):
@@ -21,6 +24,13 @@ class Held(NamedTuple):
     ending: str | None
 
 
+class Filling(NamedTuple):
+    """A call whose answer a selector drew on."""
+
+    observed: Record
+    allowed_by: Record | None  # the user's own grant for that call
+
+
 class Trail(NamedTuple):
     subject: Record
     started: Record | None
@@ -29,6 +39,9 @@ class Trail(NamedTuple):
     related: list[Record]  # what else befell the lease and the grants, a save's hash included
     held: list[Held]  # for a refusal, the grants for the same operation
     more_held: int
+    fillings: list[Filling]  # the earliest first
+    circumstances: list[Record]  # the questions, answers and delegations on the way
+    workflows: list[Record]
 
 
 def trace(path: Path, seq: int | None) -> Trail:
@@ -40,12 +53,18 @@ def trace(path: Path, seq: int | None) -> Trail:
     used: Counter[str] = Counter()
     ended: dict[str, Record] = {}
     related: list[Record] = []
+    observed: dict[str, Record] = {}
+    workflows: list[Record] = []
     for record in records.read(path):
         grant_id = record.text("grant")
         if record.event == "started":
             started = started or record
         elif record.event == "granted":
             grants[grant_id] = record
+        elif record.event == "observed":
+            observed[record.text("observation")] = record
+        elif record.event == "workflow" and len(workflows) < MAX_RELATED:
+            workflows.append(record)
         elif record.event in ENDINGS and not record.text("lease"):
             ended[grant_id] = record
         elif lease_id and record.text("lease") == lease_id:
@@ -54,7 +73,7 @@ def trace(path: Path, seq: int | None) -> Trail:
             elif len(related) < MAX_RELATED and _same_effect(record, subject):
                 related.append(record)
         if record.event == "consumed" and record.seq < subject.seq:
-            used[grant_id] += record.times
+            used.update(dict.fromkeys(accounts(grants, grant_id), record.times))
     line = lineage(grants, subject.text("grant") or (lease.text("grant") if lease else ""))
     related += [ended[each.text("grant")] for each in line if each.text("grant") in ended]
     related = sorted((each for each in related if each.seq != subject.seq), key=lambda r: r.seq)
@@ -69,7 +88,25 @@ def trace(path: Path, seq: int | None) -> Trail:
     # The grant for this very destination is the one that the reader is looking for.
     held.sort(key=lambda each: each.grant.destination != subject.destination)
     shown = held[:MAX_RELATED]
-    return Trail(subject, started, line, lease, related, shown, len(held) - len(shown))
+    awaited = [each.grant for each in shown if each.grant.texts("selectors")]
+    fillings = (
+        _fillings([subject, *line], observed, grants)
+        or [
+            Filling(record, next(iter(lineage(grants, record.text("grant"))), None))
+            for record in observed.values()
+            if record.seq < subject.seq and any(_selects_from(each, record) for each in awaited)
+        ][-MAX_RELATED:]
+    )
+    circumstances = _circumstances(path, subject, line)
+    more = len(held) - len(shown)
+    return Trail(
+        subject, started, line, lease, related, shown, more, fillings, circumstances, workflows
+    )
+
+
+def accounts(grants: dict[str, Record], name: str) -> list[str]:
+    """The grants whose budgets a use of this one spends."""
+    return [name, *(grants[name].texts("charges") if name in grants else ())]
 
 
 def lineage(grants: dict[str, Record], name: str) -> list[Record]:
@@ -79,6 +116,55 @@ def lineage(grants: dict[str, Record], name: str) -> list[Record]:
         line[name] = grants[name]
         name = grants[name].text("parent")
     return list(reversed(line.values()))
+
+
+def _fillings(
+    pending: list[Record], observed: dict[str, Record], grants: dict[str, Record]
+) -> list[Filling]:
+    """A call that filled a field may itself have been allowed by a selector."""
+    found: dict[str, Filling] = {}
+    while pending and len(found) < MAX_RELATED:
+        for field in pending.pop().fields:
+            if field.observation not in found and (record := observed.get(field.observation)):
+                line = lineage(grants, record.text("grant"))
+                found[field.observation] = Filling(record, next(iter(line), None))
+                pending.append(record)
+    return sorted(found.values(), key=lambda each: each.observed.seq)
+
+
+def _selects_from(grant: Record, observed: Record) -> bool:
+    call = f"@{observed.text('operation')}"
+    selectors = (field.value for field in grant.fields if field.name in grant.texts("selectors"))
+    return any(text.startswith((f"{call}.", f"{call}(", f"{call}[")) for text in selectors)
+
+
+def _circumstances(path: Path, subject: Record, line: list[Record]) -> list[Record]:
+    witness = line[0].witness if line else None
+    approval = witness and witness.channel == "approval" and _QUESTION.match(witness.place)
+    question = approval[1] if approval else subject.text("question")
+    holders = {record.text("holder") for record in (subject, *line)} - {"", MAIN_HOLDER}
+    refused = subject.event == "denied"
+    if not (question or holders or refused):
+        return []
+    # The latest of each counts: a server can be started again, and a question asked again.
+    latest: dict[tuple[str, str], Record] = {}
+    for record in records.read(path):
+        if record.event == "delegated" and record.seq < subject.seq:
+            if record.text("holder") in holders:
+                latest[record.event, record.text("holder")] = record
+        elif record.event in ("asked", "answered") and record.seq != subject.seq:
+            is_ours = question and record.text("question") == question
+            if is_ours or (refused and record.seq < subject.seq and _is_about(record, subject)):
+                latest[record.event, ""] = record
+    return sorted(latest.values(), key=lambda record: record.seq)
+
+
+def _is_about(question: Record, refusal: Record) -> bool:
+    """A question spells its path in full, where a remedy may shorten it."""
+    asked = question.text("selection").rsplit(" uses=", 1)[0]
+    remedy = refusal.text("selection").rsplit(" uses=", 1)[0]
+    whole = f"{refusal.text('operation')} {refusal.destination}"
+    return asked == remedy or asked.replace('"', "") == whole
 
 
 def _subject(path: Path, seq: int | None) -> Record:

@@ -4,6 +4,16 @@ import hashlib
 import json
 from pathlib import Path
 
+from enforcer.authority.kinds.base import Origin
+from enforcer.authority.operations import Effect
+from enforcer.authority.selections import parse
+from enforcer.authority.sources import Source, Witness
+from enforcer.authority.state import State
+from enforcer.config.operations import all_schemas, to_operations
+from enforcer.config.workflow import WorkflowSection, from_profile
+from enforcer.daemon.ledger import Ledger
+from enforcer.daemon.protocol import Check
+from enforcer.daemon.recorder import Recorder
 from enforcer.journal import store
 from enforcer.journal.verify import verify
 from enforcer.journal.writer import Journal
@@ -13,6 +23,8 @@ SCHEMA = json.loads((Path(__file__).parents[2] / "docs/journal.schema.json").rea
 PROJECT = "/home/user/project"
 REPORT = f"{PROJECT}/out/report.csv"
 REPORT_HASH = hashlib.sha256(b"a,b\n1,2\n").hexdigest()
+OPERATIONS = to_operations(all_schemas())
+COMMENT = "github.issue.comment org/proj number=@github.issue.create.number"
 HOSTILE = (
     "/tmp/\x1b]0;owned\x07\x1b[2J\n   9  12:00:00  consumed   forged\u202e\udcff"
     "</td></table><script>document.title='owned'</script><img src=x onerror=alert(1)>\"'{{7*7}}"
@@ -78,7 +90,7 @@ def deny(journal, operation, field, value, selection, code="not-granted", proces
 
 
 def story(state, uid=1000):
-    """A run with every kind of record, left open."""
+    """A run with uses, saves and refusals, left open."""
     journal = start(state, uid)
     report = {"path": users(REPORT, "write out/report.csv")}
     database = {"endpoint": users("db.example:5432", "connect DB.example:5432 uses=3", "--grant 2")}
@@ -109,6 +121,49 @@ def story(state, uid=1000):
     deny(journal, "connect", "endpoint", "evil.example:443", "connect evil.example:443", count=40)
     deny(journal, "write", "path", HOSTILE, f"write {HOSTILE}", process={**PYTHON, "name": "<b>\n"})
     journal.append("expired", grant="g6")
+    return journal
+
+
+def steered(state, uid=1000):
+    """A workflow, a selector, approvals, a delegate and a server, through the real ledger."""
+    journal = start(state, uid, "claude")
+    steps = WorkflowSection(order=["github.issue.create -> github.issue.comment"])
+    workflows = tuple(from_profile(steps, f"{PROJECT}/ci.toml", OPERATIONS, ()))
+    origin = Origin(PROJECT, "/home/user")
+    ledger = Ledger(State(OPERATIONS, origin, workflows=workflows), Recorder(journal))
+
+    def admit(text, channel, place, holder="main"):
+        witness = Witness(Source.USER, channel, place, text)
+        ledger.admit(parse(text, OPERATIONS, origin), witness, holder)
+
+    def act(operation, holder="main", lend_to=None, **fields):
+        effects = [Effect(operation, fields)]
+        return ledger.check(Check(id=1, effects=effects, holder=holder, lend_to=lend_to))
+
+    admit("github.issue.create org/proj", "flag", "--grant 1")
+    admit(COMMENT, "terminal", "typed at 12:00:00, characters 12-81")
+    admit("connect notes.example:443", "profile", f"{PROJECT}/ci.toml mcp.notes", "mcp:notes")
+    created = act("github.issue.create", repository="org/proj", title="9 bytes")
+    ledger.observe(created.permits[0].lease, [{"number": ["3", HOSTILE]}])
+    act("github.issue.comment", repository="org/proj", number="1")
+    wanted = parse("github.issue.comment org/proj number=3", OPERATIONS, origin)
+    ledger.delegate("main", "d1", [wanted], None)
+    journal.append("delegated", holder="d1", parent="main", program="gh", process=PYTHON)
+    act("github.issue.comment", "d1", repository="org/proj", number="3", body="12 bytes")
+    journal.append("returned", holder="d1", status=0)
+    act("github.issue.comment", repository="org/proj", number="3")
+    journal.append("delegated", holder="mcp:notes", program="notes")
+    act("connect", "mcp:notes", endpoint="notes.example:443")
+    for number, (path, answer) in enumerate([(REPORT, "once"), ("/home/user/a", "no")], 1):
+        question = {"question": number, "selection": f"write {path}"}
+        seen = {"process": PYTHON, "seen_in": "a result of the tool Read"}
+        journal.append("asked", operation="write", holder="main", **question, **seen)
+        journal.append("answered", answer=answer, place="at the run's terminal", **question)
+    admit(f"write {REPORT}", "approval", "question 1, at the run's terminal")
+    lent = act("write", lend_to="mcp:notes", path=REPORT)
+    act("write", "mcp:notes", path=REPORT)
+    ledger.end(set(lent.loans), "returned")
+    act("write", path="/home/user/a")
     return journal
 
 

@@ -35,10 +35,12 @@ def test_every_event_fits_the_published_ocsf_schema(state, reader):
     sample.deny(journal, "listen", "port", "3000", None, process=None)
     sample.deny(journal, "read", "path", "/etc/", None)
     journal.append("released", lease="l9")
-    journal.append("asked", question="q1")
+    journal.append("mirrored", target="m1")
     journal.close(status=2)
     events = parsed(reader.enforcer("journal", "export", "last"))
     assert len(events) == len(reader.journal()) - 1
+    sample.steered(state, reader.uid).close(status=0)
+    events += parsed(reader.enforcer("journal", "export", "last"))
     classes = {each["uid"]: each for each in published()["classes"].values()}
     for event in events:
         described = classes[event["class_uid"]]
@@ -48,6 +50,15 @@ def test_every_event_fits_the_published_ocsf_schema(state, reader):
         assert activity["caption"] in (event["activity_name"], "Other")
         assert json.dumps(event, ensure_ascii=False).isprintable()
     assert {event["class_uid"] for event in events} == {0, 1001, 1007, 3005, 4001, 6003}
+
+
+def test_a_draft_keeps_the_selector_marks_approvals_and_leaves_out_a_servers_grant(state, reader):
+    sample.steered(state, reader.uid).close(status=0)
+    text = reader.enforcer("journal", "export", "--format", "profile").stdout
+    expected = ["github.issue.create org/proj", sample.COMMENT, f"write {sample.REPORT}"]
+    assert tomllib.loads(text)["grants"] == expected
+    assert f'{sample.REPORT}",  # approved for that run only' in text
+    assert "held to a workflow" in text
 
 
 def test_ocsf_events_say_what_the_records_say(finished, reader):

@@ -66,11 +66,11 @@ def test_hostile_names_stay_text_in_every_reader(state, reader):
 def test_events_and_members_of_a_later_version_are_shown(state, reader):
     journal = sample.start(state, reader.uid)
     fields = {"path": sample.runtimes("/a/café")}
-    journal.append("asked", operation="write", fields=fields, question="q1")
+    journal.append("mirrored", operation="write", fields=fields, target="m1")
     journal.append("expired", grant="g1", by={"uid": 0})
     journal.close()
     shown = reader.enforcer("journal", "show").stdout
-    for part in ("asked      write '/a/café'", "question=q1", """by='{"uid": 0}'"""):
+    for part in ("mirrored   write '/a/café'", "target=m1", """by='{"uid": 0}'"""):
         assert part in shown
 
 
@@ -85,7 +85,13 @@ _VALUES = st.recursive(
 
 
 @given(
-    st.sampled_from((sample.FORMAT_1 / store.JOURNAL).read_bytes().splitlines()),
+    st.sampled_from(
+        [
+            line
+            for path in sorted(sample.FORMAT_1.rglob(store.JOURNAL))
+            for line in path.read_bytes().splitlines()
+        ]
+    ),
     st.dictionaries(st.sampled_from(sorted(sample.SCHEMA["properties"])), _VALUES, max_size=3),
 )
 def test_members_of_any_shape_are_told_harmlessly(line, replaced):

@@ -55,6 +55,15 @@ def test_in_a_browser_hostile_names_are_text_and_nothing_runs(finished, reader, 
     assert "Content Security Policy" in console[0]
 
 
+def test_approvals_workflows_and_selected_fields_are_on_the_page(state, reader):
+    sample.steered(state, reader.uid).close(status=0)
+    page = Page(reader.enforcer("journal", "report").stdout)
+    assert ("id", "approvals") in page.attributes
+    assert not page.tags & {"script", "img"}
+    for part in ("held to the workflow", "held by delegate d1", "equals a result of o1, record 10"):
+        assert part in page.text
+
+
 def test_a_changed_journal_is_reported_as_such(finished, reader):
     path = finished.directory / store.JOURNAL
     path.write_bytes(path.read_bytes().replace(b"evil.", b"good."))

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.journal import chain, store
+from enforcer.journal import chain, narrate, records, store
 from enforcer.journal.chain import JournalError
 from enforcer.journal.verify import verify
 from tests.journal import sample
@@ -95,6 +95,16 @@ def test_a_format_1_journal_verifies_elsewhere_with_only_the_public_key(copy, re
     keyless = reader.enforcer("journal", "verify", copy)
     assert keyless.returncode == 1
     assert "--key" in keyless.stderr
+
+
+@pytest.mark.parametrize("directory", [sample.FORMAT_1, sample.FORMAT_1 / "steered"])
+def test_the_stored_journals_still_verify_fit_the_schema_and_are_told_in_words(directory):
+    path = directory / store.JOURNAL
+    assert verify(path, store.public_key(directory / store.PUBLIC_KEY)).state == "intact"
+    for record in records.read(path):
+        jsonschema.validate(record.members, sample.SCHEMA)
+        assert record.members.keys() <= sample.SCHEMA["properties"].keys()
+        assert not any(re.match(r"\w+=", note) for note in narrate.tell(record).notes)
 
 
 def test_a_key_beside_the_copy_is_not_trusted(copy, reader, state):

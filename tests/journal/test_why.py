@@ -55,3 +55,37 @@ def test_with_nothing_to_explain_it_says_so(state, reader):
     sample.start(state, reader.uid).close(status=0)
     assert "no decision" in reader.enforcer("journal", "why", "last").stderr
     assert "ends at record 2" in reader.enforcer("journal", "why", "last", "3").stderr
+
+
+def in_order(text, *parts):
+    position = 0
+    for part in parts:
+        assert part in text[position:], text
+        position = text.index(part, position)
+
+
+def test_selectors_delegation_and_approvals_are_in_the_chain(state, reader):
+    sample.steered(state, reader.uid).close(status=0)
+    _, comment, _, _, lent = reader.journal("consumed")
+    _, spent, refused = reader.journal("denied")
+    in_order(
+        why(reader, comment["seq"]),
+        f"on the user's word: '{sample.COMMENT}' (the terminal, typed at",
+        "delegate d1: gh by python3 (pid 4242) from the main sandbox",
+        "o1: github.issue.create org/proj",
+        "returned number=3",
+        "that call was allowed on the user's word: 'github.issue.create org/proj' (--grant 1)",
+        "once a call returns the value",
+        "filled by o1",
+        "number = 3: owned by the user, who selected it",
+        "workflow  'github.issue.create -> github.issue.comment'",
+    )
+    in_order(why(reader, spent["seq"]), "returns the value (record 5): 1 used", "returned number=3")
+    told = why(reader, lent["seq"])
+    in_order(
+        told, "(the answer to question 1", "MCP server notes", "first seen in", "yes, once", "lent"
+    )
+    assert "question 2" not in told
+    told = why(reader, refused["seq"])
+    in_order(told, "asked question 2", "'write /home/user/a': no")
+    assert "question 1" not in told

@@ -64,7 +64,8 @@ class Path(Kind):
             prefix = escape(base) + "/"
             if pattern.startswith(prefix):
                 shown = short + pattern.removeprefix(prefix)
-                return shown if short or shown[:1] not in ("", "~") else "./" + shown
+                is_clear = short or (shown and not shown.startswith(("~", "uses=", "ttl=")))
+                return shown if is_clear else "./" + shown
         return pattern
 
     def key(self, pattern: str) -> str:
