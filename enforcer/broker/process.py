@@ -6,6 +6,7 @@ It is the parent of the sandbox's init, which Yama demands of whoever reads a pr
 import contextlib
 import os
 import signal
+import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -75,6 +76,10 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
             leftovers.sweep(job.log)
             if parts:
                 parts.keeper.seal()
+    # Exiting would close them too, but only after the slow part: freeing our memory.
+    for channel in (monitor, gateway):
+        with contextlib.suppress(OSError):
+            channel.socket.shutdown(socket.SHUT_RDWR)
 
 
 def _start_init(job: Assignment, monitor: Channel, broker: Channel) -> int:

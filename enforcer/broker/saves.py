@@ -27,6 +27,8 @@ from enforcer.kernel import copying
 from enforcer.kernel.files import opened, parent_of, reopening_path
 from enforcer.text import quoted
 
+_REVIEW_SECONDS = 0.1
+
 
 @dataclass
 class Save:
@@ -43,6 +45,8 @@ class Save:
 class Saves:
     def __init__(self, layout: Layout, gate: Gate, drafts: Drafts, log: Leftovers) -> None:
         self.active: dict[str, Save] = {}
+        self._writing: dict[str, Save] = {}  # those that have a watch
+        self._next_review = 0.0
         self._layout = layout
         self._gate = gate
         self._drafts = drafts
@@ -54,7 +58,7 @@ class Saves:
         return save is not None and save.backup is not None
 
     def is_being_written(self, inode: tuple[int, int] | None) -> bool:
-        watches = (save.watch for save in self.active.values() if save.watch is not None)
+        watches = (save.watch for save in self._writing.values() if save.watch is not None)
         return any(inodes.inode_of(watch) == inode for watch in watches)
 
     def write(self, call: Call, place: Place, flags: int, mode: int) -> int:
@@ -122,13 +126,14 @@ class Saves:
             self._publisher.publish(path)
 
     def settle(self) -> None:
-        now = clock.now()
-        for save in list(self.active.values()):
-            if save.watch is not None:
-                if not inodes.has_writers(save.watch):
-                    self._finish(save)
-            elif now >= save.deadline:
-                self._close(save, "")
+        for save in list(self._writing.values()):
+            if save.watch is not None and not inodes.has_writers(save.watch):
+                self._finish(save)
+        if (now := clock.now()) >= self._next_review:
+            self._next_review = now + _REVIEW_SECONDS
+            for save in list(self.active.values()):
+                if save.watch is None and now >= save.deadline:
+                    self._close(save, "")
 
     def end(self, grants: Collection[str] | None, reason: str) -> None:
         """Close the saves under these grants, or all of them."""
@@ -191,6 +196,8 @@ class Saves:
 
     def _filled(self, save: Save, watch: int | None) -> None:
         save.has_content, save.watch = True, watch
+        if watch is not None:
+            self._writing[save.path] = save
         if save.backup:
             with contextlib.suppress(OSError):
                 leftovers.remove(self._layout.root(save.path), save.backup, "file")
@@ -199,6 +206,7 @@ class Saves:
 
     def _finish(self, save: Save, cut_off: str = "") -> None:
         watch, save.watch = save.watch, None
+        self._writing.pop(save.path, None)
         save.deadline = clock.now() + LEASE_SECONDS
         try:
             detail = self._seal(save.path, watch)
