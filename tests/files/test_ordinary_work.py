@@ -204,3 +204,24 @@ with tempfile.TemporaryDirectory() as scratch:
         echo heard > >(cat); wait $!
     """
     assert works(user, script) == "heard\n" * 10
+
+
+def test_work_in_a_directory_that_was_removed(user):
+    script = """
+        mkdir build 'build (deleted)'; cd build; rm -r ../build
+        touch lost 2> /dev/null || echo gone
+        mkdir ../build; echo x > ../build/f
+    """
+    assert works(user, script) == "gone\n"
+
+
+def test_a_signal_interrupts_the_wait_for_a_fifos_reader(user):
+    wait = """
+import os, signal
+os.mkfifo("pipe")
+signal.signal(signal.SIGALRM, lambda *_: exit(print("interrupted")))
+signal.setitimer(signal.ITIMER_REAL, 0.3)
+open("pipe", "w")
+"""
+    user.write("wait.py", wait)
+    assert works(user, f"{PYTHON} wait.py") == "interrupted\n"
