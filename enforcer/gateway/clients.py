@@ -41,6 +41,8 @@ class Client:
                         return None
                     received += data
                     self.http.receive_data(data)
+        except TimeoutError:
+            return None
         except h11.RemoteProtocolError as error:
             # h11's own words quote the request, which may hold a secret.
             if error.error_status_hint == 431:

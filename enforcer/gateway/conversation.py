@@ -135,10 +135,13 @@ class _Conversation:
             self._hang_up()
             # A kept connection that closes is passed on as it is: clients know to try again.
             # Trying again here would send twice what was allowed once.
-            if self._client.peer.gone or (reused and error.errno != errno.EPROTO):
+            passed_on = reused and error.errno != errno.EPROTO
+            if self._client.peer.gone or (passed_on and reading.standing):
                 raise
             denial = _unreachable(request, error)
             self._actor.failed(reading.effects[0], f"{denial.cause}; {denial.remedy}")
+            if passed_on:
+                raise
             response = reading.refuse(denial, 0)
             return response._replace(status=502) if response.status >= 400 else response
         return None

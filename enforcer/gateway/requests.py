@@ -8,7 +8,12 @@ import h11
 
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import Malformed
-from enforcer.authority.kinds.web import DEFAULT_PORTS, has_dot_segment, split_authority
+from enforcer.authority.kinds.web import (
+    DEFAULT_PORTS,
+    has_dot_segment,
+    join_authority,
+    split_authority,
+)
 from enforcer.gateway.exchange import Headers, Request, Response, Unreadable
 from enforcer.gateway.readers import dialects
 from enforcer.text import quoted
@@ -141,6 +146,9 @@ def _host(header: bytes | None, site: Site) -> str:
     if header is None:  # HTTP/1.0
         return site.hosts[0]
     written = header.decode("latin-1")
+    for host in site.hosts:
+        if written == join_authority(host, site.port, DEFAULT_PORTS[site.scheme]):
+            return host
     try:
         host, port = split_authority(written, DEFAULT_PORTS[site.scheme])
     except Malformed:

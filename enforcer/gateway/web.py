@@ -75,6 +75,8 @@ def named_in_handshake(peer: Peer, site: Site) -> Site:
     asked = getattr(peer.tls, "server_name", None)
     if asked is None:
         return site
+    if asked in site.hosts:
+        return site._replace(hosts=(asked,))
     try:
         host = canonical_host(asked)
     except Malformed:

@@ -192,3 +192,21 @@ def test_a_port_that_is_taken_stops_the_run(user, serve):
     result = user.run("echo started", f"listen {serve(TcpServer()).port}")
     assert (result.returncode, result.stdout) == (125, "")
     assert "another program on the host has that port" in result.stderr
+
+
+def test_connections_past_the_limit_are_refused_until_one_closes(user, serve):
+    server = serve(TcpServer())
+    script = f"""
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1100, 1100))
+        held = [dial("192.0.2.7", 80) for _ in range(1024)]
+        attempt("127.0.0.1", {server.port})
+        for stream in held[:2]:
+            stream.shutdown(socket.SHUT_WR)
+            rest_of(stream)
+        attempt("127.0.0.1", {server.port})
+    """
+    grants = "http http://192.0.2.7/", f"connect {server.endpoint}"
+    result = user.run(python(script), *grants, flags=server.standing_for("192.0.2.7:80"))
+    assert words(result) == ["ENOBUFS", "echoed"]
+    assert server.connections == 1

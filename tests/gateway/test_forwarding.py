@@ -227,3 +227,12 @@ def test_the_end_of_an_answer_survives_a_server_that_closes_at_once(user, serve,
     """
     result = user.run(python(script), ANYTHING, flags=raw_server(serve, public_ca, converse))
     assert words(result) == [str(size)]
+
+
+def test_a_use_that_a_kept_connection_swallows_is_reported(user, api):
+    api.respond = lambda seen: api.hang_up() or Reply() if seen.method == "POST" else Reply()
+    script = "connection = session(); ask(connection, 'GET', '/a'); ask(connection, 'POST', '/a')"
+    result = user.run(python(script), "http https://api.example/a method=* uses=3", flags=api.flags)
+    assert result.returncode == 1
+    assert [seen.method for seen in api.seen] == ["GET", "POST"]
+    assert len(user.journal("failed")) == 1

@@ -20,6 +20,7 @@ class Held:
         self._grants: dict[str, list[Grant]] = {}
         for grant in grants:
             self._grants.setdefault(grant.operation, []).append(grant)
+        self.operations = self._grants.keys()
 
     def of(self, operation: str) -> list[Grant]:
         return self._grants.get(operation, [])

@@ -51,7 +51,7 @@ class RestReader:
         for route in self._fixed.get((request.scheme, request.host, request.port), ()):
             if (found := route.finds(call, request.path)) is not None:
                 yield route, found
-        for route in self._based:
+        for route in (each for each in self._based if each.schema.name in call.held.operations):
             for base in dict.fromkeys(call.held.destinations(route.schema.name)):
                 scheme, host, port, prefix = split_url(base)
                 if (
