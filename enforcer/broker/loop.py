@@ -88,7 +88,8 @@ class Loop:
                     if grant.operation == "write" and grant.holder == self._holder:
                         self._parts.learn(grant)
             case Ended(grants=ended, how=how):
-                self._parts.end(ended, how)
+                with self._parts.turn:
+                    self._parts.end(ended, how)
             case Shown():
                 self._parts.show(event)
             case Answered(id=question, allowed=allowed) if question in self._asking:
@@ -100,7 +101,8 @@ class Loop:
         listener, call = self._listener, Call(self._listener, notification)
         call.may_ask = may_ask
         try:
-            answer = self._handlers[notification.number](call, *notification.arguments)
+            with self._parts.turn:
+                answer = self._handlers[notification.number](call, *notification.arguments)
             if answer is None:
                 listener.succeed(call.id)
             elif isinstance(answer, Handed):

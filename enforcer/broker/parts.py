@@ -16,6 +16,7 @@ from enforcer.broker.resolve import Resolver
 from enforcer.broker.routes import Router
 from enforcer.broker.saves import Saves
 from enforcer.broker.temps import Temps
+from enforcer.broker.turns import Turns
 from enforcer.broker.vetting import Vetter
 from enforcer.daemon.launch import Plan
 from enforcer.daemon.protocol import Shown
@@ -36,6 +37,7 @@ class Parts:
         )
         drafts = Drafts(layout, log, self.keeper)
         self.asks = plan.ask
+        self.turn = Turns(undo, self.guard.forget_all)
         self.resolver = Resolver(layout.view)
         self.router = Router(layout, self.gate, self.guard)
         self.saves = Saves(layout, self.gate, drafts, log)
@@ -54,9 +56,10 @@ class Parts:
 
     def settle(self) -> None:
         """Finish whatever has been closed, and drop whatever has waited too long."""
-        self.vetter.settle()
-        self.saves.settle()
-        self.temps.settle()
+        with self.turn:
+            self.vetter.settle()
+            self.saves.settle()
+            self.temps.settle()
 
     def own_endpoint(self, parent: int, name: str) -> None:
         for inode, node in list(self.own_endpoints.items()):

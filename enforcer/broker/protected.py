@@ -108,6 +108,9 @@ class Guard:
     def forget(self, directory: str) -> None:
         self._remember(directory, None)
 
+    def forget_all(self) -> None:
+        self._surveyed, self._survey_count, self._last_directory = {}, 0, None
+
     def _by_name(self, path: str) -> str | None:
         if "/" + OWN_PREFIX in path:
             return path
@@ -140,7 +143,7 @@ class Guard:
         while self._always_survey:
             self._survey_down_to(self._always_survey.pop())
         if self._survey_count > _MAX_SURVEYED:
-            self._surveyed, self._survey_count = {}, 0
+            self.forget_all()
         level, path = self._surveyed, ""
         for name in directory.split("/")[1:]:
             path += "/" + name

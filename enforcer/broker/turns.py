@@ -1,0 +1,28 @@
+"""A run's brokers take turns, so that none changes a tree between another's look and its act."""
+
+import fcntl
+import mmap
+import os
+from collections.abc import Callable
+
+_TOKEN_BYTES = 8
+
+
+class Turns:
+    def __init__(self, directory: int, on_interruption: Callable[[], None]) -> None:
+        """`directory` is the run's own. `on_interruption`: another broker has had a turn."""
+        self._on_interruption = on_interruption
+        self._token = os.urandom(_TOKEN_BYTES)
+        self._file = os.open("turn", os.O_RDWR | os.O_CREAT, 0o600, dir_fd=directory)
+        os.fchmod(self._file, 0o600)  # whatever the umask
+        os.posix_fallocate(self._file, 0, _TOKEN_BYTES)
+        self._last = mmap.mmap(self._file, _TOKEN_BYTES)
+
+    def __enter__(self) -> None:
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+        if self._last[:] != self._token:
+            self._last[:] = self._token
+            self._on_interruption()
+
+    def __exit__(self, *_: object) -> None:
+        fcntl.flock(self._file, fcntl.LOCK_UN)
