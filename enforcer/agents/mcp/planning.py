@@ -20,7 +20,7 @@ from enforcer.config.view import plan_view
 from enforcer.daemon import launch as launches
 from enforcer.daemon.launch import Launch, Offer, Plan
 from enforcer.errors import EnforcerError
-from enforcer.gateway.outfitting import _hiding as hiding
+from enforcer.gateway.outfitting import hiding
 from enforcer.paths import is_within
 from enforcer.text import quoted
 

@@ -124,8 +124,9 @@ class Toolbox:
         compare = shlex.join(["diff", self._pin.path, self._pin.offered_path])
         return Denial(
             "tools-changed",
-            f"the MCP server {quoted(self._name)} has changed {names}{more} since it was pinned",
-            f"the user can read that with `{compare}`, and accept it with {as_flag(selection)}",
+            f"the MCP server {quoted(self._name)} has changed {names}{more} since it was pinned "
+            f"(see `{compare}`)",
+            f"the user can accept the change with {as_flag(selection)}",
             selection,
         )
 

@@ -39,6 +39,8 @@ class Arguments(Kind):
 
     def includes(self, wide: str, narrow: str) -> bool:
         outer, inner = json.loads(wide), json.loads(narrow)
+        if ANY in inner and not outer.keys() <= inner.keys():
+            return False  # its other arguments would include look-alikes of those named here
         for name in outer.keys() | inner.keys():
             allowed = allowed_for(name, outer)
             # Leaving out an argument such as `dry_run` changes a call as much as adding one.
