@@ -6,7 +6,7 @@ from enforcer.authority.kinds import KINDS
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection, as_flag, default_uses, spell
 from enforcer.authority.sources import Source
-from enforcer.authority.state import Grant, State
+from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, Grant, State
 from enforcer.text import printable, quoted
 
 
@@ -79,6 +79,19 @@ def ended(state: State, wanted: Selection, grant: Grant, how: str) -> Denial:
     verb = "has expired" if how == "expired" else "was revoked"
     cause = f"{_what(state, wanted)}: the grant {quoted(grant.witness.span)} {verb}"
     return _asking(state, wanted, f"grant-{how}", cause)
+
+
+def addressed(denial: Denial, holder: str) -> Denial:
+    """A flag of `enforcer run` reaches only the main sandbox."""
+    if holder == MAIN_HOLDER or denial.selection is None:
+        return denial
+    if holder.startswith(SERVER_PREFIX):
+        remedy = (
+            f"the user can add {quoted(denial.selection)} to that server's grants in the profile"
+        )
+    else:
+        remedy = f"its parent can hand it on with enforcer delegate {as_flag(denial.selection)}"
+    return denial._replace(remedy=remedy)
 
 
 def wrong_source(field: str, value: str, source: Source | None, owner: Source) -> Denial:

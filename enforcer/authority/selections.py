@@ -78,8 +78,7 @@ def _parse(text: str, operations: Mapping[str, Operation], origin: Origin) -> Se
         close = difflib.get_close_matches(name.lower(), operations, n=1)
         hint = f"did you mean {close[0]!a}?" if close else f"there are {', '.join(operations)}"
         raise Malformed(f"there is no operation {quoted(name)}; {hint}")
-    # `write $EMPTY uses=3` names no file called uses=3.
-    if not destination or destination.startswith(("uses=", "ttl=")):
+    if not destination:
         raise Malformed(f"the {operation.destination.name} is missing")
     given = {operation.destination.name: destination}
     if free := next((f.name for f in operation.user_fields[1:] if f.kind == "arguments"), None):

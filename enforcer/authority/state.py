@@ -14,6 +14,7 @@ from enforcer.authority.workflows import Workflow
 
 # The sandbox that `enforcer run` starts. Delegates are holders too, with ids of their own.
 MAIN_HOLDER = "main"
+SERVER_PREFIX = "mcp:"  # before its name, for a stdio MCP server
 LEASE_SECONDS = 30.0
 MAX_DELEGATION_DEPTH = 3
 # The key of grants that wait for an observation. No destination can hold this character.

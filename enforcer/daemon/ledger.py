@@ -7,7 +7,7 @@ from typing import NamedTuple
 from enforcer import clock
 from enforcer.authority import delegation, grants, leases, observations, workflows
 from enforcer.authority.checker import attempt, proofs_for
-from enforcer.authority.denials import Denial, narrowest
+from enforcer.authority.denials import Denial, addressed, narrowest
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Proof, Witness
@@ -113,7 +113,7 @@ class Ledger:
         now = clock.now()
         result = leases.request(self.state, wanted, holder, now)
         if isinstance(result, Denial):
-            effect = Effect(wanted.operation, wanted.patterns)
+            effect, result = Effect(wanted.operation, wanted.patterns), addressed(result, holder)
             self.recorder.denied(self.state, effect, result, holder, pid)
             return result
         try:
@@ -180,6 +180,7 @@ class Ledger:
                 recorder.consumed(state, lease, proofs, process)
 
     def _deny(self, check: Check, index: int, denial: Denial) -> Verdict:
+        denial = addressed(denial, check.holder)
         if check.step != "preview":
             self.recorder.denied(self.state, check.effects[index], denial, check.holder, check.pid)
         return Verdict(id=check.id, denial=denial, denied_effect=index)

@@ -84,7 +84,9 @@ def _refusal(denial: Denial, program: str | None, count: int) -> list[str]:
     why = _WHY.get(denial.code)
     what = denial.selection.rsplit(" uses=", 1)[0]
     headline = f"refused {what}{by}{repeated}: {why}" if why else f"refused{by}: {denial.cause}"
-    return [headline, f"  to allow it: {as_flag(denial.selection)}"]
+    flag = as_flag(denial.selection)
+    is_the_flag = denial.remedy.endswith(f"allow it with {flag}")
+    return [headline, f"  to allow it: {flag}" if is_the_flag else f"  {denial.remedy}"]
 
 
 def _times(count: int) -> str:

@@ -4,12 +4,11 @@ import shlex
 from collections.abc import Callable
 from typing import NamedTuple
 
-from enforcer.authority.state import MAIN_HOLDER
+from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX
 from enforcer.journal.records import Process, Record, Witness, as_text
 from enforcer.text import printable
 
 TROUBLE = frozenset({"denied", "cut-off", "failed", "not-kept"})
-_SERVER = "mcp:"
 _VALUES_SHOWN = 20
 _PLACES = {
     "flag": "{}",
@@ -74,8 +73,8 @@ def authority(witness: Witness | None) -> str:
 
 
 def holder(name: str) -> str:
-    if name.startswith(_SERVER):
-        return f"MCP server {word(name.removeprefix(_SERVER))}"
+    if name.startswith(SERVER_PREFIX):
+        return f"MCP server {word(name.removeprefix(SERVER_PREFIX))}"
     return "the main sandbox" if name == MAIN_HOLDER else f"delegate {word(name)}"
 
 

@@ -26,6 +26,7 @@ HOLDERS = ("main", "d1", "d2")
 
 OPERATION = st.sampled_from(sorted(OTHER_FIELDS))
 WORD = st.sampled_from([*WORDS, *SELECTORS])
+AUTHORS = st.sets(st.sampled_from(NAMES), min_size=1)
 USES = st.sampled_from([1, 2, 3, None])
 TTL = st.sampled_from([None, None, 20, 100])
 
@@ -70,9 +71,10 @@ class Authority(RuleBasedStateMachine):
 
     @initialize(
         procedure=st.sampled_from(["none", "none", "build first", "no mail"]),
-        first=st.lists(st.tuples(OPERATION, WORD, USES, TTL), min_size=1, max_size=3),
+        selector=st.sampled_from(sorted(SELECTORS)),
+        first=st.lists(st.tuples(OPERATION, WORD, USES, TTL), max_size=2),
     )
-    def launch(self, procedure, first):
+    def launch(self, procedure, selector, first):
         self.procedure = procedure
         witness = Witness(Source.WORKFLOW, "skill", "SKILL.md", procedure)
         workflows = {
@@ -81,7 +83,7 @@ class Authority(RuleBasedStateMachine):
             "no mail": (Workflow(witness, ("ci.build",), {}),),
         }
         self.desk = Desk(workflows=workflows[procedure])
-        for terms in [("ci.build", "*", 3, None), *first]:
+        for terms in [("ci.build", "*", 4, None), *first, ("mail.send", selector, 2, None)]:
             self.grant(*terms)
 
     def right_of(self, grant):
@@ -112,18 +114,27 @@ class Authority(RuleBasedStateMachine):
 
     @rule(
         data=st.data(),
-        child=st.sampled_from(HOLDERS[1:]),
+        children=st.lists(st.sampled_from(HOLDERS[1:]), min_size=1, max_size=2),
         word=st.none() | WORD,
         uses=USES,
         ttl=TTL,
     )
-    def delegate(self, data, child, word, uses, ttl):
-        near, desk = data.draw(st.sampled_from(list(self.rights.values()))), self.desk
+    def delegate(self, data, children, word, uses, ttl):
+        """From hand to hand, and twice round, so that the bound on depth is reached."""
+        near = self.pick(data)
+        for child in children * len(children):
+            near = near and self.hand_on(near, child, word, uses, ttl)
+
+    def pick(self, data):
+        return data.draw(st.sampled_from(list(self.rights.values())[::-1]))
+
+    def hand_on(self, near, child, word, uses, ttl):
+        desk = self.desk
         word = word or near.word
         wanted = selection(words(near.operation, word, uses, ttl))
         result = delegation.delegate(desk.state, near.holder, child, [wanted], desk.now)
         if isinstance(result, Denial):
-            return
+            return None
         desk.state, (grant,) = result
         above = self.right_of(grant.parent)
         assert (above.holder, above.operation) == (near.holder, near.operation)
@@ -131,10 +142,12 @@ class Authority(RuleBasedStateMachine):
         assert len(above.line) <= 3
         assert word == above.word if word in SELECTORS else WORDS[word] <= above.names
         self.add(grant, child, near.operation, word, uses, ttl, above)
+        return self.rights[grant.id]
 
-    @rule(data=st.data(), word=WORD, uses=st.integers(1, 2))
+    @rule(data=st.data(), word=st.none() | WORD, uses=st.integers(1, 2))
     def request(self, data, word, uses):
-        near, desk = data.draw(st.sampled_from(list(self.rights.values()))), self.desk
+        near, desk = self.pick(data), self.desk
+        word = word or near.word
         wanted = selection(words(near.operation, word, uses, None))
         result = leases.request(desk.state, wanted, near.holder, desk.now)
         if isinstance(result, Denial):
@@ -150,10 +163,14 @@ class Authority(RuleBasedStateMachine):
     @invariant()
     def both_allow_the_same(self):
         """Without spending, so that each state is compared over the whole world."""
-        for holder, operation, name in product(HOLDERS, OTHER_FIELDS, NAMES):
+        offers = [
+            *product(OTHER_FIELDS, [None]),
+            *((r.operation, n) for n, (r, *_) in self.held.items()),
+        ]
+        for holder, name, (operation, lease) in product(HOLDERS, NAMES, offers):
             proposed = effect(operation, name, **OTHER_FIELDS[operation])
-            verdict = checker.attempt(self.desk.state, proposed, None, holder, self.desk.now)
-            assert isinstance(verdict, Denial) != bool(self.payers(holder, operation, name))
+            verdict = checker.attempt(self.desk.state, proposed, lease, holder, self.desk.now)
+            assert isinstance(verdict, Denial) != bool(self.payers(holder, operation, name, lease))
 
     def payers(self, holder, operation, name, only=None):
         now = self.desk.now
@@ -172,20 +189,26 @@ class Authority(RuleBasedStateMachine):
             and self.in_order(operation)
         ]
 
-    @rule(
-        data=st.data(),
-        name=st.sampled_from(NAMES),
-        stranger=st.sampled_from([None] * 3 + [*HOLDERS]),
-    )
-    def act(self, data, name, stranger):
-        near, desk = data.draw(st.sampled_from(list(self.rights.values()))), self.desk
-        named = data.draw(st.sampled_from([None, None, *self.held]))
-        holder, operation = stranger or near.holder, near.operation
+    @rule(data=st.data())
+    def act(self, data):
+        near = self.pick(data)
+        name = data.draw(st.sampled_from(sorted(near.names) or NAMES))
+        self.perform(
+            near.holder, near.operation, name, data.draw(st.sampled_from([None, *self.held]))
+        )
+
+    @rule(project=st.sampled_from(NAMES), authors=AUTHORS)
+    def build(self, project, authors):
+        if lease := self.perform("main", "ci.build", project, None):
+            self.answer(int(lease[1:]), authors)
+
+    def perform(self, holder, operation, name, named):
+        desk = self.desk
         payers = self.payers(holder, operation, name, named)
         code = desk.do(operation, name, lease=named, holder=holder, **OTHER_FIELDS[operation])
         assert (code == "allowed") == bool(payers), code
         if not payers:
-            return
+            return None
         lease, right = desk.last.lease.id, self.right_of(desk.last.lease.grant)
         assert (right, lease if lease in self.held else None) in payers
         if lease in self.held:
@@ -202,10 +225,9 @@ class Authority(RuleBasedStateMachine):
             ]
             if waiting or lease in self.calls:
                 self.calls[lease] = [] if lease in self.calls else waiting
-            if authors := data.draw(st.sets(st.sampled_from(NAMES))):
-                self.answer(int(lease[1:]), authors)
+        return lease
 
-    @rule(number=st.integers(1, 5), authors=st.sets(st.sampled_from(NAMES)))
+    @rule(number=st.integers(1, 5), authors=AUTHORS)
     def answer(self, number, authors):
         desk, records = self.desk, [{"author": sorted(authors), "branch": list(NAMES)}]
         desk.state = observations.observe(desk.state, f"l{number}", records, desk.now).state
@@ -233,7 +255,7 @@ class Authority(RuleBasedStateMachine):
         payers = self.payers(lease.holder, lease.operation, name, lease.id)
         assert isinstance(verdict, Denial) != bool(honest and payers)
 
-    @rule(seconds=st.sampled_from([10, 20]), sweep=st.booleans())
+    @rule(seconds=st.sampled_from([30, 10, 20]), sweep=st.booleans())
     def wait(self, seconds, sweep):
         """The ledger may be late in sweeping up, and no verdict may depend on that."""
         self.desk.now += seconds

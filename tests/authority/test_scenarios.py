@@ -171,3 +171,17 @@ def test_a_schema_cannot_change_policy(user, github, run):
         flags=["--profile", profile],
     )
     assert github.changes == [("issue", "org/proj")]
+
+
+def test_a_delegate_is_held_to_the_workflow_and_told_who_can_give_it_more(user):
+    profile = user.write(user.outside / "p.toml", '[workflow]\norder = ["connect -> write"]')
+    script = "enforcer delegate --grant 'write a' -- sh -c 'echo 1 > a'"
+    user.run(script, "write a", flags=["--profile", profile])
+    assert not (user.project / "a").exists()
+    assert set(refusals(user)) == {("write", "out-of-order")}
+
+    ran = user.run(
+        f"{script}; {script.replace('> a', '> b').replace('write a', 'write c')}", "write ./"
+    )
+    assert [path.name for path in user.project.iterdir()] == ["a"]
+    assert "its parent can hand it on with enforcer delegate --grant 'write b'" in ran.stderr

@@ -1,10 +1,12 @@
 """The readers, on what the monitor really writes."""
 
+import contextlib
 import hashlib
 import json
 
 import jsonschema
 
+from tests.control.support import Session
 from tests.journal import sample
 from tests.journal.sample import parsed
 
@@ -50,3 +52,26 @@ def test_a_drafted_profile_allows_the_same_work_and_no_more(user):
     draft.write_text(draft.read_text().replace('# "write', '"write'))
     user.run(["bash", "-c", script, "third"], flags=["--profile", draft])
     assert (user.project / "other.txt").read_text() == "third\n"
+
+
+def test_a_live_grant_an_approval_and_a_delegate_are_traced_and_fit_the_schema(user):
+    with contextlib.closing(Session(user, flags=["--ask"])) as run:
+        assert run.grant("write a").returncode == 0
+        run.ok("enforcer delegate --grant 'write a' -- sh -c 'echo 1 > a'")
+        for name, answer in (("b", "once"), ("c d", "no")):
+            run.begin(f"echo 1 > '{name}'")
+            run.answer(answer)
+            run.finish()
+    records = user.journal()
+    for record in records:
+        jsonschema.validate(record, sample.SCHEMA)
+        assert record.keys() <= sample.SCHEMA["properties"].keys()
+    delegated, approved, refused = (
+        user.enforcer("journal", "why", "last", str(record["seq"])).stdout
+        for record in records
+        if record["event"] in ("consumed", "denied")
+    )
+    assert f"'write a' (enforcer grant, by uid {user.uid}" in delegated
+    assert "delegated delegate d1: sh" in delegated
+    assert "yes, once" in approved
+    assert "answered question 2" in refused

@@ -45,7 +45,7 @@ class Arguments(Kind):
             allowed = allowed_for(name, outer)
             # Leaving out an argument such as `dry_run` changes a call as much as adding one.
             if allowed != ANY and not (
-                name in outer and name in inner and _NAME.includes(allowed, inner[name])
+                name in outer and name in inner and _NAME.includes(outer[name], inner[name])
             ):
                 return False
         return True

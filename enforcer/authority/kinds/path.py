@@ -16,12 +16,17 @@ from enforcer.authority.kinds.base import (
 from enforcer.paths import lineage
 from enforcer.text import quoted
 
+_SETTINGS = ("uses=", "ttl=")
+
 
 class Path(Kind):
     def pattern(self, text: str, origin: Origin) -> str:
         parts = fixed_parts(text)
         if "" in parts[1:-1]:
             raise Malformed("'**' is not supported; a trailing slash selects a whole tree")
+        if text.startswith(_SETTINGS):
+            # As in `write $EMPTY uses=3`.
+            raise Malformed(f"the path is missing; a file of that name is {quoted('./' + text)}")
         tree = text.endswith("/")
         if tree and len(parts) > 1:
             raise Malformed(f"{quoted(text)} is a tree with a '*' in it; name each tree")
@@ -64,7 +69,7 @@ class Path(Kind):
             prefix = escape(base) + "/"
             if pattern.startswith(prefix):
                 shown = short + pattern.removeprefix(prefix)
-                is_clear = short or (shown and not shown.startswith(("~", "uses=", "ttl=")))
+                is_clear = short or (shown and not shown.startswith(("~", *_SETTINGS)))
                 return shown if is_clear else "./" + shown
         return pattern
 
