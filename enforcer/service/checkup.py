@@ -27,6 +27,9 @@ for name in ("granted", "refused"):
     with contextlib.suppress(OSError), open(name, "w") as file:
         file.write("x")
 socket.socket().connect_ex(("127.0.0.1", int(sys.argv[1])))
+own = socket.create_server(("127.0.0.1", 0))
+if socket.socket().connect_ex(own.getsockname()):
+    sys.exit("a trial run could not connect to a server of its own")
 """
 
 
@@ -80,16 +83,27 @@ def _install_filter() -> None:
 
 
 def _ptrace() -> str:
+    if problem := _in_child(_reach_into_self):
+        raise EnforcerError(
+            f"the broker could not reach into a run ({problem})\n"
+            "a container's syscall filter must allow pidfd_getfd and process_vm_readv"
+        )
     setting = Path("/proc/sys/kernel/yama/ptrace_scope")
     if not setting.exists():
-        return "no Yama"
+        return "the broker can read a run's calls; there is no Yama"
     scope = int(setting.read_text())
     if scope > 1:
         raise EnforcerError(
             f"Yama is at scope {scope}, so the broker cannot read what a run asks for\n"
             "set kernel.yama.ptrace_scope=1 in /etc/sysctl.d" + ", and reboot" * (scope == 3)
         )
-    return f"Yama is at scope {scope}"
+    return f"the broker can read a run's calls; Yama is at scope {scope}"
+
+
+def _reach_into_self() -> None:
+    pidfd = os.pidfd_open(os.getpid())
+    process.pidfd_getfd(pidfd, pidfd)
+    process.MemoryReader(1).read(os.getpid(), id(None), 1)
 
 
 def _policy() -> str:

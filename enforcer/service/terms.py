@@ -99,8 +99,6 @@ class Terms:
         reached = filter(cgroups.times_reached, _REACHED)
         return [_REACHED[name].format(getattr(self._limits, name)) for name in reached]
 
-    findings = conclude
-
     def _ceiling_of(self, rules: policy.Policy) -> Ceiling | None:
         return Ceiling(rules.ceiling.allow, self._uid) if rules.ceiling else None
 

@@ -47,7 +47,7 @@ class Container:
             *("unshare", "--mount", "sh", "-ec", BOOT, self.group),
             *("systemd-nspawn", "--quiet", "--directory", root, "--private-network"),
             *("--register=no", "--keep-unit", "--console=pipe", "--link-journal=no"),
-            "--system-call-filter=seccomp",
+            "--system-call-filter=seccomp pidfd_getfd",
             "--bind-ro=/usr",
             "--tmpfs=/usr/local:mode=755",
             f"--bind-ro={sysconfig.get_path('purelib')}:/opt/libraries",
@@ -114,6 +114,7 @@ class Container:
             (root / name).symlink_to(f"usr/{name}")
         shutil.copy("/usr/lib/os-release", root / "etc/os-release")
         shutil.copy("/etc/ld.so.cache", root / "etc")
+        (root / "etc/hosts").write_text("127.0.0.1 localhost\n")
         (root / "etc/machine-id").write_text(os.urandom(16).hex() + "\n")
         (root / "etc/systemd/system/test.target").write_text(TARGET)
         (root / "etc/systemd/system/sysinit.target").write_text("[Unit]\nDefaultDependencies=no\n")

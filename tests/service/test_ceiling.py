@@ -9,6 +9,7 @@ from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import State
 from enforcer.config.operations import all_schemas, to_operations
 from enforcer.service.ceiling import Ceiling, check_entry
+from tests.authority.support import Desk
 
 ORIGIN = Origin("/srv/project", "/srv/claimed-home")
 OPERATIONS = to_operations(all_schemas())
@@ -60,6 +61,18 @@ def test_uses_are_one_budget_for_all_grants_under_the_entry():
     texts = ["a uses=2", "b uses=2", "b", "c"]
     wanted = [f"github.issue.create org/{text}" for text in texts]
     assert admitted(["github.issue.create org/* uses=3"], wanted) == [True, False, True, False]
+
+
+def test_a_selectors_values_meet_the_ceiling_one_by_one():
+    vet = Ceiling(["ci.build", "mail.send *@corp.example uses=2"], 0).require
+    with pytest.raises(Malformed, match="ceiling"):
+        Desk("mail.send @ci.build.author uses=3", vet=vet)
+    desk = Desk("mail.send @ci.build.author uses=2", "ci.build web", vet=vet)
+    desk.build({"author": ["ann@corp.example", "eve@else.example"]})
+    assert desk.do("mail.send", "eve@else.example", topic="t") != "allowed"
+    assert desk.do("mail.send", "ann@corp.example", topic="t") == "allowed"
+    with pytest.raises(Malformed, match="ceiling"):
+        desk.grant("mail.send bo@corp.example")
 
 
 def test_an_empty_ceiling_and_a_missing_home_admit_nothing():

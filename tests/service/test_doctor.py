@@ -9,6 +9,7 @@ UNDER_A_LISTENER = """
 import os, subprocess, sys, pyseccomp
 rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
 rules.add_rule(pyseccomp.NOTIFY, "acct")
+rules.add_rule(pyseccomp.ERRNO(1), "pidfd_getfd")
 rules.load()
 sys.exit(subprocess.call(sys.argv[1:]))
 """
@@ -46,10 +47,11 @@ def test_no_daemon_and_no_permission_are_told_apart(user_without_daemon):
         assert "no permission to open" in user.enforcer("doctor").stdout
 
 
-def test_another_seccomp_listener_is_named(subject):
+def test_another_seccomp_listener_and_a_filtered_call_are_named(subject):
     result = subject.bare([sys.executable, "-c", UNDER_A_LISTENER, ENFORCER, "doctor"])
     assert (result.returncode, verdicts(result)["kernel"]) == (1, "FAIL")
     assert "another seccomp listener" in result.stdout
+    assert "must allow pidfd_getfd" in result.stdout
 
 
 def test_inside_a_run_it_says_so(subject):

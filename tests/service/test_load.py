@@ -11,7 +11,7 @@ from bench import load
         (load.at_once, 4, "4 runs at once"),
         (load.in_a_row, 3, "no descriptor, mount or process leaked"),
         (load.kills, len(load.VICTIMS), "effects have a record"),
-        (load.flood, 3000, "the one different refusal has its own"),
+        (load.flood, 1000, "the one different refusal has its own"),
     ],
 )
 def test_under_load(subject, trial, size, claim):

@@ -1,5 +1,6 @@
 """The administrator's policy, as users meet it."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -8,7 +9,9 @@ import pytest
 
 from enforcer.config.profile import parse_as
 from enforcer.service import policy
+from tests.control.support import Session
 from tests.support.servers import TcpServer
+from tests.terminal.support import Terminal
 
 SHIPPED = Path(policy.__file__).with_name("systemd") / "policy.toml"
 TOUCH = ("echo x > out.txt", "write out.txt")
@@ -63,6 +66,38 @@ def test_a_live_grant_meets_the_ceiling_as_it_is_now(governed, subject):
     governed.set_policy("[ceiling")
     assert "repairs the policy" in subject.enforcer("grant", "last", "write c.txt").stderr
     run.communicate("\n")
+    assert [path.name for path in subject.project.iterdir()] == ["a.txt"]
+
+
+def test_the_user_is_not_asked_about_what_lies_beyond_the_ceiling(governed, subject):
+    governed.set_policy(ceiling(f"write {subject.project}/a.txt uses=1"))
+    with contextlib.closing(Session(subject, flags=["--ask"])) as run:
+        assert run.do("echo x > b.txt").status == 1
+        run.begin("echo x > a.txt")
+        run.answer("once")
+        assert run.finish().status == 0
+        assert run.do("echo y > a.txt").status == 1
+    assert {path.name: path.read_text() for path in subject.project.iterdir()} == {"a.txt": "x\n"}
+
+
+def test_an_answer_for_the_whole_run_cannot_pass_a_budget(governed, subject):
+    governed.set_policy(ceiling(f"write {subject.project}/ uses=1"))
+    with contextlib.closing(Session(subject, flags=["--ask"])) as run:
+        run.begin("echo x > a.txt")
+        run.ask("answer", id=run.question()["id"], choice="run")
+        assert run.finish().status == 1
+    assert list(subject.project.iterdir()) == []
+
+
+def test_a_typed_selection_meets_the_ceiling(governed, subject):
+    governed.set_policy(ceiling(f"write {subject.project}/a.txt"))
+    with contextlib.closing(Terminal()) as terminal:
+        script = 'echo ready; while read; do echo x > a.txt; echo x > b.txt; echo "done."; done'
+        terminal.run(subject, script).expect(b"ready")
+        terminal.type("[[write b.txt]] [[write a.txt]]\r")
+        terminal.expect(rb"ceiling.*done\.")
+        terminal.type("\x04")
+        terminal.wait()
     assert [path.name for path in subject.project.iterdir()] == ["a.txt"]
 
 

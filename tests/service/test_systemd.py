@@ -11,6 +11,15 @@ from tests.support.people import wait_until
 pytestmark = pytest.mark.timeout(600)
 
 INSTALL = f"{VENV}/bin/enforcer install"
+VARIED = """
+/usr/bin/python3 -m http.server --bind 127.0.0.1 8000 >/dev/null 2>&1 &
+trap "kill $!" EXIT
+until curl -so /dev/null localhost:8000; do sleep 0.05; done
+enforcer run --grant 'write varied/' --grant 'http http://localhost:8000/' -- bash -c '
+echo up; read; cat /var/tmp/shown; curl -so /dev/null -w "%{http_code} " localhost:8000
+mkdir varied; enforcer delegate --grant "write varied/" -- bash -c "echo delegated > varied/file"
+cat varied/file'
+"""
 LIMITED = """
 printf '[limits]\\nmemory = "100M"\\nprocesses = 10' > ../limits.toml
 enforcer run --profile ../limits.toml --grant 'write after.txt' -- /usr/bin/python3 -c '
@@ -46,7 +55,9 @@ def test_the_life_of_the_service(machine):
     """One test, so that parallel workers do not each boot a machine."""
     code_that_others_can_change_is_refused(machine)
     it_installs_and_can_be_repeated(machine)
+    the_hardening_leaves_runs_what_they_need(machine)
     two_users_get_runs_of_their_own(machine)
+    an_mcp_server_is_under_the_ceiling(machine)
     a_restart_ends_no_run(machine)
     limits_bite_or_are_said(machine)
     logs_are_fields(machine)
@@ -99,10 +110,21 @@ def it_installs_and_can_be_repeated(machine):
     wait_until(lambda: last_sign() != first)
 
 
+def the_hardening_leaves_runs_what_they_need(machine):
+    machine.file("/var/tmp/shown").write_text("revealed\n")
+    for user in ("alice", "root"):
+        run = machine.start(VARIED, user)
+        assert run.stdout.readline() == "up\n", run.communicate()
+        machine.output("enforcer grant last 'read /var/tmp/shown'", user)
+        output, errors = run.communicate("\n")
+        assert output.split() == ["revealed", "200", "delegated"], errors
+        machine.output("enforcer undo last --yes && test ! -e varied", user)
+
+
 def two_users_get_runs_of_their_own(machine):
     machine.file("/etc/enforcer/policy.toml").write_text(
         '[access]\nusers = ["alice"]\ngroups = ["enforcer"]\n'
-        '[ceiling]\nallow = ["read", "write ~/"]\n[limits]\nruns = 1\n'
+        '[ceiling]\nallow = ["read", "write ~/", "mcp.*"]\n[limits]\nruns = 1\n'
     )
     assert "may not start runs" in machine.run("enforcer run -- true", "bob").stderr
     machine.output("sed -i '/^enforcer:/s/$/bob/' /etc/group")
@@ -120,16 +142,26 @@ def two_users_get_runs_of_their_own(machine):
     assert "more confined" in confined.stderr
 
 
+def an_mcp_server_is_under_the_ceiling(machine):
+    """Here, because only this machine has an /etc/enforcer/profiles to describe it in."""
+    for tree, status in (("/var/tmp/", 125), ("./", 0)):
+        text = f'[mcp.notes]\ncommand = ["cat"]\ngrants = ["write {tree}"]'
+        machine.file("/etc/enforcer/profiles/notes.toml").write_text(text)
+        result = machine.run("enforcer run --profile notes -- true", "bob")
+        assert (result.returncode, "/var/tmp" in result.stderr) == (status, bool(status)), result
+
+
 def a_restart_ends_no_run(machine):
     run, _ = waiting_run(machine, "alice", "survived.txt")
     before = main_pid(machine)
+    machine.install_wheel()
     assert "wrote" not in machine.output(INSTALL)
     restarted = main_pid(machine)
     assert restarted not in ("0", before)
     machine.output(f"kill -KILL {restarted}")
     # The new daemon has never heard of the run, and still counts it.
     assert "as many runs" in machine.run("enforcer run -- true", "alice").stderr
-    machine.output("enforcer grant last 'read /etc/os-release'", "alice")
+    assert "survived.txt" in machine.output("enforcer ps --json", "alice")
     assert_it_finishes(machine, run, "alice", "survived.txt")
 
     run, group = waiting_run(machine, "bob", "stopped.txt")
