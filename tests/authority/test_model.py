@@ -281,4 +281,4 @@ class Authority(RuleBasedStateMachine):
 
 
 TestAuthority = Authority.TestCase
-TestAuthority.settings = settings(max_examples=60, stateful_step_count=40)
+TestAuthority.settings = settings(max_examples=100, stateful_step_count=40)
