@@ -26,7 +26,7 @@ def terms(held: Message) -> str:
         notes.append(f"under {held['grant']}")
     if held.get("holder", "main") != "main":
         notes.append(f"held by {held['holder']}")
-    return printable(held["ended"] or ", ".join(notes))
+    return printable(held.get("ended") or ", ".join(notes))
 
 
 def age(seconds: float) -> str:

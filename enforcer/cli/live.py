@@ -1,5 +1,6 @@
 """Finds the caller's running runs, and talks to each on its own control socket."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from typing import Self
@@ -45,11 +46,11 @@ class LiveRun:
         self._channel.close()
 
     def ask(self, kind: str, **members: object) -> Message:
+        # A refusal comes unasked, and can still be read once the monitor has hung up.
+        with contextlib.suppress(ChannelClosed):
+            self._channel.send({"type": kind, **members})
         try:
-            try:
-                self._channel.send({"type": kind, **members})
-            finally:
-                reply = self._channel.receive()  # a refusal comes unasked, and then the end
+            reply = self._channel.receive()
         except ChannelClosed as error:
             if isinstance(error.__cause__, TimeoutError):
                 raise EnforcerError(f"run {self.id} does not answer") from None

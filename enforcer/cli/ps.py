@@ -52,7 +52,10 @@ def main(arguments: list[str]) -> int:
 def _look_at(run: live.LiveRun, *, in_full: bool) -> Message:
     status = run.ask("status")
     for kind in ("grants", "leases", "questions") if in_full else ():
-        status[kind] = list(run.fetch(kind))
+        status[kind] = [
+            {key: value for key, value in item.items() if key not in ("lines", "ended")}
+            for item in run.fetch(kind)
+        ]
     return status
 
 
@@ -69,8 +72,8 @@ def _print_table(found: list[Message]) -> None:
     if os.geteuid() != 0:
         rows = [[first, *rest] for first, _, *rest in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for cells in rows:
-        print("  ".join(map(str.ljust, cells, widths)).rstrip())
+    for texts in rows:
+        print("  ".join(map(str.ljust, texts, widths)).rstrip())
 
 
 def _print_details(run: Message) -> None:

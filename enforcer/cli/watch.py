@@ -63,6 +63,7 @@ class Watch:
         self._fits = False
         self._deaf_until = 0.0
         self._news = ""
+        self._picture: object = None
 
     def run(self) -> None:
         next_poll = 0.0
@@ -104,7 +105,10 @@ class Watch:
         waiting.sort(key=lambda each: (each.key != before[0], each.question["seconds_left"]))
         self._asked = waiting[0] if waiting else None
         shown, self._fits = page(self._screen.console, self._snapshots, waiting, self._news)
-        self._screen.update(shown, refresh=True)
+        picture = self._screen.console.render_lines(shown)
+        if picture != self._picture:
+            self._picture = picture
+            self._screen.update(shown, refresh=True)
         if self._asked and (self._asked.key, self._fits) != before:
             # A key that was meant for the last question must not answer this one.
             self._deaf_until = time.monotonic() + QUIET_SECONDS

@@ -31,6 +31,7 @@ class Fitter:
         self._variables = plan.environment
         self._operations = {**BUILT_IN, **{each.name: each for each in plan.operations}}
         self._places = Places(plan.cwd, plan.home, plan.project)
+        self._private = (plan.home, *SCRATCH, *plan.view.persistent)
         self._secrets = secrets
         self._forbidden = forbidden
 
@@ -68,6 +69,12 @@ class Fitter:
         if masked := sorted(path for path in added.visible if within_any(path, after.hidden)):
             added.notices.append(f"{quoted(masked[0])} stays hidden")
         view = _difference(request, after, added, places.home)
+        for private in self._private:
+            if within_any(private, view.visible):
+                raise Malformed(
+                    f"that would replace the run's own {quoted(private)} while it is in use; "
+                    "name something narrower, or give it to `enforcer run` with --grant"
+                )
         return fitted.model_copy(update={"view": view, "notices": added.notices})
 
     def _view(
@@ -94,12 +101,6 @@ def _difference(before: Resolve, after: View, added: Additions, home: str) -> Vi
     wanted = {path for path in added.visible if is_new(path) and shows(will_show, path, home)}
     wanted |= {path for path in masked & named if os.path.lexists(path)}
     wanted = {path for path in wanted if not within_any(path, will_mask)}
-    for private in (home, *SCRATCH):
-        if within_any(private, wanted):
-            raise Malformed(
-                f"that would replace the run's own {quoted(private)} while it is in use; "
-                "name something below it, or give it to `enforcer run` with --grant"
-            )
     return View(
         visible=sorted(path for path in wanted if not within_any(os.path.dirname(path), wanted)),
         hidden=[

@@ -226,7 +226,7 @@ class Approvals:
             if name not in selection.patterns:
                 rows.append((name, f"{quoted(value[:_MAX_CONTENT])} (not limited by your answer)"))
             elif effect.operation == "write" and value.endswith("/"):
-                rows.append((name, f"{quoted(value)} and everything below it"))
+                rows.append((name, f"{quoted(value)}: any file in or below it, to read as well"))
             else:
                 rows.append((name, quoted(value)))
         if operation.brings:

@@ -13,12 +13,11 @@ from enforcer.authority import grants
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Witness
-from enforcer.authority.state import MAIN_HOLDER, Grant
+from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, Grant
 from enforcer.daemon import identity, views
 from enforcer.daemon.errands import Fitted
 from enforcer.daemon.holders import Holder, Run
 from enforcer.daemon.launch import Offer, View
-from enforcer.daemon.siblings import SERVER_PREFIX
 from enforcer.journal.writer import JournalError
 from enforcer.sandbox import reveal
 from enforcer.sandbox.view import Roots
@@ -69,7 +68,7 @@ class Granting:
     def revoke(self, name: str | None, done: Done) -> None:
         """A grant, a lease, all that one holder has, or everything."""
         ledger, state = self._run.ledger, self._run.ledger.state
-        if name in state.leases:
+        if name and name in state.leases:
             ledger.drop(state.leases[name], "revoked")
             done(Result(notices=[f"revoked lease {name}; its grant stands"]))
             return
@@ -134,22 +133,35 @@ class Granting:
         if error := error or self._objection(offers):
             self._finish(job, Result(error=error))
             return
-        # An MCP server works on the agent's files, so it keeps the same view.
-        viewers = [
-            holder
-            for name, holder in self._run.holders.items()
-            if holder.is_running and (name == MAIN_HOLDER or name.startswith(SERVER_PREFIX))
-        ]
+        run, servers = self._run, list[Holder]()
 
-        def go_on(error: str | None) -> None:
+        def shown_to_main(error: str | None) -> None:
             if error:
                 self._finish(job, Result(error=error))
-            elif viewers and reply.view != View():
-                self._reveal(viewers.pop(0), reply.view, go_on)
+                return
+            run.revealed.append(reply.view)
+            # An MCP server works on the agent's files, so it keeps the same view.
+            servers.extend(h for name, h in run.holders.items() if name.startswith(SERVER_PREFIX))
+            go_on()
+
+        def shown_to_server(error: str | None) -> None:
+            server = servers.pop()
+            if error:
+                server.abandon(error)  # it is started afresh, with the new view, when next called
+            go_on()
+
+        def go_on() -> None:
+            if servers:
+                self._reveal(servers[-1], reply.view, shown_to_server)
             else:
                 self._admit(offers, reply.notices, lambda result: self._finish(job, result))
 
-        go_on(None)
+        if MAIN_HOLDER not in run.holders:
+            self._finish(job, Result(error=_OVER))
+        elif reply.view == View():
+            go_on()
+        else:
+            self._reveal(run.holders[MAIN_HOLDER], reply.view, shown_to_main)
 
     def _objection(self, offers: list[Offer]) -> str | None:
         """Asked before anything is shown, since that cannot be taken back."""
@@ -162,6 +174,9 @@ class Granting:
         return None
 
     def _reveal(self, holder: Holder, added: View, then: Callable[[str | None], None]) -> None:
+        if not holder.is_running:
+            then(_OVER)
+            return
         run, (ours, theirs) = self._run, Channel.pair()
         errors = ["its path could not be shown to the run"]
 
@@ -179,8 +194,6 @@ class Granting:
                     update={"view": views.widened(holder.plan.view, added)}
                 )
                 run.workers.show(holder.name, added)
-                if holder.name == MAIN_HOLDER:
-                    run.revealed.append(added)
             then(errors[0] if errors else None)
 
         def give_up() -> None:
@@ -188,8 +201,6 @@ class Granting:
                 os.kill(pid, signal.SIGKILL)
 
         try:
-            if not holder.is_running:
-                raise OSError(0, _OVER)
             (view, backing, namespace), log = holder.roots, holder.second_log()
             pid = identity.spawn("enforcer-show", work, [*holder.roots, log], theirs)
         except OSError as error:

@@ -151,14 +151,13 @@ class Inquiries:
 
     def _basics(self) -> Message:
         typed = self._approvals.can_prompt and self._holder.parent is None
-        return {"run": self._run.id, "typed": typed}
+        return {"run": self._run.id, "holder": self._holder.name, "typed": typed}
 
     def _about(self) -> Message:
         plan = self._holder.plan
         return {
             **self._basics(),
             **{key: getattr(plan, key) for key in ("ask", "cwd", "home", "project")},
-            "holder": self._holder.name,
             "visible": listings.page([*plan.view.visible, *plan.view.missing_trees]),
             "hidden": listings.page(plan.view.hidden),
             "cursor": self._ledger.recorder.refusal_count,

@@ -23,7 +23,7 @@ from enforcer.authority import operations
 from enforcer.authority.kinds.base import Origin
 from enforcer.authority.selections import spell
 from enforcer.authority.sources import Source, Witness
-from enforcer.authority.state import MAIN_HOLDER, State
+from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, State
 from enforcer.daemon import controls, identity, peers
 from enforcer.daemon.approvals import Answer, Approvals
 from enforcer.daemon.controls import Controls
@@ -38,7 +38,7 @@ from enforcer.daemon.ledger import Ledger
 from enforcer.daemon.listings import in_order
 from enforcer.daemon.protocol import Failed, Model
 from enforcer.daemon.recorder import Recorder
-from enforcer.daemon.siblings import SERVER_PREFIX, Siblings
+from enforcer.daemon.siblings import Siblings
 from enforcer.daemon.sightings import Sightings
 from enforcer.daemon.switchboard import OutOfTurn, Switchboard
 from enforcer.daemon.workers import Workers
@@ -188,7 +188,7 @@ class Monitor:
             recorder.summary.lost += 1
         log.info("run finished", status=status)
         ending = [f"the run was ended: {failure}"] if failure else []
-        for text in (*ending, *self._terms.findings()):
+        for text in (*ending, *self._terms.conclude()):
             self._client.send({"type": "notice", "text": text})
         summary = recorder.summary.lines(self._ledger.state)
         self._client.send({"type": "exited", "status": status, "summary": summary})

@@ -11,7 +11,7 @@ from enforcer.authority import delegation
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.selections import Selection, parse
-from enforcer.authority.state import MAIN_HOLDER, MAX_DELEGATION_DEPTH, Grant
+from enforcer.authority.state import MAIN_HOLDER, MAX_DELEGATION_DEPTH, SERVER_PREFIX, Grant
 from enforcer.daemon import listings, views
 from enforcer.daemon.errands import Fitted
 from enforcer.daemon.holders import Holder, Run
@@ -22,7 +22,6 @@ from enforcer.errors import EnforcerError
 from enforcer.journal.processes import describe
 from enforcer.wire import Message
 
-SERVER_PREFIX = "mcp:"
 MAX_AT_ONCE = 16
 MAX_IN_ALL = 1000
 MAX_SELECTIONS = 64
@@ -105,11 +104,12 @@ class Siblings:
 
     def serve(self, request: Serve) -> None:
         run, name = self._run, SERVER_PREFIX + request.name
-        main, replied = run.holders.get(MAIN_HOLDER), []
+        main, replied = run.holders.get(MAIN_HOLDER), False
 
         def reply(error: str | None, streams: Sequence[int] = ()) -> None:
+            nonlocal replied
             if not replied:
-                replied.append(error)
+                replied = True
                 run.workers.gateway.send(Serving(id=request.id, error=error).model_dump(), streams)
 
         def tell(message: Message, streams: Sequence[int]) -> None:

@@ -27,17 +27,19 @@ def narrowed(parent: View, wanted: View, home: str) -> View:
     asked.update(step for tree in wanted.missing_trees for step in lineage(tree) if step in shown)
     visible = {p for p in asked if shows(shown, p, home) and not within_any(p, masked)}
     visible.update(path for path in shown if shows(asked, path, home))
-    links = {
-        path: target
-        for path, target in wanted.links.items()
-        if (path in parent.links or shows(shown, path, home)) and not within_any(path, masked)
+    caches = set(parent.persistent)
+    links = {path: to for path, to in parent.links.items() if not within_any(to, caches)}
+    links |= {
+        path: to
+        for path, to in wanted.links.items()
+        if shows(shown, path, home) and not within_any(path, masked)
     }
     hidden = [
         path
         for path in sorted({*masked, *wanted.hidden})
         if within_any(path, visible) or is_within(path, "/etc")
     ]
-    fresh = {"missing_trees": [], "persistent": []}
+    fresh: dict[str, list[str]] = {"missing_trees": [], "persistent": []}
     return parent.model_copy(
         update={"visible": sorted(visible), "links": links, "hidden": hidden, **fresh}
     )
