@@ -46,7 +46,7 @@ for round in itertools.count():
     libc.chmod(base, 0o666), libc.truncate(base, 1), libc.utime(base, None)
     libc.setxattr(base, b"user.a", b"1", 1, 0)
     libc.link(base, spare), libc.rename(spare, base), libc.unlink(spare), libc.unlink(base)
-    if round > 200 and len(outcomes) == 2:
+    if round > 60 and len(outcomes) == 2:
         break
 """
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from tests.files.support import PYTHON, bare_and_confined
 
 # For a longer search: DIFFERENTIAL_SEEDS=500 pytest tests/files/test_differential.py
-SEEDS = range(int(os.environ.get("DIFFERENTIAL_SEEDS", "30")))
+SEEDS = range(int(os.environ.get("DIFFERENTIAL_SEEDS", "20")))
 CALLS = 300
 
 

@@ -148,7 +148,10 @@ def test_database():
     assert sqlite3.connect("data.db").execute("select a from t").fetchall() == [(1,)]
 """
     user.write("test_it.py", tests)
-    script = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q | grep -o '3 passed'"
+    script = f"""
+        export TMPDIR=$(mktemp -d) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
+        {sys.executable} -m pytest -q | grep -o '3 passed'; rm -r $TMPDIR
+    """
     assert works(user, script, unstable=("*.pyc", "data.db*")) == "3 passed\n"
 
 

@@ -189,14 +189,13 @@ def test_scratch_is_private_and_work_cannot_get_lost_in_the_home(user, workspace
 def test_expiry_cuts_a_save_off_and_says_so(user, where):
     target = getattr(user, where) / "log"
     script = f"""
-        exec 3> {target}; echo early >&3; echo x > {target}-2.tmp; echo ready; read
+        exec 3> {target}; echo early >&3; echo x > {target}-2.tmp
+        while [ -e {target}-2.tmp ]; do sleep 0.1; done
         echo late >&3; echo late > /dev/fd/3; chmod 777 /dev/fd/3; echo late > {target}
         mv {target}-2.tmp {target}-2
     """
-    run = user.start(script, f"write {target} uses=2 ttl=3s", f"write {target}-2 ttl=3s")
-    hear(run, "ready")
-    wait_until(lambda: len(user.journal("cut-off", "discarded")) == 2)
-    _, summary = run.communicate("\n")
+    summary = user.run(script, f"write {target} uses=2 ttl=3s", f"write {target}-2 ttl=3s").stderr
+    assert len(user.journal("cut-off", "discarded")) == 2
     assert snapshot(target.parent) == {"log": ("-rw-r--r--", user.uid, 1, b"early\n", {})}
     assert f"cut off '{target}': the grant expired" in summary
     assert "grant-expired" in [record["code"] for record in user.journal("denied")]
