@@ -20,6 +20,7 @@ def test_flags_become_a_launch():
         "profiles": ["p"],
         "credentials": ["a=env:B"],
         "connect_to": [],
+        "skills": [],
         "upstream_ca": "c",
         "command": ["--grant", "--", "x"],
     }
