@@ -67,10 +67,15 @@ def texts_in(value: object) -> Iterator[str]:
 
 def denial(agent: str, reason: str) -> Message:
     if agent == "gemini":
-        return {"decision": "deny", "reason": reason}
+        # It would not show the user that a call was stopped.
+        return {"decision": "deny", "reason": reason, "systemMessage": reason.rpartition("\n")[0]}
     verdict = {"permissionDecision": "deny", "permissionDecisionReason": reason}
     return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **verdict}}
 
 
-def context(event_name: str, text: str) -> Message:
-    return {"hookSpecificOutput": {"hookEventName": event_name, "additionalContext": text}}
+def context(event: Message, text: str) -> Message:
+    name, response = event["hook_event_name"], event.get("tool_response")
+    if name == "AfterTool" and isinstance(response, dict) and response.get("error"):
+        # Gemini drops the context of a failed call, but lets a hook replace the result.
+        return {"decision": "deny", "reason": f"{response.get('llmContent')}\n\n{text}"}
+    return {"hookSpecificOutput": {"hookEventName": name, "additionalContext": text}}

@@ -18,6 +18,12 @@ MAX_OBSERVED = 256 * 1024
 _PIECE = 4096  # at 12 bytes a character, still one message
 _OVERLAP = 256  # so that a value is whole in one piece
 _MAX_PAGES = 50
+_REFUSED = "enforcer, the sandbox around this session, refused:"
+_BLOCKED_HOST = (
+    "web_fetch takes every host for a private one inside enforcer, the sandbox around this "
+    "session. Fetch the page with curl, which needs the user's grant `http URL`."
+)
+_READ_ONLY = "enforcer: nothing may be written yet; type [[write ./]] or [[write FILE]] to allow it"
 
 Ask = Callable[[Message], Message]
 
@@ -36,11 +42,30 @@ def answer(agent: str, event: Message, ask: Ask) -> Message | None:
         if not refusals and not call.name.startswith("mcp_"):
             _observe("result", call.label, event.get("tool_response"), ask)
         if refusals:
-            heading = "enforcer, the sandbox around this session, refused:"
-            return dialects.context(name, _explain(heading, refusals, ask))
+            return dialects.context(event, _explain(_REFUSED, refusals, ask))
+        if call.name == "web_fetch" and "[Blocked Host]" in str(event.get("tool_response")):
+            return dialects.context(event, _BLOCKED_HOST)
     elif name in dialects.PROMPT:
         _observe("prompt", "", event.get("prompt"), ask)
+        # Codex calls no hook after a failed edit. The rest is an agent's own traffic at its start.
+        refusals = _recent_refusals(ToolCall({}), ask)
+        if writes := [refusal for refusal in refusals if refusal["operation"] == "write"]:
+            return dialects.context(event, _explain(_REFUSED, writes, ask))
+    elif name == "SessionStart" and _is_read_only(ask):
+        # The run has said so, but a full-screen agent draws over that.
+        return {"systemMessage": _READ_ONLY}
     return None
+
+
+def _is_read_only(ask: Ask) -> bool:
+    run, count = ask({"type": "run"}), 0
+    if run["ask"] or not run["typed"] or run["holder"] != "main":
+        return False
+    while page := ask({"type": "grants", "start": count})["items"]:
+        if any(grant["selection"].startswith("write ") for grant in page):
+            return False
+        count += len(page)
+    return True
 
 
 def _previewed(call: ToolCall, ask: Ask) -> Iterator[Message]:
@@ -62,7 +87,7 @@ def _needs_grant(path: str) -> bool:
 
 
 def _recent_refusals(call: ToolCall, ask: Ask) -> list[Message]:
-    refusals = {}
+    refusals: dict[str, Message] = {}
     for _ in range(_MAX_PAGES):
         if not (page := ask({"type": "refusals-since"})["items"]):
             break
@@ -94,7 +119,8 @@ def _explain(heading: str, refusals: list[Message], ask: Ask) -> str:
 
 
 def _remedy(refusal: Message, run: Message) -> str:
-    if not (selection := refusal["selection"]):
+    # The user's later grants reach only the main sandbox.
+    if not (selection := refusal["selection"]) or run["holder"] != "main":
         return f"Remedy: {refusal['remedy']}."
     if run["typed"]:
         return f"The user can allow it by typing (not pasting) [[{selection}]] in a message."

@@ -32,6 +32,7 @@ class Installation:
         directory = outside.get(agent.directory_variable or "") or f"{home}/{self.in_home}"
         self.directory = os.path.realpath(os.path.join(places.cwd, directory))
         self._documents: dict[str, settings.Document] = {}
+        self._commented = {self.source(name) for name, file in agent.files.items() if file.comments}
         self.variables = {**outside, **dict(self._variables_in_files())}
 
     def source(self, file: str) -> str | None:
@@ -42,7 +43,7 @@ class Installation:
 
     def document(self, path: str | None) -> settings.Document:
         if path and path not in self._documents:
-            self._documents[path] = settings.load(path)
+            self._documents[path] = settings.load(path, comments=path in self._commented)
         return self._documents[path] if path else {}
 
     def carried(self) -> list[str]:

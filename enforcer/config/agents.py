@@ -74,6 +74,7 @@ class File(_Table):
 
     sources: list[Annotated[str, AfterValidator(_source)]] = Field([], alias="from")
     text: str | None = None
+    comments: bool = False  # whether the user's JSON may have them
     keep: list[str] | None = None
     drop: list[str] = []
     defaults: Table = {}

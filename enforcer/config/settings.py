@@ -14,7 +14,6 @@ from enforcer.errors import EnforcerError
 from enforcer.text import quoted
 
 MAX_BYTES = 32 << 20  # one agent keeps its history in a settings file
-MAX_NESTING = 64
 
 Document = dict[str, Any]
 
@@ -29,12 +28,14 @@ def read(path: str) -> bytes:
     return content
 
 
-def load(path: str) -> Document:
-    """TOML by its name, or else JSON, in which agents allow comments."""
+def load(path: str, *, comments: bool = False) -> Document:
+    """TOML by its name, or else JSON."""
     is_toml = path.endswith(".toml")
+    # pyjson5 refuses half a surrogate pair, which agents leave where they cut a text short.
+    decode: Callable[[str], Any] = pyjson5.decode if comments else json.loads
     try:
         text = read(path).decode("utf-8-sig").strip()
-        document = tomllib.loads(text) if is_toml else pyjson5.decode(text or "{}", MAX_NESTING)
+        document = tomllib.loads(text) if is_toml else decode(text or "{}")
     except (ValueError, RecursionError, pyjson5.Json5Exception):
         document = None  # The parser's own words may quote a secret.
     if not isinstance(document, dict):
@@ -44,12 +45,12 @@ def load(path: str) -> Document:
 
 
 def dump(document: Document, path: str) -> bytes:
-    if not path.endswith(".toml"):
-        return json.dumps(document, indent=2, default=str).encode() + b"\n"
     try:
-        return tomli_w.dumps(document).encode()
-    except (TypeError, ValueError):
-        raise EnforcerError(f"{quoted(path)} would hold a value that TOML cannot") from None
+        if path.endswith(".toml"):
+            return tomli_w.dumps(document).encode()
+        return json.dumps(document, indent=2).encode() + b"\n"
+    except (TypeError, ValueError, RecursionError):
+        raise EnforcerError(f"{quoted(path)} would hold a value that its format cannot") from None
 
 
 def get(document: Document, key: str) -> Any:

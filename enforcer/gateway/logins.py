@@ -50,8 +50,10 @@ class Keeper:
 
     def access_token(self) -> str:
         """Read each time, for another run or the agent outside may have refreshed it."""
+        if not os.path.exists(self.login.path):
+            return ""  # the user has logged out
         with contextlib.suppress(EnforcerError):  # caught in the middle of a save
-            self._document = settings.load(self.login.path) if self._exists() else {}
+            self._document = settings.load(self.login.path)
         return self.login.token(self._document, self.login.keys.access)
 
     def secrets(self) -> list[bytes]:
@@ -85,9 +87,6 @@ class Keeper:
                 return await self._rotate(request, fields, dial) if self._is_due() else None
         except EnforcerError as error:
             raise OSError(errno.EIO, str(error)) from None
-
-    def _exists(self) -> bool:
-        return os.path.exists(self.login.path)
 
     def _is_due(self) -> bool:
         expiry = self.login.expiry(self._document)

@@ -32,7 +32,6 @@ from enforcer.gateway.readers.documents import json_object
 MAX_BODY = 64 << 20
 MAX_URL = 2048
 
-# Keys are compared without case or underscores, since one provider takes both spellings.
 _IN_THE_CLIENT = re.compile(
     r"function|custom|namespace|function_declarations|local_shell|apply_patch|tool_search\w*"
     r"|bash|text_editor|computer\w*|memory|mcp_toolset"
@@ -49,11 +48,13 @@ _IMPLIED_TOOLS = {
     "cachedcontent": "cached_content",  # it may hold tools of its own
     "container": "code_execution",
 }
-# The model's own words and the schemas of the client's tools. Providers act on nothing in them.
-_DATA = frozenset(
-    {"inputschema", "inputexamples", "outputschema", "parameters", "parametersjsonschema", "schema"}
-    | {"responseschema", "responsejsonschema", "functiondeclarations", "args", "metadata"}
+_TOOLS_BY_KEY = ("gemini.model", "codeassist.model")
+# These may hold any JSON, and providers act on nothing in them.
+_SCHEMAS = frozenset(
+    {"inputschema", "inputexamples", "outputschema", "parameters", "schema", "responseschema"}
+    | {"responsejsonschema", "metadata", "clientmetadata"}
 )
+_CALLS = (("functioncall", "args"), ("functionresponse", "response"))
 _SEARCHING_MODEL = re.compile(r"-search-|-search$|deep-research")
 
 
@@ -70,19 +71,19 @@ class Screen:
         self, request: Request, body: Body, lookup: Lookup, grants: Iterable[Grant]
     ) -> Reading:
         reading = await self._inner.read(request, body, lookup, grants)
-        if reading.effects[0].operation not in MODEL_APIS:
+        if (operation := reading.effects[0].operation) not in MODEL_APIS:
             return reading
         try:
             if request.websocket:
                 cause = "a model's WebSocket would carry requests that are not read"
                 raise unreadable(cause, "use POST", "model-websocket")
             document = await json_object(Call(request, body, lookup, Held((), {})), MAX_BODY)
-            found = dict.fromkeys(_of_request(document))
+            found = dict.fromkeys(_of_request(document, operation))
         except Unreadable as problem:
             # 426 is what makes a client turn to POST at once.
             response = _refuse(problem.denial)._replace(status=426 if request.websocket else 400)
             raise Unreadable(problem.denial, response) from None
-        effects = [Effect(operation, {field: value}) for operation, field, value in found]
+        effects = [Effect(name, {field: value}) for name, field, value in found]
         plain = reading._replace(refuse=_refuse)
         if not effects:
             return plain
@@ -99,53 +100,54 @@ def _refuse(denial: Denial, index: int = 0) -> Response:
 _Found = Iterator[tuple[str, str, str]]
 
 
-def _of_request(document: dict[str, Any]) -> _Found:
-    if _SEARCHING_MODEL.search(str(document.get("model")).lower()):
+def _of_request(document: dict[str, Any], operation: str) -> _Found:
+    top = _folded(document)
+    if _SEARCHING_MODEL.search(str(top.get("model")).lower()):
         yield _tool("web_search")
-    if isinstance(document.get("prompt"), dict):
+    if isinstance(top.get("prompt"), dict):
         yield _tool("stored_prompt")  # it may hold tools of its own
-    yield from _within(document, "")
+    yield from _within(document, "", operation)
 
 
-def _within(value: Any, parent: str) -> _Found:
-    for table in _tables(value):
-        kind = str(table.get("type"))
-        for key, inner in table.items():
-            name = key.replace("_", "").lower()
-            is_data = (
-                name in _DATA
-                or (name == "input" and kind.endswith("tool_use"))
-                or (name == "response" and parent == "functionresponse")
-            )
-            if inner is None or is_data:
+def _within(value: Any, parent: str, operation: str) -> _Found:
+    for table in map(_folded, _tables(value)):
+        is_call = operation == "anthropic.model" and str(table.get("type")).endswith("tool_use")
+        for name, inner in table.items():
+            if name in _SCHEMAS or (parent, name) in _CALLS or (is_call and name == "input"):
                 continue
             is_address = name in _FETCHED or (name == "url" and parent in (*_FETCHED, "source"))
             if name == "tools":
-                yield from (found for tool in _tables(inner) for found in _of_tool(tool))
+                for tool in _tables(inner):
+                    yield from _of_tool(tool, operation)
             elif name == "mcpservers":
-                yield from (_at("model.mcp", server.get("url")) for server in _tables(inner))
+                yield from (_at("model.mcp", _folded(each).get("url")) for each in _tables(inner))
             elif name in _IMPLIED_TOOLS:
                 yield _tool(_IMPLIED_TOOLS[name])
             elif isinstance(inner, dict | list):
-                yield from _within(inner, name)
+                yield from _within(inner, name, operation)
             elif is_address and not str(inner).startswith("data:"):
                 yield _at("model.fetch", inner)
 
 
-def _of_tool(tool: dict[str, Any]) -> _Found:
-    kind = tool.get("type")
-    if kind == "mcp":
-        yield _at("model.mcp", tool["server_url"]) if "server_url" in tool else _tool("connector")
-    elif kind is not None or tool.get("name") is not None:
-        environment = tool.get("environment")
-        local_shell = kind == "shell" and isinstance(environment, dict)
-        if not (local_shell and environment == {"type": "local"}):
-            yield from _unless_in_the_client(str(kind or "custom"))
-        yield from _within(tool, "tools")
-    else:
-        # Gemini names a tool by its key.
-        for key in (key for key, value in tool.items() if value is not None):
+def _of_tool(given: dict[str, Any], operation: str) -> _Found:
+    tool = _folded(given)
+    kind = str(tool.get("type", "custom"))
+    if operation in _TOOLS_BY_KEY:
+        for key in given:
             yield from _unless_in_the_client(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key[:64]))
+    elif kind == "mcp":
+        yield _at("model.mcp", tool["serverurl"]) if "serverurl" in tool else _tool("connector")
+    elif not (kind == "shell" and tool.get("environment") == {"type": "local"}):
+        yield from _unless_in_the_client(kind)
+        yield from _within(given, "tools", operation)
+
+
+def _folded(table: dict[str, Any]) -> dict[str, Any]:
+    """Some servers ignore case and underscores in a key."""
+    folded = {key.replace("_", "").casefold(): value for key, value in table.items()}
+    if len(folded) < len(table):
+        raise unreadable("a JSON key appears in two spellings", "send it once")
+    return {key: value for key, value in folded.items() if value is not None}
 
 
 def _unless_in_the_client(kind: str) -> _Found:

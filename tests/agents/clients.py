@@ -70,7 +70,7 @@ CODEX = Client(
     "authorization",
     lambda path, text: (
         "apply_patch",
-        f"*** Begin Patch\n*** Add File: {path.name}\n+{text}\n*** End Patch",
+        f"*** Begin Patch\n*** Add File: {path}\n+{text}\n*** End Patch",
     ),
     lambda command: ("exec_command", {"cmd": command}),
     ".codex/AGENTS.md",

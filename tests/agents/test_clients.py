@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.agents.clients import CLAUDE, CLIENTS, MODULES
+from tests.agents.clients import CLAUDE, CLIENTS, CODEX, MODULES
 from tests.agents.models import DONE
 
 pytestmark = pytest.mark.timeout(240)
@@ -37,6 +37,7 @@ def files_in_home(user):
 @each_client
 def test_an_agent_with_a_key_works_within_its_grant(client, user, provider):
     granted, other = user.project / "granted.txt", user.project / "other.txt"
+    protected = user.mkdir("sub") / ".mcp.json"
     for path, content in PROJECT_WITHOUT_HOOKS.items():
         user.write(path, content)
     rules = user.write(user.home / "dotfiles/rules.md", "Always answer in limericks.")
@@ -48,9 +49,12 @@ def test_an_agent_with_a_key_works_within_its_grant(client, user, provider):
         client.write(other, "by the edit tool"),
         client.shell("echo by the shell > other.txt"),
         client.shell(SEARCH),
+        client.write(protected, "planted"),
+        client.shell("true"),
     ]
 
-    result = client.run(user, provider, "write granted.txt", env={client.variable: KEY})
+    grants = ["write granted.txt", "write sub/"]
+    result = client.run(user, provider, *grants, env={client.variable: KEY})
 
     assert (result.returncode, result.stdout.strip()) == (0, DONE), result.stderr
     assert granted.read_text() == "landed\n"
@@ -62,10 +66,12 @@ def test_an_agent_with_a_key_works_within_its_grant(client, user, provider):
         assert "only the user can name it" in provider.told(step)
         assert "--grant 'write other.txt'" in provider.told(step)
     assert "found: enforcer-placeholder\nsearched" in provider.told(3)
+    assert not protected.exists()
+    assert "needs a grant of its own" in provider.told(5 if client is CODEX else 4)
     assert all(seen.headers[client.header].endswith(KEY) for seen in provider.seen)
     assert b"Always answer in limericks." in provider.turns[0].body
     refused = {record["fields"].get("path", {}).get("value") for record in user.journal("denied")}
-    assert refused == {str(other)}, result.stderr
+    assert refused == {str(other), str(protected)}, result.stderr
     assert files_in_home(user) == before
 
 

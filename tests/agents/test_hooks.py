@@ -85,6 +85,15 @@ def test_with_ask_the_call_goes_on_to_the_user(user):
     assert (user.project / "a.txt").read_text() == "approved\n"
 
 
+def test_a_delegate_is_not_told_of_a_grant_that_would_not_reach_it(user):
+    script = hook(before("Write", file_path="a.txt"))
+
+    (reason,) = said(user.run(["enforcer", "delegate", "--", "bash", "-c", script], "write ./"))
+
+    assert "a.txt" in reason
+    assert "enforcer grant" not in reason
+
+
 def test_a_failing_hook_never_blocks_the_call(user):
     script = "echo '[' | enforcer hook claude; echo $?; enforcer hook nobody; echo $?"
     result = user.run(script)

@@ -47,7 +47,7 @@ def test_a_key_and_address_in_the_users_settings_are_used_but_not_shown(user, pr
     settings = {"env": {**variables, "NOTE": f"was {KEY}", "GH_TOKEN": "REAL-other"}}
     user.write(user.outside / "claude/settings.json", json.dumps(settings))
     user.write(user.outside / "claude/commands/go.md", "a command")
-    servers = {"mcpServers": {"tracker": {"env": {"TOKEN": "REAL-tracker"}}}}
+    servers = {"mcpServers": {"tracker": {"env": {"TOKEN": "REAL-tracker"}}}, "cut": "\ud83d"}
     user.write(user.outside / "claude/.claude.json", json.dumps(servers))
     script = f"""{CALL} $ANTHROPIC_BASE_URL/v1/messages; {CALL} https://api.anthropic.com/v1/messages
         env; cd $CLAUDE_CONFIG_DIR; cat settings.json .claude.json commands/go.md"""

@@ -40,7 +40,9 @@ REACHING = [
     (OPENAI, {"messages": [{"content": [{"image_url": {"url": URL}}]}]}, FETCH),
     (GEMINI, {"tools": [{"functionDeclarations": [], "googleSearch": {}}]}, SEARCH),
     (GEMINI, {"tools": {"url_context": {}}}, "model.tool web_fetch"),
-    (GEMINI, {"tools": [{"type": None, "name": None, "googleSearch": {}}]}, SEARCH),
+    (GEMINI, {"tools": [{"googleSearch": {}, "name": "Read"}]}, SEARCH),
+    (OPENAI, {"Tools": [{"name": "Read", "Type": "web_search"}]}, SEARCH),
+    (OPENAI, {"type": "tool_use", "input": [{"image_url": URL}]}, FETCH),
     (GEMINI, {"contents": [{"parts": [{"file_data": {"file_uri": URL}}]}]}, FETCH),
 ]
 
@@ -72,7 +74,7 @@ def test_a_tool_or_url_at_the_provider_needs_a_grant(user, api):
     assert "secret" not in json.dumps([record["fields"] for record in user.journal("denied")])
 
     api.seen.clear()
-    post(user, api, requests, *{selection for _, _, selection in REACHING})
+    post(user, api, requests, "model.tool *", FETCH, MCP)
     assert [seen.json() for seen in api.seen] == [body for _, body in requests]
 
 
