@@ -9,6 +9,7 @@ from enforcer.kernel.seccomp import Listener, Notification
 
 PATH_MAX = 4096
 _SHORT_PATH = 256
+_ERESTARTSYS = 512
 _memory = MemoryReader(65536)
 
 
@@ -81,6 +82,15 @@ class Call:
 
     def require_waiting(self) -> None:
         self._listener.require_waiting(self.id)
+
+    def yield_to_signals(self) -> None:
+        """A call that we hold hears only fatal signals. This lets the kernel run a handler, and
+        then restart the call or give EINTR. With no signal, the caller would see the code."""
+        pending = int(self.status(b"SigPnd")[0], 16)
+        if self.status(b"Threads") == [b"1"]:
+            pending |= int(self.status(b"ShdPnd")[0], 16)
+        if pending & ~int(self.status(b"SigBlk")[0], 16):
+            fail(_ERESTARTSYS)
 
     @property
     def pid(self) -> int:

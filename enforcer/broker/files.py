@@ -258,6 +258,7 @@ class Files:
             return _reopen(place.node, flags)
         except OSError as error:
             if error.errno == errno.ENXIO and not flags & os.O_NONBLOCK:
+                call.yield_to_signals()
                 return None  # no reader yet
             raise
 

@@ -27,7 +27,8 @@ _INERT_KEY = re.compile(
     |submodule\.(.+\.(url|active|branch)|active)
     |user\.(name|email)|init\.defaultbranch|pull\.(rebase|ff)|push\.(default|autosetupremote)
     |fetch\.prune|(gc|maintenance)\.auto(detach)?|(commit|tag)\.gpgsign|(advice|color)\..+
-    |merge\.conflictstyle|rerere\.enabled|index\.sparse|lfs\.repositoryformatversion""",
+    |diff\.(renames|algorithm|colormoved)|rebase\.(autosquash|autostash|updaterefs)|push\.followtags
+    |merge\.(conflictstyle|ff)|rerere\.enabled|index\.sparse|lfs\.repositoryformatversion""",
     re.VERBOSE,
 )
 _ADDRESS_KEY = re.compile(r".*\.((push)?url|(push)?remote)")

@@ -51,7 +51,7 @@ class Resolver:
     ) -> Place:
         if not spelling:
             fail(errno.ENOENT)
-        text = spelling if spelling[0] == "/" else f"{self._base(call, directory)}/{spelling}"
+        text = spelling if spelling[0] == "/" else self._joined(call, directory, spelling)
         place = self._without_links(call, text, spelling)
         if place is None or (follow and place.is_link):
             place = self._walk(call, text, follow, creating)._replace(spelling=spelling)
@@ -62,7 +62,7 @@ class Resolver:
     def as_spelled(self, call: Call, directory: int, spelling: str) -> str | None:
         """The canonical path, provided that it turns out to hold no link."""
         if spelling[:1] != "/":
-            spelling = f"{self._base(call, directory)}/{spelling.removeprefix('./')}"
+            spelling = self._joined(call, directory, spelling.removeprefix("./"))
         return None if _NOT_PLAIN.search(spelling) else spelling
 
     def entry(self, call: Call, directory: int, spelling: str) -> Place:
@@ -89,14 +89,18 @@ class Resolver:
         except FileNotFoundError:
             fail(errno.EBADF)
 
-    def _base(self, call: Call, directory: int) -> str:
+    def _joined(self, call: Call, directory: int, spelling: str) -> str:
         try:
             base = os.readlink(_link_to(call, directory))
         except FileNotFoundError:
             fail(errno.EBADF)
         if not base.startswith("/"):
             fail(errno.ENOTDIR)
-        return base
+        if base.endswith(" (deleted)") and not os.stat(_link_to(call, directory)).st_nlink:
+            # As in `rm -r ../build; mkdir ../build`. Only the way up is left.
+            step, _, spelling = spelling.partition("/")
+            base = base.rpartition("/")[0] if step == ".." else fail(errno.ENOENT)
+        return f"{base}/{spelling}"
 
     def _without_links(self, call: Call, text: str, spelling: str) -> Place | None:
         """The common case, in one syscall."""
