@@ -21,7 +21,7 @@ MAX_LINKED_PROGRAMS = 256  # in one directory
 PROGRAM_DIRECTORIES = ("bin", "sbin", "shims", "condabin")
 # One of these beside `bin` marks an install. Without one it is often a tool's settings and tokens.
 INSTALL_MARKS = (
-    *("pyvenv.cfg", "conda-meta", "libexec"),
+    *("pyvenv.cfg", "conda-meta", "libexec", "codex-package.json"),
     *("versions", "installs", "pkg/tool", "tools/image"),  # pyenv, asdf and mise, Go, Volta
 )
 PYTHON_PARTS = ("bin", "lib", "lib64", "include", "ssl", "pyvenv.cfg")

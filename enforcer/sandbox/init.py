@@ -9,8 +9,8 @@ import os
 import select
 import signal
 import socket
+import subprocess
 from collections.abc import Mapping
-from typing import NoReturn
 
 from enforcer.daemon import identity
 from enforcer.daemon.launch import Plan
@@ -62,13 +62,16 @@ def main(
 def _supervise(plan: Plan, ends: streams.Ends, monitor: Channel) -> None:
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    for number in signal.valid_signals():
+        if signal.getsignal(number) is signal.SIG_IGN:  # it would stay so across the exec
+            signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    command = os.fork()
-    if command == 0:
-        _execute(plan, ends)
-    # Here as well as in the child, so that an early signal finds the group.
-    with contextlib.suppress(OSError):
-        os.setpgid(command, command)
+    try:
+        started = _execute(plan, ends, plan.command)
+    except (OSError, ValueError) as error:
+        monitor.send({"type": "exited", "status": _explain(error, plan, ends.inner[2])})
+        return
+    command = started.pid
     for descriptor in set(ends.inner) - {ends.terminal}:
         os.close(descriptor)
     messages = monitor.buffered()
@@ -99,31 +102,39 @@ def _reap(command: int, monitor: Channel) -> bool:
     return False
 
 
-def _execute(plan: Plan, ends: streams.Ends) -> NoReturn:
-    status = OWN_FAILURE
+def _execute(plan: Plan, ends: streams.Ends, command: list[str]) -> subprocess.Popen[bytes]:
+    def take_terminal() -> None:
+        signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+        os.tcsetpgrp(ends.terminal or 0, os.getpid())
+        signal.signal(signal.SIGTTOU, signal.SIG_DFL)
+
+    stdin, stdout, stderr = ends.inner
     try:
-        os.setpgid(0, 0)
-        if ends.terminal is not None:
-            signal.signal(signal.SIGTTOU, signal.SIG_IGN)
-            os.tcsetpgrp(ends.terminal, os.getpid())
-        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-            signal.signal(number, signal.SIG_DFL)
-        for standard, descriptor in enumerate(ends.inner):
-            os.dup2(descriptor, standard)
-        os.umask(plan.umask)
-        os.chdir(plan.cwd)
-        status = 126
-        try:
-            os.execvpe(plan.command[0], plan.command, plan.environment)
-        except OSError as error:
-            if error.errno != errno.ENOEXEC:
-                raise
-            # A script with no #! line: a shell runs it, as execvp(3) would.
-            os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *plan.command], plan.environment)
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", error)
-        if status == 126 and isinstance(error, FileNotFoundError):
-            status, reason = 127, "not found among the files that this run can see"
-        os.write(2, f"enforcer: cannot run {quoted(plan.command[0])}: {reason}\n".encode())
-    finally:
-        os._exit(status)
+        return subprocess.Popen(
+            command,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            cwd=plan.cwd,
+            env=plan.environment,
+            umask=plan.umask,
+            process_group=0,
+            # Without one, Python uses vfork, which spares copying our page tables.
+            preexec_fn=None if ends.terminal is None else take_terminal,
+        )
+    except OSError as error:
+        if error.errno != errno.ENOEXEC or command is not plan.command:
+            raise
+        # A script with no #! line: a shell runs it, as execvp(3) would.
+        return _execute(plan, ends, ["/bin/sh", "-c", 'exec "$@"', "sh", *command])
+
+
+def _explain(error: OSError | ValueError, plan: Plan, stderr: int) -> int:
+    """Returns the exit status that `env` would give."""
+    status, reason = 126, getattr(error, "strerror", error)
+    if getattr(error, "filename", plan.command[0]) not in (plan.command[0], "/bin/sh"):
+        status = OWN_FAILURE
+    elif isinstance(error, FileNotFoundError):
+        status, reason = 127, "not found among the files that this run can see"
+    os.write(stderr, f"enforcer: cannot run {quoted(plan.command[0])}: {reason}\n".encode())
+    return status
