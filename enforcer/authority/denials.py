@@ -81,6 +81,12 @@ def ended(state: State, wanted: Selection, grant: Grant, how: str) -> Denial:
     return _asking(state, wanted, f"grant-{how}", cause)
 
 
+def suggesting(denial: Denial, selection: str) -> Denial:
+    """For a step whose purpose can only be guessed."""
+    remedy = f"it is a first step, and probably needs the user's {as_flag(selection)}"
+    return denial._replace(remedy=remedy, selection=selection)
+
+
 def addressed(denial: Denial, holder: str) -> Denial:
     """A flag of `enforcer run` reaches only the main sandbox."""
     if holder == MAIN_HOLDER or denial.selection is None:

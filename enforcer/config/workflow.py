@@ -8,7 +8,6 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field
 
 from enforcer.authority.kinds.base import Malformed, matches
@@ -35,8 +34,8 @@ _AGENTS_OWN = (".model", ".account", "login.refresh")
 class WorkflowSection(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    operations: list[str] | None = Field(None, max_length=MAX_STEPS)
-    order: list[str] = Field([], max_length=MAX_STEPS)
+    operations: list[str] | None = Field(default=None, max_length=MAX_STEPS)
+    order: list[str] = Field(default=[], max_length=MAX_STEPS)
 
 
 def from_profile(
@@ -66,6 +65,8 @@ def from_skill(
 
 
 def _front_matter(content: bytes) -> Any:
+    import yaml  # at launch, and only in runs that have a Skill
+
     found = _FRONT_MATTER.match(content)
     if not found:
         raise Malformed(

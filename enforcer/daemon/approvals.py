@@ -18,13 +18,12 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection, spell
 from enforcer.authority.sources import Source, Witness
-from enforcer.authority.state import MAIN_HOLDER
+from enforcer.authority.state import MAIN_HOLDER, State
 from enforcer.daemon.granting import Granting, Result
 from enforcer.daemon.holders import Run
 from enforcer.daemon.protocol import Answered, Check, Model, Verdict
 from enforcer.daemon.sightings import Sightings
 from enforcer.daemon.switchboard import Line
-from enforcer.journal.processes import describe
 from enforcer.text import quoted
 from enforcer.wire import Message
 
@@ -43,6 +42,11 @@ _WHY = {
     "grant-revoked": "you revoked its grant",
     "protected": "PROTECTED: a program outside the run may execute or trust this file",
 }
+_DIRECTORY = [
+    ("once", "one save of ANY file in or below this directory"),
+    ("for the run", "any change in or below it, deleting too"),
+    ("either way", "the run can read all of it"),
+]
 
 
 class Answer(Model):
@@ -108,7 +112,7 @@ class Approvals:
         if waiting >= MAX_WAITING or not (text in self._open or self._has_room()):
             self._warn_of_flood()
             return False
-        question = self._open.get(text) or self._ask(text, effect, denial, check.pid)
+        question = self._open.get(text) or self._ask(text, effect, denial, check)
         question.waiting.append((line, check))
         if check.parks:
             line.send(verdict.model_copy(update={"waiting": True}).model_dump())
@@ -188,11 +192,11 @@ class Approvals:
             text = "the run asks for too much at once, so some of it is refused without asking"
             self._tell({"type": "notice", "text": text})
 
-    def _ask(self, text: str, effect: Effect, denial: Denial, pid: int | None) -> Question:
-        state, process = self._run.ledger.state, describe(pid)
+    def _ask(self, text: str, effect: Effect, denial: Denial, check: Check) -> Question:
+        state, process = self._run.ledger.state, self._run.ledger.recorder.process(check.pid)
         selection = denials.narrowest(state, effect)
         seen_in = self._sightings.origin(state, effect, denial.field)
-        lines = self._wording(effect, selection, denial, process, seen_in)
+        lines = self._wording(effect, denial, process, seen_in, unlinks=check.unlinks)
         question = Question(next(self._ids), selection, text, lines, clock.now() + ANSWER_SECONDS)
         self._open[text] = question
         self._run.ledger.recorder.note(
@@ -214,21 +218,25 @@ class Approvals:
     def _wording(
         self,
         effect: Effect,
-        selection: Selection,
         denial: Denial,
         process: dict[str, Any] | None,
         seen_in: str | None,
+        *,
+        unlinks: bool,
     ) -> list[str]:
         operation = self._run.ledger.state.operations[effect.operation]
         rows = [("operation", effect.operation)]
-        for name in (each.name for each in operation.fields if each.name in effect.fields):
-            value = effect.fields[name]
-            if name not in selection.patterns:
-                rows.append((name, f"{quoted(value[:_MAX_CONTENT])} (not limited by your answer)"))
-            elif effect.operation == "write" and value.endswith("/"):
-                rows.append((name, f"{quoted(value)}: any file in or below it, to read as well"))
+        for each in (each for each in operation.fields if each.name in effect.fields):
+            value = effect.fields[each.name]
+            if each.owner is Source.USER:
+                rows.append((each.name, quoted(value)))
             else:
-                rows.append((name, quoted(value)))
+                start = quoted(value[:_MAX_CONTENT])
+                rows.append((each.name, f"{start} (not limited by your answer)"))
+        if effect.operation == "write" and effect.fields["path"].endswith("/"):
+            rows += _DIRECTORY
+        elif unlinks:
+            rows += _removal(self._run.ledger.state, effect.fields["path"])
         if operation.brings:
             rows.append(("with", f"{', '.join(operation.brings)} there, for the run"))
         if process:
@@ -264,6 +272,16 @@ class Approvals:
                 line.send(Answered(id=check.id, allowed=allowed).model_dump())
             else:
                 self._judge(line, check.model_copy(update={"may_ask": allowed}))
+
+
+def _removal(state: State, path: str) -> list[tuple[str, str]]:
+    """Some tools save by removing first, so a yes is of use. But it is not what `rm` wants."""
+    tree = denials.narrowest(state, Effect("write", {"path": os.path.dirname(path) + "/"}))
+    text = spell(tree._replace(uses=None), state.operations["write"], state.origin)
+    return [
+        ("removal", "a yes lets it be replaced, NOT deleted: otherwise it is put back"),
+        ("to delete", f"grant {quoted(text)} instead"),
+    ]
 
 
 def _is_alive(pid: int | None) -> bool:

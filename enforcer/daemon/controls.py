@@ -10,7 +10,6 @@ from typing import Any, Literal
 from pydantic import Field, ValidationError
 
 from enforcer import clock, locations
-from enforcer.authority.selections import MAX_LENGTH
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER
 from enforcer.daemon import listings, peers
@@ -18,7 +17,7 @@ from enforcer.daemon.approvals import Answer, Approvals
 from enforcer.daemon.granting import Granting, Result
 from enforcer.daemon.holders import Run
 from enforcer.daemon.launch import Plan
-from enforcer.daemon.protocol import Model, one_of
+from enforcer.daemon.protocol import Directory, Model, one_of
 from enforcer.daemon.switchboard import Line, OutOfTurn
 from enforcer.errors import EnforcerError
 from enforcer.kernel.files import reopening_path
@@ -41,7 +40,7 @@ class Listing(Model):
 class Give(Model):
     type: Literal["grant"]
     selection: str
-    cwd: str
+    cwd: Directory
 
 
 class Revoke(Model):
@@ -146,10 +145,10 @@ class Controls:
             case Listing():
                 line.send({"items": listings.page(self._list(command))})
             case Give():
-                witness = Witness(Source.USER, "command", by, command.selection[: MAX_LENGTH + 1])
-                self._granting.grant(witness, "/" + command.cwd.lstrip("/"), report)
+                witness = Witness(Source.USER, "command", by, command.selection)
+                self._granting.grant(witness, command.cwd, report)
             case Revoke():
-                self._granting.revoke(command.id, report)
+                self._granting.revoke(command.id, caller, report)
             case Answer():
                 line.send({"accepted": self._approvals.answer(command, f"in watch {by}")})
 

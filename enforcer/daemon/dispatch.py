@@ -76,7 +76,7 @@ class Dispatcher:
             case Repay():
                 named = filter(None, map(run.ledger.state.grants.get, message.loans))
                 loans = {grant.id for grant in named if grant.is_loan}
-                run.workers.cut_off(run.ledger.end(loans, "returned"), "revoked")
+                run.workers.cut_off(run.ledger.end(loans, "released"), "revoked")
             case Failed():
                 run.abort(message.message)
             case _:

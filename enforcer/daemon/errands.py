@@ -7,6 +7,9 @@ from typing import Literal
 from enforcer.authority.sources import Witness
 from enforcer.daemon.launch import Offer, View
 from enforcer.daemon.protocol import Model, Resolve, Survey
+from enforcer.daemon.switchboard import Line, Switchboard
+
+PATIENCE_SECONDS = 30
 
 
 class Fitted(Model):
@@ -21,25 +24,28 @@ class Fitted(Model):
 
 
 class Errands:
-    def __init__(self, send: Callable[[Model], None]) -> None:
-        self._send = send
+    def __init__(self, board: Switchboard, gateway: Line) -> None:
+        self._board = board
+        self._gateway = gateway
         self._ids = itertools.count(1)
         self._waiting: dict[int, Callable[[Fitted], None]] = {}
 
     def resolve(
         self, witness: Witness, cwd: str, view: View, then: Callable[[Fitted], None]
     ) -> None:
-        number, shown = self._expect(then), [*view.visible, *view.missing_trees]
-        self._send(Resolve(id=number, witness=witness, cwd=cwd, visible=shown, hidden=view.hidden))
+        number, shown = next(self._ids), [*view.visible, *view.missing_trees]
+        errand = Resolve(id=number, witness=witness, cwd=cwd, visible=shown, hidden=view.hidden)
+        self._send(errand, then)
 
     def survey(self, offers: Iterable[Offer], then: Callable[[Fitted], None]) -> None:
-        self._send(Survey(id=self._expect(then), offers=[(*offer,) for offer in offers]))
+        self._send(Survey(id=next(self._ids), offers=[(*offer,) for offer in offers]), then)
 
     def finish(self, reply: Fitted) -> None:
         if then := self._waiting.pop(reply.id, None):
             then(reply)
 
-    def _expect(self, then: Callable[[Fitted], None]) -> int:
-        number = next(self._ids)
-        self._waiting[number] = then
-        return number
+    def _send(self, errand: Resolve | Survey, then: Callable[[Fitted], None]) -> None:
+        self._waiting[errand.id] = then
+        self._gateway.send(errand.model_dump())
+        late = Fitted(id=errand.id, error="its path could not be looked up in time")
+        self._board.later(PATIENCE_SECONDS, lambda: self.finish(late))

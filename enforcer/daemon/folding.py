@@ -12,6 +12,7 @@ BRANCHES = 32
 # Past this many records, only a refusal that is new near the root still gets its own.
 FINE_RECORDS = 2000
 COARSE_RECORDS = 4000
+ALL_RECORDS = 8000  # the rest are kept for new operations and codes
 _COARSE_DEPTH = 6
 _MAX_DEPTH = 64
 _SAMPLES = 8
@@ -59,7 +60,7 @@ class Sorter:
         branch, is_new = self._root, False
         for depth, step in enumerate([operation, code, *_steps(destination)]):
             if step not in branch.below:
-                if not is_new and depth > 1 and not self._has_room(branch, depth):
+                if not is_new and not self._has_room(branch, depth):
                     return branch, False
                 branch.below[step], is_new = Branch(), True
             branch = branch.below[step]
@@ -67,6 +68,8 @@ class Sorter:
         return branch, is_new
 
     def _has_room(self, branch: Branch, depth: int) -> bool:
+        if depth <= 1:
+            return self._records < ALL_RECORDS
         limit = COARSE_RECORDS if depth < _COARSE_DEPTH else FINE_RECORDS
         return len(branch.below) < BRANCHES and self._records < limit
 

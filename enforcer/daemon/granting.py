@@ -4,6 +4,7 @@ import os
 import signal
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import structlog
@@ -11,11 +12,11 @@ import structlog
 from enforcer import clock
 from enforcer.authority import grants
 from enforcer.authority.kinds.base import Malformed
-from enforcer.authority.selections import Selection
+from enforcer.authority.selections import MAX_LENGTH, Selection
 from enforcer.authority.sources import Witness
 from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, Grant
 from enforcer.daemon import identity, views
-from enforcer.daemon.errands import Fitted
+from enforcer.daemon.errands import PATIENCE_SECONDS, Fitted
 from enforcer.daemon.holders import Holder, Run
 from enforcer.daemon.launch import Offer, View
 from enforcer.journal.writer import JournalError
@@ -24,7 +25,7 @@ from enforcer.sandbox.view import Roots
 from enforcer.text import quoted
 from enforcer.wire import Channel, Message
 
-PATIENCE_SECONDS = 30
+MAX_QUEUED = 256
 _OVER = "the run is ending"
 _READ_STAYS = "what a `read` has shown stays visible until the run ends"
 
@@ -56,7 +57,10 @@ class Granting:
 
     def grant(self, witness: Witness, cwd: str, done: Done) -> None:
         """The witness's span is the selection."""
-        self._enqueue(_Job(witness, cwd, None, done))
+        if len(witness.span) > MAX_LENGTH:
+            done(Result(error=f"a selection is longer than {MAX_LENGTH} characters"))
+        else:
+            self._enqueue(_Job(witness, cwd, None, done))
 
     def approve(self, selection: Selection, witness: Witness, done: Done) -> None:
         """This selection and no other, whatever its path has come to lead to."""
@@ -65,11 +69,11 @@ class Granting:
         else:
             self._admit([Offer(selection, witness)], (), done)
 
-    def revoke(self, name: str | None, done: Done) -> None:
+    def revoke(self, name: str | None, uid: int, done: Done) -> None:
         """A grant, a lease, all that one holder has, or everything."""
         ledger, state = self._run.ledger, self._run.ledger.state
         if name and name in state.leases:
-            ledger.drop(state.leases[name], "revoked")
+            ledger.drop(state.leases[name], "revoked", uid=uid)
             done(Result(notices=[f"revoked lease {name}; its grant stands"]))
             return
         named = [each for each in state.grants.values() if name in (None, each.id, each.holder)]
@@ -79,7 +83,7 @@ class Granting:
         elif name and not ids:
             done(Result(error=_READ_STAYS))
         else:
-            ended = ledger.end(ids, "revoked")
+            ended = ledger.end(ids, "revoked", uid=uid)
             log.info("revoked", grants=len(ended))
             self._run.workers.cut_off(ended, "revoked")
             notices = [_READ_STAYS] if len(ids) < len(named) else []
@@ -90,34 +94,22 @@ class Granting:
         if main and not main.is_running:
             main.abandon(why)
         self._unusable[grant] = why
-        self._run.workers.cut_off(self._run.ledger.end({grant}, "revoked"), "revoked")
+        self._run.workers.cut_off(self._run.ledger.end({grant}, "revoked", reason=why), "revoked")
 
     def _enqueue(self, job: _Job) -> None:
+        if len(self._queue) >= MAX_QUEUED:
+            job.done(Result(error=f"{MAX_QUEUED} other grants are still waiting their turn"))
+            return
         self._queue.append(job)
         if len(self._queue) == 1:
             self._start(job)
-
-    def _is_current(self, job: _Job) -> bool:
-        return bool(self._queue) and self._queue[0] is job
 
     def _start(self, job: _Job) -> None:
         run, main = self._run, self._run.holders.get(MAIN_HOLDER)
         if main is None or not main.is_running:
             self._finish(job, Result(error=_OVER))
             return
-        replies = []
-
-        def fitted(reply: Fitted) -> None:
-            replies.append(reply)
-            if self._is_current(job):
-                self._fitted(job, reply)
-
-        def give_up() -> None:
-            if not replies:
-                self._finish(job, Result(error="its path could not be looked up in time"))
-
-        run.errands.resolve(job.witness, job.cwd, main.plan.view, fitted)
-        run.board.later(PATIENCE_SECONDS, give_up)
+        run.errands.resolve(job.witness, job.cwd, main.plan.view, partial(self._fitted, job))
 
     def _finish(self, job: _Job, result: Result) -> None:
         self._queue.popleft()
@@ -128,7 +120,7 @@ class Granting:
 
     def _fitted(self, job: _Job, reply: Fitted) -> None:
         offers, error = reply.offers[: 1 if job.exactly else None], reply.error
-        if not error and job.exactly and offers[0].selection != job.exactly:
+        if not error and job.exactly and [each.selection for each in offers] != [job.exactly]:
             error = "on the host, that path leads somewhere else"
         if error := error or self._objection(offers):
             self._finish(job, Result(error=error))

@@ -85,7 +85,7 @@ class Holder:
             self._sandbox.broker,
             lambda message: run.from_broker(self, self._broker, message),
             self._broker_gone,
-            patient=True,
+            peer="worker",
         )
         self._init = run.board.connect(self._sandbox.init, self._from_init, self._leave)
         run.holders[name] = self

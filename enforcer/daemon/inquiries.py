@@ -17,16 +17,16 @@ from enforcer.cli.inside import MAX_MESSAGE
 from enforcer.daemon import listings
 from enforcer.daemon.approvals import Approvals
 from enforcer.daemon.holders import Holder, Run
-from enforcer.daemon.protocol import Model, one_of
+from enforcer.daemon.protocol import Directory, Model, one_of
 from enforcer.daemon.siblings import Delegate, Siblings
 from enforcer.daemon.sightings import Sightings
 from enforcer.daemon.switchboard import Line, OutOfTurn
 from enforcer.journal.processes import INIT_NAME, describe
 from enforcer.wire import Channel, Message
 
+# With every delegate's, they stay within the monitor's 1,024 descriptors.
 MAX_CONNECTIONS = 64
-# Each one leaves records in the journal.
-MAX_REQUESTS = 10_000
+MAX_SIBLING_CONNECTIONS = 16
 _GO_BETWEENS = ("sh", "dash", "bash", "zsh", "enforcer", INIT_NAME)
 _MAX_FIELDS = 64
 _MAX_FIELD_TEXT = 16_384
@@ -39,7 +39,7 @@ class About(Model):
 class LeaseRequest(Model):
     type: Literal["lease-request"]
     selection: str
-    cwd: str
+    cwd: Directory
 
 
 class Preview(Model):
@@ -50,7 +50,7 @@ class Preview(Model):
     fields: dict[str, str] = Field(default={}, max_length=_MAX_FIELDS)
     protected_by: str | None = None
     selection: str | None = None
-    cwd: str = "/"
+    cwd: Directory = "/"
     final: bool = False  # the caller will give up on a denial, so the journal should have it
 
 
@@ -95,7 +95,6 @@ class Inquiries:
         self._siblings = siblings
         self._sightings = sightings
         self._lines: dict[Line, None] = {}
-        self._requests = 0
         self._cursor = run.ledger.recorder.refusal_count
         self._told: set[int] = set()
         self._listener = socket.socket(fileno=listener)
@@ -115,12 +114,15 @@ class Inquiries:
             connection, _ = self._listener.accept()
         except OSError:
             return
-        if len(self._lines) >= MAX_CONNECTIONS:
+        if len(self._lines) >= (
+            MAX_SIBLING_CONNECTIONS if self._holder.parent else MAX_CONNECTIONS
+        ):
             next(iter(self._lines)).close()
         line: Line = self._run.board.connect(
             Channel(connection, MAX_MESSAGE),
             lambda message: self._answer(line, message),
             lambda: self._lines.pop(line, None),
+            peer="run",
         )
         self._lines[line] = None
 
@@ -160,28 +162,24 @@ class Inquiries:
             **{key: getattr(plan, key) for key in ("ask", "cwd", "home", "project")},
             "visible": listings.page([*plan.view.visible, *plan.view.missing_trees]),
             "hidden": listings.page(plan.view.hidden),
+            "protected": listings.page(plan.protected),
+            "protected_paths": listings.page(plan.protected_paths),
+            "hooks_path": plan.hooks_path,
             "cursor": self._ledger.recorder.refusal_count,
         }
 
     def _parse(self, text: str, cwd: str) -> Selection | Denial:
         state = self._ledger.state
         try:
-            return parse(text, state.operations, state.origin._replace(cwd="/" + cwd.lstrip("/")))
+            return parse(text, state.operations, state.origin._replace(cwd=cwd))
         except Malformed as error:
             return Denial("malformed", str(error), "correct the selection")
 
     def _request(self, request: LeaseRequest, pid: int | None) -> Message:
-        result: Lease | Denial
         if isinstance(wanted := self._parse(request.selection, request.cwd), Denial):
-            result = wanted
-        elif self._requests >= MAX_REQUESTS:
-            cause = f"this run has requested {MAX_REQUESTS} leases"
-            result = Denial("too-many-leases", cause, "just act: an effect needs no request")
-        else:
-            result = self._ledger.request(wanted, self._holder.name, pid)
-        if isinstance(result, Denial):
+            return {"denied": wanted._asdict()}
+        if isinstance(result := self._ledger.request(wanted, self._holder.name, pid), Denial):
             return {"denied": result._asdict()}
-        self._requests += 1
         return {"lease": listings.describe(self._ledger.state, result)}
 
     def _preview(self, preview: Preview, pid: int | None) -> Message:

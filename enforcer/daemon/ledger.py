@@ -7,16 +7,21 @@ from typing import NamedTuple
 from enforcer import clock
 from enforcer.authority import delegation, grants, leases, observations, workflows
 from enforcer.authority.checker import attempt, proofs_for
-from enforcer.authority.denials import Denial, addressed, narrowest
+from enforcer.authority.denials import Denial, addressed, narrowest, suggesting
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Proof, Witness
 from enforcer.authority.state import MAIN_HOLDER, Grant, Lease, State
 from enforcer.daemon.protocol import Check, Permit, Verdict
 from enforcer.daemon.recorder import Recorder
-from enforcer.journal.processes import describe
 from enforcer.journal.writer import JournalError
 
+MAX_REQUESTS = 10_000  # each one leaves records in the journal
+_REQUESTED = Denial(
+    "too-many-leases",
+    f"this run has requested {MAX_REQUESTS} leases",
+    "just act: an effect needs no request",
+)
 _CROWDED = Denial("too-many-grants", "this run has made too many tool calls", "start a new run")
 
 
@@ -32,6 +37,7 @@ class Ledger:
         self.state = state
         self.recorder = recorder
         self._expiries: list[tuple[float, str]] = []
+        self._requests = 0
         for workflow in state.workflows:
             workflows.validate(workflow, state.operations)
             recorder.workflow(workflow)
@@ -110,6 +116,8 @@ class Ledger:
         return Verdict(id=check.id, permits=permits, loans=[loan.id for loan in loans])
 
     def request(self, wanted: Selection, holder: str, pid: int | None) -> Lease | Denial:
+        if self._requests >= MAX_REQUESTS:
+            return _REQUESTED
         now = clock.now()
         result = leases.request(self.state, wanted, holder, now)
         if isinstance(result, Denial):
@@ -117,10 +125,11 @@ class Ledger:
             self.recorder.denied(self.state, effect, result, holder, pid)
             return result
         try:
-            self.recorder.issued(result[1], now, describe(pid))
+            self.recorder.issued(result[1], now, self.recorder.process(pid))
         except JournalError as error:
             return _unrecordable(error)
         self.state, lease = result
+        self._requests += 1
         return lease
 
     def release(self, ids: Iterable[str]) -> None:
@@ -128,13 +137,14 @@ class Ledger:
             if lease and not lease.requested:
                 self.drop(lease, "released")
 
-    def end(self, ids: set[str], how: str) -> list[Grant]:
+    def end(self, ids: set[str], how: str, **why: object) -> list[Grant]:
+        """`how` is the records' event, and `why` their further members."""
         self.state, ended = grants.end(self.state, ids, how)
         for grant in ended:
-            self.recorder.ended(grant, how)
+            self.recorder.ended(grant, how, **why)
         for lease in list(self.state.leases.values()):
             if lease.grant in self.state.ended:
-                self.drop(lease, how)
+                self.drop(lease, how, **why)
         return ended
 
     def expire(self) -> list[Grant]:
@@ -149,11 +159,13 @@ class Ledger:
     @property
     def next_expiry(self) -> float:
         times = [lease.expires for lease in self.state.leases.values()]
-        return min(*times, *(when for when, _ in self._expiries[:1]), float("inf"), float("inf"))
+        return min(times + [when for when, _ in self._expiries[:1]], default=float("inf"))
 
-    def drop(self, lease: Lease, event: str) -> None:
+    def drop(self, lease: Lease, event: str, **why: object) -> None:
         if not self.recorder.is_routine(self.state, lease):
-            self.recorder.note(event, lease=lease.id, grant=lease.grant, operation=lease.operation)
+            self.recorder.note(
+                event, lease=lease.id, grant=lease.grant, operation=lease.operation, **why
+            )
         self.state = leases.release(self.state, lease)
 
     def _adopt(self, state: State, new: list[Grant], now: float) -> list[Grant]:
@@ -173,13 +185,15 @@ class Ledger:
                     destination = state.operations[effect.operation].destination.name
                     recorder.routine(state.grants[lease.grant], effect.fields[destination])
                 continue
-            process = process or describe(check.pid)
+            process = process or recorder.process(check.pid)
             if is_minted:
                 recorder.issued(lease, now, process)
             if check.step == "use":
                 recorder.consumed(state, lease, proofs, process)
 
     def _deny(self, check: Check, index: int, denial: Denial) -> Verdict:
+        if check.leads_to and denial.code == "not-granted":
+            denial = suggesting(denial, check.leads_to)
         denial = addressed(denial, check.holder)
         if check.step != "preview":
             self.recorder.denied(self.state, check.effects[index], denial, check.holder, check.pid)

@@ -54,6 +54,7 @@ PROTOCOL_VERSION = 1
 GREETING_SECONDS = 10
 _GATEWAY_EXIT_SECONDS = 5
 _TICK_SECONDS = 1.0
+_MAX_PLACE = 200
 
 log = structlog.get_logger()
 
@@ -106,14 +107,14 @@ class Monitor:
         board, sightings = Switchboard(), Sightings()
         self._client = board.connect(client, self._from_client, self._client_gone)
         self._gateway = board.connect(
-            to_gateway, lambda raw: dispatcher.from_gateway(raw), self._gateway_gone, patient=True
+            to_gateway, lambda raw: dispatcher.from_gateway(raw), self._gateway_gone, peer="worker"
         )
         self._run: Run = Run(
             user,
             board,
             self._ledger,
             Workers(self._gateway),
-            Errands(lambda message: self._gateway.send(message.model_dump())),
+            Errands(board, self._gateway),
             lambda holder, line, raw: dispatcher.from_broker(holder, line, raw),
             lambda holder, listener: (
                 Inquiries(self._run, holder, listener, self._approvals, siblings, sightings).close
@@ -204,7 +205,7 @@ class Monitor:
         """The client is the user's own process, and the only one that sees the keyboard."""
         match message:
             case {"type": "grant", "selection": str(text), "place": str(place)}:
-                witness = Witness(Source.USER, "terminal", place, text)
+                witness = Witness(Source.USER, "terminal", place[:_MAX_PLACE], text)
                 self._granting.grant(witness, self._plan.cwd, self._confirm)
             case {"type": "answer"}:
                 try:
@@ -273,7 +274,7 @@ def _open_ledger(plan: Plan, user: Identity, terms: Terms) -> Ledger:
         forbidden=tuple(locations.own_paths()),
         vet=terms.vet,
     )
-    ledger = Ledger(state, Recorder(journal))
+    ledger = Ledger(state, Recorder(journal, user.uid))
     for offer in plan.offers:
         ledger.admit(*offer)
     for name, server in plan.servers.items():

@@ -3,10 +3,11 @@
 A request that has an `id` gets exactly one reply with that `id`.
 """
 
+import posixpath
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
 
 from enforcer.authority.denials import Denial
 from enforcer.authority.operations import Effect
@@ -15,9 +16,21 @@ from enforcer.authority.sources import Witness
 from enforcer.authority.state import MAIN_HOLDER, Grant
 from enforcer.wire import Channel
 
+MAX_DIRECTORY = 4096
+
 
 class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+def _directory(path: str) -> str:
+    if len(path) > MAX_DIRECTORY:
+        raise ValueError("too long")
+    return "/" + posixpath.normpath("/" + path).lstrip("/")
+
+
+# A caller's working directory. Each relative selection that it sends is kept with it in front.
+Directory = Annotated[str, AfterValidator(_directory)]
 
 
 def send(channel: Channel, message: Model, descriptors: Sequence[int] = ()) -> None:
@@ -49,7 +62,10 @@ class Check(Model):
     # Otherwise the Verdict itself waits for the user.
     parks: bool = False
     may_ask: bool = True  # False: the user has had this question, so a denial is final
+    unlinks: bool = False  # the process removes the file, which the user's question must say
     lend_to: str | None = None  # the MCP server's holder, which performs the effects
+    # For a look-up, which is of no use alone: the selection to suggest if it is not granted.
+    leads_to: str | None = Field(default=None, max_length=2048)
 
 
 class Release(Model):

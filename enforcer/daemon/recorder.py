@@ -1,5 +1,6 @@
 """Turns the ledger's decisions into journal records."""
 
+import os
 from collections import Counter, deque
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +12,7 @@ from enforcer.authority.selections import spell
 from enforcer.authority.sources import Proof, Source
 from enforcer.authority.state import Call, Grant, Lease, State
 from enforcer.authority.workflows import Workflow
-from enforcer.daemon.folding import Fold, Sorter
+from enforcer.daemon.folding import Branch, Fold, Sorter
 from enforcer.daemon.protocol import Outcome, Tally
 from enforcer.daemon.summary import Summary
 from enforcer.journal.processes import describe
@@ -29,8 +30,9 @@ class Recorder:
     """`granted`, `issued`, `consumed` and `tally` raise JournalError: what they record must not
     happen unrecorded. The others record what is over and done, and only count what they lose."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, uid: int = 0) -> None:
         self.journal = journal
+        self._uid = uid
         self.summary = Summary(journal.run)
         self.recent_refusals: deque[dict[str, Any]] = deque(maxlen=_RECENT_REFUSALS)
         self.refusal_count = 0
@@ -42,6 +44,13 @@ class Recorder:
         self._seen: dict[str, set[tuple[str, ...]]] = {}
         self._standing: dict[str, Fold] = {}
         self._pending: dict[int, tuple[str, Fold]] = {}
+
+    def process(self, pid: int | None) -> dict[str, Any] | None:
+        """A worker names the pid, and root must not look into another user's process for it."""
+        try:
+            return describe(pid) if pid and os.stat(f"/proc/{pid}").st_uid == self._uid else None
+        except OSError:
+            return None
 
     def granted(self, state: State, grant: Grant, now: float) -> None:
         if grant.is_loan and self._is_routine_loan(grant):
@@ -60,10 +69,10 @@ class Recorder:
             loan=grant.is_loan or None,
         )
 
-    def ended(self, grant: Grant, how: str) -> None:
+    def ended(self, grant: Grant, how: str, **why: object) -> None:
         if grant.id not in self._unrecorded_loans:
             event = how if how in ("expired", "revoked") else "released"
-            self.note(event, grant=grant.id, operation=grant.operation, holder=grant.holder)
+            self.note(event, grant=grant.id, operation=grant.operation, holder=grant.holder, **why)
 
     def workflow(self, workflow: Workflow) -> None:
         self._append(
@@ -156,8 +165,8 @@ class Recorder:
         }
         self.recent_refusals.append(members)
         self.refusal_count += 1
-        branch, is_new = self._sorter.file(effect.operation, denial.code, destination)
-        process = describe(pid) if is_new else None
+        branch, is_new = self._file(state, effect, denial.code, destination)
+        process = self.process(pid) if is_new else None
         self.summary.refused(denial, process["name"] if process else None)
         if is_new:
             self.note("denied", **members, process=process)
@@ -170,9 +179,9 @@ class Recorder:
         members: dict[str, Any] = {"operation": outcome.effect.operation, "lease": outcome.lease}
         members |= {"fields": _unproven(state, outcome.effect), "detail": outcome.detail or None}
         # Without a lease there is no budget to bound how often it happens.
-        branch, is_new = self._sorter.file(outcome.effect.operation, outcome.event, destination)
+        branch, is_new = self._file(state, outcome.effect, outcome.event, destination)
         if is_new or outcome.lease:
-            process = describe(outcome.pid) if outcome.event == "staged" else None
+            process = self.process(outcome.pid) if outcome.event == "staged" else None
             self.note(outcome.event, **members, process=process)
         else:
             branch.fold = branch.fold or Fold(members)
@@ -204,6 +213,14 @@ class Recorder:
             return True
         self._recorded_loans.add(loan.id)
         return False
+
+    def _file(
+        self, state: State, effect: Effect, code: str, destination: str
+    ) -> tuple[Branch, bool]:
+        if effect.operation in state.operations:
+            return self._sorter.file(effect.operation, code, destination)
+        # A run can invent any number of operations, so they share one corner.
+        return self._sorter.file("", code, f"{effect.operation}/{destination}"[:_MAX_VALUE])
 
     def _fold(self, event: str, fold: Fold, destination: str, count: int = 1) -> None:
         fold.add(destination, count)

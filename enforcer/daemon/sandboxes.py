@@ -4,6 +4,8 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import select
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +18,8 @@ from enforcer.daemon.launch import Plan
 from enforcer.kernel.files import link_descriptor
 from enforcer.undo import store as undo
 from enforcer.wire import Channel
+
+_SWEEP_SECONDS = 10
 
 
 @dataclass
@@ -54,10 +58,20 @@ def clear_up(log: int, path: Path, user: Identity) -> None:
         leftovers.sweep(log)
 
     if os.fstat(log).st_size:
-        os.waitpid(identity.spawn("enforcer-sweep", sweep, keep=[log]), 0)
+        _await(identity.spawn("enforcer-sweep", sweep, keep=[log]))
     if not os.fstat(log).st_size:
         path.unlink(missing_ok=True)
     os.close(log)
+
+
+def _await(pid: int) -> None:
+    """Not for ever: the user can stop the process, and its file system can hang."""
+    poller, pidfd = select.poll(), os.pidfd_open(pid)
+    poller.register(pidfd, select.POLLIN)
+    if not poller.poll(_SWEEP_SECONDS * 1000):
+        os.kill(pid, signal.SIGKILL)
+    os.close(pidfd)
+    os.waitpid(pid, os.WNOHANG)
 
 
 def new_log(directory: Path) -> tuple[int, Path]:

@@ -1,7 +1,6 @@
 """The sandboxes beside the command's own: its delegates, and stdio MCP servers."""
 
 import functools
-import posixpath
 from collections.abc import Sequence
 from typing import Literal
 
@@ -16,7 +15,7 @@ from enforcer.daemon import listings, views
 from enforcer.daemon.errands import Fitted
 from enforcer.daemon.holders import Holder, Run
 from enforcer.daemon.launch import Offer, Plan, Streams
-from enforcer.daemon.protocol import Model, Serve, Serving
+from enforcer.daemon.protocol import Directory, Model, Serve, Serving
 from enforcer.daemon.switchboard import Line, OutOfTurn
 from enforcer.errors import EnforcerError
 from enforcer.journal.processes import describe
@@ -25,6 +24,8 @@ from enforcer.wire import Message
 MAX_AT_ONCE = 16
 MAX_IN_ALL = 1000
 MAX_SELECTIONS = 64
+# Every grant stays in the ledger, and the user must always have room for one more.
+MAX_HANDED_ON = 10_000
 
 
 class Delegate(Model):
@@ -32,7 +33,7 @@ class Delegate(Model):
 
     type: Literal["delegate"]
     command: list[str] = Field(min_length=1)
-    cwd: str
+    cwd: Directory
     environment: dict[str, str]
     umask: int = Field(ge=0, le=0o777)
     streams: Streams
@@ -42,13 +43,12 @@ class Delegate(Model):
 class Siblings:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._started = 0
+        self._started = self._handed_on = 0
         self._delegates: set[str] = set()
 
     def delegate(self, parent: Holder, line: Line, request: Delegate) -> None:
         """From here on, `line` is to the new sandbox what `enforcer run` is to the first."""
-        run, name = self._run, f"d{self._started + 1}"
-        cwd = "/" + posixpath.normpath("/" + request.cwd).lstrip("/")
+        run, name, cwd = self._run, f"d{self._started + 1}", request.cwd
         line.on_message = _out_of_turn
         try:
             grants = self._hand_on(parent, name, request.grants, cwd, line.channel.sender_pid)
@@ -57,6 +57,7 @@ class Siblings:
             line.close()
             return
         self._started += 1
+        self._handed_on += len(grants)
         self._delegates.add(name)
         run.ledger.recorder.note(
             "delegated",
@@ -68,7 +69,7 @@ class Siblings:
 
         def conclude(status: int | None, failure: str | None) -> None:
             self._delegates.remove(name)
-            run.workers.cut_off(run.ledger.end({g.id for g in grants}, "revoked"), "revoked")
+            run.workers.cut_off(run.ledger.end({g.id for g in grants}, "released"), "revoked")
             run.ledger.recorder.note("returned", holder=name, status=status, reason=failure)
             if failure:
                 line.send({"type": "failed", "message": f"the delegate was ended: {failure}"})
@@ -153,6 +154,8 @@ class Siblings:
             raise EnforcerError(f"a run can have {MAX_AT_ONCE} delegates at once; wait for one")
         if self._started >= MAX_IN_ALL:
             raise EnforcerError(f"a run can start {MAX_IN_ALL} delegates in all")
+        if self._handed_on >= MAX_HANDED_ON:
+            raise EnforcerError(f"a run can hand on {MAX_HANDED_ON} grants in all")
         if len(texts) > MAX_SELECTIONS:
             raise Malformed(f"a delegate can be given {MAX_SELECTIONS} selections")
         result: list[Grant] | Denial = delegation.TOO_DEEP

@@ -81,8 +81,10 @@ def _refusal(denial: Denial, program: str | None, count: int) -> list[str]:
     repeated = f", {_times(count)}" if count > 1 else ""
     if denial.selection is None:
         return [f"refused a call{by}{repeated}: {denial.cause}", f"  {denial.remedy}"]
-    why = _WHY.get(denial.code)
     what = denial.selection.rsplit(" uses=", 1)[0]
+    # A refused look-up suggests another operation than the one that was tried.
+    is_what_was_tried = denial.cause.startswith(what.partition(" ")[0])
+    why = _WHY.get(denial.code) if is_what_was_tried else None
     headline = f"refused {what}{by}{repeated}: {why}" if why else f"refused{by}: {denial.cause}"
     flag = as_flag(denial.selection)
     is_the_flag = denial.remedy.endswith(f"allow it with {flag}")

@@ -3,10 +3,12 @@
 import contextlib
 import heapq
 import itertools
+import os
 import selectors
 import socket
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from enforcer import clock
 from enforcer.wire import Channel, ChannelClosed, Message
@@ -28,6 +30,7 @@ class Line:
         self.on_message = on_message
         self.on_close = on_close
         self.is_open = True
+        self.backlog: deque[Message] = deque()
         self._board = board
 
     def send(self, message: Mapping[str, Any], descriptors: Sequence[int] = ()) -> None:
@@ -46,11 +49,24 @@ class Line:
             self.channel.close()
             self.on_close()
 
-    def read(self, *, readable: bool = True) -> None:
+    def read(self) -> None:
         try:
-            for message in self.channel.drain() if readable else self.channel.buffered():
+            for message in self.channel.drain():
                 if self.is_open:
                     self.on_message(message)
+        except (ChannelClosed, OutOfTurn):
+            self.close()
+
+    def read_one(self) -> None:
+        try:
+            if not self.backlog:
+                self.backlog += self.channel.drain()
+                # Descriptors would use up ours, and leave none for the user's `enforcer revoke`.
+                with contextlib.suppress(ChannelClosed):
+                    os.close(self.channel.take_descriptor())
+                    raise OutOfTurn
+            if self.backlog:
+                self.on_message(self.backlog.popleft())
         except (ChannelClosed, OutOfTurn):
             self.close()
 
@@ -64,6 +80,7 @@ class Switchboard:
         self._selector = selectors.DefaultSelector()
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
+        self._queue: dict[Line, None] = {}  # the run's lines that have something to say
 
     def connect(
         self,
@@ -71,15 +88,18 @@ class Switchboard:
         on_message: Callable[[Message], None],
         on_close: Callable[[], None],
         *,
-        patient: bool = False,
+        peer: Literal["worker", "run", "other"] = "other",
     ) -> Line:
-        """`patient`: wait a while for this peer to read. Only for our own processes."""
-        channel.socket.settimeout(_SEND_SECONDS if patient else 0)
+        """Only a worker is given time to read. All of the run's own processes together get one
+        message heard a turn, so that they cannot keep a revocation or an expiry waiting."""
+        channel.socket.settimeout(_SEND_SECONDS if peer == "worker" else 0)
         line = Line(self, channel, on_message, on_close)
-        self.watch(channel.fileno(), line.read)
+        self.watch(
+            channel.fileno(), (lambda: self._queue.setdefault(line)) if peer == "run" else line.read
+        )
         return line
 
-    def watch(self, descriptor: int, on_readable: Callable[[], None]) -> None:
+    def watch(self, descriptor: int, on_readable: Callable[[], object]) -> None:
         self._selector.register(descriptor, selectors.EVENT_READ, on_readable)
 
     def unwatch(self, descriptor: int) -> None:
@@ -91,8 +111,14 @@ class Switchboard:
     def turn(self, timeout: float) -> None:
         if self._timers:
             timeout = min(timeout, self._timers[0][0] - clock.now())
-        for key, _ in self._selector.select(max(timeout, 0)):
+        for key, _ in self._selector.select(0 if self._queue else max(timeout, 0)):
             if self._selector.get_map().get(key.fd) is key:
                 key.data()
+        self._queue = {line: None for line in self._queue if line.is_open}
+        if line := next(iter(self._queue), None):
+            del self._queue[line]
+            line.read_one()
+            if line.backlog:
+                self._queue[line] = None
         while self._timers and self._timers[0][0] <= clock.now():
             heapq.heappop(self._timers)[2]()

@@ -69,7 +69,7 @@ def test_polling_and_tool_calls_under_standing_grants_do_not_fill_the_journal(jo
             ledger.observe(permit.lease, [{"author": [author]}])
             loans = ledger.check(Check(id=1, effects=[saving], lend_to="mcp:a")).loans
             assert code(ledger, saving, holder="mcp:a") == "allowed"
-            ledger.end(set(loans), "returned")
+            ledger.end(set(loans), "released")
         return [record.event for record in records.read(journal.directory / store.JOURNAL)]
 
     before = work(110, "ann")

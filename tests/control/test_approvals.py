@@ -68,6 +68,24 @@ def test_one_answer_covers_a_save_however_it_is_spelled(user, start, script, ask
     assert {path.name: path.read_text() for path in user.project.iterdir()} == {"f": "new\n"}
 
 
+def test_the_question_says_what_a_yes_does_to_a_removal_and_a_directory(user, start):
+    user.write("f", "old\n")
+    user.write("d/g", "old\n")
+    run = start(flags=ASK)
+    run.begin("rm f")
+    assert "NOT deleted" in "".join(run.answer("once")["lines"])
+    assert run.finish().status == 0
+    run.begin("sed -i s/old/new/ d/g")
+    assert "deleting too" in "".join(run.answer("no")["lines"])
+    assert run.finish().status != 0
+    run.begin("rm d/g")
+    assert "grant 'write d/' instead" in "".join(run.question()["lines"])
+    run.give("write d/")
+    assert run.finish().status == 0
+    run.close()
+    assert sorted(path.name for path in user.project.rglob("*")) == ["d", "f"]
+
+
 def test_a_wider_scope_needs_a_fresh_approval(user, start):
     run = start(flags=ASK)
     run.begin("echo 1 > '*.txt'")

@@ -43,6 +43,7 @@ def test_a_child_has_only_what_it_was_given(user, start, echo):
     denied = [(r["holder"], r["operation"], r["code"]) for r in records if r["event"] == "denied"]
     assert denied == [("d1", "write", "not-granted"), ("d1", "connect", "not-granted")]
     assert [r["status"] for r in records if r["event"] == "returned"] == [1, 0]
+    assert {"released", "revoked"} & {r["event"] for r in records} == {"released"}
 
 
 def test_a_child_cannot_be_given_more_than_its_parent_has(user, start):

@@ -1,9 +1,14 @@
 """What hooks and the Python API may ask from inside a run."""
 
+import sys
+import textwrap
+
 from enforcer.authority.kinds.base import Origin
 from enforcer.authority.operations import BUILT_IN, Effect
 from enforcer.authority.state import State
 from enforcer.daemon import sightings
+from enforcer.daemon.switchboard import Switchboard
+from enforcer.wire import Channel
 
 
 def preview(path, **more):
@@ -53,3 +58,51 @@ def test_sightings_match_whole_words_and_forget_the_oldest():
     for _ in range(100):
         seen.results.add("filler", "x" * sightings.MAX_TEXT)
     assert seen.origin(state, effect, None) is None
+
+
+def talk(run, script):
+    """Runs Python inside the run, where `connect()` reaches the monitor."""
+    prelude = (
+        "import json, socket\n"
+        "def connect():\n"
+        "    s = socket.socket(socket.AF_UNIX); s.connect('/run/enforcer/run.sock'); return s\n"
+    )
+    return run.ok(f"{sys.executable} -SI <<'END'\n{prelude}{textwrap.dedent(script)}\nEND")
+
+
+def test_invented_operations_do_not_fill_the_journal(start):
+    run = start()
+    run.inquire(*(preview("/x", operation=f"op{n}", final=True) for n in range(200)))
+    run.do("echo x > real")
+    run.close()
+    denied = run.journal("denied")
+    assert len(denied) < 50
+    assert sum(record.get("count", 1) for record in denied) == 201
+    assert "write real" in [record.get("selection") for record in denied]
+
+
+def test_the_monitor_takes_no_descriptors_from_a_run(start):
+    """Enough of them would leave it none with which to accept `enforcer revoke`."""
+    script = """
+        for descriptors in ([], [0, 1]):
+            s = connect()
+            socket.send_fds(s, [b'{"type": "run"}\\n'], descriptors)
+            print(bool(s.recv(65536)))
+    """
+    assert talk(start(), script) == "True\nFalse\n"
+
+
+def test_a_backlog_of_inquiries_does_not_hold_up_the_user():
+    board, heard = Switchboard(), []
+    (run, from_run), (user, from_user) = Channel.pair(), Channel.pair()
+    board.connect(from_run, lambda m: heard.append(m["n"]), lambda: None, peer="run")
+    board.connect(from_user, lambda m: heard.append(m["n"]), lambda: None)
+    for number in range(100):
+        run.send({"n": number})
+    board.turn(0)
+    user.send({"n": "revoke"})
+    for _ in range(100):
+        board.turn(0)
+    assert heard == [0, "revoke", *range(1, 100)]
+    for channel in (run, from_run, user, from_user):
+        channel.close()

@@ -120,6 +120,8 @@ def test_what_cannot_be_granted_says_why_and_the_run_goes_on(user, other_user, s
     refused = run.grant("wirte a")
     assert (refused.returncode, refused.stdout) == (1, "")
     assert run.ask("grants")["items"] == []
+    (withdrawn,) = run.journal("revoked")
+    assert "has that port" in withdrawn["reason"] and "uid" not in withdrawn
     assert run.do(f"cat {other_user.project}/private").status == 1
 
 
@@ -132,6 +134,7 @@ def test_revoking_one_grant_cuts_its_stream_and_leaves_the_rest(user, start, ech
     assert run.do("(exec 4<>/dev/tcp/db.example/5432)").status == 1
     run.ok("echo x > kept")
     assert [each["code"] for each in run.journal("denied")] == ["grant-revoked"]
+    assert [(each["grant"], each["uid"]) for each in run.journal("revoked")] == [("g2", user.uid)]
     assert run.revoke("g2").stdout == "There was nothing left to revoke.\n"
     assert "has no grant, open lease or holder 'g9'" in run.revoke("g9").stderr
 
