@@ -14,7 +14,7 @@ define ensure_packages
 		{ apt-get update -qq && $(INSTALL) $(1); }
 endef
 
-.PHONY: demo test check bench eval test-kernel test-tools
+.PHONY: demo test check bench eval fuzz test-kernel test-tools
 
 demo:
 	$(call ensure_packages,$(BASE_PACKAGES))
@@ -45,6 +45,10 @@ eval: $(VENV)-eval/.ready
 $(VENV)-eval/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)-eval && $(VENV)-eval/bin/pip install -q -e '.[eval]'
 	@touch $@
+
+# Outside CI. ARGS name one harness, or give --seconds for each.
+fuzz: $(VENV)/.fuzz
+	$(VENV)/bin/python -m fuzz $(ARGS)
 
 test-tools:
 	$(call ensure_packages,$(PACKAGES))
