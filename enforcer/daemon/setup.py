@@ -10,8 +10,9 @@ from enforcer.gateway import process as gateway
 from enforcer.journal import store
 from enforcer.sandbox import filters, network
 from enforcer.service import logs, manager, policy
+from enforcer.shelf import shelve
 
-_IMPORTED_ON_FIRST_USE = ("encodings.idna", "encodings.punycode", "idna.uts46data")
+_IMPORTED_ON_FIRST_USE = ("encodings.idna", "encodings.punycode")
 
 
 def prepare(log_level: int) -> None:
@@ -35,5 +36,6 @@ def load_ahead() -> None:
     """After an upgrade, a late import would bring new code into a live run's old process."""
     for name in _IMPORTED_ON_FIRST_USE:
         importlib.import_module(name)
+    shelve("idna.uts46data")
     if manager.is_our_parent():
         importlib.import_module("enforcer.service.scopes")

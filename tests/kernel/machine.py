@@ -10,6 +10,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import stat
 import subprocess
 import sys
@@ -23,6 +24,8 @@ MODULES = (
     "virtio_pci virtio_blk 9pnet_virtio 9p crc32c_generic ext4 overlay unix_diag tcp_diag loop"
 )
 SHARED = ["/usr", *([] if sys.prefix.startswith("/usr/") else [sys.prefix])]
+# Loading a plugin takes the guest a long time, so it gets only the one that it needs.
+PYTEST_OPTIONS = ["-v", "--tb=short", "--timeout=600", "-p", "pytest_timeout"]
 VERDICT = "pytest exited with "
 
 EARLY_INIT = """#!/busybox sh
@@ -50,6 +53,7 @@ echo 1 > /proc/sys/kernel/yama/ptrace_scope
 hostname guest
 echo "Linux $(uname -r), Yama at scope $(cat /proc/sys/kernel/yama/ptrace_scope)"
 cd {checkout}
+export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 {command} </dev/null 2>&1 | cat
 echo "{verdict}${{PIPESTATUS[0]}}"
 exec busybox reboot -f
@@ -109,12 +113,14 @@ def make_disk(scratch, arguments):
     for name in ("bin", "sbin", "lib", "lib64"):
         (root / name).symlink_to(f"usr/{name}")
     shutil.copytree("/etc", root / "etc", symlinks=True, ignore=not_public)
+    for name in ("shadow", "gshadow"):  # empty stand-ins, for the tests that hide them
+        (root / "etc" / name).touch(0o600)
     copy = root / CHECKOUT.relative_to("/")
     unwanted = shutil.ignore_patterns(".*", "node_modules")
     shutil.copytree(CHECKOUT, copy, symlinks=True, ignore=unwanted, dirs_exist_ok=True)
     # Here, where it is quick: the guest's unprivileged users could not keep what they compile.
     output(sys.executable, "-m", "compileall", "-q", "-s", root, "-p", "/", copy / "enforcer")
-    pytest = [sys.executable, "-m", "pytest", "-v", "--tb=short", "--timeout=1200", *arguments]
+    pytest = [sys.executable, "-m", "pytest", *PYTEST_OPTIONS, *arguments]
     values = {"checkout": shlex.quote(str(CHECKOUT)), "command": shlex.join(pytest)}
     write_script(root / "init", INIT.format(**values, verdict=VERDICT))
     output("mkfs.ext4", "-q", "-d", root, scratch / "disk", "8G")
@@ -132,12 +138,22 @@ def write_script(path, text):
 
 def main():
     os.umask(0o022)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the disk is removed
     tree, release = kernel()
     with tempfile.TemporaryDirectory(prefix="enforcer-kernel-", dir="/var/tmp") as directory:
         scratch = Path(directory)
         disk = make_disk(scratch, sys.argv[1:] or ENFORCEMENT)
         command = [
-            *("nice", "qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none"),
+            *(
+                "nice",
+                "-n",
+                "5",
+                "qemu-system-x86_64",
+                "-nodefaults",
+                "-no-reboot",
+                "-display",
+                "none",
+            ),
             *("-cpu", "Nehalem", "-smp", "1", "-m", "3G", "-serial", "stdio"),
             # The guest's clock follows its instructions, so slow emulation causes no time-out.
             *("-accel", "tcg", "-icount", "shift=0"),

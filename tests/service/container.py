@@ -26,7 +26,7 @@ After=systemd-journald.service
 """
 # In a mount namespace of its own, and a cgroup that the test made for it.
 BOOT = """
-mount -t cgroup2 none /sys/fs/cgroup
+test -e /sys/fs/cgroup/cgroup.controllers || mount -t cgroup2 none /sys/fs/cgroup
 mount -t tmpfs none /run
 echo $$ > /sys/fs/cgroup/"$0"/cgroup.procs
 exec "$@"

@@ -1,7 +1,8 @@
-"""An upgrade replaces the code under a live run, which therefore must load none."""
+"""An upgrade replaces the code under a live run, which therefore must load none from disk."""
 
 import re
 
+from enforcer.gateway.readers.github import LOADED_ON_FIRST_USE
 from tests.support.github import TOKEN, GitHub
 from tests.support.servers import CertificateAuthority
 
@@ -14,7 +15,7 @@ enforcer lease list; enforcer lease why; enforcer delegate -- true
 """
 
 
-def test_no_process_of_a_run_imports_anything(user_without_daemon, workspace):
+def test_no_process_of_a_run_imports_from_disk(user_without_daemon, workspace):
     user, daemon = user_without_daemon, user_without_daemon.daemon
     daemon.environment["PYTHONPROFILEIMPORTTIME"] = "1"
     daemon.start()
@@ -32,4 +33,7 @@ def test_no_process_of_a_run_imports_anything(user_without_daemon, workspace):
     finally:
         daemon.stop()
     since_start = daemon.log.read_text().partition('"listening"')[2]
-    assert re.findall(r"import time:.*\| +(\S+)", since_start) == []
+    imported = re.findall(r"import time:.*\| +(\S+)", since_start)
+    from_memory = (*LOADED_ON_FIRST_USE, "idna.uts46data")
+    assert "graphql" in imported
+    assert [name for name in imported if not name.startswith(from_memory)] == []
