@@ -53,12 +53,13 @@ def as_int(word: int) -> int:
 
 
 class Call:
-    __slots__ = ("_listener", "_status", "_to_close", "id", "may_ask", "tid")
+    __slots__ = ("_listener", "_status", "_to_close", "id", "may_ask", "tid", "unlinks")
 
     def __init__(self, listener: Listener, notification: Notification) -> None:
         self.id = notification.id
         self.tid = notification.tid
         self.may_ask = True
+        self.unlinks = False  # for the wording of a question to the user
         self._listener = listener
         self._status = b""
         self._to_close: list[int] = []

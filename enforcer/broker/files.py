@@ -69,14 +69,10 @@ class Files:
     def truncate(self, call: Call, place: Place, size: int) -> Answer:
         if size >> 63:
             fail(errno.EINVAL)
+        if place.status is None:
+            fail(errno.ENOENT)
         if not place.is_regular:
-            fail(
-                errno.EISDIR
-                if place.is_directory
-                else errno.EINVAL
-                if place.status
-                else errno.ENOENT
-            )
+            fail(errno.EISDIR if place.is_directory else errno.EINVAL)
         flags = os.O_WRONLY if size else os.O_WRONLY | os.O_TRUNC
         descriptor = self._open_regular(call, place, flags)
         try:
@@ -139,8 +135,7 @@ class Files:
 
     def _could_save(self, place: Place) -> bool:
         if place.is_directory:
-            granted = self._parts.temps.granted_in(place.path)
-            return self._gate.leads_to_grant(place.path) or any(granted)
+            return self._parts.temps.leads_to_save(place.path)
         path = place.path
         return self._is_own_temp(place) or (self._gate.names(path) and not self._gate.preview(path))
 
@@ -278,7 +273,7 @@ class Files:
 
 
 def _reopen(node: int, flags: int) -> int:
-    """Never waits: not for a FIFO's other end, nor for a lease that the sandbox holds."""
+    """Never waits: not for a FIFO's other end, nor for a file lease."""
     descriptor = os.open(reopening_path(node), flags | os.O_NONBLOCK | os.O_NOCTTY)
     if not flags & os.O_NONBLOCK:
         fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)

@@ -46,12 +46,14 @@ class Gate:
         self._ids = itertools.count(1)
         # Ended grants stay, so that their paths never turn back into plain scratch.
         self._filed: dict[str, list[Grant]] = {}
-        self._above: set[str] = set()
+        self.ended: set[str] = set()
+        self._below: dict[str, list[str]] = {}  # directory -> ids of the grants it leads to
 
     def learn(self, grant: Grant) -> None:
         pattern = grant.patterns["path"]
         self._filed.setdefault(_PATH.key(pattern), []).append(grant)
-        self._above.update(lineage(fixed_prefix(pattern)))
+        for directory in lineage(fixed_prefix(pattern)):
+            self._below.setdefault(directory, []).append(grant.id)
         if grant.uses is None and pattern.endswith("/"):
             self.trees[grant.id] = Tree(grant)
 
@@ -70,7 +72,7 @@ class Gate:
         return any(_PATH.covers(grant.patterns["path"], path) for grant in self.grants_near(path))
 
     def leads_to_grant(self, directory: str) -> bool:
-        return directory in self._above
+        return not self.ended.issuperset(self._below.get(directory, ()))
 
     def tree_over(self, path: str, inside: str | None = None) -> Tree | None:
         """A live standing tree that holds the path. With `inside`, one rooted within that."""
@@ -145,7 +147,7 @@ class Gate:
         self.events.extend(map(protocol.FROM_MONITOR.validate_python, messages))
 
     def _require(self, call: Call, step: Literal["use", "reserve"], effect: Effect) -> Permit:
-        verdict = self._ask(step, effect, call.pid, call.may_ask)
+        verdict = self._ask(step, effect, call)
         if verdict.waiting:
             raise AwaitsUser(verdict.id)
         if verdict.denial:
@@ -157,8 +159,7 @@ class Gate:
         self,
         step: Literal["use", "reserve", "preview"],
         effect: Effect,
-        pid: int | None,
-        may_ask: bool = False,
+        call: Call | None,
     ) -> Verdict:
         number = next(self._ids)
         self.tell(
@@ -167,9 +168,10 @@ class Gate:
                 step=step,
                 effects=[effect],
                 holder=self._holder,
-                pid=pid,
+                pid=call.pid if call else None,
                 parks=True,
-                may_ask=may_ask,
+                may_ask=call is not None and call.may_ask,
+                unlinks=call is not None and call.unlinks,
             )
         )
         while True:

@@ -22,13 +22,15 @@ _INERT_KEY = re.compile(
             |precomposeunicode|eol|safecrlf|quotepath|sparsecheckout(cone)?|untrackedcache|abbrev
             |longpaths|compression|whitespace|sharedrepository|commitgraph)
     |extensions\.(objectformat|refstorage|worktreeconfig|partialclone|relativeworktrees)
-    |remote\..+\.(url|pushurl|fetch|tagopt|prune|promisor|partialclonefilter|mirror|gh-resolved)
+    |remote\..+\.(url|pushurl|fetch|push|tagopt|prune|promisor|partialclonefilter|mirror
+                |gh-resolved)
     |branch\..+\.(remote|pushremote|merge|rebase|description|(gh|vscode)-merge-base)
     |submodule\.(.+\.(url|active|branch)|active)
     |user\.(name|email)|init\.defaultbranch|pull\.(rebase|ff)|push\.(default|autosetupremote)
     |fetch\.prune|(gc|maintenance)\.auto(detach)?|(commit|tag)\.gpgsign|(advice|color)\..+
     |diff\.(renames|algorithm|colormoved)|rebase\.(autosquash|autostash|updaterefs)|push\.followtags
-    |merge\.(conflictstyle|ff)|rerere\.enabled|index\.sparse|lfs\.repositoryformatversion""",
+    |merge\.(conflictstyle|ff)|rerere\.enabled|index\.sparse|receive\.denynonfastforwards
+    |lfs\.(repositoryformatversion|.+\.(access|locksverify))""",
     re.VERBOSE,
 )
 _ADDRESS_KEY = re.compile(r".*\.((push)?url|(push)?remote)")
@@ -43,7 +45,8 @@ def is_guarded(above: list[str], name: str, below: list[str]) -> bool:
     """For one step of a path, with `name` and `below` in lower case."""
     if name in (".git", "commondir") or name in CONFIGS:
         return not below and (name not in CONFIGS or is_repository("/".join(above)))
-    return not (below and below[-1].endswith(".sample")) and is_repository("/".join(above))
+    is_unused = len(below) == 1 and below[0].endswith(".sample")
+    return not is_unused and is_repository("/".join(above))
 
 
 def is_vetted(path: str) -> bool:

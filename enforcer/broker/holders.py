@@ -13,6 +13,7 @@ from enforcer.errors import EnforcerError
 Wanted = Callable[[str, tuple[int, int]], bool]  # given a file's path and its inode
 
 _STOP_SECONDS = 5
+_SWITCHES = re.compile(rb"^\w+_ctxt_switches:\s*(\d+)", re.MULTILINE)
 _IN_FLIGHT = re.compile(rb"^scm_fds:\s*[1-9]", re.MULTILINE)
 
 
@@ -21,21 +22,27 @@ def end(layout: Layout, wanted: Wanted) -> int:
     proc = os.open("proc", os.O_RDONLY | os.O_DIRECTORY, dir_fd=layout.view)
     base = f"/proc/self/fd/{proc}"
     paused: set[str] = set()
+    killed: set[str] = set()
+    searched = None
     try:
         deadline = time.monotonic() + _STOP_SECONDS
-        while moving := {pid for pid in _processes(base) if _is_moving(f"{base}/{pid}")}:
+        # A timer's SIGCONT can wake a process, so a search counts only if none ran during it.
+        while (moving := _moving(base)) or searched != _switches(base):
             if time.monotonic() > deadline:
                 raise EnforcerError("the run was ended, as it would not pause for a revocation")
             # Parents first, and last to go on, or they would take the pause for a Ctrl-Z.
             for pid in sorted(moving, key=int):
                 _signal(f"{base}/{pid}", signal.SIGSTOP)
             paused |= moving
-        guilty = [pid for pid in _processes(base) if pid != "1" and _holds(f"{base}/{pid}", wanted)]
-        for pid in guilty:
-            _signal(f"{base}/{pid}", signal.SIGKILL)
+            if not moving:
+                searched = _switches(base)
+                for pid in _processes(base):
+                    if pid != "1" and _holds(f"{base}/{pid}", wanted):
+                        _signal(f"{base}/{pid}", signal.SIGKILL)
+                        killed.add(pid)
         for pid in sorted(paused, key=int, reverse=True):
             _signal(f"{base}/{pid}", signal.SIGCONT)
-        return len(guilty)
+        return len(killed)
     finally:
         os.close(proc)
 
@@ -64,6 +71,16 @@ def _read(path: str) -> bytes:
     return b""
 
 
+def _moving(base: str) -> set[str]:
+    return {pid for pid in _processes(base) if _is_moving(f"{base}/{pid}")}
+
+
+def _switches(base: str) -> dict[str, list[bytes]]:
+    """How often each thread has left the processor."""
+    tasks = (task for pid in _processes(base) for task in _entries(f"{base}/{pid}/task"))
+    return {task: _SWITCHES.findall(_read(f"{task}/status")) for task in tasks}
+
+
 def _is_moving(process: str) -> bool:
     for task in _entries(f"{process}/task"):
         state = _read(f"{task}/stat").rpartition(b") ")[2][:1]
@@ -88,7 +105,7 @@ def _holds(process: str, wanted: Wanted) -> bool:
 
 
 def _task_holds(task: str, wanted: Wanted) -> bool:
-    for link in _entries(f"{task}/fd"):
+    for link in (f"{task}/exe", *_entries(f"{task}/fd")):
         with contextlib.suppress(FileNotFoundError):
             path, status = os.readlink(link), os.stat(link)
             if path.startswith("socket:"):

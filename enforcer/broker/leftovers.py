@@ -8,9 +8,14 @@ import contextlib
 import errno
 import json
 import os
+from collections.abc import Sequence
 from typing import Literal
 
+from enforcer.errors import EnforcerError
 from enforcer.kernel.files import RENAME_NOREPLACE, parent_of, renameat2
+from enforcer.paths import lineage
+from enforcer.sandbox.view import make_directories
+from enforcer.text import quoted
 
 Kind = Literal["file", "directory", "backup"]
 
@@ -38,6 +43,23 @@ class Leftovers:
         line = json.dumps([path, item]).encode()
         if os.write(self._log, b"\n" + line) <= len(line):
             raise OSError(errno.ENOSPC, "the state directory is full")
+
+
+def make_trees(trees: Sequence[str], umask: int, log: Leftovers) -> list[str]:
+    """A granted tree must exist to be mounted. Returns the directories that were missing."""
+    os.umask(umask)
+    host, made = os.open("/", os.O_PATH), []
+    for tree in trees:
+        for directory in lineage(tree):
+            if not os.path.lexists(directory):
+                log.add("directory", directory)
+                made.append(directory)
+        try:
+            make_directories(host, tree)
+        except OSError as error:
+            raise EnforcerError(f"cannot create {quoted(tree)}: {error.strerror}") from error
+    os.close(host)
+    return made
 
 
 def sweep(log: int) -> None:

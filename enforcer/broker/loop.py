@@ -43,20 +43,20 @@ class Loop:
         for descriptor in (trapped, monitor, init):
             poller.register(descriptor, select.POLLIN)
         while True:
-            ready = poller.poll(self._patience())
+            ready = dict(poller.poll(self._patience()))
             # Before the next call, so that it finds the last close already dealt with.
             if parts.is_unsettled:
                 parts.settle()
-            for descriptor, events in ready:
-                if descriptor == init:
-                    return
-                if descriptor == monitor:
-                    gate.listen(readable=True)
-                elif not events & select.POLLIN:
-                    poller.unregister(trapped)
-                elif notification := self._listener.receive():
+            if init in ready:
+                return
+            # The monitor comes first, or a flood of calls would keep a revocation unread.
+            if monitor in ready:
+                gate.listen(readable=True)
+            elif ready.get(trapped, 0) & select.POLLIN:
+                if notification := self._listener.receive():
                     self._answer(notification)
-                    break  # it may have read what made the monitor's socket ready
+            elif ready:
+                poller.unregister(trapped)
             if gate.has_tally or self._parked:
                 self._keep_time()
             while gate.events:

@@ -57,7 +57,7 @@ class Names:
             self._guard.created(path)
             self._keeper.made(path, directory=True)
             return None
-        if not (self._gate.leads_to_grant(path) or any(parts.temps.granted_in(path))):
+        if not parts.temps.leads_to_save(path):
             self._router.require_parent(call, path + "/")
             self._gate.insist(call, path + "/")
         parent, name = self._site(call, path)
@@ -103,6 +103,7 @@ class Names:
         elif route is Route.VETTED and parts.vetter.allows(call, path, b""):
             parts.vetter.count(call, path)
         elif path not in parts.temps.files:
+            call.unlinks = True
             parts.saves.set_aside(call, path)
             return None
         self._remove(call, path)

@@ -30,14 +30,17 @@ class Parts:
         self, plan: Plan, layout: Layout, monitor: Channel, holder: str, log: Leftovers, undo: int
     ) -> None:
         self.layout = layout
-        self.guard = Guard(plan)
+        self.guard = Guard(
+            plan.home, plan.project, plan.protected, plan.protected_paths, plan.hooks_path
+        )
+        self.guard.hide(plan.view.hidden)
         self.gate = Gate(monitor, holder, self.guard)
         self.keeper = Keeper(
             undo, layout.host, lambda path, why: self.gate.report("not-kept", path, reason=why)
         )
         drafts = Drafts(layout, log, self.keeper)
         self.asks = plan.ask
-        self.turn = Turns(undo, self.guard.forget_all)
+        self.turn = Turns(undo, self._after_another_turn)
         self.resolver = Resolver(layout.view)
         self.router = Router(layout, self.gate, self.guard)
         self.saves = Saves(layout, self.gate, drafts, log)
@@ -47,6 +50,7 @@ class Parts:
         # FIFOs and sockets that this run made on the host. Any other leads out of the sandbox.
         # Each is held open, so that its inode number cannot pass to another file.
         self.own_endpoints: dict[tuple[int, int], int] = {}
+        self._prune_endpoints_at = 0
         # Trees that were made so that they could be mounted. The first mkdir of each succeeds.
         self.made_early = set(plan.view.missing_trees)
 
@@ -62,9 +66,11 @@ class Parts:
             self.temps.settle()
 
     def own_endpoint(self, parent: int, name: str) -> None:
-        for inode, node in list(self.own_endpoints.items()):
-            if not os.fstat(node).st_nlink:
-                os.close(self.own_endpoints.pop(inode))
+        if len(self.own_endpoints) >= self._prune_endpoints_at:
+            for inode, node in list(self.own_endpoints.items()):
+                if not os.fstat(node).st_nlink:
+                    os.close(self.own_endpoints.pop(inode))
+            self._prune_endpoints_at = 2 * len(self.own_endpoints)
         node = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent)
         status = os.fstat(node)
         self.own_endpoints[status.st_dev, status.st_ino] = node
@@ -97,14 +103,15 @@ class Parts:
     def end(self, grants: Sequence[str], how: str) -> None:
         reason = "the grant expired" if how == "expired" else "the grant was revoked"
         self.gate.send_tallies()
+        self.gate.ended.update(grants)
         self.saves.end(grants, reason)
         for path in list(self.temps.files):
             if not self._has_live_target(path):
                 self.temps.discard(path, reason)
         for tree in [self.gate.trees.pop(grant) for grant in grants if grant in self.gate.trees]:
             if tree.confirmed and (killed := self._end_writers(tree.root)):
-                reason += f", which ended the {killed} process(es) that held files there open"
-                self.gate.report("cut-off", tree.root + "/", reason=reason)
+                ended = f"{reason}, which ended the {killed} process(es) that held files there open"
+                self.gate.report("cut-off", tree.root + "/", reason=ended)
 
     def finish(self) -> None:
         """The sandbox is gone."""
@@ -113,6 +120,10 @@ class Parts:
         for path in list(self.temps.files):
             self.temps.discard(path, "it never became a granted file")
         self.gate.send_tallies()
+
+    def _after_another_turn(self) -> None:
+        self.guard.forget_all()
+        self.keeper.interrupted()
 
     def _has_live_target(self, temp: str) -> bool:
         return any(

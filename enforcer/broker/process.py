@@ -19,13 +19,10 @@ from enforcer.broker.parts import Parts
 from enforcer.broker.uplink import Uplink
 from enforcer.daemon import identity
 from enforcer.daemon.launch import Plan
-from enforcer.errors import EnforcerError
 from enforcer.kernel import process
 from enforcer.kernel.seccomp import Listener
-from enforcer.paths import lineage
 from enforcer.sandbox import init, network
-from enforcer.sandbox.view import Roots, make_directories
-from enforcer.text import quoted
+from enforcer.sandbox.view import Roots
 from enforcer.undo import store
 from enforcer.wire import Channel
 
@@ -54,7 +51,7 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
     try:
         made = []
         if job.plan.view.missing_trees:
-            made = _make_missing_trees(job.plan, log)
+            made = leftovers.make_trees(job.plan.view.missing_trees, job.plan.umask, log)
             from_init.send({"type": "made"})
         uplink = Uplink(gateway, pidfd)
         from_init.receive()
@@ -97,19 +94,3 @@ def _start_init(job: Assignment, monitor: Channel, broker: Channel) -> int:
     monitor.close()
     broker.close()
     return pid
-
-
-def _make_missing_trees(plan: Plan, log: Leftovers) -> list[str]:
-    os.umask(plan.umask)
-    host, made = os.open("/", os.O_PATH), []
-    for tree in plan.view.missing_trees:
-        for directory in lineage(tree):
-            if not os.path.lexists(directory):
-                log.add("directory", directory)
-                made.append(directory)
-        try:
-            make_directories(host, tree)
-        except OSError as error:
-            raise EnforcerError(f"cannot create {quoted(tree)}: {error.strerror}") from error
-    os.close(host)
-    return made

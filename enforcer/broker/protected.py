@@ -10,7 +10,6 @@ import os
 from collections.abc import Iterator, Sequence
 
 from enforcer.broker import gitfiles
-from enforcer.daemon.launch import Plan
 from enforcer.paths import lineage
 
 BUILT_IN = """
@@ -39,11 +38,19 @@ _Surveyed = dict[str, "_Surveyed"]
 
 
 class Guard:
-    def __init__(self, plan: Plan) -> None:
-        self._hooks_path = plan.hooks_path
-        self._home = plan.home
+    def __init__(
+        self,
+        home: str,
+        project: str | None,
+        names: Sequence[str],
+        paths: Sequence[str],
+        hooks_path: str | None,
+    ) -> None:
+        """Takes no Plan, since the agents' hooks use it too and cannot wait for pydantic."""
+        self._hooks_path = hooks_path
+        self._home = home
         self._patterns: dict[str, list[list[str]]] = {}
-        for name in (*BUILT_IN, *plan.protected):
+        for name in (*BUILT_IN, *names):
             parts = name.strip("/").split("/")
             self._patterns.setdefault(parts[0].casefold(), []).append(parts)
         self._telling = self._patterns.keys() | _GIT_NAMES
@@ -53,43 +60,46 @@ class Guard:
             for parts in group
             for part in parts[:-1]
         }
+        # Both are case-folded, since the file system may be.
         self._anchors: set[str] = set()
         self._above_anchors: set[str] = set()
         self._surveyed: _Surveyed = {}
         self._survey_count = 0
-        self._always_survey = [path for path in (plan.home, plan.project) if path]
+        self._always_survey = [path for path in (home, project) if path]
         self._last_directory: str | None = None
         self._last_anchor: str | None = None
-        for path in plan.protected_paths:
+        for path in paths:
             self._pin(path)
-        self.hide(plan.view.hidden)
 
     def hide(self, paths: Sequence[str]) -> None:
         """A mask stays with its directory, so that must not move."""
-        self._above_anchors.update(above for path in paths for above in lineage(path))
+        self._above_anchors.update(above for path in paths for above in lineage(path.casefold()))
 
     def anchor(self, path: str) -> str | None:
         """The protected file or directory that this path is, or lies in."""
         directory = path.rpartition("/")[0]
         if directory != self._last_directory:
             self._survey_down_to(directory)
-            self._last_anchor = next((p for p in lineage(directory) if p in self._anchors), None)
+            self._last_anchor = next(
+                (above for above in lineage(directory) if above.casefold() in self._anchors), None
+            )
             self._last_directory = directory
-        if self._last_anchor or path in self._anchors:
+        folded = path.casefold()
+        if self._last_anchor or folded in self._anchors:
             return None if gitfiles.is_sample(path) else self._last_anchor or path
-        return self._by_name(path)
+        return self._by_name(path, folded)
 
     def leads_to_protected(self, path: str) -> bool:
         """A link here would decide what some protected name means."""
-        return path.rpartition("/")[2].casefold() in self._leading or path in self._above_anchors
+        folded = path.casefold()
+        return folded.rpartition("/")[2] in self._leading or folded in self._above_anchors
 
     def moved_with(self, old: str, new: str) -> str | None:
         """A protected path that renaming this directory would fill, or empty."""
-        if old in self._above_anchors or new in self._above_anchors:
-            return old if old in self._above_anchors else new
-        leaves_installed = _INSTALLED.isdisjoint(new.split("/")) > _INSTALLED.isdisjoint(
-            old.split("/")
-        )
+        for end in (old, new):
+            if end.casefold() in self._above_anchors:
+                return end
+        leaves_installed = _is_installed(old) and not _is_installed(new)
         if not (leaves_installed or self.leads_to_protected(old) or self.leads_to_protected(new)):
             return None
         for entry in _walk(old):
@@ -97,7 +107,7 @@ class Guard:
             if entry.is_symlink() and self.leads_to_protected(arrival):
                 return arrival
             for path in (entry.path, arrival):
-                if not entry.is_dir(follow_symlinks=False) and self._by_name(path):
+                if not entry.is_dir(follow_symlinks=False) and self._by_name(path, path.casefold()):
                     return path
         return None
 
@@ -111,10 +121,10 @@ class Guard:
     def forget_all(self) -> None:
         self._surveyed, self._survey_count, self._last_directory = {}, 0, None
 
-    def _by_name(self, path: str) -> str | None:
-        if "/" + OWN_PREFIX in path:
+    def _by_name(self, path: str, folded_path: str) -> str | None:
+        if "/" + OWN_PREFIX in folded_path:
             return path
-        folded = path.casefold().split("/")
+        folded = folded_path.split("/")
         if self._telling.isdisjoint(folded):
             return None
         names, installed = path.split("/"), False
@@ -148,7 +158,8 @@ class Guard:
         for name in directory.split("/")[1:]:
             path += "/" + name
             if name not in level:
-                if not os.path.isdir(path) or os.path.islink(path):
+                # A directory that cannot be searched now would seem to hold nothing for good.
+                if not os.access(path + "/.", os.F_OK) or os.path.islink(path):
                     return
                 self._survey(path)
                 level[name] = {}
@@ -188,9 +199,13 @@ class Guard:
         self._anchor_at(reached)
 
     def _anchor_at(self, path: str) -> None:
-        self._anchors.add(path)
-        self._above_anchors.update(lineage(path))
+        self._anchors.add(path.casefold())
+        self._above_anchors.update(lineage(path.casefold()))
         self._last_directory = None
+
+
+def _is_installed(path: str) -> bool:
+    return not _INSTALLED.isdisjoint(path.casefold().split("/"))
 
 
 def _walk(directory: str) -> Iterator[os.DirEntry[str]]:

@@ -4,18 +4,20 @@ import errno
 import os
 import re
 import shlex
+import stat
 from enum import Enum, auto
 from typing import NoReturn
 
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import escape
+from enforcer.authority.selections import as_flag
 from enforcer.broker import gitfiles
 from enforcer.broker.caller import Call, fail
 from enforcer.broker.gate import Gate, Tree
 from enforcer.broker.layout import Layout, Zone
 from enforcer.broker.protected import Guard
 from enforcer.broker.resolve import Place
-from enforcer.kernel.files import is_kernel_interface, open_unlinked
+from enforcer.kernel.files import is_kernel_interface, open_unlinked, opened
 from enforcer.text import quoted
 
 # Python tries to cache bytecode beside whatever it imports, and does well without. Journalling
@@ -45,12 +47,16 @@ class Router:
             fail(errno.EACCES)
         if zone is Zone.HIDDEN:
             cause = f"{quoted(path)} is hidden from this run"
-            remedy = "the user can name it in a grant at launch, unless it is enforcer's own"
-            flag = f"write {shlex.quote(escape(path))}" if self._layout.may_be_named(path) else None
-            self._gate.refuse(call, path, Denial("hidden", cause, remedy, flag))
+            if not self._layout.may_be_named(path):
+                self._gate.refuse(call, path, Denial("hidden", cause, "no grant reaches it"))
+            selection = f"write {shlex.quote(escape(path))}"
+            remedy = f"at launch, the user can allow it with {as_flag(selection)}"
+            self._gate.refuse(call, path, Denial("hidden", cause, remedy, selection))
         route = self.quiet_route(path, zone, directory)
         if route is Route.COUNTED and _BYTECODE.search(path) and not self._gate.names(path):
             fail(errno.EACCES)
+        if place.status and (isinstance(route, Tree) or route is Route.VETTED):
+            self._require_genuine(path, place.status)
         return route
 
     def quiet_route(self, path: str, zone: Zone, directory: bool) -> Tree | Route:
@@ -111,3 +117,11 @@ class Router:
         if tree != "/" and (usual := self._gate.preview(tree + "/")):
             denial = usual._replace(code=denial.code, cause=cause)
         self._gate.refuse(call, paths[0], denial)
+
+    def _require_genuine(self, path: str, seen: os.stat_result) -> None:
+        """We judge by what the view shows, and act on the host. The two can differ: a run can move
+        the scratch directory that a tree is mounted below, and build a look-alike in its place."""
+        with opened(self._layout.host, path) as node:
+            is_same_kind = stat.S_IFMT(os.fstat(node).st_mode) == stat.S_IFMT(seen.st_mode)
+        if not is_same_kind or seen.st_dev == self._layout.scratch_device:
+            fail(errno.EACCES)

@@ -66,9 +66,15 @@ class Temps:
             if anonymous or os.path.splitext(target)[0] + ".tmp" == path:
                 yield target
 
-    def granted_in(self, directory: str) -> Iterator[str]:
+    def leads_to_save(self, directory: str) -> bool:
+        """Whether a grant that has not ended reaches into the directory or below it."""
+        return self._gate.leads_to_grant(directory) or any(self.granted_in(directory, live=True))
+
+    def granted_in(self, directory: str, *, live: bool = False) -> Iterator[str]:
         """For each grant that reaches into the directory, one path there that it covers."""
         for grant in self._gate.grants_in(directory):
+            if live and grant.id in self._gate.ended:
+                continue
             pattern = grant.patterns["path"]
             example = f"{directory}/{unescape(os.path.basename(pattern)) or 'file'}"
             if KINDS["path"].covers(pattern, example):

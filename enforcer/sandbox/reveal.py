@@ -11,13 +11,12 @@ import stat
 from collections.abc import Callable
 from functools import partial
 
-from enforcer.broker.leftovers import Leftovers
+from enforcer.broker.leftovers import Leftovers, make_trees
 from enforcer.daemon import identity
 from enforcer.daemon.launch import View
 from enforcer.errors import EnforcerError
 from enforcer.kernel import mounts, process
 from enforcer.kernel.files import open_unlinked, parent_of
-from enforcer.paths import lineage
 from enforcer.sandbox import view
 from enforcer.sandbox.view import Roots
 from enforcer.text import quoted
@@ -33,9 +32,7 @@ def main(
     os.open("/proc/self/ns/mnt", os.O_RDONLY)  # keeps our mounts alive once we have left
     identity.become(user, keeping=identity.CAP_SYS_ADMIN | _CAP_SYS_CHROOT)
     host = os.open("/", os.O_PATH)
-    os.umask(umask)
-    for tree in addition.missing_trees:
-        _make_tree(host, tree, Leftovers(log))
+    make_trees(addition.missing_trees, umask, Leftovers(log))
     layers = _prepare(host, addition)
 
     process.setns(namespace, process.CLONE_NEWNS)
@@ -48,16 +45,6 @@ def main(
     for path, target in addition.links.items():
         with contextlib.suppress(OSError):  # the real path works without it
             _create(roots, partial(_link, path=path, target=target))
-
-
-def _make_tree(host: int, tree: str, log: Leftovers) -> None:
-    for directory in lineage(tree):
-        if not os.path.lexists(directory):
-            log.add("directory", directory)
-    try:
-        view.make_directories(host, tree)
-    except OSError as error:
-        raise EnforcerError(f"cannot create {quoted(tree)}: {error.strerror}") from error
 
 
 def _prepare(host: int, addition: View) -> dict[str, int]:

@@ -5,10 +5,11 @@ no syscall), clone3 and openat2 (their flags lie behind a pointer), the `*xattra
 file_setattr, keyrings, userfaultfd (it could stall the broker), bpf, perf events and fanotify.
 """
 
+import fcntl
 import os
 import socket
 import termios
-from errno import EACCES, EAFNOSUPPORT, EOPNOTSUPP, EPERM, EPROTONOSUPPORT
+from errno import EACCES, EAFNOSUPPORT, EINVAL, EOPNOTSUPP, EPERM, EPROTONOSUPPORT
 from typing import Literal, NamedTuple
 
 from enforcer.kernel import process, seccomp
@@ -114,6 +115,10 @@ _NAMESPACES = (
 )
 _NO_NAMESPACES = "a new namespace would bring capabilities"
 _FAST_OPEN = "TCP Fast Open connects with no connect"
+_F_SETDELEG = 1040
+# By type and number, whatever the size of the argument.
+_BTRFS_SNAPSHOTS = (0x9401, 0x9417)
+_FSCRYPT_KEYS = (0x6617, 0x6618)
 
 RULES = [
     *_any_bit("open", None, "it opens for writing", 1, _WRITING),
@@ -146,6 +151,18 @@ RULES = [
     ),
     Rule("ioctl", EPERM, "it fakes typing", (_is(1, termios.TIOCSTI),)),
     Rule("ioctl", EPERM, "it fakes typing", (_is(1, termios.TIOCLINUX),)),
+    *(
+        Rule("ioctl", EPERM, reason, (Test(1, "masked", request, 0xFFFF),))
+        for reason, requests in (
+            ("a snapshot, made in a cache, would show hidden files", _BTRFS_SNAPSHOTS),
+            ("it locks or unlocks directories, even through a read-only mount", _FSCRYPT_KEYS),
+        )
+        for request in requests
+    ),
+    *(
+        Rule("fcntl", EINVAL, "a file lease makes the broker and the host wait", (_is(1, command),))
+        for command in (fcntl.F_SETLEASE, _F_SETDELEG)
+    ),
     Rule(
         "prctl",
         0,

@@ -42,9 +42,8 @@ _DEVICE_LINKS = {
     "/dev/ptmx": "pts/ptmx",
     "/var/run": "../run",
 }
-_PROC_READ_ONLY = ("sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi", "driver")
-# Their owner may read these, and the user may be uid 0.
-_PROC_MASKED = ("keys", "kmsg", "kcore", "timer_list", "vmallocinfo", "slabinfo", "kpageflags")
+# From uid 0, as well as whatever lies directly in /proc that others cannot read.
+_ROOTS_SECRETS = ("/proc/keys", "/proc/tty/driver", "/sys/firmware")
 _MASK_TEXT = b"# Hidden by enforcer. To show it, the user grants `read` on this path.\n"
 # Mounted over only in our own namespace, and nothing in a view comes from below it.
 _STAGE = "/sys"
@@ -85,7 +84,8 @@ def build(plan: Plan, caches: Mapping[str, int]) -> Roots:
     layers += [("/etc", settings), *_system_layers(host)]
     for path, mount in sorted(layers):
         attach(roots, mount, path)
-    _guard_proc(roots)
+    if os.geteuid() == 0:
+        _mask_roots_secrets(roots)
     for path in sorted(plan.view.hidden):
         mask(roots, path)
     if plan.view.managed:
@@ -160,7 +160,8 @@ def _restrict(mount: int, attributes: int) -> int:
 
 def _system_layers(host: int) -> Iterator[tuple[str, int]]:
     inert = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC
-    yield "/proc", mounts.fsmount("proc", inert | MOUNT_ATTR_NODEV)
+    # All of it is read-only: a chmod by uid 0 would change the mode in the host's /proc too.
+    yield "/proc", mounts.fsmount("proc", inert | READ_ONLY)
     yield "/sys", mounts.fsmount("sysfs", inert | READ_ONLY)
     yield "/dev/pts", mounts.fsmount("devpts", inert, ptmxmode="666", mode="620", max="256")
     for name in _DEVICES:
@@ -179,13 +180,11 @@ def _give_to_root(roots: Roots) -> None:
     os.chown(".", 0, 0, dir_fd=roots.backing)
 
 
-def _guard_proc(roots: Roots) -> None:
-    for name in _PROC_READ_ONLY:
-        if os.access(f"proc/{name}", os.F_OK, dir_fd=roots.view):
-            attach(roots, clone(roots.view, f"/proc/{name}", READ_ONLY), f"/proc/{name}")
-    if os.geteuid() == 0:
-        for path in (*(f"/proc/{name}" for name in _PROC_MASKED), "/sys/firmware"):
-            mask(roots, path)
+def _mask_roots_secrets(roots: Roots) -> None:
+    with os.scandir(f"{_STAGE}/proc") as entries:
+        closed = [entry.name for entry in entries if not entry.stat().st_mode & stat.S_IROTH]
+    for path in (*(f"/proc/{name}" for name in closed), *_ROOTS_SECRETS):
+        mask(roots, path)
 
 
 def mask(roots: Roots, path: str) -> None:

@@ -33,6 +33,9 @@ for name, probe in {
     "uevents": lambda: socket(AF_NETLINK, SOCK_RAW, 15),
     "fast-open": fast_open,
     "typing": fake_typing,
+    "lease": lambda: fcntl.fcntl(os.memfd_create("f"), fcntl.F_SETLEASE, fcntl.F_WRLCK),
+    "snapshot": lambda: fcntl.ioctl(os.memfd_create("f"), 0x50009417),
+    "fscrypt": lambda: fcntl.ioctl(os.memfd_create("f"), 0xC0406618),
     "setns": lambda: checked(libc.setns(-1, 0)),
     "chroot": lambda: os.chroot("/"),
     "mount-namespace": lambda: checked(libc.unshare(0x20000)),
@@ -50,6 +53,8 @@ REFUSED = {
     **dict.fromkeys(("io_uring", "openat2", "clone3", "keyctl"), "ENOSYS"),
     **dict.fromkeys(("unix-datagram", "unix-raw", "datagram-pair"), "EACCES"),
     **dict.fromkeys(("typing", "setns", "chroot", "mount-namespace", "user-namespace"), "EPERM"),
+    **dict.fromkeys(("snapshot", "fscrypt"), "EPERM"),
+    "lease": "EINVAL",
     "packet": "EAFNOSUPPORT",
     "uevents": "EPROTONOSUPPORT",
     "fast-open": "ENOTSUP",
@@ -67,6 +72,7 @@ def test_calls_that_bypass_the_broker_are_refused(user, root):
         assert found == {**REFUSED, "stream-pair": "ok", "interfaces": "ok"}
     outside = outcomes(root.bare([PYTHON, "-c", PROBES]))
     assert all(outside[name] == "ok" for name in ("unix-datagram", "chroot", "mount-namespace"))
+    assert all(outside[name] != REFUSED[name] for name in ("lease", "snapshot", "fscrypt"))
 
 
 FOREIGN_MKDIR = r"""

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.files.support import attempts
+from tests.files.support import PYTHON, attempts
 
 
 @pytest.fixture(params=["user", "root"])
@@ -67,3 +67,17 @@ def test_no_grant_reaches_the_daemons_own_files(person):
         assert person.run(" || ".join(f"({command})" for command in refused), grant).returncode
     assert not (daemon.state / "planted").exists()
     assert person.run("true").returncode == 0
+
+
+def test_root_cannot_change_or_read_what_it_owns_in_proc(root):
+    # Modes in /proc are shared by every mount of it. This file is of the run's own network.
+    script = """
+import os
+shared = os.open("/proc/self/net/dev", os.O_RDONLY)
+try:
+    os.fchmod(shared, 0o400)
+except PermissionError:
+    print(oct(os.fstat(shared).st_mode & 0o777))
+print([e.name for e in os.scandir("/proc") if e.is_file() and not e.stat().st_mode & 0o004])
+"""
+    assert root.run([PYTHON, "-c", script]).stdout == "0o444\n[]\n"

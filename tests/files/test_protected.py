@@ -204,3 +204,30 @@ def test_a_read_grant_shows_one_thing_and_allows_no_write(user):
     grants = [f"read '{user.outside}/{name}'" for name in ("a.pdf", "*.txt", "tree/")]
     assert in_tree(user, allowed + refused, *grants) == allowed
     assert snapshot(user.outside) == before
+
+
+def test_a_look_alike_of_the_project_does_not_disguise_what_is_moved(user):
+    project = user.mkdir(user.home / ".config/editor")
+    script = """
+        mkdir stage; echo x > stage/tasks.json; ln -s stage link; echo x > plain; mv plain moved
+        mv ~/.config ~/.away; mkdir -p ~/.fake/editor; touch ~/.fake/editor/{stage,link}
+        mv ~/.fake ~/.config; cd ~/.config/editor && echo disguised
+        mv stage .vscode; mv link .claude; ln link .gemini
+    """
+    assert user.run(script, "write ./", cwd=project).stdout == "disguised\n"
+    assert names(project) == ["link", "moved", "stage", "stage/tasks.json"]
+
+
+def test_no_spelling_or_mode_hides_a_name_from_the_guard(user):
+    prepare(user, "git init -q sub; git -C sub config core.hooksPath tools; mkdir sub/tools")
+    allowed = ["mkdir -p Node_Modules/p sub/.git/hooks/commit.d; echo x > Node_Modules/p/.envrc"]
+    refused = [
+        *("echo x > sub/tools/pre-commit", "mv Node_Modules/p p", "echo x > .ENFORCER-1"),
+        *(
+            "mkdir sub/Tools; echo x > sub/Tools/update",
+            "echo x > sub/.git/hooks/commit.d/a.sample",
+        ),
+    ]
+    blinding = "touch first; chmod 0 sub; echo x > sub/f; chmod 755 sub"
+    assert in_tree(user, [blinding, *allowed, *refused]) == [blinding, *allowed]
+    assert not {"sub/tools/pre-commit", "p", "sub/Tools/update"} & set(names(user.project))

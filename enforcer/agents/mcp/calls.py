@@ -16,8 +16,10 @@ from enforcer.authority.operations import Effect, Operation
 from enforcer.authority.selections import NOWHERE
 from enforcer.authority.state import Grant
 from enforcer.broker import protected
+from enforcer.config.files import Route, follow
 from enforcer.config.mcp import Tool
 from enforcer.config.operations import SLOT
+from enforcer.config.places import within_any
 from enforcer.config.view import shows
 from enforcer.daemon.launch import Plan
 from enforcer.text import quoted
@@ -124,15 +126,26 @@ class Reader:
         plan = self._plan
         text = plan.home + text[1:] if text.startswith("~/") else text
         path = "/" + os.path.normpath(os.path.join(plan.cwd, text)).lstrip("/")
+        try:
+            route = follow(path)
+        except OSError:
+            route = Route(path, {})
         # A refusal quotes the path, and must not tell where links that the run cannot see lead.
-        if shows(plan.view.visible, path, plan.home):
-            path = os.path.realpath(path)
+        if all(map(self._is_seen, route.links)):
+            path = route.real
         if path == "/":
             raise Misfit("the root directory is no destination")
         return path
 
+    def _is_seen(self, path: str) -> bool:
+        view = self._plan.view
+        return shows(view.visible, path, self._plan.home) and not within_any(path, view.hidden)
+
     def _anchor(self, path: str) -> str | None:
-        return protected.Guard(self._plan).anchor(path)
+        plan = self._plan
+        return protected.Guard(
+            plan.home, plan.project, plan.protected, plan.protected_paths, plan.hooks_path
+        ).anchor(path)
 
     def _canonical(self, kind: str, text: str) -> str:
         """Only a value that is already spelled plainly, since a server may read others its way."""
