@@ -116,6 +116,8 @@ def _parse(text: str, operations: Mapping[str, Operation], origin: Origin) -> Se
 def _words(text: str) -> tuple[str, str, list[str]]:
     if "\0" in text:
         raise Malformed("it holds a NUL character")
+    if re.search("[\ud800-\udc7f\udd00-\udfff]", text):
+        raise Malformed("it holds half of a surrogate pair")
     try:
         words = shlex.split(text.removeprefix("\ufeff"))
     except ValueError as error:
@@ -137,7 +139,8 @@ def _argument(word: str) -> str:
     key, equals, value = word.partition("=")
     if selectors.is_selector(value):
         raise Malformed(
-            f"a selector needs a described tool; for these very characters, write {key}=@{value}"
+            "a selector needs a described tool; for these very characters, write "
+            + printable(f"{key}=@{value}")
         )
     return key + equals + selectors.from_literal(value)
 

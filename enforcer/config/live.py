@@ -60,6 +60,7 @@ class Fitter:
             places.project,
             self._forbidden,
             self._launch.environment,
+            request.writable,
         )
         added = additions.for_offers(offers, places)
         fitted = Fitted(id=request.id, offers=offers, notices=added.notices)

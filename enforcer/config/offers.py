@@ -28,6 +28,7 @@ def accept(
     project: str | None,
     forbidden: Sequence[str],
     environment: Mapping[str, str] = os.environ,
+    writable: Sequence[str] = (),
 ) -> list[Offer]:
     """The selection, then whatever it cannot work without. Raises Malformed."""
     if (texts := indexes.spell_out(text, environment, project)) != [text]:
@@ -41,7 +42,7 @@ def accept(
             if field.name in pending:
                 continue
             if field.kind == "path" or (field.kind == "endpoint" and pattern.startswith("/")):
-                real = _resolve(pattern, project, forbidden)
+                real = _resolve(pattern, project, forbidden, writable)
                 patterns[field.name] = KINDS[field.kind].pattern(real, origin)
         selection = selection._replace(patterns=patterns)
         if pending:
@@ -84,7 +85,9 @@ def misleads(typed: str, route: Route, project: str | None) -> bool:
     return any(name.startswith(".") and name not in named for name in reached)
 
 
-def _resolve(pattern: str, project: str | None, forbidden: Sequence[str]) -> str:
+def _resolve(
+    pattern: str, project: str | None, forbidden: Sequence[str], writable: Sequence[str]
+) -> str:
     typed = fixed_prefix(pattern)
     _refuse_kernel_tree(typed)
     route = follow(typed)
@@ -94,6 +97,11 @@ def _resolve(pattern: str, project: str | None, forbidden: Sequence[str]) -> str
     if misleads(typed, route, project):
         raise Malformed(
             f"a link in the project leads it to {quoted(real)}; if you mean that, grant that path"
+        )
+    if any(within_any(link, writable) for link in route.links):
+        raise Malformed(
+            f"a link that the run could have made leads it to {quoted(real)}; "
+            "if you mean that, grant that path"
         )
     for directory in (*map(os.path.realpath, forbidden), os.path.dirname(RUN_SOCKET)):
         # As many names as the directory has, so that a wildcard cannot lead into it either.

@@ -5,7 +5,9 @@ is an ordinary grant, after which the effect is judged afresh. Everything else i
 """
 
 import itertools
+import json
 import os
+import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -36,6 +38,8 @@ MAX_REFUSED_A_MINUTE = 10
 _AFTER_TIMEOUT_SECONDS = 30
 _MAX_SELECTION = 2000
 _MAX_CONTENT = 100
+# A space before another, whatever is beyond ASCII and no letter, and the letters that draw nothing.
+_BLANK = re.compile(r" (?= )|[^\w\0-\x7f]|[\u115f\u1160\u3164\uffa0]")
 _WHY = {
     "budget-spent": "its grant has no uses left",
     "grant-expired": "its grant has expired",
@@ -229,7 +233,7 @@ class Approvals:
         for each in (each for each in operation.fields if each.name in effect.fields):
             value = effect.fields[each.name]
             if each.owner is Source.USER:
-                rows.append((each.name, quoted(value)))
+                rows += [(each.name, quoted(value)), *_cautions(each.kind, value)]
             else:
                 start = quoted(value[:_MAX_CONTENT])
                 rows.append((each.name, f"{start} (not limited by your answer)"))
@@ -248,7 +252,7 @@ class Approvals:
             unasked = ", not in your request" if self._sightings.prompts else ""
             rows.append(("first seen", f"in {seen_in}{unasked}"))
         width = max(len(label) for label, _ in rows)
-        return [f"{label:<{width}}  {text}" for label, text in rows]
+        return [f"{label:<{width}}  {_unpadded(text)}" for label, text in rows]
 
     def _settle(self, question: Question, how: str, place: str | None = None) -> None:
         question.is_answered = True
@@ -282,6 +286,21 @@ def _removal(state: State, path: str) -> list[tuple[str, str]]:
         ("removal", "a yes lets it be replaced, NOT deleted: otherwise it is put back"),
         ("to delete", f"grant {quoted(text)} instead"),
     ]
+
+
+def _cautions(kind: str, value: str) -> list[tuple[str, str]]:
+    """What the value, as it is drawn, would not tell."""
+    rows = [] if value.isascii() else [("spelled", ascii(value))]
+    if kind == "url" and value.endswith("/"):
+        rows.append(("", "and every URL below it"))
+    if kind == "arguments" and None in json.loads(value).values():
+        rows.append(("", "null stands for any value at all"))
+    return rows
+
+
+def _unpadded(text: str) -> str:
+    """With blanks of any kind, a value could wrap around and pass for a row of ours."""
+    return _BLANK.sub(lambda blank: f"\\u{ord(blank[0]):04x}", text)
 
 
 def _is_alive(pid: int | None) -> bool:

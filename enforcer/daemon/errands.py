@@ -31,10 +31,22 @@ class Errands:
         self._waiting: dict[int, Callable[[Fitted], None]] = {}
 
     def resolve(
-        self, witness: Witness, cwd: str, view: View, then: Callable[[Fitted], None]
+        self,
+        witness: Witness,
+        cwd: str,
+        view: View,
+        writable: list[str],
+        then: Callable[[Fitted], None],
     ) -> None:
         number, shown = next(self._ids), [*view.visible, *view.missing_trees]
-        errand = Resolve(id=number, witness=witness, cwd=cwd, visible=shown, hidden=view.hidden)
+        errand = Resolve(
+            id=number,
+            witness=witness,
+            cwd=cwd,
+            visible=shown,
+            hidden=view.hidden,
+            writable=writable,
+        )
         self._send(errand, then)
 
     def survey(self, offers: Iterable[Offer], then: Callable[[Fitted], None]) -> None:

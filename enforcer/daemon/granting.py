@@ -12,9 +12,10 @@ import structlog
 from enforcer import clock
 from enforcer.authority import grants
 from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.authority.selections import MAX_LENGTH, Selection
 from enforcer.authority.sources import Witness
-from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, Grant
+from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, Grant, State
 from enforcer.daemon import identity, views
 from enforcer.daemon.errands import PATIENCE_SECONDS, Fitted
 from enforcer.daemon.holders import Holder, Run
@@ -109,7 +110,10 @@ class Granting:
         if main is None or not main.is_running:
             self._finish(job, Result(error=_OVER))
             return
-        run.errands.resolve(job.witness, job.cwd, main.plan.view, partial(self._fitted, job))
+        writable = _ever_writable(run.ledger.state)
+        run.errands.resolve(
+            job.witness, job.cwd, main.plan.view, writable, partial(self._fitted, job)
+        )
 
     def _finish(self, job: _Job, result: Result) -> None:
         self._queue.popleft()
@@ -224,3 +228,13 @@ class Granting:
         log.info("granted", grants=len(admitted), channel=offers[0].witness.channel)
         run.workers.announce(admitted)
         run.workers.sync(report)
+
+
+def _ever_writable(state: State) -> list[str]:
+    """Where the run could have made a link. A counted save can make one too."""
+    places = {
+        state.project if grant.selectors else fixed_prefix(grant.patterns["path"])
+        for grant in state.grants.values()
+        if grant.operation == "write" and grant.parent is None
+    }
+    return sorted(filter(None, places))

@@ -1,5 +1,6 @@
 """What a process inside the run may ask the monitor. It can narrow and look, never grant."""
 
+import re
 import socket
 from collections.abc import Iterator
 from typing import Literal
@@ -12,7 +13,7 @@ from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection, parse
-from enforcer.authority.state import Lease
+from enforcer.authority.state import Lease, State
 from enforcer.cli.inside import MAX_MESSAGE
 from enforcer.daemon import listings
 from enforcer.daemon.approvals import Approvals
@@ -196,6 +197,10 @@ class Inquiries:
             return _refusal(Denial("request-too-large", cause, "leave out its content"))
         result: Lease | Denial
         if preview.selection is None:
+            if not _has_plain_values(state, effect):
+                return _refusal(
+                    Denial("malformed", "a value cannot be read", "preview a selection")
+                )
             tried = checker.attempt(state, effect, None, holder, now)
             result = tried if isinstance(tried, Denial) else tried.lease
         elif isinstance(wanted := self._parse(preview.selection, preview.cwd), Denial):
@@ -246,6 +251,14 @@ class Inquiries:
         if cursor is None:
             self._cursor = position
         return {**self._basics(), "items": items, "cursor": position}
+
+
+def _has_plain_values(state: State, effect: Effect) -> bool:
+    """The checker trusts the form of a value, as the broker and the gateway make it."""
+    operation = state.operations.get(effect.operation)
+    kinds = {field.kind for field in operation.fields} if operation else set()
+    text = "".join(effect.fields.values())
+    return "arguments" not in kinds and not re.search("[\ud800-\udc7f\udd00-\udfff]", text)
 
 
 def _behind_hook(pid: int | None) -> int | None:

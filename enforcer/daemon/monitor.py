@@ -99,10 +99,11 @@ class Monitor:
         sockets = controls.open_directory()
         self._gateway_pid, to_gateway = _start_gateway(client, user)
         self._terms.enter_scope(self._gateway_pid)
+        name = identity.name_of(user.uid)  # can be slow, so while the gateway plans
         plan = _receive_plan(to_gateway, client)
         notices = [*plan.notices, *self._terms.apply(plan.limits)]
         self._plan = plan = plan.model_copy(update={"notices": notices})
-        self._ledger = _open_ledger(plan, user, self._terms)
+        self._ledger = _open_ledger(plan, user, name, self._terms)
 
         board, sightings = Switchboard(), Sightings()
         self._client = board.connect(client, self._from_client, self._client_gone)
@@ -138,10 +139,11 @@ class Monitor:
     def run(self) -> None:
         run = self._run
         structlog.contextvars.bind_contextvars(run=run.id)
+        # First, so that the rest is done while the sandbox is being built.
+        self._main = Holder(run, MAIN_HOLDER, self._plan, None, self._tell, lambda _: None)
         log.info("run started")
-        self._controls.open()
         try:
-            self._main = Holder(run, MAIN_HOLDER, self._plan, None, self._tell, lambda _: None)
+            self._controls.open()
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
                 signal.signal(number, lambda *_: run.abort("its monitor was told to stop"))
             run.workers.announce(in_order(self._ledger.state.grants.values()))
@@ -252,7 +254,7 @@ def _start_gateway(client: Channel, user: Identity) -> tuple[int, Channel]:
     return pid, ours
 
 
-def _open_ledger(plan: Plan, user: Identity, terms: Terms) -> Ledger:
+def _open_ledger(plan: Plan, user: Identity, name: str | None, terms: Terms) -> Ledger:
     known = {**operations.BUILT_IN, **{each.name: each for each in plan.operations}}
     for operation in plan.operations:
         operations.validate(operation, known)
@@ -260,7 +262,7 @@ def _open_ledger(plan: Plan, user: Identity, terms: Terms) -> Ledger:
     journal.append(
         "started",
         uid=user.uid,
-        user=identity.name_of(user.uid),
+        user=name,
         program=plan.command[0][:4096],
         cwd=plan.cwd,
         project=plan.project,
@@ -277,9 +279,9 @@ def _open_ledger(plan: Plan, user: Identity, terms: Terms) -> Ledger:
     ledger = Ledger(state, Recorder(journal, user.uid))
     for offer in plan.offers:
         ledger.admit(*offer)
-    for name, server in plan.servers.items():
-        for offer in server.offers:
-            ledger.admit(*offer, SERVER_PREFIX + name)
+    for server, planned in plan.servers.items():
+        for offer in planned.offers:
+            ledger.admit(*offer, SERVER_PREFIX + server)
     return ledger
 
 

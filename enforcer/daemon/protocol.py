@@ -261,6 +261,7 @@ class Resolve(Model):
     cwd: str
     visible: list[str]  # the view as it is now
     hidden: list[str]
+    writable: list[str]  # where the run could have made links
 
 
 class Survey(Model):

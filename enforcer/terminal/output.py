@@ -27,7 +27,7 @@ _SEQUENCE = re.compile(
     rf"""\x1b[{_CONTROLS}]{{0,16}}+(?:
         \[[ -?{_CONTROLS}]{{0,256}}+(?P<control>[@-~])?
       | (?P<string>\][0-9]{{0,8}}+(?:;\??)?+|P[0-9;]{{0,16}}+|[X^_k])
-      | [ -/{_CONTROLS}]{{0,16}}+(?P<escape>[0-~])?
+      | (?:[ -/][ -/{_CONTROLS}]{{0,16}}+)?+(?P<escape>[0-~])?
     )""",
     re.VERBOSE,
 )
@@ -41,6 +41,10 @@ _SILENT_CONTROL = re.compile(
 _SILENT_STRING = re.compile(r"\](?:[012789]|133|777);|P[0-9;]*q|k")
 # What may change the default colours: anything but a plain question about one of them.
 _RECOLOURING = re.compile(r"\]0*(?:1[01]|21|1337);(?!\?[\x07\x1b])|\]P")
+# A program that can lock the keyboard (KAM) or redefine keys (DECUDK) can choose what is "typed".
+_LOCKING = re.compile(r"(?:[0-9;:]*;)?0*2(?:[;:][0-9;:]*)?h")
+# Of device strings only these pass: sixels, questions, synchronised updates and tmux's wrapper.
+_OTHER_DEVICE_STRING = re.compile(r"P[0-9;]*+(?![q$+=t])")
 _STATUS_QUERY = re.compile(r"0*5(?:[;:][0-9;:]*)?n")
 
 
@@ -140,7 +144,7 @@ class OutputFilter:
         final = body[-1]
         if final == "i" or ("?" in body and final in "hlrs"):
             return ""  # The printer, which would swallow our output, or a malformed mode.
-        if not (_SILENT_CONTROL.fullmatch(body) or self._query()):
+        if _LOCKING.fullmatch(body) or not (_SILENT_CONTROL.fullmatch(body) or self._query()):
             return ""
         if _STATUS_QUERY.fullmatch(body):
             self.status_queries += 1
@@ -176,6 +180,8 @@ class OutputFilter:
         return f"\x1b[?{';'.join(passed)}{action}" if passed else ""
 
     def _escape(self, body: str) -> str:
+        if body == "`":
+            return ""  # DMI, which also locks the keyboard
         if body == "c":
             self._reset()
             return "\x1bc" + (PASTE_ON if self.keep_paste_on else "")
@@ -185,11 +191,12 @@ class OutputFilter:
         return f"\x1b{body}"
 
     def _open_string(self, opener: str, following: str) -> str:
-        if not (_SILENT_STRING.match(opener + following) or self._query()):
+        start = opener + following
+        if _OTHER_DEVICE_STRING.match(start) or not (_SILENT_STRING.match(start) or self._query()):
             self._dropping = True
             return ""
         self.in_string = True
-        self.recoloured = self.recoloured or bool(_RECOLOURING.match(opener + following))
+        self.recoloured = self.recoloured or bool(_RECOLOURING.match(start))
         return f"\x1b{opener}"
 
     def _query(self) -> bool:

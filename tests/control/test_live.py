@@ -50,6 +50,17 @@ def test_paths_that_were_not_visible_appear(user, start):
     assert [path.name for path in (user.home / "tree").rglob("*")] == ["sub", "new"]
 
 
+def test_a_later_grant_does_not_follow_a_link_that_a_counted_save_made(user, start):
+    target = user.write(user.outside / "target", "old")
+    run = start("write ~/a")
+    run.ok(f"ln -s {target} ~/a")
+    wait_until((user.home / "a").is_symlink)
+    assert "could have made" in run.ask("grant", selection="write ~/a", cwd="/")["error"]
+    run.do(f"echo new > ~/a; echo new > {target}")
+    run.close()
+    assert target.read_text() == "old"
+
+
 def test_a_missing_tree_is_made_and_goes_again_if_unused(user, start):
     run = start()
     run.give("write ~/used/deep/")
