@@ -18,6 +18,7 @@ from enforcer.broker.layout import Zone
 from enforcer.broker.parts import Parts
 from enforcer.broker.resolve import Place
 from enforcer.broker.routes import Route
+from enforcer.kernel import copying
 from enforcer.kernel.files import (
     RENAME_EXCHANGE,
     RENAME_NOREPLACE,
@@ -255,7 +256,8 @@ class Names:
         with parts.temps.adding(call, new.path):
             backup = parts.saves.set_aside(call, old.path)
             with opened(self._layout.root(backup), backup) as node:
-                link_descriptor(node, *self._site(call, new.path))
+                # Not a link: the old inode may come back, and this name may lie in a tree.
+                copying.duplicate(node, *self._site(call, new.path))
 
     def _take(self, call: Call, source: Place, to: Place, route: Tree | Route) -> None:
         """Check the end of a link or rename that the file comes from."""

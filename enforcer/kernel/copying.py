@@ -26,6 +26,23 @@ def reader(node: int) -> int:
             os.chmod(path, mode)
 
 
+def duplicate(node: int, directory: int, name: str) -> None:
+    """Copy a regular file or a link to a name that is free."""
+    if stat.S_ISLNK(os.fstat(node).st_mode):
+        os.symlink(os.readlink("", dir_fd=node), name, dir_fd=directory)
+        return
+    with open(reader(node), "rb", buffering=0) as source:
+        copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory)
+        try:
+            copy_content(source.fileno(), copy)
+            copy_attributes(node, copy, times=True)
+        except OSError:
+            os.unlink(name, dir_fd=directory)
+            raise
+        finally:
+            os.close(copy)
+
+
 def copy_content(source: int, target: int) -> None:
     """Holes stay holes, and a writer that is still going cannot make this endless."""
     with contextlib.suppress(OSError):  # only some file systems can share blocks

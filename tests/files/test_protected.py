@@ -231,3 +231,10 @@ def test_no_spelling_or_mode_hides_a_name_from_the_guard(user):
     blinding = "touch first; chmod 0 sub; echo x > sub/f; chmod 755 sub"
     assert in_tree(user, [blinding, *allowed, *refused]) == [blinding, *allowed]
     assert not {"sub/tools/pre-commit", "p", "sub/Tools/update"} & set(names(user.project))
+
+
+def test_a_file_that_was_moved_aside_leaves_no_way_back_to_it(user):
+    user.write(".mcp.json", "old")
+    script = "mv .mcp.json .mcp.json~ && ln .mcp.json~ alias && echo new >> alias && cat alias"
+    assert user.run(script, "write ./", "write .mcp.json").stdout == "oldnew\n"
+    assert (user.project / ".mcp.json").read_text() == "old"
