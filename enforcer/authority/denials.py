@@ -1,5 +1,6 @@
 """Every way the checker says no. Programs match on `code`; people read `cause` and `remedy`."""
 
+import posixpath
 from typing import NamedTuple
 
 from enforcer.authority.kinds import KINDS
@@ -85,6 +86,20 @@ def suggesting(denial: Denial, selection: str) -> Denial:
     """For a step whose purpose can only be guessed."""
     remedy = f"it is a first step, and probably needs the user's {as_flag(selection)}"
     return denial._replace(remedy=remedy, selection=selection)
+
+
+def tree_around(state: State, path: str) -> str:
+    """The selection that lets this file be deleted."""
+    pattern = KINDS["path"].literal(posixpath.dirname(path) + "/")
+    tree = Selection("write", {"path": pattern}, uses=None)
+    return spell(tree, state.operations["write"], state.origin)
+
+
+def unlinking(state: State, denial: Denial, path: str) -> Denial:
+    """Some tools save by unlinking first, and for them the usual grant is the right one."""
+    replacing, deleting = as_flag(denial.selection or ""), as_flag(tree_around(state, path))
+    remedy = f"the user can allow replacing it with {replacing}, or deleting it with {deleting}"
+    return denial._replace(remedy=remedy)
 
 
 def addressed(denial: Denial, holder: str) -> Denial:

@@ -81,7 +81,7 @@ class State(NamedTuple):
     leases: "Map[str, Lease]" = Map()
     spent: "Map[str, int]" = Map()
     reserved: "Map[str, int]" = Map()
-    ended: "Map[str, str]" = Map()  # grant id -> "expired" or "revoked"
+    ended: "Map[str, str]" = Map()  # grant id -> "expired", "revoked" or "released"
     minted: int = 0
     children: "Map[str, Map[str, None]]" = Map()  # the grants that end with each
     workflows: tuple[Workflow, ...] = ()

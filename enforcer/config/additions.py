@@ -54,7 +54,10 @@ def for_offers(offers: Sequence[Offer], places: Places) -> Additions:
             paths = _matches(pattern, added) if selection.operation == "read" else []
         if not any(is_within(link, places.project) for link in links if places.project):
             vague = os.path.basename(pattern).startswith("*")
-            added.named |= {p: added.named.get(p, prefix) if vague else p for p in paths}
+            for path in paths:
+                # What a matching link leads to was not spelled out either.
+                spelled = not vague and PATH.covers(pattern, path)
+                added.named[path] = path if spelled else added.named.get(path, prefix)
         if selection.operation == "read":
             # The broker copies in a file that may be saved; a mount would be in its way.
             added.visible.update(path for path in paths if not may_be_saved(path))

@@ -280,11 +280,9 @@ class Approvals:
 
 def _removal(state: State, path: str) -> list[tuple[str, str]]:
     """Some tools save by removing first, so a yes is of use. But it is not what `rm` wants."""
-    tree = denials.narrowest(state, Effect("write", {"path": os.path.dirname(path) + "/"}))
-    text = spell(tree._replace(uses=None), state.operations["write"], state.origin)
     return [
         ("removal", "a yes lets it be replaced, NOT deleted: otherwise it is put back"),
-        ("to delete", f"grant {quoted(text)} instead"),
+        ("to delete", f"grant {quoted(denials.tree_around(state, path))} instead"),
     ]
 
 

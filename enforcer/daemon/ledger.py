@@ -7,7 +7,7 @@ from typing import NamedTuple
 from enforcer import clock
 from enforcer.authority import delegation, grants, leases, observations, workflows
 from enforcer.authority.checker import attempt, proofs_for
-from enforcer.authority.denials import Denial, addressed, narrowest, suggesting
+from enforcer.authority.denials import Denial, addressed, narrowest, suggesting, unlinking
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Proof, Witness
@@ -194,6 +194,8 @@ class Ledger:
     def _deny(self, check: Check, index: int, denial: Denial) -> Verdict:
         if check.leads_to and denial.code == "not-granted":
             denial = suggesting(denial, check.leads_to)
+        if check.unlinks and denial.code in ("not-granted", "budget-spent"):
+            denial = unlinking(self.state, denial, check.effects[index].fields["path"])
         denial = addressed(denial, check.holder)
         if check.step != "preview":
             self.recorder.denied(self.state, check.effects[index], denial, check.holder, check.pid)

@@ -24,6 +24,7 @@ STANDING_RECORDS = 100
 _IDLE_RECORDS = 100
 _RECENT_REFUSALS = 200
 _MAX_VALUE = 4096
+_MAX_NAME = 256
 
 
 class Recorder:
@@ -71,8 +72,7 @@ class Recorder:
 
     def ended(self, grant: Grant, how: str, **why: object) -> None:
         if grant.id not in self._unrecorded_loans:
-            event = how if how in ("expired", "revoked") else "released"
-            self.note(event, grant=grant.id, operation=grant.operation, holder=grant.holder, **why)
+            self.note(how, grant=grant.id, operation=grant.operation, holder=grant.holder, **why)
 
     def workflow(self, workflow: Workflow) -> None:
         self._append(
@@ -158,7 +158,7 @@ class Recorder:
     ) -> None:
         destination = _destination(state, effect)
         members = {
-            "operation": effect.operation,
+            "operation": effect.operation[:_MAX_NAME],
             "fields": _unproven(state, effect),
             **{key: value and value[:_MAX_VALUE] for key, value in denial._asdict().items()},
             "holder": holder,

@@ -1,11 +1,16 @@
 """What the ledger adds to the checker: batches, and no new authority without its record."""
 
+import os
+from types import SimpleNamespace
+
 import pytest
 
 from enforcer.config.workflow import WorkflowSection, from_profile
+from enforcer.daemon.dispatch import Dispatcher
 from enforcer.daemon.ledger import Ledger
 from enforcer.daemon.protocol import Check
 from enforcer.daemon.recorder import Recorder
+from enforcer.daemon.switchboard import OutOfTurn
 from enforcer.journal import records, store
 from enforcer.journal.writer import Journal, JournalError
 from tests.authority.support import OPERATIONS, PROJECT, Desk, effect, said, selection
@@ -75,3 +80,33 @@ def test_polling_and_tool_calls_under_standing_grants_do_not_fill_the_journal(jo
     before = work(110, "ann")
     assert work(100, "ann") == before
     assert work(1, "bo") == [*before, "observed", "granted"]
+
+
+def test_requests_are_limited_for_the_whole_run(journal, monkeypatch):
+    monkeypatch.setattr("enforcer.daemon.ledger.MAX_REQUESTS", 1)
+    ledger, wanted = ledger_with(journal, "write ./"), selection("write a")
+    ledger.delegate("main", "d1", [wanted], None)
+    assert ledger.request(wanted, "main", None).id == "l1"
+    assert ledger.request(wanted, "d1", None).code == "too-many-leases"
+
+
+def test_only_the_users_own_processes_are_described(journal):
+    assert Recorder(journal, os.geteuid()).process(os.getpid())["pid"] == os.getpid()
+    assert Recorder(journal, os.geteuid() + 1).process(os.getpid()) is None
+
+
+def test_a_broker_speaks_only_for_its_own_sandbox(journal):
+    ledger, verdicts = ledger_with(journal, "mail.send ann"), []
+    nobody_asked = SimpleNamespace(hold=lambda *_: False)
+    dispatcher = Dispatcher(SimpleNamespace(ledger=ledger), nobody_asked, None, None, None)
+
+    def ask(sandbox, **more):
+        check = Check(id=1, effects=[MAIL], **more).model_dump()
+        line = SimpleNamespace(send=verdicts.append)
+        dispatcher.from_broker(SimpleNamespace(name=sandbox), line, check)
+
+    for sandbox, more in (("d1", {"holder": "main"}), ("main", {"lend_to": "d1"})):
+        with pytest.raises(OutOfTurn):
+            ask(sandbox, **more)
+    ask("main")
+    assert [verdict["denial"] for verdict in verdicts] == [None]

@@ -71,19 +71,24 @@ def test_one_answer_covers_a_save_however_it_is_spelled(user, start, script, ask
 def test_the_question_says_what_a_yes_does_to_a_removal_and_a_directory(user, start):
     user.write("f", "old\n")
     user.write("d/g", "old\n")
+    user.write("d/h", "old\n")
     run = start(flags=ASK)
+    run.begin("rm d/g")
+    run.answer("no")
+    assert run.finish().status == 1
+    assert run.journal("denied")[0]["remedy"].endswith("or deleting it with --grant 'write d/'")
     run.begin("rm f")
     assert "NOT deleted" in "".join(run.answer("once")["lines"])
     assert run.finish().status == 0
     run.begin("sed -i s/old/new/ d/g")
     assert "deleting too" in "".join(run.answer("no")["lines"])
     assert run.finish().status != 0
-    run.begin("rm d/g")
+    run.begin("rm d/h")
     assert "grant 'write d/' instead" in "".join(run.question()["lines"])
     run.give("write d/")
     assert run.finish().status == 0
     run.close()
-    assert sorted(path.name for path in user.project.rglob("*")) == ["d", "f"]
+    assert sorted(path.name for path in user.project.rglob("*")) == ["d", "f", "g"]
 
 
 def test_a_wider_scope_needs_a_fresh_approval(user, start):
