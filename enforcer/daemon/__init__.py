@@ -1,1 +1,11 @@
-"""The root processes: the listener and each run's monitor."""
+"""What runs as root. To audit it, read in this order.
+
+    who gets a run       listener, peers, identity, setup, standalone
+    a run's life         monitor, holders, sandboxes, switchboard
+    who may say what     dispatch (gateway and brokers), inquiries and siblings (the run itself),
+                         controls (the user); their messages are in protocol and launch
+    changes to authority ledger, granting, approvals, views; workers and errands carry them out
+
+The rest only turn decisions into records and words: recorder, folding, summary, listings, wording
+and sightings. The decisions themselves are made in `enforcer.authority`.
+"""

@@ -5,13 +5,11 @@ is an ordinary grant, after which the effect is judged afresh. Everything else i
 """
 
 import itertools
-import json
 import os
-import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from enforcer import clock
 from enforcer.authority import checker, denials, grants
@@ -20,7 +18,8 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection, spell
 from enforcer.authority.sources import Source, Witness
-from enforcer.authority.state import MAIN_HOLDER, State
+from enforcer.authority.state import MAIN_HOLDER
+from enforcer.daemon import wording
 from enforcer.daemon.granting import Granting, Result
 from enforcer.daemon.holders import Run
 from enforcer.daemon.protocol import Answered, Check, Model, Verdict
@@ -37,20 +36,6 @@ MAX_REFUSED_A_MINUTE = 10
 # Tools try again at once, in another way, when a save fails.
 _AFTER_TIMEOUT_SECONDS = 30
 _MAX_SELECTION = 2000
-_MAX_CONTENT = 100
-# A space before another, whatever is beyond ASCII and no letter, and the letters that draw nothing.
-_BLANK = re.compile(r" (?= )|[^\w\0-\x7f]|[\u115f\u1160\u3164\uffa0]")
-_WHY = {
-    "budget-spent": "its grant has no uses left",
-    "grant-expired": "its grant has expired",
-    "grant-revoked": "you revoked its grant",
-    "protected": "PROTECTED: a program outside the run may execute or trust this file",
-}
-_DIRECTORY = [
-    ("once", "one save of ANY file in or below this directory"),
-    ("for the run", "any change in or below it, deleting too"),
-    ("either way", "the run can read all of it"),
-]
 
 
 class Answer(Model):
@@ -200,7 +185,10 @@ class Approvals:
         state, process = self._run.ledger.state, self._run.ledger.recorder.process(check.pid)
         selection = denials.narrowest(state, effect)
         seen_in = self._sightings.origin(state, effect, denial.field)
-        lines = self._wording(effect, denial, process, seen_in, unlinks=check.unlinks)
+        origin = (
+            f"{seen_in}, not in your request" if seen_in and self._sightings.prompts else seen_in
+        )
+        lines = wording.lines(state, effect, denial, process, origin, unlinks=check.unlinks)
         question = Question(next(self._ids), selection, text, lines, clock.now() + ANSWER_SECONDS)
         self._open[text] = question
         self._run.ledger.recorder.note(
@@ -218,41 +206,6 @@ class Approvals:
             notice = f"{quoted(text)} waits for your answer in `enforcer watch`"
             self._tell({"type": "notice", "text": notice})
         return question
-
-    def _wording(
-        self,
-        effect: Effect,
-        denial: Denial,
-        process: dict[str, Any] | None,
-        seen_in: str | None,
-        *,
-        unlinks: bool,
-    ) -> list[str]:
-        operation = self._run.ledger.state.operations[effect.operation]
-        rows = [("operation", effect.operation)]
-        for each in (each for each in operation.fields if each.name in effect.fields):
-            value = effect.fields[each.name]
-            if each.owner is Source.USER:
-                rows += [(each.name, quoted(value)), *_cautions(each.kind, value)]
-            else:
-                start = quoted(value[:_MAX_CONTENT])
-                rows.append((each.name, f"{start} (not limited by your answer)"))
-        if effect.operation == "write" and effect.fields["path"].endswith("/"):
-            rows += _DIRECTORY
-        elif unlinks:
-            rows += _removal(self._run.ledger.state, effect.fields["path"])
-        if operation.brings:
-            rows.append(("with", f"{', '.join(operation.brings)} there, for the run"))
-        if process:
-            above = [each["name"] for each in process["ancestors"][:-1][:3]]
-            started = f", under {' < '.join(above)}" if above else ""
-            rows.append(("process", f"{process['name']} ({process['exe'] or '?'}){started}"))
-        rows.append(("why", _WHY.get(denial.code, "you have not granted it")))
-        if seen_in:
-            unasked = ", not in your request" if self._sightings.prompts else ""
-            rows.append(("first seen", f"in {seen_in}{unasked}"))
-        width = max(len(label) for label, _ in rows)
-        return [f"{label:<{width}}  {_unpadded(text)}" for label, text in rows]
 
     def _settle(self, question: Question, how: str, place: str | None = None) -> None:
         question.is_answered = True
@@ -276,29 +229,6 @@ class Approvals:
                 line.send(Answered(id=check.id, allowed=allowed).model_dump())
             else:
                 self._judge(line, check.model_copy(update={"may_ask": allowed}))
-
-
-def _removal(state: State, path: str) -> list[tuple[str, str]]:
-    """Some tools save by removing first, so a yes is of use. But it is not what `rm` wants."""
-    return [
-        ("removal", "a yes lets it be replaced, NOT deleted: otherwise it is put back"),
-        ("to delete", f"grant {quoted(denials.tree_around(state, path))} instead"),
-    ]
-
-
-def _cautions(kind: str, value: str) -> list[tuple[str, str]]:
-    """What the value, as it is drawn, would not tell."""
-    rows = [] if value.isascii() else [("spelled", ascii(value))]
-    if kind == "url" and value.endswith("/"):
-        rows.append(("", "and every URL below it"))
-    if kind == "arguments" and None in json.loads(value).values():
-        rows.append(("", "null stands for any value at all"))
-    return rows
-
-
-def _unpadded(text: str) -> str:
-    """With blanks of any kind, a value could wrap around and pass for a row of ours."""
-    return _BLANK.sub(lambda blank: f"\\u{ord(blank[0]):04x}", text)
 
 
 def _is_alive(pid: int | None) -> bool:

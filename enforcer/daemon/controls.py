@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from enforcer import clock, locations
 from enforcer.authority.sources import Source, Witness
@@ -18,7 +18,7 @@ from enforcer.daemon.granting import Granting, Result
 from enforcer.daemon.holders import Run
 from enforcer.daemon.launch import Plan
 from enforcer.daemon.protocol import Directory, Model, one_of
-from enforcer.daemon.switchboard import Line, OutOfTurn
+from enforcer.daemon.switchboard import Line
 from enforcer.errors import EnforcerError
 from enforcer.kernel.files import reopening_path
 from enforcer.text import quoted
@@ -127,10 +127,7 @@ class Controls:
         self._lines.add(line)
 
     def _obey(self, line: Line, caller: int, message: Message) -> None:
-        try:
-            command = _COMMAND.validate_python(message)
-        except ValidationError as error:
-            raise OutOfTurn from error
+        command = _COMMAND.validate_python(message)
         by = f"by uid {caller} at {time.strftime('%H:%M:%S')}"
 
         def report(result: Result) -> None:

@@ -1,7 +1,5 @@
 """What the gateway and the brokers may say to the monitor. Anything else ends the conversation."""
 
-from pydantic import ValidationError
-
 from enforcer.daemon import protocol
 from enforcer.daemon.approvals import Approvals
 from enforcer.daemon.errands import Fitted
@@ -119,10 +117,7 @@ class Dispatcher:
 
 
 def _read(raw: Message) -> Model:
-    try:
-        if raw.get("type") == "fitted":
-            return Fitted.model_validate(raw)
-        message: Model = protocol.FROM_WORKER.validate_python(raw)
-    except ValidationError as error:
-        raise OutOfTurn from error
+    if raw.get("type") == "fitted":
+        return Fitted.model_validate(raw)
+    message: Model = protocol.FROM_WORKER.validate_python(raw)
     return message

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Iterator
 from typing import Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from enforcer import clock
 from enforcer.authority import checker, leases
@@ -21,7 +21,7 @@ from enforcer.daemon.holders import Holder, Run
 from enforcer.daemon.protocol import Directory, Model, one_of
 from enforcer.daemon.siblings import Delegate, Siblings
 from enforcer.daemon.sightings import Sightings
-from enforcer.daemon.switchboard import Line, OutOfTurn
+from enforcer.daemon.switchboard import Line
 from enforcer.journal.processes import INIT_NAME, describe
 from enforcer.wire import Channel, Message
 
@@ -128,11 +128,7 @@ class Inquiries:
         self._lines[line] = None
 
     def _answer(self, line: Line, message: Message) -> None:
-        try:
-            inquiry = _INQUIRY.validate_python(message)
-        except ValidationError as error:
-            raise OutOfTurn from error
-        match inquiry:
+        match inquiry := _INQUIRY.validate_python(message):
             case About():
                 line.send(self._about())
             case LeaseRequest():

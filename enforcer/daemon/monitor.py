@@ -40,7 +40,7 @@ from enforcer.daemon.protocol import Failed, Model
 from enforcer.daemon.recorder import Recorder
 from enforcer.daemon.siblings import Siblings
 from enforcer.daemon.sightings import Sightings
-from enforcer.daemon.switchboard import OutOfTurn, Switchboard
+from enforcer.daemon.switchboard import Switchboard
 from enforcer.daemon.workers import Workers
 from enforcer.errors import EnforcerError
 from enforcer.gateway import process as gateway
@@ -210,10 +210,7 @@ class Monitor:
                 witness = Witness(Source.USER, "terminal", place[:_MAX_PLACE], text)
                 self._granting.grant(witness, self._plan.cwd, self._confirm)
             case {"type": "answer"}:
-                try:
-                    self._approvals.answer(Answer.model_validate(message), "at the terminal")
-                except ValidationError as error:
-                    raise OutOfTurn from error
+                self._approvals.answer(Answer.model_validate(message), "at the terminal")
             case _:
                 self._main.signal(message)
 

@@ -10,10 +10,19 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
+from pydantic import ValidationError
+
 from enforcer import clock
 from enforcer.wire import Channel, ChannelClosed, Message
 
 _SEND_SECONDS = 30
+
+
+class OutOfTurn(Exception):
+    """A message that is not allowed from this sender, or at this point."""
+
+
+_BREACHES = (ChannelClosed, OutOfTurn, ValidationError)
 
 
 class Line:
@@ -54,7 +63,7 @@ class Line:
             for message in self.channel.drain():
                 if self.is_open:
                     self.on_message(message)
-        except (ChannelClosed, OutOfTurn):
+        except _BREACHES:
             self.close()
 
     def read_one(self) -> None:
@@ -67,12 +76,8 @@ class Line:
                     raise OutOfTurn
             if self.backlog:
                 self.on_message(self.backlog.popleft())
-        except (ChannelClosed, OutOfTurn):
+        except _BREACHES:
             self.close()
-
-
-class OutOfTurn(Exception):
-    """A message that is unknown, malformed, or not allowed at this point."""
 
 
 class Switchboard:
