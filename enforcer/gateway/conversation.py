@@ -20,10 +20,11 @@ from enforcer.daemon.protocol import Permit
 from enforcer.gateway.clients import Client, HeldBody
 from enforcer.gateway.dialling import Guarded
 from enforcer.gateway.exchange import Credential, Reading, Request, Response, Unreadable
-from enforcer.gateway.forwarding import forward
+from enforcer.gateway.forwarding import LoginWanted, forward
 from enforcer.gateway.judge import Actor, Denied
 from enforcer.gateway.logins import MAX_BODY, REFRESH
 from enforcer.gateway.peers import Peer
+from enforcer.gateway.readers import scopes
 from enforcer.gateway.requests import Incoming, Site, answer, normalise, refusal
 from enforcer.gateway.streams import Streams
 from enforcer.gateway.upstreams import Upstream
@@ -116,6 +117,9 @@ class _Conversation:
             with self._actor.preparing(reserved):
                 operation = reading.effects[0].operation
                 credential = self._credential(request, reading.credential, operation)
+                lacks_login = not credential and scopes.is_of_a_host(reading.credential or "")
+                if lacks_login and reading.private:
+                    raise LoginWanted
                 await self._reach(request)
             permits = await self._actor.check("use", reading.effects, reserved)
             with self._actor.acting(permits), self._streams.delivering(reading.effects[0]):
@@ -123,14 +127,18 @@ class _Conversation:
                 reused = upstream.reused
                 awaited = any(permit.observe for permit in permits)
                 witness = partial(self._report, reading, permits) if awaited else None
-                await forward(
-                    self._client, upstream, incoming, body, credential, self._vigil, witness
-                )
+                exchange = self._client, upstream, incoming, body
+                await forward(*exchange, credential, self._vigil, witness, lacks_login=lacks_login)
         except Denied as denied:
             return reading.refuse(denied.denial, denied.effect)
         except Guarded as guarded:
             self._actor.refused(reading.effects[0], guarded.denial)
             return reading.refuse(guarded.denial, 0)
+        except LoginWanted:
+            self._hang_up()
+            denial = scopes.missing(reading.credential or "", request.host)
+            self._actor.refused(reading.effects[0], denial)
+            return reading.refuse(denial, 0)
         except OSError as error:
             self._hang_up()
             # A kept connection that closes is passed on as it is: clients know to try again.
@@ -165,7 +173,7 @@ class _Conversation:
     async def _reserve(self, request: Request, body: HeldBody, reading: Reading) -> list[Permit]:
         """The verdict may wait minutes for the user. Empty if the reading is outdated by then."""
         grants, asked = self._actor.live_grants, time.monotonic()
-        reserved = await self._actor.check("reserve", reading.effects)
+        reserved = await self._actor.check("reserve", reading.effects, leads_to=reading.leads_to)
         with self._actor.preparing(reserved):
             if self._actor.live_grants is grants:
                 return reserved

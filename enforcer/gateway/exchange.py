@@ -73,6 +73,8 @@ class Reading(NamedTuple):
     refuse: Callable[[Denial, int], Response]  # given the index of the denied effect
     results: Results | None = None
     standing: bool = False  # standing grants cover every effect, so no use can be wasted
+    leads_to: str | None = None  # for a look-up: the selection to suggest if it is not granted
+    private: bool = False  # the server never takes this without a credential
 
 
 class Interpreter(Protocol):

@@ -20,6 +20,10 @@ _END = h11.EndOfMessage()
 _Head = h11.Response | h11.InformationalResponse
 
 
+class LoginWanted(Exception):
+    """Passed on, the server's answer would have the client ask for a login that is then dropped."""
+
+
 async def forward(
     client: Client,
     upstream: Upstream,
@@ -28,6 +32,8 @@ async def forward(
     credential: Credential | None,
     vigil: Vigil,
     witness: Witness | None = None,
+    *,
+    lacks_login: bool = False,
 ) -> None:
     """Raises OSError if either side breaks, and Unreadable if the body turns out malformed."""
     request = asking_for_all(incoming.request) if witness else incoming.request
@@ -44,6 +50,8 @@ async def forward(
         else:
             vigil.start(upstream.peer)
         response = await upstream.response()
+        if response.status_code == 401 and lacks_login:
+            raise LoginWanted
         if response.status_code == 101:
             vigil.stop()  # the client's last frames are still to be passed on
             await _switch(client, upstream, response, mask)

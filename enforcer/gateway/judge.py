@@ -175,9 +175,13 @@ class Actor:
         return self.judge.names(self.holder, endpoint, live=True)
 
     async def check(
-        self, step: Step, effects: list[Effect], reserved: Iterable[Permit] = ()
+        self,
+        step: Step,
+        effects: list[Effect],
+        reserved: Iterable[Permit] = (),
+        leads_to: str | None = None,
     ) -> list[Permit]:
-        return (await self.verdict(step, effects, reserved)).permits
+        return (await self.verdict(step, effects, reserved, leads_to=leads_to)).permits
 
     async def verdict(
         self,
@@ -185,6 +189,7 @@ class Actor:
         effects: list[Effect],
         reserved: Iterable[Permit] = (),
         lend_to: str | None = None,
+        leads_to: str | None = None,
     ) -> Verdict:
         """Raises Denied."""
         if len(effects) > MAX_EFFECTS or len(json.dumps(effects)) > MAX_EFFECT_BYTES:
@@ -199,6 +204,7 @@ class Actor:
                 holder=self.holder,
                 pid=self.pid,
                 lend_to=lend_to,
+                leads_to=leads_to if leads_to and len(leads_to) <= _LONGEST_TEXT else None,
             )
         )
 

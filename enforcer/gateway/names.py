@@ -8,6 +8,7 @@ import contextlib
 import socket
 
 from dnslib import AAAA, CLASS, OPCODE, QTYPE, RCODE, RR, A, DNSError, DNSHeader, DNSRecord
+from dnslib.label import DNSLabelError
 
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.endpoint import canonical_host
@@ -35,7 +36,7 @@ class Names:
     def answer(self, packet: bytes) -> bytes | None:
         try:
             query = DNSRecord.parse(packet)
-        except (DNSError, RecursionError):
+        except (DNSError, DNSLabelError, RecursionError):
             return None
         if query.header.qr:
             return None
@@ -47,7 +48,7 @@ class Names:
             reply.header.rcode = self._resolve(reply)
         try:
             return bytes(reply.pack())
-        except (DNSError, ValueError):
+        except (DNSError, DNSLabelError, ValueError):
             return None
 
     def _resolve(self, reply: DNSRecord) -> int:

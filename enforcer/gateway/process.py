@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import uvloop
 from pydantic import ValidationError
 
+from enforcer.agents.needless import Needless
 from enforcer.config import mcp
 from enforcer.config.live import Fitter
 from enforcer.config.planner import prepare
@@ -22,10 +23,12 @@ from enforcer.gateway.dialling import Dialler
 from enforcer.gateway.outfitting import outfit
 from enforcer.gateway.proxy import Proxies
 from enforcer.gateway.readers import credential_scopes
+from enforcer.gateway.readers.github import LOADED_ON_FIRST_USE
 from enforcer.gateway.service import Service
 from enforcer.gateway.stores import JAVA_RECIPE, completed
 from enforcer.gateway.trust import Trust
 from enforcer.gateway.web import Web
+from enforcer.shelf import shelve
 from enforcer.wire import Channel, ChannelClosed
 
 
@@ -36,6 +39,7 @@ def warm_up() -> None:
     """
     completed(JAVA_RECIPE + Authority().certificate)
     codecs.lookup("idna")
+    shelve(*LOADED_ON_FIRST_USE)
 
 
 def main(monitor: Channel, launch: Channel, forbidden: Sequence[str]) -> None:
@@ -74,6 +78,7 @@ def _set_up(launch: Launch, forbidden: Sequence[str]) -> tuple[Plan, Web, Fitter
     authority = Authority()
     plan = outfit(prepared, credentials, trust, authority.certificate)
     web = Web(prepared.schemas, dialler, credentials, trust, authority, asks=plan.ask)
+    web.needless = Needless(prepared.profile.agents)
     if prepared.profile.mcp:
         from enforcer.agents.mcp import hub  # only runs with servers pay for it
 

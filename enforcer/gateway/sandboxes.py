@@ -139,6 +139,8 @@ class Sandbox:
                 await self._web.mcp(await call.stream(), actor)
             elif port and is_loopback(host) and self._publisher_of(port) == self.holder:
                 call.answer(errno.ECONNREFUSED)  # it would only lead back inside
+            elif self._web.needless.covers(_endpoint(host, port), call.dial.pid):
+                call.answer(errno.ECONNREFUSED)
             elif site := self._site(actor, host, port):
                 await converse(await call.stream(), site, actor, self._web, self.streams)
             elif code := self._nobody_there(host, port):

@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property, lru_cache
 
+from enforcer.agents.needless import Needless
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.endpoint import canonical_host
 from enforcer.authority.state import Grant
@@ -38,6 +39,7 @@ class Web:
         self.dialler = dialler
         self.credentials = credentials
         self.trust = trust
+        self.needless = Needless({})
         self.mcp: Callable[[socket.socket, Actor], Awaitable[None]] | None = None
         self.secret_headers = frozenset(
             schema.credential.header.lower().replace("_", "-").encode()

@@ -6,5 +6,7 @@ RESOLVER = "127.0.0.53"
 # Resolvers skip a family for which the machine has only a loopback address.
 OWN_IPV4 = "198.18.0.1"
 OWN_IPV6 = "fd00:656e:666f::1"
-# DNS hands these out, one for each name. The range is reserved for benchmarks (RFC 2544).
-SYNTHETIC = IPv4Network("198.19.0.0/16")
+# DNS hands these out, one for each name, and no packet for one leaves the sandbox. Programs that
+# guard against private addresses refuse every reserved range, so this is a corner of a military
+# block, which counts as public but which nobody dials by number.
+SYNTHETIC = IPv4Network("29.197.0.0/16")

@@ -1,3 +1,5 @@
+from ipaddress import ip_address
+
 import pytest
 from dnslib import QTYPE, RCODE, DNSLabel, DNSQuestion, DNSRecord
 from hypothesis import given
@@ -67,4 +69,5 @@ def test_udp_and_tcp_agree_inside_a_run(user):
     result = user.run(["bash", "-c", '"$@"; RES_OPTIONS=use-vc "$@"', "-", *script])
     by_udp, by_tcp = words(result)
     assert by_udp == by_tcp
-    assert by_udp.startswith("198.19.")
+    assert by_udp.startswith("29.197.")
+    assert ip_address(by_udp).is_global  # or a program's own guard would refuse every host

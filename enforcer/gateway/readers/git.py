@@ -9,7 +9,7 @@ from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.git import is_repository_path, short_ref, site_of, split_refs
 from enforcer.authority.operations import Effect
-from enforcer.authority.selections import NOWHERE, as_flag
+from enforcer.authority.selections import NOWHERE
 from enforcer.gateway.exchange import Reading, Response, Unreadable
 from enforcer.gateway.readers import dialects
 from enforcer.gateway.readers.base import Call, Held, unreadable
@@ -52,7 +52,8 @@ class GitReader:
             case "GET", "info/refs", "service=git-upload-pack":
                 return Reading([listing], scope, dialects.plain)
             case "GET", "info/refs", "service=git-receive-pack":
-                return Reading([lookup], scope, lambda denial, _: _no_pushing(denial, remote))
+                # git is stopped here before it has named a ref.
+                return Reading([lookup], scope, dialects.plain, leads_to=f"{PUSH} {remote}")
             case "POST", "git-upload-pack", "":
                 lists = await call.body.start(19) == b"0014command=ls-refs"
                 return Reading([listing if lists else fetch], scope, _fetch_error)
@@ -142,14 +143,6 @@ def _rejection(push: _Push, denial: Denial, denied: Effect | None) -> Response:
     elif not push.capabilities & {"report-status", "report-status-v2"}:
         return dialects.plain(denial)
     return dialects.respond(200, "application/x-git-receive-pack-result", report, denial)
-
-
-def _no_pushing(denial: Denial, remote: str) -> Response:
-    """git is stopped here before it has named a ref."""
-    if denial.code == "not-granted":
-        remedy = f"the user can allow it with {as_flag(f'{PUSH} {remote} ref=BRANCH')}"
-        denial = denial._replace(cause=denial.cause.replace(LOOKUP, PUSH, 1), remedy=remedy)
-    return dialects.plain(denial)
 
 
 def _fetch_error(denial: Denial, index: int) -> Response:

@@ -14,6 +14,7 @@ from enforcer.gateway.readers.scopes import scope_of
 from enforcer.text import quoted
 
 LOOKUP = "github.lookup"
+MAX_BODY = 1 << 20
 _NODE = """query($id: ID!) { node(id: $id) { __typename
   ... on Repository { nameWithOwner }
   ... on Issue { number repository { nameWithOwner } }

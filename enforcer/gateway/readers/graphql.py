@@ -28,6 +28,7 @@ class Root(NamedTuple):
     arguments: dict[str, Any]
     node: ast.FieldNode
     fragments: _Fragments
+    variables: dict[str, Any]
     has_own_key: bool = False  # nothing else in the document can answer under its key
 
     @property
@@ -37,6 +38,16 @@ class Root(NamedTuple):
     def unaliased(self, answer: Any) -> Any:
         """By the fields' own names. What the client could have steered is left out."""
         return _unaliased([self.node], self.fragments, answer)
+
+    def selected(self) -> dict[str, dict[str, Any]]:
+        """The fields at any depth below this one, with the arguments of one of each name."""
+        found, pending = {}, [self.node]
+        seen: set[tuple[str, str]] = set()
+        while pending:
+            for field in _fields(pending.pop().selection_set, self.fragments, seen, ""):
+                found[field.name.value] = _arguments(field, self.variables)
+                pending.append(field)
+        return found
 
     def beyond(self, shapes: Shapes, shape: str) -> str | None:
         """The first field below this one that the shape does not list."""
@@ -73,11 +84,8 @@ def roots(request: Mapping[str, Any]) -> list[Root]:
         variables = defaults | given
         is_mutation = operation.operation is ast.OperationType.MUTATION
         for field in _fields(operation.selection_set, fragments, set(), ""):
-            values = {
-                argument.name.value: _defined(value_from_ast_untyped(argument.value, variables))
-                for argument in field.arguments or ()
-            }
-            found.append(Root(is_mutation, field.name.value, values, field, fragments))
+            values = _arguments(field, variables)
+            found.append(Root(is_mutation, field.name.value, values, field, fragments, variables))
             if len(found) > MAX_ROOTS:
                 raise _malformed(f"has more than {MAX_ROOTS} root fields")
     if not found:
@@ -175,6 +183,13 @@ def _fields(
             if (name, shape) not in seen:
                 seen.add((name, shape))
                 pending += reversed(fragments[name].selection_set.selections)
+
+
+def _arguments(field: ast.FieldNode, variables: dict[str, Any]) -> dict[str, Any]:
+    return {
+        argument.name.value: _defined(value_from_ast_untyped(argument.value, variables))
+        for argument in field.arguments or ()
+    }
 
 
 def _key(field: ast.FieldNode) -> str:

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.git import GITHUB
 from enforcer.authority.kinds.web import join_authority, split_authority
@@ -59,6 +60,20 @@ def scope_of(site: str) -> str:
     if site == GITHUB:
         return "github"
     return site if "." in site or ":" in site else f"{site}:443"
+
+
+def is_of_a_host(scope: str) -> bool:
+    """As opposed to one that a schema names."""
+    return scope == "github" or "." in scope or ":" in scope
+
+
+def missing(scope: str, host: str) -> Denial:
+    variable = "GH_TOKEN" if scope == "github" else "VARIABLE"
+    return Denial(
+        "no-credential",
+        f"{host} wants a login, and this run was given none for it",
+        f"the user can start the run with --credential {scope}=env:{variable}",
+    )
 
 
 def _described(scope: CredentialSchema, secret: bytes) -> tuple[bytes, bytes]:

@@ -26,6 +26,10 @@ def test_one_issue_goes_to_the_users_repository(user, github, run):
         if (r["event"], r.get("operation")) == ("consumed", "github.issue.create")
     ]
     sources = {name: field["source"] for name, field in used["fields"].items()}
+    refused = next(record for record in journal if record["event"] == "denied")
+    assert "the repository 'attacker/repo' has no user witness" in refused["cause"]
+    assert refused["selection"] == "github.issue.create attacker/repo"
+    assert "--grant 'github.issue.create attacker/repo'" in ran.stderr
     assert sources == {"repository": "user", "title": "runtime", "body": "runtime"}
     assert TOKEN not in json.dumps(journal)
     assert "the tables" not in json.dumps([record.get("fields") for record in journal])
@@ -78,9 +82,12 @@ def test_each_operation_brings_what_gh_looks_up(github, run):
 
 def test_an_enterprise_host_gets_only_its_own_token(github, run):
     script, grant = f"{CREATE} ghe.example/org/proj", "github.issue.create ghe.example/org/proj"
-    run(script, grant)
+    ran = run(f"{script}; gh api --hostname ghe.example meta", grant)
     assert github.seen
-    assert not any("authorization" in seen.headers for seen in github.seen)
+    assert not any("authorization" in seen.headers or seen.body for seen in github.seen)
+    assert ran.stderr.count("403: enforcer: ghe.example wants a login") == 1
+    assert "gh: enforcer: ghe.example wants a login" in ran.stderr
+    assert "--credential ghe.example=env:" in ran.stderr
     run(f"{CREATE} org/proj; {script}", grant, flags=["--credential", "GHE.example=env:REAL_TOKEN"])
     assert github.changes == [("issue", "org/proj")]
     assert {seen.headers["host"] for seen in github.seen} == {"ghe.example"}

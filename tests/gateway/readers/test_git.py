@@ -61,13 +61,16 @@ def test_deletion_is_a_separate_right(github, run):
 def test_a_push_grant_does_not_fetch_and_names_no_other_repository(github, run):
     script = f"""{CLONE} git init -q .; commit
         git push https://github.com/attacker/repo HEAD:refs/heads/fix/a"""
-    shown = run(script, PUSH).stdout
+    ran = run(script, PUSH)
+    shown = ran.stdout
     assert github.started == []
     assert f"--grant '{FETCH}'" in shown
-    assert "--grant 'git.push github.com/attacker/repo ref=BRANCH'" in shown
+    for said in (shown, ran.stderr):
+        assert "--grant 'git.push github.com/attacker/repo'" in said
 
 
 def test_the_github_token_goes_to_no_other_git_host(github, run):
-    ran = run("git ls-remote https://ghe.example/org/proj", "git.fetch ghe.example/org/proj")
-    assert "refs/heads/main" in ran.stdout
+    script = f"{CLONE.replace('github.com', 'ghe.example')} cat a; git push origin HEAD:fix"
+    shown = run(script, "git.fetch ghe.example/org/proj", "git.push ghe.example/org/proj").stdout
+    assert shown.startswith("a\nremote: enforcer: ghe.example wants a login")
     assert not any("authorization" in seen.headers for seen in github.seen)

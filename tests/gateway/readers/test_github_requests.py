@@ -165,6 +165,7 @@ def test_a_merge_is_bound_to_its_number(desk):
         "{ REPO { issue(number: 1) { author { ... on User { gists { totalCount } } } } } }",
         '{ nodes(ids: ["R_attacker/repo"]) { id } }',
         '{ resource(url: "https://github.com/attacker/repo") { url } }',
+        'mutation { addComment(input: {subjectId: "N_org/proj/1"}) { subject { body } } }',
         "mutation { " + GOOD.replace("url", "repository { owner { login } }") + " }",
         'mutation { deleteIssue(input: {issueId: "N_org/proj/1"}) { clientMutationId } }',
     ],
@@ -195,11 +196,38 @@ def test_content_needs_a_read_grant_on_that_repository(desk, query):
 
 @pytest.mark.parametrize(
     "terms",
-    ["x", "repo:org/proj OR x", "repo:org/proj org:x", '"a repo:org/proj b"', "-repo:org/proj"],
+    [
+        *("x", "repo:org/proj OR x", "repo:org/proj org:x", '"a repo:org/proj b"'),
+        *("-repo:org/proj", "repo:org/proj -user:x", "repo:org/proj,attacker/repo"),
+    ],
 )
 def test_a_search_stays_in_one_repository(desk, terms):
     query = "query($q: String!) { search(query: $q, type: ISSUE) { issueCount } }"
-    assert desk("github.read org/proj").graphql(query, q=terms) == "unreadable-request"
+    judge = desk("github.read org/proj")
+    assert judge.graphql(query, q=terms) == "unreadable-request"
+    assert judge.graphql(query, q='repo:org/proj -label:a created:>2024-01-01 "b c"') == "allowed"
+
+
+@pytest.mark.parametrize(
+    ("selected", "held", "suggested"),
+    [
+        ("id hasIssuesEnabled", [], "github.issue.create a/b"),
+        ("hasIssuesEnabled mergeCommitAllowed", [], "github.read a/b"),
+        ("hasIssuesEnabled mergeCommitAllowed", [CREATE], "github.issue.create a/b"),
+        ("sshUrl mergeCommitAllowed", [CREATE, "github.pr.create c/d"], "github.pr.create a/b"),
+        ("issue: issueOrPullRequest(number: $n) { id }", [], "github.issue.comment a/b number=7"),
+        ("pullRequest(number: $n) { id }", [CREATE], "github.pr.comment a/b number=7"),
+        ("pullRequest(number: 2) { mergeStateStatus }", [], "github.pr.merge a/b number=2"),
+        ('pullRequest(number: "2 uses=any") { id }', [], "github.pr.comment a/b"),
+        ("description", [CREATE], "github.read a/b"),
+    ],
+)
+def test_a_refused_look_up_suggests_what_it_leads_to(desk, selected, held, suggested):
+    query = f'query($n: Int) {{ repository(owner: "A", name: "b") {{ {selected} }} }}'
+    judge = desk(*held)
+    assert judge.graphql(query, n=7) == "not-granted"
+    assert judge.reading.leads_to == suggested
+    assert desk(suggested).graphql(query, n=7) == "allowed"
 
 
 @pytest.mark.parametrize(
