@@ -13,7 +13,7 @@ from enforcer.errors import EnforcerError
 from enforcer.journal import runs
 from enforcer.paths import is_within, lineage
 from enforcer.text import printable
-from enforcer.undo import store
+from enforcer.undo import aside, store
 from enforcer.undo.history import History
 from enforcer.undo.proposal import Step, propose
 from enforcer.undo.restoring import Restorer
@@ -34,22 +34,25 @@ def main(arguments: list[str]) -> int:
         print(printable(line))
     if not history.is_complete:
         print("The run changed more files than could be logged; the later ones are not shown.")
+    if history.was_cut_short:
+        print("The run was cut short; files that it made in its last second may not be shown.")
+    is_partial = history.was_cut_short or not history.is_complete
     doable = [step for step in steps if not step.obstacle]
     if not doable:
         print("There is nothing to undo." if not steps else "Nothing can be undone.")
-        return int(bool(steps))
+        return int(bool(steps) or is_partial)
     if not (options.yes or _confirmed(len(doable))):
         return 1
+    replaced = aside.secure(history, doable)
     restorer = Restorer(history.directory)
-    try:
-        restorer.carry_out(doable)
-    except OSError as error:
-        raise EnforcerError(f"cannot set a moved file's content aside: {error}") from error
+    restorer.carry_out(doable)
     for path, reason in restorer.failures.items():
         print(printable(f"{'failed':<9}{_short(path)}: {reason}"))
     left = len(steps) - len(doable) + len(restorer.failures)
     print(f"Undid {_changes(len(steps) - left)}" + (f"; left {left:,} alone." if left else "."))
-    return int(bool(left))
+    if replaced:
+        print(printable(f"What it replaced or removed is in {replaced}"))
+    return int(bool(left) or is_partial)
 
 
 def _history(name: str) -> History:
@@ -62,9 +65,10 @@ def _history(name: str) -> History:
         raise EnforcerError(f"nothing is kept for run {run.id} any more")
     if os.geteuid() != run.uid:
         _become(run.uid, directory.stat().st_gid)
+    ended = outline.last.time.timestamp() if outline and outline.last else 0
     try:
-        return History(directory)
-    except (OSError, ValueError, TypeError) as error:
+        return History(directory, int(ended * 1e9))
+    except (OSError, ValueError, TypeError, LookupError) as error:
         raise EnforcerError(f"the undo data of run {run.id} cannot be read: {error}") from error
 
 

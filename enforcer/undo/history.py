@@ -11,33 +11,51 @@ from enforcer.undo.store import State
 
 
 class History:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, ended: int = 0) -> None:
+        """`ended` is the time of the journal's last record. A killed broker's log stops earlier."""
         self.directory = directory
         self.host = os.open("/", os.O_PATH)
         self.before: dict[str, State | None] = {}
         # A path is missing here if its sandbox's broker was killed.
         self.after: dict[str, State | None] = {}
+        self.moved: dict[str, str] = {}  # path -> the name of the content that was moved there
         self.lost: set[str] = set()  # names of content
         self.is_complete = True
+        self.began, self.ended = 0, ended
+        self._linked: dict[tuple[int, int], tuple[State, int]] = {}  # with its names not yet seen
         logs = list(directory.glob("*" + store.LOG_SUFFIX))
         if len(logs) < len(list(directory.glob("*.log"))):
             raise EnforcerError("this run's undo data is from a newer enforcer")
         for log in logs:
             _require_closed(log)
-        self.ended = max((log.stat().st_ctime_ns for log in logs), default=0)
         for entry in heapq.merge(*map(store.entries, logs), key=lambda entry: entry[0]):
+            self.began, self.ended = self.began or entry[0], max(self.ended, entry[0])
             match entry[1:]:
                 case ["before", path, state]:
-                    self.before.setdefault(path, state and State(*state))
+                    if path not in self.before:
+                        self.before[path] = state and self._as_first_seen(State(*state))
                 case ["made", paths]:
                     for path in paths:
                         self.before.setdefault(path, None)
                 case ["after", states]:
                     self.after |= {path: state and State(*state) for path, state in states.items()}
+                case ["moved", contents]:
+                    self.moved |= contents
                 case ["lost", content]:
                     self.lost.add(content)
                 case _:
                     self.is_complete = False
+
+    @property
+    def was_cut_short(self) -> bool:
+        return not self.before.keys() <= self.after.keys()
+
+    def _as_first_seen(self, state: State) -> State:
+        """The run may already have changed this file, under another of its names."""
+        first, names = self._linked.pop(state.identity, (state, state.links))
+        if first.is_regular and names > 1:
+            self._linked[state.identity] = first, names - 1
+        return first if state.is_regular else state
 
 
 def _require_closed(log: Path) -> None:

@@ -9,14 +9,11 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
-from enforcer.kernel import copying
-from enforcer.kernel.files import link_descriptor, opened, reopening_path
+from enforcer.kernel.files import opened, reopening_path
 from enforcer.undo import store
 from enforcer.undo.store import State, state_of
 
 QUOTA = 1 << 30
-# Journals share this disk, and a run whose journal is full can do nothing.
-_KEEP_FREE = 256 << 20
 _MAX_LOG = 256 << 20
 _BLOCK = 4096
 _BATCH = 512
@@ -36,13 +33,17 @@ class Keeper:
         self._settled: set[str] = set()  # paths whose past is safe, or that have none
         self._fresh: set[str] = set()  # directories that hold only such paths
         self._made: list[str] = []
+        self._made_at = 0  # when the first of them was
 
     def made(self, path: str, *, directory: bool = False) -> None:
         self._settle(path)
         if directory:
             self._remember(self._fresh, path)
+        if not self._made:
+            self._made_at = time.time_ns()
         self._made.append(path)
-        if len(self._made) >= _BATCH:
+        # The first goes out at once, so that even a killed broker leaves a sign of its work.
+        if len(self._made) >= _BATCH or self._log is None:
             self.flush()
 
     def changing(self, path: str) -> None:
@@ -56,34 +57,47 @@ class Keeper:
         """The name is about to go, or to pass to another inode, so a link can keep the old one."""
         settled = self._is_settled(path)
         link = None if settled else self._keep(path, self._note(path), may_link=True)
+        is_new = settled and not os.path.lexists(path)
         try:
             yield
         except OSError:
             if link:
                 os.unlink(link, dir_fd=self._directory)
             raise
+        if is_new:
+            self.made(path)
         self._settle(path)
 
     @contextlib.contextmanager
     def moving(self, *moves: tuple[str, str]) -> Iterator[None]:
         """For renames and links. What moves is intact, so it is kept only if it changes later."""
-        arrivals = []
+        arrivals, moved = [], {}
         for old, new in moves:
             for path in _walk(old):
-                if not (settled := self._is_settled(path)):
-                    self._note(path)
-                arrivals.append((new + path.removeprefix(old), settled))
+                arrival, settled = new + path.removeprefix(old), self._is_settled(path)
+                if not settled and (state := self._note(path)) and state.is_regular:
+                    moved[arrival] = state.content
+                arrivals.append((arrival, settled))
         yield
         for path, settled in arrivals:
             self.made(path)
             if not settled:
                 self._settled.discard(path)
                 self._fresh.discard(path.rpartition("/")[0])
+        if moved:
+            self.flush()
+            self._write(arrivals[0][0], time.time_ns(), "moved", moved)
+
+    def interrupted(self) -> None:
+        """Another of the run's sandboxes had a turn, and may have moved old files anywhere."""
+        self.flush()
+        self._settled.clear()
+        self._fresh.clear()
 
     def flush(self) -> None:
         if self._made:
             made, self._made = self._made, []
-            self._write(made[0], "made", made)
+            self._write(made[0], self._made_at, "made", made)
 
     def seal(self) -> None:
         """Record how the run left each path, so that later changes can be told from its own."""
@@ -92,10 +106,10 @@ class Keeper:
             return
         logged = itertools.takewhile(_is_change, store.entries(reopening_path(self._log)))
         for _, kind, subject, *_ in logged:
-            if kind != "lost":
+            if kind in ("before", "made"):
                 paths = subject if kind == "made" else [subject]
                 with contextlib.suppress(OSError):
-                    self._append("after", store.states_of(self._host, paths))
+                    self._append(time.time_ns(), "after", store.states_of(self._host, paths))
 
     def _is_settled(self, path: str) -> bool:
         return path.rpartition("/")[0] in self._fresh or path in self._settled
@@ -112,7 +126,7 @@ class Keeper:
     def _note(self, path: str) -> State | None:
         state = state_of(self._host, path)
         self.flush()
-        self._write(path, "before", path, state)
+        self._write(path, time.time_ns(), "before", path, state)
         return state
 
     def _keep(self, path: str, state: State | None, *, may_link: bool) -> str | None:
@@ -122,33 +136,17 @@ class Keeper:
         try:
             if not os.access(state.content, os.F_OK, dir_fd=self._directory):
                 self._reserve(state.size + _BLOCK)
-                return self._store(path, state.content, may_link)
+                with opened(self._host, path) as node:
+                    if store.keep(node, self._directory, state.content, may_link=may_link):
+                        return state.content
         except OSError as error:
-            self._write(path, "lost", state.content)
+            self._write(path, time.time_ns(), "lost", state.content)
             self._lose(path, error)
         return None
-
-    def _store(self, path: str, name: str, may_link: bool) -> str | None:
-        with contextlib.ExitStack() as held:
-            node = held.enter_context(opened(self._host, path))
-            if may_link and os.fstat(node).st_nlink == 1:
-                with contextlib.suppress(OSError):  # another file system, as a rule
-                    link_descriptor(node, self._directory, name)
-                    return name
-            source = copying.reader(node)
-            held.callback(os.close, source)
-            copy = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o600, dir_fd=self._directory)
-            held.callback(os.close, copy)
-            copying.copy_content(source, copy)
-            link_descriptor(copy, self._directory, name)
-            return None
 
     def _reserve(self, size: int) -> None:
         if self._used + size > QUOTA:
             raise OSError(errno.EDQUOT, f"the quota of {QUOTA >> 20} MiB was exceeded")
-        space = os.fstatvfs(self._directory)
-        if space.f_bavail * space.f_frsize - size < _KEEP_FREE:
-            raise OSError(errno.ENOSPC, "the state directory's disk is nearly full")
         self._used += size
 
     def _write(self, path: str, *entry: object) -> None:
@@ -157,7 +155,7 @@ class Keeper:
         try:
             self._append(*entry)
             if self._logged > _MAX_LOG:
-                self._append("full")
+                self._append(time.time_ns(), "full")
                 raise OSError(errno.EDQUOT, "the run changed too many files")
         except OSError as error:
             # With a record missing, a later one would pass for the path's first.
@@ -175,7 +173,7 @@ class Keeper:
             self._log = os.open(name, flags, 0o600, dir_fd=self._directory)
             os.fchmod(self._log, 0o600)  # whatever umask was last adopted
             fcntl.flock(self._log, fcntl.LOCK_EX)
-        line = json.dumps([time.time_ns(), *entry], separators=(",", ":")).encode() + b"\n"
+        line = json.dumps(entry, separators=(",", ":")).encode() + b"\n"
         self._logged += len(line)
         if os.write(self._log, line) < len(line):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -18,7 +18,7 @@ class Obstacle(StrEnum):
     NOT_KEPT = "its old content was not kept"
     ONLY_COPY = "it is what remains of a file that cannot be restored"
     OCCUPIED = "it holds files that stay"
-    REPOSITORY = "this repository was used since the run"
+    REPOSITORY = "someone else has used this repository"
     UNREACHABLE = "it cannot be reached as the run left it"
 
 
@@ -33,6 +33,14 @@ class Step(NamedTuple):
     def verb(self) -> str:
         return "remove" if self.before is None else "restore" if self.now else "recreate"
 
+    @property
+    def is_in_place(self) -> bool:
+        """Whether the inode itself must go back, for the sake of the other names that it had."""
+        before, now = self.before, self.now
+        if not (before and now and before.is_regular and now.is_regular):
+            return False
+        return before.identity == now.identity and 1 < now.links <= before.links
+
 
 def propose(history: History) -> list[Step]:
     """In order of path, so a directory comes before what is in it."""
@@ -43,13 +51,16 @@ def propose(history: History) -> list[Step]:
         except OSError:
             steps.append(Step(path, before, None, obstacle=Obstacle.UNREACHABLE))
     holders = {now.content: path for path, now in present.items() if now and now.is_regular}
+    for path, content in history.moved.items():
+        if (now := present.get(path)) and now.could_hold(content):
+            holders.setdefault(content, path)
     for path, now in present.items():
         before = history.before[path]
         step = Step(path, before, now, _source(history, before, holders))
         if not _is_as_found(history, step):
             steps.append(step._replace(obstacle=_obstacle(history, step)))
     steps.sort()
-    return _spare_directories(_spare_only_copies(_spare_repositories(history, steps)))
+    return _spare_directories(_spare_only_copies(history, _spare_repositories(history, steps)))
 
 
 def is_same(one: State | None, other: State | None) -> bool:
@@ -103,7 +114,7 @@ def _spare_repositories(history: History, steps: list[Step]) -> list[Step]:
             only_index = step.path == git + "/index" and history.before.get(git, True)
             spared[git] = spared.get(git, git + "/objects") if only_index else git
     for git in {found[1] for step in steps if (found := _IN_GIT_DIRECTORY.match(step.path))}:
-        if _has_newer_refs(history, git):
+        if _has_work_of_others(history, git):
             spared[git] = git
 
     def stays(step: Step) -> bool:
@@ -116,32 +127,37 @@ def _spare_repositories(history: History, steps: list[Step]) -> list[Step]:
     return [_held(step, Obstacle.REPOSITORY) if stays(step) else step for step in steps]
 
 
-def _has_newer_refs(history: History, git: str) -> bool:
+def _has_work_of_others(history: History, git: str) -> bool:
+    """Whether a ref or an object was written, during the run or since, and not by the run."""
     below = (
         f"{folder}/{name}"
-        for part in ("refs", "logs")
+        for part in ("refs", "logs", "objects", "worktrees")
         for folder, _, names in os.walk(f"{git}/{part}")
         for name in names
     )
     return any(
-        (state := state_of(history.host, path)) is not None and state.modified > history.ended
+        (state := state_of(history.host, path)) is not None and state.modified > history.began
         for path in (f"{git}/packed-refs", *below)
-        if os.access(path, os.F_OK)
+        if path not in history.before and os.access(path, os.F_OK)
     )
 
 
-def _spare_only_copies(steps: list[Step]) -> list[Step]:
+def _spare_only_copies(history: History, steps: list[Step]) -> list[Step]:
     """A moved file stays at its new name if it cannot have its old one back."""
     while True:
-        stranded = {
-            (step.before.device, step.before.inode)
+        stranded = [
+            step.before
             for step in steps
             if step.obstacle and step.before and step.before.is_regular
             if step.source is None or os.path.basename(step.source) != step.before.content
-        }
+        ]
+        inodes = {state.identity for state in stranded}
+        contents = {state.content for state in stranded}
         spared = [
             _held(step, Obstacle.ONLY_COPY)
-            if step.now and step.now.is_regular and (step.now.device, step.now.inode) in stranded
+            if step.now
+            and step.now.is_regular
+            and (step.now.identity in inodes or history.moved.get(step.path) in contents)
             else step
             for step in steps
         ]

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import filecmp
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -21,10 +22,7 @@ class Restorer:
         self._draft = f".enforcer-undo-{os.urandom(4).hex()}"
 
     def carry_out(self, steps: list[Step]) -> None:
-        """Raises OSError, with nothing changed, if a moved file's content cannot be secured."""
-        for step in steps:
-            if step.before and step.source:
-                self._secure(step.source, step.before)
+        """The old content must all be in the store: see `aside.secure`."""
         for action, order in (
             (self._check, steps),
             (self._clear, steps[::-1]),
@@ -40,12 +38,6 @@ class Restorer:
                 action(step)
         except OSError as error:
             self.failures[step.path] = (error.strerror or str(error)).rpartition(": ")[2]
-
-    def _secure(self, source: str, before: State) -> None:
-        kept = self._directory / before.content
-        if not kept.exists():
-            with opened(self._host, source) as node, opened(self._host, str(kept.parent)) as parent:
-                self._copy(node, parent, kept.name, before._replace(mode=0o600, attributes=None))
 
     def _check(self, step: Step) -> None:
         # The user may have gone on working while the proposal was on the screen.
@@ -70,7 +62,10 @@ class Restorer:
                 os.mkdir(name, 0o700, dir_fd=parent)
             elif before.is_regular:
                 with opened(self._host, str(self._directory / before.content)) as node:
-                    self._copy(node, parent, name, before)
+                    if step.is_in_place:
+                        self._rewrite(node, step.path, before)
+                    else:
+                        self._copy(node, parent, name, before)
             else:
                 with self._drafting(parent, name):
                     if before.target:
@@ -90,7 +85,18 @@ class Restorer:
             with open(os.open(self._draft, flags, 0o600, dir_fd=parent), "wb") as copy:
                 copying.copy_content(source.fileno(), copy.fileno())
                 _set_attributes(reopening_path(copy.fileno()), state)
-                os.utime(copy.fileno(), ns=(state.modified, state.modified))
+
+    def _rewrite(self, node: int, path: str, state: State) -> None:
+        with opened(self._host, path) as shared, open(copying.reader(node), "rb") as source:
+            target = reopening_path(shared)
+            if not os.path.isfile(target):
+                raise OSError(errno.ESTALE, Obstacle.CHANGED.value)
+            os.chmod(target, state.mode | stat.S_IRUSR | stat.S_IWUSR)
+            filecmp.clear_cache()  # it goes by name, and the names of descriptors repeat
+            if not filecmp.cmp(reopening_path(source.fileno()), target, shallow=False):
+                with open(target, "wb") as file:
+                    copying.copy_content(source.fileno(), file.fileno())
+            _set_attributes(target, state)
 
     @contextlib.contextmanager
     def _drafting(self, parent: int, name: str) -> Iterator[None]:
@@ -106,9 +112,13 @@ class Restorer:
 def _set_attributes(path: str, state: State) -> None:
     wanted = state.attributes or {}
     with contextlib.suppress(OSError):  # as `cp -p` does, keep what the user is allowed to
+        os.chown(path, -1, state.group)
+    with contextlib.suppress(OSError):
         for name in set(os.listxattr(path)) - wanted.keys():
             os.removexattr(path, name)
     for name, value in wanted.items():
         with contextlib.suppress(OSError):
             os.setxattr(path, name, bytes.fromhex(value))
     os.chmod(path, state.mode)
+    if state.is_regular:
+        os.utime(path, ns=(state.modified, state.modified))

@@ -4,6 +4,7 @@ A log line is `[time_ns, kind, ...]`:
 
     "before", path, state or null     the run is about to change this path
     "made", [path, ...]               it created these
+    "moved", {path: content name}     it moved or linked old files here, and kept nothing yet
     "lost", content name              that content is about to change, and was not kept
     "after", {path: state or null}    how it left them; written when the sandbox has ended
     "full"                            nothing further was logged
@@ -19,9 +20,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from enforcer.kernel.files import opened
+from enforcer.kernel import copying
+from enforcer.kernel.files import link_descriptor, opened
 
 LOG_SUFFIX = ".v1.log"
+# Journals share this disk, and a run whose journal is full can do nothing.
+_KEEP_FREE = 256 << 20
 
 
 class State(NamedTuple):
@@ -30,6 +34,8 @@ class State(NamedTuple):
     modified: int
     device: int
     inode: int
+    links: int
+    group: int
     target: str = ""  # of a link
     attributes: dict[str, str] | None = None  # extended ones, in hex
 
@@ -37,6 +43,14 @@ class State(NamedTuple):
     def content(self) -> str:
         """The name that its content is kept under. A rename does not change it."""
         return f"{self.device:x}-{self.inode:x}-{self.modified:x}-{self.size:x}"
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        return self.device, self.inode
+
+    def could_hold(self, content: str) -> bool:
+        """Whatever its inode and its device's number, which a restart can change."""
+        return self.is_regular and content.endswith(f"-{self.modified:x}-{self.size:x}")
 
     @property
     def is_directory(self) -> bool:
@@ -79,9 +93,27 @@ def _state_in(parent: int, name: str) -> State | None:
     except FileNotFoundError:
         return None
     target = os.readlink(name, dir_fd=parent) if stat.S_ISLNK(status.st_mode) else ""
-    return State(
-        status.st_mode, status.st_size, status.st_mtime_ns, status.st_dev, status.st_ino, target
-    )
+    inode = status.st_dev, status.st_ino, status.st_nlink, status.st_gid
+    return State(status.st_mode, status.st_size, status.st_mtime_ns, *inode, target)
+
+
+def keep(node: int, directory: int, name: str, *, may_link: bool) -> bool:
+    """Put a regular file in the store. Returns whether that took only a link."""
+    if may_link and os.fstat(node).st_nlink == 1:
+        with contextlib.suppress(OSError):  # another file system, as a rule
+            link_descriptor(node, directory, name)
+            return True
+    space = os.fstatvfs(directory)
+    if space.f_bavail * space.f_frsize - os.fstat(node).st_size < _KEEP_FREE:
+        raise OSError(errno.ENOSPC, "the state directory's disk is nearly full")
+    with contextlib.ExitStack() as held:
+        source = copying.reader(node)
+        held.callback(os.close, source)
+        copy = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o600, dir_fd=directory)
+        held.callback(os.close, copy)
+        copying.copy_content(source, copy)
+        link_descriptor(copy, directory, name)
+        return False
 
 
 def location(state: Path, uid: int, run: str) -> Path:

@@ -7,28 +7,7 @@ import pytest
 from enforcer.undo.keeper import QUOTA
 from tests.files.support import GIT, PYTHON, differences, names, snapshot
 from tests.support.isolation import CHECKOUT
-
-START = """
-    mkdir -p src/deep docs; echo one > src/a; echo two > src/deep/b; echo three > docs/c
-    ln -s src/a link; mkfifo pipe; chmod 750 docs; setfattr -n user.note -v kept src/a
-"""
-COMMITTED = "git init -q . && echo one > a && git add a && git commit -qm one"
-
-
-def prepared(user, script=START):
-    assert user.bare("set -e\n" + script, env=GIT).returncode == 0
-    return snapshot(user.project)
-
-
-def change(user, script, *grants):
-    passed = "".join(f"export {name}='{value}'\n" for name, value in GIT.items())
-    result = user.run(f"set -e\n{passed}{script}", *(grants or ["write ./"]))
-    assert result.returncode == 0, result.stderr
-    return result
-
-
-def undo(user, run="last"):
-    return user.enforcer("undo", run, "--yes")
+from tests.undo.support import COMMITTED, change, prepared, undo
 
 
 @pytest.mark.parametrize(
@@ -94,7 +73,7 @@ def test_what_changed_since_is_left_alone(user):
     user.bare("echo mine > src/a; echo mine > new/mine; rm docs/c; echo mine > src/deep/b")
     result = undo(user)
     assert result.returncode == 1
-    assert result.stdout.splitlines() == [
+    assert result.stdout.splitlines()[:-1] == [
         "leave    b: it is what remains of a file that cannot be restored",
         "leave    docs/c: changed since the run",
         "leave    new/: it holds files that stay",
@@ -140,17 +119,28 @@ def test_a_repository_stays_sound(user, since, history):
     )
 
 
+def test_gits_own_work_goes_back_whole(user):
+    before = prepared(user, COMMITTED)
+    script = """
+        git checkout -qb work; git mv a b; git commit -qm two; git worktree add -q tree HEAD~
+        git gc -q; git clone -q --no-hardlinks . copy; git -C copy remote add up ..
+    """
+    change(user, script)
+    result = undo(user)
+    assert differences(before, snapshot(user.project)) == {}, result.stdout
+
+
 def test_passing_the_quota_is_said_and_loses_nothing_more(user):
-    prepared(user, f"truncate -s {QUOTA + 1} big moved; echo one > small")
+    user.bare(f"truncate -s {QUOTA + 1} big moved; echo one > small")
     result = change(user, "echo x >> big; mv moved here; echo x >> here; echo two > small")
     assert "quota of 1024 MiB was exceeded" in result.stderr
-    assert undo(user).stdout.splitlines()[:-1] == [
+    assert undo(user).stdout.splitlines()[:-2] == [
         "leave    big: its old content was not kept",
         "leave    here: it is what remains of a file that cannot be restored",
         "leave    moved: its old content was not kept",
         "restore  small",
     ]
-    assert names(user.project) == ["big", "here", "small"]
+    assert sorted(os.listdir(user.project)) == ["big", "here", "small"]
 
 
 def test_a_live_run_and_another_users_run_are_refused(user, other_user, root):
