@@ -13,6 +13,7 @@ from enforcer.journal.runs import Outline
 from enforcer.text import printable, quoted
 
 _MAX_WARNINGS = 10
+_MAX_EVENTS = 100
 _RED, _GREEN, _DIM = "31", "32", "2"
 
 
@@ -24,16 +25,25 @@ class Shower:
             sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
         )
         self.damaged = 0
+        self._seen: set[str] = set()  # events
 
     def show(self, path: Path, *, follow: bool) -> None:
         waiting = sys.stdout.flush if follow else None
         for record in records.read(path, lambda line: self._warn(path, line), waiting=waiting):
+            if len(self._seen) < _MAX_EVENTS:
+                self._seen.add(record.event)
             if not self._wanted.accepts(record):
                 continue
             if self._as_json:
                 sys.stdout.write(record.line.decode().strip() + "\n")
             elif record.event != "checkpoint" or self._wanted.events:
                 self._tell(record)
+
+    def warn_of_absent_events(self) -> None:
+        """A mistyped name must not look like a clean run."""
+        if self._wanted.events and self._seen and self._seen.isdisjoint(self._wanted.events):
+            seen = ", ".join(map(narrate.word, sorted(self._seen)))
+            print(f"enforcer: no record is of that event; there are only {seen}", file=sys.stderr)
 
     def _tell(self, record: Record) -> None:
         local = record.time.astimezone()

@@ -237,6 +237,11 @@ def _returned(unread: _Unread) -> list[str]:
     return [_join(": ", holder(unread.prose("holder")), *_finished(unread))]
 
 
+def _revoked(unread: _Unread) -> list[str]:
+    what = _join(", ", unread.deed(), unread.papers(), unread.say("uid", "by uid {}"))
+    return [_join(": ", what, unread.prose("reason"))]
+
+
 def _finished(unread: _Unread) -> list[str]:
     return [_join(": ", unread.say("status", "exit status {}"), unread.prose("reason"))]
 
@@ -269,6 +274,7 @@ _TELLERS: dict[str, Callable[[_Unread], list[str]]] = {
     "issued": _issued,
     "consumed": _consumed,
     "denied": _denied,
+    "revoked": _revoked,
     "workflow": _workflow,
     "observed": _observed,
     "asked": _asked,

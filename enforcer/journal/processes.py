@@ -3,12 +3,9 @@
 import os
 from typing import Any
 
-import psutil
-
 INIT_NAME = "enforcer-init"
 MAX_ANCESTORS = 32
 MAX_PATH = 512
-_COMM_LENGTH = 15
 
 
 def describe(pid: int | None) -> dict[str, Any] | None:
@@ -19,19 +16,18 @@ def describe(pid: int | None) -> dict[str, Any] | None:
     line: list[dict[str, Any]] = []
     try:
         while pid and len(line) <= MAX_ANCESTORS:
-            process = psutil.Process(pid)
-            with process.oneshot():
-                # psutil completes a long name from the arguments.
-                name = process.name()[:_COMM_LENGTH]
-                line.append({"pid": pid, "name": name, "exe": _program(pid)})
-                pid = None if name == INIT_NAME and _is_init(pid) else process.ppid()
-    except (psutil.Error, OSError, ValueError, OverflowError):
+            # Not psutil, which completes a long name from the process's memory, and can block.
+            with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
+                head, _, tail = stat.read(512).rpartition(b") ")
+            name = os.fsdecode(head.partition(b"(")[2])
+            line.append({"pid": pid, "name": name, "exe": _program(pid)})
+            pid = None if name == INIT_NAME and _is_init(pid) else int(tail.split(None, 2)[1])
+    except (OSError, ValueError, IndexError):
         pass
     return {**line[0], "ancestors": line[1:]} if line else None
 
 
 def _program(pid: int) -> str | None:
-    # Where the kernel will not tell, psutil guesses from the arguments, which a process can forge.
     try:
         path = os.readlink(f"/proc/{pid}/exe")
     except OSError:

@@ -15,6 +15,7 @@ from enforcer.text import quoted
 __all__ = ["Journal", "JournalError"]
 
 MAX_UNSIGNED = 1000
+MAX_BYTES = 1 << 30  # a run decides how many records there are, and the disk is everyone's
 
 _OWN_MEMBERS = frozenset({"seq", "time", "run", "hash", "signature"})
 # ASCII only, so that no hostile name reaches whoever reads the raw file.
@@ -58,6 +59,10 @@ class Journal:
         """Returns the record's seq. After a JournalError, the record is not in the journal."""
         if event in chain.SIGNED_EVENTS:
             raise ValueError(f"only the journal itself writes {event}")
+        if self._size > MAX_BYTES:
+            raise JournalError(
+                f"the journal of run {self.run} has reached its limit of {MAX_BYTES >> 20} MiB"
+            )
         try:
             if self._seq - self._signed >= MAX_UNSIGNED:
                 self._write("checkpoint", {})

@@ -162,7 +162,7 @@ def steered(state, uid=1000):
     admit(f"write {REPORT}", "approval", "question 1, at the run's terminal")
     lent = act("write", lend_to="mcp:notes", path=REPORT)
     act("write", "mcp:notes", path=REPORT)
-    ledger.end(set(lent.loans), "returned")
+    ledger.end(set(lent.loans), "released")
     act("write", path="/home/user/a")
     return journal
 

@@ -216,3 +216,9 @@ def test_memory_does_not_grow_with_the_journal(state, reader):
         journal.close(status=0)
         peaks.append([peak_kilobytes(each, size) for each in ("verify", "show --destination y")])
     assert all(large - small < 3000 for small, large in zip(*peaks, strict=True))
+
+
+def test_a_mistyped_event_does_not_pass_for_a_clean_run(reader, copy):
+    mistyped = reader.enforcer("journal", "show", copy, "--event", "deny")
+    assert (mistyped.stdout, "denied" in mistyped.stderr) == ("", True)
+    assert reader.enforcer("journal", "show", copy, "--event", "denied").stderr == ""

@@ -102,6 +102,29 @@ def test_without_acls_only_root_reads_and_the_user_is_told_why(workspace, reader
         assert administrator.enforcer("journal", "verify", "last", env=there).returncode == 0
 
 
+def test_a_journal_at_its_limit_takes_no_more_but_still_ends_intact(state, monkeypatch):
+    monkeypatch.setattr(writer, "MAX_BYTES", 4096)
+    journal = sample.start(state)
+    journal.append("denied", cause="x" * 4096)
+    with pytest.raises(JournalError, match="has reached its limit"):
+        journal.append("consumed")
+    journal.close(status=0)
+    assert [record["event"] for record in written(journal)] == ["started", "denied", "finished"]
+    assert sample.verdict_on(state, journal.directory).state == "intact"
+
+
+def test_the_key_of_format_1_still_signs(workspace):
+    state = workspace / "state"
+    state.mkdir()
+    (state / store.PRIVATE_KEY).write_bytes((sample.FORMAT_1 / "keys/journal.key").read_bytes())
+    store.ensure_key(state)
+    public = (sample.FORMAT_1 / "keys/journal.pub").read_bytes()
+    assert (state / store.PUBLIC_KEY).read_bytes() == public
+    journal = sample.start(state)
+    journal.close(status=0)
+    assert sample.verdict_on(state, journal.directory).state == "intact"
+
+
 def test_a_full_disk_leaves_no_part_of_a_record_and_the_chain_goes_on(workspace):
     with mounted(workspace / "small", "tmpfs", "size=128k,mode=755") as state:
         (state / "ballast").write_bytes(bytes(64 * 1024))
