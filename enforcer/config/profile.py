@@ -98,7 +98,7 @@ class Section(BaseModel):
 class ViewSection(Section):
     readable: list[PathPattern] = []
     hide: list[PathPattern] = []
-    persistent: list[Annotated[str, AfterValidator(_in_home)]] = []
+    persistent: list[Annotated[str, AfterValidator(_in_home)]] = Field(default=[], max_length=64)
     home_names: list[Annotated[str, AfterValidator(_name)]] = []
     protected: list[Annotated[str, AfterValidator(_below)]] = []
 

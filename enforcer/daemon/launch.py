@@ -69,7 +69,7 @@ class View(Model):
     # show. They are made for the run, and removed again if they stay empty.
     missing_trees: list[str] = []
     # Directories in the scratch home that are kept between runs with the same `cache_key`.
-    persistent: list[str] = []
+    persistent: list[str] = Field(default=[], max_length=256)
     cache_key: str = ""
     # Names without a leading dot that may be created directly in the scratch home.
     home_names: list[str] = []
