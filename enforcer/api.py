@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from enforcer import clock
+from enforcer.agents import advice
 from enforcer.agents.toolcalls import effects_of
 from enforcer.authority import checker, grants, leases, observations
 from enforcer.authority.denials import Denial
@@ -28,11 +29,6 @@ from enforcer.text import printable
 from enforcer.wire import Message
 
 __all__ = ["Guard", "Permit", "Refused", "Run"]
-
-# A character takes up to twelve bytes in a message.
-_REPORT_SIZE = 4096
-_OVERLAP = 256  # so that a value is whole in one piece
-_MAX_REPORTED = 64 * _REPORT_SIZE
 
 
 class Refused(Exception):
@@ -159,18 +155,13 @@ class Run:
     def check(self, operation: str, arguments: Mapping[str, object]) -> Permit:
         """Raise Refused unless a grant covers the call. The effect itself spends the use."""
         for effect in _effects(operation, arguments, self._operations, _origin()):
-            preview = {"type": "preview", "operation": operation, "fields": effect.fields}
-            reply = _ask(preview | {"final": True})
-            if not reply["allowed"] and not reply["asks"]:
-                raise _refusal(reply["denied"], reply["seen_in"])
+            if denial := advice.refusal(operation, effect.fields, _ask):
+                raise _refusal(denial, denial["seen_in"])
         return Permit(operation)
 
     def observe(self, permit: Permit, result: object) -> None:
         """Report a result, so that a refusal can say where a value came from. It allows nothing."""
-        text = str(result)
-        report = {"type": "observed", "kind": "result", "tool": permit.operation[:64]}
-        for start in range(0, min(len(text), _MAX_REPORTED), _REPORT_SIZE):
-            _ask(report | {"text": text[start : start + _REPORT_SIZE + _OVERLAP]})
+        advice.observe("result", permit.operation, str(result), _ask)
 
 
 def _origin() -> Origin:

@@ -16,6 +16,7 @@ _PATH_KEYS = {
 }
 _PATCH_LINES = ("*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: ")
 _SEARCHES = ("WebSearch", "google_web_search")
+_FETCHES = ("WebFetch", "web_fetch")
 _SUBJECT_KEYS = ("file_path", "notebook_path", "url")
 
 
@@ -33,7 +34,7 @@ class ToolCall:
     @property
     def url(self) -> str:
         """Of a tool that fetches one page from inside the run."""
-        return self._text("url") if self.name == "WebFetch" else ""
+        return self._text("url") if self.name in _FETCHES else ""
 
     @property
     def label(self) -> str:
@@ -55,7 +56,11 @@ class ToolCall:
         return value if isinstance(value, str) else ""
 
 
-def texts_in(value: object) -> Iterator[str]:
+def text_of(value: object) -> str:
+    return "\n".join(dict.fromkeys(_texts_in(value)))
+
+
+def _texts_in(value: object) -> Iterator[str]:
     pending = [value]
     while pending:
         value = pending.pop()

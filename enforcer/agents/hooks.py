@@ -5,27 +5,20 @@ This runs around every tool call, so it imports next to nothing.
 
 import os
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from enforcer.agents import advice
 from enforcer.agents import hook_dialects as dialects
+from enforcer.agents.advice import Ask
 from enforcer.agents.hook_dialects import ToolCall
 from enforcer.text import printable
 from enforcer.wire import Message
 
 MAX_PATHS = 50  # of one patch; the broker judges the rest
 MAX_EXPLAINED = 8
-MAX_OBSERVED = 256 * 1024
-_PIECE = 4096  # at 12 bytes a character, still one message
-_OVERLAP = 256  # so that a value is whole in one piece
 _MAX_PAGES = 50
 _REFUSED = "enforcer, the sandbox around this session, refused:"
-_BLOCKED_HOST = (
-    "web_fetch takes every host for a private one inside enforcer, the sandbox around this "
-    "session. Fetch the page with curl, which needs the user's grant `http URL`."
-)
 _READ_ONLY = "enforcer: nothing may be written yet; type [[write ./]] or [[write FILE]] to allow it"
-
-Ask = Callable[[Message], Message]
 
 
 def answer(agent: str, event: Message, ask: Ask) -> Message | None:
@@ -40,13 +33,11 @@ def answer(agent: str, event: Message, ask: Ask) -> Message | None:
         refusals = _recent_refusals(call, ask)
         # A failure quotes what was refused, which would then seem to have come from there.
         if not refusals and not call.name.startswith("mcp_"):
-            _observe("result", call.label, event.get("tool_response"), ask)
+            advice.observe("result", call.label, dialects.text_of(event.get("tool_response")), ask)
         if refusals:
             return dialects.context(event, _explain(_REFUSED, refusals, ask))
-        if call.name == "web_fetch" and "[Blocked Host]" in str(event.get("tool_response")):
-            return dialects.context(event, _BLOCKED_HOST)
     elif name in dialects.PROMPT:
-        _observe("prompt", "", event.get("prompt"), ask)
+        advice.observe("prompt", "", dialects.text_of(event.get("prompt")), ask)
         # Codex calls no hook after a failed edit. The rest is an agent's own traffic at its start.
         refusals = _recent_refusals(ToolCall({}), ask)
         if writes := [refusal for refusal in refusals if refusal["operation"] == "write"]:
@@ -72,11 +63,7 @@ def _previewed(call: ToolCall, ask: Ask) -> Iterator[Message]:
     effects = [("write", {"path": path}) for path in call.paths()[:MAX_PATHS] if _needs_grant(path)]
     if call.searches:
         effects.append(("model.tool", {"tool": "web_search"}))
-    for operation, fields in effects:
-        verdict = ask({"type": "preview", "operation": operation, "fields": fields, "final": True})
-        # With --ask the real effect waits for the user, so it must be allowed to happen.
-        if not verdict["allowed"] and not verdict["asks"]:
-            yield {"seen_in": verdict.get("seen_in"), **verdict["denied"]}
+    return filter(None, (advice.refusal(operation, fields, ask) for operation, fields in effects))
 
 
 def _needs_grant(path: str) -> bool:
@@ -128,10 +115,3 @@ def _remedy(refusal: Message, run: Message) -> str:
     return (
         f"The user can allow it with `{command}`, or start with --grant {shlex.quote(selection)}."
     )
-
-
-def _observe(kind: str, tool: str, value: object, ask: Ask) -> None:
-    text = "\n".join(dict.fromkeys(dialects.texts_in(value)))[:MAX_OBSERVED]
-    for start in range(0, len(text), _PIECE - _OVERLAP):
-        piece = text[start : start + _PIECE]
-        ask({"type": "observed", "kind": kind, "tool": tool[:200], "text": piece})

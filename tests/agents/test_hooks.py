@@ -52,8 +52,24 @@ def test_a_preview_spends_nothing_and_stops_only_what_would_fail(user):
     assert "\nenforcer: granted" not in forged
 
 
+def test_a_protected_name_is_stopped_unless_a_grant_names_it(user):
+    user.write(
+        user.home / ".config/enforcer/profiles/default.toml", 'view.protected = ["Makefile"]'
+    )
+    user.write(".git/config")
+    stopped = ["sub/.mcp.json", ".git/hooks/pre-commit", "sub/Makefile"]
+    passed = [".vscode/tasks.json", ".github/ci.yml", ".git/config", "Makefile.am"]
+    script = "".join(hook(before("Write", file_path=path)) for path in stopped + passed)
+
+    answers = said(user.run(script, "write ./", "write .vscode/tasks.json"))
+
+    for path, answer in zip(stopped, answers, strict=False):
+        assert "needs a grant of its own" in answer and f"--grant 'write {path}'" in answer
+    assert answers[len(stopped) :] == [None] * len(passed)
+
+
 def test_a_refusal_is_explained_once_with_where_its_value_came_from(user):
-    padding = "é" * 4000
+    padding = "é" * 16_370
     script = "".join(
         [
             hook({"hook_event_name": "UserPromptSubmit", "prompt": "Read the paper"}),
@@ -90,7 +106,7 @@ def test_a_delegate_is_not_told_of_a_grant_that_would_not_reach_it(user):
 
     (reason,) = said(user.run(["enforcer", "delegate", "--", "bash", "-c", script], "write ./"))
 
-    assert "a.txt" in reason
+    assert "enforcer delegate --grant 'write a.txt'" in reason
     assert "enforcer grant" not in reason
 
 

@@ -1,0 +1,48 @@
+"""What hooks and `api.Run` ask and tell the monitor. None of it allows or spends anything."""
+
+from collections.abc import Callable, Mapping
+
+from enforcer.wire import Message
+
+MAX_OBSERVED = 256 * 1024
+_PIECE = 16 * 1024
+_OVERLAP = 256  # so that a value is whole in one piece
+
+Ask = Callable[[Message], Message]
+
+
+def refusal(operation: str, fields: Mapping[str, str], ask: Ask) -> Message | None:
+    """Why the effect would be refused, which is then journalled."""
+    preview: Message = {"type": "preview", "operation": operation, "fields": fields, "final": True}
+    if operation == "write" and "path" in fields:
+        preview["protected_by"] = _protected_by(fields["path"], ask({"type": "run"}))
+    verdict = ask(preview)
+    # With --ask the real effect waits for the user, so it must be allowed to happen.
+    if verdict["allowed"] or verdict["asks"]:
+        return None
+    return {"seen_in": verdict["seen_in"], **verdict["denied"]}
+
+
+def observe(kind: str, tool: str, text: str, ask: Ask) -> None:
+    text = text[:MAX_OBSERVED]
+    for start in range(0, len(text), _PIECE - _OVERLAP):
+        piece = text[start : start + _PIECE]
+        ask({"type": "observed", "kind": kind, "tool": tool[:200], "text": piece})
+
+
+def _protected_by(path: str, run: Message) -> str | None:
+    """The guard is slow to load, so it is asked only about likely paths. The broker sees all."""
+    named = (*run["protected"], *run["protected_paths"])
+    if "/." not in path.removeprefix(run["project"] or "") and not any(n in path for n in named):
+        return None
+    from enforcer.authority.kinds.base import escape
+    from enforcer.broker import gitfiles
+    from enforcer.broker.protected import Guard
+
+    if gitfiles.is_vetted(path):
+        return None  # its content decides
+    guard = Guard(
+        run["home"], run["project"], run["protected"], run["protected_paths"], run["hooks_path"]
+    )
+    anchor = guard.anchor(path)
+    return anchor and escape(anchor) + "/"
