@@ -7,6 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from enforcer import locations
+from enforcer.agents.mcp.planning import offers_of
+from enforcer.authority.kinds.base import Malformed
 from enforcer.config import catalogue, planner, trust
 from enforcer.config.catalogue import Entry, Loaded
 from enforcer.config.housing import Housing
@@ -104,11 +106,18 @@ def _checked(words: Sequence[str], places: Places) -> list[Loaded]:
         print("enforcer:", notice, file=sys.stderr)
     files = [catalogue.load(entry) for entry in entries]
     schemas, operations = planner.described(files)
-    planner.profile_offers(files, operations, places, locations.own_paths())
+    forbidden = locations.own_paths()
+    planner.profile_offers(files, operations, places, forbidden)
+    for loaded in files:
+        try:
+            for name, server in loaded.profile.mcp.items():
+                offers_of(name, server, operations, places, forbidden, os.environ)
+        except Malformed as error:
+            raise Malformed(f"{printable(loaded.entry.path)}: {error}") from error
     planner.workflows(files, operations, [], places.cwd)
     launch = Launch(command=["true"], cwd=places.cwd, environment=dict(os.environ))
     housing = Housing(launch, files, merge(loaded.profile for loaded in files), places)
-    housing.offers(operations, locations.own_paths())
+    housing.offers(operations, forbidden)
     scopes = credential_scopes(schemas)
     for account in housing.accounts:
         scopes.find(account.credential)

@@ -196,6 +196,22 @@ def test_show_prints_the_file_with_nothing_concealed(me):
     assert "caf\\xe9" in plain.stdout
 
 
+@pytest.mark.parametrize(
+    ("text", "place"),
+    [
+        ('[mcp.notes]\ncommand = ["notes"]\ngrants = ["conect a:1"]', "mcp.notes.grants[0]"),
+        ('[workflow]\noperations = ["conect"]', "workflow"),
+        ('[agents.scribe.unless."conect a:1"]', "agents.scribe.unless"),
+    ],
+)
+def test_check_reads_selections_wherever_they_stand(me, text, place):
+    bad = me.write(me.outside / "bad.toml", text)
+    failed = me.enforcer("profile", "check", bad)
+    assert failed.returncode == 1
+    assert str(bad) in failed.stderr and f"{place}: " in failed.stderr
+    assert "did you mean 'connect'" in failed.stderr
+
+
 def test_check_reads_the_grants_too(me):
     good = me.write(me.outside / "good.toml", SAMPLE)
     bad = me.write(me.outside / "bad.toml", 'grants = ["write a", "conect db.example:1"]')

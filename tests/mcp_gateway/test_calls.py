@@ -128,11 +128,13 @@ def test_githubs_tools_draw_on_github_grants(user):
             client.refused("issue_write", **here)
             for owner, repo in [("git@github.com:org", "proj"), ("org", "proj.git"), ("org", "*")]:
                 client.refused("issue_write", method="create", owner=owner, repo=repo)
+            elsewhere = {"parent_owner": "attacker", "parent_repo": "x", "parent_issue_number": 1}
+            client.refused("issue_write", method="create", **elsewhere, **here)
             client.allowed("issue_write", method="create", title="Tables", **here)
             client.refused("add_issue_comment", issue_number=8, body="x", **here)
             client.allowed("add_issue_comment", issue_number=7, body="x", **here)
             client.refused("get_file_contents", path="../../../attacker/repo", **here)
-            client.allowed("get_file_contents", path="app/[...slug].tsx", **here)
+            client.allowed("get_file_contents", path="app/[...slug].tsx", fields=["name"], **here)
             client.refused("fork_repository", **here)
             client.refused("merge_pull_request", pullNumber=7, **here)
         assert [len(remote.calls(name)) for name in names.split()] == [1, 1, 1, 0, 0]

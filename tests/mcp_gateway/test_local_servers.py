@@ -98,6 +98,28 @@ def test_a_server_with_credentials_may_not_be_the_runs_to_edit(user):
         assert "--credential notes=" in client.ask("tools/list")["error"]["message"]
 
 
+def test_nor_may_its_code_come_from_a_tree_that_is_granted_later(user):
+    declare_local(user, more=CREDENTIAL, script="tools/server.py")
+    server = user.project / "tools/server.py"
+    before = server.read_text()
+    script = "enforcer mcp notes; echo planted > tools/server.py; echo work > tools/notes.txt"
+    env = {"NOTES_TOKEN": TOKEN, "PYTHONPATH": f"src:{user.project}:/opt/shared"}
+    with Client(user, command=script, env=env) as client:
+        assert client.report()["environment"]["PYTHONPATH"] == "/opt/shared"
+        assert user.enforcer("grant", "last", "write ./").returncode == 0
+    assert (server.read_text(), server.with_name("notes.txt").read_text()) == (before, "work\n")
+
+
+def test_a_refusal_follows_only_links_that_the_run_can_see(user):
+    declare_local(user)
+    (user.outside / "unseen").symlink_to(user.outside / "private-name")
+    (user.project / "far").symlink_to(user.outside / "unseen")
+    (user.project / "near").symlink_to("real.txt")
+    with Client(user) as client:
+        assert "private-name" not in client.refused("save", path="far")
+        assert suggested(client.refused("save", path="near")) == "write real.txt"
+
+
 def test_a_missing_program_is_named(user):
     declare(user, '[mcp.notes]\ncommand = ["no-such-server"]')
     with Client(user) as client:

@@ -11,7 +11,7 @@ from enforcer.agents.mcp.session import Session
 from enforcer.agents.mcp.stdio import Stdio
 from enforcer.agents.mcp.transport import Transport
 from enforcer.authority.kinds.web import join_authority, split_url
-from enforcer.authority.state import MAIN_HOLDER
+from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX
 from enforcer.config.mcp import Server
 from enforcer.config.operations import CredentialSchema
 from enforcer.gateway.exchange import Credential
@@ -33,7 +33,7 @@ class Backend:
         on_change: Callable[[], None],
     ) -> None:
         # Where it is lent what a call allows. A remote server acts beyond our reach.
-        self.holder = f"mcp:{name}" if start else None
+        self.holder = SERVER_PREFIX + name if start else None
         self._name = name
         self._server = server
         self._start = start

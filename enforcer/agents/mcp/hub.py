@@ -41,7 +41,8 @@ def attach(
         backend = Backend(name, server, start, web, toolbox.outdate)
         guards[name] = Guard(name, backend, toolbox, Reader(name, server.tools, operations, plan))
     web.mcp = Hub(guards).serve
-    return plan.model_copy(update={"servers": sandboxes})
+    protected = [*plan.protected_paths, *planner.code]
+    return plan.model_copy(update={"servers": sandboxes, "protected_paths": protected})
 
 
 class Hub:

@@ -14,15 +14,17 @@ from enforcer.authority.sources import Source, Witness
 from enforcer.config.files import follow
 from enforcer.config.mcp import Server
 from enforcer.config.offers import accept, patterns_of
-from enforcer.config.places import locate
+from enforcer.config.places import Places, locate
 from enforcer.config.profile import ViewSection
 from enforcer.config.view import plan_view
 from enforcer.daemon import launch as launches
 from enforcer.daemon.launch import Launch, Offer, Plan
 from enforcer.errors import EnforcerError
 from enforcer.gateway.outfitting import hiding
-from enforcer.paths import is_within
 from enforcer.text import quoted
+
+# Where programs and interpreters look for code.
+_SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH")
 
 
 class Start(NamedTuple):
@@ -51,6 +53,7 @@ class Planner:
         self._secret_files = secret_files
         self._places = locate(launch.cwd, launch.environment)
         self._writable = patterns_of(plan.offers, "write")
+        self.code: list[str] = []  # files to protect from the trees that are granted later
 
     def start(self, name: str, server: Server) -> Start:
         plan = self._plan
@@ -65,20 +68,21 @@ class Planner:
             return Start(command, plan.cwd, server.environment)
         # It holds more than the run does, so nothing that the run can write may become its code.
         for file in _files_in(command):
-            if self._can_change(file):
+            if _can_change(file, self._writable):
                 raise EnforcerError(
                     f"mcp.{name}: the run may write {quoted(file)}, and so could take this "
                     "server's credentials and grants; keep the server elsewhere, or grant less"
                 )
-        kept = [
-            entry
-            for entry in entries
-            if not self._can_change(entry) and not (plan.project and is_within(entry, plan.project))
-        ]
-        return Start(command, "/", server.environment | {"PATH": ":".join(kept)})
+            self.code.append(file)
+        given = plan.environment | server.environment
+        paths = {key: self._out_of_reach(given[key]) for key in _SEARCH_PATHS if key in given}
+        return Start(command, "/", server.environment | paths)
 
     def sandbox(self, name: str, server: Server, start: Start) -> launches.Server:
-        plan, offers = self._plan, self._offers(name, server)
+        plan = self._plan
+        offers = offers_of(
+            name, server, self._operations, self._places, self._forbidden, self._launch.environment
+        )
         readable = [*self._section.readable, *map(escape, _files_in(start.command[1:]))]
         # No cache is shared with the run, which could leave code there for the server to load.
         section = self._section.model_copy(update={"readable": readable, "persistent": []})
@@ -97,32 +101,43 @@ class Planner:
         command = [sys.executable, "-I", "-S", launcher.__file__]
         return launches.Server(command=command, offers=offers, view=view)
 
-    def _offers(self, name: str, server: Server) -> list[Offer]:
-        offers, places = [], self._places
-        for index, text in enumerate(server.grants):
-            place = f"mcp.{name}.grants[{index}]"
-            witness = Witness(Source.USER, "profile", place, text)
-            try:
-                offers += accept(
-                    text,
-                    witness,
-                    self._operations,
-                    places.origin,
-                    places.project,
-                    self._forbidden,
-                    self._launch.environment,
-                )
-            except Malformed as error:
-                raise Malformed(f"{place}: {error}") from error
-        return offers
+    def _out_of_reach(self, search_path: str) -> str:
+        """The project goes too, since it may be granted later."""
+        project = self._plan.project
+        writable = [*self._writable, *([escape(project) + "/"] if project else [])]
+        entries = (os.path.join(self._plan.cwd, entry) for entry in search_path.split(":"))
+        return ":".join(entry for entry in entries if not _can_change(entry, writable))
 
-    def _can_change(self, path: str) -> bool:
+
+def _can_change(path: str, writable: Sequence[str]) -> bool:
+    try:
+        route = follow(path)
+    except OSError:
+        return True
+    steps = [*route.links, route.real]
+    return any(KINDS["path"].covers(each, step) for each in writable for step in steps)
+
+
+def offers_of(
+    name: str,
+    server: Server,
+    operations: Mapping[str, Operation],
+    places: Places,
+    forbidden: Sequence[str],
+    outside: Mapping[str, str],
+) -> list[Offer]:
+    """The server's own grants. Raises Malformed."""
+    offers = []
+    for index, text in enumerate(server.grants):
+        place = f"mcp.{name}.grants[{index}]"
+        witness = Witness(Source.USER, "profile", place, text)
         try:
-            route = follow(path)
-        except OSError:
-            return True
-        steps = [*route.links, route.real]
-        return any(KINDS["path"].covers(each, step) for each in self._writable for step in steps)
+            offers += accept(
+                text, witness, operations, places.origin, places.project, forbidden, outside
+            )
+        except Malformed as error:
+            raise Malformed(f"{place}: {error}") from error
+    return offers
 
 
 def _anchored(word: str, origin: Origin) -> str:
