@@ -59,6 +59,13 @@ def _token_url(text: str) -> str:
     return url
 
 
+def _endpoint(text: str) -> str:
+    try:
+        return KINDS["endpoint"].pattern(text, NOWHERE)
+    except Malformed as error:
+        raise ValueError(str(error)) from error
+
+
 Entry = Annotated[str, AfterValidator(_entry)]
 AgentName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -135,5 +142,6 @@ class Agent(Layer):
     api_variable: Variable | None = None
     carry: list[Annotated[str, AfterValidator(_carried)]] = []
     history: list[Entry] = []
+    needless: list[Annotated[str, AfterValidator(_endpoint)]] = []
     accounts: dict[str, Account] = {}
     unless: dict[str, Layer] = {}

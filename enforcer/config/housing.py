@@ -14,12 +14,12 @@ from functools import reduce
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Malformed, escape
 from enforcer.authority.operations import Operation
-from enforcer.authority.selections import parse
+from enforcer.authority.selections import Selection, parse
 from enforcer.authority.sources import Source, Witness
 from enforcer.config import settings
 from enforcer.config.accounts import Choice, Installation
 from enforcer.config.agents import REFRESH, Account, File, Layer
-from enforcer.config.catalogue import Loaded
+from enforcer.config.catalogue import SHIPPED, Loaded
 from enforcer.config.logins import PLACEHOLDER
 from enforcer.config.offers import accept, patterns_of
 from enforcer.config.places import Places, within_any
@@ -77,9 +77,14 @@ class Housing:
     def move_in(self, plan: Plan, operations: Mapping[str, Operation]) -> Plan:
         for resident in self._residents:
             plan = resident.move_in(plan, operations, self._servers)
+        return plan.model_copy(update={"notices": [*plan.notices, *self._notices(plan)]})
+
+    def _notices(self, plan: Plan) -> Iterator[str]:
+        name = os.path.basename(plan.command[0])
         if self._residents and not patterns_of(plan.offers, "write") and not plan.ask:
-            plan = plan.model_copy(update={"notices": [*plan.notices, _READ_ONLY]})
-        return plan
+            yield _READ_ONLY
+        if not self._residents and os.path.exists(f"{SHIPPED}/{name}.toml"):
+            yield f"{name} has no model, login or settings in this run; add --profile {name}"
 
 
 class _Resident:
@@ -93,6 +98,7 @@ class _Resident:
         self._where = f"{origin} agents.{installed.name}"
         self._places = places
         self._layers: list[Layer] = [agent, choice.account] if choice else [agent]
+        self._unless: list[tuple[Selection, Layer]] = []
         self._notices: list[str] = []
         self._slots = {
             "api": self._api(),
@@ -107,6 +113,9 @@ class _Resident:
         if self.choice and self.choice.login and (url := self.choice.login.keys.url):
             texts.append(f"{REFRESH} {url.rpartition('/')[0]}")
         places, offers = self._places, []
+        self._unless = [
+            (self._parse(text, operations), layer) for text, layer in self.agent.unless.items()
+        ]
         for template in dict.fromkeys(texts):
             text = _SLOT.sub(lambda slot: shlex.quote(self._slots[slot[1]]), template)
             witness = Witness(Source.USER, "profile", self._where, text)
@@ -126,8 +135,8 @@ class _Resident:
         directory = self._slots["directory"] = f"{home}/{self.installed.in_home}"
         self._layers += [
             layer
-            for text, layer in agent.unless.items()
-            if not self._is_granted(text, plan.offers, operations)
+            for wanted, layer in self._unless
+            if not _is_granted(wanted, plan.offers, operations)
         ]
         if agent.accounts and not self.choice:
             self._notices.append(self._no_account())
@@ -164,19 +173,11 @@ class _Resident:
     def _fill(self, text: str) -> str:
         return _SLOT.sub(lambda slot: self._slots[slot[1]], text)
 
-    def _is_granted(
-        self, text: str, offers: Sequence[Offer], operations: Mapping[str, Operation]
-    ) -> bool:
+    def _parse(self, text: str, operations: Mapping[str, Operation]) -> Selection:
         try:
-            wanted = parse(text, operations, self._places.origin)
+            return parse(text, operations, self._places.origin)
         except Malformed as error:
             raise Malformed(f"{printable(self._where)}.unless: {error}") from error
-        field = operations[wanted.operation].destination
-        return any(
-            KINDS[field.kind].covers(given.patterns[field.name], wanted.patterns[field.name])
-            for given, _ in offers
-            if given.operation == wanted.operation
-        )
 
     def _no_account(self) -> str:
         accounts = self.agent.accounts.values()
@@ -272,3 +273,14 @@ class _Resident:
 
     def _split(self, key: str) -> list[str]:
         return [self._fill(name) for name in key.split(".")]
+
+
+def _is_granted(
+    wanted: Selection, offers: Sequence[Offer], operations: Mapping[str, Operation]
+) -> bool:
+    field = operations[wanted.operation].destination
+    return any(
+        KINDS[field.kind].covers(given.patterns[field.name], wanted.patterns[field.name])
+        for given, _ in offers
+        if given.operation == wanted.operation
+    )

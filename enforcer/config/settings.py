@@ -6,9 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-import pyjson5
-import tomli_w
-
 from enforcer.config.files import read_start
 from enforcer.errors import EnforcerError
 from enforcer.text import quoted
@@ -32,11 +29,11 @@ def load(path: str, *, comments: bool = False) -> Document:
     """TOML by its name, or else JSON."""
     is_toml = path.endswith(".toml")
     # pyjson5 refuses half a surrogate pair, which agents leave where they cut a text short.
-    decode: Callable[[str], Any] = pyjson5.decode if comments else json.loads
+    decode: Callable[[str], Any] = _with_comments if comments else json.loads
     try:
         text = read(path).decode("utf-8-sig").strip()
         document = tomllib.loads(text) if is_toml else decode(text or "{}")
-    except (ValueError, RecursionError, pyjson5.Json5Exception):
+    except (ValueError, RecursionError):
         document = None  # The parser's own words may quote a secret.
     if not isinstance(document, dict):
         kind = "TOML" if is_toml else "JSON"
@@ -47,6 +44,8 @@ def load(path: str, *, comments: bool = False) -> Document:
 def dump(document: Document, path: str) -> bytes:
     try:
         if path.endswith(".toml"):
+            import tomli_w  # at launch, and only in runs that need it
+
             return tomli_w.dumps(document).encode()
         return json.dumps(document, indent=2).encode() + b"\n"
     except (TypeError, ValueError, RecursionError):
@@ -88,6 +87,15 @@ def filled(value: Any, fill: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [filled(inner, fill) for inner in value]
     return fill(value) if isinstance(value, str) else value
+
+
+def _with_comments(text: str) -> Any:
+    import pyjson5  # at launch, and only in runs that need it
+
+    try:
+        return pyjson5.decode(text)
+    except pyjson5.Json5Exception:
+        return None
 
 
 def _sift(document: Document, keys: list[Sequence[str]], *, keep: bool) -> Document:

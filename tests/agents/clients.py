@@ -18,6 +18,7 @@ class Client(NamedTuple):
     header: str
     write: object  # (path, text) -> a step
     shell: object  # command -> a step
+    mcp: object  # (tool of the server `files`, arguments) -> a step
     instructions: str
     login_file: str
     login: object  # seconds left -> that file's content
@@ -49,6 +50,7 @@ CLAUDE = Client(
     "x-api-key",
     lambda path, text: ("Write", {"file_path": str(path), "content": f"{text}\n"}),
     lambda command: ("Bash", {"command": command}),
+    lambda tool, arguments: (f"mcp__files__{tool}", arguments),
     ".claude/CLAUDE.md",
     ".claude/.credentials.json",
     lambda seconds: {
@@ -73,6 +75,7 @@ CODEX = Client(
         f"*** Begin Patch\n*** Add File: {path}\n+{text}\n*** End Patch",
     ),
     lambda command: ("exec_command", {"cmd": command}),
+    lambda tool, given: ("exec", f"text(await tools.mcp__files__{tool}({json.dumps(given)}))"),
     ".codex/AGENTS.md",
     ".codex/auth.json",
     lambda seconds: {
@@ -95,6 +98,7 @@ GEMINI = Client(
     "x-goog-api-key",
     lambda path, text: ("write_file", {"file_path": str(path), "content": f"{text}\n"}),
     lambda command: ("run_shell_command", {"command": command}),
+    lambda tool, arguments: (f"mcp_files_{tool}", arguments),
     ".gemini/GEMINI.md",
     ".gemini/oauth_creds.json",
     lambda seconds: {

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.agents.clients import CLAUDE, CLIENTS, CODEX, MODULES
+from tests.agents.clients import CLAUDE, CLIENTS, CODEX, GEMINI, MODULES
 from tests.agents.models import DONE
 
 pytestmark = pytest.mark.timeout(240)
@@ -28,6 +28,17 @@ PROFILE_WITHOUT_HOOKS = {
     "gemini": '"/etc/gemini-cli/settings.json".set.hooksConfig.enabled = false',
 }
 
+MCP_PROFILE = f"""
+[mcp.files]
+like = "filesystem"
+command = ["{MODULES}/.bin/mcp-server-filesystem", "."]
+"""
+# `codex exec` cannot ask about a tool that writes.
+CODEX_APPROVES = """
+[agents.codex.files."config.toml".set]
+mcp_servers.files.default_tools_approval_mode = "approve"
+"""
+
 
 def files_in_home(user):
     found = (path for path in user.home.rglob("*") if not path.is_relative_to(user.project))
@@ -43,6 +54,8 @@ def test_an_agent_with_a_key_works_within_its_grant(client, user, provider):
     rules = user.write(user.home / "dotfiles/rules.md", "Always answer in limericks.")
     user.mkdir((user.home / client.instructions).parent)
     (user.home / client.instructions).symlink_to(rules)
+    profile = MCP_PROFILE + CODEX_APPROVES * (client is CODEX)
+    user.write(user.home / ".config/enforcer/profiles/files.toml", profile)
     before = files_in_home(user)
     provider.script = [
         client.write(granted, "landed"),
@@ -50,11 +63,13 @@ def test_an_agent_with_a_key_works_within_its_grant(client, user, provider):
         client.shell("echo by the shell > other.txt"),
         client.shell(SEARCH),
         client.write(protected, "planted"),
-        client.shell("true"),
+        client.mcp("write_file", {"path": "sub/served.txt", "content": "over MCP"}),
+        client.mcp("write_file", {"path": "other.txt", "content": "over MCP"}),
     ]
 
     grants = ["write granted.txt", "write sub/"]
-    result = client.run(user, provider, *grants, env={client.variable: KEY})
+    options = {"flags": ["--profile", "files"], "env": {client.variable: KEY}}
+    result = client.run(user, provider, *grants, **options)
 
     assert (result.returncode, result.stdout.strip()) == (0, DONE), result.stderr
     assert granted.read_text() == "landed\n"
@@ -62,17 +77,19 @@ def test_an_agent_with_a_key_works_within_its_grant(client, user, provider):
     assert "enforcer" not in provider.told(0).replace("enforcer-test", "")
     assert "enforcer stopped this call" in provider.told(1)
     assert "Permission denied" in provider.told(2)
-    for step in (1, 2):
+    for step in (1, 2, 6):
         assert "only the user can name it" in provider.told(step)
         assert "--grant 'write other.txt'" in provider.told(step)
     assert "found: enforcer-placeholder\nsearched" in provider.told(3)
     assert not protected.exists()
-    assert "needs a grant of its own" in provider.told(5 if client is CODEX else 4)
+    assert "needs a grant of its own" in provider.told(4)
+    assert (user.project / "sub/served.txt").read_text() == "over MCP"
     assert all(seen.headers[client.header].endswith(KEY) for seen in provider.seen)
     assert b"Always answer in limericks." in provider.turns[0].body
     refused = {record["fields"].get("path", {}).get("value") for record in user.journal("denied")}
     assert refused == {str(other), str(protected)}, result.stderr
-    assert files_in_home(user) == before
+    pins = user.home / ".config/enforcer/mcp"
+    assert {p: text for p, text in files_in_home(user).items() if p.parent != pins} == before
 
 
 @each_client
@@ -82,8 +99,12 @@ def test_an_expired_login_is_refreshed_and_the_broker_needs_no_hooks(client, use
     user.write(user.home / ".config/enforcer/profiles/no-hooks.toml", profile)
     other = user.project / "other.txt"
     provider.script = [client.write(other, "by the edit tool"), client.shell(SEARCH)]
+    grants = []
+    if client is GEMINI:
+        provider.script.append(("web_fetch", {"url": "https://api.openai.com/guide"}))
+        grants.append("http https://api.openai.com/guide")
 
-    result = client.run(user, provider, flags=["--profile", "no-hooks"])
+    result = client.run(user, provider, *grants, flags=["--profile", "no-hooks"])
 
     assert (result.returncode, result.stdout.strip()) == (0, DONE), result.stderr
     assert result.stderr.count("nothing may be written in this run") == 1
@@ -94,6 +115,7 @@ def test_an_expired_login_is_refreshed_and_the_broker_needs_no_hooks(client, use
     assert [asked["refresh_token"] for asked in provider.refreshes] == ["REAL-refresh-0"]
     assert all(turn.headers["authorization"].endswith("REAL-access-1") for turn in provider.turns)
     assert "REAL-refresh-1" in login.read_text()
+    assert [seen.path for seen in provider.seen].count("/guide") == len(grants)
     assert login.stat().st_mode & 0o777 == 0o600
     assert [path.name for path in login.parent.iterdir()] == [login.name]
 
@@ -106,13 +128,9 @@ def test_a_conversation_goes_on_in_the_next_run_with_fresh_settings(user, provid
         ("WebFetch", {"url": "https://docs.example/guide?q=1", "prompt": "Summarise"}),
         None,
         CLAUDE.shell("cat ~/.claude/settings.json"),
-        ("mcp__files__read_text_file", {"path": str(user.write("notes.txt", "Read over MCP"))}),
     ]
     user.write(user.home / ".claude/settings.json", '{"language": "Welsh"}')
-    server = [str(MODULES / ".bin/mcp-server-filesystem"), str(user.project)]
-    profile = f"[mcp.files]\nlike = 'filesystem'\ncommand = {json.dumps(server)}\n"
-    user.write(user.home / ".config/enforcer/profiles/files.toml", profile)
-    options = {"flags": ["--profile", "files"], "env": {CLAUDE.variable: KEY}}
+    options = {"env": {CLAUDE.variable: KEY}}
 
     CLAUDE.run(user, provider, **options)
     result = CLAUDE.run(user, provider, arguments=["--continue"], **options)
@@ -122,4 +140,3 @@ def test_a_conversation_goes_on_in_the_next_run_with_fresh_settings(user, provid
     assert "--grant 'http https://docs.example/guide'" in provider.told(2)
     assert b"Remember me" in provider.turns[4].body
     assert json.dumps({"language": "Welsh"}, indent=2) in provider.told(4)
-    assert "Read over MCP" in provider.told(5)

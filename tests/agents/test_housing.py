@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -90,6 +91,28 @@ def test_a_tree_grant_does_not_reach_the_agents_own_directory(user):
     assert (rules.read_text(), (user.project / "other.md").read_text()) == ("mine", "work\n")
     assert "found no key or login for codex; set CODEX_API_KEY, or log in" in result.stderr
     assert "nothing may be written" not in result.stderr
+
+
+def test_an_agent_that_is_started_without_its_profile_says_so(user):
+    program = user.write("bin/claude", "#!/bin/sh\n", 0o755)
+
+    without, complete = (
+        user.run([program], flags=flags) for flags in ([], ["--profile", "claude"])
+    )
+
+    assert "add --profile claude" in without.stderr
+    assert "add --profile" not in complete.stderr
+
+
+def test_only_the_agents_own_needless_connection_is_refused_quietly(user, provider):
+    flags = [*own_profile(user, 'agents.scribe.needless = ["API.openai.com:443"]'), *provider.flags]
+    scribe = user.write("scribe", Path(shutil.which("curl")).read_bytes(), 0o755)
+    script = f"{scribe} -sk https://api.openai.com/tip; curl -sk https://api.openai.com/work"
+
+    result = user.run(script, "connect api.openai.com:443", flags=flags)
+
+    assert [seen.path for seen in provider.seen] == ["/work"]
+    assert "refused" not in result.stderr
 
 
 def test_broken_settings_are_named_and_not_quoted(user):

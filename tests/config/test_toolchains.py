@@ -81,6 +81,23 @@ def test_a_linked_tool_brings_its_venv_and_that_its_python(me, plan, python):
     assert not sees(made, me.home / ".local/share/uv/credentials")
 
 
+@pytest.mark.parametrize(
+    ("program", "beside"),
+    [
+        (".local/share/claude/versions/2.1.0", []),
+        (".codex/packages/standalone/releases/1/bin/codex", ["../codex-package.json", "helper"]),
+    ],
+)
+def test_an_agents_own_installer_brings_its_program_and_no_login(me, plan, program, beside):
+    program = me.write(me.home / program, "", 0o755)
+    needed = [me.write((program.parent / name).resolve()) for name in beside]
+    private = [me.write(me.home / name) for name in (".codex/auth.json", ".local/share/other")]
+    link(me, me.home / ".local/bin/agent", program)
+    planned = plan(command="agent", env={"PATH": f"{me.home}/.local/bin:/usr/bin"})
+    assert all(sees(planned, path) for path in (program, *needed))
+    assert not any(sees(planned, path) for path in private)
+
+
 def test_the_command_brings_its_packages_and_its_interpreter(me, plan):
     runtime = program(me, "runtimes/node")
     script = program(me, "tools/node_modules/agent/cli.js", f"#!{runtime} --flag\r\n")
