@@ -1,8 +1,5 @@
-import hashlib
 import os
 import threading
-
-import pytest
 
 from tests.gateway.inside import ANYTHING, codes, python, words
 from tests.support.people import wait_until
@@ -55,14 +52,14 @@ def test_plain_http_to_a_host_port_is_judged_too(user, serve):
     assert [seen.target for seen in server.started] == ["/a"]
 
 
-@pytest.mark.parametrize("source", ["-T data", "-T - < data", "-0 -T data"])
-def test_large_bodies_go_through_both_ways(user, api, source):
-    data = os.urandom(12 << 20)
+def test_large_bodies_go_through_both_ways(user, api):
+    data = os.urandom(8 << 20)
     user.write("data", data)
     api.respond = lambda seen: Reply(body=iter([seen.body[:5], seen.body[5:]]))
-    script = f"curl -sS {source} https://api.example/a | (sleep 0.2; sha256sum)"
-    result = user.run(script, ANYTHING, flags=api.flags)
-    assert words(result)[0] == hashlib.sha256(data).hexdigest()
+    script = """for source in '-T data' '-T -' '-0 -T data'; do
+        curl -sS $source https://api.example/a < data | (sleep 0.2; cmp - data && echo same)
+    done"""
+    assert words(user.run(script, ANYTHING, flags=api.flags)) == ["same"] * 3
 
 
 def test_an_upload_that_breaks_is_never_completed(user, api):
@@ -131,9 +128,8 @@ def test_a_client_that_leaves_ends_the_servers_stream(user, serve, public_ca):
         run.communicate("\n")
 
 
-@pytest.mark.parametrize(
-    ("answer", "shown"),
-    [
+def test_a_broken_answer_never_looks_whole(user, serve, public_ca):
+    cases = [
         (b"HTTP/1.0 200 OK\r\n\r\nto the end", "200 0"),
         (b"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 204 No Content\r\n\r\n", "204 0"),
         (b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nshort", "200 1"),
@@ -141,16 +137,16 @@ def test_a_client_that_leaves_ends_the_servers_stream(user, serve, public_ca):
         (b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n", "502 0"),
         (b"SSH-2.0-server\r\n\r\n", "502 0"),
         (b"", "502 0"),
-    ],
-)
-def test_a_broken_answer_never_looks_whole(user, serve, public_ca, answer, shown):
-    def converse(stream):
-        stream.recv(4096)
-        stream.sendall(answer)
+    ]
 
-    script = "curl -so /dev/null -w '%{http_code} ' https://api.example/; echo $(($? > 0))"
+    def converse(stream):
+        stream.sendall(cases[int(stream.recv(4096).split()[1][1:])][0])
+
+    script = f"""curl -so /dev/null -w '%{{http_code}} %{{exitcode}}\\n' \\
+        --cacert $NODE_EXTRA_CA_CERTS 'https://api.example/[0-{len(cases) - 1}]'"""
     result = user.run(script, ANYTHING, flags=raw_server(serve, public_ca, converse))
-    assert words(result) == shown.split()
+    outcomes = map(str.split, result.stdout.splitlines())
+    assert [f"{status} {int(code != '0')}" for status, code in outcomes] == [c[1] for c in cases]
 
 
 def test_a_server_that_closed_an_idle_connection_is_dialled_again(user, api):

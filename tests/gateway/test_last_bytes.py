@@ -68,20 +68,22 @@ def test_a_stream_that_is_never_taken_is_reported(user, serve, go_on):
 
 
 @pytest.mark.parametrize("size", [2, 6 << 20])
-@pytest.mark.parametrize("scheme", ["http", "https"])
-def test_a_request_whose_answer_is_not_awaited_arrives(user, api, serve, go_on, scheme, size):
+def test_a_request_whose_answer_is_not_awaited_arrives(user, api, serve, go_on, size):
     plain = serve(HttpServer())
-    server = api if scheme == "https" else plain
-    server.respond = lambda seen: go_on.wait(60) and Reply()
+    api.respond = plain.respond = lambda seen: go_on.wait(60) and Reply()
     script = f"""
-        stream = {"secure()" if scheme == "https" else "dial('api.example', 80)"}
+        stream = secure() if os.fork() else dial("api.example", 80)
         head = b"PUT /a HTTP/1.1\\r\\nHost: api.example\\r\\nContent-Length: {size}\\r\\n\\r\\n"
         stream.sendall(head + bytes({size}))
         os._exit(0)
     """
     flags = [*api.flags, *plain.standing_for("api.example:80")]
-    result = user.run(python(script), f"http {scheme}://api.example/a method=PUT", flags=flags)
-    assert len(wait_until(lambda: server.seen)[0].body) == size
+    grants = [f"http {scheme}://api.example/a method=PUT" for scheme in ("http", "https")]
+    # The pipe keeps the run going until both senders have left.
+    command = ["bash", "-c", '"$@" | cat', "-", *python(script)]
+    result = user.run(command, *grants, flags=flags)
+    wait_until(lambda: api.seen and plain.seen)
+    assert len(api.seen[0].body) == len(plain.seen[0].body) == size
     assert (result.returncode, user.journal("cut-off", "failed")) == (0, [])
 
 

@@ -1,5 +1,6 @@
 import base64
 import contextlib
+import shlex
 import socket
 import sys
 import threading
@@ -30,15 +31,17 @@ CLIENTS = {
     "gh": ["env", "GH_TOKEN=made-up", "gh", "api", URL],
     "python": [sys.executable, "-c", STRICT_PYTHON],
     "node": ["node", "-e", f"fetch('{URL}').then(r => r.text()).then(console.log)"],
-    "java": ["java", "-XX:TieredStopAtLevel=1", "Get.java"],
+    "java": ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "Get.java"],
 }
 
 
-@pytest.mark.parametrize("client", CLIENTS)
-def test_clients_trust_the_gateway_with_no_set_up(user, api, client):
+def test_clients_trust_the_gateway_with_no_set_up(user, api):
     user.write("Get.java", JAVA)
-    assert words(user.run(CLIENTS[client], f"http {URL}", flags=api.flags)) == ["ok"]
-    assert [seen.target for seen in api.seen] == ["/hello"]
+    script = "; ".join(f"echo $({shlex.join(command)})" for command in CLIENTS.values())
+    result = user.run(script, f"http {URL} uses=any", flags=api.flags)
+    shown = dict(zip(CLIENTS, result.stdout.splitlines(), strict=True))
+    assert shown == dict.fromkeys(CLIENTS, "ok"), result.stderr
+    assert [seen.target for seen in api.seen] == ["/hello"] * len(CLIENTS)
 
 
 def test_git_trusts_the_gateway(user, api):
@@ -59,21 +62,21 @@ def test_each_run_has_its_own_authority_and_sees_no_key(user, api, public_ca):
     assert first.split("-----")[2] == second.split("-----")[2]
 
 
-@pytest.mark.parametrize("fault", ["stranger", "name", "expired"])
-def test_a_bad_certificate_gets_no_request_and_spends_no_use(
-    user, serve, public_ca, workspace, fault
-):
-    tls = {
-        "stranger": lambda: CertificateAuthority(workspace).context("api.example"),
-        "name": lambda: public_ca.context("other.example"),
-        "expired": lambda: public_ca.context("api.example", days=-1),
-    }[fault]()
-    server = serve(HttpServer(tls=tls))
-    flags = [*server.standing_for("api.example:443"), "--upstream-ca", public_ca.path]
-    result = user.run(["curl", "-si", URL], f"http {URL}", flags=flags)
-    assert result.stdout.startswith("HTTP/1.1 502")
-    assert "certificate is not trusted" in result.stdout
-    assert server.started == user.journal("consumed") == []
+def test_a_bad_certificate_gets_no_request_and_spends_no_use(user, serve, public_ca, workspace):
+    faults = {
+        "stranger.example": CertificateAuthority(workspace).context("stranger.example"),
+        "misnamed.example": public_ca.context("other.example"),
+        "expired.example": public_ca.context("expired.example", days=-1),
+    }
+    servers = {host: serve(HttpServer(tls=tls)) for host, tls in faults.items()}
+    flags = [word for host in faults for word in servers[host].standing_for(f"{host}:443")]
+    urls = [f"https://{host}/" for host in faults]
+    grants = [f"http {url}" for url in urls]
+    flags += ["--upstream-ca", public_ca.path]
+    shown = user.run(["curl", "-si", *urls], *grants, flags=flags).stdout
+    assert shown.count("HTTP/1.1 502") == shown.count("certificate is not trusted") == 3
+    assert not any(server.started for server in servers.values())
+    assert user.journal("consumed") == []
 
 
 def test_an_unusable_upstream_ca_is_named(user):

@@ -81,10 +81,10 @@ def test_only_a_whole_successful_json_answer_selects(user, api):
         "bomb": Reply(200, gzip.compress(found("bomb", 9 << 20)), packed),
     }
     api.respond = lambda seen: answers.get(seen.path.removeprefix("/find/"), Reply())
-    script = f"""for word in {" ".join(answers)}; do
-        curl -s --compressed -r 3- https://api.example/find/$word | wc -c
-        curl -so /dev/null -X DELETE https://api.example/notes/$word
-    done"""
+    each = "{" + ",".join(answers) + "}"
+    script = f"""curl -so /dev/null -w '%{{size_download}} ' -H Accept-Encoding:gzip -r 3- \\
+            'https://api.example/find/{each}'
+        curl -so /dev/null -X DELETE 'https://api.example/notes/{each}'"""
     flags = [*api.flags, "--profile", user.write(user.outside / "notes.toml", PROFILE)]
     grants = "notes.find * uses=any", "notes.delete @notes.find.id uses=any"
     ran = user.run(script, *grants, flags=flags)
