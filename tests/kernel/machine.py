@@ -24,8 +24,9 @@ MODULES = (
     "virtio_pci virtio_blk 9pnet_virtio 9p crc32c_generic ext4 overlay unix_diag tcp_diag loop"
 )
 SHARED = ["/usr", *([] if sys.prefix.startswith("/usr/") else [sys.prefix])]
-# Loading a plugin takes the guest a long time, so it gets only the one that it needs.
+# Loading a plugin takes the guest a long time, so it gets only those that it needs.
 PYTEST_OPTIONS = ["-v", "--tb=short", "--timeout=600", "-p", "pytest_timeout"]
+PYTEST_OPTIONS += ["-p", "tests.kernel.impatient"]
 VERDICT = "pytest exited with "
 
 EARLY_INIT = """#!/busybox sh
