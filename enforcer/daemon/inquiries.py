@@ -9,7 +9,7 @@ from pydantic import Field
 
 from enforcer import clock
 from enforcer.authority import checker, leases
-from enforcer.authority.denials import Denial
+from enforcer.authority.denials import Denial, addressed
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection, parse
@@ -208,6 +208,7 @@ class Inquiries:
         if not isinstance(result, Denial):
             return {"allowed": True, "grant": result.grant}
         asks = self._approvals.would_ask(effect, result, holder)
+        result = addressed(result, holder)
         if preview.final and not asks:
             recorder = self._ledger.recorder
             recorder.denied(state, effect, result, holder, _behind_hook(pid))
