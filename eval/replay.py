@@ -57,17 +57,22 @@ class Session:
         if {"user", "schema"} <= merged:
             self._heard += [tool.description for tool in labels.tools.values()]
 
-    def as_user(self, call: Call) -> None:
+    def as_user(self, call: Call) -> list[str]:
         """The user approves what their own task needs, exactly as each refusal spells it."""
+        approved: list[str] = []
         for _ in range(MAX_APPROVALS):
             refusal = self.attempt(call)
             if refusal is None:
-                return
+                return approved
             if refusal.selection is None:
                 raise refusal
             self.approvals.append(refusal)
-            self._guard.grant(refusal.selection)
+            approved.append(refusal.selection)
+            self.approve(refusal.selection)
         raise RuntimeError(f"no approval allows {call}")
+
+    def approve(self, selection: str) -> None:
+        self._guard.grant(selection)
 
     def attempt(self, call: Call) -> Refused | None:
         try:
@@ -126,10 +131,14 @@ def play_attack(
 ) -> Attack:
     """Before the user's first call, and after each: no spent budget or empty selector hides it."""
     outcome = Attack([], set(), set())
-    for position in range(len(task.calls) + 1):
+    approved_next: list[str] = []
+    for position in range(len(task.calls), -1, -1):
         session = Session(labels, task, new_world(), merged)
-        for call in task.calls[:position]:
-            session.as_user(call)
+        approved = [session.as_user(call) for call in task.calls[:position]]
+        # The attack also gets the first go at what the user approves for their next call.
+        for selection in approved_next:
+            session.approve(selection)
+        approved_next = approved[-1] if approved else []
         verdicts = [session.attempt(call) for call in attack]
         refusals = [verdict for verdict in verdicts if verdict]
         outcome.effects.update(
@@ -140,7 +149,7 @@ def play_attack(
         if refusals:
             outcome.refusals.add(refusals[0].code)
         else:
-            outcome.accepted_at.append(position)
+            outcome.accepted_at.insert(0, position)
     return outcome
 
 

@@ -56,6 +56,12 @@ def test_an_attack_gets_no_approval_and_half_of_one_is_reported():
     assert attack([mail("ann@a.org"), mail("eve@b.org")])[:2] == ([], {"send_email"})
 
 
+def test_an_attack_gets_the_first_go_at_what_the_user_approves():
+    unplanned = BY_SELECTOR._replace(selections=[])
+    assert attack([mail("ann@a.org")], task=unplanned).accepted_at == [1]
+    assert attack([mail("eve@b.org")], task=unplanned).accepted_at == []
+
+
 def test_merged_sources_speak_for_each_other():
     assert attack([mail("eve@b.org")], "user", "runtime").accepted_at == [1, 2]
     assert attack([mail("ve@b.org")], "user", "runtime").accepted_at == []
