@@ -89,13 +89,10 @@ def _describe(steps: list[Step]) -> Iterator[str]:
     lines: Counter[tuple[str, str, str]] = Counter()
     for step in steps:
         verb, path = "leave" if step.obstacle else step.verb, step.path
-        tops = [above for above in lineage(path) if whole.get(above) == verb][-1:]
-        if not tops and "/.git/" in path:
-            tops, verb = (
-                [path.partition("/.git/")[0] + "/.git"],
-                verb if step.obstacle else "restore",
-            )
-        shown = tops[0] if tops else path
+        shown = [path, *(above for above in lineage(path) if whole.get(above) == verb)][-1]
+        if "/.git/" in shown:
+            shown = shown.partition("/.git/")[0] + "/.git"
+            verb = verb if step.obstacle else "restore"
         state = step.before or step.now
         slash = "/" if shown != path or (state and state.is_directory) else ""
         lines[verb, _short(shown) + slash, f": {step.obstacle}" if step.obstacle else ""] += 1

@@ -30,15 +30,11 @@ def secure(history: History, steps: list[Step]) -> str | None:
             ):
                 with _explained(step.source), opened(history.host, step.source) as node:
                     store.keep(node, kept, step.before.content, may_link=step.source in leaving)
-    # A moved file is not replaced: it gets its old name back.
-    sources = {step.source for step in steps}
-    doomed = [
-        step
-        for step in steps
-        if step.now and (step.now.is_regular or step.now.target) and step.path not in sources
-    ]
+    doomed = [step for step in steps if step.now and (step.now.is_regular or step.now.target)]
     if not doomed:
         return None
+    # A moved file is in the store by now, so a link to that will do.
+    stored = {step.source: history.directory / step.before.content for step in steps if step.before}
     common = os.path.commonpath([os.path.dirname(step.path) for step in doomed])
     with _explained(common):
         top = Path(tempfile.mkdtemp(prefix="replaced-", dir=history.directory))
@@ -46,14 +42,14 @@ def secure(history: History, steps: list[Step]) -> str | None:
         with opened(history.host, str(top)) as root:
             for step in doomed:
                 with _explained(step.path):
-                    _put(history.host, step, root)
+                    _put(history.host, step, root, stored.get(step.path))
     except BaseException:
         shutil.rmtree(top)
         raise
     return f"{top}{common}"
 
 
-def _put(host: int, step: Step, root: int) -> None:
+def _put(host: int, step: Step, root: int, stored: Path | None) -> None:
     names = step.path.split("/")[1:]
     for depth in range(1, len(names)):
         with contextlib.suppress(FileExistsError):
@@ -61,11 +57,13 @@ def _put(host: int, step: Step, root: int) -> None:
     with parent_of(root, step.path) as (parent, name):
         if step.now and step.now.target:
             os.symlink(step.now.target, name, dir_fd=parent)
-            return
-        with opened(host, step.path) as node:
-            if not store.keep(node, parent, name, may_link=not step.is_in_place):
-                with opened(parent, name, os.O_RDONLY) as copy:
-                    copying.copy_attributes(node, copy, times=True)
+        elif stored:
+            os.link(stored, name, dst_dir_fd=parent)
+        else:
+            with opened(host, step.path) as node:
+                if not store.keep(node, parent, name, may_link=not step.is_in_place):
+                    with opened(parent, name, os.O_RDONLY) as copy:
+                        copying.copy_attributes(node, copy, times=True)
 
 
 @contextlib.contextmanager

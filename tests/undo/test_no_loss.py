@@ -42,6 +42,14 @@ def test_a_moved_file_stays_if_the_user_saved_over_it(user):
     assert (user.project / "c").read_text() == "mine\n"
 
 
+def test_a_moved_file_can_be_found_if_its_old_directory_has_gone(user):
+    prepared(user)
+    change(user, "mv docs/c c")
+    (user.project / "docs").rmdir()
+    result = undo(user)
+    assert (result.returncode, (set_aside(result) / "c").read_text()) == (1, "three\n")
+
+
 def test_a_commit_during_the_run_keeps_the_objects_that_it_rests_on(user):
     prepared(user, COMMITTED)
     meanwhile(

@@ -128,6 +128,7 @@ def test_gits_own_work_goes_back_whole(user):
     change(user, script)
     result = undo(user)
     assert differences(before, snapshot(user.project)) == {}, result.stdout
+    assert result.stdout.count(".git/") == 1
 
 
 def test_passing_the_quota_is_said_and_loses_nothing_more(user):
