@@ -33,7 +33,7 @@ class Installation:
         self.directory = os.path.realpath(os.path.join(places.cwd, directory))
         self._documents: dict[str, settings.Document] = {}
         self._commented = {self.source(name) for name, file in agent.files.items() if file.comments}
-        self.variables = {**outside, **dict(self._variables_in_files())}
+        self.variables = {**outside, **{key: text for _, key, text in self._variables_in_files()}}
 
     def source(self, file: str) -> str | None:
         """The user's own file that a generated one starts from."""
@@ -60,6 +60,13 @@ class Installation:
         """What configures the agent on the host, and so in the next run."""
         sources = filter(None, map(self.source, self.agent.files))
         return {self.directory, *map(os.path.realpath, sources)}
+
+    def secret_paths(self) -> set[str]:
+        """Login files, and settings that spell out a key."""
+        accounts = self.agent.accounts.values()
+        keys = {name for account in accounts for name in account.variables}
+        logins = {login.path for login in map(self.login, accounts) if login}
+        return logins | {path for path, key, _ in self._variables_in_files() if key in keys}
 
     def own_api(self) -> tuple[str, str] | None:
         """The address that the user sets in place of the usual one, and where."""
@@ -104,10 +111,10 @@ class Installation:
     def _path(self, text: str) -> str:
         return self._home + text[1:] if text[:2] == "~/" else os.path.join(self.directory, text)
 
-    def _variables_in_files(self) -> Iterator[tuple[str, str]]:
+    def _variables_in_files(self) -> Iterator[tuple[str, str, str]]:
+        """Each one's file, name and value."""
         for name, file in self.agent.files.items():
-            table = file.variables and settings.get(
-                self.document(self.source(name)), file.variables
-            )
-            if isinstance(table, dict):
-                yield from ((key, text) for key, text in table.items() if isinstance(text, str))
+            if file.variables and (path := self.source(name)):
+                table = settings.get(self.document(path), file.variables)
+                pairs = table.items() if isinstance(table, dict) else ()
+                yield from ((path, key, text) for key, text in pairs if isinstance(text, str))

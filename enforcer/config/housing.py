@@ -69,8 +69,7 @@ class Housing:
         readable, hide = list(profile.view.readable), list(profile.view.hide)
         for resident in self._residents:
             readable += map(escape, resident.carried)
-            logins = map(resident.installed.login, resident.agent.accounts.values())
-            hide += [escape(login.path) for login in logins if login]
+            hide += map(escape, sorted(resident.installed.secret_paths()))
         view = profile.view.model_copy(update={"readable": readable, "hide": hide})
         return profile.model_copy(update={"view": view})
 

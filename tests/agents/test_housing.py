@@ -139,3 +139,19 @@ def test_check_finds_mistakes(user, line, complaint):
     result = user.enforcer("profile", "check", "mine")
 
     assert (result.returncode, complaint in result.stderr) == (1, True), result.stderr
+
+
+def test_no_key_or_login_is_shown_with_the_home(user):
+    user.write(user.home / "notes.txt", "ordinary")
+    user.write(user.home / ".claude/settings.json", json.dumps({"env": {"ANTHROPIC_API_KEY": KEY}}))
+    for name in (".claude.json", ".claude/backups/old", ".gemini/.env", "elsewhere/auth.json"):
+        user.write(user.home / name, '{"unused": "REAL-other"}')
+    profile = own_profile(user, 'environment.pass = ["OPENAI_*"]')
+    flags = ["--profile", "claude", "--profile", "codex", *profile]
+    keys = {"CODEX_API_KEY": "REAL-chosen-0123", "OPENAI_API_KEY": "REAL-spare"}
+    outside = {**keys, "CODEX_HOME": str(user.home / "elsewhere")}
+
+    result = user.run("grep -rh . ~; env", "read ~/", flags=flags, env=outside)
+
+    assert "ordinary" in result.stdout
+    assert "REAL" not in result.stdout

@@ -168,3 +168,13 @@ def test_the_user_is_asked_once_about_a_call_and_never_about_the_server(user):
     finally:
         run.close()
     assert [path.name for path in user.project.iterdir()] == ["a.txt"]
+
+
+def test_a_server_sees_no_cache_of_the_run_and_no_credential_file(user):
+    key = user.write("key.txt", "REAL-key-0123456789")
+    user.write("plain.txt", "ordinary")
+    declare(user, '[mcp.notes]\ncommand = ["sh", "-c", "cat *.txt ~/.cache/code >&2"]')
+    script = "echo planted > ~/.cache/code && enforcer mcp notes"
+    with Client(user, command=script, flags=["--credential", f"github=file:{key}"]) as client:
+        said = client.ask("initialize")["error"]["message"]
+    assert "ordinary" in said and "REAL" not in said and "planted" not in said

@@ -138,3 +138,19 @@ def test_mistakes_are_named(user, remote):
         declare(user, text)
         refused = user.run("true", flags=["--profile", "tools"])
         assert refused.returncode == 125 and words in refused.stderr, refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("url", "hosts", "complaint"),
+    [
+        ("{url}", '["notes.example"]', "is not for 127.0.0.1"),
+        ("http://notes.example/mcp", "[]", "not sent over plain HTTP"),
+    ],
+)
+def test_a_credential_goes_to_no_other_host_and_not_in_the_clear(user, url, hosts, complaint):
+    scope = f'{{ name = "notes", variables = ["NOTES_TOKEN"], hosts = {hosts} }}'
+    with Remote() as remote:
+        declare(user, f'[mcp.notes]\nurl = "{url.format(url=remote.url)}"\ncredentials = [{scope}]')
+        with Client(user, env={"NOTES_TOKEN": TOKEN}) as client:
+            assert complaint in client.ask("initialize")["error"]["message"]
+        assert remote.headers_seen == []
