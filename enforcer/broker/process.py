@@ -26,6 +26,8 @@ from enforcer.sandbox.view import Roots
 from enforcer.undo import store
 from enforcer.wire import Channel
 
+_TIME_SLICE_NANOSECONDS = 100_000
+
 
 class Assignment(NamedTuple):
     plan: Plan
@@ -45,6 +47,9 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
     undo = store.create(job.undo, job.user.uid, job.user.gid)
     identity.become(job.user)
     identity.allow_many_descriptors()
+    # Until we have received a call, a signal can make it fail with EINTR.
+    with contextlib.suppress(OSError):
+        process.set_time_slice(_TIME_SLICE_NANOSECONDS)
     signal.signal(signal.SIGIO, signal.SIG_IGN)  # sent when an open meets one of our file leases
     signal.signal(signal.SIGTERM, lambda *_: os.kill(pid, signal.SIGKILL))
     pidfd, log, parts = os.pidfd_open(pid), Leftovers(job.log), None

@@ -17,7 +17,7 @@ from enforcer.broker.gate import Gate, Tree
 from enforcer.broker.layout import Layout, Zone
 from enforcer.broker.protected import Guard
 from enforcer.broker.resolve import Place
-from enforcer.kernel.files import is_kernel_interface, open_unlinked, opened
+from enforcer.kernel.files import is_kernel_interface, open_unlinked
 from enforcer.text import quoted
 
 # Python tries to cache bytecode beside whatever it imports, and does well without. Journalling
@@ -121,7 +121,6 @@ class Router:
     def _require_genuine(self, path: str, seen: os.stat_result) -> None:
         """We judge by what the view shows, and act on the host. The two can differ: a run can move
         the scratch directory that a tree is mounted below, and build a look-alike in its place."""
-        with opened(self._layout.host, path) as node:
-            is_same_kind = stat.S_IFMT(os.fstat(node).st_mode) == stat.S_IFMT(seen.st_mode)
+        is_same_kind = stat.S_IFMT(os.lstat(path).st_mode) == stat.S_IFMT(seen.st_mode)
         if not is_same_kind or seen.st_dev == self._layout.scratch_device:
             fail(errno.EACCES)

@@ -29,6 +29,9 @@ SECBIT_NOROOT_LOCKED = 2
 PIDFD_THREAD = os.O_EXCL
 
 _LINUX_CAPABILITY_VERSION_3 = 0x20080522
+_NR_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
+_SCHED_FLAG_KEEP_POLICY = 8
+_SCHED_ATTR = struct.Struct("IIQiIQ16x")
 _IOVEC = struct.Struct("QQ")
 
 
@@ -59,6 +62,13 @@ def capset(mask: int) -> None:
     """Keep only these of the first 32 capabilities, as effective and permitted."""
     header = ctypes.create_string_buffer(struct.pack("Ii", _LINUX_CAPABILITY_VERSION_3, 0))
     call("capset", header, struct.pack("6I", mask, mask, 0, 0, 0, 0))
+
+
+def set_time_slice(nanoseconds: int) -> None:
+    """A short slice gets the processor sooner, but no more of it. Ignored before Linux 6.12."""
+    nice = os.getpriority(os.PRIO_PROCESS, 0)
+    settings = _SCHED_ATTR.pack(_SCHED_ATTR.size, 0, _SCHED_FLAG_KEEP_POLICY, nice, 0, nanoseconds)
+    syscall("sched_setattr", _NR_SCHED_SETATTR[os.uname().machine], 0, settings, 0)
 
 
 def pidfd_getfd(pidfd: int, descriptor: int) -> int:

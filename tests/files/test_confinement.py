@@ -154,6 +154,7 @@ def attempt(function, *arguments):
     with contextlib.suppress(OSError):
         function(*arguments)
 
+os.close(os.open("tree/first", os.O_WRONLY | os.O_CREAT, 0o6755))  # later ones take a shortcut
 for base in ("tree/", "counted-"):
     os.close(os.open(base + "created", os.O_WRONLY | os.O_CREAT, 0o6755))
     handed = os.open(base + "changed", os.O_WRONLY | os.O_CREAT, 0o644)
@@ -178,7 +179,7 @@ def test_set_id_bits_and_devices_never_reach_the_host(request, person):
     result = user.run([PYTHON, "-c", SET_ID], "write tree/", "write counted-* uses=3")
     assert result.returncode == 0, result.stderr
     modes = [entry[0] for name, entry in snapshot(user.project).items() if name != "tree"]
-    assert modes == ["-rwxr-xr-x"] * 8
+    assert modes == ["-rwxr-xr-x"] * 9
 
 
 def test_a_fifo_made_outside_is_refused(user):

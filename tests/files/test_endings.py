@@ -1,6 +1,12 @@
 """A run cannot put off the end of a tree's grant, or keep anything past it."""
 
+import subprocess
+
+import psutil
+
+from tests.daemon.test_lifetime import processes_of
 from tests.files.support import PYTHON, hear, names, tell
+from tests.support.people import ENFORCER, wait_until
 
 
 def revoke_when_ready(user, script):
@@ -11,38 +17,47 @@ def revoke_when_ready(user, script):
     return run
 
 
-def test_a_flood_of_calls_does_not_drown_a_revocation(user):
-    script = """
-import os, sys
-os.mkdir("early")
-for _ in range(32):
-    if not os.fork():
-        while True:
-            os.umask(0o22)
-print("ready", flush=True)
-input()
-os.mkdir("late")
-"""
-    run = revoke_when_ready(user, script)
-    assert "PermissionError" in run.communicate("go\n")[1]
+def test_waiting_calls_do_not_get_ahead_of_a_revocation(user):
+    script = "mkdir early; echo ready; read; mkdir late; exit $?"
+    run = user.start(script, "write ./")
+    hear(run, "ready")
+    broker = processes_of(user, run)["enforcer-broker"]
+    broker.suspend()
+    try:
+        tell(run)
+        wait_until(lambda: is_trapped(processes_of(user, run).get("mkdir")))
+        revoking = subprocess.Popen([ENFORCER, "revoke", "last"], **user.options())
+        wait_until(lambda: user.journal("revoked"))
+    finally:
+        broker.resume()
+    assert "Permission denied" in run.communicate()[1]
+    assert revoking.wait() == 0
     assert names(user.project) == ["early"]
+
+
+def is_trapped(process):
+    return process and process.status() == psutil.STATUS_SLEEPING
 
 
 def test_a_holder_that_wakes_itself_and_moves_its_descriptor_is_ended(user):
     script = """
-import ctypes, os, signal, struct
+import ctypes, os, signal, socket, struct, time
 held = os.open("held", os.O_WRONLY | os.O_CREAT)
-for _ in range(300):
-    os.dup(0)
+for _ in range(390):
+    socket.socket().detach()  # slow to search
+signal.signal(signal.SIGCONT, lambda *_: None)
 libc, timer = ctypes.CDLL(None), ctypes.c_void_p()
-assert not libc.timer_create(1, struct.pack("8xii48x", signal.SIGCONT, 0), ctypes.byref(timer))
-assert not libc.timer_settime(timer, 0, struct.pack("4q", 0, 10**6, 0, 10**6), None)
+for start in range(1, 40_000_000, 2_000_000):
+    assert not libc.timer_create(1, struct.pack("8xi52x", signal.SIGCONT), ctypes.byref(timer))
+    assert not libc.timer_settime(timer, 0, struct.pack("4q", 0, 40_000_000, 0, start), None)
 os.set_blocking(0, False)
 print("ready", flush=True)
+tired = time.monotonic() + 1.5
 while True:
-    moved = os.dup2(held, 400 + (held + 1) % 500)
-    os.close(held)
-    held = moved
+    if time.monotonic() < tired:
+        moved = os.dup2(held, 400 + (held + 1) % 500)
+        os.close(held)
+        held = moved
     try:
         os.read(0, 1)
         break

@@ -88,7 +88,7 @@ def test_ancestors_cannot_be_swapped(user, base):
         "rm -rf .git/hooks; mv stage/hooks .git/hooks",
         "rm -rf .git/hooks; ln -s ../stage/hooks .git/hooks",
         "mv .git elsewhere && echo x > elsewhere/hooks/pre-commit",
-        "mkdir stage/objects stage/refs",
+        *("mkdir stage/objects stage/refs", "touch stage/objects stage/refs"),
     ]
     allowed = [setup] if base != "." else []
     assert in_tree(user, allowed + [f"cd {base}; {trick}" for trick in tricks]) == allowed
