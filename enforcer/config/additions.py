@@ -10,7 +10,7 @@ from enforcer.authority.kinds.base import Malformed, Origin, as_glob, escape, ha
 from enforcer.authority.kinds.path import absolute, fixed_prefix
 from enforcer.authority.operations import BUILT_IN
 from enforcer.authority.selections import parse
-from enforcer.config.files import find, follow
+from enforcer.config.files import Route, find, follow
 from enforcer.config.offers import PATH, misleads, patterns_of
 from enforcer.config.places import Places
 from enforcer.daemon.launch import Offer
@@ -104,11 +104,11 @@ def expand(pattern: str, *, dot_files: bool = False) -> list[str]:
 
 
 def _matches(pattern: str, added: Additions, *, expected: bool = True) -> list[str]:
-    """The user did not see where a matching link leads, so it may not leave the directory."""
+    """The user did not see where a matching link leads, so it may not leave its directory."""
     paths, strays = [], []
     for match in expand(pattern):
         route = find(match)
-        if route and misleads(match, route, fixed_prefix(pattern)):
+        if route and _strays(match, route, pattern):
             strays.append(f"{quoted(match)} is a link to {quoted(route.real)}")
         elif route and (os.path.isfile(route.real) or os.path.isdir(route.real)):
             added.links.update(route.links)
@@ -118,6 +118,14 @@ def _matches(pattern: str, added: Additions, *, expected: bool = True) -> list[s
     elif expected and not paths:
         added.notices.append(f"nothing matches {quoted(pattern)}, so it shows nothing")
     return paths
+
+
+def _strays(match: str, route: Route, pattern: str) -> bool:
+    if PATH.covers(pattern, route.real):
+        return False
+    prefix = fixed_prefix(pattern)
+    directories = (os.path.dirname(link) for link in route.links if is_within(link, prefix))
+    return any(misleads(match, route, directory) for directory in directories)
 
 
 def _typed_links(text: str, origin: Origin) -> dict[str, str]:

@@ -11,7 +11,7 @@ from enforcer.authority.selections import Selection, parse
 from enforcer.authority.sources import Witness
 from enforcer.config import git, indexes
 from enforcer.config.files import Route, follow
-from enforcer.config.places import KERNEL_TREES, within_any
+from enforcer.config.places import KERNEL_TREES, too_wide, within_any
 from enforcer.daemon.launch import Offer
 from enforcer.locations import RUN_SOCKET
 from enforcer.paths import is_within
@@ -42,7 +42,7 @@ def accept(
             if field.name in pending:
                 continue
             if field.kind == "path" or (field.kind == "endpoint" and pattern.startswith("/")):
-                real = _resolve(pattern, project, forbidden, writable)
+                real = _resolve(pattern, origin.home, project, forbidden, writable)
                 patterns[field.name] = KINDS[field.kind].pattern(real, origin)
         selection = selection._replace(patterns=patterns)
         if pending:
@@ -85,8 +85,15 @@ def misleads(typed: str, route: Route, project: str | None) -> bool:
     return any(name.startswith(".") and name not in named for name in reached)
 
 
+def _looks_planted(link: str, typed: str, real: str, home: str) -> bool:
+    """Outside the project, an earlier run may have had a tree. Dot-file managers' links pass."""
+    if too_wide(os.path.dirname(link), home) or link.startswith(f"{home}/."):
+        return False
+    return misleads(typed, Route(real, {link: real}), os.path.commonpath([link, real]))
+
+
 def _resolve(
-    pattern: str, project: str | None, forbidden: Sequence[str], writable: Sequence[str]
+    pattern: str, home: str, project: str | None, forbidden: Sequence[str], writable: Sequence[str]
 ) -> str:
     typed = fixed_prefix(pattern)
     _refuse_kernel_tree(typed)
@@ -103,6 +110,12 @@ def _resolve(
             f"a link that the run could have made leads it to {quoted(real)}; "
             "if you mean that, grant that path"
         )
+    for link in route.links:
+        if _looks_planted(link, typed, route.real, home):
+            raise Malformed(
+                f"the link {quoted(link)} leads it to {quoted(real)}; "
+                "if you mean that, grant that path"
+            )
     for directory in (*map(os.path.realpath, forbidden), os.path.dirname(RUN_SOCKET)):
         # As many names as the directory has, so that a wildcard cannot lead into it either.
         start = "/".join(real.split("/")[: directory.count("/") + 1]).rstrip("/")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 
 import pytest
@@ -271,11 +272,11 @@ def test_following_the_summarys_advice_makes_the_command_work(user, script):
         for name in ("old/f", ".env"):
             user.write(name, "old")
         result = user.run(script, *grants)
-        advice = [line.partition("to allow it: ")[2] for line in result.stderr.splitlines()]
-        if result.returncode == 0 and not any(advice):
+        advice = re.findall(r"(?m)^enforcer:   .*--grant (.*)", result.stderr)
+        if result.returncode == 0 and not advice:
             break
-        assert any(advice), result.stderr
-        grants += [shlex.split(flag)[1] for flag in advice if flag]
+        assert advice, result.stderr
+        grants += [shlex.split(selection)[0] for selection in advice]
     assert grants
     assert result.returncode == 0, (grants, result.stderr)
     assert user.journal("restored", "discarded", "failed") == [], (grants, result.stderr)
