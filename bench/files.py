@@ -45,16 +45,20 @@ cd source; git init -q; git add .
 git -c gc.auto=0 -c user.name=b -c user.email=b@example.org commit -qm all
 git gc -q; cd ..
 python3 -m venv venv
+python3 -m venv --without-pip empty
 """
-WHEELS = "/usr/share/python-wheels/*.whl"
+PIP = "TMPDIR=/var/tmp venv/bin/pip"
+INSTALL = "install -q --no-index --no-cache-dir /usr/share/python-wheels/*.whl"
 WORK = {
     "start": "true",
     "clone": "git clone -q --no-local source out",
     "untar": "mkdir out && tar xf source.tar -C out",
     "untar-tenth": "mkdir out && tar xf tenth.tar -C out",
-    "pip": f"TMPDIR=/var/tmp venv/bin/pip install -q --no-index --no-cache-dir -t out {WHEELS}",
+    "pip": f"cp -a empty out && {PIP} --python out/bin/python {INSTALL}",
+    # This builds in /var/tmp, which a run has to itself, so what would be moved is copied.
+    "pip-target": f"{PIP} {INSTALL} --target out",
     "cc": "mkdir out; cd out; export TMPDIR=/var/tmp; gcc -O2 -fPIC -shared ../c/*.c -o lib.so",
-    "read": "for i in $(seq 20); do grep -r nowhere source; done; true",
+    "read": "for i in $(seq 10); do grep -r nowhere source; done; true",
     "compute": "python3 -c 'sum(i * i for i in range(40_000_000))'",
 }
 SAVING = f"""
@@ -101,10 +105,11 @@ def memory(user, script):
         run.stdout.readline()
         below = psutil.Process(user.daemon.process.pid).children(recursive=True)
         ours = [psutil.Process(run.pid), *(p for p in below if p.name().startswith("enforcer"))]
-        sizes = {process.name(): process.memory_full_info().pss / 1e6 for process in ours}
+        sizes = {process.name(): process.memory_full_info() for process in ours}
         run.communicate()
-    parts = ", ".join(f"{name} {size:.1f}" for name, size in sizes.items())
-    return f"{sum(sizes.values()):.1f} MB PSS ({parts})"
+    parts = ", ".join(f"{name} {size.pss / 1e6:.1f}" for name, size in sizes.items())
+    shared, own = (sum(getattr(size, kind) for size in sizes.values()) for kind in ("pss", "uss"))
+    return f"{shared / 1e6:.1f} MB PSS ({parts}), {own / 1e6:.1f} MB USS"
 
 
 def counted_save(user):

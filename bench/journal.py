@@ -1,6 +1,6 @@
 """Time and peak memory of the journal's tools, on a small and a million-record journal.
 
-usage: python bench/journal.py [RECORDS]
+usage: python -m bench.journal [RECORDS]
 """
 
 import os

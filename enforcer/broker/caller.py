@@ -36,7 +36,6 @@ class AwaitsUser(OSError):
 class Handed(NamedTuple):
     descriptor: int
     close_on_exec: bool
-    at_once: bool = False
 
 
 # None is success. A failure is an OSError.

@@ -63,8 +63,7 @@ class Files:
             return None
         self._gate.count(call, tree, path)
         self._parts.keeper.made(path)
-        # It cannot be run before a chmod, which waits for us.
-        return Handed(descriptor, bool(flags & os.O_CLOEXEC), at_once=not mode & 0o111)
+        return Handed(descriptor, bool(flags & os.O_CLOEXEC))
 
     def truncate(self, call: Call, place: Place, size: int) -> Answer:
         if size >> 63:

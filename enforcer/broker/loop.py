@@ -8,6 +8,7 @@ import structlog
 from enforcer import clock
 from enforcer.broker.caller import AwaitsUser, Call, Elsewhere, Handed, Later, Resume
 from enforcer.broker.calls import FileCalls
+from enforcer.broker.courier import Courier
 from enforcer.broker.files import Files
 from enforcer.broker.names import Names
 from enforcer.broker.parts import Parts
@@ -28,6 +29,7 @@ class Loop:
         self._parts = parts
         self._listener = listener
         self._holder = holder
+        self._courier = Courier(listener)
         names = Names(parts)
         table = FileCalls(parts.resolver, Files(parts), names).table()
         table |= Sockets(parts, names, listener, uplink).table()
@@ -106,7 +108,7 @@ class Loop:
             if answer is None:
                 listener.succeed(call.id)
             elif isinstance(answer, Handed):
-                listener.hand_over(call.id, *answer)
+                self._courier.deliver(call, answer)
             elif answer is Resume:
                 listener.resume(call.id)
             elif answer is Later:

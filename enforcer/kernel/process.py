@@ -71,6 +71,10 @@ def set_time_slice(nanoseconds: int) -> None:
     syscall("sched_setattr", _NR_SCHED_SETATTR[os.uname().machine], 0, settings, 0)
 
 
+def sched_getcpu() -> int:
+    return call("sched_getcpu")
+
+
 def pidfd_getfd(pidfd: int, descriptor: int) -> int:
     return syscall("pidfd_getfd", 438, pidfd, descriptor, 0)
 

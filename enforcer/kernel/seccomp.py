@@ -21,7 +21,6 @@ _IOCTL_NOTIF_SEND = 0xC0182101
 _IOCTL_NOTIF_ID_VALID = 0x40082102
 _IOCTL_NOTIF_ADDFD = 0x40182103
 _IOCTL_NOTIF_SET_FLAGS = 0x40082104
-_ADDFD_FLAG_SEND = 2
 _USER_NOTIF_FLAG_CONTINUE = 1
 _USER_NOTIF_FD_SYNC_WAKE_UP = 1
 
@@ -76,20 +75,14 @@ class Listener:
         """The kernel reads the arguments again: only for calls that are safe whatever they say."""
         self._send(_RESPONSE.pack(call, 0, 0, _USER_NOTIF_FLAG_CONTINUE))
 
-    def hand_over(self, call: int, descriptor: int, close_on_exec: bool, at_once: bool) -> None:
-        """Make the descriptor the call's result, and close it here.
+    def add_descriptor(self, call: int, descriptor: int, close_on_exec: bool) -> int:
+        """Its number in the caller, which goes on waiting.
 
-        `at_once` saves a round trip, but the caller wakes while we still hold our copy. An exec
-        of the file in that moment would get ETXTBSY.
+        ADDFD_FLAG_SEND would save a round trip, but the caller would wake while we still hold our
+        copy, and an exec of the file in that moment would get ETXTBSY.
         """
-        flags = _ADDFD_FLAG_SEND if at_once else 0
-        request = _ADDFD.pack(call, flags, descriptor, 0, os.O_CLOEXEC if close_on_exec else 0)
-        try:
-            number = fcntl.ioctl(self.descriptor, _IOCTL_NOTIF_ADDFD, bytearray(request))
-        finally:
-            os.close(descriptor)
-        if not at_once:
-            self.succeed(call, number)
+        request = _ADDFD.pack(call, 0, descriptor, 0, os.O_CLOEXEC if close_on_exec else 0)
+        return fcntl.ioctl(self.descriptor, _IOCTL_NOTIF_ADDFD, bytearray(request))
 
     def _send(self, response: bytes) -> None:
         try:

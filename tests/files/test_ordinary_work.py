@@ -228,3 +228,17 @@ open("pipe", "w")
 """
     user.write("wait.py", wait)
     assert works(user, f"{PYTHON} wait.py") == "interrupted\n"
+
+
+def test_opening_files_leaves_a_programs_processors_as_it_set_them(user):
+    script = """
+import os
+every = os.sched_getaffinity(0)
+for chosen in (every, {min(every)}, {max(every)}, every):
+    os.sched_setaffinity(0, chosen)
+    for number in range(50):
+        open(f"file{number}", "w").close()
+        assert os.sched_getaffinity(0) == chosen
+"""
+    result = user.run([PYTHON, "-c", script], "write ./")
+    assert (result.returncode, len(list(user.project.iterdir()))) == (0, 50), result.stderr
