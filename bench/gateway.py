@@ -20,7 +20,7 @@ from tests.support.people import Daemon, User, run_line, wait_until
 from tests.support.servers import CertificateAuthority, TcpServer
 
 TLS_PORT, PLAIN_PORT, MITM_PORT = 8443, 8080, 8444
-REPEATS = 3
+REPEATS = 7
 MB = 1_000_000
 BLOCK = bytes(MB)
 

@@ -82,7 +82,8 @@ class Listener:
         copy, and an exec of the file in that moment would get ETXTBSY.
         """
         request = _ADDFD.pack(call, 0, descriptor, 0, os.O_CLOEXEC if close_on_exec else 0)
-        return fcntl.ioctl(self.descriptor, _IOCTL_NOTIF_ADDFD, bytearray(request))
+        number: int = fcntl.ioctl(self.descriptor, _IOCTL_NOTIF_ADDFD, bytearray(request))
+        return number
 
     def _send(self, response: bytes) -> None:
         try:

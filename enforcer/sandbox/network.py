@@ -32,6 +32,8 @@ def enter() -> None:
 def configure() -> None:
     ipv4, ipv6 = requests()
     Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
+    # The host's choice may be BBR, whose pacing only slows a loopback down.
+    Path("/proc/sys/net/ipv4/tcp_congestion_control").write_text("reno")
     _send(ipv4)
     ipv6_is_off = Path("/proc/sys/net/ipv6/conf/lo/disable_ipv6")
     if ipv6_is_off.exists() and ipv6_is_off.read_text() == "0\n":
