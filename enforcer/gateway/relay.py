@@ -10,7 +10,7 @@ from typing import Any
 
 from enforcer.gateway.tasks import reset, send_at_once
 
-_CHUNK = 256 * 1024
+_CHUNK = 1024 * 1024
 _FLAGS = os.SPLICE_F_MOVE | os.SPLICE_F_NONBLOCK
 
 
