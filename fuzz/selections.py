@@ -20,6 +20,7 @@ SEEDS = [
     b"connect [::ffff:127.0.0.1]:80\nconnect localhost:80",
     b"http https://example.org/docs/ method=GET,POST\nhttp https://example.org:443/docs/%41",
     b"git.push git@github.com:org/*.git ref=fix/*,refs/tags/v1\ngit.push org/proj ref=fix/a*",
+    b"git.push git@github.com:org/.git\ngithub.read org/..GIT",
     b"github.issue.comment org/proj number=@github.issue.create.number",
     b"git.push org/proj ref=@ci.build(project=web,id=7)[number=max,name=a*].refs",
     b"tool.call notes/* to=*@corp.example *=*\ntool.call notes/send to=@@a.b .ttl=3",

@@ -32,6 +32,8 @@ class Remote(Name):
         path = path.lower() if site == GITHUB else path
         if path.removesuffix(".git").endswith(".git"):
             raise Malformed(f"{quoted(path)} ends in '.git' twice")
+        if not _SEGMENT.fullmatch(path.removesuffix(".git").rpartition("/")[2]):
+            raise Malformed(f"{quoted(path)} has no name before '.git'")
         # The port tells a host with no dot from an owner on github.com.
         site = site if "." in site or ":" in site else f"{site}:443"
         return f"{site}/{path.removesuffix('.git')}"
