@@ -5,6 +5,7 @@ wakes us on another, which costs more than making the file did. So both are kept
 for that moment. The caller is still inside its call when it gets its own processors back.
 """
 
+import contextlib
 import os
 
 from enforcer.broker.caller import Call, Handed
@@ -12,27 +13,25 @@ from enforcer.kernel.process import sched_getcpu
 from enforcer.kernel.seccomp import Listener
 
 
-class Courier:
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
-        self._ours = os.sched_getaffinity(0)
-
-    def deliver(self, call: Call, handed: Handed) -> None:
-        try:
-            number = self._add(call, handed)
-        finally:
-            os.close(handed.descriptor)
-        self._listener.succeed(call.id, number)
-
-    def _add(self, call: Call, handed: Handed) -> int:
-        theirs, here = os.sched_getaffinity(call.tid), {sched_getcpu()}
-        if not here <= theirs:
-            return self._listener.add_descriptor(call.id, *handed)
-        call.require_waiting()
-        os.sched_setaffinity(call.tid, here)
-        try:
-            os.sched_setaffinity(0, here)
-            return self._listener.add_descriptor(call.id, *handed)
-        finally:
-            os.sched_setaffinity(0, self._ours)
-            os.sched_setaffinity(call.tid, theirs)
+def deliver(listener: Listener, call: Call, handed: Handed) -> None:
+    pinned: list[tuple[int, set[int]]] = []
+    here: set[int] = set()
+    try:
+        # The file is open, and a use may be spent: being slower is no reason to fail the call.
+        with contextlib.suppress(OSError):
+            here = {sched_getcpu()}
+            theirs, ours = os.sched_getaffinity(call.tid), os.sched_getaffinity(0)
+            if here <= theirs:
+                call.require_waiting()
+                for thread, before in ((call.tid, theirs), (0, ours)):
+                    os.sched_setaffinity(thread, here)
+                    pinned.append((thread, before))
+        number = listener.add_descriptor(call.id, *handed)
+    finally:
+        os.close(handed.descriptor)
+        for thread, before in reversed(pinned):
+            with contextlib.suppress(OSError):
+                # Whoever has set it meanwhile has the last word.
+                if os.sched_getaffinity(thread) == here:
+                    os.sched_setaffinity(thread, before)
+    listener.succeed(call.id, number)

@@ -53,7 +53,8 @@ class Gate:
         pattern = grant.patterns["path"]
         self._filed.setdefault(_PATH.key(pattern), []).append(grant)
         for directory in lineage(fixed_prefix(pattern)):
-            self._below.setdefault(directory, []).append(grant.id)
+            if escape(directory) != pattern:  # a granted file is no directory
+                self._below.setdefault(directory, []).append(grant.id)
         if grant.uses is None and pattern.endswith("/"):
             self.trees[grant.id] = Tree(grant)
 

@@ -6,9 +6,9 @@ import select
 import structlog
 
 from enforcer import clock
+from enforcer.broker import courier
 from enforcer.broker.caller import AwaitsUser, Call, Elsewhere, Handed, Later, Resume
 from enforcer.broker.calls import FileCalls
-from enforcer.broker.courier import Courier
 from enforcer.broker.files import Files
 from enforcer.broker.names import Names
 from enforcer.broker.parts import Parts
@@ -29,7 +29,6 @@ class Loop:
         self._parts = parts
         self._listener = listener
         self._holder = holder
-        self._courier = Courier(listener)
         names = Names(parts)
         table = FileCalls(parts.resolver, Files(parts), names).table()
         table |= Sockets(parts, names, listener, uplink).table()
@@ -108,7 +107,7 @@ class Loop:
             if answer is None:
                 listener.succeed(call.id)
             elif isinstance(answer, Handed):
-                self._courier.deliver(call, answer)
+                courier.deliver(listener, call, answer)
             elif answer is Resume:
                 listener.resume(call.id)
             elif answer is Later:

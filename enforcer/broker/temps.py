@@ -87,6 +87,9 @@ class Temps:
             self._gate.insist(call, target)
         elif _ANONYMOUS.fullmatch(name):
             self._gate.insist(call, directory + "/")
+        elif name.endswith(".lock") and "/.git/" in path:
+            # Git renames or removes its locks, which only a tree allows.
+            self._gate.insist(call, path.rpartition("/.git/")[0] + "/.git/")
 
     @contextlib.contextmanager
     def adding(self, call: Call, path: str) -> Iterator[Temp]:

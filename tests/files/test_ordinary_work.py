@@ -5,6 +5,7 @@ import sys
 import zipfile
 
 from tests.files.support import GIT, PYTHON, bare_and_confined
+from tests.support.people import Daemon, User, run_line
 
 # These record inode numbers or the time.
 GIT_CACHES = ("index", "*.pyc")
@@ -242,3 +243,37 @@ for chosen in (every, {min(every)}, {max(every)}, every):
 """
     result = user.run([PYTHON, "-c", script], "write ./")
     assert (result.returncode, len(list(user.project.iterdir()))) == (0, 50), result.stderr
+
+
+def test_files_open_where_the_broker_may_not_choose_processors(workspace):
+    root = User(0, workspace / "root", Daemon(workspace / "none"))
+    forbid = """
+import os, sys, pyseccomp
+rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+rules.add_rule(pyseccomp.ERRNO(1), "sched_setaffinity")
+rules.load()
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+    line = run_line("echo saved > file", ["write file"])
+    result = root.bare([sys.executable, "-c", forbid, *line])
+    assert result.returncode == 0, result.stderr
+    assert (root.project / "file").read_text() == "saved\n"
+
+
+def test_the_grant_suggested_for_a_refused_commit_allows_it(user):
+    assert user.bare("set -e\n" + FIRST_COMMIT, env=GIT).returncode == 0
+    commit = "git -c user.name=t -c user.email=t@example.org commit -q --allow-empty -m second"
+    assert user.run(commit).returncode != 0
+    assert user.bare("git log --format=%s").stdout == "first\n"
+    assert [record["selection"] for record in user.journal("denied")] == ["write .git/"]
+    assert user.run(commit, "write .git/").returncode == 0
+    assert user.bare("git log --format=%s").stdout == "second\nfirst\n"
+
+
+def test_a_tree_granted_without_its_slash_is_refused_with_the_right_grant(user):
+    script = "mkdir out && echo saved > out/file"
+    assert user.run(script, "write out").returncode != 0
+    assert list(user.project.iterdir()) == []
+    assert [record["selection"] for record in user.journal("denied")] == ["write out/"]
+    assert user.run(script, "write out/").returncode == 0
+    assert (user.project / "out/file").read_text() == "saved\n"
