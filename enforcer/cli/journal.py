@@ -115,7 +115,7 @@ def _show(options: argparse.Namespace) -> int:
     shower = journal_show.Shower(wanted, as_json=options.json, many_runs=options.all)
     for journal in journals:
         shower.show(journal, follow=options.follow)
-    shower.warn_of_absent_events()
+    shower.warn_of_absent_names()
     return 1 if shower.damaged else 0
 
 

@@ -13,7 +13,8 @@ from enforcer.journal.runs import Outline
 from enforcer.text import printable, quoted
 
 _MAX_WARNINGS = 10
-_MAX_EVENTS = 100
+_MAX_NAMES = 100
+_MAX_COLUMN = 40
 _RED, _GREEN, _DIM = "31", "32", "2"
 
 
@@ -25,13 +26,16 @@ class Shower:
             sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
         )
         self.damaged = 0
-        self._seen: set[str] = set()  # events
+        self._events: set[str] = set()
+        self._operations: set[str] = set()
 
     def show(self, path: Path, *, follow: bool) -> None:
         waiting = sys.stdout.flush if follow else None
         for record in records.read(path, lambda line: self._warn(path, line), waiting=waiting):
-            if len(self._seen) < _MAX_EVENTS:
-                self._seen.add(record.event)
+            if len(self._events) < _MAX_NAMES:
+                self._events.add(record.event)
+            if self._wanted.operations and len(self._operations) < _MAX_NAMES:
+                self._operations.add(record.text("operation"))
             if not self._wanted.accepts(record):
                 continue
             if self._as_json:
@@ -39,11 +43,16 @@ class Shower:
             elif record.event != "checkpoint" or self._wanted.events:
                 self._tell(record)
 
-    def warn_of_absent_events(self) -> None:
+    def warn_of_absent_names(self) -> None:
         """A mistyped name must not look like a clean run."""
-        if self._wanted.events and self._seen and self._seen.isdisjoint(self._wanted.events):
-            seen = ", ".join(map(narrate.word, sorted(self._seen)))
-            print(f"enforcer: no record is of that event; there are only {seen}", file=sys.stderr)
+        for kind, seen, is_wanted in (
+            ("event", self._events, self._wanted.accepts_event),
+            ("operation", self._operations - {""}, self._wanted.accepts_operation),
+        ):
+            if 0 < len(seen) < _MAX_NAMES - 1 and not any(map(is_wanted, seen)):
+                names = ", ".join(map(narrate.word, sorted(seen)))
+                message = f"no record is of that {kind}; there are only {names}"
+                print("enforcer:", message, file=sys.stderr)
 
     def _tell(self, record: Record) -> None:
         local = record.time.astimezone()
@@ -82,7 +91,7 @@ def list_runs(outlines: list[Outline], *, as_json: bool) -> None:
         print("enforcer: there are no runs yet", file=sys.stderr)
         return
     rows = [["RUN", "STARTED", "USER", "STATE", "PROGRAM", "DIRECTORY"], *map(_row, outlines)]
-    widths = [min(max(map(len, column)), 24) for column in zip(*rows, strict=True)]
+    widths = [min(max(map(len, column)), _MAX_COLUMN) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 

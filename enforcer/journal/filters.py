@@ -22,14 +22,12 @@ class Filter(NamedTuple):
     until: datetime | None = None
 
     def accepts(self, record: Record) -> bool:
-        if self.events and record.event not in self.events:
+        if not self.accepts_event(record.event):
             return False
         if (self.since and record.time < self.since) or (self.until and record.time > self.until):
             return False
-        if self.operations:
-            operation = record.text("operation")
-            if not any(_wildcard(pattern, operation) for pattern in self.operations):
-                return False
+        if self.operations and not self.accepts_operation(record.text("operation")):
+            return False
         if self.destinations:
             # A question has only its selection, and an observation may have chosen a destination.
             named = [record.destination or record.text("selection"), *record.texts("samples")]
@@ -37,6 +35,12 @@ class Filter(NamedTuple):
             wanted = [text.casefold() for text in self.destinations]
             return any(_names(text, place) for text in wanted for place in places if place)
         return True
+
+    def accepts_event(self, event: str) -> bool:
+        return not self.events or event in self.events
+
+    def accepts_operation(self, operation: str) -> bool:
+        return not self.operations or any(_wildcard(each, operation) for each in self.operations)
 
 
 def moment(text: str) -> datetime:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from enforcer import locations
 from enforcer.journal import chain, records, store
 from enforcer.journal.chain import JournalError
 from enforcer.journal.records import Record
@@ -38,6 +39,7 @@ class Outline(NamedTuple):
 def find(state_dir: str | Path, name: str) -> Run:
     """By id, unique prefix or `last`."""
     state = Path(state_dir)
+    _require_outside()
     if name == "last":
         return _last(state)
     prefix = name.strip().lower()
@@ -52,6 +54,7 @@ def find(state_dir: str | Path, name: str) -> Run:
 
 
 def every_run(state: Path) -> Iterator[Run]:
+    _require_outside()
     for uid in _visible_users(state):
         yield from _runs_of(state, uid)
 
@@ -77,6 +80,15 @@ def outline(run: Run) -> Outline | None:
     state = "finished" if finished else "running" if running else "unfinished"
     started = first.time if first else datetime.fromtimestamp(status.st_mtime, UTC)
     return Outline(run, started, first, last, state)
+
+
+def _require_outside() -> None:
+    """Or a run would be told that there are no runs."""
+    if os.path.exists(locations.RUN_SOCKET):
+        raise JournalError(
+            "journals cannot be read inside a run; use `enforcer lease why` here, "
+            "or this command outside"
+        )
 
 
 def _last(state: Path) -> Run:

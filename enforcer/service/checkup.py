@@ -20,6 +20,10 @@ from enforcer.service import installation, policy
 from enforcer.text import quoted
 
 _TRIAL_SECONDS = 60
+_INSIDE_A_RUN = (
+    "this is already inside a run, and runs do not nest\n"
+    "use `enforcer delegate` here, or `enforcer doctor` outside"
+)
 _LIMITS = '[limits]\nmemory = "256M"\nprocesses = 64\n'
 _TRIAL = """
 import contextlib, socket, sys
@@ -44,6 +48,10 @@ class _Note(Exception):
 
 
 def examine() -> Iterator[Finding]:
+    if os.path.exists(locations.RUN_SOCKET):
+        # The other steps would describe the sandbox, and not the machine.
+        yield Finding("kernel", "FAIL", _INSIDE_A_RUN)
+        return
     doctor, failed = _Doctor(), False
     steps = {"kernel": _kernel, "ptrace": _ptrace, "policy": _policy, "daemon": doctor.daemon}
     later = {"run": doctor.run, "journal": _journal, "limits": doctor.limits}
@@ -61,11 +69,6 @@ def examine() -> Iterator[Finding]:
 
 def _kernel() -> str:
     system = os.uname()
-    if os.path.exists(locations.RUN_SOCKET):
-        raise EnforcerError(
-            "this is already inside a run, and runs do not nest\n"
-            "use `enforcer delegate` here, or `enforcer doctor` outside"
-        )
     if system.machine not in ("x86_64", "aarch64"):
         raise EnforcerError(f"{system.machine} is not supported\nuse x86-64 or arm64")
     if problem := _in_child(_install_filter):
@@ -164,7 +167,9 @@ class _Doctor:
                     f"a trial run wrote {written} and not {expected}, or reached the host\n"
                     "do not rely on enforcer on this machine, and report this"
                 )
-        return "a trial run " + "saved its one file, and " * bool(expected) + "was refused the rest"
+        if not expected:
+            return "a trial run was refused all it tried, since the ceiling left it no grant"
+        return "a trial run saved its one file, and was refused the rest"
 
     def limits(self) -> str:
         if self._notices:
@@ -176,6 +181,11 @@ def _without_daemon(path: str) -> str:
     command = "install" if installation.is_booted() else "daemon"
     absent = f"no daemon is listening on {quoted(path)}"
     if os.geteuid() != 0:
+        if installation.is_booted() and installation.FILES[installation.SOCKET].exists():
+            raise EnforcerError(
+                f"{absent}, though the service is installed\n"
+                f"start it with `sudo systemctl start {installation.SOCKET}`{_where_logs_are()}"
+            )
         raise EnforcerError(f"{absent}\nstart one with `sudo enforcer {command}`{_if_contained()}")
     if problem := _in_child(_make_namespaces):
         remedy = _if_contained() or "\nstart it from root's own shell, with all its capabilities"

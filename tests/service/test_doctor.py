@@ -55,7 +55,9 @@ def test_another_seccomp_listener_and_a_filtered_call_are_named(subject):
 
 
 def test_inside_a_run_it_says_so(subject):
-    assert "already inside a run" in subject.run("enforcer doctor").stdout
+    result = subject.run("enforcer doctor")
+    assert (result.returncode, verdicts(result)) == (1, {"kernel": "FAIL"})
+    assert "already inside a run" in result.stdout
 
 
 def test_root_in_an_unprivileged_container_is_told_what_it_lacks(user_without_daemon):
