@@ -109,7 +109,8 @@ class Guard:
             for effect in _effects(operation, arguments, state.operations, state.origin):
                 attempt = checker.attempt(state, effect, None, MAIN_HOLDER, now)
                 if isinstance(attempt, Denial):
-                    raise _refusal(attempt._asdict())
+                    more = attempt.selection and advice.one_more(attempt.code, attempt.selection)
+                    raise Refused(attempt.code, attempt.cause, more)
                 state = attempt.state
                 used.append(attempt.lease.id)
             self._state = state

@@ -23,6 +23,14 @@ def refusal(operation: str, fields: Mapping[str, str], ask: Ask) -> Message | No
     return {"seen_in": verdict["seen_in"], **verdict["denied"]}
 
 
+def one_more(code: str, selection: str) -> str:
+    """A spent budget names the total for a new run. Added to this one, all of it would be new."""
+    head, found, tail = selection.rpartition(" uses=")
+    if code != "budget-spent" or not found:
+        return selection
+    return f"{head} uses=1{tail.lstrip('0123456789')}"
+
+
 def observe(kind: str, tool: str, text: str, ask: Ask) -> None:
     text = text[:MAX_OBSERVED]
     for start in range(0, len(text), _PIECE - _OVERLAP):

@@ -109,9 +109,23 @@ def _remedy(refusal: Message, run: Message) -> str:
     # The user's later grants reach only the main sandbox.
     if not (selection := refusal["selection"]) or run["holder"] != "main":
         return f"Remedy: {refusal['remedy']}."
+    flag = f"--grant {shlex.quote(selection)}"
+    # Some tools save by removing first, so a refused removal names two grants.
+    both = printable(f"the user can allow replacing it with {flag}, or deleting it with --grant ")
+    more = advice.one_more(refusal["code"], selection)
+    if refusal["remedy"].startswith(both):
+        try:
+            (tree,) = shlex.split(refusal["remedy"].removeprefix(both))
+        except ValueError:  # a very long one is cut short
+            return f"Remedy: {refusal['remedy']}."
+        return (
+            f"The user can allow deleting it {_way(tree, run)}, or replacing it {_way(more, run)}."
+        )
+    afresh = "" if run["typed"] else f", or start with {flag}"
+    return f"The user can allow it {_way(more, run)}{afresh}."
+
+
+def _way(selection: str, run: Message) -> str:
     if run["typed"]:
-        return f"The user can allow it by typing (not pasting) [[{selection}]] in a message."
-    command = shlex.join(["enforcer", "grant", run["run"], selection])
-    return (
-        f"The user can allow it with `{command}`, or start with --grant {shlex.quote(selection)}."
-    )
+        return f"by typing (not pasting) [[{selection}]] in a message"
+    return f"with `{shlex.join(['enforcer', 'grant', run['run'], selection])}`"

@@ -1,6 +1,7 @@
 """Every way the checker says no. Programs match on `code`; people read `cause` and `remedy`."""
 
 import posixpath
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from enforcer.authority.kinds import KINDS
@@ -58,6 +59,12 @@ def off_procedure(state: State, operation: str, *, in_order: bool = True) -> Den
             cause = f"{operation} comes after {steps} in the workflow in {place}"
             return Denial("out-of-order", cause, f"do {steps} first")
     return None
+
+
+def in_vain(state: State, operations: Iterable[str]) -> list[str]:
+    """What to tell a user who grants something that a workflow will refuse all the same."""
+    found = (off_procedure(state, each, in_order=False) for each in dict.fromkeys(operations))
+    return [f"{denial.cause}, so its grant allows nothing" for denial in found if denial]
 
 
 def protected(state: State, wanted: Selection) -> Denial:

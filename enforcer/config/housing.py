@@ -180,7 +180,8 @@ class _Resident:
 
     def _no_account(self) -> str:
         accounts = self.agent.accounts.values()
-        ways = [f"set {each.variables[0]}" for each in accounts if each.variables][:1]
+        variables = dict.fromkeys(name for each in accounts for name in each.variables)
+        ways = [f"set {' or '.join(variables)}"] if variables else []
         ways += ["log in outside enforcer" for each in accounts if each.login][:1]
         return f"found no key or login for {self.installed.name}; {', or '.join(ways)}"
 

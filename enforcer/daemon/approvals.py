@@ -188,7 +188,9 @@ class Approvals:
         origin = (
             f"{seen_in}, not in your request" if seen_in and self._sightings.prompts else seen_in
         )
-        lines = wording.lines(state, effect, denial, process, origin, unlinks=check.unlinks)
+        lines = wording.lines(
+            state, effect, denial, process, origin, unlinks=check.unlinks, leads_to=check.leads_to
+        )
         question = Question(next(self._ids), selection, text, lines, clock.now() + ANSWER_SECONDS)
         self._open[text] = question
         self._run.ledger.recorder.note(

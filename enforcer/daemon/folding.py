@@ -1,7 +1,7 @@
 """Keeps a flood of refusals from filling the journal, and from hiding a different one.
 
-Refusals are filed in a tree by operation, code and destination, coarsest part first. Each level
-takes only so many branches, so a flood fills its own corner and leaves the others free.
+Refusals are filed in a tree by operation, code, destination (coarsest part first) and the user's
+other fields. Each level takes only so many branches, so a flood fills only its own corner.
 """
 
 import re
@@ -55,10 +55,13 @@ class Sorter:
         self._root = Branch()
         self._records = 0
 
-    def file(self, operation: str, code: str, destination: str) -> tuple[Branch, bool]:
+    def file(self, operation: str, code: str, *values: str) -> tuple[Branch, bool]:
         """Where this refusal belongs, and whether it deserves a record of its own."""
+        destination, *others = values
+        steps = [operation, code, *_steps(destination)]
+        steps += [step for value in others for step in (_DIGITS.sub("#", value), value)]
         branch, is_new = self._root, False
-        for depth, step in enumerate([operation, code, *_steps(destination)]):
+        for depth, step in enumerate(steps):
             if step not in branch.below:
                 if not is_new and not self._has_room(branch, depth):
                     return branch, False

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import structlog
 
 from enforcer import clock
-from enforcer.authority import grants
+from enforcer.authority import denials, grants
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.authority.selections import MAX_LENGTH, Selection
@@ -220,6 +220,9 @@ class Granting:
             run.abort(str(error))
             done(Result(error=str(error)))
             return
+
+        named = (offer.selection.operation for offer in offers)
+        notices = [*notices, *denials.in_vain(run.ledger.state, named)]
 
         def report() -> None:
             failures = [self._unusable.pop(g.id) for g in admitted if g.id in self._unusable]

@@ -20,6 +20,7 @@ from pydantic import Field, ValidationError
 
 from enforcer import clock, locations
 from enforcer.authority import operations
+from enforcer.authority.denials import in_vain
 from enforcer.authority.kinds.base import Origin
 from enforcer.authority.selections import spell
 from enforcer.authority.sources import Source, Witness
@@ -102,8 +103,9 @@ class Monitor:
         name = identity.name_of(user.uid)  # can be slow, so while the gateway plans
         plan = _receive_plan(to_gateway, client)
         notices = [*plan.notices, *self._terms.apply(plan.limits)]
-        self._plan = plan = plan.model_copy(update={"notices": notices})
         self._ledger = _open_ledger(plan, user, name, self._terms)
+        notices += in_vain(self._ledger.state, (each.selection.operation for each in plan.offers))
+        self._plan = plan = plan.model_copy(update={"notices": notices})
 
         board, sightings = Switchboard(), Sightings()
         self._client = board.connect(client, self._from_client, self._client_gone)

@@ -15,7 +15,7 @@ from enforcer.authority.workflows import Workflow
 from enforcer.daemon.folding import Branch, Fold, Sorter
 from enforcer.daemon.protocol import Outcome, Tally
 from enforcer.daemon.summary import Summary
-from enforcer.journal.processes import describe
+from enforcer.journal.processes import INIT_NAME, describe
 from enforcer.journal.writer import Journal, JournalError
 
 # How many different destinations of a standing grant get a record each.
@@ -25,6 +25,7 @@ _IDLE_RECORDS = 100
 _RECENT_REFUSALS = 200
 _MAX_VALUE = 4096
 _MAX_NAME = 256
+_OURS = ("enforcer", INIT_NAME)
 
 
 class Recorder:
@@ -167,7 +168,7 @@ class Recorder:
         self.refusal_count += 1
         branch, is_new = self._file(state, effect, denial.code, destination)
         process = self.process(pid) if is_new else None
-        self.summary.refused(denial, process["name"] if process else None)
+        self.summary.refused(denial, _program(process) if process else None)
         if is_new:
             self.note("denied", **members, process=process)
         else:
@@ -218,7 +219,9 @@ class Recorder:
         self, state: State, effect: Effect, code: str, destination: str
     ) -> tuple[Branch, bool]:
         if effect.operation in state.operations:
-            return self._sorter.file(effect.operation, code, destination)
+            others = state.operations[effect.operation].user_fields[1:]
+            values = (effect.fields.get(each.name, "")[:_MAX_NAME] for each in others)
+            return self._sorter.file(effect.operation, code, destination, *values)
         # A run can invent any number of operations, so they share one corner.
         return self._sorter.file("", code, f"{effect.operation}/{destination}"[:_MAX_VALUE])
 
@@ -230,6 +233,12 @@ class Recorder:
         self.is_failing = True
         self.journal.append(event, **members)
         self.is_failing = False
+
+
+def _program(process: Mapping[str, Any]) -> str:
+    """`enforcer mcp`, `hook` and `delegate` only speak for the program that started them."""
+    names = (each["name"] for each in (process, *process["ancestors"]))
+    return str(next((name for name in names if name not in _OURS), process["name"]))
 
 
 def _terms(held: Grant | Lease, ttl: float | None) -> dict[str, Any]:

@@ -28,7 +28,7 @@ class Summary:
         self._uses: Counter[str] = Counter()
         self._refusals: Counter[str] = Counter()
         self._details: dict[str, tuple[Denial, str | None]] = {}
-        self._outcomes: list[str] = []
+        self._outcomes: Counter[tuple[str, str, str]] = Counter()
         self._unlisted = 0
 
     def used(self, grant: str, count: int = 1) -> None:
@@ -45,11 +45,9 @@ class Summary:
     def outcome(self, event: str, destination: str, reason: str) -> None:
         if event in ("staged", "saved", "described"):
             return
-        if len(self._outcomes) < _LINES_OF_A_KIND:
-            self._outcomes.append(f"{event.replace('-', ' ')} {quoted(destination)}: {reason}")
-            if event == "restored":
-                tree = shlex.quote(escape(os.path.dirname(destination)) + "/")
-                self._outcomes.append(f"  to allow it: {as_flag(f'write {tree}')}")
+        key = event, destination, reason
+        if key in self._outcomes or len(self._outcomes) < _LINES_OF_A_KIND:
+            self._outcomes[key] += 1
         else:
             self._unlisted += 1
 
@@ -59,7 +57,8 @@ class Summary:
             lines.append(f"used {len(self._uses) - _LINES_OF_A_KIND:,} more grants")
         for key, (denial, program) in self._details.items():
             lines += _refusal(denial, program, self._refusals[key])
-        lines += self._outcomes
+        for outcome, count in self._outcomes.items():
+            lines += _outcome(*outcome, count)
         if self._unlisted:
             lines.append(f"{self._unlisted:,} more were refused or cut off")
         if self.lost:
@@ -85,10 +84,19 @@ def _refusal(denial: Denial, program: str | None, count: int) -> list[str]:
     # A refused look-up suggests another operation than the one that was tried.
     is_what_was_tried = denial.cause.startswith(what.partition(" ")[0])
     why = _WHY.get(denial.code) if is_what_was_tried else None
-    headline = f"refused {what}{by}{repeated}: {why}" if why else f"refused{by}: {denial.cause}"
+    headline = f"refused {what if why else 'a call'}{by}{repeated}: {why or denial.cause}"
     flag = as_flag(denial.selection)
     is_the_flag = denial.remedy.endswith(f"allow it with {flag}")
     return [headline, f"  to allow it: {flag}" if is_the_flag else f"  {denial.remedy}"]
+
+
+def _outcome(event: str, destination: str, reason: str, count: int) -> list[str]:
+    repeated = f", {_times(count)}" if count > 1 else ""
+    lines = [f"{event.replace('-', ' ')} {quoted(destination)}{repeated}: {reason}"]
+    if event == "restored":
+        tree = shlex.quote(escape(os.path.dirname(destination)) + "/")
+        lines.append(f"  to allow it: {as_flag(f'write {tree}')}")
+    return lines
 
 
 def _times(count: int) -> str:

@@ -35,6 +35,7 @@ def lines(
     seen_in: str | None,
     *,
     unlinks: bool,
+    leads_to: str | None = None,
 ) -> list[str]:
     operation = state.operations[effect.operation]
     rows = [("operation", effect.operation)]
@@ -51,6 +52,8 @@ def lines(
         rows += _removal(state, effect.fields["path"])
     if operation.brings:
         rows.append(("with", f"{', '.join(operation.brings)} there, for the run"))
+    if leads_to:
+        rows.append(("next", f"probably {quoted(leads_to)}, which a yes does not allow"))
     if process:
         above = [each["name"] for each in process["ancestors"][:-1][:3]]
         started = f", under {' < '.join(above)}" if above else ""

@@ -1,9 +1,11 @@
 """`enforcer hook`, given events as the agents send them."""
 
 import json
+import shlex
 import subprocess
 import sys
 
+from tests.control.support import Session
 from tests.support.people import wait_until
 
 
@@ -126,3 +128,25 @@ def test_the_hook_imports_nothing_slow():
 
     assert "enforcer.agents.hooks" in loaded
     assert {"pydantic", "typing", "argparse", "dataclasses"}.isdisjoint(loaded)
+
+
+def test_the_grant_that_the_model_passes_on_does_the_job_and_no_more(user):
+    doomed, saved = user.write("old dir/it's"), user.project / "a"
+    run = Session(user, "write a uses=2")
+
+    def grant_what_is_suggested():
+        told = json.loads(run.ok(hook(after("Bash"))))["hookSpecificOutput"]["additionalContext"]
+        assert user.enforcer(*shlex.split(told.split("`")[1])[1:]).returncode == 0
+
+    try:
+        run.do("for n in 1 2 3; do echo $n >> a; done")
+        grant_what_is_suggested()
+        run.do("""for n in 4 5; do echo $n >> a; done""")
+        run.ok(hook(after("Bash")))
+        assert run.do("rm old*/*").status == 1
+        grant_what_is_suggested()
+        run.ok("rm old*/*")
+    finally:
+        run.close()
+    assert saved.read_text().split() == ["1", "2", "4"]
+    assert not doomed.exists()

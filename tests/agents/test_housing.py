@@ -89,7 +89,7 @@ def test_a_tree_grant_does_not_reach_the_agents_own_directory(user):
     result = user.run(script, "write ./", flags=["--profile", "codex"], env=outside)
 
     assert (rules.read_text(), (user.project / "other.md").read_text()) == ("mine", "work\n")
-    assert "found no key or login for codex; set CODEX_API_KEY, or log in" in result.stderr
+    assert "no key or login for codex; set CODEX_API_KEY or OPENAI_API_KEY, or" in result.stderr
     assert "nothing may be written" not in result.stderr
 
 

@@ -191,3 +191,8 @@ def test_moving_a_hidden_file_does_not_show_it_to_a_child(user, start):
     assert "secret" not in run.do(delegate("grep -r '' .", "write ./")).output
     run.do(delegate("mv sub a/b/", "write ./"))
     assert "secret" not in run.do(delegate("grep -r '' .")).output
+
+
+def test_the_summary_names_the_program_that_called_our_command(user):
+    ran = user.run("enforcer delegate --grant 'write a' -- true; true")
+    assert "refused a call from bash: cannot hand on" in ran.stderr

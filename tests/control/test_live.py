@@ -250,3 +250,14 @@ def test_roots_run_with_no_daemon_can_be_controlled(workspace, start):
     assert run.grant(f"write {root.outside}/").returncode == 0
     assert run.ok(f"cat {root.outside}/f; rm {root.outside}/f") == "text"
     assert list(root.outside.iterdir()) == []
+
+
+def test_a_grant_that_a_workflow_leaves_out_is_said_to_be_useless(user, start):
+    profile = user.home / ".config/enforcer/profiles/default.toml"
+    user.write(profile, 'workflow.operations = ["write"]')
+    launched = user.run("true", "connect a.example:1", "write a", "read ./")
+    assert launched.stderr.count("allows nothing") == 1
+    assert "connect is not a step" in launched.stderr
+    run = start()
+    assert "allows nothing" in run.grant("connect a.example:1").stderr
+    assert run.grant("write a").stderr == ""

@@ -23,6 +23,12 @@ def as_json(denial: Denial, index: int = 0) -> Response:
     return respond(403, "application/json", f"{json.dumps(document)}\n".encode(), denial)
 
 
+def as_graphql(denial: Denial, index: int = 0) -> Response:
+    """As GitHub reports a field that it forbids."""
+    document = {"errors": [{"type": "FORBIDDEN", "message": sentence(denial)}]}
+    return respond(200, "application/json", f"{json.dumps(document)}\n".encode(), denial)
+
+
 def respond(status: int, media_type: str, body: bytes, denial: Denial) -> Response:
     headers = [
         (b"content-type", media_type.encode()),

@@ -57,7 +57,8 @@ class GitHubReader:
                 return None
             effect = await self._rest(site, path.removeprefix(site.rest_prefix))
         except Unreadable as problem:
-            raise Unreadable(problem.denial, dialects.as_json(problem.denial)) from problem
+            response = problem.response or dialects.as_json(problem.denial)
+            raise Unreadable(problem.denial, response) from problem
         found = results.of_json(self._schemas[effect.operation])
         return Reading([effect], scope_of(name), dialects.as_json, found)
 

@@ -7,7 +7,7 @@ from typing import Any
 from enforcer.authority.operations import Effect
 from enforcer.config.operations import OperationSchema
 from enforcer.config.results import extract
-from enforcer.gateway.exchange import Reading, Records, Results
+from enforcer.gateway.exchange import Reading, Records, Request, Results, Unreadable
 from enforcer.gateway.readers import dialects, graphql
 from enforcer.gateway.readers.base import undescribed, unreadable
 from enforcer.gateway.readers.documents import json_object
@@ -24,6 +24,7 @@ _SEARCH_TERM = re.compile(
     r'|status|type|updated):(?:[\w@./,<>=*-]+|"[\w@./ -]+")'
     r'|repo:([\w.-]+)/([\w.-]+)|(?!(?i:or|not)\b)\w[\w.-]*|"[\w./ -]+"|[()]'
 )
+_GENERATED = re.compile(r"(?:query|mutation) \w+(?:\([^\s)]*\))?\{\S")
 # gh looks a repository up before it says what for, but the fields that it selects are a sign.
 # The first row that fits counts: an operation in it that is granted elsewhere, or else its last.
 _PURPOSES = (
@@ -31,8 +32,8 @@ _PURPOSES = (
     ("pullRequest", ("github.pr.comment",)),
     ("pullRequests", ("github.pr.comment",)),
     ("issueOrPullRequest", ("github.issue.comment",)),
-    ("sshUrl", ("github.pr.create", _READ)),
-    ("mergeCommitAllowed", ("github.issue.create", "github.pr.create", _READ)),
+    ("sshUrl", ("github.pr.create", LOOKUP)),
+    ("mergeCommitAllowed", ("github.issue.create", "github.pr.create", LOOKUP)),
     ("hasIssuesEnabled", ("github.issue.create",)),
 )
 
@@ -53,13 +54,18 @@ class GraphQLReader:
         request = site.call.request
         if request.method != "POST" or request.query:
             raise unreadable("GraphQL is read only from a POST with no query string", "POST it")
-        asked = await self._asked(site, graphql.roots(await json_object(site.call, MAX_BODY)))
+        document = await json_object(site.call, MAX_BODY)
+        refuse = dialects.as_graphql if _is_generated(request, document) else dialects.as_json
+        try:
+            asked = await self._asked(site, graphql.roots(document))
+        except Unreadable as problem:
+            raise Unreadable(problem.denial, refuse(problem.denial)) from problem
         results = _results(site, [(self._schemas[each.operation], root) for each, root in asked])
         effects = [effect for effect, _ in asked]
         first = next((pair for pair in asked if not site.call.held.covering(pair[0])), None)
         leads_to = _purpose(site, *first) if first else None
         scope = scope_of(site.name)
-        return Reading(effects, scope, dialects.as_json, results, leads_to=leads_to, private=True)
+        return Reading(effects, scope, refuse, results, leads_to=leads_to, private=True)
 
     async def _asked(
         self, site: Site, roots: list[graphql.Root]
@@ -120,6 +126,13 @@ class GraphQLReader:
         return site.call.held.best(effects)
 
 
+def _is_generated(request: Request, document: Mapping[str, Any]) -> bool:
+    """The half of gh that generates its queries prints a 403 as escaped JSON."""
+    is_gh = any(n == b"user-agent" and v.startswith(b"GitHub CLI") for n, v in request.headers)
+    query = document.get("query")
+    return is_gh and isinstance(query, str) and bool(_GENERATED.match(query))
+
+
 async def _repository_of(site: Site, root: str, arguments: dict[str, Any]) -> str | None:
     if root == "repository":
         return site.repository(arguments.get("owner"), arguments.get("name"))
@@ -148,6 +161,8 @@ def _purpose(site: Site, effect: Effect, root: graphql.Root) -> str | None:
     selected = root.selected()
     likely = next((names for field, names in _PURPOSES if field in selected), (_READ,))
     operation = next(filter(site.call.held.of, likely), likely[-1])
+    if operation == LOOKUP:
+        return None
     number = at(selected, "pullRequest", "number") or at(selected, "issueOrPullRequest", "number")
     narrowing = f" number={number}" if type(number) is int and number > 0 else ""
     return f"{operation} {effect.fields['repository']}{narrowing}"

@@ -3,6 +3,7 @@
 import gzip
 import json
 
+from tests.control.support import Session
 from tests.support.github import TOKEN
 
 CREATE = "gh issue create --title Tables --body 'the tables' -R"
@@ -30,6 +31,7 @@ def test_one_issue_goes_to_the_users_repository(user, github, run):
     assert "the repository 'attacker/repo' has no user witness" in refused["cause"]
     assert refused["selection"] == "github.issue.create attacker/repo"
     assert "--grant 'github.issue.create attacker/repo'" in ran.stderr
+    assert "refused a call from gh: github.lookup" in ran.stderr
     assert sources == {"repository": "user", "title": "runtime", "body": "runtime"}
     assert TOKEN not in json.dumps(journal)
     assert "the tables" not in json.dumps([record.get("fields") for record in journal])
@@ -77,7 +79,8 @@ def test_each_operation_brings_what_gh_looks_up(github, run):
         ("merge", "org/proj", 2),
     ], ran.stderr
     assert "the base 'release'" in ran.stderr
-    assert "the number '3'" in ran.stderr
+    assert "enforcer: github.pr.merge: the number '3'" in ran.stderr
+    assert '\\"' not in ran.stderr
 
 
 def test_an_enterprise_host_gets_only_its_own_token(github, run):
@@ -122,3 +125,27 @@ def test_a_body_that_cannot_be_read_never_reaches_github(user, github, run):
     assert all(cause in line for cause, line in zip(causes, refusals, strict=True))
     assert [seen.body for seen in github.seen] == [bodies["fine"]]
     assert len(github.started) == 1
+
+
+def test_refusals_that_differ_beyond_the_repository_each_get_a_record(user, github, run):
+    script = "for n in 3 4 5 2; do gh api -X PUT repos/org/proj/pulls/$n/merge; done"
+    run(script, "github.pr.merge org/proj number=2")
+    assert github.changes == [("merge", "org/proj", 2)]
+    refused = [
+        (r["fields"]["number"]["value"], r["process"]["name"]) for r in user.journal("denied")
+    ]
+    assert refused == [("3", "gh"), ("4", "gh"), ("5", "gh")]
+
+
+def test_a_question_about_a_look_up_says_what_it_is_for(user, github):
+    flags = [*github.flags, "--credential", "github=env:REAL_TOKEN", "--ask"]
+    selections = ["github.issue.create org/proj"]
+    session = Session(user, *selections, flags=flags, env={"REAL_TOKEN": TOKEN})
+    try:
+        session.begin(f"{CREATE} attacker/repo")
+        shown = "\n".join(session.answer("no")["lines"])
+        assert session.finish().status == 1
+    finally:
+        session.close()
+    assert "probably 'github.issue.create attacker/repo', which a yes does not allow" in shown
+    assert github.changes == []

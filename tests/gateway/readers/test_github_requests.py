@@ -212,7 +212,7 @@ def test_a_search_stays_in_one_repository(desk, terms):
     ("selected", "held", "suggested"),
     [
         ("id hasIssuesEnabled", [], "github.issue.create a/b"),
-        ("hasIssuesEnabled mergeCommitAllowed", [], "github.read a/b"),
+        ("hasIssuesEnabled mergeCommitAllowed", [], None),
         ("hasIssuesEnabled mergeCommitAllowed", [CREATE], "github.issue.create a/b"),
         ("sshUrl mergeCommitAllowed", [CREATE, "github.pr.create c/d"], "github.pr.create a/b"),
         ("issue: issueOrPullRequest(number: $n) { id }", [], "github.issue.comment a/b number=7"),
@@ -227,7 +227,7 @@ def test_a_refused_look_up_suggests_what_it_leads_to(desk, selected, held, sugge
     judge = desk(*held)
     assert judge.graphql(query, n=7) == "not-granted"
     assert judge.reading.leads_to == suggested
-    assert desk(suggested).graphql(query, n=7) == "allowed"
+    assert desk(suggested or "github.lookup a/b").graphql(query, n=7) == "allowed"
 
 
 @pytest.mark.parametrize(
