@@ -12,6 +12,8 @@ SEEDS = [
     for name, kind in (("Example.org", "A"), ("xn--bcher-kva.example", "A"), ("localhost", "AAAA"))
 ]
 SEEDS += [SEEDS[0][:12] + b"\x40" + b"a" * 64 + b"\0\0\1\0\1"]
+# With a CAA record whose tag is not UTF-8.
+SEEDS += [SEEDS[0][:11] + b"\1" + SEEDS[0][12:] + b"\0\1\1\0\1\0\0\0\0\0\3\0\1\x9c"]
 WORDS = [b"\xc0\x0c", b"\x09localhost", b"\x011", b"\x00\x00\x29", b"\x00\x01\x00\x01", b"\x01."]
 
 

@@ -8,7 +8,8 @@ import contextlib
 import socket
 
 from dnslib import AAAA, CLASS, OPCODE, QTYPE, RCODE, RR, A, DNSError, DNSHeader, DNSRecord
-from dnslib.label import DNSLabelError
+from dnslib.dns import DNSQuestion
+from dnslib.label import DNSBuffer, DNSLabelError
 
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.endpoint import canonical_host
@@ -34,17 +35,19 @@ class Names:
         return self._names.get(host, host)
 
     def answer(self, packet: bytes) -> bytes | None:
+        # Records after the question stay unread: their many parsers fail in many ways.
+        buffer = DNSBuffer(packet)
         try:
-            query = DNSRecord.parse(packet)
+            header, question = DNSHeader.parse(buffer), DNSQuestion.parse(buffer)
         except (DNSError, DNSLabelError, RecursionError):
             return None
-        if query.header.qr:
+        if header.qr:
             return None
-        reply = DNSRecord(DNSHeader(id=query.header.id, qr=1, aa=1, ra=1, rd=query.header.rd))
-        if query.header.opcode != OPCODE.QUERY or len(query.questions) != 1:
+        reply = DNSRecord(DNSHeader(id=header.id, qr=1, aa=1, ra=1, rd=header.rd))
+        if header.opcode != OPCODE.QUERY or header.q != 1:
             reply.header.rcode = RCODE.NOTIMP
         else:
-            reply.add_question(query.q)
+            reply.add_question(question)
             reply.header.rcode = self._resolve(reply)
         try:
             return bytes(reply.pack())
