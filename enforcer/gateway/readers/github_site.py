@@ -113,7 +113,7 @@ class Site:
             raise unreadable(f"{self.name} asks for a token", remedy, "lookup-failed")
         try:
             return json.loads(response.body) if response.status == 200 else None
-        except ValueError:
+        except (ValueError, RecursionError):
             return None
 
     def _unknown(self, what: str) -> Unreadable:

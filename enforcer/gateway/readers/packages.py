@@ -112,7 +112,7 @@ class _IndexReader(ABC):
         try:
             for link in self.links(response) if response.status == 200 else ():
                 files.setdefault(_file_name(link), []).append(link)
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return {}
         return files
 

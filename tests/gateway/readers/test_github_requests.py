@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.servers import Reply
+
 API = "https://api.github.com"
 CREATE = "github.issue.create org/proj"
 GOOD = 'createIssue(input: {repositoryId: "R_org/proj", title: "t"}) { issue { url } }'
@@ -120,6 +122,14 @@ def test_a_body_that_cannot_be_read_one_way_is_refused(desk, body, headers):
     assert judge.send("POST", url, body, **headers) == "unreadable-request"
     as_curl_sends = {"content_type": "application/x-www-form-urlencoded"}
     assert judge.send("POST", url, b'{"title": "a"}', **as_curl_sends) == "allowed"
+
+
+@pytest.mark.parametrize("answer", [b"[" * 100_000, b"\xff", b"[]"], ids=["deep", "binary", "list"])
+def test_a_look_up_whose_answer_cannot_be_read_confirms_nothing(desk, answer):
+    judge = desk(CREATE)
+    judge.respond = lambda seen: Reply(body=answer)
+    assert judge.graphql(f"mutation {{ {GOOD} }}") == "lookup-failed"
+    assert desk(CREATE).graphql(f"mutation {{ {GOOD} }}") == "allowed"
 
 
 def test_a_key_that_names_a_second_destination_is_refused(desk):

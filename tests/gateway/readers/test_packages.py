@@ -125,6 +125,16 @@ def test_only_what_the_index_lists_is_fetched(desk, url, verdict):
     assert {host for host, _, _ in judge.lookups} <= {"packages.example"}
 
 
+@pytest.mark.parametrize("page", [b"[" * 100_000, b"\xff", b"[]"], ids=["deep", "binary", "list"])
+def test_a_page_that_cannot_be_read_lists_nothing(desk, page):
+    judge = desk(f"npm.download {REGISTRY}")
+    judge.respond = lambda seen: Reply(body=page)
+    assert judge.send("GET", TARBALL) == "not-granted"
+    judge = desk(f"npm.download {REGISTRY}")
+    judge.respond = respond
+    assert judge.send("GET", TARBALL) == "allowed"
+
+
 def test_the_index_hears_of_no_package_outside_the_grant(desk):
     judge = desk(f"pypi.download {INDEX} package=Other")
     assert judge.send("GET", WHEEL) == judge.send("GET", f"{INDEX}tiny-lib/") == "not-granted"
