@@ -121,6 +121,8 @@ def _remedy(refusal: Message, run: Message) -> str:
         return (
             f"The user can allow deleting it {_way(tree, run)}, or replacing it {_way(more, run)}."
         )
+    if refusal["remedy"].startswith(printable(f"the user can allow replacing it with {flag}; ")):
+        return f"The user can allow replacing it {_way(more, run)}. No grant lets it be deleted."
     afresh = "" if run["typed"] else f", or start with {flag}"
     return f"The user can allow it {_way(more, run)}{afresh}."
 

@@ -11,6 +11,8 @@ from enforcer.authority.sources import Source
 from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, Grant, State
 from enforcer.text import printable, quoted
 
+ONLY_OUTSIDE = "a protected file can be deleted, moved or linked to only outside a run"
+
 
 class Denial(NamedTuple):
     code: str
@@ -95,18 +97,22 @@ def suggesting(denial: Denial, selection: str) -> Denial:
     return denial._replace(remedy=remedy, selection=selection)
 
 
-def tree_around(state: State, path: str) -> str:
-    """The selection that lets this file be deleted."""
+def deleting(state: State, effect: Effect) -> str | None:
+    """The selection that lets this file be deleted. None does for one whose name is protected."""
+    path = effect.fields["path"]
+    if effect.protected_by == KINDS["path"].literal(path + "/"):
+        return None
     pattern = KINDS["path"].literal(posixpath.dirname(path) + "/")
     tree = Selection("write", {"path": pattern}, uses=None)
     return spell(tree, state.operations["write"], state.origin)
 
 
-def unlinking(state: State, denial: Denial, path: str) -> Denial:
+def unlinking(state: State, denial: Denial, effect: Effect) -> Denial:
     """Some tools save by unlinking first, and for them the usual grant is the right one."""
-    replacing, deleting = as_flag(denial.selection or ""), as_flag(tree_around(state, path))
-    remedy = f"the user can allow replacing it with {replacing}, or deleting it with {deleting}"
-    return denial._replace(remedy=remedy)
+    tree = deleting(state, effect)
+    rest = f", or deleting it with {as_flag(tree)}" if tree else f"; {ONLY_OUTSIDE}"
+    replacing = as_flag(denial.selection or "")
+    return denial._replace(remedy=f"the user can allow replacing it with {replacing}{rest}")
 
 
 def addressed(denial: Denial, holder: str) -> Denial:
@@ -118,7 +124,8 @@ def addressed(denial: Denial, holder: str) -> Denial:
             f"the user can add {quoted(denial.selection)} to that server's grants in the profile"
         )
     else:
-        remedy = f"its parent can hand it on with enforcer delegate {as_flag(denial.selection)}"
+        flag = as_flag(denial.selection)
+        remedy = f"its parent can hand it on with enforcer delegate {flag}, if it holds that itself"
     return denial._replace(remedy=remedy)
 
 

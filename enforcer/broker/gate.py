@@ -132,7 +132,8 @@ class Gate:
         pid: int | None = None,
         **detail: str | int,
     ) -> None:
-        effect = Effect("write", {"path": path})
+        # What would let a file be deleted depends on whether it is protected.
+        effect = self.effect(path) if event == "restored" else Effect("write", {"path": path})
         self.tell(Outcome(event=event, effect=effect, lease=lease, pid=pid, detail=detail))
 
     def tell(self, message: protocol.Model) -> None:

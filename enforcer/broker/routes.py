@@ -8,7 +8,7 @@ import stat
 from enum import Enum, auto
 from typing import NoReturn
 
-from enforcer.authority.denials import Denial
+from enforcer.authority.denials import ONLY_OUTSIDE, Denial
 from enforcer.authority.kinds.base import escape
 from enforcer.authority.selections import as_flag
 from enforcer.broker import gitfiles
@@ -111,12 +111,25 @@ class Router:
         for path in paths:
             if (denial := self._gate.preview(path)) and denial.code not in _CURED_BY_A_TREE:
                 self._gate.refuse(call, path, denial)
+        for path in paths:
+            if self._guard.anchor(path.rstrip("/")) == path and not os.path.isdir(path):
+                cause = f"{what} is not part of saving a file, and {quoted(path)} is protected"
+                self._gate.refuse(call, path, Denial("protected", cause, ONLY_OUTSIDE))
         cause = f"{what} is not part of saving a file, so {quoted(paths[0])} needs a tree grant"
-        denial = Denial("needs-tree", cause, "the user can grant the tree, with a trailing slash")
         tree = os.path.commonpath([os.path.dirname(path.rstrip("/")) for path in paths])
-        if tree != "/" and (usual := self._gate.preview(tree + "/")):
-            denial = usual._replace(code=denial.code, cause=cause)
-        self._gate.refuse(call, paths[0], denial)
+        self._gate.refuse(call, paths[0], self._needs_tree(tree, cause))
+
+    def _needs_tree(self, tree: str, cause: str) -> Denial:
+        if tree == "/":
+            remedy = "the user can grant each end's tree, with a trailing slash and no uses="
+            return Denial("needs-tree", cause, remedy)
+        usual = self._gate.preview(tree + "/")
+        if usual and usual.code != "budget-spent":
+            return usual._replace(code="needs-tree", cause=cause)
+        # The tree is granted, but counted, and more uses would not help.
+        selection = f"write {shlex.quote(escape(tree) + '/')}"
+        remedy = f"the user can allow it with {as_flag(selection)}"
+        return Denial("needs-tree", f"{cause} with no uses=", remedy, selection)
 
     def _require_genuine(self, path: str, seen: os.stat_result) -> None:
         """We judge by what the view shows, and act on the host. The two can differ: a run can move

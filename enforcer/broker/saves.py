@@ -247,7 +247,7 @@ class Saves:
             with contextlib.suppress(OSError):
                 leftovers.remove(self._layout.root(save.path), save.backup, "backup", save.path)
                 self._log.drop(save.backup)
-            why = "it was unlinked but never replaced; only a standing tree grant can delete"
+            why = "it was unlinked but never replaced, and a counted grant does not delete"
             self._gate.report("restored", save.path, save.lease, save.pid, reason=why)
         del self.active[save.path]
 

@@ -194,8 +194,8 @@ class Ledger:
     def _deny(self, check: Check, index: int, denial: Denial) -> Verdict:
         if check.leads_to and denial.code == "not-granted":
             denial = suggesting(denial, check.leads_to)
-        if check.unlinks and denial.code in ("not-granted", "budget-spent"):
-            denial = unlinking(self.state, denial, check.effects[index].fields["path"])
+        if check.unlinks and denial.code in ("not-granted", "budget-spent", "protected"):
+            denial = unlinking(self.state, denial, check.effects[index])
         denial = addressed(denial, check.holder)
         if check.step != "preview":
             self.recorder.denied(self.state, check.effects[index], denial, check.holder, check.pid)

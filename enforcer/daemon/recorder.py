@@ -187,7 +187,7 @@ class Recorder:
         else:
             branch.fold = branch.fold or Fold(members)
             self._fold(outcome.event, branch.fold, destination)
-        self.summary.outcome(outcome.event, destination, str(outcome.detail.get("reason", "")))
+        self.summary.outcome(state, outcome, destination)
 
     def note(self, event: str, **members: Any) -> None:
         try:

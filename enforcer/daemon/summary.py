@@ -1,17 +1,17 @@
 """The few lines that the user reads when a run ends."""
 
-import os
-import shlex
+import re
 from collections import Counter
 
-from enforcer.authority.denials import Denial
-from enforcer.authority.kinds.base import escape
+from enforcer.authority.denials import ONLY_OUTSIDE, Denial, deleting
 from enforcer.authority.selections import as_flag, spell
 from enforcer.authority.state import State
+from enforcer.daemon.protocol import Outcome
 from enforcer.text import printable, quoted
 
 _LINES_OF_A_KIND = 8
 _MAX_LINE = 600
+_USES = re.compile(r" uses=([0-9]+)(?: ttl=\S+)?\Z")
 _WHY = {
     "not-granted": "not granted",
     "not-selected": "no allowed call returned it",
@@ -28,7 +28,7 @@ class Summary:
         self._uses: Counter[str] = Counter()
         self._refusals: Counter[str] = Counter()
         self._details: dict[str, tuple[Denial, str | None]] = {}
-        self._outcomes: Counter[tuple[str, str, str]] = Counter()
+        self._outcomes: Counter[tuple[str, str, str, str]] = Counter()
         self._unlisted = 0
 
     def used(self, grant: str, count: int = 1) -> None:
@@ -42,10 +42,14 @@ class Summary:
         self._details.setdefault(key, (denial, program))
         self._refusals[key] += 1
 
-    def outcome(self, event: str, destination: str, reason: str) -> None:
-        if event in ("staged", "saved", "described"):
+    def outcome(self, state: State, outcome: Outcome, destination: str) -> None:
+        if outcome.event in ("staged", "saved", "described"):
             return
-        key = event, destination, reason
+        remedy = ""
+        if outcome.event == "restored":
+            tree = deleting(state, outcome.effect)
+            remedy = f"to allow it: {as_flag(tree)}" if tree else ONLY_OUTSIDE
+        key = outcome.event, destination, str(outcome.detail.get("reason", "")), remedy
         if key in self._outcomes or len(self._outcomes) < _LINES_OF_A_KIND:
             self._outcomes[key] += 1
         else:
@@ -87,16 +91,17 @@ def _refusal(denial: Denial, program: str | None, count: int) -> list[str]:
     headline = f"refused {what if why else 'a call'}{by}{repeated}: {why or denial.cause}"
     flag = as_flag(denial.selection)
     is_the_flag = denial.remedy.endswith(f"allow it with {flag}")
-    return [headline, f"  to allow it: {flag}" if is_the_flag else f"  {denial.remedy}"]
+    remedy = f"to allow it: {flag}" if is_the_flag else denial.remedy
+    # The flag stays narrow, since the repeats may be retries of one thing.
+    if denial.code == "budget-spent" and count > 1 and (uses := _USES.search(denial.selection)):
+        remedy += f" (uses={int(uses[1]) + count - 1} for all {count:,})"
+    return [headline, f"  {remedy}"]
 
 
-def _outcome(event: str, destination: str, reason: str, count: int) -> list[str]:
+def _outcome(event: str, destination: str, reason: str, remedy: str, count: int) -> list[str]:
     repeated = f", {_times(count)}" if count > 1 else ""
-    lines = [f"{event.replace('-', ' ')} {quoted(destination)}{repeated}: {reason}"]
-    if event == "restored":
-        tree = shlex.quote(escape(os.path.dirname(destination)) + "/")
-        lines.append(f"  to allow it: {as_flag(f'write {tree}')}")
-    return lines
+    headline = f"{event.replace('-', ' ')} {quoted(destination)}{repeated}: {reason}"
+    return [headline, f"  {remedy}"] if remedy else [headline]
 
 
 def _times(count: int) -> str:

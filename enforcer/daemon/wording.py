@@ -49,7 +49,7 @@ def lines(
     if effect.operation == "write" and effect.fields["path"].endswith("/"):
         rows += _DIRECTORY
     elif unlinks:
-        rows += _removal(state, effect.fields["path"])
+        rows += _removal(state, effect)
     if operation.brings:
         rows.append(("with", f"{', '.join(operation.brings)} there, for the run"))
     if leads_to:
@@ -65,11 +65,12 @@ def lines(
     return [f"{label:<{width}}  {_unpadded(text)}" for label, text in rows]
 
 
-def _removal(state: State, path: str) -> list[tuple[str, str]]:
+def _removal(state: State, effect: Effect) -> list[tuple[str, str]]:
     """Some tools save by removing first, so a yes is of use. But it is not what `rm` wants."""
+    tree = denials.deleting(state, effect)
     return [
         ("removal", "a yes lets it be replaced, NOT deleted: otherwise it is put back"),
-        ("to delete", f"grant {quoted(denials.tree_around(state, path))} instead"),
+        ("to delete", f"grant {quoted(tree)} instead" if tree else denials.ONLY_OUTSIDE),
     ]
 
 

@@ -150,3 +150,10 @@ def test_the_grant_that_the_model_passes_on_does_the_job_and_no_more(user):
         run.close()
     assert saved.read_text().split() == ["1", "2", "4"]
     assert not doomed.exists()
+
+
+def test_the_model_is_not_sent_for_a_grant_to_delete_a_protected_file(user):
+    kept = user.write(".mcp.json")
+    result = user.run(f"rm .mcp.json; {hook(after('Bash'))}", "write ./")
+    assert "No grant lets it be deleted" in result.stdout
+    assert kept.exists()

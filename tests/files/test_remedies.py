@@ -1,0 +1,58 @@
+"""What a refusal tells the user to type works, and where nothing would, it says so."""
+
+import re
+
+import pytest
+
+from tests.files.support import names
+
+ONLY_OUTSIDE = "only outside a run"
+
+
+def suggested(result):
+    return re.findall(r"--grant '([^']*)'", result.stderr)[-1]
+
+
+@pytest.mark.parametrize("script", ["rm .mcp.json", "mv .mcp.json old", "ln .mcp.json old"])
+def test_no_grant_is_promised_to_remove_a_protected_file(user, script):
+    user.write(".mcp.json", "{}")
+    result = user.run(script, "write ./", "write .mcp.json")
+    assert ONLY_OUTSIDE in result.stderr
+    assert "--grant" not in result.stderr
+    assert names(user.project) == [".mcp.json"]
+    assert user.run("echo [] > .mcp.json", "write .mcp.json").returncode == 0
+
+
+def test_the_first_refusal_to_remove_a_protected_file_says_so_too(user):
+    user.write(".mcp.json", "{}")
+    result = user.run("rm .mcp.json", "write ./")
+    assert "replacing it with --grant 'write .mcp.json'; " in result.stderr
+    assert ONLY_OUTSIDE in result.stderr
+    assert names(user.project) == [".mcp.json"]
+
+
+@pytest.mark.parametrize("name", [".claude/hooks/a", "plain/a"])
+@pytest.mark.parametrize("is_named", [False, True])
+def test_the_tree_suggested_for_a_removal_allows_it(user, name, is_named):
+    doomed = user.write(name)
+    result = user.run(f"rm {name}", "write .claude/", *[f"write {name}"] * is_named)
+    assert doomed.exists()
+    user.run(f"rm {name}", suggested(result))
+    assert not doomed.exists()
+
+
+@pytest.mark.parametrize("before", ["true", "echo > out/spent"])
+def test_a_move_in_a_counted_tree_is_told_to_drop_the_count(user, before):
+    user.write("out/a")
+    result = user.run(f"{before}; mv out/a out/b", "write out/ uses=1")
+    assert not (user.project / "out/b").exists()
+    assert user.run("mv out/a out/b", suggested(result)).returncode == 0
+    assert (user.project / "out/b").exists()
+
+
+def test_repeats_past_a_budget_are_told_how_many_uses_they_need(user):
+    script = "for n in 1 2 3 4 5; do echo $n >> log; done"
+    result = user.run(script, "write log uses=2")
+    assert "--grant 'write log uses=3' (uses=5 for all 3)" in result.stderr
+    assert (user.project / "log").read_text().split() == ["1", "2"]
+    assert user.run(script, "write log uses=5").returncode == 0
