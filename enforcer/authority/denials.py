@@ -91,6 +91,10 @@ def ended(state: State, wanted: Selection, grant: Grant, how: str) -> Denial:
     return _asking(state, wanted, f"grant-{how}", cause)
 
 
+def allowed_by(selection: str, code: str, cause: str) -> Denial:
+    return Denial(code, cause, f"the user can allow it with {as_flag(selection)}", selection)
+
+
 def suggesting(denial: Denial, selection: str) -> Denial:
     """For a step whose purpose can only be guessed."""
     remedy = f"it is a first step, and probably needs the user's {as_flag(selection)}"
@@ -155,4 +159,4 @@ def _asking(state: State, wanted: Selection, code: str, cause: str) -> Denial:
             uses=default_uses(operation, wanted.patterns[operation.destination.name])
         )
     text = spell(wanted, operation, state.origin)
-    return Denial(code, cause, f"the user can allow it with {as_flag(text)}", text)
+    return allowed_by(text, code, cause)

@@ -8,7 +8,7 @@ import stat
 from enum import Enum, auto
 from typing import NoReturn
 
-from enforcer.authority.denials import ONLY_OUTSIDE, Denial
+from enforcer.authority.denials import ONLY_OUTSIDE, Denial, allowed_by
 from enforcer.authority.kinds.base import escape
 from enforcer.authority.selections import as_flag
 from enforcer.broker import gitfiles
@@ -49,7 +49,7 @@ class Router:
             cause = f"{quoted(path)} is hidden from this run"
             if not self._layout.may_be_named(path):
                 self._gate.refuse(call, path, Denial("hidden", cause, "no grant reaches it"))
-            selection = f"write {shlex.quote(escape(path))}"
+            selection = _write_selection(path)
             remedy = f"at launch, the user can allow it with {as_flag(selection)}"
             self._gate.refuse(call, path, Denial("hidden", cause, remedy, selection))
         route = self.quiet_route(path, zone, directory)
@@ -127,9 +127,7 @@ class Router:
         if usual and usual.code != "budget-spent":
             return usual._replace(code="needs-tree", cause=cause)
         # The tree is granted, but counted, and more uses would not help.
-        selection = f"write {shlex.quote(escape(tree) + '/')}"
-        remedy = f"the user can allow it with {as_flag(selection)}"
-        return Denial("needs-tree", f"{cause} with no uses=", remedy, selection)
+        return allowed_by(_write_selection(tree + "/"), "needs-tree", f"{cause} with no uses=")
 
     def _require_genuine(self, path: str, seen: os.stat_result) -> None:
         """We judge by what the view shows, and act on the host. The two can differ: a run can move
@@ -137,3 +135,7 @@ class Router:
         is_same_kind = stat.S_IFMT(os.lstat(path).st_mode) == stat.S_IFMT(seen.st_mode)
         if not is_same_kind or seen.st_dev == self._layout.scratch_device:
             fail(errno.EACCES)
+
+
+def _write_selection(path: str) -> str:
+    return f"write {shlex.quote(escape(path))}"
