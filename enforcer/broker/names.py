@@ -249,10 +249,8 @@ class Names:
         """As vim does: `f` becomes `f~`, and a new `f` follows."""
         parts = self._parts
         if new.status or old.path not in parts.temps.targets(new.path):
-            paths = (
-                [old.path] if self._layout.zone(new.path) is Zone.SCRATCH else [old.path, new.path]
-            )
-            self._router.refuse_uncounted(call, "moving a file away", *paths)
+            onto = None if self._layout.zone(new.path) is Zone.SCRATCH else new.path
+            self._router.refuse_uncounted(call, "moving a file away", old.path, onto=onto)
         with parts.temps.adding(call, new.path):
             backup = parts.saves.set_aside(call, old.path)
             with opened(self._layout.root(backup), backup) as node:

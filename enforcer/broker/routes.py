@@ -23,7 +23,7 @@ from enforcer.text import quoted
 # Python tries to cache bytecode beside whatever it imports, and does well without. Journalling
 # those refusals would bury the ones that matter.
 _BYTECODE = re.compile(r"/__pycache__(/[^/]+\.pyc\.[0-9]+)?\Z")
-_CURED_BY_A_TREE = ("not-granted", "budget-spent")
+_CURED_BY_A_TREE = ("not-granted", "budget-spent", "protected")
 
 
 class Route(Enum):
@@ -106,17 +106,27 @@ class Router:
                 self._gate.insist(call, path)
             raise
 
-    def refuse_uncounted(self, call: Call, what: str, *paths: str) -> NoReturn:
-        """For changes that no counted save includes."""
-        for path in paths:
+    def refuse_uncounted(
+        self, call: Call, what: str, *paths: str, onto: str | None = None
+    ) -> NoReturn:
+        """For changes that no counted save includes. `onto` is an end that a save does include."""
+        ends = [*paths, onto] if onto else paths
+        for path in ends:
             if (denial := self._gate.preview(path)) and denial.code not in _CURED_BY_A_TREE:
                 self._gate.refuse(call, path, denial)
+        what += " is not part of saving a file"
         for path in paths:
             if self._guard.anchor(path.rstrip("/")) == path and not os.path.isdir(path):
-                cause = f"{what} is not part of saving a file, and {quoted(path)} is protected"
+                cause = f"{what}, and {quoted(path)} is protected"
                 self._gate.refuse(call, path, Denial("protected", cause, ONLY_OUTSIDE))
-        cause = f"{what} is not part of saving a file, so {quoted(paths[0])} needs a tree grant"
-        tree = os.path.commonpath([os.path.dirname(path.rstrip("/")) for path in paths])
+        for path in paths:
+            anchor = None if path.endswith("/") else self._guard.anchor(path)
+            if anchor and not self._gate.tree_over(path, inside=anchor):
+                cause = f"{what}, so the protected {quoted(anchor)} needs a tree grant of its own"
+                denial = self._needs_tree(anchor, cause)
+                self._gate.refuse(call, path, denial._replace(code="protected"))
+        cause = f"{what}, so {quoted(paths[0])} needs a tree grant"
+        tree = os.path.commonpath([os.path.dirname(path.rstrip("/")) for path in ends])
         self._gate.refuse(call, paths[0], self._needs_tree(tree, cause))
 
     def _needs_tree(self, tree: str, cause: str) -> Denial:

@@ -31,6 +31,41 @@ def test_the_first_refusal_to_remove_a_protected_file_says_so_too(user):
     assert names(user.project) == [".mcp.json"]
 
 
+@pytest.mark.parametrize("grants", [[], ["write ./"]])
+@pytest.mark.parametrize("script", ["mv .mcp.json old", "ln .mcp.json old"])
+def test_the_first_refusal_to_move_a_protected_file_suggests_nothing(user, script, grants):
+    user.write(".mcp.json", "{}")
+    result = user.run(script, *grants)
+    assert ONLY_OUTSIDE in result.stderr
+    assert "--grant" not in result.stderr
+    assert names(user.project) == [".mcp.json"]
+
+
+@pytest.mark.parametrize(
+    ("command", "made", "grants"),
+    [
+        ("mv .claude/hooks/a", ".claude/hooks/b", []),
+        ("mv .claude/hooks/a", ".claude/hooks/b", ["write ./"]),
+        ("mv .claude/hooks/a", "old", ["write ./"]),
+        ("mv .claude/hooks/a", "old", ["write ./", "write .claude/hooks/a"]),
+        ("mv .claude/hooks/a", "old", ["write .claude/hooks/"]),
+        ("ln .claude/hooks/a", "old", ["write ./"]),
+        ("mv .claude/hooks/inner", "old", ["write ./"]),
+        ("mv plain", ".claude/hooks/b", ["write ./"]),
+        ("mv plain/a", ".mcp.json", ["write .mcp.json"]),
+        ("mkfifo", ".claude/hooks/b", ["write ./"]),
+    ],
+)
+def test_the_grant_suggested_around_protected_names_is_the_one_missing(user, command, made, grants):
+    for name in (".claude/hooks/a", ".claude/hooks/inner/a", "plain/a"):
+        user.write(name)
+    result = user.run(f"{command} {made}", *grants)
+    assert not (user.project / made).exists()
+    again = user.run(f"{command} {made}", *grants, suggested(result))
+    assert again.returncode == 0, result.stderr + again.stderr
+    assert (user.project / made).exists()
+
+
 @pytest.mark.parametrize("name", [".claude/hooks/a", "plain/a"])
 @pytest.mark.parametrize("is_named", [False, True])
 def test_the_tree_suggested_for_a_removal_allows_it(user, name, is_named):
