@@ -14,6 +14,11 @@ def state_directory() -> str:
     return os.path.abspath(os.environ.get("ENFORCER_STATE_DIR") or "/var/lib/enforcer")
 
 
+def user_directory(uid: int) -> str:
+    """What is remembered from one of this user's runs to the next. It is theirs, and no run's."""
+    return f"{os.path.realpath(state_directory())}/users/{uid}"
+
+
 def own_paths() -> list[str]:
     """What no run may see or be granted."""
     socket = control_socket()

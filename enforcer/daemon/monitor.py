@@ -25,7 +25,7 @@ from enforcer.authority.kinds.base import Origin
 from enforcer.authority.selections import spell
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, State
-from enforcer.daemon import controls, identity, peers
+from enforcer.daemon import controls, identity, peers, sandboxes
 from enforcer.daemon.approvals import Answer, Approvals
 from enforcer.daemon.controls import Controls
 from enforcer.daemon.dispatch import Dispatcher
@@ -98,6 +98,7 @@ class Monitor:
     def __init__(self, client: Channel, user: Identity, can_prompt: bool) -> None:
         self._terms = Terms(user)
         sockets = controls.open_directory()
+        sandboxes.make_user_directory(user)
         self._gateway_pid, to_gateway = _start_gateway(client, user)
         self._terms.enter_scope(self._gateway_pid)
         name = identity.name_of(user.uid)  # can be slow, so while the gateway plans

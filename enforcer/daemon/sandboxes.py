@@ -52,6 +52,14 @@ def start(plan: Plan, user: Identity, holder: str, run: str) -> tuple[Sandbox, C
     return Sandbox(holder, pid, ours[0], ours[2], log, log_path), ours[1]
 
 
+def make_user_directory(user: Identity) -> None:
+    """Only the last directory is the user's, so nothing above it can be swapped."""
+    directory = Path(locations.user_directory(user.uid))
+    directory.parent.mkdir(0o711, exist_ok=True)
+    directory.mkdir(0o700, exist_ok=True)
+    os.chown(directory, user.uid, user.gid)
+
+
 def clear_up(log: int, path: Path, user: Identity) -> None:
     def sweep() -> None:
         identity.become(user)
