@@ -1,0 +1,64 @@
+"""A file or a link as it was judged. These bytes, and no later ones, are what may land."""
+
+import hashlib
+import os
+import stat
+from typing import NamedTuple
+
+from enforcer.kernel.files import reopening_path
+
+MAX_BYTES = 16 << 20
+# The bits that decide whether it runs, and whether a stranger can rewrite it.
+_TELLING = stat.S_IXUSR | stat.S_IWOTH
+
+
+class Content(NamedTuple):
+    mode: int  # with the file's type
+    data: bytes  # a link's target, or up to one byte past MAX_BYTES
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.mode)
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.data) <= MAX_BYTES
+
+    @property
+    def permissions(self) -> int:
+        return self.mode & 0o777
+
+    @property
+    def fingerprint(self) -> str:
+        kind = "link" if self.is_link else f"{self.mode & _TELLING:03o}"
+        return f"{kind}:{hashlib.sha256(self.data).hexdigest()}"
+
+
+# Stands on the host where the run has a new protected file, so that there is a name to mount on.
+PLACEHOLDER = Content(stat.S_IFREG | 0o600, b"")
+
+
+def link_to(target: str) -> Content:
+    return Content(stat.S_IFLNK | 0o777, os.fsencode(target))
+
+
+def content_of(node: int) -> Content:
+    """Given an O_PATH descriptor. Anything but a file or a link has no data."""
+    mode = os.fstat(node).st_mode
+    if stat.S_ISLNK(mode):
+        return link_to(os.readlink("", dir_fd=node))
+    if not stat.S_ISREG(mode):
+        return Content(mode, b"")
+    with open(os.open(reopening_path(node), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        return Content(mode, file.read(min(os.fstat(node).st_size, MAX_BYTES) + 1))
+
+
+def create(content: Content, directory: int, name: str) -> None:
+    """At a name that is free."""
+    if content.is_link:
+        os.symlink(content.data, os.fsencode(name), dir_fd=directory)
+        return
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    with open(os.open(name, flags, 0o600, dir_fd=directory), "wb") as file:
+        file.write(content.data)
+        os.fchmod(file.fileno(), content.permissions)
