@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from enum import Enum, auto
 
+from enforcer.authority.kinds import KINDS
 from enforcer.daemon.launch import Plan
 from enforcer.paths import is_within, lineage
 from enforcer.sandbox.view import OWN_DIRECTORY, SCRATCH, Roots
@@ -31,6 +32,8 @@ class Layout:
         self._zones |= dict.fromkeys((*SCRATCH, plan.home), Zone.SCRATCH)
         self._zones |= dict.fromkeys(plan.view.persistent, Zone.CACHE)
         self.mount_points = set(self._zones)
+        self._secrets = set(plan.view.secrets)
+        self._masked: set[str] = set()
         for path in (*plan.view.visible, *plan.view.missing_trees, "/etc"):
             self.show(path)
         for path in (plan.home, plan.cwd):
@@ -38,7 +41,33 @@ class Layout:
         self.hide((*plan.view.hidden, *forbidden))
 
     def hide(self, paths: Sequence[str]) -> None:
+        """Record these masks. It follows each `show`, which may have brought a secret in."""
+        self._masked.update(paths)
         self._zones |= dict.fromkeys(paths, Zone.HIDDEN)
+        # In scratch, the name of a secret is the run's own, such as its ~/.npmrc.
+        exposed = [path for path in self._secrets if self.zone(path) in (Zone.HOST, Zone.SKELETON)]
+        self._zones |= dict.fromkeys(exposed, Zone.HIDDEN)
+
+    def is_secret(self, path: str) -> bool:
+        """Whether the host's file at this path, or a directory above it, is hidden from the run."""
+        return any(step in self._secrets or step in self._forbidden for step in lineage(path))
+
+    def secrets_in_view(self) -> list[str]:
+        return [path for path in self._secrets if self.zone(path) is Zone.HIDDEN]
+
+    def update_secrets(self, added: Sequence[str], named: Sequence[str]) -> None:
+        self._secrets.update(added)
+        self._secrets.difference_update(named)
+        for path in named:
+            if self._zones.get(path) is Zone.HIDDEN and path not in self._masked:
+                del self._zones[path]
+
+    def hide_granted_secrets(self, pattern: str) -> None:
+        """A grant makes a name in scratch stand for the host's file."""
+        names = pattern.split("/")
+        for secret in self._secrets:
+            if KINDS["path"].covers("/".join(names[: secret.count("/") + 1]), secret):
+                self._zones[secret] = Zone.HIDDEN
 
     def show(self, path: str) -> None:
         """Record that the host's path is now mounted in the view."""

@@ -33,7 +33,7 @@ class Parts:
         self.guard = Guard(
             plan.home, plan.project, plan.protected, plan.protected_paths, plan.hooks_path
         )
-        self.guard.hide(plan.view.hidden)
+        self.guard.hide([*plan.view.hidden, *layout.secrets_in_view()])
         self.gate = Gate(monitor, holder, self.guard)
         self.keeper = Keeper(
             undo, layout.host, lambda path, why: self.gate.report("not-kept", path, reason=why)
@@ -88,10 +88,11 @@ class Parts:
         return False
 
     def show(self, shown: Shown) -> None:
+        self.layout.update_secrets(shown.secrets, shown.unhidden)
         for path in shown.visible:
             self.layout.show(path)
         self.layout.hide(shown.hidden)
-        self.guard.hide(shown.hidden)
+        self.guard.hide([*shown.hidden, *self.layout.secrets_in_view()])
         self.made_early.update(shown.made)
         for directory in shown.made:
             self.keeper.made(directory)

@@ -27,11 +27,13 @@ class Publisher:
     def bring_in(self, pattern: str) -> None:
         """Copy in what the host already has under this grant, and the directories above it."""
         prefix = fixed_prefix(pattern)
+        self._layout.hide_granted_secrets(pattern)
         if self._layout.zone(prefix) not in (Zone.SCRATCH, Zone.CACHE, Zone.SKELETON):
             return
         self._mirror(prefix)
         for path in glob.iglob(as_glob(pattern)):
-            if self._layout.zone(path) not in (Zone.HOST, Zone.HIDDEN):
+            is_private = self._layout.zone(path) not in (Zone.HOST, Zone.HIDDEN)
+            if is_private and not self._layout.is_secret(path):
                 # What the user cannot read, or reaches through a link, stays out.
                 with contextlib.suppress(OSError):
                     self._mirror(path)

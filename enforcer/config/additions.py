@@ -92,10 +92,10 @@ def anchored(patterns: Iterable[str], places: Places) -> Iterator[str]:
     return (absolute(pattern, origin) for pattern in dict.fromkeys(patterns))
 
 
-def expand(pattern: str, *, dot_files: bool = False) -> list[str]:
+def expand(pattern: str) -> list[str]:
     if not has_wildcard(pattern):
         return [fixed_prefix(pattern)]
-    found = list(islice(glob.iglob(as_glob(pattern), include_hidden=dot_files), MAX_MATCHES + 1))
+    found = list(islice(glob.iglob(as_glob(pattern)), MAX_MATCHES + 1))
     if len(found) > MAX_MATCHES:
         raise EnforcerError(
             f"{quoted(pattern)} matches more than {MAX_MATCHES} paths; name their directory instead"

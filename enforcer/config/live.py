@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from enforcer.authority.kinds.base import Malformed, escape
 from enforcer.authority.operations import BUILT_IN
-from enforcer.config import additions
+from enforcer.config import additions, stand_ins
 from enforcer.config.additions import Additions
 from enforcer.config.offers import accept
 from enforcer.config.places import OWN_TREES, SCRATCH, Places, within_any
@@ -21,10 +21,7 @@ from enforcer.text import quoted
 
 
 class Fitter:
-    def __init__(
-        self, launch: Launch, prepared: Prepared, secrets: Sequence[str], forbidden: Sequence[str]
-    ) -> None:
-        """`secrets` are the files that credentials were read from."""
+    def __init__(self, launch: Launch, prepared: Prepared, forbidden: Sequence[str]) -> None:
         plan = prepared.plan
         self._launch = launch
         self._section = prepared.profile.view
@@ -32,7 +29,8 @@ class Fitter:
         self._operations = {**BUILT_IN, **{each.name: each for each in plan.operations}}
         self._places = Places(plan.cwd, plan.home, plan.project)
         self._private = (plan.home, *SCRATCH, *plan.view.persistent)
-        self._secrets = secrets
+        self._hiding = prepared.hiding
+        self._found_at_launch = set(prepared.hiding.found.paths)
         self._forbidden = forbidden
 
     def answer(self, request: Resolve | Survey, send: Callable[[Model], None]) -> None:
@@ -50,7 +48,8 @@ class Fitter:
 
     def _fit(self, request: Resolve | Survey) -> Fitted:
         if isinstance(request, Survey):
-            return Fitted(id=request.id, view=self._view([Offer(*o) for o in request.offers]))
+            wanted = self._view([Offer(*offer) for offer in request.offers])
+            return Fitted(id=request.id, view=stand_ins.added(wanted, self._hiding)[0])
         places, witness = self._places._replace(cwd=request.cwd), request.witness
         offers = accept(
             witness.span,
@@ -66,8 +65,9 @@ class Fitter:
         fitted = Fitted(id=request.id, offers=offers, notices=added.notices)
         if not (added.visible or added.missing_trees or added.named or added.links):
             return fitted
-        after = self._view(offers, request.visible, request.hidden)
-        if masked := sorted(path for path in added.visible if within_any(path, after.hidden)):
+        after = self._view(offers, request.visible)
+        withheld = {*after.hidden, *after.secrets}
+        if masked := sorted(path for path in added.visible if within_any(path, withheld)):
             added.notices.append(f"{quoted(masked[0])} stays hidden")
         view = _difference(request, after, added, places.home)
         for private in self._private:
@@ -76,24 +76,46 @@ class Fitter:
                     f"that would replace the run's own {quoted(private)} while it is in use; "
                     "name something narrower, or give it to `enforcer run` with --grant"
                 )
-        return fitted.model_copy(update={"view": view, "notices": added.notices})
+        view = view.model_copy(update=self._secrets_changed(request, after, view, added))
+        view, notices = stand_ins.added(view, self._hiding, after)
+        return fitted.model_copy(update={"view": view, "notices": added.notices + notices})
 
-    def _view(
-        self, offers: Sequence[Offer], visible: Sequence[str] = (), hidden: Sequence[str] = ()
-    ) -> View:
+    def _secrets_changed(
+        self, before: Resolve, after: View, mounted: View, added: Additions
+    ) -> dict[str, list[str]]:
+        """`after` knows only this selection, so it hides again what earlier ones have named."""
+        named = {step for path in added.named for step in lineage(path)}
+        unhidden = named.intersection(before.secrets).difference(after.secrets)
+        shown, masked = set(before.visible), {*unhidden, *mounted.hidden}
+
+        def is_new(path: str) -> bool:
+            is_shown = shows(shown, path, self._places.home)
+            return not is_shown and not within_any(path, self._found_at_launch)
+
+        others = set(after.secrets).difference(before.secrets)
+        secrets = [path for path in others if within_any(path, masked) or is_new(path)]
+        return {"secrets": sorted(secrets), "unhidden": sorted(unhidden)}
+
+    def _view(self, offers: Sequence[Offer], visible: Sequence[str] = ()) -> View:
         readable = [*self._section.readable, *map(escape, visible)]
-        hide = [*self._section.hide, *map(escape, hidden)]
-        section = self._section.model_copy(update={"readable": readable, "hide": hide})
+        section = self._section.model_copy(update={"readable": readable})
         view, _ = plan_view(
-            self._launch, section, offers, self._places, self._variables, self._forbidden
+            self._launch,
+            section,
+            offers,
+            self._places,
+            self._variables,
+            self._forbidden,
+            self._hiding,
         )
-        return view.model_copy(update={"hidden": [*view.hidden, *self._secrets]})
+        return view
 
 
 def _difference(before: Resolve, after: View, added: Additions, home: str) -> View:
     """What to mount. Only the selection decides, not what the run has done to the project."""
     shown, masked = set(before.visible), set(before.hidden)
     will_show, will_mask = set(after.visible), set(after.hidden)
+    withheld = {*will_mask, *after.secrets}
 
     def is_new(path: str) -> bool:
         return not shows(shown, path, home) and not within_any(path, OWN_TREES)
@@ -101,7 +123,7 @@ def _difference(before: Resolve, after: View, added: Additions, home: str) -> Vi
     named = {step for path in added.named for step in lineage(path)}
     wanted = {path for path in added.visible if is_new(path) and shows(will_show, path, home)}
     wanted |= {path for path in masked & named if os.path.lexists(path)}
-    wanted = {path for path in wanted if not within_any(path, will_mask)}
+    wanted = {path for path in wanted if not within_any(path, withheld)}
     return View(
         visible=sorted(path for path in wanted if not within_any(os.path.dirname(path), wanted)),
         hidden=[

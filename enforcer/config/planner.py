@@ -1,7 +1,6 @@
 """From a launch to a plan. Runs with the caller's ids, but not in the caller's environment."""
 
 import base64
-import fnmatch
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
@@ -16,6 +15,7 @@ from enforcer.config import catalogue, environment, git, toolchains, trust, work
 from enforcer.config.accounts import Choice
 from enforcer.config.agents import UPKEEP
 from enforcer.config.catalogue import Loaded
+from enforcer.config.hiding import Hiding
 from enforcer.config.housing import Housing
 from enforcer.config.offers import accept, patterns_of
 from enforcer.config.operations import OperationSchema, all_schemas, to_operations
@@ -32,17 +32,18 @@ class Prepared(NamedTuple):
     plan: Plan
     profile: Profile
     schemas: list[OperationSchema]
+    hiding: Hiding
     accounts: Sequence[Choice] = ()  # they hold real keys
 
 
 def warm_up() -> None:
     """Do once, before forking, what is the same for every user."""
     for profile in catalogue.shipped():
-        # Compiling the patterns takes longer than using them, and both matchers keep a cache.
+        # Compiling the patterns takes longer than using them, and the matcher keeps a cache.
         for pattern in profile.environment.passed:
             matches(pattern, "")
         for pattern in profile.view.hide:
-            fnmatch.filter([], os.path.basename(pattern))
+            matches(os.path.basename(pattern), "")
     all_schemas()
     toolchains.own_install()
 
@@ -74,7 +75,8 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
         trust.require(loaded, places, patterns_of(offers, "write"))
 
     variables = environment.variables(profile.environment, launch.environment, places)
-    view, unseen = plan_view(launch, profile.view, offers, places, variables, forbidden)
+    hiding = Hiding(profile.view.hide, places)
+    view, unseen = plan_view(launch, profile.view, offers, places, variables, forbidden, hiding)
     if "/tmp" in view.visible:
         variables.setdefault("TMPDIR", "/dev/shm" if "/var/tmp" in view.visible else "/var/tmp")
     settings = git.user_settings(places, launch.environment)
@@ -105,7 +107,7 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
         hooks_path=settings.hooks_path,
         notices=notices + unseen,
     )
-    return Prepared(housing.move_in(plan, operations), profile, schemas, housing.choices)
+    return Prepared(housing.move_in(plan, operations), profile, schemas, hiding, housing.choices)
 
 
 def described(files: Sequence[Loaded]) -> tuple[list[OperationSchema], dict[str, Operation]]:

@@ -45,11 +45,18 @@ def _path(text: str) -> str:
     if not _text(text) or text != text.strip():
         raise ValueError(f"{quoted(text)} is empty, or starts or ends with a space")
     if "**" in text:
-        raise ValueError("'**' is not supported; '*' stands for part of one name, as in '*/.env'")
+        raise ValueError("'**' is not supported here; '*' stands for part of one name")
     if text.startswith("$") or (text.startswith("~") and not text.startswith("~/")):
         raise ValueError(f"only '~/' is expanded; spell out {quoted(text)}, or put './' first")
     if not text.strip("/"):
         raise ValueError("the root directory cannot be named; name a directory below it")
+    return text
+
+
+def _to_hide(text: str) -> str:
+    if any("**" in name and name != "**" for name in text.split("/")):
+        raise ValueError("'**' stands for whole directories, as in '**/*.pem'")
+    _path(text.replace("**", "*"))
     return text
 
 
@@ -97,7 +104,7 @@ class Section(BaseModel):
 
 class ViewSection(Section):
     readable: list[PathPattern] = []
-    hide: list[PathPattern] = []
+    hide: list[Annotated[str, AfterValidator(_to_hide)]] = []
     persistent: list[Annotated[str, AfterValidator(_in_home)]] = Field(default=[], max_length=64)
     home_names: list[Annotated[str, AfterValidator(_name)]] = []
     protected: list[Annotated[str, AfterValidator(_below)]] = []

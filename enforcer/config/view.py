@@ -1,19 +1,17 @@
 """Decides which host paths a run sees, and which of those are masked."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from enforcer.authority.kinds.base import escape
-from enforcer.authority.operations import BUILT_IN
-from enforcer.authority.selections import Selection, as_flag, spell
 from enforcer.config import additions, git
-from enforcer.config.files import find, follow
-from enforcer.config.offers import granted_trees, misleads
+from enforcer.config.files import follow
+from enforcer.config.hiding import Hiding, how_to_show, outermost
+from enforcer.config.offers import granted_trees
 from enforcer.config.places import OWN_TREES, SCRATCH, Places, within_any
 from enforcer.config.profile import ViewSection
 from enforcer.config.toolchains import Toolchains
 from enforcer.daemon.launch import Launch, Offer, View
-from enforcer.paths import is_within, lineage
+from enforcer.paths import lineage
 from enforcer.text import quoted
 
 
@@ -24,8 +22,9 @@ def plan_view(
     places: Places,
     environment: Mapping[str, str],
     forbidden: Sequence[str],
+    hiding: Hiding,
 ) -> tuple[View, list[str]]:
-    """The view without its generated files and cache key, and notices for the user."""
+    """The view without its generated files, stand-ins and cache key, and notices for the user."""
     home, command = places.home, launch.command[0]
     selected = additions.for_offers(offers, places)
     readable = additions.for_readable(section.readable, places)
@@ -35,9 +34,11 @@ def plan_view(
     wanted = {*selected.visible, *readable.visible, *tools.paths} - {"/", "/run"}
     wanted.update(filter(None, [places.project, repository]))
 
-    secrets = {*_to_hide(section.hide, places, wanted), *tools.secrets}
-    masked = {part for path in secrets for part in _unnamed(path, selected.named)}
-    masked.update(filter(os.path.exists, forbidden))
+    # There is no need to search all of a home or /tmp that the run will not see.
+    hiding.look(relative=bool(places.project) or shows(wanted, places.cwd, home))
+    hiding.add(tools.secrets)
+    secrets = hiding.masked(selected.named)
+    masked = {*secrets, *filter(os.path.exists, forbidden)}
     wanted = {p for p in wanted if not within_any(p, masked) and not within_any(p, OWN_TREES)}
     visible = {path for path in wanted if not _comes_with(wanted, path, home)}
     covered = {*visible, "/etc"}
@@ -52,19 +53,20 @@ def plan_view(
     view = View(
         visible=sorted(visible),
         links={path: to for path, to in links.items() if is_unseen(path) and path not in SCRATCH},
-        hidden=[path for path in _outermost(masked) if within_any(path, covered)],
-        missing_trees=_outermost(missing),
-        persistent=[p for p in _outermost(persistent) if is_unseen(p) and not within_any(p, links)],
+        hidden=[path for path in outermost(masked) if within_any(path, covered)],
+        secrets=sorted({*outermost(secrets), *hiding.found.links}),
+        missing_trees=outermost(missing),
+        persistent=[p for p in outermost(persistent) if is_unseen(p) and not within_any(p, links)],
         home_names=list(dict.fromkeys(section.home_names)),
     )
 
     notices = selected.notices + readable.notices
     for path in sorted(path for path in selected.visible if within_any(path, masked))[:1]:
-        notices.append(f"{quoted(path)} stays hidden; {_how_to_show(path, places)}")
+        notices.append(f"{quoted(path)} stays hidden; {how_to_show(path, places)}")
     for path in filter(is_unseen, tools.withheld):
         notices.append(
             f"{quoted(command)} needs {quoted(path)}, but only the project's own files say so; "
-            + _how_to_show(path, places)
+            + how_to_show(path, places)
         )
     if places.project and (claimed := git.claimed_directory(places.project)) and is_unseen(claimed):
         notices.append(
@@ -90,50 +92,9 @@ def _comes_with(others: Collection[str], path: str, home: str) -> bool:
     return path not in (home, *SCRATCH) and shows(others, os.path.dirname(path), home)
 
 
-def _outermost(paths: set[str]) -> list[str]:
-    return sorted(path for path in paths if not within_any(os.path.dirname(path), paths))
-
-
-def _to_hide(patterns: Sequence[str], places: Places, wanted: set[str]) -> Iterator[str]:
-    if not places.project and not shows(wanted, places.cwd, places.home):
-        # There is no need to search all of a home or /tmp that the run will not see.
-        patterns = [pattern for pattern in patterns if pattern.startswith(("/", "~/"))]
-    for pattern in additions.anchored(patterns, places):
-        for path in additions.expand(pattern, dot_files=True):
-            route = find(path)
-            # `python -m venv .env` is common, and holds no secret.
-            if route is None or (path.endswith("/.env") and os.path.isfile(f"{path}/pyvenv.cfg")):
-                continue
-            # A repository's link must not blank out the system or the project itself.
-            vital = is_within(route.real, "/usr") or is_within(places.base, route.real)
-            if not (vital and misleads(path, route, places.project)):
-                yield route.real
-
-
-def _unnamed(secret: str, named: Mapping[str, str]) -> Iterator[str]:
-    """The secret, or if the user named something inside it, all the rest of it."""
-    spared = {path for path, spelled in named.items() if is_within(spelled, secret)}
-    on_the_way = {step for path in spared for step in lineage(path)}
-    pending = [secret]
-    while pending:
-        path = pending.pop()
-        if path not in on_the_way:
-            yield path
-        elif path not in spared:
-            try:
-                pending += [entry.path for entry in os.scandir(path) if not entry.is_symlink()]
-            except OSError:
-                yield path
-
-
 def _unseen_cwd(places: Places) -> str:
     why = "is hidden" if places.project else "is too wide to be a project"
     remedy = "start in a project's directory"
     if places.cwd not in ("/", "/run") and not within_any(places.cwd, OWN_TREES):
-        remedy += f" or, {_how_to_show(places.cwd, places)}"
+        remedy += f" or, {how_to_show(places.cwd, places)}"
     return f"{quoted(places.cwd)} {why}, so the run sees none of its files; {remedy}"
-
-
-def _how_to_show(path: str, places: Places) -> str:
-    selection = Selection("read", {"path": escape(path) + "/" * os.path.isdir(path)}, uses=None)
-    return f"to show it, add {as_flag(spell(selection, BUILT_IN['read'], places.origin))}"

@@ -45,6 +45,7 @@ class Errands:
             cwd=cwd,
             visible=shown,
             hidden=view.hidden,
+            secrets=view.secrets,
             writable=writable,
         )
         self._send(errand, then)

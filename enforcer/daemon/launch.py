@@ -65,6 +65,16 @@ class View(Model):
     links: dict[str, str] = {}
     # Existing files and directories below a visible one that are masked and cannot be changed.
     hidden: list[str] = []
+    # All that is hidden from the run, mounted or not, and the links that lead there.
+    secrets: list[str] = []
+    # Only in an addition to a view: secrets that the user has now named.
+    unhidden: list[str] = []
+    # Hidden files that git tracks, path -> the index's blob in base64, and if it is executable.
+    stand_ins: dict[str, tuple[str, bool]] = {}
+    # Links and submodules that git tracks in a hidden directory, path -> target, or None.
+    stand_in_links: dict[str, str | None] = {}
+    # Hidden paths whose mask cannot be opened, since git could otherwise commit it.
+    unreadable: list[str] = []
     # Directories of standing tree grants that do not exist and that no visible directory would
     # show. They are made for the run, and removed again if they stay empty.
     missing_trees: list[str] = []

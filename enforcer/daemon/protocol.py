@@ -204,6 +204,8 @@ class Shown(Model):
     type: Literal["shown"] = "shown"
     visible: list[str]
     hidden: list[str] = []
+    secrets: list[str] = []
+    unhidden: list[str] = []
     made: list[str] = []  # those of `visible` that were made so that they could be mounted
 
 
@@ -261,6 +263,7 @@ class Resolve(Model):
     cwd: str
     visible: list[str]  # the view as it is now
     hidden: list[str]
+    secrets: list[str]
     writable: list[str]  # where the run could have made links
 
 

@@ -1,20 +1,34 @@
 """Arithmetic on views. It never touches the file system."""
 
+from collections.abc import Iterable
+from typing import TypeVar
+
 from enforcer.config.places import within_any
 from enforcer.config.view import shows
 from enforcer.daemon.launch import View
 from enforcer.paths import is_within, lineage
 
+Entry = TypeVar("Entry")
+
 
 def widened(view: View, added: View) -> View:
     """The view once `added` has been mounted on top of it."""
     on_top = {*added.visible, *added.missing_trees}
+
+    def kept(paths: Iterable[str]) -> list[str]:
+        return [path for path in paths if not within_any(path, on_top)]
+
+    stand_ins, links = view.stand_ins, view.stand_in_links
     return view.model_copy(
         update={
-            "visible": sorted({*(p for p in view.visible if not within_any(p, on_top)), *on_top}),
-            "hidden": [*(p for p in view.hidden if not within_any(p, on_top)), *added.hidden],
+            "visible": sorted({*kept(view.visible), *on_top}),
+            "hidden": [*kept(view.hidden), *added.hidden],
+            "secrets": sorted({*view.secrets, *added.secrets} - {*added.unhidden}),
+            "stand_ins": {path: stand_ins[path] for path in kept(stand_ins)} | added.stand_ins,
+            "stand_in_links": {path: links[path] for path in kept(links)} | added.stand_in_links,
+            "unreadable": [*kept(view.unreadable), *added.unreadable],
             "links": view.links | added.links,
-            "missing_trees": [p for p in view.missing_trees if not within_any(p, on_top)],
+            "missing_trees": kept(view.missing_trees),
         }
     )
 
@@ -39,7 +53,22 @@ def narrowed(parent: View, wanted: View, home: str) -> View:
         for path in sorted({*masked, *wanted.hidden})
         if within_any(path, visible) or is_within(path, "/etc")
     ]
-    fresh: dict[str, list[str]] = {"missing_trees": [], "persistent": []}
+    covered = set(hidden)
+
+    def masked_here(entries: dict[str, Entry]) -> dict[str, Entry]:
+        return {path: entry for path, entry in entries.items() if within_any(path, covered)}
+
     return parent.model_copy(
-        update={"visible": sorted(visible), "links": links, "hidden": hidden, **fresh}
+        update={
+            "visible": sorted(visible),
+            "links": links,
+            "hidden": hidden,
+            # The child's selections are not the user's words, so they take nothing off this list.
+            "secrets": sorted({*parent.secrets, *wanted.secrets}),
+            "stand_ins": masked_here(wanted.stand_ins | parent.stand_ins),
+            "stand_in_links": masked_here(wanted.stand_in_links | parent.stand_in_links),
+            "unreadable": sorted(covered & {*parent.unreadable, *wanted.unreadable}),
+            "missing_trees": [],
+            "persistent": [],
+        }
     )

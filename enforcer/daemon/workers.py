@@ -38,6 +38,11 @@ class Workers:
 
     def show(self, holder: str, added: View) -> None:
         line = self.brokers[holder]
+        # The parts of a directory become secrets before the whole ceases to be one.
+        for batch in _batches(added.secrets, _PATHS_A_MESSAGE):
+            line.send(Shown(visible=[], secrets=batch).model_dump())
+        for batch in _batches(added.unhidden, _PATHS_A_MESSAGE):
+            line.send(Shown(visible=[], unhidden=batch).model_dump())
         for batch in _batches(added.visible, _PATHS_A_MESSAGE):
             line.send(Shown(visible=batch).model_dump())
         for batch in _batches(added.missing_trees, _PATHS_A_MESSAGE):

@@ -2,14 +2,16 @@
 
 import base64
 
+from enforcer.config import stand_ins
+from enforcer.config.hiding import Hiding, outermost
 from enforcer.config.planner import Prepared
+from enforcer.config.view import shows
 from enforcer.daemon.launch import Plan, View
 from enforcer.errors import EnforcerError
 from enforcer.gateway import proxy
 from enforcer.gateway.credentials import Credentials
 from enforcer.gateway.readers import PLACEHOLDER, furnishings
 from enforcer.gateway.trust import Trust
-from enforcer.paths import is_within
 
 
 def outfit(prepared: Prepared, credentials: Credentials, trust: Trust, authority: bytes) -> Plan:
@@ -30,9 +32,23 @@ def outfit(prepared: Prepared, credentials: Credentials, trust: Trust, authority
     encoded = {path: base64.b64encode(content).decode() for path, content in files.items()}
     carried = {path: _blanked(text, credentials) for path, text in plan.view.files.items()}
     view = plan.view.model_copy(update={"files": carried | encoded})
-    for path in credentials.files:
-        view = hiding(view, path)
-    return plan.model_copy(update={"environment": environment, "view": view})
+    prepared.hiding.add_credentials(credentials.files, credentials.spellings)
+    view, notices = stand_ins.at_launch(
+        _without_credentials(view, prepared.hiding), prepared.hiding
+    )
+    notices = [*plan.notices, *notices]
+    return plan.model_copy(update={"environment": environment, "view": view, "notices": notices})
+
+
+def _without_credentials(view: View, hiding: Hiding) -> View:
+    """They were read after the view was planned."""
+    visible = [path for path in view.visible if path not in hiding.credentials]
+    shown = {
+        path for path in hiding.credentials if shows({*visible, "/etc"}, path, hiding.places.home)
+    }
+    hidden = outermost({*view.hidden, *shown})
+    secrets = sorted({*view.secrets, *hiding.credentials})
+    return view.model_copy(update={"visible": visible, "hidden": hidden, "secrets": secrets})
 
 
 def _blanked(encoded: str, credentials: Credentials) -> str:
@@ -51,15 +67,3 @@ def _add_git_settings(environment: dict[str, str], settings: list[tuple[str, str
         environment[f"GIT_CONFIG_KEY_{int(count)}"] = key
         environment[f"GIT_CONFIG_VALUE_{int(count)}"] = value
         environment["GIT_CONFIG_COUNT"] = str(int(count) + 1)
-
-
-def hiding(view: View, path: str) -> View:
-    visible = [shown for shown in view.visible if shown != path]
-    hidden = view.hidden
-    if _within(path, visible) and not _within(path, hidden):
-        hidden = [*hidden, path]
-    return view.model_copy(update={"visible": visible, "hidden": hidden})
-
-
-def _within(path: str, directories: list[str]) -> bool:
-    return any(is_within(path, directory) for directory in directories)

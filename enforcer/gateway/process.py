@@ -82,8 +82,8 @@ def _set_up(launch: Launch, forbidden: Sequence[str]) -> tuple[Plan, Web, Fitter
     if prepared.profile.mcp:
         from enforcer.agents.mcp import hub  # only runs with servers pay for it
 
-        plan = hub.attach(launch, prepared.profile, plan, web, forbidden)
-    return plan, web, Fitter(launch, prepared, credentials.files, forbidden)
+        plan = hub.attach(launch, prepared.profile, plan, web, forbidden, prepared.hiding)
+    return plan, web, Fitter(launch, prepared, forbidden)
 
 
 async def _serve(monitor: Channel, web: Web, fitter: Fitter) -> None:

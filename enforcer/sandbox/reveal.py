@@ -16,7 +16,7 @@ from enforcer.daemon import identity
 from enforcer.daemon.launch import View
 from enforcer.errors import EnforcerError
 from enforcer.kernel import mounts, process
-from enforcer.kernel.files import open_unlinked, parent_of
+from enforcer.kernel.files import open_unlinked
 from enforcer.sandbox import view
 from enforcer.sandbox.view import Roots
 from enforcer.text import quoted
@@ -44,7 +44,7 @@ def main(
         mounts.move_mount(mount, targets[path])
     for path, target in addition.links.items():
         with contextlib.suppress(OSError):  # the real path works without it
-            _create(roots, partial(_link, path=path, target=target))
+            _create(roots, partial(view.put_link, path=path, target=target))
 
 
 def _prepare(host: int, addition: View) -> dict[str, int]:
@@ -52,8 +52,7 @@ def _prepare(host: int, addition: View) -> dict[str, int]:
     stage, paths = view.stage(), [*addition.visible, *addition.missing_trees]
     for path in paths:
         view.attach(stage, view.clone(host, path, view.READ_ONLY), path)
-    for path in sorted(addition.hidden):
-        view.mask(stage, path)
+    view.mask_hidden(stage, addition)
     return {path: view.clone(stage.view, path, view.READ_ONLY) for path in paths}
 
 
@@ -83,9 +82,3 @@ def _create(roots: Roots, make: Callable[[int], None]) -> None:
         if error.errno != errno.EROFS:
             raise
         make(roots.backing)
-
-
-def _link(root: int, path: str, target: str) -> None:
-    view.make_directories(root, os.path.dirname(path))
-    with parent_of(root, path) as (parent, name):
-        os.symlink(target, name, dir_fd=parent)

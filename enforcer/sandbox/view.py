@@ -13,7 +13,7 @@ import stat
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from enforcer.daemon.launch import Plan
+from enforcer.daemon.launch import Plan, View
 from enforcer.errors import EnforcerError
 from enforcer.gateway.stores import completed
 from enforcer.kernel import mounts
@@ -44,6 +44,7 @@ _DEVICE_LINKS = {
 }
 # From uid 0, as well as whatever lies directly in /proc that others cannot read.
 _ROOTS_SECRETS = ("/proc/keys", "/proc/tty/driver", "/sys/firmware")
+_MASKS = f"{OWN_DIRECTORY}/.mask"
 _MASK_TEXT = b"# Hidden by enforcer. To show it, the user grants `read` on this path.\n"
 # Mounted over only in our own namespace, and nothing in a view comes from below it.
 _STAGE = "/sys"
@@ -61,8 +62,10 @@ def stage() -> Roots:
     mounts.attach_at(view, _STAGE)
     roots = Roots(view, mounts.open_tree(view))
     os.umask(0o022)
-    put_file(roots.backing, f"{OWN_DIRECTORY}/.mask/file", _MASK_TEXT, 0o444)
-    make_directories(roots.backing, f"{OWN_DIRECTORY}/.mask/directory")
+    put_file(roots.backing, f"{_MASKS}/file", _MASK_TEXT, 0o444)
+    make_directories(roots.backing, f"{_MASKS}/directory")
+    put_file(roots.backing, f"{_MASKS}/unreadable-file", _MASK_TEXT, 0)
+    os.mkdir(f"{_MASKS[1:]}/unreadable-directory", 0, dir_fd=roots.backing)
     return roots
 
 
@@ -86,8 +89,7 @@ def build(plan: Plan, caches: Mapping[str, int]) -> Roots:
         attach(roots, mount, path)
     if os.geteuid() == 0:
         _mask_roots_secrets(roots)
-    for path in sorted(plan.view.hidden):
-        mask(roots, path)
+    mask_hidden(roots, plan.view)
     if plan.view.managed:
         _give_to_root(roots)
     return roots
@@ -125,6 +127,12 @@ def put_file(root: int, path: str, content: bytes, mode: int = 0o644) -> None:
         file.write(content)
 
 
+def put_link(root: int, path: str, target: str) -> None:
+    make_directories(root, os.path.dirname(path))
+    with parent_of(root, path) as (parent, name):
+        os.symlink(target, name, dir_fd=parent)
+
+
 def _lay_out(roots: Roots, plan: Plan) -> dict[str, bytes]:
     """Fill the root tmpfs. Returns the generated files that belong in /etc."""
     for path in (*SCRATCH, OWN_DIRECTORY, "/etc", plan.home, plan.cwd):
@@ -132,9 +140,8 @@ def _lay_out(roots: Roots, plan: Plan) -> dict[str, bytes]:
     for path in ("/tmp", "/var/tmp", "/dev/shm"):
         os.chmod(path[1:], 0o1777, dir_fd=roots.backing)
     for path, target in {**plan.view.links, **_DEVICE_LINKS}.items():
-        make_directories(roots.backing, os.path.dirname(path))
-        with contextlib.suppress(FileExistsError), parent_of(roots.backing, path) as (parent, name):
-            os.symlink(target, name, dir_fd=parent)
+        with contextlib.suppress(FileExistsError):
+            put_link(roots.backing, path, target)
     files = {path: completed(base64.b64decode(text)) for path, text in plan.view.files.items()}
     for path in [path for path in files if not is_within(path, "/etc")]:
         put_file(roots.backing, path, files.pop(path))
@@ -187,10 +194,38 @@ def _mask_roots_secrets(roots: Roots) -> None:
         mask(roots, path)
 
 
-def mask(roots: Roots, path: str) -> None:
+def mask_hidden(roots: Roots, view: View) -> None:
+    """Each hidden path gets git's version if there is one, and otherwise the notice."""
+    covers, unreadable = _make_stand_ins(roots.backing, view), set(view.unreadable)
+    for path in sorted(view.hidden):
+        if path in unreadable:
+            mask(roots, path, variant="unreadable-")
+        else:
+            mask(roots, path, covers.get(path))
+
+
+def mask(roots: Roots, path: str, cover: str | None = None, variant: str = "") -> None:
     try:
         kind = os.lstat(path[1:], dir_fd=roots.view).st_mode
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return
-    cover = f"{OWN_DIRECTORY}/.mask/{'directory' if stat.S_ISDIR(kind) else 'file'}"
+    cover = cover or f"{_MASKS}/{variant}{'directory' if stat.S_ISDIR(kind) else 'file'}"
     attach(roots, clone(roots.view, cover, READ_ONLY), path)
+
+
+def _make_stand_ins(root: int, view: View) -> dict[str, str]:
+    """Returns where the cover of each hidden path lies, if it has one of its own."""
+    hidden, covers = set(view.hidden), dict[str, str]()
+
+    def place(path: str) -> str:
+        top = next(step for step in lineage(path) if step in hidden)
+        return covers.setdefault(top, f"{_MASKS}/{len(covers)}") + path.removeprefix(top)
+
+    for path, (content, is_executable) in view.stand_ins.items():
+        put_file(root, place(path), base64.b64decode(content), 0o755 if is_executable else 0o644)
+    for path, target in view.stand_in_links.items():
+        if target is None:
+            make_directories(root, place(path))
+        else:
+            put_link(root, place(path), target)
+    return covers

@@ -15,6 +15,7 @@ from enforcer.agents.mcp.pins import Pin
 from enforcer.agents.mcp.planning import Planner
 from enforcer.agents.mcp.toolbox import Toolbox
 from enforcer.authority.operations import BUILT_IN
+from enforcer.config.hiding import Hiding
 from enforcer.config.profile import Profile
 from enforcer.daemon.launch import Launch, Plan
 from enforcer.gateway.judge import Actor
@@ -26,11 +27,11 @@ MAX_CLIENTS = 64
 
 
 def attach(
-    launch: Launch, profile: Profile, plan: Plan, web: Web, forbidden: Sequence[str]
+    launch: Launch, profile: Profile, plan: Plan, web: Web, forbidden: Sequence[str], hiding: Hiding
 ) -> Plan:
     """Has the gateway serve the profile's servers, and adds their sandboxes to the plan."""
     operations = BUILT_IN | {operation.name: operation for operation in plan.operations}
-    planner = Planner(launch, plan, profile.view, operations, forbidden, web.credentials.files)
+    planner = Planner(launch, plan, profile.view, operations, forbidden, hiding)
     guards, sandboxes = {}, {}
     for name, declared in profile.mcp.items():
         server, start = completed(declared), None

@@ -11,7 +11,9 @@ from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Malformed, Origin, escape
 from enforcer.authority.operations import Operation
 from enforcer.authority.sources import Source, Witness
+from enforcer.config import stand_ins
 from enforcer.config.files import follow
+from enforcer.config.hiding import Hiding
 from enforcer.config.mcp import Server
 from enforcer.config.offers import accept, patterns_of
 from enforcer.config.places import Places, locate
@@ -20,7 +22,6 @@ from enforcer.config.view import plan_view
 from enforcer.daemon import launch as launches
 from enforcer.daemon.launch import Launch, Offer, Plan
 from enforcer.errors import EnforcerError
-from enforcer.gateway.outfitting import hiding
 from enforcer.text import quoted
 
 # Where programs and interpreters look for code.
@@ -43,14 +44,14 @@ class Planner:
         section: ViewSection,
         operations: Mapping[str, Operation],
         forbidden: Sequence[str],
-        secret_files: Sequence[str],
+        hiding: Hiding,
     ) -> None:
         self._launch = launch
         self._plan = plan
         self._section = section
         self._operations = operations
         self._forbidden = forbidden
-        self._secret_files = secret_files
+        self._hiding = hiding
         self._places = locate(launch.cwd, launch.environment)
         self._writable = patterns_of(plan.offers, "write")
         self.code: list[str] = []  # files to protect from the trees that are granted later
@@ -94,10 +95,10 @@ class Planner:
             self._places,
             plan.environment | start.variables,
             self._forbidden,
+            self._hiding,
         )
         view = view.model_copy(update={"files": plan.view.files})
-        for path in self._secret_files:
-            view = hiding(view, path)
+        view, _ = stand_ins.added(view, self._hiding)
         command = [sys.executable, "-I", "-S", launcher.__file__]
         return launches.Server(command=command, offers=offers, view=view)
 
