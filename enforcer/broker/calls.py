@@ -175,6 +175,10 @@ class FileCalls:
         if size > _XATTR_SIZE_MAX:
             fail(errno.E2BIG)
         setting = call.text(name), call.memory(value, size), as_int(flags)
+        if setting[0] == "system.posix_acl_access":
+            # An ACL sets the mode too. The owner's entry comes first.
+            owner = int.from_bytes(setting[1][6:8], "little") if size > 4 else 0o7
+            self._files.check_mode(call, place, owner << 6)
         return self._files.adjust(
             call, place, lambda node: os.setxattr(reopening_path(node), *setting)
         )

@@ -80,7 +80,12 @@ class Files:
             os.close(descriptor)
         return None
 
+    def check_mode(self, call: Call, place: Place, mode: int) -> None:
+        if place.is_directory:
+            self._router.refuse_closing_links(call, place.path, mode)
+
     def chmod(self, call: Call, place: Place, mode: int) -> Answer:
+        self.check_mode(call, place, mode)
         allowed = mode if place.is_directory else mode & ~SET_ID
         # With a set-id bit it cannot be resumed: the path might turn into a handed descriptor's.
         return self.adjust(

@@ -1,7 +1,7 @@
 """What lies behind each path of the view, and so where the broker must act."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
 from enforcer.authority.kinds import KINDS
@@ -34,6 +34,7 @@ class Layout:
         self.mount_points = set(self._zones)
         self._secrets = set(plan.view.secrets)
         self._masked: set[str] = set()
+        self._granted: set[str] = set()
         for path in (*plan.view.visible, *plan.view.missing_trees, "/etc"):
             self.show(path)
         for path in (plan.home, plan.cwd):
@@ -52,8 +53,8 @@ class Layout:
         """Whether the host's file at this path, or a directory above it, is hidden from the run."""
         return any(step in self._secrets or step in self._forbidden for step in lineage(path))
 
-    def secrets_in_view(self) -> list[str]:
-        return [path for path in self._secrets if self.zone(path) is Zone.HIDDEN]
+    def secrets_below(self, directory: str) -> list[str]:
+        return [path for path in self._secrets if is_within(path, directory)]
 
     def update_secrets(self, added: Sequence[str], named: Sequence[str]) -> None:
         self._secrets.update(added)
@@ -61,11 +62,17 @@ class Layout:
         for path in named:
             if self._zones.get(path) is Zone.HIDDEN and path not in self._masked:
                 del self._zones[path]
+        for pattern in self._granted if added else ():
+            self._hide_covered(pattern, added)
 
     def hide_granted_secrets(self, pattern: str) -> None:
         """A grant makes a name in scratch stand for the host's file."""
+        self._granted.add(pattern)
+        self._hide_covered(pattern, self._secrets)
+
+    def _hide_covered(self, pattern: str, secrets: Iterable[str]) -> None:
         names = pattern.split("/")
-        for secret in self._secrets:
+        for secret in secrets:
             if KINDS["path"].covers("/".join(names[: secret.count("/") + 1]), secret):
                 self._zones[secret] = Zone.HIDDEN
 

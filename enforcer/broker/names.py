@@ -206,6 +206,8 @@ class Names:
         for moved, to in moves:
             if moved.is_link:
                 self._guard_link(call, to.path)
+            if moved.is_directory:
+                self._router.refuse_moving_secrets(call, moved.path)
             if moved.is_directory and (found := self._guard.moved_with(moved.path, to.path)):
                 self._refuse_protected(call, found, f"renaming {quoted(moved.path)} would change")
         if source is not target:

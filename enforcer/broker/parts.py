@@ -33,7 +33,7 @@ class Parts:
         self.guard = Guard(
             plan.home, plan.project, plan.protected, plan.protected_paths, plan.hooks_path
         )
-        self.guard.hide([*plan.view.hidden, *layout.secrets_in_view()])
+        self.guard.hide(plan.view.hidden)
         self.gate = Gate(monitor, holder, self.guard)
         self.keeper = Keeper(
             undo, layout.host, lambda path, why: self.gate.report("not-kept", path, reason=why)
@@ -92,7 +92,7 @@ class Parts:
         for path in shown.visible:
             self.layout.show(path)
         self.layout.hide(shown.hidden)
-        self.guard.hide([*shown.hidden, *self.layout.secrets_in_view()])
+        self.guard.hide(shown.hidden)
         self.made_early.update(shown.made)
         for directory in shown.made:
             self.keeper.made(directory)

@@ -59,6 +59,22 @@ class Router:
             self._require_genuine(path, place.status)
         return route
 
+    def refuse_moving_secrets(self, call: Call, directory: str) -> None:
+        """The next run would look for them where they were."""
+        if secrets := self._layout.secrets_below(directory):
+            self._refuse_above(call, directory, "moved", secrets[0])
+
+    def refuse_closing_links(self, call: Call, directory: str, mode: int) -> None:
+        """The next run would mask the directory whole, but not what a link in it leads to."""
+        if mode & 0o500 != 0o500:
+            for link in filter(os.path.islink, self._layout.secrets_below(directory)):
+                self._refuse_above(call, directory, "closed", link)
+
+    def _refuse_above(self, call: Call, directory: str, what: str, secret: str) -> None:
+        if self._layout.zone(directory) is Zone.HOST:
+            cause = f"{quoted(directory)} cannot be {what}: it holds the hidden {quoted(secret)}"
+            self._gate.refuse(call, directory, Denial("hidden", cause, ONLY_OUTSIDE))
+
     def quiet_route(self, path: str, zone: Zone, directory: bool) -> Tree | Route:
         if zone is Zone.SCRATCH or zone is Zone.CACHE:
             return Route.COUNTED if not directory and self._gate.names(path) else Route.SCRATCH

@@ -10,6 +10,7 @@ from enforcer.authority.selections import Selection, as_flag, spell
 from enforcer.config import additions
 from enforcer.config.places import Places, within_any
 from enforcer.config.search import Matches, hard_links, remedy, search
+from enforcer.daemon.launch import View
 from enforcer.paths import is_within, lineage
 from enforcer.text import quoted
 
@@ -37,8 +38,7 @@ class Hiding:
         chosen = [each for each in self._patterns if relative or each.startswith(("/", "~/"))]
         patterns = set(additions.anchored(chosen, places)) - self._searched
         found = search(patterns, places)
-        found.paths |= hard_links(found.paths - self.found.paths, places)
-        self._learn(found)
+        self._learn(found | hard_links(found.paths - self.found.paths, places))
         self._searched.update(p for p in patterns if project and is_within(p, escape(project)))
 
     def add(self, paths: Collection[str]) -> None:
@@ -51,7 +51,9 @@ class Hiding:
 
     def add_credentials(self, files: Collection[str], spellings: Sequence[bytes]) -> None:
         self.spellings = spellings
-        self.credentials |= {*files, *hard_links(files, self.places)}
+        twins = hard_links(files, self.places)
+        self.credentials |= {*files, *twins.paths}
+        self._learn(Matches(closed=twins.closed))
 
     def masked(self, named: Mapping[str, str]) -> set[str]:
         """What stays hidden, once the user has named these."""
@@ -59,9 +61,10 @@ class Hiding:
         # Naming a closed directory does not name the secrets that may be in it.
         return parts | self.found.closed.keys() | self.credentials
 
-    def notices(self, hidden: Sequence[str], tracked: Collection[str]) -> Iterator[str]:
-        """`tracked` are those that have git's content in place of their own."""
-        places = self.places
+    def notices(self, view: View) -> Iterator[str]:
+        places, secrets = self.places, set(view.secrets)
+        hidden = [path for path in view.hidden if path in secrets]
+        tracked = {step for path in view.stand_ins for step in lineage(path)}
         closed = [path for path in hidden if path in self.found.closed]
         if closed:
             first = closed[0]

@@ -10,6 +10,7 @@ import re
 import stat
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -29,7 +30,8 @@ ABSENT = (FileNotFoundError, NotADirectoryError)
 # In bytes. A name in a deeper directory might not fit PATH_MAX, and so could not be masked.
 MAX_DIRECTORY_LENGTH = 3800
 _VENV = frozenset(
-    {"pyvenv.cfg", "bin", "lib", "lib64", "include", "share", ".gitignore", ".lock", "CACHEDIR.TAG"}
+    {"bin", "etc", "include", "lib", "lib64", "man", "share", "src"}
+    | {"pyvenv.cfg", ".gitignore", ".lock", "CACHEDIR.TAG"}
 )
 
 
@@ -66,32 +68,20 @@ def search(patterns: Iterable[str], places: Places) -> Matches:
     return _Search(places).run(patterns)
 
 
-def hard_links(files: Collection[str], places: Places) -> set[str]:
+def hard_links(files: Collection[str], places: Places) -> Matches:
     """The project's other names for these files."""
     statuses = filter(None, map(_status, files))
     inodes = {(s.st_dev, s.st_ino) for s in statuses if stat.S_ISREG(s.st_mode) and s.st_nlink > 1}
-    numbers, found = {number for _, number in inodes}, set()
-    pending = [places.project] if places.project and inodes else []
-    while pending:
-        try:
-            with os.scandir(pending.pop()) as entries:
-                for entry in entries:
-                    if entry.inode() in numbers:
-                        status = entry.stat(follow_symlinks=False)
-                        if (status.st_dev, status.st_ino) in inodes:
-                            found.add(entry.path)
-                    if entry.name not in SKIPPED and entry.is_dir(follow_symlinks=False):
-                        pending.append(entry.path)
-        except OSError:
-            continue  # the search for `**` patterns reports such a directory
-    return found - set(files)
+    if not (inodes and places.project):
+        return Matches()
+    return _Search(places).for_inodes(inodes, places.project)
 
 
 class _Search:
     def __init__(self, places: Places) -> None:
         self._places = places
         self._found = Matches()
-        self._counts: Counter[str] = Counter()
+        self._by_pattern: dict[str, set[str]] = {}
         self._pending: list[tuple[str, frozenset[_Rest], tuple[str, ...]]] = []
         self._followed: set[tuple[str, frozenset[_Rest]]] = set()
 
@@ -105,7 +95,26 @@ class _Search:
                 continue
             except OSError as error:
                 self._close(directory, error, links)
-        return self._found
+        return self._result()
+
+    def for_inodes(self, inodes: Collection[tuple[int, int]], top: str) -> Matches:
+        numbers, pending = {number for _, number in inodes}, [top]
+        while pending:
+            directory = pending.pop()
+            try:
+                with _entries(directory) as entries:
+                    for entry in entries:
+                        if entry.name not in SKIPPED and entry.is_dir(follow_symlinks=False):
+                            pending.append(f"{directory}/{entry.name}")
+                        elif entry.inode() in numbers:
+                            status = _status(path := f"{directory}/{entry.name}")
+                            if status and (status.st_dev, status.st_ino) in inodes:
+                                self._found.paths.add(path)
+            except ABSENT:
+                continue
+            except OSError as error:
+                self._close(directory, error, ())
+        return self._result()
 
     def _look_in(self, directory: str, step: _Step, links: tuple[str, ...]) -> None:
         _, deep, literal, wild = step
@@ -113,10 +122,7 @@ class _Search:
             for name in literal:
                 self._take(f"{directory}/{name}", step, links)
             return
-        if len(os.fsencode(directory)) > MAX_DIRECTORY_LENGTH:
-            raise OSError(errno.ENAMETOOLONG, directory)
-        # With the dot, a directory that can be listed but not entered fails too.
-        with os.scandir(f"{directory}/.") as entries:
+        with _entries(directory) as entries:
             for entry in entries:
                 name = entry.name
                 if name in literal or (wild and wild(name)):
@@ -177,7 +183,8 @@ class _Search:
             return False
         if is_within(project, real):
             return real != project
-        return not is_within(real, project) and within_any(real, ("/usr", *KERNEL_TREES))
+        is_system = real == "/etc" or within_any(real, ("/usr", *KERNEL_TREES))
+        return is_system and not is_within(real, project)
 
     def _add(self, path: str, name: str, links: tuple[str, ...], pattern: str) -> None:
         if self._is_misled(path, links) or (links and path == self._places.project):
@@ -189,7 +196,7 @@ class _Search:
             paths = [entry.path for entry in others if not entry.is_symlink()]
         self._found.paths.update(paths)
         self._found.links.update(links if paths else ())
-        self._count(pattern, len(paths))
+        self._by_pattern.setdefault(f"{quoted(pattern)} matches", set()).update(paths)
 
     def _close(self, directory: str, error: OSError, links: tuple[str, ...]) -> None:
         status = _status(directory)
@@ -204,21 +211,28 @@ class _Search:
             )
         self._found.closed[directory] = error.errno or 0
         self._found.links.update(links)
-        self._count("", 1)
 
-    def _count(self, pattern: str, more: int) -> None:
-        self._counts[pattern] += more
-        if self._counts[pattern] <= MAX_MATCHES:
-            return
-        above = Counter(
-            step for path in (*self._found.paths, *self._found.closed) for step in lineage(path)
-        )
-        crowded = max(above, key=lambda step: (min(above[step], MAX_MATCHES // 2), len(step)))
-        what = f"{quoted(pattern)} matches" if pattern else "hiding cannot look into"
-        raise EnforcerError(
-            f"{what} more than {MAX_MATCHES} paths, many of them in {quoted(crowded)}; "
-            "remove them, or name their directory in view.hide"
-        )
+    def _result(self) -> Matches:
+        """What lies in a hidden directory needs no mask of its own, and so is not counted."""
+        found = self._found
+        hidden = {*found.paths, *found.closed}
+        for what, paths in {**self._by_pattern, "hiding cannot look into": found.closed}.items():
+            own = [path for path in paths if not within_any(os.path.dirname(path), hidden)]
+            if len(own) > MAX_MATCHES:
+                above = Counter(step for path in own for step in lineage(path))
+                crowded = max(above, key=lambda step: (above[step] > len(own) // 2, len(step)))
+                raise EnforcerError(
+                    f"{what} more than {MAX_MATCHES} paths, most of them in {quoted(crowded)}; "
+                    "remove them, or name their directory in view.hide"
+                )
+        return found
+
+
+def _entries(directory: str) -> AbstractContextManager[Iterable[os.DirEntry[str]]]:
+    if len(os.fsencode(directory)) > MAX_DIRECTORY_LENGTH:
+        raise OSError(errno.ENAMETOOLONG, directory)
+    # With the dot, a directory that can be listed but not entered fails too.
+    return os.scandir(f"{directory}/.")
 
 
 def remedy(directory: str, error: int) -> str:

@@ -42,8 +42,7 @@ def at_launch(view: View, hiding: Hiding) -> tuple[View, list[str]]:
         view = view.model_copy(update={"files": files_now})
         hiding.ignored.update(path for paths in untracked.values() for path in paths)
     view, notices = masks.put_in(view)
-    tracked = {step for path in view.stand_ins for step in lineage(path)}
-    return view, [*hiding.notices(view.hidden, tracked), *notices]
+    return view, [*hiding.notices(view), *notices]
 
 
 def added(view: View, hiding: Hiding, whole: View | None = None) -> tuple[View, list[str]]:
@@ -58,16 +57,18 @@ class _Masks:
         self._links: dict[str, str | None] = {}
         self._unreadable: dict[str, str] = {}  # hidden path -> why
         self._room = MAX_TOTAL_BYTES
+        self._unconfined: str | None = None  # why no content may be shown
         self.untracked: dict[str, list[str]] = {}  # by worktree, those that git would add
 
     def ask(self, worktrees: dict[str, list[str]], view: View) -> None:
         home = self._hiding.places.home
         try:
-            confine(view.visible, view.hidden)
+            # A delegate's view is planned as if its selections could name a hidden directory.
+            confine(view.visible, {*view.hidden, *self._hiding.found.paths})
         except OSError as error:
-            why = f"git cannot be asked safely ({error.strerror})"
-            self._refuse((path for paths in worktrees.values() for path in paths), why)
-            return
+            self._unconfined = (
+                f"Landlock cannot confine the git that would read it ({error.strerror})"
+            )
         for worktree in sorted(worktrees):  # an inner repository has the last word
             try:
                 repository = Repository(worktree, home if shows(view.visible, home, home) else None)
@@ -139,6 +140,8 @@ class _Masks:
                 self._refuse([top], "it is in conflict, or git tracks another kind of file there")
             elif entry.mode == _SUBMODULE:
                 self._links[path] = None
+            elif self._unconfined:
+                self._refuse([top], self._unconfined)
             elif name in converted:
                 self._refuse([top], "git stores it through a filter")
             elif size is None:

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
+from enforcer.config.hiding import outermost
 from enforcer.config.places import within_any
 from enforcer.config.view import shows
 from enforcer.daemon.launch import View
-from enforcer.paths import is_within, lineage
+from enforcer.paths import lineage
 
 Entry = TypeVar("Entry")
 
@@ -48,15 +49,14 @@ def narrowed(parent: View, wanted: View, home: str) -> View:
         for path, to in wanted.links.items()
         if shows(shown, path, home) and not within_any(path, masked)
     }
-    hidden = [
-        path
-        for path in sorted({*masked, *wanted.hidden})
-        if within_any(path, visible) or is_within(path, "/etc")
-    ]
-    covered = set(hidden)
+    covered = {*visible, "/etc"}
+    hidden = [path for path in outermost({*masked, *wanted.hidden}) if within_any(path, covered)]
+    inherited, own = masked.intersection(hidden), set(hidden) - masked
 
-    def masked_here(entries: dict[str, Entry]) -> dict[str, Entry]:
-        return {path: entry for path, entry in entries.items() if within_any(path, covered)}
+    def joined(parents: dict[str, Entry], others: dict[str, Entry]) -> dict[str, Entry]:
+        """What both hide looks the same to both."""
+        kept = {path: entry for path, entry in parents.items() if within_any(path, inherited)}
+        return kept | {path: entry for path, entry in others.items() if within_any(path, own)}
 
     return parent.model_copy(
         update={
@@ -65,9 +65,9 @@ def narrowed(parent: View, wanted: View, home: str) -> View:
             "hidden": hidden,
             # The child's selections are not the user's words, so they take nothing off this list.
             "secrets": sorted({*parent.secrets, *wanted.secrets}),
-            "stand_ins": masked_here(wanted.stand_ins | parent.stand_ins),
-            "stand_in_links": masked_here(wanted.stand_in_links | parent.stand_in_links),
-            "unreadable": sorted(covered & {*parent.unreadable, *wanted.unreadable}),
+            "stand_ins": joined(parent.stand_ins, wanted.stand_ins),
+            "stand_in_links": joined(parent.stand_in_links, wanted.stand_in_links),
+            "unreadable": sorted(inherited & {*parent.unreadable} | own & {*wanted.unreadable}),
             "missing_trees": [],
             "persistent": [],
         }

@@ -4,8 +4,8 @@ import base64
 
 from enforcer.config import stand_ins
 from enforcer.config.hiding import Hiding, outermost
+from enforcer.config.places import within_any
 from enforcer.config.planner import Prepared
-from enforcer.config.view import shows
 from enforcer.daemon.launch import Plan, View
 from enforcer.errors import EnforcerError
 from enforcer.gateway import proxy
@@ -42,13 +42,15 @@ def outfit(prepared: Prepared, credentials: Credentials, trust: Trust, authority
 
 def _without_credentials(view: View, hiding: Hiding) -> View:
     """They were read after the view was planned."""
-    visible = [path for path in view.visible if path not in hiding.credentials]
-    shown = {
-        path for path in hiding.credentials if shows({*visible, "/etc"}, path, hiding.places.home)
+    added = {*hiding.credentials, *hiding.found.closed}
+    visible = {path for path in view.visible if not within_any(path, added)}
+    covered = {*visible, "/etc"}
+    changes = {
+        "visible": sorted(visible),
+        "hidden": outermost({*view.hidden, *(p for p in added if within_any(p, covered))}),
+        "secrets": sorted({*view.secrets, *added}),
     }
-    hidden = outermost({*view.hidden, *shown})
-    secrets = sorted({*view.secrets, *hiding.credentials})
-    return view.model_copy(update={"visible": visible, "hidden": hidden, "secrets": secrets})
+    return view.model_copy(update=changes)
 
 
 def _blanked(encoded: str, credentials: Credentials) -> str:
