@@ -8,6 +8,7 @@ from enforcer.authority.kinds.base import Malformed, escape
 from enforcer.authority.operations import BUILT_IN
 from enforcer.config import additions, stand_ins
 from enforcer.config.additions import Additions
+from enforcer.config.hiding import outermost
 from enforcer.config.offers import accept
 from enforcer.config.places import OWN_TREES, SCRATCH, Places, within_any
 from enforcer.config.planner import Prepared
@@ -124,13 +125,12 @@ def _difference(before: Resolve, after: View, added: Additions, home: str) -> Vi
     wanted = {path for path in added.visible if is_new(path) and shows(will_show, path, home)}
     wanted |= {path for path in masked & named if os.path.lexists(path)}
     wanted = {path for path in wanted if not within_any(path, withheld)}
+    hidden = {path for path in will_mask if within_any(path, masked) or is_new(path)}
+    # The rest of a directory in which an earlier selection named something.
+    hidden |= {path for path in masked if within_any(path, will_mask)}
     return View(
-        visible=sorted(path for path in wanted if not within_any(os.path.dirname(path), wanted)),
-        hidden=[
-            path
-            for path in sorted(will_mask)
-            if within_any(path, wanted) and (within_any(path, masked) or is_new(path))
-        ],
+        visible=outermost(wanted),
+        hidden=[path for path in outermost(hidden) if within_any(path, wanted)],
         links={path: to for path, to in added.links.items() if is_new(path)},
         missing_trees=after.missing_trees,
     )

@@ -154,3 +154,25 @@ def test_a_servers_own_grant_reaches_no_credential(user):
         client.allowed("attempt", paths=[str(token), str(notes)])
     assert token.read_text() == SECRET
     assert notes.read_text() != "plain"
+
+
+def test_a_later_tree_shows_no_more_of_a_directory_than_was_named(user, start):
+    hide(user, "vault")
+    work = user.mkdir(user.home / "src/work")
+    user.write(work / "vault/named", "plain")
+    user.write(work / "vault/other", SECRET)
+    run = start("read vault/named", cwd=work)
+    run.give("read ~/src/")
+    assert run.ok("cat ~/src/work/vault/*").startswith("plain# Hidden")
+
+
+def test_an_agents_login_is_a_secret_and_its_scratch_settings_are_its_own(user):
+    login = user.write(user.home / ".claude/.credentials.json", f'{{"note": "{SECRET}"}}')
+    settings = user.write(user.home / ".claude.json", "{}")
+    user.write(".env", SECRET)
+    script = f"""echo own > ~/.claude.json; cat ~/.claude.json
+        git init -q; git status --short
+        cat {login}; enforcer delegate --grant 'write {login}' -- cat {login}"""
+    result = user.run(script, "write ./", "write ~/.claude/.*", flags=["--profile", "claude"])
+    assert result.stdout == "own\n", result.stderr
+    assert settings.read_text() == "{}"
