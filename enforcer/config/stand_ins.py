@@ -35,7 +35,8 @@ def at_launch(view: View, hiding: Hiding) -> tuple[View, list[str]]:
     if places.project and not _has_git(places.project):
         # The run may well start with `git init`.
         files = [p for p in view.hidden if is_within(p, places.project) and not os.path.isdir(p)]
-        untracked[places.project] = [path for path in files if _can_be_listed(path)]
+        untracked[places.project] = files
+    untracked = {top: list(filter(_can_be_listed, paths)) for top, paths in untracked.items()}
     # The run's git reads the user's own settings when the home is shown.
     if not shows({*view.visible, *view.links}, f"{places.home}/.gitconfig", places.home):
         files_now = view.files | _ignore_files(untracked, view, places.home)
@@ -120,7 +121,7 @@ class _Masks:
         loose = [prefix + name for name, pattern in patterns.items() if not pattern]
         wanted = [prefix + name for name, pattern in patterns.items() if pattern.startswith("!")]
         self._refuse(wanted, "git does not ignore it")
-        if loose and (repository.has_own_ignore_file() or not all(map(_can_be_listed, loose))):
+        if loose and repository.has_own_ignore_file():
             self._refuse(loose, "git does not ignore it")
         elif loose:
             self.untracked[repository.worktree] = loose
