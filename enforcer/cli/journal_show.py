@@ -123,4 +123,4 @@ def _row(outline: Outline) -> list[str]:
 
 
 def _status(outline: Outline) -> int | None:
-    return outline.last.number("status") if outline.last and outline.state == "finished" else None
+    return outline.end.number("status") if outline.end and outline.state == "finished" else None

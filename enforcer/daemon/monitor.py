@@ -25,7 +25,7 @@ from enforcer.authority.kinds.base import Origin
 from enforcer.authority.selections import spell
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, State
-from enforcer.daemon import controls, identity, peers, sandboxes
+from enforcer.daemon import acceptance, controls, identity, peers, sandboxes
 from enforcer.daemon.approvals import Answer, Approvals
 from enforcer.daemon.controls import Controls
 from enforcer.daemon.dispatch import Dispatcher
@@ -74,8 +74,12 @@ def serve(connection: socket.socket) -> None:
         user = peers.identify(connection)
         connection.settimeout(GREETING_SECONDS)
         signal.alarm(GREETING_SECONDS)  # against a caller who sends one byte at a time
-        greeting = _greeting(client.receive())
+        message = client.receive()
         signal.alarm(0)
+        if message.get("type") == "accept":
+            acceptance.serve(client, user, message)
+            return
+        greeting = _greeting(message)
         if greeting.sudo_uid:
             user = peers.sudo_caller(user, greeting.sudo_uid)
         structlog.contextvars.bind_contextvars(uid=user.uid)

@@ -9,7 +9,8 @@ from enforcer.errors import EnforcerError
 FORMAT = 1
 MAX_RECORD_BYTES = 1 << 20
 BEFORE_FIRST = b"0" * 64
-SIGNED_EVENTS = frozenset({"checkpoint", "finished"})
+ACCEPTED = "accepted"  # the only event that can follow a run's end
+SIGNED_EVENTS = frozenset({"checkpoint", "finished", ACCEPTED})
 
 _HASH = b',"hash":"'
 _SEAL = re.compile(rb',"hash":"([0-9a-f]{64})"(?:,"signature":"([0-9a-f]{128})")?\}\n')

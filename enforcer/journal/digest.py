@@ -9,6 +9,7 @@ from enforcer.journal.trail import ENDINGS, accounts, lineage
 
 MAX_REFUSALS = 1000
 MAX_QUESTIONS = 500
+MAX_GUARDED = 1000
 
 
 @dataclass
@@ -31,6 +32,9 @@ class Digest:
     refusals: dict[tuple[str, str, bool], Refusal] = field(default_factory=dict)
     refused: int = 0
     refusals_left_out: int = 0
+    # By path: the latest record of each event that befell a protected or flagged file.
+    guarded: dict[str, dict[str, Record]] = field(default_factory=dict)
+    guarded_left_out: int = 0
 
     def add(self, record: Record) -> None:
         if record.event == "started":
@@ -51,6 +55,11 @@ class Digest:
             self.questions[record.text("question")][1:] = [record]
         elif record.event == "denied":
             self._refuse(record)
+        elif record.event in narrate.GUARDED:
+            if record.destination in self.guarded or len(self.guarded) < MAX_GUARDED:
+                self.guarded.setdefault(record.destination, {})[record.event] = record
+            else:
+                self.guarded_left_out += 1
         elif record.event in ENDINGS and not record.text("lease"):
             self.endings[record.text("grant")] = record.event
 

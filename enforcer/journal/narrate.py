@@ -8,13 +8,22 @@ from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX
 from enforcer.journal.records import Process, Record, Witness, as_text
 from enforcer.text import printable
 
-TROUBLE = frozenset({"denied", "cut-off", "failed", "not-kept"})
+TROUBLE = frozenset({"denied", "cut-off", "failed", "not-kept", "set-aside"})
+# What became of a file at a protected or a flagged name.
+GUARDED = {
+    "held": "kept from the host until the user accepts it",
+    "flagged": "changed on the host, and worth a look",
+    "removed": "a protected file, deleted on the host",
+    "set-aside": "found on the host by the check at the run's end, and now held",
+    "accepted": "the user allowed the held file onto the host",
+}
 _VALUES_SHOWN = 20
 _PLACES = {
     "flag": "{}",
     "terminal": "the terminal, {}",
     "command": "enforcer grant, {}",
     "approval": "the answer to {}",
+    "accept": "enforcer accept, {}",
 }
 _ANSWERS = {
     "once": "yes, once",
@@ -246,6 +255,15 @@ def _finished(unread: _Unread) -> list[str]:
     return [_join(": ", unread.say("status", "exit status {}"), unread.prose("reason"))]
 
 
+def _guarded(unread: _Unread) -> list[str]:
+    unread.skip("detail")
+    record = unread.record
+    detail = dict(record.table("detail"))
+    reason = as_text(detail.pop("reason", None))
+    headline = _join(", ", unread.deed(), unread.papers(), unread.say("uid", "by uid {}"))
+    return [headline, _join(": ", GUARDED[record.event], reason), _facts(detail)]
+
+
 def _checkpoint(unread: _Unread) -> list[str]:
     return ["signs every record before it"]
 
@@ -254,8 +272,11 @@ def _anything(unread: _Unread) -> list[str]:
     detail = unread.record.table("detail")
     if detail:
         unread.skip("detail")
-    facts = (f"{word(name)} {word(as_text(value))}" for name, value in detail.items())
-    return [_join(", ", unread.deed(), unread.papers()), ", ".join(facts)]
+    return [_join(", ", unread.deed(), unread.papers()), _facts(detail)]
+
+
+def _facts(detail: dict[str, object]) -> str:
+    return ", ".join(f"{word(name)} {word(as_text(value))}" for name, value in detail.items())
 
 
 def _again(count: int | None) -> str:
@@ -283,4 +304,5 @@ _TELLERS: dict[str, Callable[[_Unread], list[str]]] = {
     "returned": _returned,
     "finished": _finished,
     "checkpoint": _checkpoint,
+    **dict.fromkeys(GUARDED, _guarded),
 }

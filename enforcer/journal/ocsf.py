@@ -7,7 +7,7 @@ from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from enforcer.journal import narrate
-from enforcer.journal.records import Process, Record
+from enforcer.journal.records import Process, Record, as_text
 from enforcer.journal.trail import ENDINGS
 from enforcer.text import printable
 
@@ -34,6 +34,18 @@ _INFORMATIONAL = {"severity_id": 1, "severity": "Informational"}
 _LOW = {"severity_id": 2, "severity": "Low"}
 _ALLOWED = {"action_id": 1, "action": "Allowed", "disposition_id": 1, "disposition": "Allowed"}
 _DENIED = {"action_id": 2, "action": "Denied", "disposition_id": 2, "disposition": "Blocked"}
+_HELD = {"action_id": 4, "action": "Modified", "disposition_id": 3, "disposition": "Quarantined"}
+_NOTED = {"action_id": 3, "action": "Observed", "disposition_id": 17, "disposition": "Logged"}
+_APPROVED = {**_ALLOWED, "disposition_id": 8, "disposition": "Approved"}
+_CONTROLS = {
+    "consumed": _ALLOWED,
+    "denied": _DENIED,
+    "held": _HELD,
+    "set-aside": _HELD,
+    "flagged": _NOTED,
+    "removed": _NOTED,
+    "accepted": _APPROVED,
+}
 _SUCCESS = {"status_id": 1, "status": "Success"}
 _FAILURE = {"status_id": 2, "status": "Failure"}
 _OUTCOMES = frozenset({"staged", "saved", "cut-off", "restored", "discarded", "failed", "not-kept"})
@@ -65,6 +77,9 @@ def events(records: Iterable[Record]) -> Iterator[Json]:
 def _event(record: Record, started: Record, kind: _Kind, product: Json) -> Json:
     run, trouble = started.text("run"), record.event in narrate.TROUBLE
     failed = trouble or (record.event in ("finished", "returned") and record.number("status") != 0)
+    reason = as_text(record.table("detail").get("reason"))
+    is_by_another = record.event == "accepted" and record.text("uid") != started.text("uid")
+    user = _user(record if is_by_another else started)
     return {
         "time": int(record.time.timestamp() * 1000),
         "category_uid": kind.of.uid // 1000,
@@ -76,9 +91,9 @@ def _event(record: Record, started: Record, kind: _Kind, product: Json) -> Json:
         "type_uid": kind.of.uid * 100 + kind.activity_id,
         **(_LOW if trouble else _INFORMATIONAL),
         **(_FAILURE if failed else _SUCCESS),
-        **{"consumed": _ALLOWED, "denied": _DENIED}.get(record.event, {}),
+        **_CONTROLS.get(record.event, {}),
         "status_code": record.text("code") or record.text("status") or record.text("answer"),
-        "status_detail": record.text("cause") or record.text("reason"),
+        "status_detail": record.text("cause") or record.text("reason") or reason,
         "message": f"{record.event} {narrate.tell(record).headline}",
         "count": record.times,
         "metadata": {
@@ -92,7 +107,7 @@ def _event(record: Record, started: Record, kind: _Kind, product: Json) -> Json:
             "original_time": record.text("time"),
         },
         "device": {"type_id": 0, "name": started.text("host")},
-        "actor": {"user": _user(started), "process": _process(record.processes)},
+        "actor": {"user": user, "process": _process(record.processes)},
         **kind.attributes,
         "unmapped": {name: value for name, value in record.members.items() if name not in _MAPPED},
     }
@@ -120,7 +135,7 @@ def _kind(record: Record, started: Record, privileges: dict[str, str]) -> _Kind:
         lease, grant = record.text("lease"), record.text("grant")
         taken = f"lease {lease}" if lease else privileges.get(grant, f"grant {grant}")
         return _Kind(_ACCESS, 2, "Revoke Privileges", _access(started, taken))
-    if record.destination and (event in ("consumed", "denied") or event in _OUTCOMES):
+    if record.destination and (event in _CONTROLS or event in _OUTCOMES):
         return _effect(record, started)
     return _Kind(_BASE, _OTHER, event, {})
 
@@ -129,6 +144,8 @@ def _effect(record: Record, started: Record) -> _Kind:
     operation, destination = record.text("operation"), record.destination
     if operation == "read":
         return _Kind(_FILE, 2, "Read", {"file": _file(destination)})
+    if record.event == "removed":
+        return _Kind(_FILE, 4, "Delete", {"file": _file(destination)})
     if operation == "write":
         detail = record.table("detail")
         digest = {"algorithm_id": _SHA_256, "algorithm": "SHA-256", "value": detail.get("sha256")}

@@ -15,6 +15,7 @@ from enforcer.text import quoted
 
 MAX_NESTING = 32
 _POLL_SECONDS = 0.1
+_TAIL_BYTES = 1 << 14
 
 
 class Witness(NamedTuple):
@@ -139,6 +140,21 @@ def lines(file: BinaryIO) -> Iterator[bytes]:
         else:
             file.seek(-len(line), os.SEEK_CUR)
             return
+
+
+def lines_backwards(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+    """Whole lines, each with the offset of its end. It stops at one past the size limit."""
+    start, rest, is_torn = file.seek(0, os.SEEK_END), b"", True
+    while start and len(rest) <= chain.MAX_RECORD_BYTES:
+        size = min(start, max(_TAIL_BYTES, len(rest)))
+        start = file.seek(start - size)
+        rest = file.read(size) + rest
+        end = len(rest)
+        while end and ((begin := rest.rfind(b"\n", 0, end - (not is_torn)) + 1) or not start):
+            if not is_torn:
+                yield start + end, rest[begin:end]
+            end, is_torn = begin, False
+        rest = rest[:end]
 
 
 def read(

@@ -13,8 +13,6 @@ from enforcer.journal.chain import JournalError
 from enforcer.journal.records import Record
 from enforcer.text import quoted
 
-_TAIL_BYTES = 1 << 14
-
 
 class Run(NamedTuple):
     id: str
@@ -34,6 +32,7 @@ class Outline(NamedTuple):
     first: Record | None
     last: Record | None
     state: str  # "running", "finished" or "unfinished"
+    end: Record | None  # the last that the run itself wrote, before any file was accepted
 
 
 def find(state_dir: str | Path, name: str) -> Run:
@@ -71,15 +70,14 @@ def outline(run: Run) -> Outline | None:
         running = store.is_running(file.fileno())
         status = os.fstat(file.fileno())
         first = records.parse(file.readline(chain.MAX_RECORD_BYTES))
-        for size in (_TAIL_BYTES, 2 * chain.MAX_RECORD_BYTES):
-            start = file.seek(max(0, status.st_size - size))
-            if whole := file.read(size).split(b"\n")[1 if start else 0 : -1]:
-                break
-        last = records.parse(whole[-1]) if whole else None
-    finished = last is not None and last.event == "finished"
+        tail = (records.parse(line) for _, line in records.lines_backwards(file))
+        last = end = next(tail, None)
+        while end and end.event == chain.ACCEPTED:
+            end = next(tail, None)
+    finished = end is not None and end.event == "finished"
     state = "finished" if finished else "running" if running else "unfinished"
     started = first.time if first else datetime.fromtimestamp(status.st_mtime, UTC)
-    return Outline(run, started, first, last, state)
+    return Outline(run, started, first, last, state, end)
 
 
 def _require_outside() -> None:

@@ -106,9 +106,18 @@ def mark_running(descriptor: int) -> None:
     fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0))
 
 
+def lock_ended(descriptor: int) -> bool:
+    """Keeps other writers out. It spares the first byte, so the run does not look alive."""
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 1, 0, 0))
+    except BlockingIOError:
+        return False
+    return True
+
+
 def is_running(descriptor: int) -> bool:
     """Whether a monitor still holds the journal that is open here."""
-    probe = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0)
+    probe = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 1, 0)
     return bool(
         _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, probe))[0] != fcntl.F_UNLCK
     )

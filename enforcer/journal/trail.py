@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from enforcer.authority.state import MAIN_HOLDER
-from enforcer.journal import records
+from enforcer.journal import narrate, records
 from enforcer.journal.chain import JournalError
 from enforcer.journal.records import Record
 
@@ -67,6 +67,9 @@ def trace(path: Path, seq: int | None) -> Trail:
             workflows.append(record)
         elif record.event in ENDINGS and not record.text("lease"):
             ended[grant_id] = record
+        elif record.event in narrate.GUARDED:
+            if record.destination == subject.destination and len(related) < MAX_RELATED:
+                related.append(record)
         elif lease_id and record.text("lease") == lease_id:
             if record.event == "issued":
                 lease = record

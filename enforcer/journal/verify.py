@@ -14,6 +14,7 @@ from enforcer.text import printable, quoted
 
 State = Literal["intact", "running", "crashed", "incomplete", "foreign", "tampered"]
 _MAX_HEAD_BYTES = 4096
+_OPENING_BYTES = 128
 
 
 class Verdict(NamedTuple):
@@ -61,6 +62,8 @@ class _Walk:
         self._hash = chain.BEFORE_FIRST
         self.count = self.signed = 0
         self.finished = self.torn = False
+        self.ended: int | None = None  # the run's own last record, once nothing of its can follow
+        self.has_held = False
 
     def verdict(self, state: State, message: str) -> Verdict:
         return Verdict(state, message, self._run or "", self.count, self.signed)
@@ -73,7 +76,8 @@ class _Walk:
                 if head.hash != self._hash.decode():
                     raise self._rewritten(self.count, "the signed head")
                 self.signed = self.count
-        self.torn = bool(file.read(1))
+        fragment = file.read(_OPENING_BYTES)
+        self.torn = bool(fragment)
         if head and self._run not in (None, head.run):
             raise _Fault("wrong-head", None, f"{store.HEAD} belongs to run {quoted(head.run)}")
         if head and head.seq > self.count:
@@ -83,14 +87,14 @@ class _Walk:
                 f"the tail was cut: record {self.count + 1} is the first one missing, and the "
                 f"signed head says that there were at least {head.seq}",
             )
-        if self.finished and self.torn:
+        if self.ended and self.torn and not _begins_acceptance(fragment, self.count + 1):
             raise self._added()
 
     def _step(self, line: bytes, rest: Iterator[bytes]) -> None:
         seq = self.count + 1
-        if self.finished:
-            raise self._added()
         sealed, record = chain.unseal(line), records.parse(line)
+        if self.ended and not (record and record.event == chain.ACCEPTED):
+            raise self._added()
         if record:
             records.require_known_format(record, self._path)
         if sealed is None or record is None:
@@ -114,7 +118,12 @@ class _Walk:
             if not _is_signed(self._key, sealed.signature.decode(), statement):
                 raise self._rewritten(seq, f"the signature on record {seq}")
             self.signed = seq
-        self.count, self._hash, self.finished = seq, sealed.hash, record.event == "finished"
+        if record.event == "finished":
+            self.finished, self.ended = True, seq
+        elif record.event == chain.ACCEPTED:
+            self.ended = self.ended or self.count
+        self.has_held |= record.event in ("held", "set-aside")
+        self.count, self._hash = seq, sealed.hash
 
     def _check_opening(self, first: Record) -> None:
         ours = store.fingerprint(self._key)
@@ -153,13 +162,18 @@ class _Walk:
         )
 
     def _added(self) -> _Fault:
-        message = f"something was added after record {self.count}, which ended the run"
+        message = f"something was added after record {self.ended}, which ended the run"
         return _Fault("inserted", self.count + 1, message)
 
 
 def _ending(walk: _Walk, running: bool, *, has_head: bool) -> tuple[State, str]:
     if walk.finished:
-        return "intact", f"all {walk.count} records are chained and signed, and the run finished"
+        whole = f"all {walk.count} records are chained and signed, and the run finished"
+        if walk.torn:
+            return "crashed", f"{whole}. Then comes part of a record of `enforcer accept`"
+        if walk.has_held and not has_head:
+            whole += f". With no {store.HEAD}, later `accepted` records could be missing unseen"
+        return "intact", whole
     found = f"{walk.count} records are chained and {walk.signed} of them are signed"
     if running:
         return "running", f"so far {found}"
@@ -174,6 +188,15 @@ def _ending(walk: _Walk, running: bool, *, has_head: bool) -> tuple[State, str]:
     return "incomplete", (
         f"{found}. The run never finished and there is no {store.HEAD} beside the journal, so a "
         f"crash in the run's first moments cannot be told from a cut tail. {doubt}"
+    )
+
+
+def _begins_acceptance(fragment: bytes, seq: int) -> bool:
+    """As a power cut can leave it. A file is applied only once its record is whole."""
+    opening = b'{"seq":%d,"time":"0000-00-00T00:00:00.000000Z","event":"accepted",' % seq
+    return all(
+        found == wanted or (wanted == ord("0") and found in b"0123456789")
+        for found, wanted in zip(fragment, opening, strict=False)
     )
 
 

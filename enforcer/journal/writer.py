@@ -24,7 +24,7 @@ _open_journals: "weakref.WeakSet[Journal]" = weakref.WeakSet()
 
 
 class Journal:
-    def __init__(self, state: Path, directory: Path, key: str) -> None:
+    def __init__(self, state: Path, directory: Path, key: str, descriptor: int) -> None:
         self.run = directory.name
         self.directory = directory
         self._state = state
@@ -34,11 +34,7 @@ class Journal:
         self._directories_synced = False
         self._second, self._second_text = -1, ""
         self._unusable: str | None = None
-        # Readable only once it is locked, or a reader's lock could come first.
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
-        self._descriptor = os.open(directory / store.JOURNAL, flags, 0o600)
-        store.mark_running(self._descriptor)
-        os.fchmod(self._descriptor, 0o640)
+        self._descriptor = descriptor
         _open_journals.add(self)
 
     @classmethod
@@ -49,7 +45,12 @@ class Journal:
         try:
             directory = store.user_directory(state, uid) / os.urandom(5).hex()
             directory.mkdir(0o750)
-            return cls(state, directory, key)
+            # Readable only once it is locked, or a reader's lock could come first.
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
+            descriptor = os.open(directory / store.JOURNAL, flags, 0o600)
+            store.mark_running(descriptor)
+            os.fchmod(descriptor, 0o640)
+            return cls(state, directory, key, descriptor)
         except OSError as error:
             raise JournalError(
                 f"cannot start a journal in {quoted(str(state))}: {error.strerror}"

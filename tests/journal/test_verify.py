@@ -97,7 +97,9 @@ def test_a_format_1_journal_verifies_elsewhere_with_only_the_public_key(copy, re
     assert "--key" in keyless.stderr
 
 
-@pytest.mark.parametrize("directory", [sample.FORMAT_1, sample.FORMAT_1 / "steered"])
+@pytest.mark.parametrize(
+    "directory", [sample.FORMAT_1 / name for name in ("", "steered", "accepted")]
+)
 def test_the_stored_journals_still_verify_fit_the_schema_and_are_told_in_words(directory):
     path = directory / store.JOURNAL
     assert verify(path, store.public_key(directory / store.PUBLIC_KEY)).state == "intact"
