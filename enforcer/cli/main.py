@@ -14,6 +14,7 @@ COMMANDS = {
     "grant": "allow a run one more thing",
     "revoke": "take a run's grants back",
     "journal": "read and verify what runs did",
+    "accept": "show the protected files that a run wrote, and apply them",
     "undo": "restore the files that a run changed",
     "profile": "list, show, check and trust profiles",
     "doctor": "find out why runs do not start",

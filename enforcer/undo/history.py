@@ -3,7 +3,9 @@
 import fcntl
 import heapq
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from enforcer.errors import EnforcerError
 from enforcer.undo import store
@@ -12,7 +14,7 @@ from enforcer.undo.store import State
 
 class History:
     def __init__(self, directory: Path, ended: int = 0) -> None:
-        """`ended` is the time of the journal's last record. A killed broker's log stops earlier."""
+        """`ended` is the time of the run's last record. A killed broker's log stops earlier."""
         self.directory = directory
         self.host = os.open("/", os.O_PATH)
         self.before: dict[str, State | None] = {}
@@ -28,8 +30,8 @@ class History:
             raise EnforcerError("this run's undo data is from a newer enforcer")
         for log in logs:
             _require_closed(log)
-        for entry in heapq.merge(*map(store.entries, logs), key=lambda entry: entry[0]):
-            self.began, self.ended = self.began or entry[0], max(self.ended, entry[0])
+        for entry in heapq.merge(*map(self._entries, logs), key=lambda entry: entry[0]):
+            self.began = self.began or entry[0]
             match entry[1:]:
                 case ["before", path, state]:
                     if path not in self.before:
@@ -49,6 +51,13 @@ class History:
     @property
     def was_cut_short(self) -> bool:
         return not self.before.keys() <= self.after.keys()
+
+    def _entries(self, log: Path) -> Iterator[list[Any]]:
+        for entry in store.entries(log):
+            # What the user did between the run and an accept must not pass for the run's work.
+            if not log.name.startswith(store.ACCEPT_PREFIX):
+                self.ended = max(self.ended, entry[0])
+            yield entry
 
     def _as_first_seen(self, state: State) -> State:
         """The run may already have changed this file, under another of its names."""

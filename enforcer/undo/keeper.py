@@ -23,7 +23,10 @@ _MAX_REMEMBERED = 20_000
 class Keeper:
     """Only a path's first record counts, so forgetting one costs no more than a second record."""
 
-    def __init__(self, directory: int, host: int, on_loss: Callable[[str, str], None]) -> None:
+    def __init__(
+        self, directory: int, host: int, on_loss: Callable[[str, str], None], log_prefix: str = ""
+    ) -> None:
+        self._log_prefix = log_prefix
         self._directory = directory
         self._host = host
         self._on_loss = on_loss
@@ -169,7 +172,7 @@ class Keeper:
             with os.scandir(self._directory) as kept:
                 self._used = sum(each.stat().st_size + _BLOCK for each in kept)
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
-            name = os.urandom(4).hex() + store.LOG_SUFFIX
+            name = self._log_prefix + os.urandom(4).hex() + store.LOG_SUFFIX
             self._log = os.open(name, flags, 0o600, dir_fd=self._directory)
             os.fchmod(self._log, 0o600)  # whatever umask was last adopted
             fcntl.flock(self._log, fcntl.LOCK_EX)

@@ -24,6 +24,7 @@ from enforcer.kernel import copying
 from enforcer.kernel.files import link_descriptor, opened
 
 LOG_SUFFIX = ".v1.log"
+ACCEPT_PREFIX = "accept-"  # of a log that `enforcer accept` wrote, after the run
 # Journals share this disk, and a run whose journal is full can do nothing.
 _KEEP_FREE = 256 << 20
 

@@ -1,0 +1,116 @@
+"""A unified diff for a person to judge. Its time is linear in the size of the two files.
+
+Binary content is spelled out like any other: a shell runs a script that holds a zero byte.
+"""
+
+import difflib
+import io
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+
+from enforcer.accept.display import rows
+from enforcer.guard.content import Content
+from enforcer.kernel.files import reopening_path
+
+_MAX_MATCHED_LINES = 50_000
+_STEPS_PER_LINE = 100
+_BLANK_LINES_SHOWN = 3
+
+
+def unified(path: str, name: str, old: Content | None, new: Content) -> Iterator[str]:
+    """Rows that are safe to print. `name` is how the user knows `path`."""
+    if old is None:
+        yield f"new {_kind(new)}"
+    elif _kind(old) != _kind(new):
+        yield f"was a {_kind(old)}; becomes a {_kind(new)}"
+    if new.is_link:
+        yield from rows(_destination(path, os.fsdecode(new.data)))
+    elif b"\0" in new.data:
+        yield f"binary content, {len(new.data):,} bytes"
+    if (old.data if old else b"") == new.data:
+        yield "its content is the same" if old else "it is empty"
+        return
+    yield from rows(f"--- {name}" if old else "--- /dev/null")
+    yield from rows(f"+++ {name}")
+    yield from _hunks(_text(old) if old else b"", _text(new))
+
+
+def _kind(content: Content) -> str:
+    if content.is_link:
+        return "link"
+    traits = ((0o111, ", executable"), (0o002, ", writable by anyone"))
+    told = "".join(words for bits, words in traits if content.permissions & bits)
+    return f"file (mode {content.permissions:03o}{told})"
+
+
+def _destination(path: str, target: str) -> str:
+    place = os.path.join(os.path.dirname(path), target)
+    try:
+        node = os.open(place, os.O_PATH)
+    except OSError as error:
+        return f"it leads to {place} ({error.strerror})"
+    try:
+        return f"it leads to {os.readlink(reopening_path(node))}"
+    except OSError as error:
+        return f"it leads to {place} ({error.strerror})"
+    finally:
+        os.close(node)
+
+
+def _text(content: Content) -> bytes:
+    return content.data + b"\n" if content.is_link else content.data
+
+
+def _hunks(old: bytes, new: bytes) -> Iterator[str]:
+    """Only a line feed ends a line."""
+    sizes = [data.count(b"\n") + (data[-1:] not in b"\n") for data in (old, new)]
+    if max(sizes) > _MAX_MATCHED_LINES:
+        yield f"@@ -{_range(0, sizes[0])} +{_range(0, sizes[1])} @@"
+        yield from _lines("-", io.BytesIO(old))
+        yield from _lines("+", io.BytesIO(new))
+        return
+    before, after = io.BytesIO(old).readlines(), io.BytesIO(new).readlines()
+    for group in _Matcher(before, after).get_grouped_opcodes():
+        first, last = group[0], group[-1]
+        yield f"@@ -{_range(first[1], last[2])} +{_range(first[3], last[4])} @@"
+        for tag, old_start, old_end, new_start, new_end in group:
+            yield from _lines(" " if tag == "equal" else "-", before[old_start:old_end])
+            if tag != "equal":
+                yield from _lines("+", after[new_start:new_end])
+
+
+def _range(start: int, end: int) -> str:
+    return f"{start + (end > start)},{end - start}"
+
+
+def _lines(sign: str, lines: Iterable[bytes]) -> Iterator[str]:
+    for is_blank, group in itertools.groupby(lines, bytes.isspace):
+        for line in itertools.islice(group, _BLANK_LINES_SHOWN if is_blank else None):
+            text = line.removesuffix(b"\n").decode(errors="surrogateescape")
+            is_like_a_header = (sign + text[:3]) in ("+++ ", "--- ")
+            yield from rows(text, sign, spell_first=is_like_a_header)
+            if not line.endswith(b"\n"):
+                yield "\\ No newline at end of file"
+        if more := sum(1 for _ in group):
+            yield f"{sign}«{more:,} more blank line{'s' * (more != 1)}»"
+
+
+class _Matcher(difflib.SequenceMatcher[bytes]):
+    """difflib can take cubic time. Once out of steps this finds no match: the diff is longer."""
+
+    b2j: dict[bytes, list[int]]
+
+    def __init__(self, old: list[bytes], new: list[bytes]) -> None:
+        super().__init__(None, old, new)
+        self._old = old
+        self._steps = _STEPS_PER_LINE * (len(old) + len(new))
+
+    def find_longest_match(
+        self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
+    ) -> difflib.Match:
+        if self._steps >= 0:
+            self._steps -= sum(1 + len(self.b2j.get(line, ())) for line in self._old[alo:ahi])
+        if self._steps < 0:
+            return difflib.Match(alo, blo, 0)
+        return super().find_longest_match(alo, ahi, blo, bhi)

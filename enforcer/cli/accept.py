@@ -1,0 +1,163 @@
+"""`enforcer accept RUN [PATH]... [--yes]`"""
+
+import argparse
+import io
+import itertools
+import os
+import sys
+
+from enforcer import locations
+from enforcer.accept import diff
+from enforcer.accept.applying import Applier
+from enforcer.accept.changes import Change, Refused, cause_of, compare
+from enforcer.accept.display import say
+from enforcer.accept.recording import JournalClient
+from enforcer.cli.ended_run import EndedRun, confirmed, short
+from enforcer.errors import EnforcerError
+from enforcer.guard import waiting
+from enforcer.guard.known import Known
+from enforcer.guard.waiting import HeldFile, Waiting
+from enforcer.journal.acceptances import MAX_ACCEPTED
+from enforcer.kernel.files import opened
+from enforcer.paths import lineage
+from enforcer.text import printable, quoted
+
+MAX_ROWS = 2000  # of one file's diff, unless the user asks for that file
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="enforcer accept",
+        description="Show, then apply, the protected files that a run wrote and that were held.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("run", metavar="RUN", help="an id, a unique prefix, or `last`")
+    parser.add_argument(
+        "paths", metavar="PATH", nargs="*", default=[], help="only these files or directories"
+    )
+    parser.add_argument("--yes", action="store_true", help="do not ask first")
+    options = parser.parse_intermixed_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    run = EndedRun.find(options.run)
+    with JournalClient(run.id, run.uid) as journal:
+        if os.geteuid() != run.uid:
+            journal.connect()  # with no daemon, that takes root
+        run.become_its_user()
+        try:
+            return _accept(run, journal, options.paths, asks=not options.yes)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            place = f"{quoted(str(error.filename))}: " if error.filename else ""
+            raise EnforcerError(f"{place}{error.strerror}") from error
+
+
+def _accept(run: EndedRun, journal: JournalClient, paths: list[str], *, asks: bool) -> int:
+    host = os.open("/", os.O_PATH)
+    held = _waiting(host, run)
+    places = {place for file in held.files for place in _places(file)}
+    named = {_resolve(path, places, run) for path in paths}
+    files = [file for file in held.files if not named or not named.isdisjoint(_places(file))]
+    changes, left = [], []
+    for each in compare(host, run.directory / waiting.DIRECTORY, sorted(files)):
+        if isinstance(each, Refused):
+            left.append(each)
+        elif cause := _show(each, is_named=each.path in named, asks=asks):
+            left.append(Refused(each.path, cause))
+        else:
+            changes.append(each)
+    # Again, just above the question, since one diff can push another off the screen.
+    for change in changes:
+        warning = " (it changed since the run found it)" * change.is_conflict
+        say(f"{'replace' if change.old else 'create':<9}{short(change.path)}{warning}")
+    for path, cause in left:
+        say(f"{'leave':<9}{short(path)}: {cause}")
+    if not changes:
+        there = " there" * bool(paths)
+        print("Nothing can be accepted." if left else f"Nothing waits{there} from run {run.id}.")
+        return int(bool(left))
+    if len(changes) > MAX_ACCEPTED:
+        raise EnforcerError(f"no more than {MAX_ACCEPTED:,} files can be accepted; name some")
+    journal.connect()  # before the question, which would be in vain with no daemon
+    if asks and not confirmed(f"Accept {_files(len(changes))}?"):
+        return 1
+    journal.record(changes)
+    done = _apply(host, run, held.project, changes)
+    undone = len(left) + len(changes) - done
+    print(f"Accepted {_files(done)}" + (f"; {undone:,} left waiting." if undone else "."))
+    return int(bool(undone))
+
+
+def _waiting(host: int, run: EndedRun) -> Waiting:
+    try:
+        with opened(host, str(run.directory / waiting.DIRECTORY), os.O_RDONLY) as directory:
+            held = waiting.load(directory)
+    except FileNotFoundError:
+        return Waiting("", [])
+    except (ValueError, TypeError, LookupError) as error:
+        raise EnforcerError(f"the list of run {run.id}'s held files is damaged: {error}") from error
+    if held is None:
+        raise EnforcerError(f"run {run.id} was killed before it listed its held files")
+    return held
+
+
+def _resolve(path: str, places: set[str], run: EndedRun) -> str:
+    """As it was typed or, failing that, by way of the user's links."""
+    directory, name = os.path.split(os.path.abspath(path))
+    for place in (os.path.join(directory, name), os.path.join(os.path.realpath(directory), name)):
+        if path and place in places:
+            return place
+    raise EnforcerError(
+        f"run {run.id} holds nothing at {quoted(path)}; `enforcer accept {run.id}` shows what waits"
+    )
+
+
+def _places(file: HeldFile) -> list[str]:
+    """Each PATH that picks this file."""
+    return [*lineage(file.path), "/"]
+
+
+def _show(change: Change, *, is_named: bool, asks: bool) -> str | None:
+    """Returns why the file cannot be accepted unless it is named, if that is so."""
+    name = short(change.path)
+    say(f"held: {name}")
+    say(f"why: {change.held.reason}")
+    if change.is_conflict:
+        kept = "; accepting keeps a copy of what is there now" if change.old else ""
+        print(f"It was {'changed' if change.old else 'deleted'} since the run found it{kept}.")
+    rows = diff.unified(change.path, name, change.old, change.new)
+    for row in itertools.islice(rows, None if is_named and asks else MAX_ROWS):
+        print(row)
+    is_cut = next(rows, None) is not None
+    print(f"\\ The diff goes on past {MAX_ROWS:,} rows, and the rest is NOT SHOWN.\n" * is_cut)
+    if is_cut and asks:
+        return "its diff is too long; name this file to see all of it"
+    if change.is_conflict and not (asks or is_named):
+        return "it changed since the run found it; name this file to accept it all the same"
+    return None
+
+
+def _apply(host: int, run: EndedRun, project: str, changes: list[Change]) -> int:
+    """Returns how many are in place."""
+    done = []
+    with opened(host, locations.user_directory(run.uid)) as user_directory:
+        applier = Applier(host, run.directory, lambda path, why: say(f"{short(path)}: {why}"))
+        try:
+            for change in changes:
+                try:
+                    copy = applier.apply(change)
+                except OSError as error:
+                    say(f"{'failed':<9}{short(change.path)}: {cause_of(error)}")
+                    continue
+                done.append((change.path, change.new))
+                if copy:
+                    print(printable(f"Your version of {short(change.path)} is kept as {copy}"))
+        finally:
+            applier.close()
+            Known(user_directory, project).add(done)
+    return len(done)
+
+
+def _files(count: int) -> str:
+    return f"{count:,} file{'s' * (count != 1)}"

@@ -1,0 +1,61 @@
+"""What `undo` and `accept` share: both change the user's files from what an ended run left."""
+
+import os
+import pwd
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from enforcer import locations
+from enforcer.errors import EnforcerError
+from enforcer.journal import runs
+from enforcer.paths import is_within
+from enforcer.undo import store
+
+
+class EndedRun(NamedTuple):
+    id: str
+    uid: int
+    directory: Path  # of its undo data
+    ended: int  # in nanoseconds
+
+    @classmethod
+    def find(cls, name: str) -> "EndedRun":
+        state = Path(os.path.realpath(locations.state_directory()))
+        run = runs.find(state, name)
+        if (outline := runs.outline(run)) and outline.state == "running":
+            raise EnforcerError(f"run {run.id} is still going; let it end first")
+        directory = store.location(state, run.uid, run.id)
+        if not directory.is_dir():
+            raise EnforcerError(f"nothing is kept for run {run.id} any more")
+        ended = outline.end.time.timestamp() if outline and outline.end else 0
+        return cls(run.id, run.uid, directory, int(ended * 1e9))
+
+    def become_its_user(self) -> None:
+        """The undo data is the user's own, so root must not act on it as root."""
+        if os.geteuid() == self.uid:
+            return
+        gid = self.directory.stat().st_gid
+        try:
+            groups = os.getgrouplist(pwd.getpwuid(self.uid).pw_name, gid)
+        except KeyError:
+            groups = []
+        os.setgroups(groups)
+        os.setresgid(gid, gid, gid)
+        os.setresuid(self.uid, self.uid, self.uid)
+
+
+def short(path: str) -> str:
+    try:
+        here = os.getcwd()
+    except FileNotFoundError:  # the run made it, and it has just gone
+        return path
+    return os.path.relpath(path, here) if here != "/" and is_within(path, here) else path
+
+
+def confirmed(question: str) -> bool:
+    if not os.isatty(0):
+        print("Nothing was changed. Add --yes to go ahead.")
+        return False
+    print(f"{question} [y/N] ", end="", flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
