@@ -15,7 +15,7 @@ def refusal(operation: str, fields: Mapping[str, str], ask: Ask) -> Message | No
     """Why the effect would be refused, which is then journalled."""
     preview: Message = {"type": "preview", "operation": operation, "fields": fields, "final": True}
     if operation == "write" and "path" in fields:
-        preview["protected_by"] = _protected_by(fields["path"], ask({"type": "run"}))
+        preview |= _protection(fields["path"], ask({"type": "run"}))
     verdict = ask(preview)
     # With --ask the real effect waits for the user, so it must be allowed to happen.
     if verdict["allowed"] or verdict["asks"]:
@@ -38,19 +38,15 @@ def observe(kind: str, tool: str, text: str, ask: Ask) -> None:
         ask({"type": "observed", "kind": kind, "tool": tool[:200], "text": piece})
 
 
-def _protected_by(path: str, run: Message) -> str | None:
+def _protection(path: str, run: Message) -> Message:
     """The guard is slow to load, so it is asked only about likely paths. The broker sees all."""
-    named = (*run["protected"], *run["protected_paths"])
+    named = (*run["protected"], *run["held"], *run["protected_paths"])
     if "/." not in path.removeprefix(run["project"] or "") and not any(n in path for n in named):
-        return None
+        return {}
     from enforcer.authority.kinds.base import escape
-    from enforcer.broker import gitfiles
-    from enforcer.broker.protected import Guard
+    from enforcer.guard.guard import Setting, preview
 
-    if gitfiles.is_vetted(path):
-        return None  # its content decides
-    guard = Guard(
-        run["home"], run["project"], run["protected"], run["protected_paths"], run["hooks_path"]
+    found = preview(Setting(**{key: run[key] for key in Setting._fields if key in run}), path)
+    return (
+        {"protected_by": escape(found.anchor) + "/", "holds": not found.is_strict} if found else {}
     )
-    anchor = guard.anchor(path)
-    return anchor and escape(anchor) + "/"

@@ -102,9 +102,9 @@ def suggesting(denial: Denial, selection: str) -> Denial:
 
 
 def deleting(state: State, effect: Effect) -> str | None:
-    """The selection that lets this file be deleted. None does for one whose name is protected."""
+    """The selection that lets this file be deleted. None does for one that is always refused."""
     path = effect.fields["path"]
-    if effect.protected_by == KINDS["path"].literal(path + "/"):
+    if effect.is_strict and effect.protected_by == KINDS["path"].literal(path + "/"):
         return None
     pattern = KINDS["path"].literal(posixpath.dirname(path) + "/")
     tree = Selection("write", {"path": pattern}, uses=None)

@@ -91,16 +91,20 @@ def outside(state: State, ceiling: Grant | Lease, wanted: Selection) -> str | No
     return None
 
 
-def names_protected(state: State, grant: Grant, protected_by: str | None) -> bool:
-    if protected_by is None:
-        return True
-    # The user's own words decide, not a narrower copy made from inside the run.
+def origin(state: State, grant: Grant) -> str | None:
+    """The destination as the user gave it, not a narrower copy made from inside the run."""
     while grant.parent and state.grants[grant.parent].operation == grant.operation:
         grant = state.grants[grant.parent]
     destination = state.operations[grant.operation].destination
-    if any(selector.field == destination.name for selector in grant.selectors):
-        return False
-    return KINDS[destination.kind].includes(protected_by, grant.patterns[destination.name])
+    is_selected = any(selector.field == destination.name for selector in grant.selectors)
+    return None if is_selected else grant.patterns[destination.name]
+
+
+def names_protected(state: State, grant: Grant, protected_by: str | None) -> bool:
+    if protected_by is None:
+        return True
+    given, kind = origin(state, grant), state.operations[grant.operation].destination.kind
+    return given is not None and KINDS[kind].includes(protected_by, given)
 
 
 def choose(

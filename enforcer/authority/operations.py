@@ -53,6 +53,7 @@ class Effect(NamedTuple):
     fields: Mapping[str, str]
     # If set, only a grant whose destination lies within this pattern counts.
     protected_by: str | None = None
+    is_strict: bool = False  # no tree that merely holds the path lets it change; only for remedies
 
 
 BUILT_IN = {

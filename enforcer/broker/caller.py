@@ -4,6 +4,7 @@ import errno
 import os
 from typing import NamedTuple, NoReturn
 
+from enforcer.guard.site import Site
 from enforcer.kernel.process import MemoryReader
 from enforcer.kernel.seccomp import Listener, Notification
 
@@ -114,6 +115,10 @@ class Call:
         """Close this once the call is answered."""
         self._to_close.append(descriptor)
         return descriptor
+
+    def hold(self, site: Site) -> Site:
+        self.keep(site.parent)
+        return site
 
     def close(self) -> None:
         for descriptor in self._to_close:

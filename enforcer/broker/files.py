@@ -18,6 +18,8 @@ from enforcer.broker.layout import Zone
 from enforcer.broker.parts import Parts
 from enforcer.broker.resolve import Place
 from enforcer.broker.routes import Route
+from enforcer.guard.door import Act
+from enforcer.guard.site import Site
 from enforcer.kernel import copying
 from enforcer.kernel.copying import SET_ID
 from enforcer.kernel.files import open_unlinked, opened, reopening_path
@@ -47,18 +49,18 @@ class Files:
         elif place.status is None:
             descriptor = self._create(call, place, flags, mode)
         else:
-            descriptor = self._open_existing(call, place, place.status, flags)
+            descriptor = self._open_existing(call, place, place.status, flags, mode)
         return Later if descriptor is None else Handed(descriptor, bool(flags & os.O_CLOEXEC))
 
     def try_creating(self, call: Call, path: str, flags: int, mode: int) -> Handed | None:
         """The commonest call of all, a new file in a standing tree, with no look before the leap.
         A link on the way, or anything else unusual, gives None and has changed nothing."""
-        if not (tree := self._router.plain_tree(path)):
+        if not (tree := self._router.confirmed_tree(path)):
             return None
         umasks.adopt(call)
         try:
-            kept = flags & _KEPT_FLAGS | _CREATING_NEW
-            descriptor = open_unlinked(self._layout.host, path, kept, mode & 0o7777 & ~SET_ID)
+            with self._parts.door.enter(path, tree.warrant, Act.WRITE) as site:
+                descriptor = site.open(flags & _KEPT_FLAGS | _CREATING_NEW, mode & 0o7777 & ~SET_ID)
         except OSError:
             return None
         self._gate.count(call, tree, path)
@@ -109,17 +111,15 @@ class Files:
                 fail(errno.EACCES)
             change(place.node)
             return None
-        if isinstance(route, Tree):
-            self._gate.count(call, route, path)
-            parts.keeper.changing(path)
-        elif route is Route.VETTED:
-            parts.vetter.count(call, path)
-            parts.keeper.changing(path)
-        elif not (path in parts.temps.directories or self._is_own_temp(place)):
-            parts.saves.adjust(call, path, change)
-            return None
-        with opened(self._layout.root(path), path) as node:
-            change(node)
+        if route is Route.HELD:
+            parts.holding.adjust(call, place, change)
+        elif route is Route.COUNTED and not (
+            path in parts.temps.directories or self._is_own_temp(place)
+        ):
+            parts.saves.adjust(call, place, change)
+        else:
+            with self._existing(call, place, route) as site, site.node() as node:
+                change(node)
         return None
 
     def access(self, call: Call, place: Place, mode: int) -> Answer:
@@ -134,7 +134,11 @@ class Files:
         route = self._router.quiet_route(path, zone, place.is_directory)
         if route is Route.COUNTED and not (self._parts.asks or self._could_save(place)):
             fail(errno.EACCES)
-        with opened(self._layout.root(path), path) as node:
+        hold = self._parts.holding.shown(place)
+        if zone is Zone.HOST and not hold:
+            return None if self._parts.guard.host.permits(path, mode & 0o7) else fail(errno.EACCES)
+        backing = self._layout.backing
+        with self._parts.held.node(hold.item) if hold else opened(backing, path) as node:
             return None if os.access(reopening_path(node), mode & 0o7) else fail(errno.EACCES)
 
     def _could_save(self, place: Place) -> bool:
@@ -150,28 +154,26 @@ class Files:
             fail(errno.EINVAL if flags & os.O_DIRECTORY else errno.EISDIR)
         path, parts, kept = place.path, self._parts, flags & _KEPT_FLAGS
         route = self._router.route(call, place)
-        if route is Route.COUNTED or route is Route.VETTED:
+        if route is Route.COUNTED:
             self._router.require_parent(call, path)
             if parts.saves.awaits_content(path):
                 return parts.saves.write(call, place, kept, mode)
-            if route is Route.VETTED and not parts.vetter.has_own_grant(path):
-                return parts.vetter.stage(call, path, flags, mode)
             return self._create_counted(call, place, kept, mode)
-        if isinstance(route, Tree):
-            parts.vetter.before_creating(call, path)
-            self._gate.count(call, route, path)
-        umasks.adopt(call)
-        root = self._layout.view if route is Route.SCRATCH else self._layout.host
         try:
+            if route is Route.HELD:
+                return parts.holding.open(call, place, kept, mode)
+            umasks.adopt(call)
             # Always exclusive, so that nothing put there since we looked gets opened.
-            handed = open_unlinked(root, path, kept | _CREATING_NEW, mode)
+            if not isinstance(route, Tree):
+                return open_unlinked(self._layout.view, path, kept | _CREATING_NEW, mode)
+            with parts.door.enter(path, self._gate.count(call, route, path), Act.WRITE) as site:
+                handed = site.open(kept | _CREATING_NEW, mode)
         except FileExistsError:
             # The overlay on /etc can go on hiding a name, so trying again there would never end.
             if flags & os.O_EXCL or path.startswith("/etc/"):
                 raise
             return None
-        if route is not Route.SCRATCH:
-            parts.keeper.made(path)
+        parts.keeper.made(path)
         return handed
 
     def _create_counted(self, call: Call, place: Place, flags: int, mode: int) -> int:
@@ -179,30 +181,33 @@ class Files:
         if not parts.is_temp_name(call, path):
             return parts.saves.write(call, place, flags, mode)
         umasks.adopt(call)
-        with parts.temps.adding(call, path) as temp:
-            handed = open_unlinked(self._layout.root(path), path, flags | _CREATING_NEW, mode)
+        with parts.temps.adding(call, path) as (site, temp):
+            handed = site.open(flags | _CREATING_NEW, mode)
             temp.inode, temp.watch = inodes.inode_of(handed), copying.reader(handed)
         return handed
 
     def _open_nameless(self, call: Call, place: Place, flags: int, mode: int) -> int:
         if not place.is_directory:
             fail(errno.ENOTDIR if place.status else errno.ENOENT)
+        path, gate = place.path, self._gate
         route = self._router.route(call, place, directory=True)
-        if isinstance(route, Tree):
-            self._gate.count(call, route, place.path)
-        elif route is Route.COUNTED and all(
-            map(self._gate.preview, self._parts.temps.granted_in(place.path))
-        ):
-            self._gate.insist(call, place.path + "/")
+        if route is Route.COUNTED and all(map(gate.preview, self._parts.temps.granted_in(path))):
+            gate.insist(call, path + "/")
         umasks.adopt(call)
-        root = self._layout.view if route is Route.SCRATCH else self._layout.root(place.path)
-        return open_unlinked(
-            root, place.path, flags & (_KEPT_FLAGS | os.O_TMPFILE | os.O_EXCL), mode
-        )
+        flags &= _KEPT_FLAGS | os.O_TMPFILE | os.O_EXCL
+        if route is Route.SCRATCH:
+            return open_unlinked(self._layout.view, path, flags, mode)
+        warrant = gate.count(call, route, path) if isinstance(route, Tree) else None
+        with self._parts.sites.enter(
+            path, warrant or gate.towards_a_save(path), Act.DIRECTORY
+        ) as site:
+            return site.open(flags, mode)
 
     def _open_existing(
-        self, call: Call, place: Place, status: os.stat_result, flags: int
+        self, call: Call, place: Place, status: os.stat_result, flags: int, mode: int
     ) -> int | None:
+        if flags & os.O_CREAT and self._parts.holding.is_seemingly_removed(place.path):
+            return self._parts.holding.open(call, place, flags & _KEPT_FLAGS, mode)
         if flags & _CREATING_NEW == _CREATING_NEW:
             fail(errno.EEXIST)
         if flags & os.O_DIRECTORY and not place.is_directory:
@@ -226,18 +231,17 @@ class Files:
             # `> /dev/stdout` and the like: more of a write that is already allowed.
             if parts.saves.is_being_written(place.inode) or not os.fstat(place.node).st_nlink:
                 return _reopen(place.node, flags)
+            if hold := parts.holding.shown(place):
+                place = place._replace(path=parts.held.path_of(hold.inode) or fail(errno.EACCES))
             place = parts.resolver.by_name(call, place) or fail(errno.EACCES)
         route = self._router.route(call, place)
         if route is Route.SCRATCH:
             return _reopen(place.node, flags)
-        if isinstance(route, Tree):
-            self._gate.count(call, route, place.path)
-            parts.keeper.changing(place.path)
-        elif route is Route.VETTED and parts.vetter.is_rewritten_in_place(place.path, flags):
-            return parts.vetter.stage(call, place.path, flags, 0o666)
-        elif not self._is_own_temp(place):
+        if route is Route.HELD:
+            return parts.holding.open(call, place, flags, 0)
+        if route is Route.COUNTED and not self._is_own_temp(place):
             return parts.saves.write(call, place, flags, 0)
-        with opened(self._layout.root(place.path), place.path) as node:
+        with self._existing(call, place, route) as site, site.node() as node:
             status = os.fstat(node)
             if not stat.S_ISREG(status.st_mode):
                 fail(errno.EACCES)
@@ -270,6 +274,19 @@ class Files:
             fail(errno.ENXIO)
         with opened(self._layout.view, f"/dev/pts/{os.minor(terminal)}") as node:
             return _reopen(node, flags)
+
+    def _existing(self, call: Call, place: Place, route: Tree | Route) -> Site:
+        """For changing the inode of something in a tree, or of one of the run's own temps."""
+        path, act = place.path, Act.DIRECTORY if place.is_directory else Act.WRITE
+        if not isinstance(route, Tree):
+            return self._parts.sites.enter(path, self._gate.towards_a_save(path), act)
+        site = self._parts.door.enter(path, self._gate.count(call, route, path), act)
+        try:
+            self._parts.keeper.changing(path)
+        except OSError:
+            site.close()
+            raise
+        return site
 
     def _is_own_temp(self, place: Place) -> bool:
         temp = self._parts.temps.files.get(place.path)

@@ -6,13 +6,13 @@ import fcntl
 import hashlib
 import itertools
 import os
+import stat
 from collections.abc import Iterator
 
-from enforcer.broker.layout import Layout
-from enforcer.broker.leftovers import Leftovers
-from enforcer.broker.protected import OWN_PREFIX
+from enforcer.guard.leftovers import Leftover, Leftovers
+from enforcer.guard.names import OWN_PREFIX
+from enforcer.guard.site import Site
 from enforcer.kernel.copying import copy_attributes, copy_content, reader
-from enforcer.kernel.files import parent_of
 from enforcer.undo.keeper import Keeper
 
 MAX_HASHED_BYTES = 1 << 30
@@ -21,9 +21,8 @@ MAX_HASHED_BYTES = 1 << 30
 class Drafts:
     """Builds a file under a name of our own beside its target, then renames it into place."""
 
-    def __init__(self, layout: Layout, leftovers: Leftovers, keeper: Keeper) -> None:
+    def __init__(self, leftovers: Leftovers, keeper: Keeper) -> None:
         self.keeper = keeper
-        self._layout = layout
         self._leftovers = leftovers
         token = os.urandom(4).hex()
         self._names = (f"{OWN_PREFIX}{token}-{number}" for number in itertools.count())
@@ -32,42 +31,32 @@ class Drafts:
         return f"{path.rpartition('/')[0]}/{next(self._names)}"
 
     @contextlib.contextmanager
-    def replacing(self, root: int, path: str) -> Iterator[tuple[int, str]]:
-        """Yields a directory and a free name in it. What is made there becomes `path`."""
-        draft = self.name_beside(path)
-        with parent_of(root, draft) as (parent, name):
-            if root == self._layout.host:
-                self._leftovers.add("file", draft)
-            try:
-                yield parent, name
-                with self._keeping(root, path):
-                    os.rename(name, os.path.basename(path), src_dir_fd=parent, dst_dir_fd=parent)
-            except OSError:
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(name, dir_fd=parent)
-                raise
-            finally:
-                self._leftovers.drop(draft)
+    def replacing(self, site: Site) -> Iterator[str]:
+        """Yields a free name in the site's directory. What is made there takes the site's name."""
+        draft = self.name_beside(site.path)
+        parent, name = site.parent, os.path.basename(draft)
+        if site.is_host:
+            self._leftovers.add(draft, Leftover("file"))
+        try:
+            yield name
+            with self.keeper.replacing(site.path) if site.is_host else contextlib.nullcontext():
+                os.rename(name, site.name, src_dir_fd=parent, dst_dir_fd=parent)
+        except OSError:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=parent)
+            raise
+        finally:
+            self._leftovers.drop(draft)
 
-    def _keeping(self, root: int, path: str) -> contextlib.AbstractContextManager[None]:
-        return (
-            self.keeper.replacing(path) if root == self._layout.host else contextlib.nullcontext()
-        )
-
-    def install(self, root: int, path: str, source: int, content: bytes | None = None) -> None:
-        """Make `path` a copy of `source`, or give it this content with `source`'s attributes."""
-        with self.replacing(root, path) as (parent, name):
-            copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
-            with open(copy, "wb") as file:
-                if content is None:
-                    copy_content(source, copy)
-                else:
-                    file.write(content)
-                    file.flush()
+    def install(self, site: Site, source: int) -> None:
+        """Make the site's file a copy of `source`."""
+        with self.replacing(site) as name:
+            copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=site.parent)
+            with open(copy, "wb", buffering=0):
+                copy_content(source, copy)
                 copy_attributes(source, copy, times=True)
-                if content is None:
-                    # The program may have synced the inode that this one replaces.
-                    os.fsync(copy)
+                # The program may have synced the inode that this one replaces.
+                os.fsync(copy)
 
 
 def has_writers(descriptor: int) -> bool:
@@ -86,6 +75,8 @@ def inode_of(descriptor: int) -> tuple[int, int]:
 
 
 def fingerprint(node: int) -> dict[str, str | int]:
+    if stat.S_ISLNK(os.fstat(node).st_mode):
+        return {"link": os.readlink("", dir_fd=node)}
     size = os.fstat(node).st_size
     if size > MAX_HASHED_BYTES:
         return {"size": size}

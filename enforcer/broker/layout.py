@@ -23,7 +23,6 @@ class Layout:
     def __init__(self, plan: Plan, roots: Roots, forbidden: Sequence[str]) -> None:
         self.view = roots.view
         self.backing = roots.backing
-        self.host = os.open("/", os.O_PATH)
         self.scratch_device = os.fstat(roots.backing).st_dev
         self.home = plan.home
         self._forbidden = set(forbidden)
@@ -107,7 +106,6 @@ class Layout:
         """Whether a grant at launch would bring this hidden path into view."""
         return self._forbidden.isdisjoint(lineage(path))
 
-    def root(self, path: str) -> int:
-        """Where a change must be made for the sandbox to see it."""
-        zone = self.zone(path)
-        return self.host if zone is Zone.HOST else self.view if zone is Zone.CACHE else self.backing
+    def private_root(self, path: str) -> int:
+        """Where a change must be made for the sandbox to see it, unless the path is the host's."""
+        return self.view if self.zone(path) is Zone.CACHE else self.backing

@@ -10,21 +10,23 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import NoReturn
 
-from enforcer.authority.denials import Denial
 from enforcer.broker import inodes, umasks
 from enforcer.broker.caller import Answer, Call, Resume, fail
 from enforcer.broker.gate import Tree
+from enforcer.broker.holding import special_file
 from enforcer.broker.layout import Zone
 from enforcer.broker.parts import Parts
 from enforcer.broker.resolve import Place
 from enforcer.broker.routes import Route
+from enforcer.guard.content import content_of, link_to
+from enforcer.guard.door import Act, Arrive, Change
+from enforcer.guard.refusal import Refusal
+from enforcer.guard.site import Site
 from enforcer.kernel import copying
 from enforcer.kernel.files import (
     RENAME_EXCHANGE,
     RENAME_NOREPLACE,
     link_descriptor,
-    open_unlinked,
-    opened,
     renameat2,
 )
 from enforcer.text import quoted
@@ -40,6 +42,7 @@ class Names:
         self._guard = parts.guard
         self._router = parts.router
         self._keeper = parts.keeper
+        self._holding = parts.holding
 
     def mkdir(self, call: Call, place: Place, mode: int) -> Answer:
         path, parts, mode = place.path, self._parts, mode & 0o7777
@@ -52,19 +55,17 @@ class Names:
             return Resume
         umasks.adopt(call)
         if isinstance(route, Tree):
-            self._admit(call, route, path)
-            parent, name = self._site(call, path)
-            os.mkdir(name, mode, dir_fd=parent)
+            site = self._enter(call, route, path, Act.DIRECTORY)
+            os.mkdir(site.name, mode, dir_fd=site.parent)
             self._guard.created(path)
             self._keeper.made(path, directory=True)
             return None
         if not parts.temps.leads_to_save(path):
             self._router.require_parent(call, path + "/")
             self._gate.insist(call, path + "/")
-        parent, name = self._site(call, path)
-        with parts.temps.adding_directory(call, path):
-            os.mkdir(name, mode, dir_fd=parent)
-        if self._layout.zone(path) is Zone.HOST:
+        with parts.temps.adding_directory(call, path) as site:
+            os.mkdir(site.name, mode, dir_fd=site.parent)
+        if site.is_host:
             self._keeper.made(path)
         return None
 
@@ -76,14 +77,12 @@ class Names:
         route = self._router.route(call, place, directory=True)
         if route is Route.SCRATCH:
             return Resume
-        if isinstance(route, Tree):
-            self._gate.count(call, route, place.path)
-        elif place.path not in self._parts.temps.directories:
+        if not isinstance(route, Tree) and place.path not in self._parts.temps.directories:
             self._router.refuse_uncounted(call, "removing a directory", place.path + "/")
         self._require_unmounted(place)
-        parent, name = self._site(call, place.path)
-        with self._removing(place.path):
-            os.rmdir(name, dir_fd=parent)
+        site = self._leave(call, route, place.path)
+        with self._removing(site):
+            os.rmdir(site.name, dir_fd=site.parent)
         self._guard.forget(place.path)
         self._parts.temps.forget(place.path)
         return None
@@ -95,30 +94,30 @@ class Names:
             fail(errno.EISDIR if place.is_directory else errno.ENOTDIR)
         if place.is_directory:
             self._fail_in(call, place, errno.EISDIR)
-        path, parts = place.path, self._parts
         route = self._router.route(call, place)
         if route is Route.SCRATCH:
             return Resume
-        if isinstance(route, Tree):
-            self._gate.count(call, route, path)
-        elif route is Route.VETTED and parts.vetter.allows(call, path, b""):
-            parts.vetter.count(call, path)
-        elif path not in parts.temps.files:
+        if route is Route.HELD:
+            self._holding.remove(call, place)
+        elif isinstance(route, Tree) or place.path in self._parts.temps.files:
+            self._remove(self._leave(call, route, place.path))
+        else:
             call.unlinks = True
-            parts.saves.set_aside(call, path)
-            return None
-        self._remove(call, path)
+            self._parts.saves.set_aside(call, place.path)
         return None
 
     def symlink(self, call: Call, target: str, place: Place) -> Answer:
         if not target:
             fail(errno.ENOENT)
         _require_free(place)
-        route = self._router.route(call, place)
+        route = self._router.route(call, place, link=target)
         if route is Route.SCRATCH:
             return Resume
-        self._guard_link(call, place.path)
-        self._make(call, route, place, lambda at, name: os.symlink(target, name, dir_fd=at))
+        if route is Route.HELD:
+            self._holding.link(call, place.path, target)
+        else:
+            make: Make = lambda at, name: os.symlink(target, name, dir_fd=at)  # noqa: E731
+            self._make(call, route, place, link_to(target), make)
         return None
 
     def mknod(self, call: Call, place: Place, mode: int) -> Answer:
@@ -132,16 +131,16 @@ class Names:
         """A FIFO or a socket. The broker makes it even in scratch, to know it for the run's own."""
         _require_free(place)
         route = self._router.route(call, place)
-        if isinstance(route, Tree):
-            self._admit(call, route, place.path)
-        elif route is not Route.SCRATCH:
+        if route is Route.HELD:
+            raise special_file(place.path)
+        if route is Route.COUNTED:
             self._router.refuse_uncounted(call, "making a FIFO or a socket", place.path)
+        site = self._enter(call, route, place.path, Act.WRITE)
         umasks.adopt(call)
-        parent, name = self._site(call, place.path)
-        make(parent, name)
+        make(site.parent, site.name)
         if self._layout.zone(place.path) is not Zone.SCRATCH:
-            self._parts.own_endpoint(parent, name)
-        if isinstance(route, Tree):
+            self._parts.own_endpoint(site.parent, site.name)
+        if site.is_host:
             self._keeper.made(place.path)
         return None
 
@@ -153,23 +152,26 @@ class Names:
         nameless = source.held and not os.fstat(source.node).st_nlink
         if source.held and not nameless:
             source = self._parts.resolver.by_name(call, source) or fail(errno.ENOENT)
-        route = self._router.route(call, place)
+        route = self._router.route(call, place, link=_target(source))
         if route is Route.SCRATCH:
             return Resume
+        origin = route if nameless else self._router.route(call, source)
+        if route is Route.HELD and (origin is Route.HELD or isinstance(origin, Tree)):
+            self._holding.copy(call, place.path, source.node)
+            return None
+        if origin is Route.HELD:
+            cause = f"a hard link would be a way to rewrite the protected {quoted(source.path)}"
+            raise Refusal(source.path, "protected", cause, "copy the file instead")
         node = source.node
         if not nameless:
-            self._take(call, source, place, self._router.route(call, source))
-            node = call.keep(
-                open_unlinked(
-                    self._layout.root(source.path), source.path, os.O_PATH | os.O_NOFOLLOW
-                )
-            )
-        elif os.fstat(node).st_dev != os.fstat(self._site(call, place.path)[0]).st_dev:
+            site = self._take(call, source, place, origin, Act.WRITE)
+            node = call.keep(site.open(os.O_PATH | os.O_NOFOLLOW))
+        elif os.fstat(node).st_dev != self._device(place):
             fail(errno.EXDEV)
-        if source.is_link:
-            self._guard_link(call, place.path)
-        with self._moving(route, *([] if nameless else [(source.path, place.path)])):
-            self._make(call, route, place, lambda at, name: link_descriptor(node, at, name))
+        moves = [] if nameless or not isinstance(route, Tree) else [(source.path, place.path)]
+        with self._keeper.moving(*moves):
+            make: Make = lambda at, name: link_descriptor(node, at, name)  # noqa: E731
+            self._make(call, route, place, _arrival(source), make)
         return None
 
     def rename(self, call: Call, old: Place, new: Place, flags: int) -> Answer:
@@ -178,13 +180,17 @@ class Names:
         if code := _rename_error(old, new, flags):
             self._parts.resolver.require_parent(new)
             fail(code)
-        source, target = self._router.route(call, old), self._router.route(call, new)
+        route, back = self._router.route, new if flags == RENAME_EXCHANGE else None
+        source = route(call, old, directory=self._in_tree(old), link=back and _target(back))
+        target = route(call, new, directory=self._in_tree(old, new), link=_target(old))
         if source is Route.SCRATCH and target is Route.SCRATCH:
             return Resume
         if isinstance(source, Tree) and isinstance(target, Tree):
             self._rename_in_trees(call, (old, source), (new, target), flags)
-        elif Route.SCRATCH in (source, target) and Tree in (type(source), type(target)):
+        elif Route.SCRATCH in (source, target) and Route.COUNTED not in (source, target):
             fail(errno.EXDEV)
+        elif Route.HELD in (source, target) and Route.COUNTED not in (source, target):
+            self._rename_held(call, (old, source), (new, target), flags)
         elif flags == RENAME_EXCHANGE or not (old.is_regular or old.is_link):
             paths = [
                 place.path
@@ -201,50 +207,71 @@ class Names:
     def _rename_in_trees(
         self, call: Call, leaving: tuple[Place, Tree], arriving: tuple[Place, Tree], flags: int
     ) -> None:
-        (old, source), (new, target) = leaving, arriving
+        (old, source), (new, target), door = leaving, arriving, self._parts.door
         moves = ((old, new), (new, old))[: 2 if flags == RENAME_EXCHANGE else 1]
-        for moved, to in moves:
-            if moved.is_link:
-                self._guard_link(call, to.path)
-            if moved.is_directory:
-                self._router.refuse_moving_secrets(call, moved.path)
-            if moved.is_directory and (found := self._guard.moved_with(moved.path, to.path)):
-                self._refuse_protected(call, found, f"renaming {quoted(moved.path)} would change")
-        if source is not target:
-            self._gate.count(call, source, old.path)
-        self._admit(call, target, new.path)
         for place in (old, new):
             self._require_unmounted(place)
-            if old.is_directory or new.is_directory:
-                self._guard.forget(place.path)
+        if source is not target:
+            self._gate.count(call, source, old.path)
+        origin = call.hold(door.enter(old.path, source.warrant, Act.REMOVE))
+        if flags == RENAME_EXCHANGE:
+            call.hold(door.enter(new.path, target.warrant, Act.REMOVE))
+            call.hold(door.enter(old.path, source.warrant, _arrival(new)))
+        site = self._enter(call, target, new.path, _arrival(old))
         with (
             self._keeper.moving(*((moved.path, to.path) for moved, to in moves)),
-            self._removing(new.path, len(moves) == 1 and old.inode != new.inode),
+            self._removing(site, len(moves) == 1 and old.inode != new.inode),
         ):
-            renameat2(*self._site(call, old.path), *self._site(call, new.path), flags)
+            renameat2(origin.parent, origin.name, site.parent, site.name, flags)
+        if directories := [(moved.path, to.path) for moved, to in moves if moved.is_directory]:
+            self._parts.held.note_moves(*directories)
+            for _, arrived in directories:
+                self._holding.moved(arrived)
+
+    def _rename_held(
+        self,
+        call: Call,
+        leaving: tuple[Place, Tree | Route],
+        arriving: tuple[Place, Tree | Route],
+        flags: int,
+    ) -> None:
+        """One end is protected. What arrives there is a copy, and the old name then goes."""
+        (old, source), (new, target) = leaving, arriving
+        if flags == RENAME_EXCHANGE:
+            fail(errno.EINVAL)  # as on a file system that cannot
+        if old.is_directory or new.is_directory:
+            fail(errno.ENOTDIR if old.is_directory else errno.EISDIR)
+        if old.inode == new.inode:
+            return
+        tree = source if isinstance(source, Tree) else self._gate.tree_over(old.path)
+        warrant = self._gate.count(call, tree or fail(errno.EACCES), old.path)
+        with self._holding.leaving(old.path, warrant) as origin:
+            status = origin.status() or fail(errno.ENOENT)
+            if isinstance(target, Tree) and (status.st_dev, status.st_ino) == old.inode:
+                site = self._enter(call, target, new.path, _arrival(old))
+                with self._keeper.moving((old.path, new.path)), self._removing(site):
+                    renameat2(origin.parent, origin.name, site.parent, site.name, flags)
+            else:
+                self._holding.copy(call, new.path, old.node)
+                self._remove(origin)
 
     def _rename_in_save(
         self, call: Call, leaving: tuple[Place, Tree | Route], arriving: tuple[Place, Tree | Route]
     ) -> None:
         (old, source), (new, target), parts = leaving, arriving, self._parts
-        if source in (Route.COUNTED, Route.VETTED) and old.path not in parts.temps.files:
+        if source is Route.COUNTED and old.path not in parts.temps.files:
             self._rename_aside(call, old, new)
             return
-        if target is Route.SCRATCH or isinstance(target, Tree):
+        if target is not Route.COUNTED:
             fail(errno.EXDEV)  # a temp on its way out: the tool can copy it
         self._router.require_parent(call, new.path)
-        if old.is_link:
-            self._guard_link(call, new.path)
-        self._take(call, old, new, source)
-        if (
-            target is Route.VETTED
-            and old.is_regular
-            and parts.vetter.replace(call, new.path, old.node)
-        ):
-            self._remove(call, old.path)
-            return
-        origin = self._site(call, old.path)
-        parts.saves.replace(call, new.path, lambda at, name: renameat2(*origin, at, name))
+        origin = self._take(call, old, new, source, Act.REMOVE)
+        parts.saves.replace(
+            call,
+            new.path,
+            _arrival(old),
+            lambda at, name: renameat2(origin.parent, origin.name, at, name),
+        )
         parts.temps.forget(old.path)
 
     def _rename_aside(self, call: Call, old: Place, new: Place) -> None:
@@ -253,91 +280,102 @@ class Names:
         if new.status or old.path not in parts.temps.targets(new.path):
             onto = None if self._layout.zone(new.path) is Zone.SCRATCH else new.path
             self._router.refuse_uncounted(call, "moving a file away", old.path, onto=onto)
-        with parts.temps.adding(call, new.path):
-            backup = parts.saves.set_aside(call, old.path)
-            with opened(self._layout.root(backup), backup) as node:
-                # Not a link: the old inode may come back, and this name may lie in a tree.
-                copying.duplicate(node, *self._site(call, new.path))
+        with parts.temps.adding(call, new.path) as (site, _):
+            parts.saves.set_aside(call, old.path)
+            # Not a link: the old inode may come back, and this name may lie in a tree.
+            copying.duplicate(old.node, site.parent, site.name)
 
-    def _take(self, call: Call, source: Place, to: Place, route: Tree | Route) -> None:
-        """Check the end of a link or rename that the file comes from."""
-        if isinstance(route, Tree):
-            self._gate.count(call, route, source.path)
-            if not self._gate.tree_over(to.path, inside=self._guard.anchor(to.path)):
-                self._keeper.changing(source.path)  # a counted save swaps its inode for a copy
-        elif route is not Route.SCRATCH and source.path not in self._parts.temps.files:
+    def _take(self, call: Call, source: Place, to: Place, route: Tree | Route, act: Act) -> Site:
+        """The end of a link or rename that the file comes from."""
+        is_temp = source.path in self._parts.temps.files
+        if route is Route.COUNTED and not is_temp:
             self._router.refuse_uncounted(call, "linking to a file", source.path)
-        elif route is not Route.SCRATCH and not self._gate.names(to.path):
+        if route is Route.COUNTED and not self._gate.names(to.path):
             self._gate.insist(call, to.path)
-        same_root = self._layout.root(source.path) == self._layout.root(to.path)
-        if (
-            not same_root
-            or inodes.inode_of(source.node)[0] != os.fstat(self._site(call, to.path)[0]).st_dev
-        ):
+        zones = {self._layout.zone(place.path) for place in (source, to)}
+        is_across = len(zones) > 1 and not zones.isdisjoint((Zone.HOST, Zone.CACHE))
+        if route is Route.HELD or is_across or inodes.inode_of(source.node)[0] != self._device(to):
             if not self._parts.saves.awaits_content(to.path):
                 self._gate.insist(call, to.path)
             fail(errno.EXDEV)
+        site = self._enter(call, route, source.path, act)
+        if isinstance(route, Tree) and not self._gate.tree_over(
+            to.path, naming=self._guard.protection(to.path)
+        ):
+            self._keeper.changing(source.path)  # a counted save swaps its inode for a copy
+        return site
 
-    def _make(self, call: Call, route: Tree | Route, place: Place, make: Make) -> None:
+    def _make(
+        self, call: Call, route: Tree | Route, place: Place, change: Change, make: Make
+    ) -> None:
         path, parts = place.path, self._parts
         if isinstance(route, Tree):
-            self._admit(call, route, path)
-            make(*self._site(call, path))
+            site = self._enter(call, route, path, change)
+            make(site.parent, site.name)
             self._keeper.made(path)
             return
         self._router.require_parent(call, path)
         if parts.is_temp_name(call, path):
-            with parts.temps.adding(call, path):
-                make(*self._site(call, path))
+            with parts.temps.adding(call, path) as (site, _):
+                make(site.parent, site.name)
         else:
-            parts.saves.replace(call, path, make)
+            parts.saves.replace(call, path, change, make)
 
-    def _admit(self, call: Call, tree: Tree, path: str) -> None:
-        self._parts.vetter.before_creating(call, path)
-        self._gate.count(call, tree, path)
+    def _enter(self, call: Call, route: Tree | Route, path: str, change: Change) -> Site:
+        """In a tree, in scratch, or for one of the run's temps."""
+        if isinstance(route, Tree):
+            warrant = self._gate.count(call, route, path)
+        else:
+            warrant = self._gate.towards_a_save(path)
+        return call.hold(self._parts.sites.enter(path, warrant, change))
 
-    def _remove(self, call: Call, path: str) -> None:
-        parent, name = self._site(call, path)
-        with self._removing(path):
-            os.unlink(name, dir_fd=parent)
-        self._parts.temps.forget(path)
+    def _leave(self, call: Call, route: Tree | Route, path: str) -> Site:
+        if isinstance(route, Tree):
+            return self._enter(call, route, path, Act.REMOVE)
+        return call.hold(self._parts.temps.site(path))
 
-    def _removing(self, path: str, really: bool = True) -> AbstractContextManager[None]:
-        is_kept = self._layout.zone(path) is Zone.HOST and path not in self._parts.temps.files
-        return self._keeper.replacing(path) if really and is_kept else nullcontext()
+    def _remove(self, site: Site) -> None:
+        with self._removing(site):
+            os.unlink(site.name, dir_fd=site.parent)
+        self._parts.temps.forget(site.path)
 
-    def _moving(self, route: Tree | Route, *moves: tuple[str, str]) -> AbstractContextManager[None]:
-        return self._keeper.moving(*moves) if isinstance(route, Tree) else nullcontext()
+    def _removing(self, site: Site, really: bool = True) -> AbstractContextManager[None]:
+        is_kept = site.is_host and site.path not in self._parts.temps.files
+        return self._keeper.replacing(site.path) if really and is_kept else nullcontext()
 
-    def _guard_link(self, call: Call, path: str) -> None:
-        if self._guard.leads_to_protected(path):
-            self._refuse_protected(call, path, "a link would redirect what lies below")
-
-    def _refuse_protected(self, call: Call, path: str, what: str) -> None:
-        """Unless the user granted that very directory."""
-        owns = (path, self._guard.anchor(path) or path)
-        trees = (self._gate.tree_over(path, inside=own) for own in owns)
-        # A delegate's or a server's tree is a narrower copy, chosen from inside the run.
-        if not any(tree and tree.grant.parent is None for tree in trees):
-            cause = f"{what} {quoted(path)}, which holds or is a protected name"
-            remedy = "change the files in place, each under a grant of its own"
-            self._gate.refuse(call, path, Denial("protected", cause, remedy))
+    def _in_tree(self, moved: Place, to: Place | None = None) -> bool:
+        """Whether a directory moves to or from a tree. In scratch, a grant's name stays counted."""
+        return moved.is_directory and self._layout.zone((to or moved).path) is Zone.HOST
 
     def _fail_in(self, call: Call, place: Place, code: int) -> NoReturn:
         """The kernel looks at the directory's mode before it looks at what the name is."""
-        if self._gate.tree_over(os.path.dirname(place.path)):
-            parent, _ = self._site(call, place.path)
-            code = code if os.access(".", os.W_OK, dir_fd=parent) else errno.EACCES
+        directory = os.path.dirname(place.path)
+        if self._gate.tree_over(directory) and not self._guard.host.permits(directory, os.W_OK):
+            code = errno.EACCES
         fail(code)
 
     def _require_unmounted(self, place: Place) -> None:
         if place.path in self._layout.mount_points:
             fail(errno.EBUSY)
 
-    def _site(self, call: Call, path: str) -> tuple[int, str]:
-        directory, _, name = path.rpartition("/")
-        root = self._layout.root(path)
-        return call.keep(open_unlinked(root, directory, os.O_PATH | os.O_DIRECTORY)), name
+    def _device(self, place: Place) -> int:
+        """Of the directory that a new name would be made in."""
+        directory = os.path.dirname(place.path)
+        if self._layout.zone(place.path) is Zone.HOST:
+            return (self._guard.host.status(directory) or fail(errno.ENOENT)).st_dev
+        with self._parts.sites.private(place.path) as site:
+            return os.fstat(site.parent).st_dev
+
+
+def _target(place: Place) -> str | None:
+    return os.readlink("", dir_fd=place.node) if place.is_link else None
+
+
+def _arrival(place: Place) -> Change:
+    """What it is for the door that this comes to lie at another path."""
+    if place.is_directory:
+        return Arrive(place.path)
+    return content_of(place.node) if place.is_link else Act.WRITE
 
 
 def _require_free(place: Place, may_be_directory: bool = False) -> None:

@@ -3,23 +3,36 @@
 import os
 from collections.abc import Sequence
 
+from enforcer import locations
+from enforcer.authority.kinds.base import has_wildcard
 from enforcer.authority.state import Grant
 from enforcer.broker import holders
 from enforcer.broker.caller import Call
+from enforcer.broker.confinement import Writable
 from enforcer.broker.gate import Gate
+from enforcer.broker.holding import Holding
 from enforcer.broker.inodes import Drafts
+from enforcer.broker.landing import Lander
 from enforcer.broker.layout import Layout
-from enforcer.broker.leftovers import Leftovers
-from enforcer.broker.protected import Guard
 from enforcer.broker.publishing import Publisher
+from enforcer.broker.remasking import Remasker
 from enforcer.broker.resolve import Resolver
 from enforcer.broker.routes import Router
 from enforcer.broker.saves import Saves
+from enforcer.broker.sites import Sites
 from enforcer.broker.temps import Temps
-from enforcer.broker.turns import Turns
-from enforcer.broker.vetting import Vetter
 from enforcer.daemon.launch import Plan
 from enforcer.daemon.protocol import Shown
+from enforcer.guard.door import Door
+from enforcer.guard.guard import Guard
+from enforcer.guard.held import HeldFiles
+from enforcer.guard.host import Host
+from enforcer.guard.known import Known
+from enforcer.guard.leftovers import Leftovers
+from enforcer.guard.rules import Fact
+from enforcer.guard.runlog import RunLog
+from enforcer.guard.turns import Turns
+from enforcer.kernel.files import open_unlinked
 from enforcer.paths import is_within
 from enforcer.undo.keeper import Keeper
 from enforcer.wire import Channel
@@ -27,26 +40,48 @@ from enforcer.wire import Channel
 
 class Parts:
     def __init__(
-        self, plan: Plan, layout: Layout, monitor: Channel, holder: str, log: Leftovers, undo: int
+        self,
+        plan: Plan,
+        layout: Layout,
+        monitor: Channel,
+        holder: str,
+        log: Leftovers,
+        undo: int,
+        writable: Writable,
     ) -> None:
         self.layout = layout
-        self.guard = Guard(
-            plan.home, plan.project, plan.protected, plan.protected_paths, plan.hooks_path
-        )
-        self.guard.hide(plan.view.hidden)
+        self.binder = writable.binder
+        self._run_log = RunLog(undo)
+        host = Host(writable.root, lambda path: self.gate.tree_over(path) is not None)
+        own = open_unlinked(writable.root, locations.user_directory(os.geteuid()))
+        self.guard = Guard(plan.setting, host, self._run_log, Known(own, plan.setting.base))
+        self.guard.rules.add(Fact("held", path, "it is hidden") for path in plan.view.stand_ins)
+        self.held = HeldFiles(undo, self._run_log)
+        self.door = Door(writable.root, self.guard, self.held)
+        self.door.secrets_below = layout.secrets_below
+        self.sites = Sites(layout, self.door)
         self.gate = Gate(monitor, holder, self.guard)
         self.keeper = Keeper(
-            undo, layout.host, lambda path, why: self.gate.report("not-kept", path, reason=why)
+            undo, writable.root, lambda path, why: self.gate.report("not-kept", path, reason=why)
         )
-        drafts = Drafts(layout, log, self.keeper)
+        drafts = Drafts(log, self.keeper)
+        lander = Lander(self.gate, self.guard, self.door, self.held, drafts)
+        self.holding = Holding(
+            layout, self.gate, self.guard, self.door, self.held, lander, self.keeper
+        )
+        self.holding.stand_ins = plan.view.stand_ins
+        self.guard.is_secret, self.door.capture = self.holding.is_secret, self.holding.capture
+        self.remasker = Remasker(layout, self.gate, self.held)
+        self.remasker.watch(plan.view.hidden)
         self.asks = plan.ask
         self.turn = Turns(undo, self._after_another_turn)
         self.resolver = Resolver(layout.view)
-        self.router = Router(layout, self.gate, self.guard)
-        self.saves = Saves(layout, self.gate, drafts, log)
-        self.temps = Temps(layout, self.gate, log)
-        self.vetter = Vetter(layout, self.gate, drafts)
-        self.publisher = Publisher(layout, drafts)
+        self.router = Router(layout, self.gate, self.guard, self.holding)
+        self.publisher = Publisher(layout, self.sites, self.door, host, drafts)
+        self.saves = Saves(
+            layout, self.sites, self.gate, drafts, log, self.publisher, host, self.held
+        )
+        self.temps = Temps(self.sites, self.gate, log)
         # FIFOs and sockets that this run made on the host. Any other leads out of the sandbox.
         # Each is held open, so that its inode number cannot pass to another file.
         self.own_endpoints: dict[tuple[int, int], int] = {}
@@ -56,12 +91,12 @@ class Parts:
 
     @property
     def is_unsettled(self) -> bool:
-        return bool(self.saves.active or self.temps.files or self.vetter.staged)
+        return bool(self.saves.active or self.temps.files or self.holding.is_unsettled)
 
     def settle(self) -> None:
         """Finish whatever has been closed, and drop whatever has waited too long."""
         with self.turn:
-            self.vetter.settle()
+            self.holding.settle()
             self.saves.settle()
             self.temps.settle()
 
@@ -92,13 +127,15 @@ class Parts:
         for path in shown.visible:
             self.layout.show(path)
         self.layout.hide(shown.hidden)
-        self.guard.hide(shown.hidden)
+        self.remasker.watch(shown.hidden)
         self.made_early.update(shown.made)
         for directory in shown.made:
             self.keeper.made(directory)
 
-    def learn(self, grant: Grant) -> None:
-        self.gate.learn(grant)
+    def learn(self, grant: Grant, origin: str | None) -> None:
+        self.gate.learn(grant, origin)
+        if origin is None or origin.endswith("/") or has_wildcard(origin):
+            self.guard.needs_survey = True
         self.publisher.bring_in(grant.patterns["path"])
 
     def end(self, grants: Sequence[str], how: str) -> None:
@@ -116,14 +153,16 @@ class Parts:
 
     def finish(self) -> None:
         """The sandbox is gone."""
-        self.settle()
-        self.saves.end(None, "the run ended")
-        for path in list(self.temps.files):
-            self.temps.discard(path, "it never became a granted file")
+        with self.turn:
+            self.holding.settle(is_last=True)
+            self.saves.settle()
+            self.saves.end(None, "the run ended")
+            for path in list(self.temps.files):
+                self.temps.discard(path, "it never became a granted file")
         self.gate.send_tallies()
 
     def _after_another_turn(self) -> None:
-        self.guard.forget_all()
+        self._run_log.catch_up()
         self.keeper.interrupted()
 
     def _has_live_target(self, temp: str) -> bool:
@@ -136,6 +175,6 @@ class Parts:
         def is_orphaned(path: str, inode: tuple[int, int]) -> bool:
             if not is_within(path, root) or self.saves.is_being_written(inode):
                 return False
-            return not self.gate.tree_over(path, inside=self.guard.anchor(path))
+            return not self.gate.tree_over(path, naming=self.guard.rules.protection(path))
 
         return holders.end(self.layout, is_orphaned)

@@ -11,14 +11,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from enforcer.broker import leftovers
+from enforcer.broker import confinement
 from enforcer.broker.layout import Layout
-from enforcer.broker.leftovers import Leftovers
 from enforcer.broker.loop import Loop
 from enforcer.broker.parts import Parts
 from enforcer.broker.uplink import Uplink
 from enforcer.daemon import identity
 from enforcer.daemon.launch import Plan
+from enforcer.guard import leftovers
+from enforcer.guard.leftovers import Leftovers
 from enforcer.kernel import process
 from enforcer.kernel.seccomp import Listener
 from enforcer.sandbox import init, network
@@ -45,7 +46,8 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
     pid = _start_init(job, init_to_monitor, to_broker)
     network.configure()
     undo = store.create(job.undo, job.user.uid, job.user.gid)
-    identity.become(job.user)
+    writable = confinement.become(job.user)
+    door = leftovers.plain_door(writable.root)
     identity.allow_many_descriptors()
     # Until we have received a call, a signal can make it fail with EINTR.
     with contextlib.suppress(OSError):
@@ -56,13 +58,14 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
     try:
         made = []
         if job.plan.view.missing_trees:
-            made = leftovers.make_trees(job.plan.view.missing_trees, job.plan.umask, log)
+            made = leftovers.make_trees(door, job.plan.view.missing_trees, job.plan.umask, log)
             from_init.send({"type": "made"})
         uplink = Uplink(gateway, pidfd)
         from_init.receive()
         listener, *roots = (from_init.take_descriptor() for _ in range(3))
         layout = Layout(job.plan, Roots(*roots), job.forbidden)
-        parts = Parts(job.plan, layout, monitor, job.holder, log, undo)
+        parts = Parts(job.plan, layout, monitor, job.holder, log, undo, writable)
+        door = parts.door
         for directory in made:
             parts.keeper.made(directory, directory=True)
         Loop(parts, Listener(listener), uplink, job.holder).run(monitor.fileno(), pidfd)
@@ -75,7 +78,8 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
             if parts:
                 parts.finish()
         finally:
-            leftovers.sweep(job.log)
+            with parts.turn if parts else contextlib.nullcontext():
+                leftovers.sweep(door, job.log)
             if parts:
                 parts.keeper.seal()
     # Exiting would close them too, but only after the slow part: freeing our memory.

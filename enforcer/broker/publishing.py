@@ -13,6 +13,11 @@ from enforcer.authority.kinds.base import as_glob
 from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.broker.inodes import Drafts
 from enforcer.broker.layout import Layout, Zone
+from enforcer.broker.sites import Sites
+from enforcer.guard.content import content_of
+from enforcer.guard.door import Act, Door, Warrant
+from enforcer.guard.host import Host
+from enforcer.guard.site import Site
 from enforcer.kernel import copying
 from enforcer.kernel.files import opened
 from enforcer.paths import lineage
@@ -20,8 +25,14 @@ from enforcer.sandbox.view import make_directories
 
 
 class Publisher:
-    def __init__(self, layout: Layout, drafts: Drafts) -> None:
+    def __init__(
+        self, layout: Layout, sites: Sites, door: Door, host: Host, drafts: Drafts
+    ) -> None:
         self._layout = layout
+        self._sites = sites
+        self._door = door
+        self._host = host
+        self._read_only = os.open("/", os.O_PATH)
         self._drafts = drafts
 
     def bring_in(self, pattern: str) -> None:
@@ -37,23 +48,28 @@ class Publisher:
                 # What the user cannot read, or reaches through a link, stays out.
                 with contextlib.suppress(OSError):
                     self._mirror(path)
-                    self._copy(self._layout.host, self._layout.root(path), path)
+                    with opened(self._read_only, path) as node, self._sites.private(path) as site:
+                        self._copy(node, site)
 
-    def publish(self, path: str) -> None:
-        missing = [above for above in lineage(os.path.dirname(path)) if not os.path.lexists(above)]
-        make_directories(self._layout.host, os.path.dirname(path))
-        for directory in missing:
-            self._drafts.keeper.made(directory)
-        self._copy(self._layout.root(path), self._layout.host, path)
+    def publish(self, path: str, warrant: Warrant) -> None:
+        for site in self._door.missing_directories(os.path.dirname(path), warrant.origins):
+            os.mkdir(site.name, 0o777, dir_fd=site.parent)
+            self._drafts.keeper.made(site.path)
+        with opened(self._layout.private_root(path), path) as node:
+            is_link = stat.S_ISLNK(os.fstat(node).st_mode)
+            with self._door.enter(
+                path, warrant, content_of(node) if is_link else Act.WRITE
+            ) as site:
+                self._copy(node, site)
 
     def obstacle(self, path: str) -> str | None:
         """Why the user could not put a new file at this path on the host."""
         directory = _deepest_directory(os.path.dirname(path))
-        if not os.access(directory, os.W_OK | os.X_OK):
+        if not self._host.permits(directory, os.W_OK | os.X_OK):
             return "its directory is not writable"
-        if not os.path.lexists(path):
+        if (existing := self._host.status(path)) is None:
             return None
-        existing, above = os.lstat(path), os.stat(directory)
+        above = os.stat(directory)
         if stat.S_IFMT(existing.st_mode) not in (stat.S_IFREG, stat.S_IFLNK):
             return "it is not a regular file"
         if above.st_mode & stat.S_ISVTX and os.geteuid() not in (existing.st_uid, above.st_uid):
@@ -62,18 +78,17 @@ class Publisher:
 
     def _mirror(self, path: str) -> None:
         directory = _deepest_directory(path)
-        make_directories(self._layout.root(path), directory)
+        make_directories(self._layout.private_root(path), directory)
         self._layout.mirror(directory)
 
-    def _copy(self, source_root: int, target_root: int, path: str) -> None:
-        with opened(source_root, path) as node:
-            kind = os.fstat(node).st_mode
-            if stat.S_ISLNK(kind):
-                with self._drafts.replacing(target_root, path) as (parent, name):
-                    os.symlink(os.readlink("", dir_fd=node), name, dir_fd=parent)
-            elif stat.S_ISREG(kind):
-                with open(copying.reader(node), "rb", buffering=0) as source:
-                    self._drafts.install(target_root, path, source.fileno())
+    def _copy(self, node: int, site: Site) -> None:
+        kind = os.fstat(node).st_mode
+        if stat.S_ISLNK(kind):
+            with self._drafts.replacing(site) as name:
+                os.symlink(os.readlink("", dir_fd=node), name, dir_fd=site.parent)
+        elif stat.S_ISREG(kind):
+            with open(copying.reader(node), "rb", buffering=0) as source:
+                self._drafts.install(site, source.fileno())
 
 
 def _deepest_directory(path: str) -> str:

@@ -3,20 +3,19 @@
 import errno
 import os
 import re
-import shlex
 import stat
 from enum import Enum, auto
 from typing import NoReturn
 
 from enforcer.authority.denials import ONLY_OUTSIDE, Denial, allowed_by
-from enforcer.authority.kinds.base import escape
 from enforcer.authority.selections import as_flag
-from enforcer.broker import gitfiles
 from enforcer.broker.caller import Call, fail
 from enforcer.broker.gate import Gate, Tree
+from enforcer.broker.holding import Holding
 from enforcer.broker.layout import Layout, Zone
-from enforcer.broker.protected import Guard
 from enforcer.broker.resolve import Place
+from enforcer.guard.door import write_selection
+from enforcer.guard.guard import Guard
 from enforcer.kernel.files import is_kernel_interface, open_unlinked
 from enforcer.text import quoted
 
@@ -28,81 +27,74 @@ _CURED_BY_A_TREE = ("not-granted", "budget-spent", "protected")
 
 class Route(Enum):
     SCRATCH = auto()  # private: no lease needed
-    VETTED = auto()  # one of git's own files in a standing tree: its content decides
+    HELD = auto()  # a protected file in a standing tree: it lands only if its content may
     COUNTED = auto()  # everything else: a counted save, or a refusal
 
 
 class Router:
-    def __init__(self, layout: Layout, gate: Gate, guard: Guard) -> None:
+    def __init__(self, layout: Layout, gate: Gate, guard: Guard, holding: Holding) -> None:
         self._layout = layout
         self._gate = gate
         self._guard = guard
+        self._holding = holding
         self._kernel_interfaces: dict[int, bool] = {}
 
-    def route(self, call: Call, place: Place, *, directory: bool = False) -> Tree | Route:
-        """`directory`: the change makes, removes or adjusts one, which holds no content."""
+    def route(
+        self, call: Call, place: Place, *, directory: bool = False, link: str | None = None
+    ) -> Tree | Route:
+        """`directory`: the change is to one, which holds no content. `link`: it makes this link."""
         path = place.path
         zone = self._layout.zone(path)
         if zone is Zone.SYSTEM or self.is_kernel_interface(place):
             fail(errno.EACCES)
         if zone is Zone.HIDDEN:
+            if not directory and self._is_holdable_stand_in(path):
+                return Route.HELD
             cause = f"{quoted(path)} is hidden from this run"
             if not self._layout.may_be_named(path):
                 self._gate.refuse(call, path, Denial("hidden", cause, "no grant reaches it"))
-            selection = _write_selection(path)
+            selection = write_selection(path)
             remedy = f"at launch, the user can allow it with {as_flag(selection)}"
             self._gate.refuse(call, path, Denial("hidden", cause, remedy, selection))
-        route = self.quiet_route(path, zone, directory)
+        if self._holding.shown(place) and self._gate.tree_over(path):
+            return Route.HELD
+        route = self.quiet_route(path, zone, directory, link)
         if route is Route.COUNTED and _BYTECODE.search(path) and not self._gate.names(path):
             fail(errno.EACCES)
-        if place.status and (isinstance(route, Tree) or route is Route.VETTED):
+        if place.status and (isinstance(route, Tree) or route is Route.HELD):
             self._require_genuine(path, place.status)
         return route
 
-    def refuse_moving_secrets(self, call: Call, directory: str) -> None:
-        """The next run would look for them where they were."""
-        if secrets := self._layout.secrets_below(directory):
-            self._refuse_above(call, directory, "moved", secrets[0])
-
     def refuse_closing_links(self, call: Call, directory: str, mode: int) -> None:
         """The next run would mask the directory whole, but not what a link in it leads to."""
-        if mode & 0o500 != 0o500:
+        if mode & 0o500 != 0o500 and self._layout.zone(directory) is Zone.HOST:
             for link in filter(os.path.islink, self._layout.secrets_below(directory)):
-                self._refuse_above(call, directory, "closed", link)
+                cause = f"{quoted(directory)} cannot be closed: it holds the hidden {quoted(link)}"
+                self._gate.refuse(
+                    call, directory, Denial("hidden", cause, "that can be done only outside a run")
+                )
 
-    def _refuse_above(self, call: Call, directory: str, what: str, secret: str) -> None:
-        if self._layout.zone(directory) is Zone.HOST:
-            cause = f"{quoted(directory)} cannot be {what}: it holds the hidden {quoted(secret)}"
-            self._gate.refuse(call, directory, Denial("hidden", cause, ONLY_OUTSIDE))
-
-    def quiet_route(self, path: str, zone: Zone, directory: bool) -> Tree | Route:
+    def quiet_route(
+        self, path: str, zone: Zone, directory: bool, link: str | None = None
+    ) -> Tree | Route:
         if zone is Zone.SCRATCH or zone is Zone.CACHE:
             return Route.COUNTED if not directory and self._gate.names(path) else Route.SCRATCH
         tree = self._gate.tree_over(path) if zone is Zone.HOST else None
         if tree is None:
             return Route.COUNTED
-        anchor = self._guard.anchor(path)
-        if anchor is None or directory:
+        protection = self._guard.protection(path, link)
+        if protection is None:
             return tree
-        if own_tree := self._gate.tree_over(path, inside=anchor):
+        if own_tree := self._gate.tree_over(path, naming=protection):
             return own_tree
-        if anchor == path and gitfiles.is_vetted(path):
-            return Route.VETTED
-        return Route.COUNTED
+        if protection.is_strict:
+            return Route.COUNTED
+        return tree if directory else Route.HELD
 
-    def plain_tree(self, path: str) -> Tree | None:
-        """The tree that has had its verdict, if this is a name of no significance in it."""
-        directory, _, name = path.rpartition("/")
-        tree = self._gate.tree_over(directory)
-        if (
-            tree is None
-            or not tree.confirmed
-            or self._layout.zone(path) is not Zone.HOST
-            or name.casefold() in gitfiles.SHAPING
-            or self._guard.anchor(path)
-        ):
-            return None
-        return tree
+    def confirmed_tree(self, path: str) -> Tree | None:
+        """The tree around a path of the host's, if it has had its verdict."""
+        tree = self._gate.tree_over(path.rpartition("/")[0])
+        return tree if tree and tree.confirmed and self._layout.zone(path) is Zone.HOST else None
 
     def is_kernel_interface(self, place: Place) -> bool:
         if place.status is None:
@@ -132,18 +124,27 @@ class Router:
                 self._gate.refuse(call, path, denial)
         what += " is not part of saving a file"
         for path in paths:
-            if self._guard.anchor(path.rstrip("/")) == path and not os.path.isdir(path):
+            protection = self._guard.protection(path.rstrip("/"))
+            if not (protection and protection.is_strict):
+                continue
+            if protection.anchor == path and not self._guard.host.is_directory(path):
                 cause = f"{what}, and {quoted(path)} is protected"
                 self._gate.refuse(call, path, Denial("protected", cause, ONLY_OUTSIDE))
-        for path in paths:
-            anchor = None if path.endswith("/") else self._guard.anchor(path)
-            if anchor and not self._gate.tree_over(path, inside=anchor):
+            if not self._gate.tree_over(path.rstrip("/"), naming=protection):
+                anchor = protection.anchor
                 cause = f"{what}, so the protected {quoted(anchor)} needs a tree grant of its own"
                 denial = self._needs_tree(anchor, cause)
                 self._gate.refuse(call, path, denial._replace(code="protected"))
         cause = f"{what}, so {quoted(paths[0])} needs a tree grant"
         tree = os.path.commonpath([os.path.dirname(path.rstrip("/")) for path in ends])
         self._gate.refuse(call, paths[0], self._needs_tree(tree, cause))
+
+    def _is_holdable_stand_in(self, path: str) -> bool:
+        """Git has to be able to rewrite a file that it tracks, even one that is hidden."""
+        is_masked_alone = self._layout.zone(os.path.dirname(path)) is Zone.HOST
+        return (
+            path in self._holding.stand_ins and is_masked_alone and bool(self._gate.tree_over(path))
+        )
 
     def _needs_tree(self, tree: str, cause: str) -> Denial:
         if tree == "/":
@@ -153,15 +154,12 @@ class Router:
         if usual and usual.code != "budget-spent":
             return usual._replace(code="needs-tree", cause=cause)
         # The tree is granted, but counted, and more uses would not help.
-        return allowed_by(_write_selection(tree + "/"), "needs-tree", f"{cause} with no uses=")
+        return allowed_by(write_selection(tree + "/"), "needs-tree", f"{cause} with no uses=")
 
     def _require_genuine(self, path: str, seen: os.stat_result) -> None:
         """We judge by what the view shows, and act on the host. The two can differ: a run can move
         the scratch directory that a tree is mounted below, and build a look-alike in its place."""
-        is_same_kind = stat.S_IFMT(os.lstat(path).st_mode) == stat.S_IFMT(seen.st_mode)
+        real = self._guard.host.status(path) or fail(errno.ENOENT)
+        is_same_kind = stat.S_IFMT(real.st_mode) == stat.S_IFMT(seen.st_mode)
         if not is_same_kind or seen.st_dev == self._layout.scratch_device:
             fail(errno.EACCES)
-
-
-def _write_selection(path: str) -> str:
-    return f"write {shlex.quote(escape(path))}"

@@ -15,16 +15,22 @@ from dataclasses import dataclass
 from enforcer import clock
 from enforcer.authority.denials import Denial
 from enforcer.authority.state import LEASE_SECONDS
-from enforcer.broker import holders, inodes, leftovers, umasks
+from enforcer.broker import holders, inodes, umasks
 from enforcer.broker.caller import Call, fail
 from enforcer.broker.gate import Gate
 from enforcer.broker.inodes import Drafts
 from enforcer.broker.layout import Layout, Zone
-from enforcer.broker.leftovers import Leftovers
 from enforcer.broker.publishing import Publisher
 from enforcer.broker.resolve import Place
+from enforcer.broker.sites import Sites
+from enforcer.guard import leftovers
+from enforcer.guard.door import Act, Change, Warrant
+from enforcer.guard.held import HeldFiles
+from enforcer.guard.host import Host
+from enforcer.guard.leftovers import Leftover, Leftovers
+from enforcer.guard.site import Site
 from enforcer.kernel import copying
-from enforcer.kernel.files import opened, parent_of, reopening_path
+from enforcer.kernel.files import opened, reopening_path
 from enforcer.text import quoted
 
 _REVIEW_SECONDS = 0.1
@@ -35,6 +41,7 @@ class Save:
     path: str
     lease: str
     grant: str
+    warrant: Warrant
     pid: int
     deadline: float  # until then, its next step or its own chmod may follow
     has_content: bool = False
@@ -43,7 +50,17 @@ class Save:
 
 
 class Saves:
-    def __init__(self, layout: Layout, gate: Gate, drafts: Drafts, log: Leftovers) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        sites: Sites,
+        gate: Gate,
+        drafts: Drafts,
+        log: Leftovers,
+        publisher: Publisher,
+        host: Host,
+        held: HeldFiles,
+    ) -> None:
         self.active: dict[str, Save] = {}
         self._writing: dict[str, Save] = {}  # those that have a watch
         self._next_review = 0.0
@@ -51,7 +68,10 @@ class Saves:
         self._gate = gate
         self._drafts = drafts
         self._log = log
-        self._publisher = Publisher(layout, drafts)
+        self._publisher = publisher
+        self._sites = sites
+        self._host = host
+        self._held = held
 
     def awaits_content(self, path: str) -> bool:
         save = self.active.get(path)
@@ -63,67 +83,70 @@ class Saves:
 
     def write(self, call: Call, place: Place, flags: int, mode: int) -> int:
         """Returns the descriptor to hand over. It is on an inode with no other name."""
-        root = self._layout.root(place.path)
-        if place.status:
-            # Not the view's node: on its read-only mount the answer would always be no.
-            with opened(root, place.path) as node:
-                if not os.access(reopening_path(node), _needed_access(flags)):
-                    self._gate.insist(call, place.path)
-                    fail(errno.EACCES)
+        if place.status and not self._permits(place.path, _needed_access(flags)):
+            self._gate.insist(call, place.path)
+            fail(errno.EACCES)
         save = self._for_content(call, place.path)
-        if place.status and not flags & os.O_TRUNC and (same := self._in_place(save, flags)):
-            return same
-        umasks.adopt(call)
-        with contextlib.ExitStack() as undo, self._drafts.replacing(root, place.path) as draft:
-            creating = flags & ~os.O_TRUNC | os.O_CREAT | os.O_EXCL
-            handed = os.open(draft[1], creating, 0o600 if place.status else mode, dir_fd=draft[0])
-            undo.callback(os.close, handed)
-            if place.status:
-                self._inherit(place, handed, keep_content=not flags & os.O_TRUNC)
-            watch = copying.reader(handed)
-            handed = os.dup(handed)
+        with self._site(save) as site:
+            keeps_content = place.status is not None and not flags & os.O_TRUNC
+            if keeps_content and (same := self._in_place(save, site, place, flags)):
+                return same
+            umasks.adopt(call)
+            with contextlib.ExitStack() as undo, self._drafts.replacing(site) as draft:
+                creating = flags & ~os.O_TRUNC | os.O_CREAT | os.O_EXCL
+                handed = os.open(
+                    draft, creating, 0o600 if place.status else mode, dir_fd=site.parent
+                )
+                undo.callback(os.close, handed)
+                if place.status:
+                    self._inherit(place, handed, keep_content=keeps_content)
+                watch = copying.reader(handed)
+                handed = os.dup(handed)
         self._filled(save, watch)
         return handed
 
-    def replace(self, call: Call, path: str, make: Callable[[int, str], None]) -> None:
+    def replace(
+        self, call: Call, path: str, change: Change, make: Callable[[int, str], None]
+    ) -> None:
         """`make` puts a whole file or a link at the name that it is given."""
         save = self._for_content(call, path)
-        root = self._layout.root(path)
-        with self._drafts.replacing(root, path) as draft:
-            make(*draft)
-        with opened(root, path) as node:
-            self._filled(
-                save, copying.reader(node) if os.path.isfile(reopening_path(node)) else None
-            )
-            # Another name for the same inode would be a way to go on writing it.
-            if save.watch is None or os.fstat(node).st_nlink > 1:
-                self._finish(save)
+        with self._site(save, change) as site:
+            with self._drafts.replacing(site) as draft:
+                make(site.parent, draft)
+            with site.node() as node:
+                is_regular = stat.S_ISREG(os.fstat(node).st_mode)
+                self._filled(save, copying.reader(node) if is_regular else None)
+                # Another name for the same inode would be a way to go on writing it.
+                if save.watch is None or os.fstat(node).st_nlink > 1:
+                    self._finish(save)
         self.settle()
 
     def set_aside(self, call: Call, path: str) -> str:
         """An unlink. The file comes back unless something replaces it in time."""
         save = self._for_content(call, path)
         backup = self._drafts.name_beside(path)
-        root = self._layout.root(path)
-        if root == self._layout.host:
-            self._drafts.keeper.changing(path)
-            self._log.add("backup", backup, path)
-        with parent_of(root, path) as (parent, name):
-            os.rename(name, os.path.basename(backup), src_dir_fd=parent, dst_dir_fd=parent)
+        with self._site(save) as site:
+            if site.is_host:
+                self._drafts.keeper.changing(path)
+                self._log.add(backup, Leftover("backup", path, save.warrant.origins))
+            name = os.path.basename(backup)
+            os.rename(site.name, name, src_dir_fd=site.parent, dst_dir_fd=site.parent)
         save.backup = backup
         return backup
 
-    def adjust(self, call: Call, path: str, change: Callable[[int], None]) -> None:
+    def adjust(self, call: Call, place: Place, change: Callable[[int], None]) -> None:
         """A chmod or the like: free for the process that is saving, otherwise a use."""
+        path = place.path
         save = self.active.get(path)
         if save is None or save.pid != call.pid:
             save = self._begin(call, path, replaces=False)
-        if self._layout.zone(path) is Zone.HOST:
-            self._drafts.keeper.changing(path)
-        with opened(self._layout.root(path), path) as node:
-            change(node)
-        if save.watch is None and self._layout.zone(path) is not Zone.HOST:
-            self._publisher.publish(path)
+        with self._site(save, Act.DIRECTORY if place.is_directory else Act.WRITE) as site:
+            if site.is_host:
+                self._drafts.keeper.changing(path)
+            with site.node() as node:
+                change(node)
+        if save.watch is None and not site.is_host:
+            self._publisher.publish(path, save.warrant)
 
     def settle(self) -> None:
         for save in list(self._writing.values()):
@@ -140,6 +163,16 @@ class Saves:
         for save in list(self.active.values()):
             if grants is None or save.grant in grants:
                 self._close(save, reason)
+
+    def _site(self, save: Save, change: Change = Act.WRITE) -> Site:
+        return self._sites.enter(save.path, save.warrant, change)
+
+    def _permits(self, path: str, access: int) -> bool:
+        """Not by the view's node: on its read-only mount the answer would always be no."""
+        if self._layout.zone(path) is Zone.HOST:
+            return self._host.permits(path, access)
+        with opened(self._layout.private_root(path), path) as node:
+            return os.access(reopening_path(node), access)
 
     def _for_content(self, call: Call, path: str) -> Save:
         save = self.active.get(path)
@@ -158,18 +191,20 @@ class Saves:
         if replaces and earlier and earlier.watch is not None:
             self._gate.insist(call, path)
             self._finish(earlier, "another save of the same file began")
-        permit = self._gate.spend(call, path)
-        save = Save(path, permit.lease, permit.grant, call.pid, clock.now() + LEASE_SECONDS)
+        permit, warrant = self._gate.spend(call, path)
+        deadline = clock.now() + LEASE_SECONDS
+        save = Save(path, permit.lease, permit.grant, warrant, call.pid, deadline)
         if not (earlier and (earlier.watch is not None or earlier.backup)):
             self.active[path] = save
         return save
 
-    def _in_place(self, save: Save, flags: int) -> int | None:
+    def _in_place(self, save: Save, site: Site, place: Place, flags: int) -> int | None:
         """Vim gives up if what it opened is not the inode that it read. It is swapped later."""
-        root = self._layout.root(save.path)
-        if root == self._layout.host:
+        if site.is_host:
             self._drafts.keeper.changing(save.path)
-        with opened(root, save.path) as node:
+        with site.node() as node:
+            if save.path in self._held.holds and inodes.inode_of(node) != place.inode:
+                return None
             status = os.fstat(node)
             is_plain = stat.S_ISREG(status.st_mode) and not status.st_mode & (
                 stat.S_ISUID | stat.S_ISGID
@@ -196,11 +231,12 @@ class Saves:
 
     def _filled(self, save: Save, watch: int | None) -> None:
         save.has_content, save.watch = True, watch
+        self._held.put(save.path, None)  # what another sandbox held there is overwritten
         if watch is not None:
             self._writing[save.path] = save
         if save.backup:
-            with contextlib.suppress(OSError):
-                leftovers.remove(self._layout.root(save.path), save.backup, "file")
+            with contextlib.suppress(OSError), self._site(save) as site:
+                leftovers.remove(site, save.backup, "file")
             self._log.drop(save.backup)
             save.backup = None
 
@@ -209,7 +245,7 @@ class Saves:
         self._writing.pop(save.path, None)
         save.deadline = clock.now() + LEASE_SECONDS
         try:
-            detail = self._seal(save.path, watch)
+            detail = self._seal(save, watch)
         except OSError as error:
             if watch is not None:
                 handed = inodes.inode_of(watch)
@@ -226,26 +262,24 @@ class Saves:
             "cut-off" if cut_off else "saved", save.path, save.lease, save.pid, **detail
         )
 
-    def _seal(self, path: str, watch: int | None) -> dict[str, str | int]:
-        root = self._layout.root(path)
-        if watch is not None:
-            with opened(root, path) as current:
-                if root == self._layout.host and inodes.inode_of(current) != inodes.inode_of(watch):
-                    raise OSError(errno.ESTALE, "something else replaced the file meanwhile")
-            self._drafts.install(root, path, watch)
-        if root != self._layout.host:
-            self._publisher.publish(path)
-        with opened(self._layout.host, path) as node:
-            if watch is None:
-                return {"link": os.readlink("", dir_fd=node)}
-            return inodes.fingerprint(node)
+    def _seal(self, save: Save, watch: int | None) -> dict[str, str | int]:
+        with self._site(save) as site:
+            if watch is not None:
+                with site.node() as current:
+                    if site.is_host and inodes.inode_of(current) != inodes.inode_of(watch):
+                        raise OSError(errno.ESTALE, "something else replaced the file meanwhile")
+                self._drafts.install(site, watch)
+            if not site.is_host:
+                self._publisher.publish(save.path, save.warrant)
+            with site.node() as node:
+                return inodes.fingerprint(node)
 
     def _close(self, save: Save, reason: str) -> None:
         if save.watch is not None:
             self._finish(save, reason if inodes.has_writers(save.watch) else "")
         if save.backup:
-            with contextlib.suppress(OSError):
-                leftovers.remove(self._layout.root(save.path), save.backup, "backup", save.path)
+            with contextlib.suppress(OSError), self._site(save) as site:
+                leftovers.remove(site, save.backup, "backup")
                 self._log.drop(save.backup)
             why = "it was unlinked but never replaced, and a counted grant does not delete"
             self._gate.report("restored", save.path, save.lease, save.pid, reason=why)

@@ -14,6 +14,7 @@ import struct
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import structlog
 
@@ -62,8 +63,9 @@ class Sockets:
         spelling = text if self._parts.layout.zone(place.path) is Zone.HOST else ""
 
         def bind(directory: int, name: str) -> None:
-            with ThreadPoolExecutor(1) as throwaway:
-                throwaway.submit(_bind_in, directory, theirs, place.path, spelling).result()
+            os.umask(mask := os.umask(0))
+            job = partial(_bind_in, directory, theirs, place.path, spelling)
+            self._parts.binder.submit(_in_a_new_thread, job, mask).result()
 
         return self._names.make_endpoint(call, place, bind)
 
@@ -147,6 +149,13 @@ class Sockets:
                 deliver(far_end)
         if in_progress:
             fail(errno.EINPROGRESS)
+
+
+def _in_a_new_thread(job: Callable[[], None], umask: int) -> None:
+    """Landlock binds a thread for good."""
+    os.umask(umask)
+    with ThreadPoolExecutor(1) as throwaway:
+        throwaway.submit(job).result()
 
 
 def _bind_in(directory: int, theirs: int, path: str, spelling: str) -> None:

@@ -14,11 +14,14 @@ from enforcer.authority.denials import Denial
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import unescape
 from enforcer.authority.state import LEASE_SECONDS
-from enforcer.broker import inodes, leftovers
+from enforcer.broker import inodes
 from enforcer.broker.caller import Call
 from enforcer.broker.gate import Gate
-from enforcer.broker.layout import Layout
-from enforcer.broker.leftovers import Leftovers
+from enforcer.broker.sites import Sites
+from enforcer.guard import leftovers
+from enforcer.guard.door import Act, Change
+from enforcer.guard.leftovers import Leftover, Leftovers
+from enforcer.guard.site import Site
 
 MAX_TEMPS = 32
 MAX_DIRECTORIES = 256
@@ -47,10 +50,10 @@ class Temp:
 
 
 class Temps:
-    def __init__(self, layout: Layout, gate: Gate, log: Leftovers) -> None:
+    def __init__(self, sites: Sites, gate: Gate, log: Leftovers) -> None:
         self.files: dict[str, Temp] = {}
         self.directories: set[str] = set()
-        self._layout = layout
+        self._sites = sites
         self._gate = gate
         self._log = log
 
@@ -92,23 +95,23 @@ class Temps:
             self._gate.insist(call, path.rpartition("/.git/")[0] + "/.git/")
 
     @contextlib.contextmanager
-    def adding(self, call: Call, path: str) -> Iterator[Temp]:
+    def adding(self, call: Call, path: str) -> Iterator[tuple[Site, Temp]]:
         if len(self.files) >= MAX_TEMPS:
             self._refuse_more(call, path, f"{MAX_TEMPS} temporary files")
         temp = Temp(deadline=clock.now() + LEASE_SECONDS)
-        with self._logged("file", path):
-            yield temp
+        with self._logged("file", path, Act.WRITE) as site:
+            yield site, temp
         self.files[path] = temp
         self._gate.report("staged", path, pid=call.pid)
 
     @contextlib.contextmanager
-    def adding_directory(self, call: Call, path: str) -> Iterator[None]:
+    def adding_directory(self, call: Call, path: str) -> Iterator[Site]:
         if len(self.directories) >= MAX_DIRECTORIES:
             self.directories = {made for made in self.directories if not self._is_in_use(made)}
         if len(self.directories) >= MAX_DIRECTORIES:
             self._refuse_more(call, path, f"{MAX_DIRECTORIES} empty directories")
-        with self._logged("directory", path):
-            yield
+        with self._logged("directory", path, Act.DIRECTORY) as site:
+            yield site
         self.directories.add(path)
         self._gate.report("staged", path + "/", pid=call.pid)
 
@@ -128,9 +131,13 @@ class Temps:
             elif now >= temp.deadline:
                 self.discard(path, f"it did not become a granted file within {LEASE_SECONDS:.0f} s")
 
+    def site(self, path: str) -> Site:
+        """For taking a temp or a staged directory from its name, even once its grant has ended."""
+        return self._sites.enter(path, leftovers.own(path), Act.REMOVE)
+
     def discard(self, path: str, reason: str) -> None:
-        with contextlib.suppress(OSError):
-            leftovers.remove(self._layout.root(path), path, "file")
+        with contextlib.suppress(OSError), self.site(path) as site:
+            leftovers.remove(site, path, "file")
         self.forget(path)
         self._gate.report("discarded", path, reason=reason)
 
@@ -138,14 +145,15 @@ class Temps:
         return any(files for _, _, files in os.walk(directory))
 
     @contextlib.contextmanager
-    def _logged(self, kind: leftovers.Kind, path: str) -> Iterator[None]:
-        if self._layout.root(path) == self._layout.host:
-            self._log.add(kind, path)
-        try:
-            yield
-        except OSError:
-            self._log.drop(path)
-            raise
+    def _logged(self, kind: leftovers.Kind, path: str, change: Change) -> Iterator[Site]:
+        with self._sites.enter(path, self._gate.towards_a_save(path), change) as site:
+            if site.is_host:
+                self._log.add(path, Leftover(kind))
+            try:
+                yield site
+            except OSError:
+                self._log.drop(path)
+                raise
 
     def _refuse_more(self, call: Call, path: str, what: str) -> None:
         cause = f"{what} are already waiting for counted saves"

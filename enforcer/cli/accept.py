@@ -14,7 +14,7 @@ from enforcer.accept.display import say
 from enforcer.accept.recording import JournalClient
 from enforcer.cli.ended_run import EndedRun, confirmed, short
 from enforcer.errors import EnforcerError
-from enforcer.guard import waiting
+from enforcer.guard import closing, waiting
 from enforcer.guard.known import Known
 from enforcer.guard.waiting import HeldFile, Waiting
 from enforcer.journal.acceptances import MAX_ACCEPTED
@@ -92,13 +92,16 @@ def _accept(run: EndedRun, journal: JournalClient, paths: list[str], *, asks: bo
 def _waiting(host: int, run: EndedRun) -> Waiting:
     try:
         with opened(host, str(run.directory / waiting.DIRECTORY), os.O_RDONLY) as directory:
+            if waiting.load(directory) is None:
+                for line in closing.close_abandoned(run.directory, os.getcwd()):
+                    print(line)
             held = waiting.load(directory)
     except FileNotFoundError:
         return Waiting("", [])
     except (ValueError, TypeError, LookupError) as error:
         raise EnforcerError(f"the list of run {run.id}'s held files is damaged: {error}") from error
     if held is None:
-        raise EnforcerError(f"run {run.id} was killed before it listed its held files")
+        raise EnforcerError(f"the list of run {run.id}'s held files is missing")
     return held
 
 

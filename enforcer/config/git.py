@@ -32,7 +32,7 @@ Settings = list[tuple[str, str]]
 
 class UserSettings(NamedTuple):
     files: dict[str, str]  # to generate in the scratch home, path -> text
-    hooks_path: str | None
+    configs: list[str]  # every file in which the user's git may look, outside a repository
 
 
 def outside_directory(worktree: str, home: str) -> str | None:
@@ -67,12 +67,8 @@ def user_settings(places: Places, environment: Mapping[str, str]) -> UserSetting
     if chosen := environment.get("GIT_CONFIG_GLOBAL"):
         files = [os.path.join(places.cwd, chosen)]
     settings = [pair for file in files if os.path.isfile(file) for pair in _global(file, places)]
-    paths = {
-        key: home + value[1:] if value.startswith("~/") else value
-        for key, value in settings
-        if key in ("core.hookspath", "core.excludesfile")
-    }
-    ignore = paths.get("core.excludesfile", f"{directory}/ignore")
+    ignore = dict(settings).get("core.excludesfile", f"{directory}/ignore")
+    ignore = home + ignore[1:] if ignore.startswith("~/") else ignore
     generated = {
         f"{home}/.gitconfig": "".join(_spell(*pair) for pair in settings if pair[0] in CARRIED),
         # Without it, `git add -A` would commit what the user always leaves out.
@@ -80,8 +76,16 @@ def user_settings(places: Places, environment: Mapping[str, str]) -> UserSetting
     }
     return UserSettings(
         {path: text for path, text in generated.items() if text},
-        paths.get("core.hookspath") or None,
+        list(dict.fromkeys([*files, f"{home}/.gitconfig", *_system_configs(environment)])),
     )
+
+
+def _system_configs(environment: Mapping[str, str]) -> list[str]:
+    """A git from conda or Homebrew has its own, beside its `bin`."""
+    configs = [environment.get("GIT_CONFIG_SYSTEM", ""), "/etc/gitconfig"]
+    if program := shutil.which("git", path=environment.get("PATH", SYSTEM_PATH)):
+        configs.append(os.path.normpath(f"{program}/../../etc/gitconfig"))
+    return list(filter(os.path.isabs, configs))
 
 
 def _global(file: str, places: Places) -> Settings:

@@ -104,7 +104,9 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
         view=view.model_copy(update={"files": encoded, "cache_key": _cache_key(names, places)}),
         protected=list(dict.fromkeys(profile.view.protected)),
         protected_paths=_protected_paths(files, places),
-        hooks_path=settings.hooks_path,
+        held=list(dict.fromkeys(profile.view.held)),
+        git_configs=settings.configs,
+        search_path=launch.environment.get("PATH", ""),
         notices=notices + unseen,
     )
     return Prepared(housing.move_in(plan, operations), profile, schemas, hiding, housing.choices)

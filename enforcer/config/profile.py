@@ -108,6 +108,7 @@ class ViewSection(Section):
     persistent: list[Annotated[str, AfterValidator(_in_home)]] = Field(default=[], max_length=64)
     home_names: list[Annotated[str, AfterValidator(_name)]] = []
     protected: list[Annotated[str, AfterValidator(_below)]] = []
+    held: list[Annotated[str, AfterValidator(_below)]] = []
 
 
 class EnvironmentSection(Section):

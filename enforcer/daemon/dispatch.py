@@ -1,12 +1,13 @@
 """What the gateway and the brokers may say to the monitor. Anything else ends the conversation."""
 
-from enforcer.daemon import protocol
+from enforcer.daemon import covering, protocol
 from enforcer.daemon.approvals import Approvals
 from enforcer.daemon.errands import Fitted
 from enforcer.daemon.granting import Granting
 from enforcer.daemon.holders import Holder, Run
 from enforcer.daemon.protocol import (
     Check,
+    Cover,
     Dismiss,
     Failed,
     Model,
@@ -49,6 +50,8 @@ class Dispatcher:
                 raise OutOfTurn
             case Check(lend_to=str()):
                 raise OutOfTurn
+            case Cover():
+                covering.cover(self._run, holder, line, message)
             case Failed():
                 holder.abort(message.message)
             case _:

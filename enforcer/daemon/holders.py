@@ -122,7 +122,7 @@ class Holder:
 
     def abandon(self, reason: str) -> None:
         """Like `abort`, unless the command has exited already."""
-        self._hear_init_out()
+        self.hear_init_out()
         if self._status is None:
             self.abort(reason)
 
@@ -173,7 +173,7 @@ class Holder:
         if self._awaited:
             self.abort("it took too long to start")
 
-    def _hear_init_out(self) -> None:
+    def hear_init_out(self) -> None:
         while self._init.is_open and select.select([self._init.channel], [], [], 0)[0]:
             self._init.read()
 

@@ -14,6 +14,7 @@ from enforcer.errors import EnforcerError
 from enforcer.kernel import process
 from enforcer.wire import Channel, ChannelClosed
 
+CAP_SYS_CHROOT = 1 << 18  # setns asks for it too
 CAP_SYS_ADMIN = 1 << 21
 _SECBIT_NO_SETUID_FIXUP = 4
 _SECBIT_NO_SETUID_FIXUP_LOCKED = 8

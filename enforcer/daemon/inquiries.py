@@ -50,6 +50,7 @@ class Preview(Model):
     operation: str = ""
     fields: dict[str, str] = Field(default={}, max_length=_MAX_FIELDS)
     protected_by: str | None = None
+    holds: bool = False  # in a standing tree, the write would be held and not refused
     selection: str | None = None
     cwd: Directory = "/"
     final: bool = False  # the caller will give up on a denial, so the journal should have it
@@ -161,7 +162,7 @@ class Inquiries:
             "hidden": listings.page(plan.view.hidden),
             "protected": listings.page(plan.protected),
             "protected_paths": listings.page(plan.protected_paths),
-            "hooks_path": plan.hooks_path,
+            "held": listings.page(plan.held),
             "cursor": self._ledger.recorder.refusal_count,
         }
 
@@ -198,6 +199,13 @@ class Inquiries:
                     Denial("malformed", "a value cannot be read", "preview a selection")
                 )
             tried = checker.attempt(state, effect, None, holder, now)
+            if isinstance(tried, Denial) and preview.holds:
+                plain = checker.attempt(
+                    state, effect._replace(protected_by=None), None, holder, now
+                )
+                grant = None if isinstance(plain, Denial) else state.grants[plain.lease.grant]
+                if grant and grant.uses is None and grant.patterns.get("path", "").endswith("/"):
+                    tried = plain
             result = tried if isinstance(tried, Denial) else tried.lease
         elif isinstance(wanted := self._parse(preview.selection, preview.cwd), Denial):
             return _refusal(wanted)

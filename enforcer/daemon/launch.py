@@ -15,6 +15,7 @@ from enforcer.authority.sources import Witness
 from enforcer.authority.workflows import Workflow
 from enforcer.config.limits import Limits
 from enforcer.daemon.protocol import Model
+from enforcer.guard.guard import Setting
 
 
 class Terminal(Model):
@@ -95,6 +96,8 @@ class Server(Model):
     command: list[str] = Field(min_length=1)
     offers: list[Offer]  # its own, which the run does not hold
     view: View
+    # It has more than the run, so it is not shown the run's held files: git there would obey them.
+    is_privileged: bool = True
 
 
 class Plan(Model):
@@ -117,6 +120,14 @@ class Plan(Model):
     servers: dict[str, Server] = {}
     protected: list[str] = []  # names to guard at any depth, beyond the built-in ones
     protected_paths: list[str] = []  # absolute, such as the profile files in use
-    hooks_path: str | None = None  # core.hooksPath from the user's own git configuration
+    held: list[str] = []  # names to hold, beyond the built-in ones
+    git_configs: list[
+        str
+    ] = []  # where the user's git looks for their own and the system's settings
+    search_path: str = ""  # the user's PATH
     notices: list[str] = []  # lines for the user, shown before the command starts
     ask: bool = False  # what nothing allows waits for the user's answer
+
+    @property
+    def setting(self) -> Setting:
+        return Setting._make(getattr(self, name) for name in Setting._fields)

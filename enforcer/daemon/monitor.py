@@ -19,7 +19,7 @@ import structlog
 from pydantic import Field, ValidationError
 
 from enforcer import clock, locations
-from enforcer.authority import operations
+from enforcer.authority import leases, operations
 from enforcer.authority.denials import in_vain
 from enforcer.authority.kinds.base import Origin
 from enforcer.authority.selections import spell
@@ -27,6 +27,7 @@ from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, State
 from enforcer.daemon import acceptance, controls, identity, peers, sandboxes
 from enforcer.daemon.approvals import Answer, Approvals
+from enforcer.daemon.closing import Closing
 from enforcer.daemon.controls import Controls
 from enforcer.daemon.dispatch import Dispatcher
 from enforcer.daemon.errands import Errands
@@ -110,6 +111,8 @@ class Monitor:
         notices = [*plan.notices, *self._terms.apply(plan.limits)]
         self._ledger = _open_ledger(plan, user, name, self._terms)
         notices += in_vain(self._ledger.state, (each.selection.operation for each in plan.offers))
+        self._closing = Closing(user, self._ledger.recorder.journal.run)
+        notices += self._closing.catch_up(plan.cwd)
         self._plan = plan = plan.model_copy(update={"notices": notices})
 
         board, sightings = Switchboard(), Sightings()
@@ -121,7 +124,7 @@ class Monitor:
             user,
             board,
             self._ledger,
-            Workers(self._gateway),
+            Workers(self._gateway, lambda grant: leases.origin(self._ledger.state, grant)),
             Errands(board, self._gateway),
             lambda holder, line, raw: dispatcher.from_broker(holder, line, raw),
             lambda holder, listener: (
@@ -191,6 +194,7 @@ class Monitor:
             self._run.board.turn(deadline - clock.now())
         os.kill(self._gateway_pid, signal.SIGKILL)
         self._flush(everything=True)
+        self._closing.close(self._ledger)
         recorder, status, failure = self._ledger.recorder, self._main.status, self._main.failure
         try:
             recorder.journal.close(status=status, reason=failure)
@@ -200,8 +204,11 @@ class Monitor:
         ending = [f"the run was ended: {failure}"] if failure else []
         for text in (*ending, *self._terms.conclude()):
             self._client.send({"type": "notice", "text": text})
-        summary = recorder.summary.lines(self._ledger.state)
-        self._client.send({"type": "exited", "status": status, "summary": summary})
+        state = self._ledger.state
+        summary, warnings = recorder.summary.lines(state), recorder.summary.warnings(state)
+        self._client.send(
+            {"type": "exited", "status": status, "summary": summary, "warnings": warnings}
+        )
         for child in (self._gateway_pid, *self._run.departed):
             os.waitpid(child, 0)
 

@@ -85,13 +85,24 @@ class Refused(Model):
     pid: int | None = None
 
 
+OutcomeEvent = Literal[
+    "staged",
+    "saved",
+    "cut-off",
+    "restored",
+    "discarded",
+    "failed",
+    "not-kept",
+    "described",
+    "uncovered",
+]
+
+
 class Outcome(Model):
     """Journal what became of an effect. The user is told of all but `staged` and `saved`."""
 
     type: Literal["outcome"] = "outcome"
-    event: Literal[
-        "staged", "saved", "cut-off", "restored", "discarded", "failed", "not-kept", "described"
-    ]
+    event: OutcomeEvent
     effect: Effect
     lease: str | None = None
     detail: dict[str, str | int] = {}
@@ -106,6 +117,17 @@ class Tally(Model):
     count: int = Field(ge=1)
     samples: list[str] = Field(max_length=16)
     pid: int | None = None
+
+
+class Cover(Model):
+    """From a broker: mount something over the host's file at this path. The reply is Covered."""
+
+    type: Literal["cover"] = "cover"
+    id: int
+    path: str
+    item: str | None = Field(pattern=r"^[0-9]{1,20}$")  # a held file; None for the path's mask
+    is_hidden: bool  # from this sandbox. Another gets the item only if it is the same there.
+    everywhere: bool  # in the run's other sandboxes too
 
 
 class Observed(Model):
@@ -190,6 +212,12 @@ class Verdict(Model):
     loans: list[str] = []  # grants that `lend_to` holds until Repay
 
 
+class Covered(Model):
+    type: Literal["covered"] = "covered"
+    id: int
+    error: str | None = None
+
+
 class Answered(Model):
     """The question that the Check with this id raised is closed. Any Granted came first."""
 
@@ -214,6 +242,8 @@ class Granted(Model):
 
     type: Literal["granted"] = "granted"
     grants: list[Grant]
+    # To a broker: the user's own pattern behind each, unless a selector chose the path.
+    origins: dict[str, str] = {}
 
 
 class Ended(Model):
@@ -336,6 +366,7 @@ FROM_WORKER = one_of(
     | Refused
     | Outcome
     | Tally
+    | Cover
     | Observed
     | Seen
     | Unusable
@@ -347,6 +378,7 @@ FROM_WORKER = one_of(
 )
 FROM_MONITOR = one_of(
     Verdict
+    | Covered
     | Answered
     | Shown
     | Granted

@@ -15,6 +15,7 @@ from enforcer.authority.workflows import Workflow
 from enforcer.daemon.folding import Branch, Fold, Sorter
 from enforcer.daemon.protocol import Outcome, Tally
 from enforcer.daemon.summary import Summary
+from enforcer.guard.findings import Finding
 from enforcer.journal.processes import INIT_NAME, describe
 from enforcer.journal.writer import Journal, JournalError
 
@@ -188,6 +189,12 @@ class Recorder:
             branch.fold = branch.fold or Fold(members)
             self._fold(outcome.event, branch.fold, destination)
         self.summary.outcome(state, outcome, destination)
+
+    def found(self, state: State, finding: Finding) -> None:
+        fields = _unproven(state, Effect("write", {"path": finding.path}))
+        detail = {"reason": finding.reason[:_MAX_VALUE]}
+        self.note(finding.event, operation="write", fields=fields, detail=detail)
+        self.summary.findings.append(finding)
 
     def note(self, event: str, **members: Any) -> None:
         try:

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enforcer import locations
-from enforcer.broker import leftovers
 from enforcer.broker import process as broker
 from enforcer.daemon import identity
 from enforcer.daemon.identity import Identity
 from enforcer.daemon.launch import Plan
+from enforcer.guard import leftovers
 from enforcer.kernel.files import link_descriptor
 from enforcer.undo import store as undo
 from enforcer.wire import Channel
@@ -35,7 +35,7 @@ class Sandbox:
 def start(plan: Plan, user: Identity, holder: str, run: str) -> tuple[Sandbox, Channel]:
     """Also returns the gateway's end of its channel to the broker."""
     state = Path(locations.state_directory())
-    logs = _private_directory(state / "leftovers" / str(user.uid))
+    logs = private_directory(state / "leftovers" / str(user.uid))
     _sweep_abandoned(logs, user)
     log, log_path = new_log(logs)
     caches, kept = _caches(plan, user, state), undo.location(state, user.uid, run)
@@ -63,7 +63,7 @@ def make_user_directory(user: Identity) -> None:
 def clear_up(log: int, path: Path, user: Identity) -> None:
     def sweep() -> None:
         identity.become(user)
-        leftovers.sweep(log)
+        leftovers.sweep(leftovers.plain_door(os.open("/", os.O_PATH)), log)
 
     if os.fstat(log).st_size:
         _await(identity.spawn("enforcer-sweep", sweep, keep=[log]))
@@ -82,11 +82,11 @@ def _await(pid: int) -> None:
     os.waitpid(pid, os.WNOHANG)
 
 
-def new_log(directory: Path) -> tuple[int, Path]:
+def new_log(directory: Path, name: str = "") -> tuple[int, Path]:
     """Locked before it has a name, so that no other run takes it for abandoned."""
     log = os.open(directory, os.O_TMPFILE | os.O_RDWR | os.O_APPEND, 0o600)
     fcntl.flock(log, fcntl.LOCK_EX)
-    path = directory / os.urandom(8).hex()
+    path = directory / (name or os.urandom(8).hex())
     link_descriptor(log, -1, str(path))
     return log, path
 
@@ -109,14 +109,14 @@ def _caches(plan: Plan, user: Identity, state: Path) -> dict[str, str]:
     caches = {}
     for path in plan.view.persistent:
         name = hashlib.sha256(os.fsencode(f"{plan.view.cache_key}\0{path}")).hexdigest()[:32]
-        directory = _private_directory(state / "caches" / str(user.uid)) / name
+        directory = private_directory(state / "caches" / str(user.uid)) / name
         directory.mkdir(0o700, exist_ok=True)
         os.chown(directory, user.uid, user.gid)
         caches[path] = str(directory)
     return caches
 
 
-def _private_directory(path: Path) -> Path:
+def private_directory(path: Path) -> Path:
     path.parent.mkdir(0o700, exist_ok=True)
     path.mkdir(0o700, exist_ok=True)
     return path

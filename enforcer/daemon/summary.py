@@ -7,6 +7,8 @@ from enforcer.authority.denials import ONLY_OUTSIDE, Denial, deleting
 from enforcer.authority.selections import as_flag, spell
 from enforcer.authority.state import State
 from enforcer.daemon.protocol import Outcome
+from enforcer.guard import findings
+from enforcer.guard.findings import Finding
 from enforcer.text import printable, quoted
 
 _LINES_OF_A_KIND = 8
@@ -24,6 +26,9 @@ _WHY = {
 class Summary:
     def __init__(self, run: str) -> None:
         self.lost = 0
+        self.findings: list[Finding] = []
+        self.alerts: list[str] = []
+        self._uncovered: dict[str, int] = {}
         self._run = run
         self._uses: Counter[str] = Counter()
         self._refusals: Counter[str] = Counter()
@@ -44,6 +49,11 @@ class Summary:
 
     def outcome(self, state: State, outcome: Outcome, destination: str) -> None:
         if outcome.event in ("staged", "saved", "described"):
+            return
+        if outcome.event == "uncovered":
+            took = outcome.detail.get("milliseconds")
+            earlier = self._uncovered.get(destination, 0)
+            self._uncovered[destination] = earlier + (took if isinstance(took, int) else 0)
             return
         remedy = ""
         if outcome.event == "restored":
@@ -67,9 +77,21 @@ class Summary:
             lines.append(f"{self._unlisted:,} more were refused or cut off")
         if self.lost:
             lines.append(f"{self.lost:,} record(s) could not be written to the journal")
+        lines += findings.remarks(self.findings, self._run, state.origin.cwd)
         if lines:
             lines.append(f"details: enforcer journal show {self._run}")
         return [printable(line[:_MAX_LINE] + "..." * (len(line) > _MAX_LINE)) for line in lines]
+
+    def warnings(self, state: State) -> list[str]:
+        """What is said even under --quiet."""
+        uncovered = [
+            f"the hidden {quoted(path)} was replaced from outside, "
+            f"and the run could read it for about {milliseconds:,} ms"
+            for path, milliseconds in list(self._uncovered.items())[:_LINES_OF_A_KIND]
+        ]
+        return (
+            uncovered + self.alerts + findings.warnings(self.findings, self._run, state.origin.cwd)
+        )
 
     def _use(self, state: State, grant_id: str) -> str:
         grant, count = state.grants[grant_id], self._uses[grant_id]

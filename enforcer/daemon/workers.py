@@ -17,7 +17,8 @@ Item = TypeVar("Item")
 
 
 class Workers:
-    def __init__(self, gateway: Line) -> None:
+    def __init__(self, gateway: Line, origin: Callable[[Grant], str | None]) -> None:
+        self._origin = origin
         self.gateway = gateway
         self.brokers: dict[str, Line] = {}  # by holder
         self._ids = itertools.count()
@@ -34,7 +35,8 @@ class Workers:
         """Tell one broker which of these grants are its own."""
         own = [grant for grant in grants if grant.holder == holder and not grant.selectors]
         for batch in _batches(own, _GRANTS_A_MESSAGE):
-            self.brokers[holder].send(Granted(grants=batch).model_dump())
+            origins = {grant.id: given for grant in batch if (given := self._origin(grant))}
+            self.brokers[holder].send(Granted(grants=batch, origins=origins).model_dump())
 
     def show(self, holder: str, added: View) -> None:
         line = self.brokers[holder]

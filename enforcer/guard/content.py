@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+from collections.abc import Callable
 from typing import NamedTuple
 
 from enforcer.kernel.files import reopening_path
@@ -42,14 +43,18 @@ def link_to(target: str) -> Content:
     return Content(stat.S_IFLNK | 0o777, os.fsencode(target))
 
 
-def content_of(node: int) -> Content:
+def _reader(node: int) -> int:
+    return os.open(reopening_path(node), os.O_RDONLY | os.O_NONBLOCK)
+
+
+def content_of(node: int, reader: Callable[[int], int] = _reader) -> Content:
     """Given an O_PATH descriptor. Anything but a file or a link has no data."""
     mode = os.fstat(node).st_mode
     if stat.S_ISLNK(mode):
         return link_to(os.readlink("", dir_fd=node))
     if not stat.S_ISREG(mode):
         return Content(mode, b"")
-    with open(os.open(reopening_path(node), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+    with open(reader(node), "rb") as file:
         return Content(mode, file.read(min(os.fstat(node).st_size, MAX_BYTES) + 1))
 
 

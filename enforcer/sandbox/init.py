@@ -49,8 +49,9 @@ def main(
     view.seal(roots)
     process.capset(0)
     ends = streams.create(plan.streams)
-    broker.send({"type": "handover"}, [filters.install(), *roots])
+    # First, so that the monitor has them before the broker can ask for a mount.
     monitor.send({"type": "roots"}, [*roots, os.open("/proc/self/ns/mnt", os.O_RDONLY)])
+    broker.send({"type": "handover"}, [filters.install(), *roots])
     ready = {"type": "ready", "streams": list(ends.outer)}
     monitor.send(ready, [inquiries.fileno(), *ends.outer.values()])
     inquiries.close()

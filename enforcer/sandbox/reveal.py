@@ -11,17 +11,15 @@ import stat
 from collections.abc import Callable
 from functools import partial
 
-from enforcer.broker.leftovers import Leftovers, make_trees
 from enforcer.daemon import identity
 from enforcer.daemon.launch import View
 from enforcer.errors import EnforcerError
+from enforcer.guard.leftovers import Leftovers, make_trees, plain_door
 from enforcer.kernel import mounts, process
 from enforcer.kernel.files import open_unlinked
 from enforcer.sandbox import view
 from enforcer.sandbox.view import Roots
 from enforcer.text import quoted
-
-_CAP_SYS_CHROOT = 1 << 18  # setns asks for it
 
 
 def main(
@@ -30,9 +28,9 @@ def main(
     process.unshare(process.CLONE_NEWNS)
     mounts.make_all_private()
     os.open("/proc/self/ns/mnt", os.O_RDONLY)  # keeps our mounts alive once we have left
-    identity.become(user, keeping=identity.CAP_SYS_ADMIN | _CAP_SYS_CHROOT)
+    identity.become(user, keeping=identity.CAP_SYS_ADMIN | identity.CAP_SYS_CHROOT)
     host = os.open("/", os.O_PATH)
-    make_trees(addition.missing_trees, umask, Leftovers(log))
+    make_trees(plain_door(host), addition.missing_trees, umask, Leftovers(log))
     layers = _prepare(host, addition)
 
     process.setns(namespace, process.CLONE_NEWNS)

@@ -10,14 +10,14 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from enforcer.daemon.launch import Plan, View
 from enforcer.errors import EnforcerError
 from enforcer.gateway.stores import completed
 from enforcer.kernel import mounts
-from enforcer.kernel.files import open_unlinked, parent_of
+from enforcer.kernel.files import open_unlinked, opened, parent_of
 from enforcer.kernel.mounts import (
     MOUNT_ATTR_NODEV,
     MOUNT_ATTR_NOEXEC,
@@ -196,34 +196,45 @@ def _mask_roots_secrets(roots: Roots) -> None:
 
 def mask_hidden(roots: Roots, view: View) -> None:
     """Each hidden path gets git's version if there is one, and otherwise the notice."""
-    covers, unreadable = _make_stand_ins(roots.backing, view), set(view.unreadable)
+    covers, unreadable = _make_stand_ins(roots.backing, view, view.hidden), set(view.unreadable)
     for path in sorted(view.hidden):
-        if path in unreadable:
-            mask(roots, path, variant="unreadable-")
-        else:
-            mask(roots, path, covers.get(path))
+        mask(roots, path, covers.get(path), is_readable=path not in unreadable)
 
 
-def mask(roots: Roots, path: str, cover: str | None = None, variant: str = "") -> None:
+def mask_again(roots: Roots, view: View, path: str) -> None:
+    cover = _make_stand_ins(roots.backing, view, [path]).get(path)
+    mask(roots, path, cover, is_readable=path not in view.unreadable)
+
+
+def mask(roots: Roots, path: str, cover: str | None = None, *, is_readable: bool = True) -> None:
     try:
         kind = os.lstat(path[1:], dir_fd=roots.view).st_mode
     except (FileNotFoundError, NotADirectoryError):
         return
-    cover = cover or f"{_MASKS}/{variant}{'directory' if stat.S_ISDIR(kind) else 'file'}"
-    attach(roots, clone(roots.view, cover, READ_ONLY), path)
+    name = "directory" if stat.S_ISDIR(kind) else "file"
+    cover = (cover or f"{_MASKS}/{name}") if is_readable else f"{_MASKS}/unreadable-{name}"
+    mount = clone(roots.view, cover, READ_ONLY)
+    with opened(roots.view, path) as target:
+        mounts.move_mount(mount, target)
+    os.close(mount)
 
 
-def _make_stand_ins(root: int, view: View) -> dict[str, str]:
+def _make_stand_ins(root: int, view: View, paths: Sequence[str]) -> dict[str, str]:
     """Returns where the cover of each hidden path lies, if it has one of its own."""
-    hidden, covers = set(view.hidden), dict[str, str]()
+    hidden, covers = set(paths), dict[str, str]()
 
     def place(path: str) -> str:
         top = next(step for step in lineage(path) if step in hidden)
-        return covers.setdefault(top, f"{_MASKS}/{len(covers)}") + path.removeprefix(top)
+        return covers.setdefault(top, f"{_MASKS}/{os.urandom(8).hex()}") + path.removeprefix(top)
 
     for path, (content, is_executable) in view.stand_ins.items():
-        put_file(root, place(path), base64.b64decode(content), 0o755 if is_executable else 0o644)
+        if not hidden.isdisjoint(lineage(path)):
+            put_file(
+                root, place(path), base64.b64decode(content), 0o755 if is_executable else 0o644
+            )
     for path, target in view.stand_in_links.items():
+        if hidden.isdisjoint(lineage(path)):
+            continue
         if target is None:
             make_directories(root, place(path))
         else:

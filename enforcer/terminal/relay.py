@@ -61,7 +61,8 @@ class Relay:
                 name = "output" if pump.target == 1 else "error"
                 self._say(f"cannot write to standard {name}: {pump.error.strerror}")
                 status = status or OWN_FAILURE
-        for line in () if self._quiet else exited.get("summary", ()):
+        summary = () if self._quiet else exited.get("summary", ())
+        for line in (*summary, *exited.get("warnings", ())):
             self._say(line)
         return status
 

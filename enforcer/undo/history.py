@@ -23,7 +23,7 @@ class History:
         self.moved: dict[str, str] = {}  # path -> the name of the content that was moved there
         self.lost: set[str] = set()  # names of content
         self.is_complete = True
-        self.began, self.ended = 0, ended
+        self.began, self.ended, self.last_change = 0, ended, 0
         self._linked: dict[tuple[int, int], tuple[State, int]] = {}  # with its names not yet seen
         logs = list(directory.glob("*" + store.LOG_SUFFIX))
         if len(logs) < len(list(directory.glob("*.log"))):
@@ -32,6 +32,7 @@ class History:
             _require_closed(log)
         for entry in heapq.merge(*map(self._entries, logs), key=lambda entry: entry[0]):
             self.began = self.began or entry[0]
+            self.last_change = self.last_change if entry[1] == "after" else entry[0]
             match entry[1:]:
                 case ["before", path, state]:
                     if path not in self.before:

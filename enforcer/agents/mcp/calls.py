@@ -15,13 +15,13 @@ from enforcer.authority.kinds.base import Malformed, escape
 from enforcer.authority.operations import Effect, Operation
 from enforcer.authority.selections import NOWHERE
 from enforcer.authority.state import Grant
-from enforcer.broker import protected
 from enforcer.config.files import Route, follow
 from enforcer.config.mcp import Tool
 from enforcer.config.operations import SLOT
 from enforcer.config.places import within_any
 from enforcer.config.view import shows
 from enforcer.daemon.launch import Plan
+from enforcer.guard.guard import preview
 from enforcer.text import quoted
 
 MAX_VALUE = 1024
@@ -142,10 +142,8 @@ class Reader:
         return shows(view.visible, path, self._plan.home) and not within_any(path, view.hidden)
 
     def _anchor(self, path: str) -> str | None:
-        plan = self._plan
-        return protected.Guard(
-            plan.home, plan.project, plan.protected, plan.protected_paths, plan.hooks_path
-        ).anchor(path)
+        protection = preview(self._plan.setting, path)
+        return protection and protection.anchor
 
     def _canonical(self, kind: str, text: str) -> str:
         """Only a value that is already spelled plainly, since a server may read others its way."""

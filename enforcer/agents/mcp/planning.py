@@ -100,7 +100,12 @@ class Planner:
         view = view.model_copy(update={"files": plan.view.files})
         view, _ = stand_ins.added(view, self._hiding)
         command = [sys.executable, "-I", "-S", launcher.__file__]
-        return launches.Server(command=command, offers=offers, view=view)
+        return launches.Server(
+            command=command,
+            offers=offers,
+            view=view,
+            is_privileged=bool(server.credentials or server.grants),
+        )
 
     def _out_of_reach(self, search_path: str) -> str:
         """The project goes too, since it may be granted later."""

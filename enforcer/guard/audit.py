@@ -1,0 +1,171 @@
+"""The second check, once a run has ended: what would tools now obey where it made changes?
+
+It shares no rule with the door. It takes the changed paths from the undo log, looks the listed
+names up as a tool would, and asks git itself. It should find nothing that the door did not judge.
+"""
+
+import contextlib
+import os
+import stat
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from enforcer.guard import gitfiles, names
+from enforcer.guard.guard import Setting
+from enforcer.guard.host import PATH_MAX, Foreign, Host
+from enforcer.paths import is_within, lineage
+from enforcer.text import quoted
+from enforcer.undo.history import History
+
+# The undo log's last batch covers about this long.
+_UNLOGGED_NANOSECONDS = 2 * 10**9
+
+
+class Reached(NamedTuple):
+    path: str  # a file, or a link on the way to one
+    name: str  # what a tool looked up, relative to its directory
+    source: str = ""  # the settings file that sent git there
+
+
+class Changes:
+    """The paths that a run changed, and the directories that it could have changed them for."""
+
+    def __init__(self, history: History, host: Host, setting: Setting, began: int) -> None:
+        self.history = history
+        self.host = host
+        self.paths = set(history.before)
+        self._began = began
+        if setting.project and (history.was_cut_short or not history.is_complete):
+            self.paths.update(self._unlogged(setting.project))
+        self.directories = set(filter(None, [setting.project, setting.home]))
+        for directory in {path.rpartition("/")[0] for path in self.paths}:
+            self.directories.update(lineage(directory))
+
+    def is_only_carried(self, reached: Reached) -> bool:
+        """The file is as the user had it under that name, though its directory was renamed."""
+        status = self.host.status(reached.path)
+        if status is None or status.st_ctime_ns >= self._began:
+            return False
+        name = "/" + reached.name.casefold()
+        return any(
+            state and state.identity == (status.st_dev, status.st_ino) and not is_exempt(path)
+            for path, state in self.history.before.items()
+            if path.casefold().endswith(name)
+        )
+
+    def look_up(self, listed: Sequence[str]) -> Iterator[Reached]:
+        """All that a tool reaches by these names, from the directories that had a change."""
+        by_first: dict[str, list[str]] = {}
+        for name in listed:
+            by_first.setdefault(name.partition("/")[0].casefold(), []).append(name)
+        for directory in self._tool_directories():
+            for entry in self.entries(directory):
+                for name in by_first.get(entry.casefold(), ()):
+                    yield from self.reach(directory, entry + name[len(entry) :], name)
+
+    def reach(self, directory: str, text: str, name: str, source: str = "") -> Iterator[Reached]:
+        pending, seen = [(directory, text, name)], set[str]()
+        while pending:
+            directory, text, name = pending.pop()
+            route = self.host.follow(directory, text)
+            yield from (Reached(link, name, source) for link in route.links)
+            with contextlib.suppress(Foreign):
+                status = self.host.status(route.real)
+                if status and not stat.S_ISDIR(status.st_mode):
+                    yield Reached(route.real, name, source)
+                elif status and route.real in self.directories and route.real not in seen:
+                    seen.add(route.real)
+                    pending += [(route.real, e, f"{name}/{e}") for e in self.entries(route.real)]
+
+    def entries(self, directory: str) -> list[str]:
+        with contextlib.suppress(Foreign):
+            if len(directory) < PATH_MAX and self.host.follow("/", directory).real == directory:
+                return [entry.name for entry in self.host.entries(directory)]
+        return []
+
+    def _tool_directories(self) -> Iterator[str]:
+        outside = [directory for directory in self.directories if not is_exempt(directory)]
+        yield from outside
+        for directory in outside if len(outside) < len(self.directories) else ():
+            for name in self.entries(directory):
+                if not is_exempt(name) and is_exempt(
+                    real := self.host.follow(directory, name).real
+                ):
+                    yield real
+
+    def _unlogged(self, project: str) -> Iterator[str]:
+        start = max(self.history.last_change, self._began)
+        end = start + _UNLOGGED_NANOSECONDS if self.history.is_complete else float("inf")
+        pending = [project]
+        while pending:
+            directory = pending.pop()
+            for path in (f"{directory}/{name}" for name in self.entries(directory)):
+                status = self.host.status(path)
+                if status and stat.S_ISDIR(status.st_mode):
+                    pending += [] if is_exempt(path) else [path]
+                elif status and start <= status.st_ctime_ns <= end:
+                    yield path
+
+
+def unjudged(changes: Changes, setting: Setting, judged: Mapping[str, bool]) -> dict[str, str]:
+    """Each path that tools obey, that the run changed and that the door took for ordinary."""
+    listed = [*names.HELD, *names.OWN, *setting.protected, *setting.held]
+    reached = [*changes.look_up(listed), *_obeyed_by_git(changes, setting)]
+    return {
+        each.path: f"tools outside the run obey it as {quoted(each.name)}"
+        for each in reached
+        if each.path in changes.paths
+        and not (each.path in judged or judged.get(each.source) or _is_idle(each))
+        and not changes.is_only_carried(each)
+    }
+
+
+def is_exempt(path: str) -> bool:
+    return not names.EXEMPT.isdisjoint(path.casefold().split("/"))
+
+
+def _is_idle(reached: Reached) -> bool:
+    return reached.name.endswith(".sample") and gitfiles.is_sample(reached.path)
+
+
+def _obeyed_by_git(changes: Changes, setting: Setting) -> Iterator[Reached]:
+    for directory in changes.directories:
+        present = changes.entries(directory)
+        if ".git" in present:
+            yield from _in_repository(changes, setting, f"{directory}/.git", directory)
+            route = changes.host.follow(directory, ".git")
+            yield from (Reached(link, ".git") for link in route.links)
+            if not changes.host.is_directory(route.real):
+                yield Reached(route.real, ".git")
+        if "HEAD" in present and not directory.endswith("/.git") and _may_be_repository(present):
+            yield from _in_repository(changes, setting, directory, directory)
+
+
+def _may_be_repository(present: Collection[str]) -> bool:
+    return "objects" in present or "commondir" in present
+
+
+def _in_repository(changes: Changes, setting: Setting, own: str, base: str) -> Iterator[Reached]:
+    def git(*arguments: str) -> tuple[str, bool]:
+        printed, succeeded = gitfiles.git(f"--git-dir={own}", *arguments, home=setting.home)
+        return os.fsdecode(printed), succeeded
+
+    common, is_repository = git("rev-parse", "--git-common-dir")
+    if not is_repository:
+        return
+    yield from changes.reach("/", common.removesuffix("\n") + "/hooks", "hooks")
+    included = [word for file in setting.git_configs for word in ("-c", f"include.path={file}")]
+    words = git(*included, "config", "--list", "--show-origin", "-z")[0].split("\0")
+    settings = [(o.removeprefix("file:"), e) for o, e in zip(words[::2], words[1::2], strict=False)]
+    files = [file for file in dict(settings) if file.startswith("/")]
+    for file in files:
+        source = changes.host.follow("/", files[0]).real if file != files[0] else ""
+        yield from changes.reach("/", file, os.path.basename(file), source)
+    for file, entry in settings:
+        key, _, value = entry.partition("\n")
+        if key == "core.hookspath" and value:
+            hooks = setting.home + value[1:] if value.startswith("~/") else value
+            source = changes.host.follow("/", file).real
+            is_narrow = not is_within(base, changes.host.follow(base, hooks).real)
+            for text in [hooks] if is_narrow else (f"{hooks}/{hook}" for hook in gitfiles.HOOKS):
+                yield from changes.reach(base, text, os.path.basename(text.rstrip("/")), source)

@@ -1,0 +1,163 @@
+"""Closes a run whose sandboxes are gone, as its user: takes the placeholders off the host, makes
+the second check, and lists what waits for `enforcer accept`."""
+
+import contextlib
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from enforcer.guard import audit, findings, flagging, leftovers, waiting
+from enforcer.guard.door import Act
+from enforcer.guard.findings import Finding
+from enforcer.guard.guard import Setting
+from enforcer.guard.held import HeldFiles, stamp_of
+from enforcer.guard.host import Host
+from enforcer.guard.runlog import Entry, RunLog
+from enforcer.guard.site import Site
+from enforcer.guard.turns import Turns
+from enforcer.guard.waiting import HeldFile, Waiting
+from enforcer.kernel import copying
+from enforcer.kernel.files import opened, reopening_path
+from enforcer.undo.history import History
+from enforcer.undo.keeper import Keeper
+
+# An unfinished rebase or cherry-pick, and what in it would have `--continue` run a program.
+_UNFINISHED = {
+    "/rebase-merge/git-rebase-todo": re.compile(rb"(?m)^\s*(x|exec)\s"),
+    "/rebase-merge/strategy": re.compile(rb"\A(?![a-z-]+\n?\Z)"),
+    "/sequencer/opts": re.compile(rb"(?im)strategy\s*=(?!\s*[a-z-]+$)|include"),
+    "/rebase-merge": re.compile(b""),
+    "/sequencer": re.compile(b""),
+}
+
+
+def close(directory: Path) -> list[Finding]:
+    """`directory` is the run's undo directory. A run that is closed already has no findings."""
+    root = os.open("/", os.O_PATH)
+    with (
+        opened(root, str(directory), os.O_RDONLY | os.O_DIRECTORY) as run,
+        opened(run, waiting.DIRECTORY) as held,
+        Turns(run, lambda: None),
+    ):
+        if waiting.load(held) is not None:
+            return []
+        closer = _Closer(root, run, directory)
+        found = closer.close()
+        waiting.save(held, Waiting(closer.setting.base, closer.files))
+        return found
+
+
+def close_abandoned(directory: Path, cwd: str) -> list[str]:
+    """For a run whose monitor was killed. Returns what to tell the user."""
+    found, run = close(directory), directory.name
+    lines = findings.remarks(found, run, cwd) + findings.warnings(found, run, cwd)
+    return [f"run {run} was cut short, and has now been checked:", *lines] if lines else []
+
+
+class _Closer:
+    def __init__(self, root: int, run: int, directory: Path) -> None:
+        self.setting, self._began = Setting(home=""), 0
+        self.files: list[HeldFile] = []
+        self._found: list[Finding] = []
+        self._directory = directory
+        self._host = Host(root, may_open=lambda _: True)
+        self._door = leftovers.plain_door(root, self._host)
+        self._keeper = Keeper(run, root, lambda *_: None)
+        log = RunLog(run)
+        self._held = HeldFiles(run, log)
+        log.readers.append(self._hear)
+        log.catch_up()
+
+    def close(self) -> list[Finding]:
+        history = History(self._directory)
+        for path in list(self._held.holds):
+            self._trying(path, "its placeholder could not be removed", self._release)
+        if self._began:
+            self._trying(self.setting.base, "the check at the end failed", self._check, history)
+        self._keeper.seal()
+        for removed in self._held.removed.values():
+            with contextlib.suppress(FileNotFoundError):
+                if removed.item:
+                    self._held.discard(removed.item)
+        return self._found
+
+    def _release(self, path: str) -> None:
+        hold = self._held.holds[path]
+        content = self._held.content(hold.item)
+        if not hold.is_withheld and (content.fingerprint != hold.found or not content.is_whole):
+            self._wait(Finding("held", path, hold.reason), hold.item, hold.found)
+        if hold.found is None and not hold.is_withheld and self._stamp(path) == hold.stamp:
+            with self._removing(path):
+                pass
+
+    def _check(self, _: str, history: History) -> None:
+        changes = audit.Changes(history, self._host, self.setting, self._began)
+        for path, reason in audit.unjudged(changes, self.setting, self._held.judged).items():
+            finding = Finding("set-aside", path, reason)
+            self._trying(path, f"{reason}, and it could not be set aside", self._take, finding)
+        for path in filter(self._is_armed, changes.paths):
+            finding = Finding("held", path, "git would run a program for it on --continue")
+            self._trying(path, f"{finding.reason}, and it could not be held", self._take, finding)
+        waits = {file.path for file in self.files}
+        for path in self._held.removed.keys() - waits:
+            was_there = history.before.get(path) or not history.is_complete
+            if was_there and not path.endswith(("/.git", "/commondir")) and not self._stamp(path):
+                self._found.append(Finding("removed", path, "it is protected"))
+        for path, reason in flagging.flagged(changes, self.setting).items():
+            if path not in self._held.judged and path not in waits:
+                self._found.append(Finding("flagged", path, reason))
+
+    def _is_armed(self, path: str) -> bool:
+        ending = next(filter(path.endswith, _UNFINISHED), None)
+        if ending is None or not self._stamp(path):
+            return False
+        content, status = self._host.content(path), self._host.status(path)
+        if content is None or status is None or stat.S_ISDIR(content.mode):
+            return False
+        if not self._stamp(path.removesuffix(ending) + "/HEAD"):
+            return False
+        is_indirect = content.is_link or status.st_nlink > 1 or not content.is_whole
+        return is_indirect or _UNFINISHED[ending].search(content.data) is not None
+
+    def _take(self, path: str, finding: Finding) -> None:
+        with self._removing(path) as site, site.node() as node:
+            if stat.S_IFMT(os.fstat(node).st_mode) in (stat.S_IFREG, stat.S_IFLNK):
+                with self._held.new_item() as (directory, item):
+                    copying.duplicate(node, directory, item)
+                self.files = [file for file in self.files if file.path != path]
+                self._wait(finding, item, None)
+
+    def _wait(self, finding: Finding, item: str, found: str | None) -> None:
+        with self._held.node(item) as node:
+            if stat.S_ISREG(mode := os.fstat(node).st_mode):
+                os.chmod(reopening_path(node), mode & 0o777 | stat.S_IRUSR)  # to be reviewed
+        self.files.append(HeldFile(finding.path, item, finding.reason, found))
+        self._found.append(finding)
+
+    @contextlib.contextmanager
+    def _removing(self, path: str) -> Iterator[Site]:
+        """Whatever mode the run gave to the directories above."""
+        with (
+            self._host.opened_up(os.path.dirname(path), os.W_OK | os.X_OK),
+            self._door.enter(path, leftovers.own(path), Act.REMOVE) as site,
+        ):
+            yield site
+            with self._keeper.replacing(path):
+                os.unlink(site.name, dir_fd=site.parent)
+
+    def _stamp(self, path: str) -> str:
+        """Empty if nothing is there, or if a link has taken the place of a directory above."""
+        is_direct = not self._host.follow("/", os.path.dirname(path)).links
+        return stamp_of(self._host.status(path)) if is_direct else ""
+
+    def _trying(self, path: str, failure: str, step: Callable[..., None], *more: object) -> None:
+        try:
+            step(path, *more)
+        except OSError as error:
+            self._found.append(Finding("failed", path, f"{failure}: {error.strerror}"))
+
+    def _hear(self, entry: Entry) -> None:
+        if entry[0] == "began" and not self._began:
+            self._began, self.setting = entry[1], Setting(**entry[2])

@@ -1,0 +1,51 @@
+"""What closing a run finds, and how the user is told. Nothing here touches a file."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from enforcer.paths import is_within
+from enforcer.text import printable, quoted
+
+_NAMED = 5
+_MAX_NAME = 120
+
+
+class Finding(NamedTuple):
+    event: Literal["held", "set-aside", "removed", "flagged", "failed"]
+    path: str
+    reason: str
+
+
+def warnings(findings: Sequence[Finding], run: str, cwd: str) -> list[str]:
+    """Where the host differs from what the run saw. These are said even under --quiet."""
+    lines = []
+    if held := _list(findings, "held", cwd):
+        lines.append(f"held for your review, and not yet on disk: {held}")
+    if aside := _list(findings, "set-aside", cwd):
+        lines.append(f"set aside, since tools would now obey what the run left there: {aside}")
+    if held or aside:
+        lines.append(f"  to see and apply: enforcer accept {run}")
+    failed = [each for each in findings if each.event == "failed"]
+    lines += [f"{_short(each.path, cwd)}: {printable(each.reason)}" for each in failed[:_NAMED]]
+    return lines + [f"and {len(failed) - _NAMED:,} more like that"] * (len(failed) > _NAMED)
+
+
+def remarks(findings: Sequence[Finding], run: str, cwd: str) -> list[str]:
+    lines = []
+    if removed := _list(findings, "removed", cwd):
+        lines += [f"removed protected files: {removed}", f"  to go back: enforcer undo {run}"]
+    if flagged := _list(findings, "flagged", cwd):
+        lines.append(f"changed files that run later or steer an agent: {flagged}")
+    return lines
+
+
+def _list(findings: Sequence[Finding], event: str, cwd: str) -> str:
+    paths = [each.path for each in findings if each.event == event]
+    paths.sort(key=lambda path: (path.count("/"), path))
+    more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
+    return ", ".join(_short(path, cwd) for path in paths[:_NAMED]) + more
+
+
+def _short(path: str, cwd: str) -> str:
+    path = path.removeprefix(cwd + "/") if is_within(path, cwd) else path
+    return quoted(path if len(path) <= _MAX_NAME else "..." + path[-_MAX_NAME:])

@@ -1,0 +1,170 @@
+"""Which of git's settings can make it run or send something, and which paths they name.
+
+Git itself parses every configuration here, so that we cannot read one differently than it will.
+"""
+
+import errno
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import lru_cache
+
+from enforcer.text import quoted
+
+CONFIGS = ("config", "config.worktree")
+# The small files that git writes in ordinary work. They land if their content is harmless.
+VETTED = (".git", "commondir", *CONFIGS)
+# Once these exist, git takes a directory of any name for a repository.
+SHAPES = (("objects", "refs"), ("commondir", "HEAD"))
+SHAPING = frozenset(name.casefold() for shape in SHAPES for name in shape)
+HOOKS = """
+    applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg
+    commit-msg post-commit pre-rebase post-checkout post-merge pre-push pre-receive update
+    proc-receive post-receive post-update reference-transaction push-to-checkout pre-auto-gc
+    post-rewrite sendemail-validate fsmonitor-watchman post-index-change
+""".split()  # noqa: SIM905
+COMMONDIR = b"../..\n"
+MAX_BYTES = 1024 * 1024
+# Never the user's PATH, which may lead into the project.
+_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin"
+_PATIENCE_SECONDS = 10
+
+_INERT_KEY = re.compile(
+    r"""core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|autocrlf
+            |precomposeunicode|eol|safecrlf|quotepath|sparsecheckout(cone)?|untrackedcache|abbrev
+            |longpaths|compression|whitespace|sharedrepository|commitgraph)
+    |extensions\.(objectformat|refstorage|worktreeconfig|relativeworktrees)
+    |remote\..+\.(url|pushurl|fetch|push|tagopt|prune|mirror|gh-resolved)
+    |branch\..+\.(remote|pushremote|merge|rebase|description|(gh|vscode)-merge-base)
+    |submodule\.(.+\.(url|active|branch)|active)
+    |user\.(name|email)|init\.defaultbranch|pull\.(rebase|ff)|push\.(default|autosetupremote)
+    |fetch\.prune|(gc|maintenance)\.auto(detach)?|(commit|tag)\.gpgsign|(advice|color)\..+
+    |diff\.(renames|algorithm|colormoved)|rebase\.(autosquash|autostash|updaterefs)|push\.followtags
+    |merge\.(conflictstyle|ff)|rerere\.enabled|index\.sparse|receive\.denynonfastforwards
+    |lfs\.(repositoryformatversion|.+\.(access|locksverify))""",
+    re.VERBOSE,
+)
+_ADDRESS_KEY = re.compile(r".*\.((push)?url|(push)?remote)")
+# `ext::command` and unknown schemes name a program to run; a leading dash is an option.
+_ACTIVE_ADDRESS = re.compile(r"-|[\w+.-]+::|(?!(https?|ssh|git|file)://)[\w+.-]+://")
+_POINTER = re.compile(rb"gitdir: (.*/)?[^/]*\.git/(worktrees|modules)(/(?!\.\.?(/|$))[^/\n]+)+\n?")
+_COMMAND_KEY = re.compile(
+    r"""core\.(fsmonitor|pager|editor|sshcommand|askpass|gitproxy|alternaterefscommand)
+    |sequence\.editor|pager\..+|interactive\.difffilter|diff\.(external|.+\.(command|textconv))
+    |filter\..+\.(clean|smudge|process)|merge\..+\.driver|credential\.(.+\.)?helper
+    |gpg\.(.+\.)?(program|defaultkeycommand)|(diff|merge)tool\..+\.(cmd|path)
+    |(hook|trailer)\..+\.(cmd|command)|remote\..+\.(upload|receive)pack""",
+    re.VERBOSE,
+)
+# A key cannot be escaped or split, so a file with none of these words needs no parsing.
+_MAY_POINT = re.compile(
+    rb"(?i)path|templatedir|worktree|promisor|partialclone|alias|fsmonitor|pager|editor|command"
+    rb"|askpass|proxy|filter|external|textconv|driver|helper|program|cmd|pack"
+)
+_WORD = re.compile(r""""([^"]+)"|'([^']+)'|([^\s"'!;&|<>()=]+)""")
+_SCRIPT = re.compile(r"[^-%$][^%$]*(/[^%$]*|\.(sh|py|[cm]?js|pl|rb))|/[^%$]+")
+_EXPLICIT_PATH = re.compile(r"(\.\.?|~)?/[^%$]+")
+
+Entries = Sequence[tuple[str, str]]
+
+
+def is_sample(path: str) -> bool:
+    return path.endswith(".sample") and path.split("/")[-2] == "hooks"
+
+
+def is_usual_commondir(path: str) -> bool:
+    names = path.split("/")
+    return names[-3:-2] == ["worktrees"] and names[-2].casefold() != ".git"
+
+
+def is_usual_pointer(content: bytes) -> bool:
+    return _POINTER.fullmatch(content) is not None and b"\0" not in content
+
+
+def pointed_to(content: bytes) -> str:
+    """The path in a `.git` or `commondir` file."""
+    return os.fsdecode(content.removeprefix(b"gitdir: ").rstrip(b"\r\n").partition(b"\0")[0])
+
+
+def pointing_entries(content: bytes) -> Entries:
+    """As far as git can read them. It obeys none of a file that it cannot read to the end."""
+    return _parse(content)[0] if _MAY_POINT.search(content) else ()
+
+
+def is_include(key: str) -> bool:
+    return re.fullmatch(r"include(if\..*)?\.path", key) is not None
+
+
+def programs(key: str, value: str) -> Iterator[str]:
+    """The words of a command that could be files which it runs."""
+    is_alias = key.startswith("alias.") and value.startswith("!")
+    if is_alias or _COMMAND_KEY.fullmatch(key):
+        words = ("".join(groups) for groups in _WORD.findall(value))
+        yield from filter((_EXPLICIT_PATH if is_alias else _SCRIPT).fullmatch, words)
+
+
+def promisors(entries: Entries) -> Iterator[str]:
+    """The remotes that git fetches from unasked, even for `git status`."""
+    for key, value in entries:
+        if key == "extensions.partialclone":
+            yield value
+        elif found := re.fullmatch(r"remote\.(.+)\.(promisor|partialclonefilter)", key):
+            yield found[1]
+
+
+def config_objection(
+    old: bytes, new: bytes, promised: Collection[str], is_own_worktree: Callable[[str], bool]
+) -> str | None:
+    """Why the settings cannot go from one content to the other without the user's word."""
+    if max(len(old), len(new)) > MAX_BYTES:
+        return f"it is larger than {MAX_BYTES} bytes"
+    (before, was_read), (after, is_read) = _parse(old), _parse(new)
+    if not (was_read and is_read):
+        return "git cannot read it"
+    fetched = {f"remote.{name}.url" for name in (*promised, *promisors(before))}
+
+    def is_active(key: str, value: str) -> bool:
+        if key == "core.worktree":
+            return not is_own_worktree(value)
+        if key in fetched or (_ADDRESS_KEY.fullmatch(key) and _ACTIVE_ADDRESS.match(value)):
+            return True
+        return _INERT_KEY.fullmatch(key) is None
+
+    active = [[entry for entry in side if is_active(*entry)] for side in (before, after)]
+    if active[0] == active[1]:
+        return None
+    changed = sorted(set(active[0]) ^ set(active[1])) or active[1]
+    return f"the key {quoted(changed[0][0])} is not known to be harmless"
+
+
+def git(*arguments: str, content: bytes = b"", home: str = "/") -> tuple[bytes, bool]:
+    """What the system's git prints, and whether it succeeded. Only for commands that just read."""
+    program = shutil.which("git", path=_SYSTEM_PATH)
+    if program is None:
+        raise OSError(errno.ENOEXEC, f"there is no git in {_SYSTEM_PATH} to read its settings")
+    environment = {"HOME": home, "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
+    try:
+        result = subprocess.run(
+            [program, *arguments],
+            input=content,
+            capture_output=True,
+            cwd="/",
+            env=environment,
+            timeout=_PATIENCE_SECONDS,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise OSError(errno.ETIMEDOUT, "git took too long to read its settings") from error
+    if result.returncode < 0:
+        raise OSError(errno.EINTR, "git was killed while it read its settings")
+    return result.stdout, not result.returncode
+
+
+@lru_cache(maxsize=32)
+def _parse(content: bytes) -> tuple[Entries, bool]:
+    if not content:
+        return (), True
+    listing, is_read = git("config", "--file=-", "--no-includes", "-z", "--list", content=content)
+    pairs = (os.fsdecode(entry).partition("\n") for entry in listing.split(b"\0")[:-1])
+    return tuple((key, value) for key, _, value in pairs), is_read

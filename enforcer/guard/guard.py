@@ -1,0 +1,246 @@
+"""The guard knows what is protected, and what content may land there without the user's word."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from enforcer import clock
+from enforcer.guard import gitfiles
+from enforcer.guard.content import PLACEHOLDER, Content
+from enforcer.guard.host import Host
+from enforcer.guard.known import Known
+from enforcer.guard.rules import INTO_EXEMPT, Fact, Protection, Rules
+from enforcer.guard.runlog import Entry, RunLog
+from enforcer.guard.survey import Survey
+from enforcer.paths import is_within
+
+_MAX_REMEMBERED = 50_000
+_REVIEW_SECONDS = 0.05
+
+_Surveyed = dict[str, "_Surveyed"]
+
+
+class Setting(NamedTuple):
+    """Holds no Plan, since the agents' hooks make one too and cannot wait for pydantic."""
+
+    home: str
+    project: str | None = None
+    protected: Sequence[str] = ()  # names, beyond the built-in ones
+    held: Sequence[str] = ()
+    protected_paths: Sequence[str] = ()
+    git_configs: Sequence[str] = ()  # the user's and the system's
+    search_path: str = ""  # the user's PATH
+
+    @property
+    def base(self) -> str:
+        return self.project or self.home
+
+
+class Guard:
+    def __init__(
+        self, setting: Setting, host: Host, log: RunLog | None = None, known: Known | None = None
+    ) -> None:
+        self.setting = setting
+        self.host = host
+        self.known = known
+        self.rules = Rules(setting.base, setting.protected, setting.held, self.exists)
+        # Set once a grant reaches paths that the user has not spelled out.
+        self.needs_survey = False
+        self.is_secret: Callable[[str], bool] = lambda _: False
+        self._log = log
+        self._is_prepared = self._is_surveyed = False
+        self._surveyed: _Surveyed = {}
+        self._survey_count = 0
+        self._last_directory: str | None = None
+        self._configs: dict[str, tuple[int, ...] | None] = {}
+        self._next_review = 0.0
+        if log:
+            log.readers.append(self._hear)
+
+    def protection(self, path: str, link: str | None = None) -> Protection | None:
+        """`link`: the path is to be a link with this target."""
+        if clock.now() >= self._next_review or self.needs_survey > self._is_surveyed:
+            self._review()
+        if (directory := path.rpartition("/")[0]) != self._last_directory:
+            self._survey_down_to(directory)
+        return self.rules.protection(path, link)
+
+    def objection(self, path: str, content: Content, protection: Protection) -> str | None:
+        """Why this content cannot land at a protected path without the user's word."""
+        if content == PLACEHOLDER:
+            return None
+        if (there := self.host.content(path)) and there.fingerprint == content.fingerprint:
+            return None
+        if self.is_gits(path):
+            return self._git_objection(path, content)
+        if protection.reason == INTO_EXEMPT:
+            route = self.host.follow(os.path.dirname(path), os.fsdecode(content.data))
+            end = self.host.status(route.real)
+            if end and stat.S_ISREG(end.st_mode):
+                return None
+        is_known = self.known is not None and self.known.has(path, content)
+        if is_known and not content.is_link and self._is_config(path):
+            # An earlier version of an included file may point to other paths.
+            is_known = not (
+                gitfiles.pointing_entries(content.data) and self._git_objection(path, content)
+            )
+        return None if is_known else protection.reason
+
+    def is_gits(self, path: str) -> bool:
+        """Whether it is one of the small files that git writes in ordinary work."""
+        directory, name = os.path.split(path)
+        if name.casefold() in gitfiles.CONFIGS:
+            return self.rules.is_repository(directory)
+        return name.casefold() in gitfiles.VETTED
+
+    def exists(self, path: str) -> bool:
+        return self.host.status(path) is not None
+
+    def search(self) -> Survey:
+        return Survey(self.host, self.rules, self.setting.home)
+
+    def learn(self, facts: Iterable[Fact]) -> None:
+        new = [fact for fact in dict.fromkeys(facts) if fact not in self.rules.facts]
+        if new and self._log and self._log.has_begun:
+            self._log.append("facts", new)
+        self.rules.add(new)
+
+    def note_what_the_user_has(self) -> None:
+        """At a launch. The rest of the project follows before the run first changes it."""
+        if self.setting.project and not (self._log and self._log.has_begun):
+            survey = self.search()
+            survey.directory(self.setting.project)
+            self._remember_content(survey.files)
+
+    def created(self, directory: str) -> None:
+        """A directory that the run made holds nothing to discover."""
+        self._remember(directory, {})
+
+    def forget(self, directory: str) -> None:
+        self._remember(directory, None)
+
+    def _git_objection(self, path: str, content: Content) -> str | None:
+        name = os.path.basename(path).casefold()
+        old = self.host.content(path) or PLACEHOLDER
+        if content.is_link or old.is_link:
+            return "it is a link, and git obeys what it leads to"
+        if content.mode & stat.S_IWOTH > old.mode & stat.S_IWOTH:
+            return "any user could rewrite it"
+        if name == "commondir":
+            is_usual = content.data == gitfiles.COMMONDIR and gitfiles.is_usual_commondir(path)
+            return None if is_usual else "it would point git at another directory"
+        if name == ".git":
+            return None if gitfiles.is_usual_pointer(content.data) else "it points git elsewhere"
+
+        def is_own_worktree(value: str) -> bool:
+            """A submodule's stays within the superproject that holds this file."""
+            superproject, inside, _ = path.partition("/.git/modules/")
+            tree = self.host.follow(os.path.dirname(path), value).real + "/"
+            return bool(inside) and tree.startswith(superproject + "/") and "/.git/" not in tree
+
+        promised = [fact.path for fact in self.rules.of_kind("promisor")]
+        return gitfiles.config_objection(old.data, content.data, promised, is_own_worktree)
+
+    def _is_config(self, path: str) -> bool:
+        return path in self._configs or any(
+            fact.path == path and "include" in fact.reason for fact in self.rules.facts
+        )
+
+    def _review(self) -> None:
+        """The user may change git's settings while the run goes on, as `husky` does."""
+        setting = self.setting
+        if not self._is_prepared or any(self._stamp(f) != was for f, was in self._configs.items()):
+            survey = self.search()
+            for path in setting.protected_paths:
+                survey.pin("/", path, "it configures enforcer or an agent", is_strict=True)
+            survey.settings(setting.git_configs, None)
+            for file in setting.git_configs:
+                survey.pin("/", file, "git obeys it")
+            if setting.project and self.exists(f"{setting.project}/.git"):
+                survey.checkout(setting.project)
+            self._configs = {file: self._stamp(file) for file in survey.configs}
+            self.learn(survey.facts)
+            self._survey_down_to(setting.home)
+            self._is_prepared = True
+        if self.needs_survey and not self._is_surveyed and self._log:
+            self._survey_project(self._log)
+        self._next_review = clock.now() + _REVIEW_SECONDS
+
+    def _survey_project(self, log: RunLog) -> None:
+        """Once for the run, and before its first change, so it can have hidden nothing."""
+        survey = self.search()
+        if self.setting.project:
+            survey.directory(self.setting.project, deep=True)
+        self.rules.add(survey.facts)
+        self._remember_content(survey.files)
+        began = log.begin()
+        log.append("facts", list(self.rules.facts))
+        log.append("began", began, self.setting._asdict())
+
+    def _remember_content(self, files: Iterable[str]) -> None:
+        if self.known:
+            base, host = self.setting.base, self.host
+            own = (path for path in files if is_within(path, base) and not self.is_secret(path))
+            read = ((path, host.content(path)) for path in own if not self.is_gits(path))
+            self.known.add((path, content) for path, content in read if content)
+
+    def _hear(self, entry: Entry) -> None:
+        match entry:
+            case ["facts", facts]:
+                self.rules.add(map(Fact._make, facts))
+            case ["began", *_]:
+                self._is_surveyed = True
+                if self.known:
+                    self.known.forget()
+            case ["moved", moves]:
+                for directory in (*moves, *moves.values()):
+                    self.forget(directory)
+
+    def _stamp(self, path: str) -> tuple[int, ...] | None:
+        try:
+            status = self.host.status(path)
+        except OSError as error:
+            return (error.errno or 0,)
+        return status and (status.st_ino, status.st_size, status.st_mtime_ns)
+
+    def _remember(self, directory: str, below: _Surveyed | None) -> None:
+        *above, name = directory.split("/")[1:]
+        level: _Surveyed | None = self._surveyed
+        for step in above:
+            level = level.get(step) if level else None
+        if level is not None and below is not None:
+            level[name] = below
+            self._survey_count += 1
+        elif level is not None:
+            level.pop(name, None)
+        self._last_directory = None
+
+    def _survey_down_to(self, directory: str) -> None:
+        """Outside the project, this is all the search that there is."""
+        if self._survey_count > _MAX_REMEMBERED:
+            self._surveyed, self._survey_count = {}, 0
+        level, path = self._surveyed, ""
+        for name in directory.split("/")[1:]:
+            path += "/" + name
+            if name not in level:
+                if not self.host.is_directory(path):
+                    return
+                survey = self.search()
+                survey.directory(path)
+                self.learn(survey.facts)
+                level[name] = {}
+                self._survey_count += 1
+            level = level[name]
+        self._last_directory = directory
+
+
+def preview(setting: Setting, path: str) -> Protection | None:
+    """How the broker will probably judge the path. It is advice, so an error says nothing."""
+    root = os.open("/", os.O_PATH)
+    try:
+        return Guard(setting, Host(root)).protection(path)
+    except OSError:
+        return None
+    finally:
+        os.close(root)
