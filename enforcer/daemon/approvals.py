@@ -19,8 +19,8 @@ from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection, spell
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER
-from enforcer.daemon import wording
-from enforcer.daemon.granting import Granting, Result
+from enforcer.daemon import views, wording
+from enforcer.daemon.granting import SHOWING, Granting, Result
 from enforcer.daemon.holders import Run
 from enforcer.daemon.protocol import Answered, Check, Model, Verdict
 from enforcer.daemon.sightings import Sightings
@@ -189,7 +189,14 @@ class Approvals:
             f"{seen_in}, not in your request" if seen_in and self._sightings.prompts else seen_in
         )
         lines = wording.lines(
-            state, effect, denial, process, origin, unlinks=check.unlinks, leads_to=check.leads_to
+            state,
+            effect,
+            denial,
+            process,
+            origin,
+            unlinks=check.unlinks,
+            leads_to=check.leads_to,
+            sight=self._sight(effect),
         )
         question = Question(next(self._ids), selection, text, lines, clock.now() + ANSWER_SECONDS)
         self._open[text] = question
@@ -208,6 +215,15 @@ class Approvals:
             notice = f"{quoted(text)} waits for your answer in `enforcer watch`"
             self._tell({"type": "notice", "text": notice})
         return question
+
+    def _sight(self, effect: Effect) -> views.Sight:
+        """What the run has now of the path that a yes would bring into its view."""
+        path, main = next(iter(effect.fields.values()), ""), self._run.holders.get(MAIN_HOLDER)
+        if effect.operation not in SHOWING or not path.startswith("/"):
+            return "seen"
+        sight = views.sight(main.plan.view, path.rstrip("/"), main.plan.home) if main else "outside"
+        # Naming a path unmasks it, but only a write brings it in from outside.
+        return "seen" if sight == "outside" and effect.operation != "write" else sight
 
     def _settle(self, question: Question, how: str, place: str | None = None) -> None:
         question.is_answered = True

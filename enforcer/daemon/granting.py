@@ -27,6 +27,8 @@ from enforcer.text import quoted
 from enforcer.wire import Channel, Message
 
 MAX_QUEUED = 256
+# An approval of one of these can widen the view.
+SHOWING = ("write", "connect")
 _OVER = "the run is ending"
 _READ_STAYS = "what a `read` has shown stays visible until the run ends"
 
@@ -65,7 +67,7 @@ class Granting:
 
     def approve(self, selection: Selection, witness: Witness, done: Done) -> None:
         """This selection and no other, whatever its path has come to lead to."""
-        if selection.operation in ("write", "connect"):
+        if selection.operation in SHOWING:
             self._enqueue(_Job(witness, "/", selection, done))
         else:
             self._admit([Offer(selection, witness)], (), done)

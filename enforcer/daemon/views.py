@@ -1,9 +1,23 @@
 """Arithmetic on views. It never touches the file system."""
 
-from enforcer.config.places import within_any
+from typing import Literal
+
+from enforcer.config.places import OWN_TREES, within_any
 from enforcer.config.view import shows
 from enforcer.daemon.launch import View
 from enforcer.paths import is_within, lineage
+
+
+Sight = Literal["seen", "hidden", "outside"]
+
+
+def sight(view: View, path: str, home: str) -> Sight:
+    """Whether a sandbox with this view can read what the host has at the path."""
+    if within_any(path, set(view.hidden)):
+        return "hidden"
+    return (
+        "seen" if shows({*view.visible, *view.missing_trees, *OWN_TREES}, path, home) else "outside"
+    )
 
 
 def widened(view: View, added: View) -> View:

@@ -9,6 +9,7 @@ from enforcer.authority.denials import Denial
 from enforcer.authority.operations import Effect
 from enforcer.authority.sources import Source
 from enforcer.authority.state import State
+from enforcer.daemon.views import Sight
 from enforcer.text import quoted
 
 _MAX_CONTENT = 100
@@ -25,6 +26,7 @@ _DIRECTORY = [
     ("for the run", "any change in or below it, deleting too"),
     ("either way", "the run can read all of it"),
 ]
+_UNSEEN = {"hidden": "HIDDEN from the run", "outside": "outside the run's view"}
 
 
 def lines(
@@ -35,6 +37,7 @@ def lines(
     seen_in: str | None,
     *,
     unlinks: bool,
+    sight: Sight,
     leads_to: str | None = None,
 ) -> list[str]:
     operation = state.operations[effect.operation]
@@ -46,7 +49,11 @@ def lines(
         else:
             start = quoted(value[:_MAX_CONTENT])
             rows.append((each.name, f"{start} (not limited by your answer)"))
-    if effect.operation == "write" and effect.fields["path"].endswith("/"):
+    is_tree = effect.operation == "write" and effect.fields["path"].endswith("/")
+    if sight != "seen":
+        what = "all that is in or below it" if is_tree else "what is there"
+        rows.append(("also shows", f"it is {_UNSEEN[sight]}; a yes lets the run READ {what}"))
+    if is_tree:
         rows += _DIRECTORY
     elif unlinks:
         rows += _removal(state, effect)

@@ -224,3 +224,40 @@ def test_no_answer_means_no(user_without_daemon, start):
     finally:
         daemon.terminate()
         daemon.wait()
+
+
+def also_shows(question):
+    return "".join(line for line in question["lines"] if line.startswith("also shows"))
+
+
+def test_the_question_says_when_a_yes_lets_the_run_read(user, start):
+    user.write("seen", "old\n")
+    for name in ("diary", "refused", "a*", "ab", "tree/deep/file"):
+        user.write(user.home / name, f"<{name}>")
+    run = start(flags=ASK)
+
+    def readable():
+        return run.do("cat ~/diary ~/refused ~/a* ~/tree/deep/file 2>/dev/null").output
+
+    for script, choice, warning, afterwards in [
+        ("echo >> seen", "once", "", ""),
+        ("mkdir new", "no", "", ""),
+        (": >> ~/refused", "no", "READ what is there", ""),
+        (": >> ~/diary", "once", "READ what is there", "<diary>"),
+        (": >> ~/'a*'", "once", "READ what is there", "<diary><a*>"),
+        ("mkdir ~/tree", "run", "READ all that is in or", "<diary><a*><tree/deep/file>"),
+    ]:
+        run.begin(script)
+        said = also_shows(run.answer(choice))
+        run.finish()
+        assert warning in said if warning else not said, script
+        assert readable() == afterwards, script
+
+
+def test_what_a_grant_has_shown_since_is_not_warned_of(user, start):
+    user.write(user.home / "papers/a", "old\n")
+    run = start(flags=ASK)
+    run.give(f"read {user.home}/papers/")
+    run.begin("echo new > ~/papers/a")
+    assert not also_shows(run.answer("once"))
+    assert run.finish().status == 0

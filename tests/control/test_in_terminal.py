@@ -1,10 +1,12 @@
 """Typed selections, the approval page and `enforcer watch`: real ptys, and the real monitor."""
 
+import contextlib
 import select
 import time
 
 from enforcer.terminal.prompt import QUIET_SECONDS
 from tests.support.people import ENFORCER, wait_until
+from tests.terminal.support import Terminal
 
 # Each line that it reads is a request, and each request makes it try the same write.
 AGENT = 'echo ready; while read -r line; do echo "$line" > out; echo "status $?."; done'
@@ -60,6 +62,19 @@ def test_the_page_at_the_runs_terminal_takes_the_answer(user, terminal):
     assert (user.project / "out").read_text() == "x\n"
     (answer,) = user.journal("answered")
     assert (answer["answer"], answer["place"]) == ("once", "at the terminal")
+
+
+def test_both_pages_say_when_a_yes_shows_the_file(user, terminal):
+    user.write(user.home / "diary", "private\n")
+    warning = rb"also shows +it is outside the run's view; a yes lets the run READ"
+    terminal.run(user, "echo x >> ~/diary; cat ~/diary", flags=["--ask"]).expect(warning)
+    with contextlib.closing(Terminal()) as second:
+        second.resize(30, 120)
+        second.start(user, [ENFORCER, "watch"]).expect(warning)
+    terminal.expect(b"> ")
+    terminal.type("n\r")
+    assert terminal.wait() == 1
+    assert b"private" not in terminal.seen
 
 
 def test_watch_shows_a_run_and_answers_for_it(user, terminal, start):
