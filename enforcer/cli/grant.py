@@ -28,7 +28,7 @@ def main(arguments: list[str]) -> int:
     except OSError as error:
         raise EnforcerError(f"cannot find the current directory: {error.strerror}") from error
     with live.find(options.run) as run:
-        reply = run.ask("grant", selection=one_selection(options.selection), cwd=cwd)
+        reply = run.ask_last("grant", selection=one_selection(options.selection), cwd=cwd)
     for grant in reply["grants"]:
         print("granted", row(grant))
     for notice in reply["notices"]:

@@ -2,10 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 from enforcer import locations
+from enforcer.cli import sudo
 from enforcer.errors import EnforcerError
 from enforcer.journal import runs
 from enforcer.kernel.files import reopening_path
@@ -27,14 +28,14 @@ class LiveRun:
             directory = os.open(_directory(), os.O_PATH)
             try:
                 # By descriptor, since the whole path may be too long for a socket's address.
-                self._channel = Channel.connect(f"{reopening_path(directory)}/{name}", LARGE)
+                self.channel = Channel.connect(f"{reopening_path(directory)}/{name}", LARGE)
             finally:
                 os.close(directory)
         except (FileNotFoundError, ConnectionRefusedError):
             raise Gone(f"run {self.id} has ended") from None
         except OSError as error:
             raise EnforcerError(f"cannot reach run {self.id}: {error.strerror}") from error
-        self._channel.socket.settimeout(patience)
+        self.channel.socket.settimeout(patience)
 
     def __enter__(self) -> Self:
         return self
@@ -43,14 +44,26 @@ class LiveRun:
         self.close()
 
     def close(self) -> None:
-        self._channel.close()
+        self.channel.close()
 
     def ask(self, kind: str, **members: object) -> Message:
+        self.send(kind, **members)
+        return self.reply()
+
+    def ask_last(self, kind: str, **members: object) -> Message:
+        """For a command that will reach no further run, and so needs root no longer."""
+        self.send(kind, **members)
+        drop_root([self])
+        return self.reply()
+
+    def send(self, kind: str, **members: object) -> None:
         # A refusal comes unasked, and can still be read once the monitor has hung up.
         with contextlib.suppress(ChannelClosed):
-            self._channel.send({"type": kind, **members})
+            self.channel.send({"type": kind, **members})
+
+    def reply(self) -> Message:
         try:
-            reply = self._channel.receive()
+            reply = self.channel.receive()
         except ChannelClosed as error:
             if isinstance(error.__cause__, TimeoutError):
                 raise EnforcerError(f"run {self.id} does not answer") from None
@@ -64,6 +77,12 @@ class LiveRun:
         while page := self.ask(kind, start=count)["items"]:
             count += len(page)
             yield from page
+
+
+def drop_root(asked: Sequence[LiveRun], patience: float = _PATIENCE_SECONDS) -> None:
+    """Under sudo, before the replies are read: they hold words that a run chose."""
+    if (uid := sudo.caller()) is not None:
+        sudo.drop_root(uid, [run.channel for run in asked], patience)
 
 
 def sockets() -> list[str]:

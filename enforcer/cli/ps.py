@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from enforcer.cli import live
@@ -24,34 +25,54 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("run", metavar="RUN", nargs="?", help="an id, a unique prefix, or `last`")
     parser.add_argument("--json", action="store_true", help="one JSON object a run, in full")
     options = parser.parse_args(arguments)
-    found, status = [], 0
+    is_root = os.geteuid() == 0
     if options.run is not None:
         with live.find(options.run) as run:
-            found.append(_look_at(run, in_full=True))
-    for name in live.sockets() if options.run is None else ():
-        try:
-            with contextlib.suppress(live.Gone), live.LiveRun(name, _PATIENCE_SECONDS) as run:
-                found.append(_look_at(run, in_full=options.json))
-        except EnforcerError as error:
-            print("enforcer:", printable(str(error)), file=sys.stderr)
-            status = 1
+            found, troubles = [_in_full(run, run.ask_last("status"))], list[str]()
+    else:
+        found, troubles = _look_at_all(in_full=options.json)
+    for trouble in troubles:
+        print("enforcer:", printable(trouble), file=sys.stderr)
     found.sort(key=lambda each: each["started"])
     if options.json:
         for each in found:
             started = datetime.fromtimestamp(each["started"], UTC).isoformat(timespec="seconds")
             print(json.dumps({**each, "started": started}))
     elif found:
-        _print_table(found)
+        _print_table(found, with_uid=is_root)
         if options.run is not None:
             _print_details(found[0])
-    elif not status:
+    elif not troubles:
         print("No runs are running.")
-    return status
+    return 1 if troubles else 0
 
 
-def _look_at(run: live.LiveRun, *, in_full: bool) -> Message:
-    status = run.ask("status")
-    for kind in ("grants", "leases", "questions") if in_full else ():
+def _look_at_all(*, in_full: bool) -> tuple[list[Message], list[str]]:
+    runs, found, troubles = [], [], []
+
+    @contextlib.contextmanager
+    def noting_trouble() -> Iterator[None]:
+        try:
+            yield
+        except live.Gone:
+            pass
+        except EnforcerError as error:
+            troubles.append(str(error))
+
+    for name in live.sockets():
+        with noting_trouble():
+            runs.append(live.LiveRun(name, _PATIENCE_SECONDS))
+            runs[-1].send("status")
+    live.drop_root(runs, _PATIENCE_SECONDS)
+    for run in runs:
+        with noting_trouble(), run:
+            status = run.reply()
+            found.append(_in_full(run, status) if in_full else status)
+    return found, troubles
+
+
+def _in_full(run: live.LiveRun, status: Message) -> Message:
+    for kind in ("grants", "leases", "questions"):
         status[kind] = [
             {key: value for key, value in item.items() if key not in ("lines", "ended")}
             for item in run.fetch(kind)
@@ -59,7 +80,7 @@ def _look_at(run: live.LiveRun, *, in_full: bool) -> Message:
     return status
 
 
-def _print_table(found: list[Message]) -> None:
+def _print_table(found: list[Message], *, with_uid: bool) -> None:
     rows = [["RUN", "UID", "AGE", "GRANTS", "REFUSED", "WAITING", "COMMAND", "DIRECTORY"]]
     for run in found:
         grants, waiting = (
@@ -69,7 +90,7 @@ def _print_table(found: list[Message]) -> None:
         cells = [run["run"], run["uid"], age(time.time() - run["started"]), grants]
         cells += [run["refusals"], waiting, os.path.basename(run["program"]), run["cwd"]]
         rows.append([printable(str(cell)) for cell in cells])
-    if os.geteuid() != 0:
+    if not with_uid:
         rows = [[first, *rest] for first, _, *rest in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for texts in rows:

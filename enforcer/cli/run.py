@@ -2,7 +2,9 @@
 
 import gc
 import os
+import pwd
 
+from enforcer.cli import sudo
 from enforcer.cli.connection import Connection
 from enforcer.errors import EnforcerError
 from enforcer.terminal import streams
@@ -44,7 +46,7 @@ def main(arguments: list[str]) -> int:
     if switches & {"--help", "-h"}:
         print(USAGE)
         return 0
-    sudo_uid = _sudo_uid()
+    sudo_uid = sudo.caller()
     layout = streams.Layout()
     launch |= _surroundings(sudo_uid) | {"streams": layout.describe()}
     if "--ask" in switches:
@@ -57,6 +59,9 @@ def main(arguments: list[str]) -> int:
         from enforcer.terminal.relay import Relay
 
         relay = Relay(channel, layout, quiet="--quiet" in switches)
+        if sudo_uid is not None:
+            relay.prepare_to_drop_root()
+            sudo.drop_root(sudo_uid, [channel])
         status = relay.run()
     relay.pass_on_interrupt(status)
     gc.freeze()  # Spares the interpreter its last collection, about 2 ms.
@@ -109,16 +114,6 @@ def _misuse(complaint: str) -> EnforcerError:
     return EnforcerError(f"{complaint}\nusage: enforcer run [OPTION]... -- COMMAND... (see --help)")
 
 
-def _sudo_uid() -> int | None:
-    text = os.environ.get("SUDO_UID")
-    if os.geteuid() != 0 or not text:
-        return None
-    # Falling back to root would give the run more than was meant.
-    if not (text.isascii() and text.isdigit() and len(text) <= 10 and int(text) < 2**32 - 1):
-        raise EnforcerError(f"SUDO_UID is {quoted(text)}, which is not a user id")
-    return int(text) or None
-
-
 def _surroundings(sudo_uid: int | None) -> Message:
     try:
         cwd = os.getcwd()
@@ -126,8 +121,6 @@ def _surroundings(sudo_uid: int | None) -> Message:
         raise EnforcerError(f"cannot find the current directory: {error.strerror}") from error
     environment = dict(os.environ)
     if sudo_uid is not None:
-        import pwd
-
         try:
             entry = pwd.getpwuid(sudo_uid)
         except KeyError:

@@ -3,6 +3,7 @@
 import os
 import select
 import signal
+from collections.abc import Callable
 
 from enforcer.errors import OWN_FAILURE, EnforcerError
 from enforcer.terminal.pumps import InputPump, OutputPump, write_all
@@ -41,6 +42,14 @@ class Relay:
         self._outputs: list[OutputPump] = []
         self._forwarded: set[int] = set()
         self._caught: list[int] = []
+        self._signal_job: Callable[[int], None] = lambda number: os.kill(0, number)
+
+    def prepare_to_drop_root(self) -> None:
+        """Load all that would be loaded late, and keep the right to signal our job."""
+        import enforcer.terminal.bridge  # noqa: F401
+        from enforcer.terminal.job import RootsJob
+
+        self._signal_job = RootsJob().signal
 
     def run(self) -> int:
         """The command's exit status. However this ends, the terminal is as it was."""
@@ -70,14 +79,9 @@ class Relay:
         if status != 128 + signal.SIGINT:
             return
         if self._bridge and self._bridge.interrupt_typed:
-            target = (
-                0  # Our whole job, which the terminal would have signalled had it not been raw.
-            )
+            self._signal_job(signal.SIGINT)  # As the terminal would have, had it not been raw.
         elif signal.SIGINT in self._forwarded:
-            target = os.getpid()
-        else:
-            return
-        os.kill(target, signal.SIGINT)
+            os.kill(os.getpid(), signal.SIGINT)
 
     def _await_start(self) -> Message:
         while True:
@@ -173,12 +177,15 @@ class Relay:
 
     def _stop(self) -> None:
         # A raw terminal gave the Ctrl-Z to us alone, though it was meant for our whole job.
-        target = 0 if self._bridge and self._bridge.console.raw else os.getpid()
+        whole_job = self._bridge and self._bridge.console.raw
         if self._bridge:
             self._bridge.release(for_good=False)
         handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         # Where no shell could continue us, the kernel drops this signal and the run goes on.
-        os.kill(target, signal.SIGTSTP)
+        if whole_job:
+            self._signal_job(signal.SIGTSTP)
+        else:
+            os.kill(os.getpid(), signal.SIGTSTP)
         signal.signal(signal.SIGTSTP, handler)
         signal.raise_signal(signal.SIGCONT)
 
