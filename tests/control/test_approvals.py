@@ -261,3 +261,19 @@ def test_what_a_grant_has_shown_since_is_not_warned_of(user, start):
     run.begin("echo new > ~/papers/a")
     assert not also_shows(run.answer("once"))
     assert run.finish().status == 0
+
+
+def test_a_yes_to_a_worktree_does_not_show_its_repository(user, start):
+    made = user.bare(
+        "cd; git init -q main; cd main; git -c user.name=u -c user.email=u@x commit -q "
+        "--allow-empty -m first; git worktree add -q ../linked"
+    )
+    assert made.returncode == 0, made.stderr
+    run = start(flags=ASK)
+    run.begin("mkdir ~/linked")
+    assert also_shows(run.answer("run"))
+    run.finish()
+    run.ok("cat ~/linked/.git")
+    assert run.do("cat ~/main/.git/HEAD").status == 1
+    run.give(f"write {user.home}/linked/")
+    run.ok("cat ~/main/.git/HEAD")
