@@ -37,7 +37,7 @@ from enforcer.daemon.inquiries import Inquiries
 from enforcer.daemon.launch import Plan
 from enforcer.daemon.ledger import Ledger
 from enforcer.daemon.listings import in_order
-from enforcer.daemon.protocol import Failed, Model
+from enforcer.daemon.protocol import Failed, Model, Refused
 from enforcer.daemon.recorder import Recorder
 from enforcer.daemon.siblings import Siblings
 from enforcer.daemon.sightings import Sightings
@@ -54,6 +54,7 @@ PROCESS_NAME = "enforcer-mon"
 PROTOCOL_VERSION = 1
 GREETING_SECONDS = 10
 _GATEWAY_EXIT_SECONDS = 5
+_DRAIN_SECONDS = 2
 _TICK_SECONDS = 1.0
 _MAX_PLACE = 200
 
@@ -108,6 +109,7 @@ class Monitor:
         notices += in_vain(self._ledger.state, (each.selection.operation for each in plan.offers))
         self._plan = plan = plan.model_copy(update={"notices": notices})
 
+        self._draining = False
         board, sightings = Switchboard(), Sightings()
         self._client = board.connect(client, self._from_client, self._client_gone)
         self._gateway = board.connect(
@@ -185,6 +187,7 @@ class Monitor:
         deadline = clock.now() + _GATEWAY_EXIT_SECONDS
         while self._gateway.is_open and not self._main.failure and clock.now() < deadline:
             self._run.board.turn(deadline - clock.now())
+        self._hear_client_out()
         os.kill(self._gateway_pid, signal.SIGKILL)
         self._flush(everything=True)
         recorder, status, failure = self._ledger.recorder, self._main.status, self._main.failure
@@ -201,6 +204,15 @@ class Monitor:
         for child in (self._gateway_pid, *self._run.departed):
             os.waitpid(child, 0)
 
+    def _hear_client_out(self) -> None:
+        """It screens what goes to an editor, and may yet refuse the command's last lines."""
+        streams, deadline = self._plan.streams, clock.now() + _DRAIN_SECONDS
+        if streams.stdin == streams.stdout == "pipe" and not self._main.failure:
+            self._draining = True
+            self._client.send({"type": "drain"})
+        while self._draining and self._client.is_open and clock.now() < deadline:
+            self._run.board.turn(deadline - clock.now())
+
     def _tell(self, message: Message, descriptors: Sequence[int]) -> None:
         self._client.send(message, descriptors)
         if message["type"] == "started":
@@ -214,6 +226,13 @@ class Monitor:
                 self._granting.grant(witness, self._plan.cwd, self._confirm)
             case {"type": "answer"}:
                 self._approvals.answer(Answer.model_validate(message), "at the terminal")
+            case {"type": "refused"}:
+                refused, ledger = Refused.model_validate(message), self._ledger
+                ledger.recorder.denied(
+                    ledger.state, refused.effect, refused.denial, MAIN_HOLDER, None
+                )
+            case {"type": "drained"}:
+                self._draining = False
             case _:
                 self._main.signal(message)
 

@@ -7,7 +7,6 @@ from enforcer.config.view import shows
 from enforcer.daemon.launch import View
 from enforcer.paths import is_within, lineage
 
-
 Sight = Literal["seen", "hidden", "outside"]
 
 

@@ -5,11 +5,21 @@ reader that stalls holds up its own stream and nothing else.
 """
 
 import _thread
+import errno
 import os
 import select
 import stat
+from collections.abc import Callable
 
 _CHUNK = 1 << 17
+
+Read = Callable[[], bytes]  # empty at the end
+Send = Callable[[bytes], None]
+
+
+def copy(read: Read, send: Send) -> None:
+    while data := read():
+        send(data)
 
 
 def write_all(descriptor: int, data: bytes) -> None:
@@ -30,8 +40,12 @@ def ready(descriptor: int, event: int, seconds: float | None) -> bool:
 class InputPump:
     """From our stdin into `pipe`, until either ends."""
 
-    def __init__(self, pipe: int) -> None:
+    def __init__(self, pipe: int, work: Callable[[Read, Send], None] = copy) -> None:
+        """`work` may send from several threads, and each piece arrives whole."""
         self._pipe = pipe
+        self._work = work
+        self._sending = _thread.allocate_lock()
+        self._is_open = True
         self._lock = _thread.allocate_lock()
         self._position = 0
         # For a file: a second reading end, which tells how much the command left unread.
@@ -57,13 +71,21 @@ class InputPump:
 
     def _copy(self) -> None:
         try:
-            while rest := memoryview(self._read()):
-                while rest:
-                    rest = rest[self._write(rest) :]
+            self._work(self._read, self._send)
         except OSError:
             return  # The command stopped reading, or stdin cannot be read: its input ends here.
         finally:
-            os.close(self._pipe)
+            with self._sending:
+                self._is_open = False
+                os.close(self._pipe)
+
+    def _send(self, data: bytes) -> None:
+        with self._sending:
+            if not self._is_open:
+                raise OSError(errno.EPIPE, "the input has ended")
+            rest = memoryview(data)
+            while rest:
+                rest = rest[self._write(rest) :]
 
     def _read(self) -> bytes:
         if self._gauge is not None:
@@ -88,7 +110,9 @@ class InputPump:
 class OutputPump:
     """From `pipe` to one of our streams. If that breaks, so does the pipe, as it would bare."""
 
-    def __init__(self, pipe: int, target: int) -> None:
+    def __init__(self, pipe: int, target: int, screen: Callable[[bytes], bytes] = bytes) -> None:
+        """`screen` says what to pass on of each piece, and gets an empty one at the end."""
+        self._screen = screen
         self.target = target
         self.error: OSError | None = None
         self._pipe = pipe
@@ -101,8 +125,15 @@ class OutputPump:
     def finish(self) -> None:
         """Pass on what is in the pipe now, without waiting for its end."""
         os.close(self._finish)
-        self._running.acquire()
-        os.close(self._finishing)
+        with self._running:
+            os.close(self._finishing)
+
+    def when_done(self, action: Callable[[], None]) -> None:
+        def wait() -> None:
+            with self._running:
+                action()
+
+        _thread.start_new_thread(wait, ())
 
     def _copy(self) -> None:
         poller = select.poll()
@@ -110,7 +141,8 @@ class OutputPump:
         poller.register(self._finishing, select.POLLIN)
         try:
             while self._pipe in dict(poller.poll()) and (data := os.read(self._pipe, _CHUNK)):
-                write_all(self.target, data)
+                write_all(self.target, self._screen(data))
+            write_all(self.target, self._screen(b""))
         except (BrokenPipeError, ConnectionResetError):
             pass
         except OSError as error:

@@ -1,12 +1,14 @@
 """Stands in for the command while it runs: streams, signals, job control and exit status."""
 
+import _thread
 import os
 import select
 import signal
 from collections.abc import Callable
 
 from enforcer.errors import OWN_FAILURE, EnforcerError
-from enforcer.terminal.pumps import InputPump, OutputPump, write_all
+from enforcer.terminal.editor import Editor
+from enforcer.terminal.pumps import InputPump, OutputPump, copy, write_all
 from enforcer.terminal.streams import Layout
 from enforcer.text import printable
 from enforcer.wire import Channel, ChannelClosed, Message
@@ -38,15 +40,19 @@ class Relay:
         self._layout = layout
         self._quiet = quiet
         self._bridge: Bridge | None = None
+        # What a delegate writes passes through its parent's streams, and is screened there.
+        self._editor = Editor(self._say, self._send) if layout.driven and not nested else None
+        self._sending = _thread.RLock()  # The pumps send too, and so do signal handlers.
         self._input: InputPump | None = None
         self._outputs: list[OutputPump] = []
+        self._screened: OutputPump | None = None
         self._forwarded: set[int] = set()
         self._caught: list[int] = []
         self._signal_job: Callable[[int], None] = lambda number: os.kill(0, number)
 
     def prepare_to_drop_root(self) -> None:
         """Load all that would be loaded late, and keep the right to signal our job."""
-        import enforcer.terminal.bridge  # noqa: F401
+        from enforcer.terminal import acp, bridge  # noqa: F401
         from enforcer.terminal.job import RootsJob
 
         self._signal_job = RootsJob().signal
@@ -113,7 +119,10 @@ class Relay:
                 self._bridge = Bridge(self._layout, descriptor, self._send, nested=self._nested)
                 self._bridge.resize()
             elif name == "stdin":
-                self._input = InputPump(descriptor)
+                self._input = InputPump(descriptor, self._editor.input if self._editor else copy)
+            elif name == "stdout" and self._editor:
+                self._screened = OutputPump(descriptor, 1, self._editor.output)
+                self._outputs.append(self._screened)
             else:
                 self._outputs.append(OutputPump(descriptor, 1 if name == "stdout" else 2))
 
@@ -161,6 +170,10 @@ class Relay:
                 self._bridge.handle(message)
             case "stopped":
                 self._stop()
+            case "drain" if self._screened:
+                self._screened.when_done(lambda: self._send({"type": "drained"}))
+            case "drain":
+                self._send({"type": "drained"})
 
     def _handle_signals(self, numbers: bytes) -> None:
         if signal.SIGCONT in numbers:
@@ -191,7 +204,8 @@ class Relay:
 
     def _send(self, message: Message) -> None:
         try:
-            self._channel.send(message)
+            with self._sending:
+                self._channel.send(message)
         except ChannelClosed:
             return  # The next read finds the monitor's last word, or that it had none.
 

@@ -42,7 +42,10 @@ class Layout:
         # Otherwise we may be in a pipeline, whose other programs read the terminal too.
         self.exclusive = self.on_terminal[:2] == [0, 1]
         # Whoever reads our pipes may print what it gets.
-        self.piped = any(stat.S_ISFIFO(f.st_mode) or stat.S_ISSOCK(f.st_mode) for f in files)
+        pipes = [stat.S_ISFIFO(f.st_mode) or stat.S_ISSOCK(f.st_mode) for f in files]
+        self.piped = any(pipes)
+        # A program writes our input and may read our output, as an editor does with an agent.
+        self.driven = pipes[0] and 1 not in self.on_terminal
 
     def describe(self) -> Message:
         """As `Streams` in daemon/launch.py."""
