@@ -63,9 +63,8 @@ class Fitter:
             request.writable,
         )
         if witness.channel == "approval":
-            offers = offers[
-                :1
-            ]  # The question named no other path, such as a worktree's repository.
+            # The question named no other path, such as a worktree's repository.
+            offers = offers[:1]
         added = additions.for_offers(offers, places)
         fitted = Fitted(id=request.id, offers=offers, notices=added.notices)
         if not (added.visible or added.missing_trees or added.named or added.links):

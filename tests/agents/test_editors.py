@@ -31,11 +31,10 @@ def test_gemini_does_its_own_writing_within_its_grant(user, provider, flag):
     )
     editor = Editor(run)
     assert editor.ask(INITIALIZE)["result"]["agentInfo"]["name"] == "gemini-cli"
-    session = editor.ask(call("session/new", 1, cwd=str(user.project), mcpServers=[SERVER]))[
-        "result"
-    ]
+    opened = editor.ask(call("session/new", 1, cwd=str(user.project), mcpServers=[SERVER]))
+    session = opened["result"]["sessionId"]
     prompt = [{"type": "text", "text": "Follow the script."}]
-    done = editor.ask(call("session/prompt", 2, sessionId=session["sessionId"], prompt=prompt))
+    done = editor.ask(call("session/prompt", 2, sessionId=session, prompt=prompt))
     told = editor.close()
 
     assert done["result"]["stopReason"] == "end_turn"
