@@ -34,7 +34,8 @@ def source(workspace):
         CHECKOUT / "enforcer", copy / "enforcer", ignore=shutil.ignore_patterns("*.pyc")
     )
     for path in CHECKOUT.iterdir():
-        if path.is_symlink() or path.is_file():
+        # In a linked worktree .git is a file, whose copy would send the commit to the real branch.
+        if path.name != ".git" and (path.is_symlink() or path.is_file()):
             shutil.copy(path, copy, follow_symlinks=False)
     for name in ("docs", "systemd"):
         if not (copy / name).is_symlink():
