@@ -62,6 +62,9 @@ class Fitter:
             self._launch.environment,
             request.writable,
         )
+        if witness.channel == "approval":
+            # The question named no other path, such as a worktree's repository.
+            offers = offers[:1]
         added = additions.for_offers(offers, places)
         fitted = Fitted(id=request.id, offers=offers, notices=added.notices)
         if not (added.visible or added.missing_trees or added.named or added.links):

@@ -1,15 +1,26 @@
 """Arithmetic on views. It never touches the file system."""
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from enforcer.config.hiding import outermost
-from enforcer.config.places import within_any
+from enforcer.config.places import OWN_TREES, within_any
 from enforcer.config.view import shows
 from enforcer.daemon.launch import View
 from enforcer.paths import lineage
 
 Entry = TypeVar("Entry")
+
+Sight = Literal["seen", "hidden", "outside"]
+
+
+def sight(view: View, path: str, home: str) -> Sight:
+    """Whether a sandbox with this view can read what the host has at the path."""
+    if within_any(path, set(view.hidden)):
+        return "hidden"
+    return (
+        "seen" if shows({*view.visible, *view.missing_trees, *OWN_TREES}, path, home) else "outside"
+    )
 
 
 def widened(view: View, added: View) -> View:

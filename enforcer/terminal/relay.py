@@ -1,11 +1,14 @@
 """Stands in for the command while it runs: streams, signals, job control and exit status."""
 
+import _thread
 import os
 import select
 import signal
+from collections.abc import Callable
 
 from enforcer.errors import OWN_FAILURE, EnforcerError
-from enforcer.terminal.pumps import InputPump, OutputPump, write_all
+from enforcer.terminal.editor import Editor
+from enforcer.terminal.pumps import InputPump, OutputPump, copy, write_all
 from enforcer.terminal.streams import Layout
 from enforcer.text import printable
 from enforcer.wire import Channel, ChannelClosed, Message
@@ -37,10 +40,22 @@ class Relay:
         self._layout = layout
         self._quiet = quiet
         self._bridge: Bridge | None = None
+        # What a delegate writes passes through its parent's streams, and is screened there.
+        self._editor = Editor(self._say, self._send) if layout.driven and not nested else None
+        self._sending = _thread.RLock()  # The pumps send too, and so do signal handlers.
         self._input: InputPump | None = None
         self._outputs: list[OutputPump] = []
+        self._screened: OutputPump | None = None
         self._forwarded: set[int] = set()
         self._caught: list[int] = []
+        self._signal_job: Callable[[int], None] = lambda number: os.kill(0, number)
+
+    def prepare_to_drop_root(self) -> None:
+        """Load all that would be loaded late, and keep the right to signal our job."""
+        from enforcer.terminal import acp, bridge  # noqa: F401
+        from enforcer.terminal.job import RootsJob
+
+        self._signal_job = RootsJob().signal
 
     def run(self) -> int:
         """The command's exit status. However this ends, the terminal is as it was."""
@@ -71,14 +86,9 @@ class Relay:
         if status != 128 + signal.SIGINT:
             return
         if self._bridge and self._bridge.interrupt_typed:
-            target = (
-                0  # Our whole job, which the terminal would have signalled had it not been raw.
-            )
+            self._signal_job(signal.SIGINT)  # As the terminal would have, had it not been raw.
         elif signal.SIGINT in self._forwarded:
-            target = os.getpid()
-        else:
-            return
-        os.kill(target, signal.SIGINT)
+            os.kill(os.getpid(), signal.SIGINT)
 
     def _await_start(self) -> Message:
         while True:
@@ -110,7 +120,10 @@ class Relay:
                 self._bridge = Bridge(self._layout, descriptor, self._send, nested=self._nested)
                 self._bridge.resize()
             elif name == "stdin":
-                self._input = InputPump(descriptor)
+                self._input = InputPump(descriptor, self._editor.input if self._editor else copy)
+            elif name == "stdout" and self._editor:
+                self._screened = OutputPump(descriptor, 1, self._editor.output)
+                self._outputs.append(self._screened)
             else:
                 self._outputs.append(OutputPump(descriptor, 1 if name == "stdout" else 2))
 
@@ -158,6 +171,10 @@ class Relay:
                 self._bridge.handle(message)
             case "stopped":
                 self._stop()
+            case "drain" if self._screened:
+                self._screened.when_done(lambda: self._send({"type": "drained"}))
+            case "drain":
+                self._send({"type": "drained"})
 
     def _handle_signals(self, numbers: bytes) -> None:
         if signal.SIGCONT in numbers:
@@ -174,18 +191,22 @@ class Relay:
 
     def _stop(self) -> None:
         # A raw terminal gave the Ctrl-Z to us alone, though it was meant for our whole job.
-        target = 0 if self._bridge and self._bridge.console.raw else os.getpid()
+        whole_job = self._bridge and self._bridge.console.raw
         if self._bridge:
             self._bridge.release(for_good=False)
         handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         # Where no shell could continue us, the kernel drops this signal and the run goes on.
-        os.kill(target, signal.SIGTSTP)
+        if whole_job:
+            self._signal_job(signal.SIGTSTP)
+        else:
+            os.kill(os.getpid(), signal.SIGTSTP)
         signal.signal(signal.SIGTSTP, handler)
         signal.raise_signal(signal.SIGCONT)
 
     def _send(self, message: Message) -> None:
         try:
-            self._channel.send(message)
+            with self._sending:
+                self._channel.send(message)
         except ChannelClosed:
             return  # The next read finds the monitor's last word, or that it had none.
 
