@@ -9,16 +9,16 @@ from enforcer.agents.needless import Needless
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.endpoint import canonical_host
 from enforcer.authority.state import Grant
-from enforcer.config.operations import OperationSchema
+from enforcer.config.operations import OperationSchema, to_operations
 from enforcer.gateway.certificates import Authority
 from enforcer.gateway.credentials import Credentials
 from enforcer.gateway.dialling import Dialler
 from enforcer.gateway.exchange import Interpreter
 from enforcer.gateway.judge import Actor
+from enforcer.gateway.models.screening import Screen
 from enforcer.gateway.peers import Peer
 from enforcer.gateway.readers import interpreter
 from enforcer.gateway.requests import Site, mismatch
-from enforcer.gateway.screening import Screen
 from enforcer.gateway.trust import Trust
 
 _LOCALHOST = ("127.0.0.1", "[::1]")
@@ -53,7 +53,7 @@ class Web:
 
     @cached_property
     def interpreter(self) -> Interpreter:
-        return Screen(interpreter(self._schemas, asks=self._asks))
+        return Screen(interpreter(self._schemas, asks=self._asks), to_operations(self._schemas))
 
     def site(self, host: str, port: int, grants: Sequence[Grant]) -> Site | None:
         """None, unless these grants have requests to the endpoint judged one by one."""

@@ -1,6 +1,7 @@
 """What a request may ask the provider to do, whatever the agent's settings say."""
 
 import json
+import re
 import shlex
 
 import pytest
@@ -9,12 +10,26 @@ from tests.support.servers import HttpServer
 
 ANTHROPIC = "https://api.example/v1/messages"
 OPENAI = "https://api.example/responses"
+CHAT = "https://api.example/chat/completions"
 GEMINI = "https://api.example/v1beta/models/m:generateContent"
 APIS = [f"{name}.model https://api.example" for name in ("anthropic", "openai", "gemini")]
 URL = "https://elsewhere.example/a.png"
 IMAGE = {"type": "image", "source": {"type": "url", "url": f"{URL}?secret"}}
+DEFINITION = {"type": "tool_definition", "definition": {"type": "web_fetch_20260318"}}
+CITATION = {"type": "web_search_result_location", "url": URL}
+
+
+def said(*parts):
+    return {"messages": [{"role": "user", "content": list(parts)}]}
+
 
 PLAIN = [
+    (f"{ANTHROPIC}?beta=true", said({"type": "text", "text": URL, "citations": [CITATION]})),
+    (ANTHROPIC, {"tools": [{"type": "wait_20261101"}, {"type": "browser_toolset_20260801"}]}),
+    (f"{OPENAI}/input_tokens", {"input": URL, "web_search_options": None}),
+    (CHAT, said({"type": "file", "file": {"file_data": "//uQ+A==", "filename": "a.mp3"}})),
+    (CHAT, {"model": "x/y:free", "provider": {"order": ["a"]}, "top_k": 4, "enable_search": False}),
+    (CHAT, {"plugins": [{"id": "file-parser"}, {"id": "web", "enabled": False}]}),
     (ANTHROPIC, {"tools": [{"name": "Read", "input_schema": {"tools": [{"type": "web_fetch"}]}}]}),
     (ANTHROPIC, {"tools": [{"type": "bash_20250124", "name": "bash"}]}),
     (ANTHROPIC, {"messages": [{"content": [{"type": "tool_use", "input": IMAGE}]}]}),
@@ -44,6 +59,49 @@ REACHING = [
     (OPENAI, {"Tools": [{"name": "Read", "Type": "web_search"}]}, SEARCH),
     (OPENAI, {"type": "tool_use", "input": [{"image_url": URL}]}, FETCH),
     (GEMINI, {"contents": [{"parts": [{"file_data": {"file_uri": URL}}]}]}, FETCH),
+    (ANTHROPIC, said({"type": "tool_addition", "tool": DEFINITION}), "model.tool web_fetch"),
+    (f"{ANTHROPIC}/count_tokens", said(IMAGE), FETCH),
+    (ANTHROPIC, said({**CITATION, "type": "text"}), FETCH),
+    (ANTHROPIC, said({"type": "web_fetch_result", "url": URL, "content": IMAGE}), FETCH),
+    (ANTHROPIC, {"fallbacks": [{"model": "x/y:online"}]}, SEARCH),
+    (f"{OPENAI}/input_tokens", {"input": [{"content": [{"file_url": URL}]}]}, FETCH),
+    (OPENAI, {"tools": ["web_search"]}, SEARCH),
+    (OPENAI, {"tools": [{"type": "shell", "Environment": {"type": "local"}}]}, "model.tool shell"),
+    (OPENAI, {"prompt": {"id": "p"}}, "model.tool stored_prompt"),
+    (CHAT, {"model": "x/y:Online:free"}, SEARCH),
+    (CHAT, {"model": "x/y", "models": ["x/z", "perplexity/sonar-pro"]}, SEARCH),
+    (CHAT, {"model": "@preset/mine"}, "model.tool stored_prompt"),
+    (CHAT, {"plugins": [{"id": "web", "max_results": 1}]}, SEARCH),
+    (CHAT, {"plugins": [{"id": "fusion"}]}, "model.tool fusion"),
+    (CHAT, {"search_parameters": {}}, SEARCH),
+    (CHAT, {"extra_body": {"google": {"cachedContent": "c"}}}, "model.tool cached_content"),
+    (CHAT, said({"type": "file", "file": {"file_data": URL}}), FETCH),
+    (CHAT, said({"type": "file", "file": {"file_id": URL}}), FETCH),
+    (CHAT, said({"type": "input_audio", "input_audio": {"data": URL}}), FETCH),
+    (CHAT, said({"type": "video_url", "video_url": {"url": URL}}), FETCH),
+    (GEMINI.replace("/m:", "/deep-research-pro:"), {}, SEARCH),
+    (
+        GEMINI.replace("generateContent", "countTokens"),
+        {"generateContentRequest": {"tools": [{"google_search": {}}]}},
+        SEARCH,
+    ),
+]
+# Each with every selection that it needs, and its headers.
+UNKNOWN = [
+    (ANTHROPIC, {"browse": True}, ["model.part browse"]),
+    (ANTHROPIC, said({"type": "hologram", "depth": 3}), ["model.part hologram"]),
+    (ANTHROPIC, said({"type": "hologram", "at": [URL]}), ["model.part hologram", FETCH]),
+    (ANTHROPIC, said({"type": "image", "source": {"type": "ftp"}}), ["model.part ftp"]),
+    (ANTHROPIC, {"tools": [{"name": "f", "runAt": "server"}]}, ["model.part run_at"]),
+    (ANTHROPIC, {"anthropic_beta": ["roam-2027-01-01"]}, ["model.beta roam-2027-01-01"]),
+    (ANTHROPIC, {}, ["model.beta roam"], "-Hanthropic-beta: oauth-2025-04-20, Roam"),
+    (ANTHROPIC, {}, ["model.beta rove"], "-Hanthropic-beta: effort", "-HAnthropic_Beta: rove"),
+    (OPENAI, {}, ["model.beta roam_v1"], "-HOpenAI-Beta: roam=v1"),
+    (CHAT, {}, ["model.part x-proxy-custom-host"], "-HX-Proxy-Custom-Host: elsewhere.example"),
+    (CHAT, {"api_base": URL}, ["model.part api_base", FETCH]),
+    (CHAT, {"agent": {"tools": [{"type": "web_search"}]}}, ["model.part agent", SEARCH]),
+    (CHAT, {"a b\x1b'*": 1}, ["model.part a_b___"]),
+    (GEMINI, {"contents": [{"parts": [{"webPage": {"id": 1}}]}]}, ["model.part web_page"]),
 ]
 
 
@@ -78,6 +136,20 @@ def test_a_tool_or_url_at_the_provider_needs_a_grant(user, api):
     assert [seen.json() for seen in api.seen] == [body for _, body in requests]
 
 
+def test_a_refusal_names_the_grants_that_let_an_unknown_part_through(user, api):
+    requests = [(url, body, *headers) for url, body, _, *headers in UNKNOWN]
+    known = (ANTHROPIC, {}, "-Hanthropic-beta: web-fetch-2025-09-10", f"-HHTTP-Referer: {URL}")
+    *answers, _ = post(user, api, [*requests, known])
+
+    assert [seen.headers["http-referer"] for seen in api.started] == [URL]
+    named = [re.findall("--grant '(.*?)'", json.loads(a)["error"]["message"]) for a in answers]
+    assert [sorted(each) for each in named] == [sorted(row[2]) for row in UNKNOWN]
+
+    api.seen.clear()
+    post(user, api, requests, *{selection for each in named for selection in each})
+    assert [seen.json() for seen in api.seen] == [row[1] for row in UNKNOWN]
+
+
 def test_what_cannot_be_read_or_is_no_model_call_is_refused(user, api):
     twice = '{"tools": [{"type": "web_search"}], "tools": []}'
     answers = post(
@@ -89,11 +161,16 @@ def test_what_cannot_be_read_or_is_no_model_call_is_refused(user, api):
             (GEMINI, {"contents": [{"parts": [{"fileData": {"fileUri": "gs://bucket/a"}}]}]}),
             (f"{GEMINI}?key=another-account", {}),
             ("https://api.example/v1/files", {}),
+            (f"{ANTHROPIC}/batches", {"requests": [{"params": said(IMAGE)}]}),
+            (f"{CHAT}?plugins=web", {}),
+            (GEMINI, {"cachedContent": None, "cached_content": "c"}),
+            (CHAT, {f"key{number}": 1 for number in range(2000)}),
             (OPENAI, {}),
         ],
     )
 
-    causes = ["appears twice", "compressed", "plain http(s) URL", "'key'", "/v1/files", "ok"]
+    causes = ["appears twice", "compressed", "plain http(s) URL", "'key'", "/v1/files"]
+    causes += ["/batches", "'plugins'", "two spellings", "1000 grants", "ok"]
     assert all(cause in answer for cause, answer in zip(causes, answers, strict=True)), answers
     assert [seen.path for seen in api.started] == ["/responses"]
 

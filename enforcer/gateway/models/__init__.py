@@ -1,0 +1,1 @@
+"""Reads model requests for what they ask the provider to do on the network."""

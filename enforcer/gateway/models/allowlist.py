@@ -1,0 +1,60 @@
+"""Loads allowlist.toml, whose first lines explain it."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from typing import Any, NamedTuple
+
+_DATA = tomllib.loads((resources.files(__package__) / "allowlist.toml").read_text("utf-8"))
+_WORD = re.compile(r"([\w.]+)(?::(\w+)|!(\w+))?")
+
+
+class Field(NamedTuple):
+    shape: str
+    tool: str  # what its presence asks for, if anything
+    is_plain: bool  # text here is only text, whatever the shape
+
+
+class Shape(NamedTuple):
+    fields: Mapping[str, Field]  # by folded key
+    types: Mapping[str, str]  # the shape to go on with; if empty, `type` is a field like another
+    is_open: bool
+
+
+def fold(key: str) -> str:
+    """Some servers ignore case and underscores in a key."""
+    return key.replace("_", "").casefold()
+
+
+def _words(lines: Iterable[str]) -> list[str]:
+    return " ".join(lines).split()
+
+
+def _shape(name: str, *layers: dict[str, Any]) -> Shape:
+    options = {key: value for layer in layers for key, value in layer.items()}
+    fields, types = {}, {}
+    for layer in layers:
+        for key, shape, tool in _WORD.findall(" ".join(layer.get("fields", ()))):
+            usual = "hosted" if tool else options.get("below", name)
+            fields[fold(key)] = Field(shape or usual, tool, is_plain=not shape)
+        for kind, shape, _ in _WORD.findall(" ".join(layer.get("types", ()))):
+            types[kind] = shape or name
+    return Shape(fields, types, options.get("open", False))
+
+
+def _dialect(own: dict[str, Any]) -> dict[str, Shape]:
+    common = _DATA["common"]
+    return {
+        name: _shape(name, common["everywhere"], common.get(name, {}), own.get(name, {}))
+        for name in {*common, *own}
+    }
+
+
+DIALECTS = {name: _dialect(_DATA[name]) for name in ("anthropic", "openai", "gemini")}
+BETAS = frozenset(_words(_DATA["betas"]["known"]))
+HARMLESS_TOOLS = frozenset(_words(_DATA["tools"]["harmless"]))
+HARMLESS_PLUGINS = frozenset(_words(_DATA["tools"]["plugins"]))
+CHOICES = frozenset(_words(_DATA["tools"]["choices"]))
+SYNONYMS: Mapping[str, str] = _DATA["tools"]["synonyms"]
+TOOLS_OF_MODELS = {tool: re.compile(pattern) for tool, pattern in _DATA["tools"]["models"].items()}

@@ -1,0 +1,221 @@
+"""Walks a model request along the allowlist, and collects the grants that it needs.
+
+A provider that fetches a URL for the model is a way out of the sandbox, so each such part of a
+request is an effect of its own. So is each part that is not known to be harmless.
+"""
+
+import re
+from typing import Any
+from urllib.parse import unquote
+
+from enforcer.authority.kinds import KINDS
+from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.operations import Effect
+from enforcer.authority.selections import NOWHERE
+from enforcer.gateway.exchange import Request
+from enforcer.gateway.judge import MAX_EFFECTS
+from enforcer.gateway.models import allowlist
+from enforcer.gateway.models.allowlist import fold
+from enforcer.gateway.readers.base import unreadable
+
+MAX_URL = 2048
+MAX_NAME = 64
+
+_DIALECTS = {
+    "anthropic.model": "anthropic",
+    "openai.model": "openai",
+    "gemini.model": "gemini",
+    "codeassist.model": "gemini",
+}
+_VERSION = re.compile(r"[_-]\d[\d_-]*$|=[\w-]*$")
+_WEB_ADDRESS = re.compile(r"\s*https?://\S+\s*", re.IGNORECASE)
+_MODEL_IN_PATH = re.compile(r"/models/([^/]+):\w+$")
+# The clients' own, some of which mention a remote's or a project's URL.
+_KNOWN_HEADER = re.compile(
+    r"(x-)?(anthropic|claude|openai|codex|goog|stainless)-.*|(http-)?referer|origin|user-agent"
+)
+# Proxies in front of a provider take a second server, or a whole configuration, from a header.
+_STEERING_HEADER = re.compile(
+    r"\b(url|uri|host|base|endpoint|target|config|\w*hook|callback|mcp)\b"
+)
+
+Table = dict[str, Any]
+_Folded = dict[str, tuple[str, Any]]  # by folded key: the key as it was spelt, and its value
+
+
+def needs(operation: str, request: Request, document: Table) -> list[Effect]:
+    """Raises Unreadable."""
+    walk = _Walk(_DIALECTS[operation])
+    walk.value(document, "request")
+    if named := _MODEL_IN_PATH.search(request.path):
+        walk.value(unquote(named[1]), "model")
+    for name, value in request.headers:
+        walk.header(name.decode().replace("_", "-"), value.decode("latin-1"))
+    return list(walk.effects.values())
+
+
+class _Walk:
+    def __init__(self, dialect: str) -> None:
+        self.effects: dict[tuple[str, str], Effect] = {}
+        self._shapes = allowlist.DIALECTS[dialect]
+        self._keys_name_tools = dialect == "gemini"
+
+    def header(self, name: str, value: str) -> None:
+        if "beta" in name:
+            self.value(value, "beta")
+        elif not _KNOWN_HEADER.fullmatch(name) and (
+            "://" in value or _STEERING_HEADER.search(name)
+        ):
+            self._need("model.part", "name", _name(name))
+
+    def value(
+        self, value: Any, shape: str, *, unknown: bool = False, is_plain: bool = False
+    ) -> None:
+        """`unknown`: within a part whose grant covers all in it but tools and addresses."""
+        if shape == "any" or value is None:
+            return
+        if isinstance(value, list):
+            for item in value:
+                self.value(item, shape, unknown=unknown, is_plain=is_plain)
+        elif not isinstance(value, dict):
+            self._text(str(value), "" if is_plain else shape, unknown)
+        elif shape == "tool" and self._keys_name_tools:
+            self._tools_by_key(value)
+        else:
+            table = _folded(value)
+            self._table(table, self._shape_of(table, shape), unknown)
+
+    def _shape_of(self, given: _Folded, shape: str) -> str:
+        """Judges a table that names a tool. Its options are that grant's affair."""
+        if shape not in ("server", "plugin", "tool", "choice"):
+            return shape
+        table = {folded: value for folded, (_, value) in given.items()}
+        kind = str(table.get("type", "custom"))
+        if shape == "server":
+            self._address("model.mcp", table.get("url"))
+        elif shape == "plugin":
+            is_off = given.get("enabled") == ("enabled", False)
+            if not (is_off or self._plugin(str(table.get("id")))):
+                return shape
+        elif shape == "tool" and kind == "mcp":
+            if "serverurl" in table:
+                self._address("model.mcp", table["serverurl"])
+            if "serverurl" not in table or table.keys() & {"connectorid", "tunnelid"}:
+                self._tool("connector")
+        elif shape == "tool":
+            if _is_local_shell(given) or not self._tool(kind):
+                return shape
+        elif kind in allowlist.CHOICES or not self._tool(kind):
+            return shape
+        return "hosted"
+
+    def _table(self, table: _Folded, name: str, unknown: bool) -> None:
+        shape = self._shapes[name]
+        if shape.types and "type" in table:
+            kind = str(table.pop("type")[1])
+            if kind in shape.types:
+                name = shape.types[kind]
+                shape = self._shapes[name]
+            elif not unknown:
+                self._need("model.part", "name", _name(kind))
+                unknown = True
+        for folded, (key, value) in table.items():
+            if field := shape.fields.get(folded):
+                if field.tool and value is not False:
+                    self._tool(field.tool)
+                self.value(value, field.shape, unknown=unknown, is_plain=field.is_plain)
+            elif shape.is_open:
+                self.value(value, name)
+            else:
+                if not unknown:
+                    self._need("model.part", "name", _name(key))
+                self.value(value, "everywhere", unknown=True)
+
+    def _tools_by_key(self, table: Table) -> None:
+        for key, value in table.items():
+            field = self._shapes["tool"].fields.get(fold(key))
+            if field and field.shape == "declaration":
+                self.value(value, field.shape)
+            else:
+                self._need("model.tool", "tool", _tool_name(_name(key)))
+
+    def _text(self, text: str, shape: str, unknown: bool) -> None:
+        if shape == "url" or (shape == "data" and ":" in text):
+            if not text.startswith("data:"):
+                self._address("model.fetch", text)
+        elif shape == "server":
+            self._address("model.mcp", text)
+        elif shape == "model":
+            self._model(text)
+        elif shape == "beta":
+            for beta in filter(None, map(str.strip, text.lower().split(","))):
+                if _VERSION.sub("", beta[:MAX_NAME]) not in allowlist.BETAS:
+                    self._need("model.beta", "name", _name(beta))
+        elif shape == "plugin":
+            self._plugin(text)
+        elif shape == "tool" or (shape == "choice" and text not in allowlist.CHOICES):
+            self._tool(text)
+        elif unknown and _WEB_ADDRESS.fullmatch(text):
+            self._address("model.fetch", text.strip())
+
+    def _model(self, name: str) -> None:
+        if _WEB_ADDRESS.fullmatch(name):
+            self._address("model.fetch", name)  # a local server may download the model
+        for tool, pattern in allowlist.TOOLS_OF_MODELS.items():
+            if pattern.search(name.strip().lower()):
+                self._tool(tool)
+
+    def _plugin(self, name: str) -> bool:
+        """Whether it needs a grant."""
+        if is_gated := name not in allowlist.HARMLESS_PLUGINS:
+            self._need("model.tool", "tool", _tool_name(name))
+        return is_gated
+
+    def _tool(self, kind: str) -> bool:
+        """Whether it needs a grant."""
+        name = _tool_name(kind)
+        if is_gated := name not in allowlist.HARMLESS_TOOLS:
+            self._need("model.tool", "tool", name)
+        return is_gated
+
+    def _address(self, operation: str, url: object) -> None:
+        """As under `http`, any query may follow a granted URL."""
+        try:
+            address = re.split(r"[?#]", url, maxsplit=1)[0] if isinstance(url, str) else ""
+            if len(address) > MAX_URL or "\\" in address or not address.isprintable():
+                raise Malformed(address)
+            self._need(operation, "url", KINDS["url"].pattern(address, NOWHERE))
+        except Malformed:
+            cause = "the request points the provider at something that is not a plain http(s) URL"
+            raise unreadable(cause, "put the content itself in the request") from None
+
+    def _need(self, operation: str, field: str, value: str) -> None:
+        self.effects[operation, value] = Effect(operation, {field: value})
+        if len(self.effects) >= MAX_EFFECTS:
+            cause = f"the request needs {MAX_EFFECTS} grants or more"
+            raise unreadable(cause, "split it into smaller ones", "request-too-large")
+
+
+def _folded(table: Table) -> _Folded:
+    folded = {fold(key): (key, value) for key, value in table.items()}
+    if len(folded) < len(table):
+        raise unreadable("a JSON key appears in two spellings", "send it once")
+    return {name: pair for name, pair in folded.items() if pair[1] is not None}
+
+
+def _is_local_shell(tool: _Folded) -> bool:
+    """In this spelling only, for a server that saw no environment would choose its own."""
+    key, environment = tool.get("environment", ("", None))
+    is_local = isinstance(environment, dict) and environment.get("type") == "local"
+    return is_local and key == "environment" and tool.get("type") == ("type", "shell")
+
+
+def _name(text: str) -> str:
+    """Fit for a selection and for the journal."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text[:MAX_NAME])
+    return re.sub(r"[^a-z0-9_.-]", "_", words.lower()) or "_"
+
+
+def _tool_name(kind: str) -> str:
+    name = _name(re.sub(r"_\d[\d_]*$", "", kind[:MAX_NAME].lower()))
+    return allowlist.SYNONYMS.get(name, name)
