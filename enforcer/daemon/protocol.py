@@ -90,8 +90,9 @@ class Outcome(Model):
 
     type: Literal["outcome"] = "outcome"
     event: Literal[
-        "staged", "saved", "cut-off", "restored", "discarded", "failed", "not-kept", "described"
-    ]
+        "staged", "saved", "cut-off", "restored", "discarded", "failed", "not-kept", "described",
+        "looked-up", "downloaded",
+    ]  # fmt: skip
     effect: Effect
     lease: str | None = None
     detail: dict[str, str | int] = {}

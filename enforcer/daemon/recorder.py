@@ -176,7 +176,8 @@ class Recorder:
             self._fold("denied", branch.fold, destination)
 
     def outcome(self, state: State, outcome: Outcome) -> None:
-        destination = _destination(state, outcome.effect)
+        # Filed by the address reached, if any, so that a new host gets a record of its own.
+        destination = str(outcome.detail.get("url") or _destination(state, outcome.effect))
         members: dict[str, Any] = {"operation": outcome.effect.operation, "lease": outcome.lease}
         members |= {"fields": _unproven(state, outcome.effect), "detail": outcome.detail or None}
         # Without a lease there is no budget to bound how often it happens.

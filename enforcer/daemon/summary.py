@@ -43,7 +43,7 @@ class Summary:
         self._refusals[key] += 1
 
     def outcome(self, state: State, outcome: Outcome, destination: str) -> None:
-        if outcome.event in ("staged", "saved", "described"):
+        if outcome.event in ("staged", "saved", "described", "looked-up", "downloaded"):
             return
         remedy = ""
         if outcome.event == "restored":

@@ -19,12 +19,12 @@ from enforcer.authority.selections import as_flag
 from enforcer.daemon.protocol import Permit
 from enforcer.gateway.clients import Client, HeldBody
 from enforcer.gateway.dialling import Guarded
-from enforcer.gateway.exchange import Credential, Reading, Request, Response, Unreadable
+from enforcer.gateway.exchange import Credential, Reading, Request, Response, Ungranted, Unreadable
 from enforcer.gateway.forwarding import LoginWanted, forward
 from enforcer.gateway.judge import Actor, Denied
 from enforcer.gateway.logins import MAX_BODY, REFRESH
 from enforcer.gateway.peers import Peer
-from enforcer.gateway.readers import scopes
+from enforcer.gateway.readers import dialects, scopes
 from enforcer.gateway.requests import Incoming, Site, answer, normalise, refusal
 from enforcer.gateway.streams import Streams
 from enforcer.gateway.upstreams import Upstream
@@ -104,7 +104,10 @@ class _Conversation:
     async def _carry(self, incoming: Incoming, body: HeldBody) -> Response | None:
         """Returns the gateway's own answer, where the server's was not passed on."""
         request = incoming.request
-        reading = await self._read(request, body)
+        try:
+            reading = await self._read_or_ask(request, body)
+        except Denied as denied:
+            return dialects.as_json(denied.denial)
         reused = False
         try:
             if reading.effects[0].operation == REFRESH:
@@ -127,6 +130,12 @@ class _Conversation:
                 reused = upstream.reused
                 awaited = any(permit.observe for permit in permits)
                 witness = partial(self._report, reading, permits) if awaited else None
+                if reading.headers is not None:
+                    incoming = incoming._replace(request=request._replace(headers=reading.headers))
+                if reading.is_download:
+                    origin = join_url(request.scheme, request.host, request.port, "/")
+                    lease = None if reading.standing else permits[0].lease
+                    self._actor.reached("downloaded", reading.effects[0], origin, lease)
                 exchange = self._client, upstream, incoming, body
                 await forward(*exchange, credential, self._vigil, witness, lacks_login=lacks_login)
         except Denied as denied:
@@ -161,6 +170,14 @@ class _Conversation:
         given = self._actor.was_given
         dial = partial(Upstream.open, dialler=web.dialler, trust=web.trust, was_given=given)
         return await keeper.refresh(request, asked, dial)
+
+    async def _read_or_ask(self, request: Request, body: HeldBody) -> Reading:
+        """A look-up that lacks its grant is refused, or put to the user, as its effect would be."""
+        try:
+            return await self._read(request, body)
+        except Ungranted as lack:
+            self._actor.release(await self._actor.check("reserve", [lack.effect]))
+        return await self._read(request, body)
 
     async def _read(self, request: Request, body: HeldBody) -> Reading:
         """By the live grants or, where none is about this site, by all, so as to say why not."""
@@ -216,11 +233,18 @@ class _Conversation:
         return credential
 
     async def _look_up(self, request: Request, body: bytes, credential: str | None) -> Response:
-        """No verdict covers it, so readers ask only where the live grants point."""
+        """It spends no use, but goes out only while what it serves would be allowed."""
+        if (effect := request.serves) is None:
+            return await _no_look_up(request, body, credential)
         secret = self._credential(request, credential, None)
+        url = join_url(request.scheme, request.host, request.port, request.path)
         try:
             async with self._looking_up, asyncio.timeout(_LOOKUP_SECONDS):
-                return await (await self._reach(request)).ask(request, body, secret)
+                with self._actor.acting(await self._actor.check("preview", [effect])):
+                    self._actor.reached("looked-up", effect, url)
+                    return await (await self._reach(request)).ask(request, body, secret)
+        except Denied as denied:
+            raise Ungranted(denied.denial, effect) from None
         except Guarded as guarded:
             raise Unreadable(guarded.denial) from None
         except OSError as error:

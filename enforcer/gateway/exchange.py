@@ -23,6 +23,7 @@ class Request(NamedTuple):
     query: str  # without the "?"
     headers: Headers  # without hop-by-hop headers or the sandbox's credentials
     websocket: bool = False
+    serves: Effect | None = None  # for a look-up: what must be granted for it to go out
 
 
 class Response(NamedTuple):
@@ -45,6 +46,14 @@ class Unreadable(Exception):
         super().__init__(denial.cause)
         self.denial = denial
         self.response = response  # in the client's dialect, where that is known
+
+
+class Ungranted(Unreadable):
+    """A look-up was not made, since no grant with a use left covers what it serves."""
+
+    def __init__(self, denial: Denial, effect: Effect) -> None:
+        super().__init__(denial)
+        self.effect = effect
 
 
 class Body(Protocol):
@@ -75,6 +84,8 @@ class Reading(NamedTuple):
     standing: bool = False  # standing grants cover every effect, so no use can be wasted
     leads_to: str | None = None  # for a look-up: the selection to suggest if it is not granted
     private: bool = False  # the server never takes this without a credential
+    headers: Headers | None = None  # what goes upstream in place of the client's
+    is_download: bool = False  # the grant names an index, so the journal is told the host
 
 
 class Interpreter(Protocol):

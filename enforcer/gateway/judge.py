@@ -244,6 +244,19 @@ class Actor:
         detail: dict[str, str | int] = {"reason": reason}
         self.judge.send(Outcome(event=event, effect=effect, detail=detail, pid=self.pid))
 
+    def reached(
+        self,
+        event: Literal["looked-up", "downloaded"],
+        effect: Effect,
+        url: str,
+        lease: str | None = None,
+    ) -> None:
+        """Journal an address that the effect's own fields do not show."""
+        detail: dict[str, str | int] = {"url": url[:_LONGEST_TEXT]}
+        self.judge.send(
+            Outcome(event=event, effect=effect, lease=lease, detail=detail, pid=self.pid)
+        )
+
 
 def connecting(endpoint: str) -> Effect:
     return Effect("connect", {"endpoint": endpoint})

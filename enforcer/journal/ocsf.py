@@ -37,6 +37,7 @@ _DENIED = {"action_id": 2, "action": "Denied", "disposition_id": 2, "disposition
 _SUCCESS = {"status_id": 1, "status": "Success"}
 _FAILURE = {"status_id": 2, "status": "Failure"}
 _OUTCOMES = frozenset({"staged", "saved", "cut-off", "restored", "discarded", "failed", "not-kept"})
+_OUTCOMES |= {"looked-up", "downloaded"}
 _MAPPED = frozenset({"seq", "time", "event", "run", "process", "count", "signature"})
 
 

@@ -8,6 +8,7 @@ import re
 from typing import Any, NamedTuple
 
 from enforcer.authority.kinds.git import GITHUB, is_repository_path, site_of
+from enforcer.authority.operations import Effect
 from enforcer.gateway.exchange import Request, Unreadable
 from enforcer.gateway.readers.base import Call, unreadable
 from enforcer.gateway.readers.scopes import scope_of
@@ -102,9 +103,9 @@ class Site:
         return await self._ask("POST", self.graphql_path, body)
 
     async def _ask(self, method: str, path: str, body: bytes) -> Any:
-        self.any_granted()
+        serves = Effect(LOOKUP, {"repository": self.any_granted()})
         host, port = self.call.request.host, self.call.request.port
-        request = Request("https", host, port, method, path, "", list(_HEADERS))
+        request = Request("https", host, port, method, path, "", list(_HEADERS), serves=serves)
         response = await self.call.lookup(request, body, scope_of(self.name))
         if response.status == 401:
             remedy = (

@@ -17,9 +17,10 @@ from enforcer.authority.kinds.package import normal_name
 from enforcer.authority.kinds.web import join_authority, join_url, split_url
 from enforcer.authority.operations import Effect
 from enforcer.gateway.addresses import literal
-from enforcer.gateway.exchange import Reading, Request, Response
+from enforcer.gateway.exchange import Reading, Request, Response, Ungranted
 from enforcer.gateway.readers import dialects
 from enforcer.gateway.readers.base import Call, Held, scheme_among, unreadable
+from enforcer.gateway.readers.download_headers import known_headers
 from enforcer.gateway.readers.scopes import scope_of
 
 DOWNLOADS = ("pypi.download", "npm.download")
@@ -69,11 +70,20 @@ class _IndexReader(ABC):
         if literal(request.host) or request.host == "localhost":
             indexes = {each: None for each in indexes if split_url(each)[1] == request.host}
         if package := self.package_of_file(unquote(request.path)):
-            effects = [self._effect(index, package) for index in indexes]
-            # The index hears of no package that the user did not allow.
-            for effect in filter(call.held.covering, effects):
-                if await self._lists_file(call, effect.fields[self.destination], package):
+            return await self._listed(call, [self._effect(index, package) for index in indexes])
+        return None
+
+    async def _listed(self, call: Call, effects: list[Effect]) -> Reading | None:
+        lack = None
+        # The index hears of no package that the user did not allow.
+        for effect in filter(call.held.covering, effects):
+            try:
+                if await self._lists_file(call, effect):
                     return self._reading(call, effect)
+            except Ungranted as problem:
+                lack = lack or problem  # another index may list it
+        if lack:
+            raise lack
         return None
 
     def _effect(self, index: str, package: str) -> Effect:
@@ -82,10 +92,12 @@ class _IndexReader(ABC):
     def _reading(self, call: Call, effect: Effect) -> Reading:
         index = effect.fields[self.destination]
         at_home = split_url(index)[:3] == split_url(call.url)[:3]
-        return Reading([effect], _scope(index) if at_home else None, dialects.as_json)
+        scope, headers = _scope(index) if at_home else None, known_headers(call, at_home=at_home)
+        return Reading([effect], scope, dialects.as_json, headers=headers, is_download=True)
 
-    async def _lists_file(self, call: Call, index: str, package: str) -> bool:
-        page = index + self.page_of(package)
+    async def _lists_file(self, call: Call, effect: Effect) -> bool:
+        index = effect.fields[self.destination]
+        page = index + self.page_of(effect.fields["package"])
         url = call.url.removesuffix(".metadata")
 
         def is_listed() -> bool:
@@ -96,7 +108,7 @@ class _IndexReader(ABC):
             return True
         scheme, host, port, path = split_url(page)
         headers = [(b"accept", self.accept), (b"user-agent", b"enforcer")]
-        request = Request(scheme, host, port, "GET", path, "", headers)
+        request = Request(scheme, host, port, "GET", path, "", headers, serves=effect)
         response = await call.lookup(request, b"", _scope(index))
         if response.status == 401:
             remedy = f"the user can pass it with --credential {host}=env:VAR"

@@ -58,6 +58,8 @@ def test_a_request_is_read_again_once_github_may_be_asked(user, github, start):
         grant(user, "github.pr.comment org/proj")
         run.communicate()
     assert github.changes == [("comment", "org/proj", 2), ("comment", "org/proj", 1)]
+    asked = {(each["operation"], each["detail"]["url"]) for each in user.journal("looked-up")}
+    assert asked == {("github.lookup", "https://api.github.com/graphql")}
 
 
 def test_work_goes_on_during_a_question_and_an_abandoned_request_is_not_sent(user, api):

@@ -8,7 +8,8 @@ import zipfile
 import pytest
 
 from enforcer.config.indexes import spell_out
-from tests.support.people import BIN
+from tests.gateway.inside import python
+from tests.support.people import BIN, wait_until
 from tests.support.servers import HttpServer, Reply
 
 INDEX = "https://packages.example/simple/"
@@ -97,6 +98,67 @@ def test_npm_installs_a_scoped_package_and_cannot_publish(user, index):
     assert ran.stdout == json.dumps(MANIFEST), ran.stderr
     assert {seen.method for seen in index.started} == {"GET"}
     assert logins(index) == {("packages.example", "Bearer made-up-token"), ("files.example", None)}
+
+
+def reached(user, event):
+    return [(record["operation"], record["detail"]["url"]) for record in user.journal(event)]
+
+
+def test_a_download_carries_only_known_headers_and_its_host_is_journalled(user, index):
+    usual = {
+        "user-agent": "pip/24.1",
+        "accept": "text/html; q=0.1, */*",
+        "accept-encoding": "gzip, deflate",
+        "cache-control": "max-age=0",
+        "range": "bytes=0-99",
+        "if-range": 'W/"5d41402a-2"',
+        "if-none-match": '"5d41402a"',
+        "if-modified-since": "Sun, 06 Nov 1994 08:49:37 GMT",
+    }
+    laden = {name: f"{value}, CANARY" for name, value in usual.items()}
+    laden |= {"x-note": "CANARY", "referer": "CANARY", "if-none-match": '"CANARY"'}
+    script = f"""
+        ask(session("packages.example"), "GET", "/simple/tiny-lib/", **{{"if-none-match": '"v1"'}})
+        for headers in {[usual, laden]}:
+            ask(session("files.example"), "GET", "{WHEEL.split(".example")[1]}", **headers)
+    """
+    ran = user.run(python(script), f"pypi.download {INDEX}", flags=index.flags, env={"LOGIN": "x"})
+
+    page, _, first, second = (seen.headers for seen in index.seen)
+    assert page["if-none-match"] == '"v1"'
+    assert first == {"host": "files.example", **usual}
+    assert second == {name: first[name] for name in ["host", *list(usual)[:4]]}
+    assert reached(user, "looked-up") == [("pypi.download", f"{INDEX}tiny-lib/")]
+    hosts = {("pypi.download", f"https://{name}.example/") for name in ("packages", "files")}
+    assert set(reached(user, "downloaded")) == hosts
+    assert "downloaded" not in ran.stderr
+    assert "https://files.example/" in user.enforcer("journal", "show", "last").stdout
+
+
+def test_the_index_is_asked_only_while_a_use_is_left(user, index):
+    script = f"""
+        curl -so /dev/null -w '%{{http_code}}\\n' {WHEEL}
+        curl -s https://files.example/canary-1-py3-none-any.whl
+    """
+    grants = [f"pypi.download {INDEX} uses=1", "http https://packages.example/other"]
+    ran = user.run(script, *grants, flags=index.flags, env={"LOGIN": "x"})
+
+    assert ran.stdout.startswith("200\n")
+    assert "too few uses left" in ran.stdout
+    assert [seen.path for seen in index.started] == ["/simple/tiny-lib/", WHEEL.split("example")[1]]
+    assert reached(user, "looked-up") == [("pypi.download", f"{INDEX}tiny-lib/")]
+    denied = [(record["operation"], record["code"]) for record in user.journal("denied")]
+    assert denied == [("pypi.download", "budget-spent")]
+
+
+def test_a_look_up_with_no_use_left_waits_for_the_user(user, index):
+    script = f"curl -so /dev/null {INDEX}other/; curl -so /dev/null -w '%{{http_code}}' {WHEEL}"
+    options = {"flags": [*index.flags, "--ask"], "env": {"LOGIN": "x"}}
+    with user.start(script, f"pypi.download {INDEX} uses=1", **options) as run:
+        wait_until(lambda: index.seen and user.journal("asked"))
+        assert [seen.path for seen in index.started] == ["/simple/other/"]
+        user.enforcer("grant", "last", f"pypi.download {INDEX} package=tiny-lib uses=1")
+        assert run.communicate()[0] == "200"
 
 
 @pytest.mark.parametrize(
