@@ -94,6 +94,8 @@ OutcomeEvent = Literal[
     "failed",
     "not-kept",
     "described",
+    "looked-up",
+    "downloaded",
     "uncovered",
 ]
 

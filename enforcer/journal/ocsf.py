@@ -49,6 +49,7 @@ _CONTROLS = {
 _SUCCESS = {"status_id": 1, "status": "Success"}
 _FAILURE = {"status_id": 2, "status": "Failure"}
 _OUTCOMES = frozenset({"staged", "saved", "cut-off", "restored", "discarded", "failed", "not-kept"})
+_OUTCOMES |= {"looked-up", "downloaded"}
 _MAPPED = frozenset({"seq", "time", "event", "run", "process", "count", "signature"})
 
 
