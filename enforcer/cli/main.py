@@ -17,6 +17,7 @@ COMMANDS = {
     "accept": "show the protected files that a run wrote, and apply them",
     "undo": "restore the files that a run changed",
     "profile": "list, show, check and trust profiles",
+    "trust": "count a link or file as your own, though a run could have left it",
     "doctor": "find out why runs do not start",
     "install": "set up the systemd service (needs root)",
     "daemon": "serve runs for every user (needs root)",

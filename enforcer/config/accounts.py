@@ -9,6 +9,7 @@ from enforcer.config import additions, settings
 from enforcer.config.agents import Account, Agent
 from enforcer.config.logins import LoginFile
 from enforcer.config.places import Places
+from enforcer.config.provenance import is_present, real_file, real_path
 
 
 class Choice(NamedTuple):
@@ -30,7 +31,7 @@ class Installation:
         self._home = places.home
         home = outside.get(agent.home_variable or "") or places.home
         directory = outside.get(agent.directory_variable or "") or f"{home}/{self.in_home}"
-        self.directory = os.path.realpath(os.path.join(places.cwd, directory))
+        self.directory = real_path(os.path.join(places.cwd, directory))
         self._documents: dict[str, settings.Document] = {}
         self._commented = {self.source(name) for name, file in agent.files.items() if file.comments}
         self.variables = {**outside, **{key: text for _, key, text in self._variables_in_files()}}
@@ -38,8 +39,12 @@ class Installation:
     def source(self, file: str) -> str | None:
         """The user's own file that a generated one starts from."""
         described = self.agent.files.get(file)
-        paths = map(self._path, described.sources if described else [])
-        return next(filter(os.path.exists, paths), None)
+        if described is None:
+            return None
+        # These can name the API's address or hold a key. Other settings act only inside the run.
+        resolve = real_file if described.api or described.variables else real_path
+        paths = map(self._path, described.sources)
+        return next((path for path in paths if is_present(resolve(path))), None)
 
     def document(self, path: str | None) -> settings.Document:
         if path and path not in self._documents:
@@ -83,7 +88,7 @@ class Installation:
     def login(self, account: Account) -> LoginFile | None:
         if (keys := account.login) is None:
             return None
-        path = os.path.realpath(self.source(keys.file) or self._path(keys.file))
+        path = real_path(self.source(keys.file) or self._path(keys.file))
         return LoginFile(keys, path, keys.lock and self._path(keys.lock))
 
     def choose(self, flags: Iterable[str]) -> Choice | None:
@@ -102,7 +107,7 @@ class Installation:
                 if value := self.variables.get(variable, "").strip():
                     return Choice(account, variable, value)
             login = self.login(account)
-            if login is None or not os.path.exists(login.path):
+            if login is None or not is_present(login.path):
                 continue
             if login.token(self.document(login.path), login.keys.access):
                 return Choice(account, login=login)

@@ -11,8 +11,9 @@ from enforcer.authority.kinds.path import absolute, fixed_prefix
 from enforcer.authority.operations import BUILT_IN
 from enforcer.authority.selections import parse
 from enforcer.config.files import Route, find, follow
-from enforcer.config.offers import PATH, misleads, patterns_of
+from enforcer.config.offers import PATH, misleads, patterns_of, steering
 from enforcer.config.places import Places
+from enforcer.config.provenance import planted_link
 from enforcer.daemon.launch import Offer
 from enforcer.errors import EnforcerError
 from enforcer.paths import is_within
@@ -51,7 +52,7 @@ def for_offers(offers: Sequence[Offer], places: Places) -> Additions:
         prefix = fixed_prefix(pattern)
         paths = [prefix]
         if has_wildcard(pattern):
-            paths = _matches(pattern, added) if selection.operation == "read" else []
+            paths = _matches(pattern, added, places) if selection.operation == "read" else []
         if not any(is_within(link, places.project) for link in links if places.project):
             vague = os.path.basename(pattern).startswith("*")
             for path in paths:
@@ -74,16 +75,21 @@ def for_readable(patterns: Iterable[str], places: Places) -> Additions:
         route = find(typed)
         if route is None:
             continue
-        if misleads(typed, route, places.project):
+        if misleads(typed, route, places.foreign):
             added.notices.append(
                 f"{quoted(typed)} is not shown: a link in the project leads it to "
                 f"{quoted(route.real)}; if you mean that, put that path in view.readable"
             )
             continue
+        # It lists installs, and those may be another user's.
+        if steering(route, places.project) and (doubt := planted_link(route, installs=True)):
+            added.notices.append(f"{quoted(typed)} is not shown: {doubt}")
+            continue
         added.links.update(route.links)
         real = escape(route.real).rstrip("/") + pattern.removeprefix(escape(typed).rstrip("/"))
         wild = has_wildcard(pattern)
-        added.visible.update(_matches(real, added, expected=False) if wild else [route.real])
+        matches = _matches(real, added, places, expected=False) if wild else [route.real]
+        added.visible.update(matches)
     return added
 
 
@@ -103,12 +109,12 @@ def expand(pattern: str) -> list[str]:
     return sorted(found)
 
 
-def _matches(pattern: str, added: Additions, *, expected: bool = True) -> list[str]:
+def _matches(pattern: str, added: Additions, places: Places, *, expected: bool = True) -> list[str]:
     """The user did not see where a matching link leads, so it may not leave its directory."""
     paths, strays = [], []
     for match in expand(pattern):
         route = find(match)
-        if route and _strays(match, route, pattern):
+        if route and _strays(match, route, pattern, places.project):
             strays.append(f"{quoted(match)} is a link to {quoted(route.real)}")
         elif route and (os.path.isfile(route.real) or os.path.isdir(route.real)):
             added.links.update(route.links)
@@ -120,9 +126,11 @@ def _matches(pattern: str, added: Additions, *, expected: bool = True) -> list[s
     return paths
 
 
-def _strays(match: str, route: Route, pattern: str) -> bool:
+def _strays(match: str, route: Route, pattern: str, project: str | None) -> bool:
     if PATH.covers(pattern, route.real):
         return False
+    if steering(route, project):
+        return True
     prefix = fixed_prefix(pattern)
     directories = (os.path.dirname(link) for link in route.links if is_within(link, prefix))
     return any(misleads(match, route, directory) for directory in directories)

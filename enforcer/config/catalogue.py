@@ -10,6 +10,7 @@ from typing import NamedTuple
 from enforcer.config import profile
 from enforcer.config.files import Route, follow, read_start
 from enforcer.config.places import Places, within_any
+from enforcer.config.provenance import is_present
 from enforcer.errors import EnforcerError
 from enforcer.text import printable, quoted
 
@@ -93,7 +94,7 @@ def candidates(word: str, places: Places) -> list[Entry]:
         shelf = next((s for s, place in shelves(places).items() if place == directory), "file")
         return [Entry(file.removesuffix(".toml"), path, shelf)]
     entries = (Entry(word, f"{place}/{word}.toml", s) for s, place in shelves(places).items())
-    if found := [entry for entry in entries if os.path.lexists(entry.path)]:
+    if found := list(filter(_is_there, entries)):
         return found
     names = sorted({entry.name for entry in everything(places)})
     close = difflib.get_close_matches(word.lower(), names, n=1)
@@ -101,6 +102,11 @@ def candidates(word: str, places: Places) -> list[Entry]:
     if os.path.isfile(os.path.join(places.cwd, word)):
         hint = f"for the file, write {quoted('./' + word)}"
     raise EnforcerError(f"there is no profile {quoted(word)}; {printable(hint)}")
+
+
+def _is_there(entry: Entry) -> bool:
+    # The project's shelf comes last and adds to nothing, so no profile is lost if it is closed.
+    return os.path.lexists(entry.path) if entry.shelf == "project" else is_present(entry.path)
 
 
 def load(entry: Entry) -> Loaded:

@@ -14,7 +14,10 @@ class Route(NamedTuple):
 
 
 def follow(path: str) -> Route:
-    """Like `realpath`, but tells which links it took: whoever made them chose the result."""
+    """Like `realpath`, but tells which links it took: whoever made them chose the result.
+
+    Raises OSError where it cannot look.
+    """
     real, links, taken = "", {}, 0
     pending = path.split("/")[::-1]
     while pending:
@@ -25,7 +28,9 @@ def follow(path: str) -> Route:
             step = f"{real}/{name}"
             try:
                 links[step] = target = os.readlink(step)
-            except OSError:
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOENT, errno.ENOTDIR):
+                    raise
                 real = step
                 continue
             taken += 1

@@ -6,8 +6,16 @@ import subprocess
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from enforcer.config.files import peek
+from enforcer.config.files import follow, peek
 from enforcer.config.places import Places, too_wide
+from enforcer.config.provenance import (
+    Untrusted,
+    is_present,
+    planted_file,
+    planted_link,
+    real_file,
+    real_path,
+)
 from enforcer.errors import EnforcerError
 from enforcer.paths import is_within
 from enforcer.text import printable, quoted
@@ -54,10 +62,31 @@ def outside_directory(worktree: str, home: str) -> str | None:
 
 
 def claimed_directory(worktree: str) -> str | None:
+    claim = _claim(worktree)
+    return None if claim is None or _planted(worktree, claim) else _resolve(worktree, claim)
+
+
+def withheld(places: Places) -> list[str]:
+    """A notice, if the project's repository lies elsewhere on a run's word alone."""
+    project = places.project
+    if project is None or (claim := _claim(project)) is None:
+        return []
+    doubt = None if is_within(_resolve(project, claim), project) else _planted(project, claim)
+    return [f"git will not work: {doubt}"] if doubt else []
+
+
+def _claim(worktree: str) -> str | None:
     pointer = peek(f"{worktree}/.git")
-    if not pointer.startswith("gitdir: "):
-        return None
-    return _resolve(worktree, pointer.removeprefix("gitdir: "))
+    is_pointer = pointer.startswith("gitdir: ")
+    return pointer.removeprefix("gitdir: ").rstrip("\r\n") if is_pointer else None
+
+
+def _planted(worktree: str, claim: str) -> Untrusted | None:
+    marker = f"{worktree}/.git"
+    try:
+        return planted_file(follow(marker)) or planted_link(follow(os.path.join(worktree, claim)))
+    except OSError as error:
+        return Untrusted(f"{quoted(marker)} cannot be followed: {error.strerror}", marker)
 
 
 def user_settings(places: Places, environment: Mapping[str, str]) -> UserSettings:
@@ -66,7 +95,8 @@ def user_settings(places: Places, environment: Mapping[str, str]) -> UserSetting
     files = [f"{directory}/config", f"{home}/.gitconfig"]
     if chosen := environment.get("GIT_CONFIG_GLOBAL"):
         files = [os.path.join(places.cwd, chosen)]
-    settings = [pair for file in files if os.path.isfile(file) for pair in _global(file, places)]
+    files = [file for file in files if is_present(real_path(file)) and os.path.isfile(file)]
+    settings = [pair for file in files for pair in _global(file, places)]
     paths = {
         key: home + value[1:] if value.startswith("~/") else value
         for key, value in settings
@@ -76,12 +106,16 @@ def user_settings(places: Places, environment: Mapping[str, str]) -> UserSetting
     generated = {
         f"{home}/.gitconfig": "".join(_spell(*pair) for pair in settings if pair[0] in CARRIED),
         # Without it, `git add -A` would commit what the user always leaves out.
-        f"{home}/.config/git/ignore": peek(ignore, MAX_IGNORE_BYTES) if ignore[:1] == "/" else "",
+        f"{home}/.config/git/ignore": _ignored(ignore) if ignore[:1] == "/" else "",
     }
     return UserSettings(
         {path: text for path, text in generated.items() if text},
         paths.get("core.hookspath") or None,
     )
+
+
+def _ignored(file: str) -> str:
+    return peek(real_path(file), MAX_IGNORE_BYTES)
 
 
 def _global(file: str, places: Places) -> Settings:
@@ -108,6 +142,7 @@ def _list(file: str, includes: str, **environment: str) -> Settings:
     git = shutil.which("git", path=SYSTEM_PATH)
     if git is None:
         return []
+    real_file(git)  # a run of root's could have left it
     try:
         result = subprocess.run(
             [git, "config", "--file", file, includes, "--list", "--null"],

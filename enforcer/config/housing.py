@@ -120,7 +120,7 @@ class _Resident:
             witness = Witness(Source.USER, "profile", self._where, text)
             try:
                 offers += accept(
-                    text, witness, operations, places.origin, places.project, forbidden
+                    text, witness, operations, places.origin, places.foreign, forbidden
                 )
             except Malformed as error:
                 raise Malformed(f"{printable(self._where)}: {error}") from error

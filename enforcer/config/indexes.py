@@ -1,7 +1,7 @@
 """`pypi.download pip`, `pypi.download uv`, `npm.download npm`: the indexes of the user's client.
 
 The client is asked outside the sandbox, so nothing of the project's may take part: not its
-settings, not its programs, not its modules.
+settings, not its programs, not its modules. Nor may anything that a run left elsewhere.
 """
 
 import importlib.util
@@ -13,12 +13,15 @@ import shutil
 import subprocess
 import sys
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from enforcer.authority.kinds.base import Malformed
-from enforcer.config.files import find, peek
+from enforcer.config.files import Route, follow, read_start
 from enforcer.config.git import SYSTEM_PATH
+from enforcer.config.programs import Code, planted_program
+from enforcer.config.provenance import real_file
+from enforcer.errors import EnforcerError
 from enforcer.paths import is_within
 from enforcer.text import printable, quoted
 
@@ -35,14 +38,16 @@ def spell_out(text: str, environment: Mapping[str, str], project: str | None) ->
         return [text]
     (operation, client), rest = match[1].split(), match[2] or ""
     own = {name: value for name, value in environment.items() if _SETTINGS.fullmatch(name)}
-    entries = environment.get("PATH", "").split(":")
-    own["PATH"] = ":".join([*(e for e in entries if _is_outside(e, project)), SYSTEM_PATH])
+    entries = [*environment.get("PATH", "").split(":"), *SYSTEM_PATH.split(":")]
+    own["PATH"] = ":".join(entry for entry in dict.fromkeys(entries) if _may_search(entry, project))
     try:
         if client == "npm":
             indexes = _npm(own, project)
         else:
             urls = _pip(own) if client == "pip" else _uv(own, project)
             indexes = [(url, "") for url in dict.fromkeys(urls)]
+    except EnforcerError as error:
+        raise Malformed(f"selection {quoted(text)}: cannot ask {client}: {error}") from error
     except (OSError, ValueError, LookupError, TypeError, subprocess.SubprocessError) as error:
         cause = printable(str(error)) if isinstance(error, OSError) else "its settings are unclear"
         raise Malformed(
@@ -63,8 +68,12 @@ def spell_out(text: str, environment: Mapping[str, str], project: str | None) ->
 def _pip(environment: dict[str, str]) -> list[str]:
     # Not the pip on PATH: an editable install puts the project on its import path.
     has_pip = importlib.util.find_spec("pip")
-    python = sys.executable if has_pip else shutil.which("python3", path=SYSTEM_PATH) or "python3"
+    python = sys.executable if has_pip else _program("python3", {"PATH": SYSTEM_PATH}, None)
     pip = [python, "-I", "-m", "pip"]
+    home, shared = environment.get("HOME", ""), environment.get("XDG_CONFIG_DIRS") or "/etc/xdg"
+    bases = [*shared.split(":"), environment.get("XDG_CONFIG_HOME") or f"{home}/.config"]
+    directories = ["/etc", f"{home}/.pip", sys.prefix, *(f"{base}/pip" for base in bases)]
+    _vet([*(f"{each}/pip.conf" for each in directories), environment.get("PIP_CONFIG_FILE")])
     settings = dict(
         re.findall(r"^(\S+)='(.*)'$", _ask([*pip, "config", "list"], environment), re.M)
     )
@@ -85,9 +94,11 @@ def _uv(environment: dict[str, str], project: str | None) -> list[str]:
     own = environment.get("XDG_CONFIG_HOME") or f"{environment.get('HOME')}/.config"
     files = [f"{own}/uv/uv.toml", "/etc/xdg/uv/uv.toml", "/etc/uv/uv.toml"]
     for file in [environment["UV_CONFIG_FILE"]] if "UV_CONFIG_FILE" in environment else files:
-        if not _is_outside(file, project):
+        if not os.path.isabs(file) or _is_in(follow(file), project):
             continue
-        settings = tomllib.loads(peek(file, _MAX_SETTINGS_BYTES).removeprefix("\ufeff"))
+        if not os.path.isfile(real := real_file(file)):
+            continue
+        settings = tomllib.loads(read_start(real, _MAX_SETTINGS_BYTES).decode("utf-8-sig"))
         for index in settings.get("index", []):
             if index.get("default"):
                 main = main or index["url"]
@@ -104,7 +115,10 @@ def _uv(environment: dict[str, str], project: str | None) -> list[str]:
 
 def _npm(environment: dict[str, str], project: str | None) -> list[tuple[str, str]]:
     command = [_program("npm", environment, project), "config", "list", "--json", "--global"]
+    given = {name.lower(): value for name, value in environment.items()}
+    _vet([given.get("npm_config_userconfig") or "~/.npmrc"], environment.get("HOME", ""))
     settings: dict[str, Any] = json.loads(_ask(command, environment))
+    _vet([settings["globalconfig"]])
     scoped = [
         (url, f" package={key.removesuffix(':registry')}/*")
         for key, url in settings.items()
@@ -120,16 +134,32 @@ def _default(usage: str) -> str:
 
 def _program(name: str, environment: Mapping[str, str], project: str | None) -> str:
     program = shutil.which(name, path=environment["PATH"])
-    if program is None or not _is_outside(program, project):
-        raise FileNotFoundError(f"there is no {name} on PATH outside the project")
+    if program is None or _is_in(follow(program), project):
+        raise FileNotFoundError(f"there is no {name} on PATH outside the project and runs' reach")
+    code = Code()
+    code.add_program(program, environment["PATH"])
+    if doubt := code.doubt():
+        raise doubt
     return program
 
 
-def _is_outside(path: str, project: str | None) -> bool:
-    route = find(path) if os.path.isabs(path) else None
-    if route is None:
+def _vet(settings: Iterable[str | None], home: str = "") -> None:
+    """Raises EnforcerError if a run left one of these files as it is, or removed it."""
+    for file in filter(None, settings):
+        real_file(os.path.join("/", home + file[1:] if file.startswith("~/") else file))
+
+
+def _may_search(entry: str, project: str | None) -> bool:
+    """A client starts other programs by name: its interpreter, or what a shim stands for."""
+    try:
+        is_outside = os.path.isabs(entry) and not _is_in(follow(entry), project)
+        return is_outside and not planted_program(entry)
+    except OSError:
         return False
-    return not project or not any(is_within(step, project) for step in (*route.links, route.real))
+
+
+def _is_in(route: Route, project: str | None) -> bool:
+    return any(is_within(step, project) for step in (*route.links, route.real) if project)
 
 
 def _ask(command: list[str], environment: Mapping[str, str]) -> str:

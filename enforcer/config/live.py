@@ -10,15 +10,16 @@ from enforcer.config import additions, stand_ins
 from enforcer.config.additions import Additions
 from enforcer.config.hiding import outermost
 from enforcer.config.offers import accept
-from enforcer.config.places import OWN_TREES, SCRATCH, Places, within_any
+from enforcer.config.places import OWN_TREES, SCRATCH, within_any
 from enforcer.config.planner import Prepared
 from enforcer.config.view import plan_view, shows
 from enforcer.daemon.errands import Fitted
-from enforcer.daemon.launch import Launch, Offer, View
+from enforcer.daemon.launch import Launch, Offer, Plan, View
 from enforcer.daemon.protocol import Model, Resolve, Survey
 from enforcer.errors import EnforcerError
 from enforcer.paths import lineage
 from enforcer.text import quoted
+from enforcer.writelog.writers import Grants
 
 
 class Fitter:
@@ -28,11 +29,20 @@ class Fitter:
         self._section = prepared.profile.view
         self._variables = plan.environment
         self._operations = {**BUILT_IN, **{each.name: each for each in plan.operations}}
-        self._places = Places(plan.cwd, plan.home, plan.project)
+        self._places = prepared.hiding.places
         self._private = (plan.home, *SCRATCH, *plan.view.persistent)
         self._hiding = prepared.hiding
         self._found_at_launch = set(prepared.hiding.found.paths)
         self._forbidden = forbidden
+        self._log = Grants(plan.project)
+
+    def begin(self, plan: Plan) -> None:
+        """Before the monitor has the plan, so that no grant is in force unlogged."""
+        of_servers = (offer for server in plan.servers.values() for offer in server.offers)
+        self._log.allowing([*plan.offers, *of_servers])
+
+    def end(self) -> None:
+        self._log.close()
 
     def answer(self, request: Resolve | Survey, send: Callable[[Model], None]) -> None:
         """In a thread, since a file system can be slow and streams must go on."""
@@ -57,11 +67,12 @@ class Fitter:
             witness,
             self._operations,
             places.origin,
-            places.project,
+            places.foreign,
             self._forbidden,
             self._launch.environment,
             request.writable,
         )
+        self._log.allowing(offers)
         added = additions.for_offers(offers, places)
         fitted = Fitted(id=request.id, offers=offers, notices=added.notices)
         if not (added.visible or added.missing_trees or added.named or added.links):

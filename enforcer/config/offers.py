@@ -12,6 +12,7 @@ from enforcer.authority.sources import Witness
 from enforcer.config import git, indexes
 from enforcer.config.files import Route, follow
 from enforcer.config.places import KERNEL_TREES, too_wide, within_any
+from enforcer.config.provenance import Untrusted, planted_link
 from enforcer.daemon.launch import Offer
 from enforcer.locations import RUN_SOCKET
 from enforcer.paths import is_within
@@ -42,7 +43,8 @@ def accept(
             if field.name in pending:
                 continue
             if field.kind == "path" or (field.kind == "endpoint" and pattern.startswith("/")):
-                real = _resolve(pattern, origin.home, project, forbidden, writable)
+                is_read = selection.operation == "read"
+                real = _resolve(pattern, origin.home, project, forbidden, writable, is_read)
                 patterns[field.name] = KINDS[field.kind].pattern(real, origin)
         selection = selection._replace(patterns=patterns)
         if pending:
@@ -85,15 +87,30 @@ def misleads(typed: str, route: Route, project: str | None) -> bool:
     return any(name.startswith(".") and name not in named for name in reached)
 
 
+def steering(route: Route, seen: str | None) -> Untrusted | None:
+    """A link on the way that a run or another user left. Raises OSError.
+
+    One that stays within `seen`, which the run sees anyway, gains it nothing to read.
+    """
+    if seen and all(is_within(step, seen) for step in (*route.links, route.real)):
+        return None
+    return planted_link(route)
+
+
 def _looks_planted(link: str, typed: str, real: str, home: str) -> bool:
-    """Outside the project, an earlier run may have had a tree. Dot-file managers' links pass."""
+    """Outside the project, it may have come with a clone. Dot-file managers' links pass."""
     if too_wide(os.path.dirname(link), home) or link.startswith(f"{home}/."):
         return False
     return misleads(typed, Route(real, {link: real}), os.path.commonpath([link, real]))
 
 
 def _resolve(
-    pattern: str, home: str, project: str | None, forbidden: Sequence[str], writable: Sequence[str]
+    pattern: str,
+    home: str,
+    project: str | None,
+    forbidden: Sequence[str],
+    writable: Sequence[str],
+    is_read: bool,
 ) -> str:
     typed = fixed_prefix(pattern)
     _refuse_kernel_tree(typed)
@@ -116,6 +133,8 @@ def _resolve(
                 f"the link {quoted(link)} leads it to {quoted(real)}; "
                 "if you mean that, grant that path"
             )
+    if doubt := steering(route, project if is_read else None):
+        raise Malformed(f"{doubt.cause}; if you mean that, grant that path")
     for directory in (*map(os.path.realpath, forbidden), os.path.dirname(RUN_SOCKET)):
         # As many names as the directory has, so that a wildcard cannot lead into it either.
         start = "/".join(real.split("/")[: directory.count("/") + 1]).rstrip("/")

@@ -2,13 +2,16 @@
 
 import os
 import pwd
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from enforcer.authority.kinds.base import Origin
+from enforcer.config.provenance import Untrusted, looking, real_path
 from enforcer.errors import EnforcerError
+from enforcer.kernel.statx import lstatx
 from enforcer.paths import is_within, lineage
 from enforcer.text import quoted
+from enforcer.writelog import lookup
 
 KERNEL_TREES = ("/proc", "/sys", "/dev")
 # The sandbox makes these itself, with all that is below them.
@@ -23,6 +26,14 @@ class Places(NamedTuple):
     cwd: str
     home: str
     project: str | None
+    outer: str | None = None  # the project, but for a `.git` that a run made inside it
+    other_bases: tuple[str, ...] = ()  # what `base` might be, had no run touched a `.git`
+    notices: tuple[str, ...] = ()
+
+    @property
+    def foreign(self) -> str | None:
+        """Where files are a repository's word, not the user's."""
+        return self.outer or self.project
 
     @property
     def origin(self) -> Origin:
@@ -39,8 +50,32 @@ def locate(cwd: str, environment: Mapping[str, str]) -> Places:
         raise EnforcerError(f"the working directory {quoted(cwd)} is gone or closed to this user")
     cwd, home = os.path.realpath(cwd), _home(environment)
     candidates = [path for path in lineage(cwd) if not too_wide(path, home)]
-    repositories = (path for path in candidates if os.path.lexists(f"{path}/.git"))
-    return Places(cwd, home, next(repositories, cwd if cwd in candidates else None))
+    with looking():
+        return _with_project(Places(cwd, home, cwd if cwd in candidates else None), candidates)
+
+
+def _with_project(places: Places, candidates: Sequence[str]) -> Places:
+    """A `.git` that a run made or removed can narrow the project, and never widen it."""
+    log, doubted, sure = lookup.current(), list[str](), None
+    for directory in candidates:
+        if log.changed(marker := f"{directory}/.git") or log.removed(marker):
+            doubted.append(directory)
+        elif lstatx(marker):
+            sure = directory
+            break
+    if not doubted:
+        return places._replace(project=sure or places.project)
+    places = places._replace(other_bases=(*doubted, *filter(None, [sure])))
+    marker = f"{doubted[0]}/.git"
+    if sure and lstatx(marker):
+        return places._replace(project=doubted[0], outer=sure)
+    if sure:
+        places = places._replace(project=doubted[0])
+    elif doubted[0] == places.cwd:
+        return places
+    what = "dates from a run" if lstatx(marker) else "was removed by a run"
+    cause = f"{quoted(marker)} {what}, so the project is only {quoted(places.base)}"
+    return places._replace(notices=(str(Untrusted(cause, marker)),))
 
 
 def too_wide(directory: str, home: str) -> bool:
@@ -60,7 +95,7 @@ def _home(environment: Mapping[str, str]) -> str:
         home = environment.get("HOME") or pwd.getpwuid(os.getuid()).pw_dir
     except KeyError:
         raise EnforcerError("HOME is not set and this user has no passwd entry; set HOME") from None
-    real = os.path.realpath(home)
+    real = real_path(home)
     if not os.path.isabs(home) or real == "/" or within_any(real, OWN_TREES):
         raise EnforcerError(f"{quoted(home)} cannot be a home; set HOME to a directory of your own")
     return real

@@ -11,7 +11,7 @@ from enforcer.authority.operations import BUILT_IN, Operation
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.workflows import Workflow
-from enforcer.config import catalogue, environment, git, toolchains, trust, workflow
+from enforcer.config import additions, catalogue, environment, git, toolchains, trust, workflow
 from enforcer.config.accounts import Choice
 from enforcer.config.agents import UPKEEP
 from enforcer.config.catalogue import Loaded
@@ -64,12 +64,12 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
 
     offers = profile_offers(files, operations, places, forbidden, launch.environment)
     housing = Housing(launch, files, profile, places)
-    profile = housing.extend(profile)
+    profile = _hiding_from_each_base(housing.extend(profile), places)
     offers += housing.offers(operations, forbidden)
     for number, text in enumerate(launch.grants, 1):
         witness = Witness(Source.USER, "flag", f"--grant {number}", text)
         offers += accept(
-            text, witness, operations, places.origin, places.project, forbidden, launch.environment
+            text, witness, operations, places.origin, places.foreign, forbidden, launch.environment
         )
     for loaded in files:
         trust.require(loaded, places, patterns_of(offers, "write"))
@@ -86,6 +86,7 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
         for path, text in generated.items()
         if not shows({*view.visible, *view.links}, path, places.home)
     }
+    notices += [*places.notices, *git.withheld(places), *toolchains.withheld(variables, places)]
     names = list(dict.fromkeys(_label(loaded) for loaded in files))
     plan = Plan(
         command=launch.command,
@@ -149,7 +150,7 @@ def profile_offers(
             witness = Witness(Source.USER, "profile", f"{path} grants[{index}]", text)
             try:
                 offers += accept(
-                    text, witness, operations, places.origin, places.project, forbidden, outside
+                    text, witness, operations, places.origin, places.foreign, forbidden, outside
                 )
             except Malformed as error:
                 raise Malformed(f"{printable(path)}: grants[{index}]: {error}") from error
@@ -170,6 +171,14 @@ def workflows(
     for skill in skills:
         found += workflow.from_skill(skill, cwd, operations, upkeep)
     return found
+
+
+def _hiding_from_each_base(profile: Profile, places: Places) -> Profile:
+    """What a run did to a `.git` must not shift what the patterns cover."""
+    hide = list(profile.view.hide)
+    for base in places.other_bases:
+        hide += additions.anchored(profile.view.hide, places._replace(project=base))
+    return profile.model_copy(update={"view": profile.view.model_copy(update={"hide": hide})})
 
 
 def _label(loaded: Loaded) -> str:

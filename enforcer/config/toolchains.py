@@ -1,21 +1,28 @@
 """Finds the installs that the user's programs need, without showing what lies around them.
 
 The user's PATH and command are the user's word. A link, a `#!` line or a `pyvenv.cfg` in the
-project is not: it can bring in a Python install, which a venv needs, and nothing else.
+project, or one that a run left, is not: it can bring in a Python install, which a venv needs, and
+nothing else.
 """
 
 import glob
 import os
-import re
 import shutil
+import stat
 import sys
 import sysconfig
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 import enforcer
 from enforcer.config.files import Route, find, peek
 from enforcer.config.places import Places, too_wide, within_any
+from enforcer.config.programs import VENV_HOME, interpreter_of, links_in
+from enforcer.config.provenance import planted_link
+from enforcer.kernel.statx import lstatx
+from enforcer.paths import is_within
+from enforcer.text import quoted
+from enforcer.writelog import lookup
 
 MAX_LINKED_PROGRAMS = 256  # in one directory
 PROGRAM_DIRECTORIES = ("bin", "sbin", "shims", "condabin")
@@ -27,7 +34,6 @@ INSTALL_MARKS = (
 PYTHON_PARTS = ("bin", "lib", "lib64", "include", "ssl", "pyvenv.cfg")
 SECRETS = ("credentials", "credentials.toml", "credentials.json", ".env", "etc/npmrc")
 SHARED_IN_HOME = (".local", ".local/share", ".local/state", ".config", ".cache")
-_VENV_HOME = re.compile(r"^home *= *(/[^\r\n]*)", re.MULTILINE)
 
 
 class Toolchains:
@@ -46,6 +52,7 @@ class Toolchains:
         self._environment = environment
         self._shown = set(shown)
         self._untrusted = {*writable, *filter(None, [places.project])}
+        self._exposed = {*self._untrusted, *places.other_bases}
         self._seen: set[str] = set()
 
     def add_all(self, command: str) -> None:
@@ -97,7 +104,7 @@ class Toolchains:
         if route.real not in self._seen:
             self._seen.add(route.real)
             if interpreter := self._interpreter(route.real):
-                self._add_program(interpreter, trusted=trusted and not inside)
+                self._add_program(interpreter, trusted=trusted and self._is_users(route.real))
 
     def _add_install(self, directory: str) -> bool:
         """Show what a directory of programs belongs to. True if that is a whole install."""
@@ -109,18 +116,18 @@ class Toolchains:
             return True
         if too_wide(prefix, self._places.home):
             return False
-        cargo = os.path.lexists(f"{directory}/rustup") or os.path.basename(prefix) == ".cargo"
+        cargo = _is_marked(prefix, f"{name}/rustup") or os.path.basename(prefix) == ".cargo"
         if cargo:
-            self._show(find(self._environment.get("RUSTUP_HOME") or f"{self._places.home}/.rustup"))
-        marked = cargo or any(os.path.exists(f"{prefix}/{mark}") for mark in INSTALL_MARKS)
+            rustup = find(self._environment.get("RUSTUP_HOME") or f"{self._places.home}/.rustup")
+            self._show(None if rustup is None or self._is_steered(rustup) else rustup)
+        marked = cargo or any(_is_marked(prefix, mark) for mark in INSTALL_MARKS)
         # A checkout with `bin` and `lib` is somebody's work, not an install.
-        plain = os.path.isdir(f"{prefix}/lib") and not os.path.lexists(f"{prefix}/.git")
+        plain = _is_marked(prefix, "lib/.") and not _is_checkout(prefix)
         if self._is_shared(prefix) or not (marked or plain):
             self._show_parts(prefix, ["lib"])
             return False
         self.paths.add(prefix)
-        secrets = (f"{prefix}/{name}" for name in SECRETS)
-        self.secrets += map(os.path.realpath, filter(os.path.isfile, secrets))
+        self.secrets += filter(None, (_secret(f"{prefix}/{name}") for name in SECRETS))
         return True
 
     def _add_venv(self, prefix: str, *, trusted: bool) -> None:
@@ -128,12 +135,12 @@ class Toolchains:
         if settings in self._seen or (route := find(settings)) is None:
             return
         self._seen.add(settings)
-        if self._is_steered(route) or within_any(route.real, self._untrusted):
+        if self._is_steered(route) or not self._is_users(route.real):
             trusted = False
         if not self._is_shared(venv := os.path.dirname(route.real)):
             self._add_python(venv)
         self._add_program(f"{prefix}/bin/python", trusted=trusted)
-        if base := _VENV_HOME.search(peek(settings)):
+        if base := VENV_HOME.search(peek(settings)):
             self._add_program(f"{base[1]}/python3", trusted=trusted)
 
     def _add_python(self, prefix: str) -> bool:
@@ -148,11 +155,8 @@ class Toolchains:
         return True
 
     def _interpreter(self, program: str) -> str | None:
-        line = peek(program, 256).partition("\n")[0]
-        words = line[2:].split() if line.startswith("#!") else []
-        if words and os.path.basename(words[0]) == "env":
-            words = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
-        return self._which(words[0]) if words else None
+        word = interpreter_of(program)
+        return self._which(word) if word else None
 
     def _which(self, command: str) -> str | None:
         cwd = self._places.cwd
@@ -175,11 +179,25 @@ class Toolchains:
         return within_any(path, self._shown) or within_any(path, self.paths)
 
     def _is_steered(self, route: Route) -> bool:
-        return any(within_any(link, self._untrusted) for link in route.links)
+        exposed = any(within_any(link, self._exposed) for link in route.links)
+        return exposed or planted_link(route, installs=True) is not None
+
+    def _is_users(self, file: str) -> bool:
+        return not within_any(file, self._exposed) and not lookup.current().changed(file)
 
     def _is_shared(self, directory: str) -> bool:
         home = self._places.home
         return too_wide(directory, home) or directory.removeprefix(f"{home}/") in SHARED_IN_HOME
+
+
+def withheld(environment: Mapping[str, str], places: Places) -> Iterator[str]:
+    """A notice for each directory on PATH that a doubtful link keeps from the run."""
+    for entry in dict.fromkeys(filter(os.path.isabs, environment["PATH"].split(":"))):
+        route = find(entry)
+        if route is None or (places.project and is_within(route.real, places.project)):
+            continue
+        if doubt := planted_link(route, installs=True):
+            yield f"{quoted(entry)} is on PATH, but is not shown: {doubt}"
 
 
 @cache
@@ -198,9 +216,30 @@ def _prefix(program: str) -> str:
     return os.path.dirname(os.path.dirname(program))
 
 
+def _is_marked(prefix: str, mark: str) -> bool:
+    """A run cannot turn the user's directory into an install, which would be shown whole."""
+    if not os.path.exists(f"{prefix}/{mark}"):
+        return False
+    log = lookup.current()
+    return not log.changed(os.path.normpath(f"{prefix}/{mark}")) or log.made(prefix)
+
+
+def _is_checkout(directory: str) -> bool:
+    return bool(lstatx(marker := f"{directory}/.git")) or lookup.current().removed(marker)
+
+
+def _secret(path: str) -> str | None:
+    """The file to hide, or its directory if that is closed."""
+    try:
+        return os.path.realpath(path) if stat.S_ISREG(os.stat(path).st_mode) else None
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError:
+        return None if os.path.islink(path) else os.path.dirname(path)
+
+
 def _links_in(directory: str) -> list[str]:
     try:
-        with os.scandir(directory) as entries:
-            return sorted(entry.path for entry in entries if entry.is_symlink())
+        return links_in(directory)
     except OSError:
-        return []
+        return []  # then less is shown

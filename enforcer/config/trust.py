@@ -12,6 +12,7 @@ from enforcer.authority.kinds.base import escape
 from enforcer.config.catalogue import Loaded, own_directory
 from enforcer.config.files import peek
 from enforcer.config.places import Places, within_any
+from enforcer.config.provenance import looking, planted_file
 from enforcer.errors import EnforcerError
 from enforcer.text import printable, quoted
 
@@ -22,14 +23,18 @@ def is_needed(loaded: Loaded, places: Places, writable: Sequence[str] = ()) -> b
     if entry.shelf == "shipped":
         return False  # whoever can change these can change our code
     steps = [entry.path, *route.links, route.real]
-    exposed = [escape(places.base).rstrip("/") + "/", *writable]
+    bases = (places.base, *places.other_bases)
+    exposed = [*(escape(base).rstrip("/") + "/" for base in bases), *writable]
     if entry.shelf in ("user", "system"):
         # The shelf is the user's word, but a link on it may lead into the project.
         shelf = os.path.dirname(entry.path)
         steps = [] if os.path.dirname(route.real) == os.path.realpath(shelf) else steps
         steps = [step for step in steps if not within_any(step, [shelf])]
         exposed = exposed if places.project else list(writable)
-    return any(KINDS["path"].covers(pattern, step) for pattern in exposed for step in steps)
+    if any(KINDS["path"].covers(pattern, step) for pattern in exposed for step in steps):
+        return True
+    with looking():
+        return bool(steps and planted_file(route))
 
 
 def status(loaded: Loaded, home: str) -> str:

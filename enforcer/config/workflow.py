@@ -16,6 +16,7 @@ from enforcer.authority.sources import Source, Witness
 from enforcer.authority.workflows import Workflow
 from enforcer.config.files import read_start
 from enforcer.config.operations import all_schemas
+from enforcer.config.provenance import real_file
 from enforcer.text import printable, quoted
 
 MAX_FRONT_MATTER = 32 * 1024
@@ -56,7 +57,7 @@ def from_skill(
     if os.path.isdir(path):
         path = os.path.join(path, "SKILL.md")
     try:
-        section = _section(_front_matter(read_start(path, MAX_FRONT_MATTER)))
+        section = _section(_front_matter(read_start(real_file(path), MAX_FRONT_MATTER)))
         return _freeze(section, "skill", path, known, upkeep)
     except OSError as error:
         raise Malformed(f"--skill: cannot read {quoted(path)}: {error.strerror}") from error

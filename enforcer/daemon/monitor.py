@@ -190,6 +190,9 @@ class Monitor:
         while self._gateway.is_open and not self._main.failure and clock.now() < deadline:
             self._run.board.turn(deadline - clock.now())
         os.kill(self._gateway_pid, signal.SIGKILL)
+        if self._gateway.is_open or self._main.failure:
+            os.waitid(os.P_PID, self._gateway_pid, os.WEXITED | os.WNOWAIT)
+            sandboxes.close_write_log(self._run.user)
         self._flush(everything=True)
         recorder, status, failure = self._ledger.recorder, self._main.status, self._main.failure
         try:

@@ -18,6 +18,7 @@ from enforcer.daemon.launch import Plan
 from enforcer.kernel.files import link_descriptor
 from enforcer.undo import store as undo
 from enforcer.wire import Channel
+from enforcer.writelog import store as writelog
 
 _SWEEP_SECONDS = 10
 
@@ -70,6 +71,16 @@ def clear_up(log: int, path: Path, user: Identity) -> None:
     if not os.fstat(log).st_size:
         path.unlink(missing_ok=True)
     os.close(log)
+
+
+def close_write_log(user: Identity) -> None:
+    """For a gateway that could not. Else what the user does next would be put down to the run."""
+
+    def tidy() -> None:
+        identity.become(user)
+        writelog.tidy()
+
+    _await(identity.spawn("enforcer-sweep", tidy, keep=[]))
 
 
 def _await(pid: int) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from enforcer.authority.kinds.web import join_url
 from enforcer.config.accounts import Choice
 from enforcer.config.operations import CredentialSchema
+from enforcer.config.provenance import real_file
 from enforcer.daemon.launch import Launch
 from enforcer.errors import EnforcerError
 from enforcer.gateway.exchange import Credential, Request
@@ -15,6 +16,7 @@ from enforcer.gateway.logins import Keeper
 from enforcer.gateway.masking import SHORTEST
 from enforcer.gateway.readers import Scopes
 from enforcer.gateway.requests import refusal
+from enforcer.kernel.files import open_unlinked
 from enforcer.paths import is_within
 from enforcer.text import quoted
 
@@ -135,7 +137,7 @@ class Credentials:
             self.variables.append(where)
         else:
             where = home + where[1:] if where.startswith("~/") else where
-            self.files.append(os.path.realpath(os.path.join(launch.cwd, where)))
+            self.files.append(real_file(os.path.join(launch.cwd, where)))
             content = _read(self.files[-1], forbidden)
         self._secrets[scope] = _checked(content, scope)
 
@@ -143,13 +145,20 @@ class Credentials:
 def _read(path: str, forbidden: Sequence[str]) -> bytes:
     if any(is_within(path, directory) for directory in (*forbidden, "/proc", "/dev/fd")):
         raise EnforcerError(f"{quoted(path)} cannot hold a credential; use a plain file or env:")
+    root = os.open("/", os.O_PATH)
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+        # The links on the way were checked, and no other may have come since.
+        flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+        with open(open_unlinked(root, path, flags), "rb") as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise EnforcerError(f"{quoted(path)} is not a plain file")
             return file.read(MAX_LENGTH + 1)
     except OSError as error:
-        raise EnforcerError(f"cannot read {quoted(path)}: {error.strerror}") from None
+        raise EnforcerError(
+            f"cannot read {quoted(path)}: {os.strerror(error.errno or 0)}"
+        ) from None
+    finally:
+        os.close(root)
 
 
 def _checked(content: bytes, scope: str) -> bytes:

@@ -30,6 +30,7 @@ from enforcer.gateway.trust import Trust
 from enforcer.gateway.web import Web
 from enforcer.shelf import shelve
 from enforcer.wire import Channel, ChannelClosed
+from enforcer.writelog import store as writelog
 
 
 def warm_up() -> None:
@@ -47,6 +48,7 @@ def main(monitor: Channel, launch: Channel, forbidden: Sequence[str]) -> None:
         try:
             real = [os.path.realpath(path) for path in forbidden]
             plan, web, fitter = _set_up(_receive(launch), real)
+            fitter.begin(plan)
         except EnforcerError as error:
             protocol.send(monitor, protocol.Failed(message=str(error)))
             return
@@ -69,6 +71,7 @@ def _receive(launch: Channel) -> Launch:
 
 
 def _set_up(launch: Launch, forbidden: Sequence[str]) -> tuple[Plan, Web, Fitter]:
+    writelog.tidy()
     prepared = prepare(launch, forbidden)
     dialler = Dialler(launch.connect_to, Proxies(launch.environment), forbidden)
     scopes = credential_scopes(prepared.schemas)
@@ -88,3 +91,4 @@ def _set_up(launch: Launch, forbidden: Sequence[str]) -> tuple[Plan, Web, Fitter
 
 async def _serve(monitor: Channel, web: Web, fitter: Fitter) -> None:
     await Service(monitor, web, fitter).closed
+    fitter.end()

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
+from enforcer.config.provenance import real_file
 from enforcer.errors import EnforcerError
 from enforcer.gateway.stores import BUNDLE_RECIPE, JAVA_RECIPE, decoded, system_bundle
 from enforcer.paths import is_within
@@ -76,7 +77,7 @@ class Trust:
 def _certificates_in(path: str) -> bytes:
     """Only the certificates, since the file may also hold a key, and they go into the sandbox."""
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        with open(os.open(real_file(path), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             content = file.read(_MAX_FILE + 1) or b""
         if len(content) > _MAX_FILE:
             raise EnforcerError(f"--upstream-ca {quoted(path)} is longer than {_MAX_FILE} bytes")

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from enforcer.kernel.files import opened, reopening_path
 from enforcer.undo import store
 from enforcer.undo.store import State, state_of
+from enforcer.writelog.writers import Changes
 
 QUOTA = 1 << 30
 _MAX_LOG = 256 << 20
@@ -30,6 +31,7 @@ class Keeper:
         self._directory = directory
         self._host = host
         self._on_loss = on_loss
+        self._changes = Changes()  # for later launches, which need it even when undo is full
         self._log: int | None = None
         self._logged = self._used = 0
         self._has_lost = False
@@ -39,6 +41,7 @@ class Keeper:
         self._made_at = 0  # when the first of them was
 
     def made(self, path: str, *, directory: bool = False) -> None:
+        self._changes.made(path)
         self._settle(path)
         if directory:
             self._remember(self._fresh, path)
@@ -58,6 +61,7 @@ class Keeper:
     @contextlib.contextmanager
     def replacing(self, path: str) -> Iterator[None]:
         """The name is about to go, or to pass to another inode, so a link can keep the old one."""
+        self._changes.removing(path)
         settled = self._is_settled(path)
         link = None if settled else self._keep(path, self._note(path), may_link=True)
         is_new = settled and not os.path.lexists(path)
@@ -76,6 +80,7 @@ class Keeper:
         """For renames and links. What moves is intact, so it is kept only if it changes later."""
         arrivals, moved = [], {}
         for old, new in moves:
+            self._changes.moving(old, new)
             for path in _walk(old):
                 arrival, settled = new + path.removeprefix(old), self._is_settled(path)
                 if not settled and (state := self._note(path)) and state.is_regular:
@@ -104,6 +109,7 @@ class Keeper:
 
     def seal(self) -> None:
         """Record how the run left each path, so that later changes can be told from its own."""
+        self._changes.close()
         self.flush()
         if self._log is None:
             return

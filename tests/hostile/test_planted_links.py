@@ -56,7 +56,7 @@ def test_a_link_that_matches_a_pattern_shows_nothing_else(run):
     assert run.ok("cat key.pem") == "secret"
 
 
-def test_a_link_from_an_earlier_run_does_not_lead_to_a_dot_file_or_the_home(user):
+def test_a_link_from_an_earlier_run_leads_no_grant_anywhere(user):
     start_up, diary = (user.write(user.home / name, "old") for name in (".bashrc", "diary"))
     user.mkdir(user.home / "notes")
     user.run("cd ~/notes; ln -s ~/.bashrc todo; ln -s ~ drafts; ln -s two one", "write ~/notes/")
@@ -64,6 +64,8 @@ def test_a_link_from_an_earlier_run_does_not_lead_to_a_dot_file_or_the_home(user
         script = "for name in todo drafts/diary one; do echo new > ~/notes/$name; done"
         user.run(script, f"write ~/notes/{name}")
     assert start_up.read_text() == diary.read_text() == "old"
+    assert not (user.home / "notes/two").exists()
+    user.run("echo new > ~/notes/two", "write ~/notes/two")
     assert (user.home / "notes/two").read_text() == "new\n"
 
 

@@ -14,6 +14,7 @@ from enforcer.authority.kinds.web import join_authority, split_url
 from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX
 from enforcer.config.mcp import Server
 from enforcer.config.operations import CredentialSchema
+from enforcer.errors import EnforcerError
 from enforcer.gateway.exchange import Credential
 from enforcer.gateway.judge import Actor, Judge
 from enforcer.gateway.web import Web
@@ -31,6 +32,7 @@ class Backend:
         start: Start | None,
         web: Web,
         on_change: Callable[[], None],
+        recheck: Callable[[str], None],
     ) -> None:
         # Where it is lent what a call allows. A remote server acts beyond our reach.
         self.holder = SERVER_PREFIX + name if start else None
@@ -39,6 +41,7 @@ class Backend:
         self._start = start
         self._web = web
         self._on_change = on_change
+        self._recheck = recheck
         self._opening: asyncio.Task[Session] | None = None
         self._starts = 0
 
@@ -79,6 +82,10 @@ class Backend:
             was_given = Actor(judge, MAIN_HOLDER).was_given
             return Http(url, self._web, headers, was_given, session.hear)
         assert self._start
+        try:
+            await asyncio.to_thread(self._recheck, self._name)
+        except EnforcerError as error:
+            raise Fault(str(error)) from error
         secrets = [self._secret(scope).decode() for scope in scopes]
         variables = {
             name: secret

@@ -39,11 +39,12 @@ def attach(
             start = planner.start(name, server)
             sandboxes[name] = planner.sandbox(name, server, start)
         toolbox = Toolbox(name, Pin(plan.home, name, server))
-        backend = Backend(name, server, start, web, toolbox.outdate)
+        backend = Backend(name, server, start, web, toolbox.outdate, planner.recheck)
         guards[name] = Guard(name, backend, toolbox, Reader(name, server.tools, operations, plan))
     web.mcp = Hub(guards).serve
     protected = [*plan.protected_paths, *planner.code]
-    return plan.model_copy(update={"servers": sandboxes, "protected_paths": protected})
+    changes = {"protected_paths": protected, "notices": [*plan.notices, *planner.notices]}
+    return plan.model_copy(update={"servers": sandboxes, **changes})
 
 
 class Hub:

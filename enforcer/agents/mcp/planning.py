@@ -9,6 +9,7 @@ from typing import NamedTuple
 from enforcer.agents.mcp import launcher
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Malformed, Origin, escape
+from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.authority.operations import Operation
 from enforcer.authority.sources import Source, Witness
 from enforcer.config import stand_ins
@@ -16,12 +17,15 @@ from enforcer.config.files import follow
 from enforcer.config.hiding import Hiding
 from enforcer.config.mcp import Server
 from enforcer.config.offers import accept, patterns_of
-from enforcer.config.places import Places, locate
+from enforcer.config.places import Places, locate, too_wide, within_any
 from enforcer.config.profile import ViewSection
-from enforcer.config.view import plan_view
+from enforcer.config.programs import Code, interpreter_of, is_module, planted_program
+from enforcer.config.provenance import looking, planted_below
+from enforcer.config.view import plan_view, shows
 from enforcer.daemon import launch as launches
-from enforcer.daemon.launch import Launch, Offer, Plan
+from enforcer.daemon.launch import Launch, Offer, Plan, View
 from enforcer.errors import EnforcerError
+from enforcer.kernel.statx import lstatx
 from enforcer.text import quoted
 
 # Where programs and interpreters look for code.
@@ -55,29 +59,35 @@ class Planner:
         self._places = locate(launch.cwd, launch.environment)
         self._writable = patterns_of(plan.offers, "write")
         self.code: list[str] = []  # files to protect from the trees that are granted later
+        self.notices: list[str] = []
+        self._code: dict[str, Code] = {}
 
     def start(self, name: str, server: Server) -> Start:
         plan = self._plan
-        command = [_anchored(word, self._places.origin) for word in server.command]
-        path = server.environment.get("PATH", plan.environment["PATH"])
-        entries = [os.path.join(plan.cwd, entry) for entry in path.split(":")]
-        found = None if "/" in command[0] else shutil.which(command[0], path=":".join(entries))
-        command[0] = found or (
-            os.path.join(plan.cwd, command[0]) if "/" in command[0] else command[0]
-        )
-        if not (server.credentials or server.grants):
-            return Start(command, plan.cwd, server.environment)
-        # It holds more than the run does, so nothing that the run can write may become its code.
-        for file in _files_in(command):
-            if _can_change(file, self._writable):
-                raise EnforcerError(
-                    f"mcp.{name}: the run may write {quoted(file)}, and so could take this "
-                    "server's credentials and grants; keep the server elsewhere, or grant less"
-                )
-            self.code.append(file)
+        program, *arguments = (_anchored(word, self._places.origin) for word in server.command)
         given = plan.environment | server.environment
-        paths = {key: self._out_of_reach(given[key]) for key in _SEARCH_PATHS if key in given}
-        return Start(command, "/", server.environment | paths)
+        found = _candidates(program, given["PATH"], plan.cwd)
+        if not (server.credentials or server.grants):
+            return Start([found[0], *arguments], plan.cwd, server.environment)
+        # It holds more than the run does, so nothing that a run can write may become its code.
+        with looking():
+            paths = {
+                key: self._out_of_reach(name, key, given[key])
+                for key in _SEARCH_PATHS
+                if key in given
+            }
+            program, code = self._first_safe(name, found, paths["PATH"])
+        code.searched.update(filter(None, paths["PATH"].split(":")))
+        for key in paths.keys() - {"PATH"}:
+            code.installs.update(filter(None, paths[key].split(":")))
+        self._code[name] = code
+        return Start([program, *arguments], "/", server.environment | paths)
+
+    def recheck(self, name: str) -> None:
+        """At each start, since this run and others have gone on. Raises EnforcerError."""
+        with looking():
+            if name in self._code and (doubt := self._code[name].doubt()):
+                raise EnforcerError(f"mcp.{name} holds more than a run does, and {doubt}")
 
     def sandbox(self, name: str, server: Server, start: Start) -> launches.Server:
         plan = self._plan
@@ -97,17 +107,89 @@ class Planner:
             self._forbidden,
             self._hiding,
         )
+        if name in self._code:
+            with looking():
+                self._add_files(name, start, offers, view)
         view = view.model_copy(update={"files": plan.view.files})
         view, _ = stand_ins.added(view, self._hiding)
         command = [sys.executable, "-I", "-S", launcher.__file__]
         return launches.Server(command=command, offers=offers, view=view)
 
-    def _out_of_reach(self, search_path: str) -> str:
+    def _first_safe(self, name: str, programs: Sequence[str], path: str) -> tuple[str, Code]:
+        objections = []
+        for program in programs:
+            code = Code()
+            if os.path.isabs(program):
+                code.add_program(program, path)
+            if objection := self._objection(code):
+                objections.append(objection)
+                continue
+            self.notices += [
+                f"mcp.{name}: using {quoted(program)}, because {each}" for each in objections[:1]
+            ]
+            self.code += filter(_is_users, (*code.files, *code.installs))
+            return program, code
+        raise EnforcerError(f"mcp.{name}: {objections[0]}")
+
+    def _objection(self, code: Code) -> str | None:
+        inside = (fixed_prefix(pattern) for pattern in self._writable)
+        installs = {follow(directory).real for directory in code.installs}
+        exposed = [path for path in sorted(code.files) if _can_change(path, self._writable)]
+        exposed += [path for path in inside if within_any(path, installs)]
+        if exposed:
+            return (
+                f"the run may write {quoted(exposed[0])}, and so could take this "
+                "server's credentials and grants; keep the server elsewhere, or grant less"
+            )
+        doubt = code.doubt()
+        return str(doubt) if doubt else None
+
+    def _add_files(self, name: str, start: Start, offers: Sequence[Offer], view: View) -> None:
+        """The files in its command, and the modules that it would find by itself."""
+        code, home, named = self._code[name], self._places.home, Code()
+        own = patterns_of(offers, "write")
+        for file in _files_in(start.command):
+            # A file that it is granted is its data.
+            if file == start.command[0] or is_module(file) or not _can_change(file, own):
+                named.add_file(file)
+                self.code.append(file)
+            real = follow(file).real
+            directory = os.path.dirname(real)
+            if (is_module(real) or interpreter_of(real)) and shows(view.visible, directory, home):
+                code.beside[directory] = not too_wide(directory, home)
+        if objection := self._objection(named):
+            raise EnforcerError(f"mcp.{name}: {objection}")
+        code.files |= named.files
+        code.installs |= named.installs
+        if shows(view.visible, packages := f"{home}/.local/lib", home):
+            code.installs.add(packages)
+        self.recheck(name)
+
+    def _out_of_reach(self, name: str, variable: str, search_path: str) -> str:
         """The project goes too, since it may be granted later."""
-        project = self._plan.project
+        project, kept = self._places.foreign, []
         writable = [*self._writable, *([escape(project) + "/"] if project else [])]
-        entries = (os.path.join(self._plan.cwd, entry) for entry in search_path.split(":"))
-        return ":".join(entry for entry in entries if not _can_change(entry, writable))
+        planted = planted_program if variable == "PATH" else planted_below
+        for entry in (os.path.join(self._plan.cwd, each) for each in search_path.split(":")):
+            if _can_change(entry, writable):
+                continue
+            try:
+                doubt: object = planted(entry)
+            except OSError as error:
+                doubt = error.strerror
+            if doubt:
+                self.notices.append(f"mcp.{name}: {quoted(entry)} is off its {variable}: {doubt}")
+            else:
+                kept.append(entry)
+        return ":".join(kept)
+
+
+def _candidates(program: str, search_path: str, cwd: str) -> list[str]:
+    """Each program that the word could mean, the shell's choice first, or else the word."""
+    if "/" in program:
+        return [os.path.join(cwd, program)]
+    entries = dict.fromkeys(os.path.join(cwd, entry) for entry in search_path.split(":"))
+    return list(filter(None, (shutil.which(program, path=each) for each in entries))) or [program]
 
 
 def _can_change(path: str, writable: Sequence[str]) -> bool:
@@ -117,6 +199,11 @@ def _can_change(path: str, writable: Sequence[str]) -> bool:
         return True
     steps = [*route.links, route.real]
     return any(KINDS["path"].covers(each, step) for each in writable for step in steps)
+
+
+def _is_users(path: str) -> bool:
+    status = lstatx(follow(path).real)
+    return status is not None and status.uid == os.getuid()
 
 
 def offers_of(
@@ -134,7 +221,7 @@ def offers_of(
         witness = Witness(Source.USER, "profile", place, text)
         try:
             offers += accept(
-                text, witness, operations, places.origin, places.project, forbidden, outside
+                text, witness, operations, places.origin, places.foreign, forbidden, outside
             )
         except Malformed as error:
             raise Malformed(f"{place}: {error}") from error

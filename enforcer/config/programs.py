@@ -1,0 +1,99 @@
+"""What a program loads as code. It matters where the program holds more than a run does."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from enforcer.config.files import follow, peek
+from enforcer.config.provenance import Untrusted, planted_below, planted_file
+from enforcer.kernel.statx import lstatx
+
+VENV_HOME = re.compile(r"^home *= *(/[^\r\n]*)", re.MULTILINE)
+MODULE_ENDINGS = (
+    *(".py", ".pyc", ".pth", ".so", ".js", ".mjs", ".cjs", ".ts", ".node", "/package.json"),
+    *(".rb", ".pl", ".pm", ".php", ".lua", ".sh", ".jar", ".class"),
+)
+
+
+@dataclass
+class Code:
+    """Its methods raise OSError where they cannot look."""
+
+    files: set[str] = field(default_factory=set)
+    installs: set[str] = field(default_factory=set)  # directories of which all is code
+    searched: set[str] = field(default_factory=set)  # directories on PATH
+    # Directories in which only modules count -> whether those below count too.
+    beside: dict[str, bool] = field(default_factory=dict)
+
+    def add_program(self, path: str, search_path: str) -> None:
+        """With its interpreter, and the install or venv of each."""
+        if path in self.files:
+            return
+        self.add_file(path)
+        real = follow(path).real
+        for directory in {os.path.dirname(path), os.path.dirname(real)}:
+            prefix, name = os.path.split(directory)
+            if name == "bin":
+                self.installs.add(os.path.join(prefix, "lib"))
+            for venv in (directory, prefix):
+                if lstatx(settings := f"{venv}/pyvenv.cfg"):
+                    self.installs.add(venv)
+                    if base := VENV_HOME.search(peek(settings)):
+                        self.add_program(f"{base[1]}/python3", search_path)
+        word = interpreter_of(real)
+        if word and (found := shutil.which(word, path=search_path)):
+            self.add_program(found, search_path)
+
+    def add_file(self, path: str) -> None:
+        self.files.add(path)
+        packages, found, _ = follow(path).real.partition("/node_modules/")
+        if found:
+            self.installs.add(f"{packages}/node_modules")
+
+    def doubt(self) -> Untrusted | None:
+        """The first part of it that a run left."""
+        return next(filter(None, self._doubts()), None)
+
+    def _doubts(self) -> Iterator[Untrusted | None]:
+        for directory in sorted(self.installs):
+            yield planted_below(directory)
+        for file in sorted(self.files):
+            yield planted_file(follow(file), installs=True)
+        for directory in sorted(self.searched):
+            yield planted_program(directory)
+        for directory, deep in self.beside.items():
+            yield planted_below(directory, deep=deep, counts=is_module)
+
+
+def is_module(path: str) -> bool:
+    return path.endswith(MODULE_ENDINGS)
+
+
+def planted_program(directory: str) -> Untrusted | None:
+    """One in this directory of programs, or behind a link there. Raises OSError."""
+    if doubt := planted_below(directory, deep=False):
+        return doubt
+    status = lstatx(follow(directory).real)
+    if status is None or status.uid != os.getuid():
+        return None  # The system's own links are many, and lead where only root can write.
+    routes = (follow(link) for link in links_in(directory))
+    return next(filter(None, (planted_file(route, installs=True) for route in routes)), None)
+
+
+def interpreter_of(program: str) -> str | None:
+    """As the `#!` line has it: a path, or a name for `env` to look up."""
+    line = peek(program, 256).partition("\n")[0]
+    words = line[2:].split() if line.startswith("#!") else []
+    if words and os.path.basename(words[0]) == "env":
+        words = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
+    return words[0] if words else None
+
+
+def links_in(directory: str) -> list[str]:
+    try:
+        with os.scandir(directory) as entries:
+            return sorted(entry.path for entry in entries if entry.is_symlink())
+    except (FileNotFoundError, NotADirectoryError):
+        return []

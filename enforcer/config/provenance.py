@@ -1,0 +1,127 @@
+"""Tells what the user put on the host from what a run, or another user, left there."""
+
+import os
+import shlex
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from enforcer.config.files import Route, follow
+from enforcer.errors import EnforcerError
+from enforcer.kernel.statx import lstatx
+from enforcer.text import printable, quoted
+from enforcer.writelog import lookup
+
+MAX_SEARCHED = 300_000  # entries below one directory
+
+
+class Untrusted(EnforcerError):
+    def __init__(self, cause: str, path: str) -> None:
+        super().__init__(f"{cause}; if it is as you want it, run: {remedy(path)}")
+        self.cause, self.path = cause, path
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return Untrusted, (self.cause, self.path)
+
+
+def remedy(path: str) -> str:
+    return printable(f"enforcer trust {shlex.quote(path)}")
+
+
+def planted_link(route: Route, *, installs: bool = False) -> Untrusted | None:
+    """The first link on the way that is neither the user's nor root's. Raises OSError.
+
+    With `installs`, another user's link may lead to what is theirs or root's, as Homebrew's do.
+    """
+    for link in route.links:
+        log, status = lookup.current(), lstatx(link)
+        leads = f"the link {quoted(link)} leads to {quoted(route.real)}"
+        if status is None or not stat.S_ISLNK(status.mode) or log.changed(link):
+            return Untrusted(f"{leads}, and dates from when a run could write there", link)
+        if status.uid in (0, os.getuid()) or status.changed < log.trusted_at(link):
+            continue
+        target = lstatx(route.real) if installs else None
+        if target is None or target.uid not in (0, status.uid):
+            return Untrusted(f"{leads}, and is another user's", link)
+    return None
+
+
+def planted_file(route: Route, *, installs: bool = False) -> Untrusted | None:
+    """Like `planted_link`, but what lies at the end counts too, and so does its removal."""
+    if link := planted_link(route, installs=installs):
+        return link
+    log, path = lookup.current(), route.real
+    if log.changed(path):
+        return Untrusted(f"{quoted(path)} changed while a run could write there", path)
+    if log.removed(path):
+        return Untrusted(f"a run removed {quoted(path)}", path)
+    return None
+
+
+def planted_below(
+    directory: str, *, deep: bool = True, counts: Callable[[str], bool] = lambda _: True
+) -> Untrusted | None:
+    """A file or link in this directory that a run left. Raises OSError."""
+    log, route = lookup.current(), follow(directory)
+    if link := planted_link(route, installs=True):
+        return link
+    if not log.reaches(route.real):
+        return None
+    for number, entry in enumerate(_entries(route.real, deep)):
+        if number > MAX_SEARCHED:
+            return Untrusted(f"{quoted(route.real)} is too large to check", route.real)
+        if counts(entry.path) and log.changed(entry.path):
+            cause = f"{quoted(entry.path)} changed while a run could write there"
+            return Untrusted(cause, route.real)
+    return None
+
+
+def real_path(path: str) -> str:
+    """Where a path leads, by the user's own links. Raises EnforcerError."""
+    with looking():
+        route = follow(path)
+        if doubt := planted_link(route):
+            raise doubt
+    return route.real
+
+
+def real_file(path: str) -> str:
+    """The same for a file whose content we go by. It need not exist. Raises EnforcerError."""
+    with looking():
+        route = follow(path)
+        if doubt := planted_file(route):
+            raise doubt
+    return route.real
+
+
+@contextmanager
+def looking() -> Iterator[None]:
+    """A run can close a directory with chmod, so what cannot be seen is not taken as absent."""
+    try:
+        yield
+    except OSError as error:
+        hint = "; check the modes of the directories above it" * isinstance(error, PermissionError)
+        raise EnforcerError(
+            f"cannot look at {quoted(str(error.filename))}: {error.strerror}{hint}"
+        ) from error
+
+
+def is_present(path: str) -> bool:
+    """A link counts, wherever it leads. Raises EnforcerError."""
+    with looking():
+        return lstatx(path) is not None
+
+
+def _entries(directory: str, deep: bool) -> Iterator[os.DirEntry[str]]:
+    pending = [directory]
+    while pending:
+        try:
+            with os.scandir(pending.pop()) as listing:
+                entries = list(listing)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                yield entry
+            elif deep and entry.name != ".git":
+                pending.append(entry.path)

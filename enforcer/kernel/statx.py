@@ -1,0 +1,44 @@
+"""statx, for the birth time that `os.stat` leaves out."""
+
+import ctypes
+import os
+import struct
+from typing import NamedTuple
+
+from enforcer.kernel.files import AT_FDCWD, AT_SYMLINK_NOFOLLOW
+from enforcer.kernel.libc import call
+
+_STATX_BASIC_STATS = 0x7FF
+_STATX_BTIME = 0x800
+# stx_mask, stx_uid, stx_mode, stx_ino, stx_btime, stx_ctime
+_STATX = struct.Struct("I16xI4xH2xQ40xqI4xqI")
+_STATX_SIZE = 256
+
+
+class Status(NamedTuple):
+    """No call sets either time. Both are in nanoseconds since 1970."""
+
+    uid: int
+    mode: int
+    inode: int
+    born: int | None  # some file systems do not keep it
+    changed: int
+
+    @property
+    def identity(self) -> int | None:
+        """It outlasts a rename and a restart, and does not pass on with the inode's number."""
+        return self.born and self.born << 64 | self.inode
+
+
+def lstatx(path: str) -> Status | None:
+    """None only if nothing is there."""
+    result, wanted = ctypes.create_string_buffer(_STATX_SIZE), _STATX_BASIC_STATS | _STATX_BTIME
+    try:
+        call("statx", AT_FDCWD, os.fsencode(path), AT_SYMLINK_NOFOLLOW, wanted, result)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise OSError(error.errno, os.strerror(error.errno or 0), path) from None
+    mask, uid, mode, inode, born, born_ns, changed, changed_ns = _STATX.unpack_from(result)
+    birth = born * 10**9 + born_ns if mask & _STATX_BTIME else None
+    return Status(uid, mode, inode, birth, changed * 10**9 + changed_ns)

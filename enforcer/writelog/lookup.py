@@ -1,0 +1,120 @@
+"""Whether a run can have left a path as it is. Paths here have no link above their last name.
+
+A run cannot set a file's birth or change time. So a file is put down to a run if one of those falls
+in a time when a run could write there. That includes what the user did there meanwhile.
+"""
+
+import os
+import stat
+from collections.abc import Iterator
+from functools import lru_cache
+
+from enforcer.authority.kinds import KINDS
+from enforcer.authority.kinds.path import fixed_prefix
+from enforcer.kernel.statx import Status, lstatx
+from enforcer.paths import is_within, lineage
+from enforcer.writelog import store
+from enforcer.writelog.summary import Span, Summary, latest
+
+_PATH = KINDS["path"]
+_SECOND = 10**9
+
+
+class WriteLog:
+    """Its methods raise OSError where they cannot look."""
+
+    def __init__(self, summary: Summary) -> None:
+        self._summary = summary
+        self._patterns: dict[str, list[str]] = {}
+        for pattern in summary.writable:
+            self._patterns.setdefault(fixed_prefix(pattern), []).append(pattern)
+        self._trees: dict[int | None, list[str]] = {}
+        for tree, identity in summary.trees.items():
+            self._trees.setdefault(identity, []).append(tree)
+
+    def changed(self, path: str) -> bool:
+        """Whether a run made, changed or moved it. A directory's entries do not count."""
+        return self._left(path, only_made=False)
+
+    def made(self, path: str) -> bool:
+        """Whether a run made it, or moved the directory that is or holds it."""
+        return self._left(path, only_made=True)
+
+    def removed(self, path: str) -> bool:
+        """Whether one of the watched names is missing because of a run."""
+        if not self._summary.removed or lstatx(path):
+            return False
+        names = self._names(path)
+        when = max(latest(self._summary.removed, name) for name in names)
+        if when <= self.trusted_at(path) or not any(map(self._spans, names)):
+            return False
+        parent = lstatx(directory := os.path.dirname(path))
+        is_new = parent is not None and (parent.born or 0) > when
+        return not is_new or self.made(directory)
+
+    def reaches(self, directory: str) -> bool:
+        """Whether any run could write in this directory, or below it."""
+        names = self._names(directory)
+        return any(
+            is_within(name, place) or is_within(place, name)
+            for name in names
+            for place in self._patterns
+        )
+
+    def trusted_at(self, path: str) -> int:
+        return max(latest(self._summary.trusted, name) for name in self._names(path))
+
+    def _left(self, path: str, *, only_made: bool) -> bool:
+        names = self._names(path)
+        spans = [span for name in names for span in self._spans(name)]
+        status = lstatx(path) if spans else None
+        if status is None:
+            return False
+        trusted = max(latest(self._summary.trusted, name) for name in names)
+        moved = max(latest(self._summary.moved, name) for name in names)
+        if moved > max(trusted, status.born or 0):
+            return True
+        times = (time for time in _times(status, only_made) if time >= trusted)
+        return any(_falls_in(time, spans) for time in times)
+
+    def _spans(self, path: str) -> list[Span]:
+        patterns = (each for key in _PATH.keys(path) for each in self._patterns.get(key, ()))
+        writable = self._summary.writable
+        return [span for each in patterns if _PATH.covers(each, path) for span in writable[each]]
+
+    def _names(self, path: str) -> set[str]:
+        """The path, and what it was before the user renamed a granted tree above it."""
+        names = {path}
+        for step in reversed(list(lineage(path))) if self._trees else ():
+            if (status := lstatx(step)) is None:
+                break
+            names.update(old + path[len(step) :] for old in self._trees.get(status.identity, ()))
+        return names
+
+
+def current() -> WriteLog:
+    """Read afresh whenever the log has changed, since other runs go on."""
+    path = store.path()
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return _loaded(path, None)
+    return _loaded(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+@lru_cache(maxsize=1)
+def _loaded(_path: str, _version: object) -> WriteLog:
+    return WriteLog(store.load())
+
+
+def _times(status: Status, only_made: bool) -> Iterator[int]:
+    if status.born is not None:
+        yield status.born
+    if not stat.S_ISDIR(status.mode) and (not only_made or status.born is None):
+        yield status.changed
+
+
+def _falls_in(time: int, spans: list[Span]) -> bool:
+    # Some file systems round down to one or two seconds.
+    slack = 0 if time % _SECOND else 2 * _SECOND
+    return any(start - slack <= time <= end for start, end in spans)

@@ -1,0 +1,102 @@
+"""What a run adds to the write log. Each note is written before what it tells of can happen."""
+
+import errno
+import os
+import stat
+import time
+from collections.abc import Iterable
+from typing import Literal
+
+from enforcer.authority.kinds.base import escape
+from enforcer.authority.kinds.path import fixed_prefix
+from enforcer.daemon.launch import Offer
+from enforcer.errors import EnforcerError
+from enforcer.kernel.statx import lstatx
+from enforcer.paths import lineage
+from enforcer.writelog.store import Writer, file_time
+from enforcer.writelog.summary import Note
+
+# A later launch goes by whether these are there.
+WATCHED = (".git", "pip.conf", "uv.toml", ".npmrc", "npmrc", "settings.json", "config.toml")
+_WATCHED_ENDINGS = tuple("/" + name for name in WATCHED)
+_EXACT_NOTES = 512
+_MAX_DEPTH = 24
+_NOTES_A_LEVEL = 64
+
+
+class Grants(Writer):
+    """The gateway's part: where the run may write. Every original grant passes through it."""
+
+    def __init__(self, project: str | None) -> None:
+        super().__init__()
+        self._project = project
+        self._noted: set[str] = set()
+
+    def allowing(self, offers: Iterable[Offer]) -> None:
+        writes = [selection for selection, _ in offers if selection.operation == "write"]
+        patterns = {each.patterns["path"] for each in writes if not each.selectors}
+        if self._project and any(each.selectors for each in writes):
+            patterns.add(escape(self._project) + "/")  # a selector's path lies in the project
+        notes = []
+        for pattern in patterns - self._noted:
+            notes.append(Note(self.name, "writable", pattern, file_time()))
+            status = lstatx(tree := fixed_prefix(pattern)) if pattern.endswith("/") else None
+            if status and status.identity:
+                notes.append(Note(self.name, "tree", tree, status.identity))
+        if notes:
+            self.write(notes, durable=True)
+        self._noted |= patterns
+
+
+class Changes(Writer):
+    """The broker's part: changes that leave no time on the files that they affect.
+
+    Its methods raise OSError, and then the change must not be made.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._started = time.time_ns()
+        self._count = 0
+        self._whole: set[tuple[str, str]] = set()
+
+    def removing(self, path: str) -> None:
+        status = lstatx(path) if path.endswith(_WATCHED_ENDINGS) else None
+        if status and (status.born or 0) < self._started:
+            self._note("removed", path)
+
+    def moving(self, old: str, new: str) -> None:
+        self.removing(old)
+        status = lstatx(old)
+        if status is None or not stat.S_ISDIR(status.mode):
+            return
+        self._note("moved", new)
+        for directory, below, files in os.walk(old, onerror=self._unseen):
+            for name in set(WATCHED).intersection((*below, *files)):
+                self.removing(f"{directory}/{name}")
+
+    def made(self, path: str) -> None:
+        """Where a directory has no birth time, nothing else says that it is new."""
+        if path.endswith("/.git") and (status := lstatx(path)) and status.born is None:
+            self._note("moved", path)
+
+    def _unseen(self, error: OSError) -> None:
+        self._note("removed", error.filename)
+
+    def _note(self, kind: Literal["moved", "removed"], path: str) -> None:
+        """Past a limit, a note stands for ever more of the tree, and for the rest of the run."""
+        if any((kind, step) in self._whole for step in lineage(path)):
+            return
+        depth = max(1, _MAX_DEPTH - max(0, self._count - _EXACT_NOTES) // _NOTES_A_LEVEL)
+        is_exact = self._count < _EXACT_NOTES and path.count("/") <= depth
+        if not is_exact:
+            path = "/".join(path.split("/")[: depth + 1])
+        try:
+            self.write(
+                [Note(self.name, kind, path, time.time_ns() if is_exact else None)], durable=False
+            )
+        except EnforcerError as error:
+            raise OSError(errno.EIO, str(error)) from error
+        self._count += 1
+        if not is_exact:
+            self._whole.add((kind, path))
