@@ -12,8 +12,6 @@ from enforcer.kernel.statx import lstatx
 from enforcer.text import printable, quoted
 from enforcer.writelog import lookup
 
-MAX_SEARCHED = 300_000  # entries below one directory
-
 
 class Untrusted(EnforcerError):
     def __init__(self, cause: str, path: str) -> None:
@@ -67,12 +65,9 @@ def planted_below(
         return link
     if not log.reaches(route.real):
         return None
-    for number, entry in enumerate(_entries(route.real, deep)):
-        if number > MAX_SEARCHED:
-            return Untrusted(f"{quoted(route.real)} is too large to check", route.real)
-        if counts(entry.path) and log.changed(entry.path):
-            cause = f"{quoted(entry.path)} changed while a run could write there"
-            return Untrusted(cause, route.real)
+    for holder, paths in _listings(route.real, deep):
+        if path := log.first_changed(holder, filter(counts, paths)):
+            return Untrusted(f"{quoted(path)} changed while a run could write there", route.real)
     return None
 
 
@@ -112,16 +107,15 @@ def is_present(path: str) -> bool:
         return lstatx(path) is not None
 
 
-def _entries(directory: str, deep: bool) -> Iterator[os.DirEntry[str]]:
-    pending = [directory]
+def _listings(top: str, deep: bool) -> Iterator[tuple[str, list[str]]]:
+    """Each directory, with all in it but directories."""
+    pending = [top]
     while pending:
         try:
-            with os.scandir(pending.pop()) as listing:
-                entries = list(listing)
+            with os.scandir(directory := pending.pop()) as entries:
+                kinds = {entry.path: entry.is_dir(follow_symlinks=False) for entry in entries}
         except (FileNotFoundError, NotADirectoryError):
             continue
-        for entry in entries:
-            if not entry.is_dir(follow_symlinks=False):
-                yield entry
-            elif deep and entry.name != ".git":
-                pending.append(entry.path)
+        yield directory, [path for path, is_directory in kinds.items() if not is_directory]
+        if deep:
+            pending += [path for path in kinds if kinds[path] and not path.endswith("/.git")]

@@ -6,8 +6,9 @@ in a time when a run could write there. That includes what the user did there me
 
 import os
 import stat
-from collections.abc import Iterator
-from functools import lru_cache
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
 
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.path import fixed_prefix
@@ -39,6 +40,13 @@ class WriteLog:
     def made(self, path: str) -> bool:
         """Whether a run made it, or moved the directory that is or holds it."""
         return self._left(path, only_made=True)
+
+    def first_changed(self, directory: str, paths: Iterable[str]) -> str | None:
+        """Of these paths in one directory. It is quick where most are older than any run."""
+        is_moved = any(latest(self._summary.moved, name) for name in self._names(directory))
+        return next(
+            (p for p in paths if (is_moved or self._is_timely(p)) and self.changed(p)), None
+        )
 
     def removed(self, path: str) -> bool:
         """Whether one of the watched names is missing because of a run."""
@@ -75,7 +83,18 @@ class WriteLog:
         if moved > max(trusted, status.born or 0):
             return True
         times = (time for time in _times(status, only_made) if time >= trusted)
-        return any(_falls_in(time, spans) for time in times)
+        return any(start - _slack(time) <= time <= end for time in times for start, end in spans)
+
+    def _is_timely(self, path: str) -> bool:
+        """Whether one of its times may fall in any span at all."""
+        status, (starts, ends) = lstatx(path), self._all_spans
+        times = _times(status, only_made=False) if status else ()
+        return any(bisect_right(starts, t + _slack(t)) > bisect_left(ends, t) for t in times)
+
+    @cached_property
+    def _all_spans(self) -> tuple[list[int], list[int]]:
+        spans = [span for each in self._summary.writable.values() for span in each]
+        return sorted(start for start, _ in spans), sorted(end for _, end in spans)
 
     def _spans(self, path: str) -> list[Span]:
         patterns = (each for key in _PATH.keys(path) for each in self._patterns.get(key, ()))
@@ -114,7 +133,6 @@ def _times(status: Status, only_made: bool) -> Iterator[int]:
         yield status.changed
 
 
-def _falls_in(time: int, spans: list[Span]) -> bool:
-    # Some file systems round down to one or two seconds.
-    slack = 0 if time % _SECOND else 2 * _SECOND
-    return any(start - slack <= time <= end for start, end in spans)
+def _slack(time: int) -> int:
+    """Some file systems round down to one or two seconds."""
+    return 0 if time % _SECOND else 2 * _SECOND
