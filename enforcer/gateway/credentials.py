@@ -154,9 +154,8 @@ def _read(path: str, forbidden: Sequence[str]) -> bytes:
                 raise EnforcerError(f"{quoted(path)} is not a plain file")
             return file.read(MAX_LENGTH + 1)
     except OSError as error:
-        raise EnforcerError(
-            f"cannot read {quoted(path)}: {os.strerror(error.errno or 0)}"
-        ) from None
+        cause = os.strerror(error.errno or 0)
+        raise EnforcerError(f"cannot read {quoted(path)}: {cause}") from None
     finally:
         os.close(root)
 

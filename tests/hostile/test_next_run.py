@@ -105,22 +105,28 @@ def test_a_runs_link_is_known_however_it_ends(user, ending):
             wait_until(lambda: user.journal("finished"))
         elif ending == "monitor killed":
             ours = psutil.Process(user.daemon.process.pid).children(recursive=True)
-            (gateway,) = (
-                p for p in ours if (p.name(), p.uids().real) == ("enforcer-gate", user.uid)
-            )
+            (gateway,) = (p for p in ours if p.uids()[0] == user.uid and "-gate" in p.name())
             gateway.parent().kill()
             run.wait()
         elif ending == "no log":
             run.communicate("\n")
             shutil.rmtree(user.daemon.state / f"users/{user.uid}/writelog")
-        if ending == "client killed":
-            mine = link(user, user.home / "mine", diary).rename(user.home / "mine")
-            assert user.run("true", f"write {mine}").returncode == 0
         assert "a run could write" in refused(user.run("echo new > ~/diary", "write ~/notes"))
     assert diary.read_text() == "old"
     shell(user, "rm ~/notes; ln -s diary ~/notes")
     leave(user, "echo new > ~/notes", "write ~/notes")
     assert diary.read_text() == "new\n"
+
+
+def test_what_the_user_does_after_closing_a_runs_terminal_is_theirs(user):
+    source = user.mkdir("src")
+    with user.start("echo up; read", "write ./") as run:
+        run.stdout.readline()
+        run.kill()
+        wait_until(lambda: user.journal("finished"))
+    shell(user, "ln -s src out")
+    leave(user, "echo new > out/a", "write out/a")
+    assert (source / "a").read_text() == "new\n"
 
 
 def test_another_users_link_is_not_followed_but_roots_is(user, other_user, workspace):
@@ -189,7 +195,7 @@ def test_removing_a_nested_marker_does_not_widen_its_project(user, removal):
     leave(user, removal, "write ./")
     ran = user.run("cat ../../private", cwd=inner)
     assert ran.stdout == "" and "removed by a run" in ran.stderr
-    vouch(user, ran.stderr)
+    shell(user, "enforcer trust a")
     assert user.run("cat ../../private", cwd=inner).stdout == "secret"
 
 
@@ -276,9 +282,8 @@ def test_a_client_that_a_run_left_is_not_asked(user, name):
     planted = user.mkdir(user.home / "bin") / name
     script = f"printf '#!/bin/sh\\ntouch {user.outside}/ran\\n' > {planted}; chmod +x {planted}"
     leave(user, script, "write ~/bin/")
-    leave(
-        user, "true", "npm.download npm", env={"PATH": f"{planted.parent}:/usr/local/bin:/usr/bin"}
-    )
+    env = {"PATH": f"{planted.parent}:{user.environment['PATH']}"}
+    leave(user, "true", "npm.download npm", env=env)
     assert not (user.outside / "ran").exists() and "own.example" in destinations(user)[0]
 
 
