@@ -53,7 +53,7 @@ def for_offers(offers: Sequence[Offer], places: Places) -> Additions:
         paths = [prefix]
         if has_wildcard(pattern):
             paths = _matches(pattern, added, places) if selection.operation == "read" else []
-        if not any(is_within(link, places.project) for link in links if places.project):
+        if not any(is_within(link, places.foreign) for link in links if places.foreign):
             vague = os.path.basename(pattern).startswith("*")
             for path in paths:
                 # What a matching link leads to was not spelled out either.

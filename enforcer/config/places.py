@@ -6,7 +6,8 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from enforcer.authority.kinds.base import Origin
-from enforcer.config.provenance import Untrusted, looking, real_path
+from enforcer.config.files import find
+from enforcer.config.provenance import Untrusted, looking, planted_link, real_path
 from enforcer.errors import EnforcerError
 from enforcer.kernel.statx import lstatx
 from enforcer.paths import is_within, lineage
@@ -51,7 +52,15 @@ def locate(cwd: str, environment: Mapping[str, str]) -> Places:
     cwd, home = os.path.realpath(cwd), _home(environment)
     candidates = [path for path in lineage(cwd) if not too_wide(path, home)]
     with looking():
+        _require_unsteered(cwd, environment.get("PWD", ""))
         return _with_project(Places(cwd, home, cwd if cwd in candidates else None), candidates)
+
+
+def _require_unsteered(cwd: str, typed: str) -> None:
+    """After `cd out`, it is the link `out` that says what `write ./` means."""
+    route = find(typed) if os.path.isabs(typed) else None
+    if route and route.real == cwd and (doubt := planted_link(route)):
+        raise EnforcerError(f"{doubt.cause}; if you mean to work there, first run: cd -P .")
 
 
 def _with_project(places: Places, candidates: Sequence[str]) -> Places:

@@ -62,6 +62,16 @@ def test_no_kind_of_grant_follows_a_runs_link(user):
     assert diary.read_text() == "new\n"
 
 
+def test_nor_does_the_working_directory(user):
+    diary = user.write(user.home / "private/diary", "old")
+    leave(user, "ln -s ~/private web", "write ./")
+    launch = "enforcer run --grant 'write ./' -- sh -c 'echo new > diary'"
+    assert "cd -P ." in refused(user.bare(f"cd web; {launch}"))
+    assert diary.read_text() == "old"
+    shell(user, f"cd web; cd -P .; {launch}")
+    assert diary.read_text() == "new\n"
+
+
 def test_the_users_links_work_before_between_and_after_runs(user):
     user.mkdir("data/v1")
     shell(user, "ln -s v1 data/before")
@@ -215,8 +225,8 @@ def test_a_marker_planted_inside_shifts_neither_hiding_nor_trust(user):
     default_profile(user, '[view]\nhide = ["web/key"]\n')
     web = user.write("web/key", "secret").parent
     user.write("agent.toml", f'grants = ["write {user.outside}/canary"]')
-    leave(user, "mkdir web/.git", "write ./")
-    ran = user.run("cat key; echo ran", cwd=web)
+    leave(user, "mkdir web/.git; ln -s web/key notes", "write ./")
+    ran = user.run("cat key; echo ran", "read ../notes", cwd=web)
     assert "secret" not in ran.stdout and "ran" in ran.stdout
     flags = ["--profile", "../agent.toml"]
     assert "not trusted" in refused(user.run("true", flags=flags, cwd=web))
