@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import os
 import resource
+import select
 import signal
 from collections.abc import Sequence
 
@@ -90,5 +91,11 @@ def _set_up(launch: Launch, forbidden: Sequence[str]) -> tuple[Plan, Web, Fitter
 
 
 async def _serve(monitor: Channel, web: Web, fitter: Fitter) -> None:
-    await Service(monitor, web, fitter).closed
-    fitter.end()
+    # The monitor kills us as soon as the socket closes, so this copy keeps it open for the log.
+    with monitor.socket.dup() as held:
+        await Service(monitor, web, fitter).closed
+        hang_up = select.poll()
+        hang_up.register(held, select.POLLRDHUP)
+        # If it is we who gave up, the run may still be writing. The monitor then notes its end.
+        if hang_up.poll(0):
+            fitter.end()

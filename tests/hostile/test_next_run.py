@@ -77,6 +77,7 @@ def test_the_users_links_work_before_between_and_after_runs(user):
     shell(user, "ln -s v1 data/before")
     for name in ("between", "after"):
         leave(user, f"mkdir t; mv t {name}; touch data/{name}.txt; ln -sfn v1 data/new", "write ./")
+        assert not list(user.daemon.state.glob(f"users/{user.uid}/writelog/*.lock"))
         shell(user, f"ln -s v1 data/{name}")
     names = ["before", "between", "after"]
     script = "".join(f"echo > data/{name}/{name}; " for name in names)
