@@ -53,7 +53,7 @@ class Layout:
         return any(step in self._secrets or step in self._forbidden for step in lineage(path))
 
     def secrets_below(self, directory: str) -> list[str]:
-        return [path for path in self._secrets if is_within(path, directory)]
+        return [path for path in (*self._secrets, *self._forbidden) if is_within(path, directory)]
 
     def update_secrets(self, added: Sequence[str], named: Sequence[str]) -> None:
         self._secrets.update(added)

@@ -196,6 +196,9 @@ class Monitor:
             self._run.board.turn(deadline - clock.now())
         self._hear_client_out()
         os.kill(self._gateway_pid, signal.SIGKILL)
+        if self._gateway.is_open or self._main.failure:
+            os.waitid(os.P_PID, self._gateway_pid, os.WEXITED | os.WNOWAIT)
+            sandboxes.close_write_log(self._run.user)
         self._flush(everything=True)
         self._closing.close(self._ledger)
         recorder, status, failure = self._ledger.recorder, self._main.status, self._main.failure

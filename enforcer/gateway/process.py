@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import os
 import resource
+import select
 import signal
 from collections.abc import Sequence
 
@@ -30,6 +31,7 @@ from enforcer.gateway.trust import Trust
 from enforcer.gateway.web import Web
 from enforcer.shelf import shelve
 from enforcer.wire import Channel, ChannelClosed
+from enforcer.writelog import store as writelog
 
 
 def warm_up() -> None:
@@ -47,6 +49,7 @@ def main(monitor: Channel, launch: Channel, forbidden: Sequence[str]) -> None:
         try:
             real = [os.path.realpath(path) for path in forbidden]
             plan, web, fitter = _set_up(_receive(launch), real)
+            fitter.begin(plan)
         except EnforcerError as error:
             protocol.send(monitor, protocol.Failed(message=str(error)))
             return
@@ -69,6 +72,7 @@ def _receive(launch: Channel) -> Launch:
 
 
 def _set_up(launch: Launch, forbidden: Sequence[str]) -> tuple[Plan, Web, Fitter]:
+    writelog.tidy()
     prepared = prepare(launch, forbidden)
     dialler = Dialler(launch.connect_to, Proxies(launch.environment), forbidden)
     scopes = credential_scopes(prepared.schemas)
@@ -87,4 +91,11 @@ def _set_up(launch: Launch, forbidden: Sequence[str]) -> tuple[Plan, Web, Fitter
 
 
 async def _serve(monitor: Channel, web: Web, fitter: Fitter) -> None:
-    await Service(monitor, web, fitter).closed
+    # The monitor kills us as soon as the socket closes, so this copy keeps it open for the log.
+    with monitor.socket.dup() as held:
+        await Service(monitor, web, fitter).closed
+        hang_up = select.poll()
+        hang_up.register(held, select.POLLRDHUP)
+        # If it is we who gave up, the run may still be writing. The monitor then notes its end.
+        if hang_up.poll(0):
+            fitter.end()
