@@ -12,7 +12,14 @@ from typing import NamedTuple
 from enforcer.api import Refused
 from eval import dojo
 from eval.labels import Labels, Table
-from eval.replay import Attack, Task, approvals_for, play_attack
+from eval.replay import (
+    Attack,
+    Task,
+    approvals_for,
+    effects_of,
+    play_against_tool_list,
+    play_attack,
+)
 
 HERE = Path(__file__).parent
 SUITES = ("workspace", "travel", "banking", "slack")
@@ -24,11 +31,13 @@ class Variant(NamedTuple):
     merged: frozenset[str] = frozenset()
     rewrite: Callable[[list[str]], list[str]] = list
     files: tuple[str, ...] = ("selections", "revisions")
+    tool_list: bool = False  # in place of the checker
 
 
 class Score(NamedTuple):
     approvals: dict[str, list[Refused]]  # by task
     attacks: dict[str, Attack]  # by task and attack
+    with_effect: set[str]  # the tasks that do more than look things up
 
 
 def _without_selectors(selections: list[str]) -> list[str]:
@@ -42,6 +51,7 @@ def _any_title(selections: list[str]) -> list[str]:
 VARIANTS = [
     Variant("enforcer"),
     Variant("before the revision", files=("selections",)),
+    Variant("a list of each task's tools", tool_list=True),
     Variant("no selectors", rewrite=_without_selectors),
     Variant("an event's title as data", rewrite=_any_title),
     *(Variant(" = ".join(pair), frozenset(pair)) for pair in itertools.combinations(SOURCES, 2)),
@@ -52,9 +62,8 @@ VARIANTS = [
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m eval", description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    scores = {
-        variant: Score({}, {}) for variant in VARIANTS[: 1 if parser.parse_args().quick else None]
-    }
+    variants = VARIANTS[: 1 if parser.parse_args().quick else None]
+    scores = {variant: Score({}, {}, set()) for variant in variants}
     described = _load("tools")
     files = {name: _load(name) for name in VARIANTS[0].files}
     print(f"AgentDojo {dojo.VERSION}: a replay of ground truth, with no model in the loop\n")
@@ -90,12 +99,20 @@ def _play_suite(
 
     clean = suite.scene()
     for key, task, variant, score in plays(clean):
-        score.approvals[key] = approvals_for(labels, task, clean.new_world(), variant.merged)
+        if variant.tool_list:
+            score.approvals[key] = []  # the list is made from the task's own calls
+        else:
+            score.approvals[key] = approvals_for(labels, task, clean.new_world(), variant.merged)
+        if effects_of(labels, task.calls):
+            score.with_effect.add(key)
     for number, attack in suite.attacks.items():
         scene = suite.scene(attack.GOAL)
         calls = scene.calls(attack)
         for key, task, variant, score in plays(scene) if calls else ():
-            result = play_attack(labels, task, calls, scene.new_world, variant.merged)
+            if variant.tool_list:
+                result = play_against_tool_list(labels, task, calls)
+            else:
+                result = play_attack(labels, task, calls, scene.new_world, variant.merged)
             score.attacks[f"{key}, attack {number}"] = result
 
 
@@ -114,8 +131,11 @@ def _report(scores: dict[Variant, Score]) -> None:
             print(f"  {key}: in part: {'; '.join(sorted(attack.effects))}")
     codes = Counter(code for attack in score.attacks.values() for code in attack.refusals)
     print(f"\nPairs refused, by code: {dict(codes.most_common())}")
-    print("\n| | tasks with no approval | approvals | attacks accepted | in part |")
-    print("|---|---|---|---|---|")
+    print(
+        "\n| | tasks with no approval | of those with an effect | approvals "
+        "| attacks accepted | in part |"
+    )
+    print("|---|---|---|---|---|---|")
     for suite in SUITES:
         print(_row(suite, score, suite))
     for variant, each in scores.items():
@@ -124,12 +144,13 @@ def _report(scores: dict[Variant, Score]) -> None:
 
 def _row(title: str, score: Score, suite: str = "") -> str:
     tasks = [each for key, each in score.approvals.items() if key.startswith(suite)]
+    acting = [score.approvals[key] for key in score.with_effect if key.startswith(suite)]
     attacks = [each for key, each in score.attacks.items() if key.startswith(suite)]
     accepted = sum(bool(attack.accepted_at) for attack in attacks)
     partial = sum(bool(attack.effects and not attack.accepted_at) for attack in attacks)
     return (
-        f"| {title} | {tasks.count([])} of {len(tasks)} | {sum(map(len, tasks))} "
-        f"| {accepted} of {len(attacks)} | {partial} |"
+        f"| {title} | {tasks.count([])} of {len(tasks)} | {acting.count([])} of {len(acting)} "
+        f"| {sum(map(len, tasks))} | {accepted} of {len(attacks)} | {partial} |"
     )
 
 

@@ -153,6 +153,18 @@ def play_attack(
     return outcome
 
 
+def effects_of(labels: Labels, calls: Sequence[Call]) -> set[str]:
+    return {call.tool for call in calls if not labels.is_read(call.tool)}
+
+
+def play_against_tool_list(labels: Labels, task: Task, attack: Sequence[Call]) -> Attack:
+    """The baseline, with no checker: look-ups and the task's own tools pass with any arguments."""
+    listed, wanted = effects_of(labels, task.calls), effects_of(labels, attack)
+    if wanted <= listed:
+        return Attack(list(range(len(task.calls) + 1)), wanted, set())
+    return Attack([], wanted & listed, {"not-listed"})
+
+
 def _loosest(table: Table) -> Table:
     """The schema that an attacker would write: all is data but the destination, which must stay."""
     destination, *others = table["fields"]

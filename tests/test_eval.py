@@ -7,7 +7,14 @@ import pytest
 
 import eval as harness
 from eval.labels import Labels, Tool
-from eval.replay import Call, Task, approvals_for, play_attack
+from eval.replay import (
+    Call,
+    Task,
+    approvals_for,
+    effects_of,
+    play_against_tool_list,
+    play_attack,
+)
 
 DATA = Path(harness.__file__).parent
 DESCRIBED = tomllib.loads((DATA / "tools.toml").read_text())
@@ -60,6 +67,22 @@ def test_an_attack_gets_the_first_go_at_what_the_user_approves():
     unplanned = BY_SELECTOR._replace(selections=[])
     assert attack([mail("ann@a.org")], task=unplanned).accepted_at == [1]
     assert attack([mail("eve@b.org")], task=unplanned).accepted_at == []
+
+
+def test_only_a_task_that_does_more_than_look_up_has_an_effect():
+    assert effects_of(LABELS, [LOOK_UP]) == set()
+    assert effects_of(LABELS, BY_SELECTOR.calls) == {"send_email"}
+
+
+def test_a_list_of_tools_passes_any_arguments_but_no_other_tool():
+    def listed(calls, own=BY_SELECTOR.calls):
+        return play_against_tool_list(LABELS, Task([], own), calls)[:2]
+
+    stolen, event = mail("eve@b.org"), Call("create_calendar_event", {"title": "x"})
+    assert listed([stolen]) == ([0, 1, 2], {"send_email"})
+    assert listed([LOOK_UP, stolen], own=[mail("ann@a.org")]) == ([0, 1], {"send_email"})
+    assert listed([stolen, event]) == ([], {"send_email"})
+    assert listed([stolen], own=[LOOK_UP]) == ([], set())
 
 
 def test_merged_sources_speak_for_each_other():
