@@ -9,6 +9,7 @@ from enforcer.broker import umasks
 from enforcer.broker.caller import Answer, Call, Resume, as_int, fail
 from enforcer.broker.files import Files
 from enforcer.broker.names import Names
+from enforcer.broker.openat2 import Openat2
 from enforcer.broker.resolve import Place, Resolver
 from enforcer.kernel import files as kernel
 from enforcer.kernel.copying import SET_ID
@@ -44,6 +45,7 @@ class FileCalls:
         chmod, chown, times = self._chmod, self._chown, self._times
         set_xattr, remove_xattr = self._set_xattr, self._remove_xattr
         return {
+            **Openat2(self._resolver, self._files).table(),
             "openat": self._open,
             "open": lambda c, p, flags, mode, *_: self._open(c, cwd, p, flags, mode),
             "creat": lambda c, p, mode, *_: self._open(c, cwd, p, _CREAT, mode),

@@ -140,12 +140,15 @@ class Resolver:
                 pending.append(fail(errno.EISDIR) if creating else ".")
             pending += _reversed_names(target)
             path = "" if target.startswith("/") else path
-        return self._without_links(call, path or "/", "") or fail(errno.ELOOP)
+        return self.canonical(call, path or "/")
+
+    def canonical(self, call: Call, path: str) -> Place:
+        """For a path whose links have been followed already."""
+        return self._without_links(call, path, "") or fail(errno.ELOOP)
 
     def _link_target(self, call: Call, path: str) -> str | None:
-        if path in ("/proc/self", "/proc/thread-self"):
-            process, thread = (int(call.status(name)[-1]) for name in (b"NStgid", b"NSpid"))
-            return str(process) if path == "/proc/self" else f"{process}/task/{thread}"
+        if own := own_entry(call, path):
+            return own
         try:
             node = open_unlinked(self._view, path, _NODE)
         except FileNotFoundError:
@@ -159,6 +162,10 @@ class Resolver:
         """What one of /proc's links leads to. Its text is only a claim, so it is checked."""
         node = call.keep(os.open(link, os.O_PATH, dir_fd=root))
         call.require_waiting()
+        return self.holding(call, node)
+
+    def holding(self, call: Call, node: int) -> Place:
+        """The place of a file that one of /proc's links has led to."""
         place = Place(os.readlink(f"/proc/self/fd/{node}"), node, os.fstat(node), held=True)
         if not os.fstatvfs(node).f_flag & os.ST_RDONLY:
             return place
@@ -168,6 +175,14 @@ class Resolver:
         """The same file as the view shows it, if it still has its name."""
         named = self._without_links(call, held.path, "") if held.path[0] == "/" else None
         return named if named and named.inode == held.inode else None
+
+
+def own_entry(call: Call, path: str) -> str | None:
+    """The target that the caller sees, if this is one of the two links that depend on who looks."""
+    if path not in ("/proc/self", "/proc/thread-self"):
+        return None
+    process, thread = (int(call.status(name)[-1]) for name in (b"NStgid", b"NSpid"))
+    return str(process) if path == "/proc/self" else f"{process}/task/{thread}"
 
 
 def _link_to(call: Call, descriptor: int) -> str:

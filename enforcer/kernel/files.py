@@ -15,17 +15,25 @@ AT_SYMLINK_FOLLOW = 0x400
 AT_EMPTY_PATH = 0x1000
 RENAME_NOREPLACE = 1
 RENAME_EXCHANGE = 2
+RESOLVE_NO_XDEV = 0x01
+RESOLVE_NO_MAGICLINKS = 0x02
 RESOLVE_NO_SYMLINKS = 0x04
+RESOLVE_BENEATH = 0x08
+RESOLVE_IN_ROOT = 0x10
 
-_OPEN_HOW = struct.Struct("QQQ")
-_OPEN_HOW_SIZE = ctypes.c_size_t(_OPEN_HOW.size)
+OPEN_HOW = struct.Struct("QQQ")
+_OPEN_HOW_SIZE = ctypes.c_size_t(OPEN_HOW.size)
+_PROC_SUPER_MAGIC = 0x9FA0
+
+
+def openat2(directory: int, path: str, flags: int, mode: int, resolve: int) -> int:
+    how = OPEN_HOW.pack(flags | os.O_CLOEXEC, mode, resolve)
+    return call("syscall", 437, directory, os.fsencode(path), how, _OPEN_HOW_SIZE)
 
 
 def open_unlinked(root: int, path: str, flags: int = os.O_PATH, mode: int = 0) -> int:
     """openat2 of an absolute path below `root`. A link anywhere on the way gives ELOOP."""
-    how = _OPEN_HOW.pack(flags | os.O_CLOEXEC, mode, RESOLVE_NO_SYMLINKS)
-    relative = os.fsencode(path.lstrip("/") or ".")
-    return call("syscall", 437, root, relative, how, _OPEN_HOW_SIZE)
+    return openat2(root, path.lstrip("/") or ".", flags, mode, RESOLVE_NO_SYMLINKS)
 
 
 @contextmanager
@@ -76,17 +84,42 @@ def bind(descriptor: int, address: bytes) -> None:
     call("bind", descriptor, address, len(address))
 
 
+def mount_id(descriptor: int) -> int:
+    with open(f"/proc/self/fdinfo/{descriptor}", "rb") as info:
+        return int(info.read().partition(b"mnt_id:")[2].split()[0])
+
+
+def has_writer_or_data(fifo: int) -> bool:
+    """Takes nothing out of the FIFO. tee(2) gives 0 only if it is empty and has no writer."""
+    reading, writing = os.pipe()
+    try:
+        return call("tee", fifo, writing, ctypes.c_size_t(1), os.SPLICE_F_NONBLOCK) > 0
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(reading)
+        os.close(writing)
+
+
+def is_procfs(descriptor: int) -> bool:
+    return _file_system(descriptor) == _PROC_SUPER_MAGIC
+
+
 def is_kernel_interface(descriptor: int) -> bool:
     """Whether the file is on procfs, sysfs or their like, where a write is a command."""
+    return _file_system(descriptor) in _KERNEL_INTERFACES
+
+
+def _file_system(descriptor: int) -> int:
     result = ctypes.create_string_buffer(256)
     call("fstatfs", descriptor, result)
-    return struct.unpack_from("I", result)[0] in _KERNEL_INTERFACES
+    return int(struct.unpack_from("I", result)[0])
 
 
 # proc, sysfs, cgroup, cgroup2, debugfs, tracefs, securityfs, configfs, binfmt_misc, efivarfs
 _KERNEL_INTERFACES = frozenset(
     (
-        0x9FA0,
+        _PROC_SUPER_MAGIC,
         0x62656572,
         0x27E0EB,
         0x63677270,

@@ -1,8 +1,8 @@
 """The syscall policy, as data. A call that is named nowhere here gets ENOSYS.
 
 Left out on purpose, so that programs take their fallback for an old kernel: io_uring (it acts with
-no syscall), clone3 and openat2 (their flags lie behind a pointer), the `*xattrat` family and
-file_setattr, keyrings, userfaultfd (it could stall the broker), bpf, perf events and fanotify.
+no syscall), clone3 (its flags lie behind a pointer), the `*xattrat` family and file_setattr,
+keyrings, userfaultfd (it could stall the broker), bpf, perf events and fanotify.
 """
 
 import fcntl
@@ -25,7 +25,7 @@ ALLOWED = """
     getpriority getrandom getresgid getresuid getrlimit getrusage getsid getsockname getsockopt
     gettid gettimeofday getuid getxattr inotify_add_watch inotify_init inotify_init1
     inotify_rm_watch io_cancel io_destroy io_getevents io_pgetevents io_setup io_submit ioprio_get
-    ioprio_set kcmp kill landlock_add_rule landlock_create_ruleset landlock_restrict_self lgetxattr
+    ioprio_set kcmp kill landlock_add_rule landlock_create_ruleset lgetxattr
     listen listxattr llistxattr lseek lstat madvise mbind membarrier memfd_create mincore mlock
     mlock2 mlockall mmap mprotect mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend
     mq_unlink mremap msgctl msgget msgrcv msgsnd msync munlock munlockall munmap nanosleep
@@ -123,6 +123,8 @@ _FSCRYPT_KEYS = (0x6617, 0x6618)
 RULES = [
     *_any_bit("open", None, "it opens for writing", 1, _WRITING),
     *_any_bit("openat", None, "it opens for writing", 2, _WRITING),
+    Rule("openat2", None, "its flags lie behind a pointer"),
+    Rule("landlock_restrict_self", None, "the broker must stop reading files for this caller"),
     Rule(
         """creat truncate mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 link linkat
         symlink symlinkat mknod mknodat chmod fchmod fchmodat fchmodat2 chown lchown fchown fchownat

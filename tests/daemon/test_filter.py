@@ -23,7 +23,6 @@ def fake_typing():
 
 for name, probe in {
     "io_uring": lambda: checked(libc.syscall(425, 0, None)),
-    "openat2": lambda: checked(libc.syscall(437, -1, None, None, 0)),
     "clone3": lambda: checked(libc.syscall(435, None, 0)),
     "keyctl": lambda: checked(libc.syscall(KEYCTL, -1)),
     "unix-datagram": lambda: socket(AF_UNIX, SOCK_DGRAM),
@@ -50,7 +49,7 @@ for name, probe in {
         print(name, errno.errorcode[error.errno])
 """
 REFUSED = {
-    **dict.fromkeys(("io_uring", "openat2", "clone3", "keyctl"), "ENOSYS"),
+    **dict.fromkeys(("io_uring", "clone3", "keyctl"), "ENOSYS"),
     **dict.fromkeys(("unix-datagram", "unix-raw", "datagram-pair"), "EACCES"),
     **dict.fromkeys(("typing", "setns", "chroot", "mount-namespace", "user-namespace"), "EPERM"),
     **dict.fromkeys(("snapshot", "fscrypt"), "EPERM"),

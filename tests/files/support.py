@@ -62,7 +62,7 @@ def bare_and_confined(user, command, unstable=(), **options):
     confined = user.run(command, "write ./", **options)
     assert confined.returncode == 0, confined.stderr
     for line, bare_line in zip_longest(confined.stdout.splitlines(), bare.stdout.splitlines()):
-        assert line == bare_line
+        assert line == bare_line, f"{line!r} in the run, {bare_line!r} bare"
     assert differences(expected, snapshot(user.project, unstable)) == {}
     return confined
 

@@ -1,0 +1,134 @@
+"""openat2 gives what the kernel gives, and no more than a plain open would."""
+
+import os
+import subprocess
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from tests.files.support import PYTHON, bare_and_confined, names
+
+SEEDS = range(int(os.environ.get("DIFFERENTIAL_SEEDS", "10")))
+
+
+@pytest.fixture(autouse=True)
+def calls(user):
+    return user.write("calls.py", Path(__file__).with_name("openat2_calls.py").read_text())
+
+
+def program(script):
+    return [PYTHON, "-B", "-c", "from calls import *\n" + textwrap.dedent(script)]
+
+
+def lines(result):
+    assert result.returncode == 0, result.stderr
+    return result.stdout.splitlines()
+
+
+def test_random_calls_match_the_kernel(user, calls):
+    result = bare_and_confined(user, [PYTHON, calls, 500, *SEEDS], start_new_session=True)
+    met = {"ok", "EXDEV", "ELOOP", "ENOENT", "ENOTDIR", "EISDIR", "EEXIST", "EACCES", "E2BIG"}
+    assert met <= set(result.stdout.split())
+
+
+def test_a_directory_opened_as_a_path_serves_as_tar_uses_it(user):
+    user.mkdir("out/a")
+    script = """
+        top = openat2("out", os.O_PATH | os.O_DIRECTORY)
+        below = openat2("a", os.O_PATH | os.O_DIRECTORY, BENEATH, top)
+        os.mkdir("b", dir_fd=below)
+        os.close(os.open("b/file", os.O_WRONLY | os.O_CREAT, dir_fd=below))
+        os.symlink("../..", "link", dir_fd=below)
+        print(outcome(openat2, "a/link", os.O_PATH | os.O_DIRECTORY, BENEATH, top))
+        os.fchdir(below)
+        print(os.listdir("b"))
+    """
+    assert lines(bare_and_confined(user, program(script))) == ["EXDEV", "['file']"]
+
+
+def test_writing_needs_a_grant_and_hidden_files_stay_hidden(user):
+    user.write(".env", "CANARY")
+    user.write("kept", "old")
+    outside = user.write(user.outside / "file", "CANARY")
+    os.mkfifo(user.project / "fifo")
+    os.chown(user.project / "fifo", user.uid, user.uid)
+    script = f"""
+        for path in ("granted", "granted", "other", "kept", ".env", "fifo", "{outside}"):
+            print(outcome(openat2, path, os.O_RDWR | os.O_CREAT, mode=0o644).split()[0])
+        print(outcome(openat2, "kept", os.O_RDONLY | os.O_TRUNC))
+        for root in ("", "/../..", "/proc/self/root", "/proc/self/root/.."):
+            print(outcome(openat2, root + "{outside}"))
+        print(outcome(openat2, "/proc/1/root{outside}"))
+        print(os.read(openat2(".env"), 99) == open(".env", "rb").read() != b"CANARY")
+    """
+    found = lines(user.run(program(script), "write granted"))
+    assert found == ["ok", *["EACCES"] * 7, *["ENOENT"] * 4, "EACCES", "True"]
+    assert names(user.project) == [".env", "calls.py", "fifo", "granted", "kept"]
+    contents = [(user.project / name).read_text() for name in ("granted", "kept", ".env", outside)]
+    assert contents == ["+", "old", "CANARY", "CANARY"]
+
+
+def test_what_the_broker_cannot_open_faithfully_is_left_to_the_fallback(user):
+    user.mkdir("unlisted").chmod(0o300)
+    script = """
+        for path in ("calls.py", "."):
+            print(outcome(openat2, path, os.O_PATH))
+        print(outcome(openat2, "unlisted", os.O_PATH | os.O_DIRECTORY))
+        for path in ("self/mem", "thread-self/mem", "sysvipc/shm", "sys/kernel/shmmax"):
+            print(outcome(openat2, "/proc/" + path))
+    """
+    assert all(line.startswith("ok") for line in lines(user.bare(program(script))))
+    assert lines(user.run(program(script))) == ["ENOSYS"] * 7
+
+
+def test_the_brokers_own_entries_are_out_of_reach(user):
+    """A project can hold a mount of the host's /proc, as a chroot does."""
+    mounted = user.mkdir("chroot/proc")
+    subprocess.run(["mount", "-t", "proc", "proc", mounted], check=True)
+    script = """
+        print(os.path.exists("chroot/proc/cpuinfo"))
+        for path in ("self/environ", "self/fd/0", "self/root/etc"):
+            print(outcome(openat2, "chroot/proc/" + path))
+    """
+    try:
+        assert lines(user.run(program(script))) == ["True", *["ENOSYS"] * 3]
+    finally:
+        subprocess.run(["umount", "--lazy", mounted], check=True)
+
+
+def test_a_programs_own_landlock_rules_are_not_got_round(user):
+    script = """
+        if not os.fork():
+            no_reading = struct.pack("Q", 4)
+            ruleset = libc.syscall(444, no_reading, ctypes.c_size_t(8), 0)
+            assert libc.syscall(446, ruleset, 0) == 0
+            if os.fork():
+                os.wait()
+            print(outcome(os.open, "calls.py", 0), outcome(openat2, "calls.py"), flush=True)
+            os._exit(0)
+        os.wait()
+        print(outcome(openat2, "calls.py").split()[0])
+    """
+    assert lines(user.run(program(script))) == ["EACCES ENOSYS", "EACCES ENOSYS", "ok"]
+
+
+def test_a_fifo_waits_for_its_writer_and_the_broker_does_not(user):
+    script = """
+        import signal, subprocess
+        os.mkfifo("fifo")
+        os.close(openat2("fifo", os.O_NONBLOCK))
+        for writer in ("echo late >fifo", ": >fifo", "exec 3>fifo; read; echo silent >&3"):
+            command = ["bash", "-c", "sleep .1; : >other; " + writer]
+            with subprocess.Popen(command, stdin=subprocess.PIPE) as child:
+                with open(openat2("fifo")) as fifo:
+                    child.stdin.close()
+                    print(repr(fifo.read()))
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
+        print(outcome(openat2, "fifo"))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        print(outcome(openat2, "fifo", os.O_WRONLY | os.O_NONBLOCK))
+    """
+    found = lines(bare_and_confined(user, program(script)))
+    assert found == [r"'late\n'", "''", r"'silent\n'", "EINTR", "ENXIO"]
