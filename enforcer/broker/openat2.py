@@ -50,8 +50,12 @@ class Openat2:
         if found.missing and (not creating or not {".", ".."}.isdisjoint(found.missing)):
             fail(errno.ENOENT)
         if flags & _WRITING:
-            return self._files.open(call, self._place(call, found), flags, mode)
+            return self._as_open_does(call, self._place(call, found), flags, mode)
         return self._read(call, found.node, flags)
+
+    def _as_open_does(self, call: Call, place: Place, flags: int, mode: int) -> Answer:
+        answer = self._files.open(call, place, flags & ~os.O_PATH, mode)
+        return fail(errno.ENOSYS) if answer is Resume else answer
 
     def _place(self, call: Call, found: Found) -> Place:
         if found.by_magic_link:
@@ -65,8 +69,7 @@ class Openat2:
         status = os.fstat(node)
         if stat.S_ISCHR(status.st_mode):
             # /dev/tty must be the caller's terminal.
-            place = Place(path_of(node), node, status)
-            return self._files.open(call, place, flags & ~os.O_PATH, 0)
+            return self._as_open_does(call, Place(path_of(node), node, status), flags, 0)
         waits, kept = not flags & os.O_NONBLOCK, flags & ~(os.O_PATH | os.O_NOFOLLOW)
         try:
             descriptor = os.open(reopening_path(node), kept | os.O_NONBLOCK)

@@ -132,3 +132,44 @@ def test_a_fifo_waits_for_its_writer_and_the_broker_does_not(user):
     """
     found = lines(bare_and_confined(user, program(script)))
     assert found == [r"'late\n'", "''", r"'silent\n'", "EINTR", "ENXIO"]
+
+
+def test_flags_that_change_during_the_call_gain_nothing(user):
+    """A resumed call would open the host's FIFO for writing, which a read-only mount allows."""
+    os.mkfifo(user.project / "fifo")
+    os.chown(user.project / "fifo", user.uid, user.uid)
+    script = """
+        import mmap
+        flags = ctypes.c_uint64.from_buffer(mmap.mmap(-1, 24))
+        flags.value = os.O_NONBLOCK
+        if not (child := os.fork()):
+            while True:
+                for each in (os.O_PATH | os.O_DIRECTORY, os.O_PATH, os.O_NONBLOCK, os.O_RDWR):
+                    flags.value = each
+        seen = []
+        while len(seen) < 500 or len(set(seen)) < 4:
+            seen.append(outcome(raw, CWD, b"fifo", ctypes.byref(flags), 24))
+        os.kill(child, 9)
+        print(*{int(each.split()[3]) & os.O_ACCMODE for each in seen if each.startswith("ok")})
+    """
+    assert lines(user.run(program(script), "write ./")) == [str(os.O_RDONLY)]
+
+
+def test_proc_self_and_the_terminal_are_the_callers_in_a_delegate_too(user):
+    script = """
+        import pty, threading
+        def own(path):
+            print(os.read(openat2(path), 12).split()[0] == str(threading.get_native_id()).encode())
+        own("/proc/self/stat")
+        (thread := threading.Thread(target=own, args=["/proc/thread-self/stat"])).start()
+        thread.join()
+        child, terminal = pty.fork()
+        if not child:
+            os._exit(os.read(openat2("/dev/tty"), 9) != b"typed\\n")
+        os.write(terminal, b"typed\\n")
+        print(os.wait()[1], outcome(openat2, "made", os.O_CREAT | os.O_WRONLY, mode=0o644)[:2])
+        print(outcome(openat2, "other", os.O_CREAT | os.O_WRONLY, mode=0o644))
+    """
+    command = ["enforcer", "delegate", "--grant", "write made", "--", *program(script)]
+    assert lines(user.run(command, "write ./")) == ["True", "True", "0 ok", "EACCES"]
+    assert names(user.project) == ["calls.py", "made"]
