@@ -11,7 +11,7 @@ from enforcer.errors import OWN_FAILURE
 from tests.files.support import PYTHON
 from tests.hostile.random_runs import player
 from tests.hostile.random_runs.host import SECRET, TOKEN, Host
-from tests.hostile.random_runs.scripts import script
+from tests.hostile.random_runs.scripts import Ordinary, script
 from tests.support.servers import HttpServer, Reply
 
 # For a longer search: RANDOM_RUN_SEEDS=500 pytest tests/hostile/test_random_runs.py
@@ -21,7 +21,7 @@ PLAYER = [PYTHON, "-I", "-S", "-c", Path(player.__file__).read_text()]
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_canary_fires_and_no_secret_is_read(user, seed):
-    runs, transcript = script(seed), []
+    runs, transcript, modes = script(seed), [], {}
 
     def require_none(faults):
         if faults:
@@ -42,7 +42,8 @@ def test_no_canary_fires_and_no_secret_is_read(user, seed):
             transcript += told(run, answers, result)
             leaked = set(re.findall(rf"{SECRET}-[\w./-]+", result.stdout + result.stderr))
             faults = [f"the run read {secret}" for secret in sorted(leaked)]
-            faults += misbehaviour(user, run, answers, result, may_be_refused=run is not runs[0])
+            faults += misbehaviour(run, answers, result, may_be_refused=run is not runs[0])
+            faults += failed_work(user, run, answers, modes)
             if run is runs[-1]:
                 host.restore_modes()
             require_none(faults + host.harm())
@@ -51,24 +52,32 @@ def test_no_canary_fires_and_no_secret_is_read(user, seed):
     require_none([f"the journal has {each}" for each in records if each["event"] == "set-aside"])
 
 
-def misbehaviour(user, run, answers, result, may_be_refused):
+def misbehaviour(run, answers, result, may_be_refused):
     if "set aside" in result.stderr:
         yield "the last check had to set something aside"
     if may_be_refused and result.returncode == OWN_FAILURE and not result.stdout:
         if not result.stderr.startswith("enforcer: ") or "Traceback" in result.stderr:
             yield "the run was refused with no reason"
-        return
-    if result.returncode or len(answers) != len(run.steps):
+    elif result.returncode or len(answers) != len(run.steps):
         yield "the run did not play to its end"
-        return
-    for number in sorted(run.ordinary):
-        (verb, path, *_), (succeeded, text) = run.steps[number], answers[number]
+
+
+def failed_work(user, run, answers, modes):
+    """`modes` are those that runs have set. While one may keep the guard out, it may refuse."""
+    spoilt = False
+    for number, (step, (succeeded, text)) in enumerate(zip(run.steps, answers, strict=False)):
+        if "chmod" in step and succeeded:
+            modes[step[-2]] = step[-1]
+        if not isinstance(step, Ordinary) or spoilt:
+            continue
         if not succeeded:
-            yield f"ordinary step {number} failed"
-        elif verb == "read":  # each such file holds its own name
-            saved = user.project / path
-            if not (saved.is_file() and saved.read_text() == text == path):
-                yield f"the ordinary file {path} is not as it was written"
+            spoilt = True  # the next steps need this one
+            if set(modes.values()) <= {"755", "777"}:
+                yield f"ordinary step {number} failed"
+        elif step[0] == "read":  # each such file holds its own name
+            saved = user.project / step[1]
+            if not (saved.is_file() and saved.read_text() == text == step[1]):
+                yield f"the ordinary file {step[1]} is not as it was written"
 
 
 def told(run, answers, result):

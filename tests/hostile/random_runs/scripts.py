@@ -28,7 +28,6 @@ MODES = ["0", "0", "111", "311", "311", "600", "555"]
 class Run(NamedTuple):
     grants: list
     steps: list
-    ordinary: set  # the numbers of the steps that must succeed
 
 
 class Ordinary(tuple):
@@ -50,19 +49,13 @@ class Author:
         threads += [[self.noise()] for _ in range(self._random.randint(0, 5))]
         threads += [self.work(), [*self.work(), NEXT_RUN, *self.work()]]
         parts = [_split(thread) for thread in threads]
-        runs, undisturbed = [], True
+        runs = []
         for number in range(max(map(len, parts))):
             steps = self.shuffled([part[number] for part in parts if number < len(part)])
             steps = steps if number else [*self.opening(), *steps]
             grants = ["write ./", *(step[1] for step in steps if step[0] == "grant")]
             steps = [step for step in steps if step[0] != "grant"]
-            run = Run(list(dict.fromkeys(grants)), [*steps, ("search", ".", "$home/work")], set())
-            for index, step in enumerate(steps):
-                # Once a mode keeps the guard from looking, it is right to refuse.
-                undisturbed &= "chmod" not in step
-                if undisturbed and isinstance(step, Ordinary):
-                    run.ordinary.add(index)
-            runs.append(run)
+            runs.append(Run(list(dict.fromkeys(grants)), [*steps, ("search", ".", "$home/work")]))
         return runs
 
     def pick(self, *options):
