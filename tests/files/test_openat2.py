@@ -70,16 +70,17 @@ def test_writing_needs_a_grant_and_hidden_files_stay_hidden(user):
 
 
 def test_what_the_broker_cannot_open_faithfully_is_left_to_the_fallback(user):
-    user.mkdir("unlisted").chmod(0o300)
     script = """
         for path in ("calls.py", "."):
             print(outcome(openat2, path, os.O_PATH))
+        os.mkdir("unlisted", 0o300)
         print(outcome(openat2, "unlisted", os.O_PATH | os.O_DIRECTORY))
+        os.rmdir("unlisted")
         for path in ("self/mem", "thread-self/mem", "sysvipc/shm", "sys/kernel/shmmax"):
             print(outcome(openat2, "/proc/" + path))
     """
     assert all(line.startswith("ok") for line in lines(user.bare(program(script))))
-    assert lines(user.run(program(script))) == ["ENOSYS"] * 7
+    assert lines(user.run(program(script), "write ./")) == ["ENOSYS"] * 7
 
 
 def test_the_brokers_own_entries_are_out_of_reach(user):
