@@ -147,7 +147,7 @@ class Holding:
             self.link(call, path, os.readlink("", dir_fd=source))
             return
         if not stat.S_ISREG(status.st_mode):
-            raise special_file(path)
+            raise _special_file(path)
         warrant = self._admit(call, path)
         if not self._guard.host.permits(os.path.dirname(path), os.W_OK):
             fail(errno.EACCES)
@@ -163,7 +163,7 @@ class Holding:
             if not content_of(node, copying.reader).is_whole:
                 raise _too_many(path, f"it is larger than {contents.MAX_BYTES >> 20} MiB")
             if stat.S_IFMT(os.fstat(node).st_mode) not in (stat.S_IFREG, stat.S_IFLNK):
-                raise special_file(path)
+                raise _special_file(path)
             hold = self._held.holds.get(path)
             if hold and hold.stamp == stamp_of(os.fstat(node)):
                 item = hold.item
@@ -249,7 +249,7 @@ class Holding:
 
     def _copy_up(self, place: Place, warrant: Warrant) -> Hold:
         if not (place.is_regular or place.is_link):
-            raise special_file(place.path)
+            raise _special_file(place.path)
         return self.shown(place) or self._cover(place.path, self._duplicate(place.node), warrant)
 
     def _hold_copy(self, path: str, source: int, warrant: Warrant) -> None:
@@ -344,7 +344,7 @@ class Holding:
         self._held.note_removed(path, Removed(item, found.fingerprint, status.st_mtime_ns))
 
 
-def special_file(path: str) -> Refusal:
+def _special_file(path: str) -> Refusal:
     cause = f"{quoted(path)} is protected, and only a file or a link can be held there"
     return Refusal(path, "protected", cause, "make the FIFO or the socket under another name")
 

@@ -13,14 +13,12 @@ from typing import NoReturn
 from enforcer.broker import inodes, umasks
 from enforcer.broker.caller import Answer, Call, Resume, fail
 from enforcer.broker.gate import Tree
-from enforcer.broker.holding import special_file
 from enforcer.broker.layout import Zone
 from enforcer.broker.parts import Parts
 from enforcer.broker.resolve import Place
-from enforcer.broker.routes import Route
+from enforcer.broker.routes import LINKING, MAKING_AN_ENDPOINT, Route
 from enforcer.guard.content import content_of, link_to
 from enforcer.guard.door import Act, Arrive, Change
-from enforcer.guard.refusal import Refusal
 from enforcer.guard.site import Site
 from enforcer.kernel import copying
 from enforcer.kernel.files import (
@@ -29,7 +27,6 @@ from enforcer.kernel.files import (
     link_descriptor,
     renameat2,
 )
-from enforcer.text import quoted
 
 Make = Callable[[int, str], None]  # given a directory and a name in it
 
@@ -131,10 +128,8 @@ class Names:
         """A FIFO or a socket. The broker makes it even in scratch, to know it for the run's own."""
         _require_free(place)
         route = self._router.route(call, place)
-        if route is Route.HELD:
-            raise special_file(place.path)
-        if route is Route.COUNTED:
-            self._router.refuse_uncounted(call, "making a FIFO or a socket", place.path)
+        if route is Route.HELD or route is Route.COUNTED:
+            self._router.refuse_uncounted(call, MAKING_AN_ENDPOINT, place.path)
         site = self._enter(call, route, place.path, Act.WRITE)
         umasks.adopt(call)
         make(site.parent, site.name)
@@ -160,8 +155,7 @@ class Names:
             self._holding.copy(call, place.path, source.node)
             return None
         if origin is Route.HELD:
-            cause = f"a hard link would be a way to rewrite the protected {quoted(source.path)}"
-            raise Refusal(source.path, "protected", cause, "copy the file instead")
+            self._router.refuse_uncounted(call, LINKING, source.path)
         node = source.node
         if not nameless:
             site = self._take(call, source, place, origin, Act.WRITE)
@@ -289,7 +283,7 @@ class Names:
         """The end of a link or rename that the file comes from."""
         is_temp = source.path in self._parts.temps.files
         if route is Route.COUNTED and not is_temp:
-            self._router.refuse_uncounted(call, "linking to a file", source.path)
+            self._router.refuse_uncounted(call, LINKING, source.path)
         if route is Route.COUNTED and not self._gate.names(to.path):
             self._gate.insist(call, to.path)
         zones = {self._layout.zone(place.path) for place in (source, to)}

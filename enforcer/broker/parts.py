@@ -36,6 +36,7 @@ from enforcer.kernel.files import open_unlinked
 from enforcer.paths import is_within
 from enforcer.undo.keeper import Keeper
 from enforcer.wire import Channel
+from enforcer.writelog import store as writelog
 
 
 class Parts:
@@ -54,6 +55,7 @@ class Parts:
         self._run_log = RunLog(undo)
         host = Host(writable.root, lambda path: self.gate.tree_over(path) is not None)
         own = open_unlinked(writable.root, locations.user_directory(os.geteuid()))
+        writelog.reach_through(own)
         self.guard = Guard(plan.setting, host, self._run_log, Known(own, plan.setting.base))
         self.guard.rules.add(Fact("held", path, "it is hidden") for path in plan.view.stand_ins)
         self.held = HeldFiles(undo, self._run_log)

@@ -22,6 +22,9 @@ from enforcer.text import quoted
 # Python tries to cache bytecode beside whatever it imports, and does well without. Journalling
 # those refusals would bury the ones that matter.
 _BYTECODE = re.compile(r"/__pycache__(/[^/]+\.pyc\.[0-9]+)?\Z")
+LINKING = "linking to a file"
+MAKING_AN_ENDPOINT = "making a FIFO or a socket"
+_NEVER_HELD = (LINKING, MAKING_AN_ENDPOINT)
 _CURED_BY_A_TREE = ("not-granted", "budget-spent", "protected")
 
 
@@ -122,10 +125,11 @@ class Router:
         for path in ends:
             if (denial := self._gate.preview(path)) and denial.code not in _CURED_BY_A_TREE:
                 self._gate.refuse(call, path, denial)
+        is_never_held = what in _NEVER_HELD
         what += " is not part of saving a file"
         for path in paths:
             protection = self._guard.protection(path.rstrip("/"))
-            if not (protection and protection.is_strict):
+            if not (protection and (protection.is_strict or is_never_held)):
                 continue
             if protection.anchor == path and not self._guard.host.is_directory(path):
                 cause = f"{what}, and {quoted(path)} is protected"

@@ -193,7 +193,7 @@ def _own_git(guard: Guard) -> dict[str, Sequence[Act] | None]:
         route = host.follow(project, gitfiles.pointed_to(pointer))
         fixed += [*route.links, route.real]
     own: dict[str, Sequence[Act] | None] = dict.fromkeys([*fixed, f"{route.real}/commondir"])
-    own |= {f"{route.real}/{name}": [Act.REMOVE] for name in ("HEAD", "config", "objects", "refs")}
+    own |= {f"{route.real}/{name}": [Act.REMOVE] for name in ("HEAD", "config")}
     return {path.casefold(): acts for path, acts in own.items()}
 
 

@@ -47,7 +47,7 @@ def of_making(guard: Guard, path: str, content: Content | None) -> Exposure | No
         places += [f"{directory}/{each}" for each in (*gitfiles.CONFIGS, "hooks")]
     if content and is_link:
         survey.link(path, os.fsdecode(content.data))
-    elif content and content != PLACEHOLDER and name == ".git":
+    elif content and content is not PLACEHOLDER and name == ".git":
         survey.checkout(directory, content.data)
     elif content and name in gitfiles.CONFIGS:
         for key, value in gitfiles.pointing_entries(content.data):

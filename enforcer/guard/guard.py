@@ -68,9 +68,10 @@ class Guard:
 
     def objection(self, path: str, content: Content, protection: Protection) -> str | None:
         """Why this content cannot land at a protected path without the user's word."""
-        if content == PLACEHOLDER:
+        if content is PLACEHOLDER:  # not a run's own empty file, which would stay
             return None
-        if (there := self.host.content(path)) and there.fingerprint == content.fingerprint:
+        there = self.host.content(path)
+        if there and there.data and there.fingerprint == content.fingerprint:
             return None
         if self.is_gits(path):
             return self._git_objection(path, content)

@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 from enforcer import locations
 from enforcer.errors import EnforcerError
 from enforcer.journal.store import sync_directory
+from enforcer.kernel.files import reopening_path
 from enforcer.kernel.statx import lstatx
 from enforcer.text import quoted
 from enforcer.writelog import journals
@@ -26,8 +27,17 @@ _CLOCK_REALTIME_COARSE = 5
 _NOTE = TypeAdapter(Note)
 
 
+_through: str | None = None
+
+
 def path() -> str:
-    return f"{locations.user_directory(os.getuid())}/writelog/log.jsonl"
+    return f"{_through or locations.user_directory(os.getuid())}/writelog/log.jsonl"
+
+
+def reach_through(user_directory: int) -> None:
+    """For a broker, which can write nothing by its usual path."""
+    global _through
+    _through = reopening_path(user_directory)
 
 
 def file_time() -> int:
