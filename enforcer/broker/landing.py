@@ -46,8 +46,6 @@ class Lander:
         content = self._held.content(hold.item)
         if stamp_of(self._guard.host.status(path)) != hold.stamp:
             raise OSError(0, "it was changed outside the run as well")
-        if content.fingerprint == hold.found and not content.data:
-            return
         site, lease = self._enter(path, content)
         with site:
             if not self._overwrite(site, content, modified):
