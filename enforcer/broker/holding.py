@@ -33,7 +33,7 @@ from enforcer.undo.keeper import Keeper
 
 MAX_MOUNTS = 10_000
 MAX_OPEN = 256
-_WITHHELD = "it is hidden and has uncommitted changes, so the host's file stays as it is"
+_WITHHELD = "it is hidden and git has no copy of your version, so yours stays as it is"
 
 
 class _Copy(NamedTuple):
@@ -69,6 +69,7 @@ class Holding:
         self._open: dict[str, int] = {}  # with a read descriptor, while the run can write it
         self._copies: dict[str, _Copy] = {}
         self._seemingly_removed: set[str] = set()
+        self._asked: set[tuple[str, str]] = set()
 
     @property
     def is_unsettled(self) -> bool:
@@ -91,7 +92,7 @@ class Holding:
         if path not in self.stand_ins:
             return True
         found, known = self._guard.host.content(path), self._guard.known
-        if found is None or found.data in (b"", base64.b64decode(self.stand_ins[path][0])):
+        if found is None or found.data in (b"", self._committed(path)):
             return False
         return not (known and known.has(path, found))
 
@@ -180,7 +181,7 @@ class Holding:
     def remove(self, call: Call, place: Place) -> None:
         path = place.path
         warrant = self._gate.count(call, self._gate.tree_over(path) or fail(errno.EACCES), path)
-        if self.is_secret(path) and _is_git(call):
+        if self.is_secret(path) and is_git(call):
             # Git rewrites a file by removing it first, and stops if it cannot.
             self._seemingly_removed.add(path)
             return
@@ -211,7 +212,8 @@ class Holding:
                 is_current = hold.stamp == stamp_of(self._guard.host.status(path))
             except OSError:
                 continue  # this sandbox cannot see it
-            if is_current and seen != hold.inode:
+            if is_current and seen != hold.inode and (seen, hold.inode) not in self._asked:
+                self._asked.add((seen, hold.inode))  # the monitor may decline to show it
                 self._gate.cover(path, hold.item, hold.is_hidden, everywhere=False)
 
     def settle(self, *, is_last: bool = False) -> None:
@@ -230,11 +232,14 @@ class Holding:
         while is_last and self._seemingly_removed:
             self._gate.report("discarded", self._seemingly_removed.pop(), reason=_WITHHELD)
 
+    def _committed(self, path: str) -> bytes | None:
+        return base64.b64decode(self.stand_ins[path][0]) if path in self.stand_ins else None
+
     def _offer(self, path: str, hold: Hold) -> None:
         try:
             if not hold.is_withheld:
                 self._lander.land(path, hold)
-            elif self._held.content(hold.item).data != base64.b64decode(self.stand_ins[path][0]):
+            elif self._held.content(hold.item).data != self._committed(path):
                 self._gate.report("discarded", path, reason=_WITHHELD)
         except OSError as error:
             with contextlib.suppress(OSError):  # it stays held all the same
@@ -243,7 +248,7 @@ class Holding:
     def _admit(self, call: Call, path: str) -> Warrant:
         """Holding may leave the host as it is, but is only for paths that the door would take."""
         warrant = self._gate.count(call, self._gate.tree_over(path) or fail(errno.EACCES), path)
-        if not (self.is_secret(path) and _is_git(call)):
+        if not (self.is_secret(path) and is_git(call)):
             self._door.enter(path, warrant, PLACEHOLDER).close()
         return warrant
 
@@ -361,6 +366,6 @@ def _is_being_written(node: int) -> bool:
         return inodes.has_writers(file.fileno())
 
 
-def _is_git(call: Call) -> bool:
+def is_git(call: Call) -> bool:
     """Only to choose the more useful answer. A secret file is left as it is either way."""
     return call.about("comm") == b"git\n"

@@ -210,8 +210,8 @@ class Names:
         origin = call.hold(door.enter(old.path, source.warrant, Act.REMOVE))
         if flags == RENAME_EXCHANGE:
             call.hold(door.enter(new.path, target.warrant, Act.REMOVE))
-            call.hold(door.enter(old.path, source.warrant, _arrival(new)))
-        site = self._enter(call, target, new.path, _arrival(old))
+            call.hold(door.enter(old.path, source.warrant, _arrival(new, target)))
+        site = self._enter(call, target, new.path, _arrival(old, source))
         with (
             self._keeper.moving(*((moved.path, to.path) for moved, to in moves)),
             self._removing(site, len(moves) == 1 and old.inode != new.inode),
@@ -365,10 +365,10 @@ def _target(place: Place) -> str | None:
     return os.readlink("", dir_fd=place.node) if place.is_link else None
 
 
-def _arrival(place: Place) -> Change:
+def _arrival(place: Place, tree: Tree | None = None) -> Change:
     """What it is for the door that this comes to lie at another path."""
     if place.is_directory:
-        return Arrive(place.path)
+        return Arrive(place.path, tree.warrant.origins if tree else ())
     return content_of(place.node) if place.is_link else Act.WRITE
 
 

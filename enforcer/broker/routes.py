@@ -11,7 +11,7 @@ from enforcer.authority.denials import ONLY_OUTSIDE, Denial, allowed_by
 from enforcer.authority.selections import as_flag
 from enforcer.broker.caller import Call, fail
 from enforcer.broker.gate import Gate, Tree
-from enforcer.broker.holding import Holding
+from enforcer.broker.holding import Holding, is_git
 from enforcer.broker.layout import Layout, Zone
 from enforcer.broker.resolve import Place
 from enforcer.guard.door import write_selection
@@ -51,7 +51,7 @@ class Router:
         if zone is Zone.SYSTEM or self.is_kernel_interface(place):
             fail(errno.EACCES)
         if zone is Zone.HIDDEN:
-            if not directory and self._is_holdable_stand_in(path):
+            if not directory and self._may_hold_hidden(call, place):
                 return Route.HELD
             cause = f"{quoted(path)} is hidden from this run"
             if not self._layout.may_be_named(path):
@@ -143,12 +143,13 @@ class Router:
         tree = os.path.commonpath([os.path.dirname(path.rstrip("/")) for path in ends])
         self._gate.refuse(call, paths[0], self._needs_tree(tree, cause))
 
-    def _is_holdable_stand_in(self, path: str) -> bool:
-        """Git has to be able to rewrite a file that it tracks, even one that is hidden."""
-        is_masked_alone = self._layout.zone(os.path.dirname(path)) is Zone.HOST
-        return (
-            path in self._holding.stand_ins and is_masked_alone and bool(self._gate.tree_over(path))
-        )
+    def _may_hold_hidden(self, call: Call, place: Place) -> bool:
+        """Git has to be able to rewrite a hidden file that it tracks, now or on another branch."""
+        path = place.path
+        if self._layout.zone(os.path.dirname(path)) is not Zone.HOST:
+            return False
+        is_wanted = path in self._holding.stand_ins or (place.is_regular and is_git(call))
+        return is_wanted and self._gate.tree_over(path) is not None
 
     def _needs_tree(self, tree: str, cause: str) -> Denial:
         if tree == "/":

@@ -34,6 +34,11 @@ class Changes:
         self.history = history
         self.host = host
         self.paths = set(history.before)
+        self.links = [
+            path
+            for path, state in history.after.items()
+            if state and state.target not in ("", gitfiles.LINK_PROBE)
+        ]
         self._began = began
         if setting.project and (history.was_cut_short or not history.is_complete):
             self.paths.update(self._unlogged(setting.project))
@@ -153,6 +158,9 @@ def _in_repository(changes: Changes, setting: Setting, own: str, base: str) -> I
     common, is_repository = git("rev-parse", "--git-common-dir")
     if not is_repository:
         return
+    for link in changes.links:
+        if link.startswith(own + "/") and changes.host.follow("/", link).links[:1] == [link]:
+            yield Reached(link, os.path.basename(link))
     yield from changes.reach("/", common.removesuffix("\n") + "/hooks", "hooks")
     included = [word for file in setting.git_configs for word in ("-c", f"include.path={file}")]
     words = git(*included, "config", "--list", "--show-origin", "-z")[0].split("\0")

@@ -2,6 +2,7 @@
 the second check, and lists what waits for `enforcer accept`."""
 
 import contextlib
+import fcntl
 import os
 import re
 import stat
@@ -20,6 +21,7 @@ from enforcer.guard.turns import Turns
 from enforcer.guard.waiting import HeldFile, Waiting
 from enforcer.kernel import copying
 from enforcer.kernel.files import opened, reopening_path
+from enforcer.undo import store
 from enforcer.undo.history import History
 from enforcer.undo.keeper import Keeper
 
@@ -35,6 +37,9 @@ _UNFINISHED = {
 
 def close(directory: Path) -> list[Finding]:
     """`directory` is the run's undo directory. A run that is closed already has no findings."""
+    for log in directory.glob("*" + store.LOG_SUFFIX):
+        with log.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)  # a broker may still be on its way out
     root = os.open("/", os.O_PATH)
     with (
         opened(root, str(directory), os.O_RDONLY | os.O_DIRECTORY) as run,
@@ -46,6 +51,9 @@ def close(directory: Path) -> list[Finding]:
         closer = _Closer(root, run, directory)
         found = closer.close()
         waiting.save(held, Waiting(closer.setting.base, closer.files))
+        items = filter(str.isdigit, os.listdir(reopening_path(held)))
+        for item in set(items) - {file.item for file in closer.files}:
+            os.unlink(item, dir_fd=held)
         return found
 
 
@@ -77,10 +85,6 @@ class _Closer:
         if self._began:
             self._trying(self.setting.base, "the check at the end failed", self._check, history)
         self._keeper.seal()
-        for removed in self._held.removed.values():
-            with contextlib.suppress(FileNotFoundError):
-                if removed.item:
-                    self._held.discard(removed.item)
         return self._found
 
     def _release(self, path: str) -> None:

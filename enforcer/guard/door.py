@@ -54,6 +54,7 @@ class Arrive(NamedTuple):
     """A directory is renamed to the path."""
 
     source: str
+    origins: Sequence[str] = ()  # of the grant at that end
 
 
 Change = Act | Arrive | Content
@@ -102,9 +103,10 @@ class Door:
         if protection and not is_named:
             self._require_harmless(path, warrant, change, protection)
         if change is not Act.REMOVE:
-            self._settle(exposure.of_making(guard, path, content), path, warrant)
+            self._settle(exposure.of_making(guard, path, content), path, warrant, warrant)
         if isinstance(change, Arrive):
-            self._settle(exposure.of_moving(guard, change.source, path), path, warrant)
+            moving = exposure.of_moving(guard, change.source, path)
+            self._settle(moving, path, warrant, Warrant(change.source, change.origins))
         if protection and self._held and (content or change is Act.WRITE):
             self._held.note_judged(path, is_named)
 
@@ -125,13 +127,11 @@ class Door:
         if problem:
             raise _protected(path, problem, change)
 
-    def _settle(self, found: Exposure | None, path: str, warrant: Warrant) -> None:
+    def _settle(self, found: Exposure | None, path: str, warrant: Warrant, source: Warrant) -> None:
         if found is None:
             return
-        exposed, withdrawn = (
-            [each for each in affected if not warrant.names(each.protection)]
-            for affected in (found.exposed, found.withdrawn)
-        )
+        exposed = [each for each in found.exposed if not warrant.names(each.protection)]
+        withdrawn = [each for each in found.withdrawn if not source.names(each.protection)]
         may_hold = warrant.is_standing and self.capture and len(exposed) <= _MAX_CAPTURED
         for each in (*exposed, *withdrawn):
             if each.protection.is_strict or not may_hold:

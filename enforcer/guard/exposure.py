@@ -44,7 +44,7 @@ def of_making(guard: Guard, path: str, content: Content | None) -> Exposure | No
         survey.everywhere(directory)
     elif name in gitfiles.SHAPING and _becomes_repository(guard.rules, directory, exists):
         survey.everywhere(directory)
-        places += [f"{directory}/{each}" for each in (*gitfiles.CONFIGS, "hooks")]
+        places.append(directory)
     if content and is_link:
         survey.link(path, os.fsdecode(content.data))
     elif content and content is not PLACEHOLDER and name == ".git":
@@ -73,6 +73,7 @@ def of_moving(guard: Guard, old: str, new: str) -> Exposure | None:
         any(rules.leads_on(end) or guard.protection(end) for end in (old, new))
         or (rules.is_exempt(old) and not rules.is_exempt(new))
         or guard.exists(f"{old}/commondir")
+        or rules.in_repository(new)
     ):
         return None
 

@@ -44,7 +44,8 @@ def _is_news(changes: Changes, project: str, path: str) -> bool:
         parts = path.removeprefix(project).split("/") if is_within(path, project) else []
         originals = (f"{project}/{'/'.join(parts[at:])}" for at in range(2, len(parts)))
         return not any(
-            original not in changes.paths and host.content(original) == now
+            host.content(original) == now
+            and not (original in changes.paths and _is_news(changes, project, original))
             for original in originals
         )
     return True

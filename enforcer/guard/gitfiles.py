@@ -26,6 +26,8 @@ HOOKS = """
     post-rewrite sendemail-validate fsmonitor-watchman post-index-change
 """.split()  # noqa: SIM905
 COMMONDIR = b"../..\n"
+# `git init` tries out a link with this target. It cannot leave its directory.
+LINK_PROBE = "testing"
 MAX_BYTES = 1024 * 1024
 # Never the user's PATH, which may lead into the project.
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin"

@@ -54,7 +54,8 @@ class HeldFiles:
         earlier = self.holds.get(path)
         if hold != earlier:
             self._log.append("hold", path, hold)
-        if earlier and self.path_of(earlier.inode) is None:
+        # Not one that is replaced: the new item is mounted on it, and would go with it.
+        if earlier and hold is None:
             self.discard(earlier.item)
 
     def note_removed(self, path: str, removed: Removed) -> None:

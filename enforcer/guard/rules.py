@@ -16,6 +16,7 @@ from enforcer.text import quoted
 _GIT_NAMES = frozenset({"hooks", *gitfiles.VETTED})
 _GIT_HOOK = "git runs its hooks"
 GIT_FILE = "git obeys it"
+_IN_GIT = "git writes through a link in its own directory"
 LEADS_ON = "the link decides what a protected name below it means"
 INTO_EXEMPT = "the link leads among installed packages, where settings are not held"
 
@@ -98,6 +99,8 @@ class Rules:
             found += [Protection(path, LEADS_ON, is_strict) for _, is_strict in self.below(path)]
             if self.leads_on(path):
                 found.append(Protection(path, LEADS_ON))
+            if link != gitfiles.LINK_PROBE and self.in_repository(path):
+                found.append(Protection(path, _IN_GIT))
             if self.enters_exempt(path, link):
                 found.append(Protection(path, INTO_EXEMPT))
         return max(found, key=self._weight) if found else None
@@ -133,6 +136,9 @@ class Rules:
         return directory.casefold().endswith("/.git") or any(
             all(self._exists(f"{directory}/{name}") for name in shape) for shape in gitfiles.SHAPES
         )
+
+    def in_repository(self, path: str) -> bool:
+        return any(map(self.is_repository, lineage(path.rpartition("/")[0])))
 
     def pointers_in(self, directory: str) -> list[Fact]:
         if directory.casefold() not in self._leading:

@@ -119,6 +119,7 @@ class Keeper:
                 paths = subject if kind == "made" else [subject]
                 with contextlib.suppress(OSError):
                     self._append(time.time_ns(), "after", store.states_of(self._host, paths))
+        fcntl.flock(self._log, fcntl.LOCK_UN)
 
     def _is_settled(self, path: str) -> bool:
         return path.rpartition("/")[0] in self._fresh or path in self._settled

@@ -61,7 +61,7 @@ def test_git_gets_the_users_name_and_no_program_or_credential(me, plan):
     made = plan()
     expected = {"user.name": name, "user.email": "z@example.org", "init.defaultbranch": "trunk"}
     assert carried(me, made) == expected
-    assert made.hooks_path == f"{me.home}/hooks"
+    assert f"{me.home}/.gitconfig" in made.git_configs
     assert generated(made, me.home / ".config/git/ignore") == b".idea/\n"
     assert str(me.home / ".gitconfig") not in plan("read ~/.gitconfig").view.files
 
@@ -74,7 +74,6 @@ def test_an_address_for_this_directory_counts_but_the_repositorys_settings_do_no
     me.write(me.home / ".gitconfig", f"[user]\nemail = home@example.org\n{include}")
     made = plan()
     assert carried(me, made) == {"user.email": "work@example.org"}
-    assert made.hooks_path is None
     assert carried(me, plan(cwd=me.outside)) == {"user.email": "home@example.org"}
 
 

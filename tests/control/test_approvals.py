@@ -200,7 +200,7 @@ def test_the_question_says_where_the_value_came_from(user, start, github):
 
 def test_a_protected_file_is_marked(user, start):
     user.mkdir(".git/hooks")
-    run = start("write ./", flags=ASK)
+    run = start("write ./ uses=5", flags=ASK)
     run.begin("echo x > .git/hooks/pre-commit")
     assert "PROTECTED" in "".join(run.answer("once")["lines"])
     assert run.finish().status == 0

@@ -1,0 +1,101 @@
+"""The end of a run: flagged names, the second check, and both after a crash."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.daemon.test_lifetime import processes_of
+from tests.files.support import GIT, hear, names
+from tests.guard.support import REPOSITORY, accept, prepare, read, recorded, works
+from tests.support.people import wait_until
+
+
+def test_flagged_names_land_and_are_named_if_they_end_up_different(user):
+    for name in ("AGENTS.md", ".npmrc", "docs/rules.md", ".cargo/config.toml"):
+        user.write(name, "old\n")
+    prepare(user, f"ln -s docs/rules.md CLAUDE.md; {REPOSITORY}; git add .; git commit -qm two")
+    script = """mkdir -p stage/workflows bin node_modules/p; echo x > stage/workflows/ci.yml
+        mv stage .github; echo x >> docs/rules.md; rm .npmrc; echo x > node_modules/p/CLAUDE.md
+        echo new > AGENTS.md; echo old > AGENTS.md; git worktree add -q side
+        cp /bin/true bin/ls; cp /bin/true bin/unheard-of; echo x > README.md"""
+    path = f"{user.project}/bin:{user.environment['PATH']}"
+    result = user.run("set -e\n" + script, "write ./", env={**GIT, "PATH": path})
+    assert result.returncode == 0, result.stderr
+    flagged = {".github/workflows/ci.yml", "docs/rules.md", ".npmrc", "bin/ls"}
+    assert recorded(user, "flagged") - {"side/docs/rules.md", "side/.npmrc"} == flagged
+    assert "steer an agent: '.npmrc', 'bin/ls', 'docs/rules.md'" in result.stderr
+    assert read(user, ".github/workflows/ci.yml") == "x\n"
+
+
+@pytest.mark.parametrize(
+    ("pointing", "name"),
+    [
+        ("git config core.hooksPath tools", "tools/pre-commit"),
+        ("git config include.path ../tools/settings", "tools/settings"),
+        ("ln -s tools .vscode", "tools/tasks.json"),
+    ],
+)
+def test_what_tools_came_to_obey_meanwhile_is_set_aside(user, pointing, name):
+    prepare(user, REPOSITORY)
+    script = f"mkdir tools; echo '[a]b' | tee {name} plain; read"
+    run = user.start(script, "write ./", flags=["--quiet"])
+    hear(run, "[a]b")
+    prepare(user, pointing)
+    assert (
+        f"set aside, since tools would now obey what the run left there: '{name}'"
+        in run.communicate("\n")[1]
+    )
+    assert (read(user, name), read(user, "plain")) == (None, "[a]b\n")
+    assert recorded(user, "set-aside") == {name}
+    accept(user)
+    assert read(user, name) == "[a]b\n"
+
+
+def test_the_users_own_edits_and_a_moved_checkout_are_left_alone(user):
+    user.write("old/.vscode/tasks.json", "old")
+    prepare(
+        user, "git init -q old; git -C old config core.pager cat; echo : > old/.git/hooks/update"
+    )
+    run = user.start("mv old new; echo ready; read", "write ./")
+    hear(run, "ready")
+    user.write(".envrc", "mine")
+    run.communicate("\n")
+    assert user.journal("set-aside", "held", "removed") == []
+    assert (read(user, "new/.vscode/tasks.json"), read(user, ".envrc")) == ("old", "mine")
+
+
+@pytest.mark.parametrize("has_steps", [True, False])
+def test_a_rebase_that_would_run_a_program_is_held(user, has_steps):
+    prepare(user, f"{REPOSITORY}; git commit -q --allow-empty -m two")
+    steps = "break\\nexec touch ran" if has_steps else "break\\nbreak"
+    works(user, f"""GIT_SEQUENCE_EDITOR="printf '{steps}\\n' >" git rebase -qi HEAD~""")
+    assert (user.bare("git rebase --continue", env=GIT).returncode != 0) == has_steps
+    assert read(user, "ran") is None
+    assert recorded(user, "held") == ({".git/rebase-merge/git-rebase-todo"} if has_steps else set())
+
+
+@pytest.mark.parametrize("victim", ["enforcer-broker", "monitor"])
+@pytest.mark.parametrize("then", ["run", "accept"])
+def test_a_killed_run_is_closed_too(user, victim, then):
+    prepare(user, REPOSITORY)
+    run = user.start("mkdir tools; echo new | tee .envrc tools/pre-commit; read", "write ./")
+    hear(run, "new")
+    prepare(user, "git config core.hooksPath tools")
+    processes = processes_of(user, run)
+    processes[victim].kill()
+    said = run.communicate()[1]
+    wait_until(lambda: not is_alive(processes["enforcer-broker"].pid))
+    killed = user.journal()[0]["run"]
+    later = user.run("true") if then == "run" else user.enforcer("accept", killed)
+    assert f"enforcer accept {killed}" in said + later.stderr + later.stdout
+    assert not {".envrc", "tools/pre-commit"} & set(names(user.project))
+    assert "cut short" not in user.run("true").stderr
+    assert user.enforcer("accept", killed, "--yes").returncode == 0
+    assert (read(user, ".envrc"), read(user, "tools/pre-commit")) == ("new\n", "new\n")
+
+
+def is_alive(pid):
+    try:
+        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return False

@@ -1,0 +1,86 @@
+"""A hidden file stays hidden when the user replaces it, and git can rewrite one that it tracks."""
+
+import pytest
+
+from tests.files.support import GIT, hear, tell
+from tests.guard.support import REPOSITORY, accept, in_tree, prepare, read, recorded, works
+from tests.support.people import wait_until
+
+BRANCHES = f"""{REPOSITORY}; echo MODE=dev > .env; git add .; git commit -qm dev; git switch -qc team
+    echo MODE=team > .env; git commit -qam team; git switch -q main"""
+SAVES = [
+    "sed -i s/1/2/ api/.env",
+    "mv api/.env /dev/shm/$$; echo SECRET=3 > api/.env; rm /dev/shm/$$",
+    "rm -r api; mkdir api; echo SECRET=4 > api/.env",
+]
+
+
+@pytest.mark.parametrize("is_tracked", [False, True])
+@pytest.mark.parametrize("reader", ["", "enforcer delegate -- "])
+def test_it_is_masked_again_and_the_user_is_told(user, is_tracked, reader):
+    user.write("api/.env", "MODE=dev\n")
+    prepare(user, f"{REPOSITORY}; git add .; git commit -qm two" if is_tracked else ":")
+    user.write("api/.env", "SECRET=1\n")
+    script = f"{reader}sh -c 'echo ready; while read go; do cut -c-8 api/.env; done'"
+    run = user.start(script, flags=["--quiet"])
+    hear(run, "ready")
+
+    def is_masked():
+        tell(run)
+        return run.stdout.readline() == ("MODE=dev\n" if is_tracked else "# Hidden\n")
+
+    for save in SAVES:
+        prepare(user, save)
+        wait_until(is_masked)
+    assert "api/.env' was replaced from outside, and the run could read it" in run.communicate()[1]
+    assert recorded(user, "uncovered") == {"api/.env"}
+
+
+def test_a_run_that_keeps_the_mask_off_is_ended(user):
+    project = user.mkdir(user.home / ".config/editor")
+    user.write(project / ".env", "SECRET=1\n")
+    run = user.start("mv ~/.config ~/.away; echo ready; read; cat .env", cwd=project)
+    hear(run, "ready")
+    user.bare("sed -i s/1/2/ .env", cwd=project)
+    assert run.wait() == 125
+    assert "could not be hidden again" in run.stderr.read()
+
+
+def test_a_clean_tracked_file_is_held_like_any_other(user):
+    prepare(user, BRANCHES)
+    result = works(user, "git reset -q --hard; git switch -q team; git status -s; cat .env")
+    assert result.stdout == "MODE=team\n"
+    assert read(user, ".env") == "MODE=dev\n"
+    assert user.journal("uncovered") == []
+    accept(user)
+    assert user.bare("git status -s").stdout == ""
+    works(user, "git switch -q main")
+    assert read(user, ".env") == "MODE=dev\n"
+
+
+def test_uncommitted_secrets_are_neither_read_nor_lost(user):
+    prepare(user, f"{BRANCHES}; echo SECRET=1 >> .env")
+    allowed = ["git reset -q --hard", "git switch -q team", "grep team .env", "git diff --quiet"]
+    refused = ["grep -r SECRET .", "rm .env", "echo x > .env", "mv .env seen", "ln .env seen"]
+    assert in_tree(user, [*refused, *allowed, *refused]) == allowed
+    assert recorded(user, "discarded") == {".env"}
+    accept(user)
+    assert read(user, ".env") == "MODE=dev\nSECRET=1\n"
+
+
+def test_a_file_that_only_another_branch_tracks_is_not_committed_as_the_notice(user):
+    prepare(user, f"{BRANCHES}; git rm -q .env; git commit -qm gone; echo SECRET=1 > .env")
+    works(user, "git switch -q team; git commit -qam mine --allow-empty")
+    assert user.bare("git show HEAD:.env").stdout == "MODE=team\n"
+    assert read(user, ".env") == "SECRET=1\n"
+    assert recorded(user, "discarded") == {".env"}
+
+
+def test_a_checkout_is_removed_unless_it_holds_a_secret(user):
+    for name in ("clean", "dirty"):
+        prepare(user, f"mkdir {name}; cd {name}; {BRANCHES}")
+    user.write("dirty/.env", "SECRET=1\n")
+    result = user.run("rm -rf clean && ! rm -rf dirty", "write ./", env=GIT)
+    assert result.returncode == 0, result.stderr
+    assert not (user.project / "clean").exists()
+    assert read(user, "dirty/.env") == "SECRET=1\n"
