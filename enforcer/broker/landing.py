@@ -83,8 +83,7 @@ class Lander:
         try:
             return self._door.enter(path, tree.warrant, content), None
         except Refusal:
-            link = os.fsdecode(content.data) if content.is_link else None
-            protection = self._guard.protection(path, link)
+            protection = self._guard.protection(path, content.target)
             if not (protection and (named := self._gate.spend_naming(path, protection))):
                 raise
         return self._door.enter(path, named[0], content), named[1]

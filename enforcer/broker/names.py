@@ -274,7 +274,7 @@ class Names:
         if new.status or old.path not in parts.temps.targets(new.path):
             onto = None if self._layout.zone(new.path) is Zone.SCRATCH else new.path
             self._router.refuse_uncounted(call, "moving a file away", old.path, onto=onto)
-        with parts.temps.adding(call, new.path) as (site, _):
+        with parts.temps.adding(call, new.path, _arrival(old)) as (site, _):
             parts.saves.set_aside(call, old.path)
             # Not a link: the old inode may come back, and this name may lie in a tree.
             copying.duplicate(old.node, site.parent, site.name)
@@ -310,7 +310,7 @@ class Names:
             return
         self._router.require_parent(call, path)
         if parts.is_temp_name(call, path):
-            with parts.temps.adding(call, path) as (site, _):
+            with parts.temps.adding(call, path, change) as (site, _):
                 make(site.parent, site.name)
         else:
             parts.saves.replace(call, path, change, make)

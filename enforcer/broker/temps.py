@@ -95,11 +95,13 @@ class Temps:
             self._gate.insist(call, path.rpartition("/.git/")[0] + "/.git/")
 
     @contextlib.contextmanager
-    def adding(self, call: Call, path: str) -> Iterator[tuple[Site, Temp]]:
+    def adding(
+        self, call: Call, path: str, change: Change = Act.WRITE
+    ) -> Iterator[tuple[Site, Temp]]:
         if len(self.files) >= MAX_TEMPS:
             self._refuse_more(call, path, f"{MAX_TEMPS} temporary files")
         temp = Temp(deadline=clock.now() + LEASE_SECONDS)
-        with self._logged("file", path, Act.WRITE) as site:
+        with self._logged("file", path, change) as site:
             yield site, temp
         self.files[path] = temp
         self._gate.report("staged", path, pid=call.pid)

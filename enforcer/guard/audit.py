@@ -7,7 +7,7 @@ names up as a tool would, and asks git itself. It should find nothing that the d
 import contextlib
 import os
 import stat
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from enforcer.guard import gitfiles, names
@@ -17,6 +17,7 @@ from enforcer.paths import is_within, lineage
 from enforcer.text import quoted
 from enforcer.undo.history import History
 
+_MAX_REPOSITORIES = 500
 # The undo log's last batch covers about this long.
 _UNLOGGED_NANOSECONDS = 2 * 10**9
 
@@ -39,6 +40,7 @@ class Changes:
             for path, state in history.after.items()
             if state and state.target not in ("", gitfiles.LINK_PROBE)
         ]
+        self.problems: dict[str, str] = {}  # where a check could not be made, and why
         self._began = began
         if setting.project and (history.was_cut_short or not history.is_complete):
             self.paths.update(self._unlogged(setting.project))
@@ -134,20 +136,28 @@ def _is_idle(reached: Reached) -> bool:
 
 
 def _obeyed_by_git(changes: Changes, setting: Setting) -> Iterator[Reached]:
-    for directory in changes.directories:
+    repositories = []  # each git directory, and where git would run for it
+    # The outermost first, since those are the ones that the user works in.
+    for directory in sorted(changes.directories, key=len):
         present = changes.entries(directory)
         if ".git" in present:
-            yield from _in_repository(changes, setting, f"{directory}/.git", directory)
             route = changes.host.follow(directory, ".git")
             yield from (Reached(link, ".git") for link in route.links)
             if not changes.host.is_directory(route.real):
                 yield Reached(route.real, ".git")
-        if "HEAD" in present and not directory.endswith("/.git") and _may_be_repository(present):
-            yield from _in_repository(changes, setting, directory, directory)
-
-
-def _may_be_repository(present: Collection[str]) -> bool:
-    return "objects" in present or "commondir" in present
+            repositories.append((f"{directory}/.git", directory))
+        is_bare = "HEAD" in present and ("objects" in present or "commondir" in present)
+        if is_bare and not directory.endswith("/.git"):
+            repositories.append((directory, directory))
+    for own, _ in repositories[_MAX_REPOSITORIES:][:1]:
+        changes.problems[own] = (
+            f"the check at the end stopped after {_MAX_REPOSITORIES} repositories"
+        )
+    for own, base in repositories[:_MAX_REPOSITORIES]:
+        try:
+            yield from _in_repository(changes, setting, own, base)
+        except OSError as error:
+            changes.problems[own] = f"the check at the end could not look there: {error.strerror}"
 
 
 def _in_repository(changes: Changes, setting: Setting, own: str, base: str) -> Iterator[Reached]:
@@ -155,6 +165,9 @@ def _in_repository(changes: Changes, setting: Setting, own: str, base: str) -> I
         printed, succeeded = gitfiles.git(f"--git-dir={own}", *arguments, home=setting.home)
         return os.fsdecode(printed), succeeded
 
+    head = changes.host.status(changes.host.follow("/", f"{own}/HEAD").real)
+    if head and not stat.S_ISREG(head.st_mode):
+        return  # git would wait for ever on a FIFO
     common, is_repository = git("rev-parse", "--git-common-dir")
     if not is_repository:
         return
@@ -171,9 +184,19 @@ def _in_repository(changes: Changes, setting: Setting, own: str, base: str) -> I
         yield from changes.reach("/", file, os.path.basename(file), source)
     for file, entry in settings:
         key, _, value = entry.partition("\n")
+        source = changes.host.follow("/", file).real
+        for word in gitfiles.programs(key, value):
+            route = changes.host.follow(base, _expanded(word, setting))
+            if not changes.host.is_directory(route.real):
+                yield from changes.reach(
+                    base, _expanded(word, setting), os.path.basename(word), source
+                )
         if key == "core.hookspath" and value:
-            hooks = setting.home + value[1:] if value.startswith("~/") else value
-            source = changes.host.follow("/", file).real
+            hooks = _expanded(value, setting)
             is_narrow = not is_within(base, changes.host.follow(base, hooks).real)
             for text in [hooks] if is_narrow else (f"{hooks}/{hook}" for hook in gitfiles.HOOKS):
                 yield from changes.reach(base, text, os.path.basename(text.rstrip("/")), source)
+
+
+def _expanded(path: str, setting: Setting) -> str:
+    return setting.home + path[1:] if path.startswith("~/") else path

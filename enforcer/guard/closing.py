@@ -6,10 +6,11 @@ import fcntl
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from enforcer.guard import audit, findings, flagging, leftovers, waiting
+from enforcer.guard.audit import Changes
 from enforcer.guard.door import Act
 from enforcer.guard.findings import Finding
 from enforcer.guard.guard import Setting
@@ -30,8 +31,6 @@ _UNFINISHED = {
     "/rebase-merge/git-rebase-todo": re.compile(rb"(?m)^\s*(x|exec)\s"),
     "/rebase-merge/strategy": re.compile(rb"\A(?![a-z-]+\n?\Z)"),
     "/sequencer/opts": re.compile(rb"(?im)strategy\s*=(?!\s*[a-z-]+$)|include"),
-    "/rebase-merge": re.compile(b""),
-    "/sequencer": re.compile(b""),
 }
 
 
@@ -81,9 +80,13 @@ class _Closer:
     def close(self) -> list[Finding]:
         history = History(self._directory)
         for path in list(self._held.holds):
-            self._trying(path, "its placeholder could not be removed", self._release)
-        if self._began:
-            self._trying(self.setting.base, "the check at the end failed", self._check, history)
+            with self._trying(path, "its placeholder could not be removed"):
+                self._release(path)
+        with self._trying(self.setting.base, "the check at the end failed"):
+            changes = Changes(history, self._host, self.setting, self._began)
+            for step in (self._disarm, self._audit, self._name_removed, self._flag):
+                with self._trying(self.setting.base, "a check at the end failed"):
+                    step(changes)
         self._keeper.seal()
         return self._found
 
@@ -91,27 +94,37 @@ class _Closer:
         hold = self._held.holds[path]
         content = self._held.content(hold.item)
         if not hold.is_withheld and (content.fingerprint != hold.found or not content.is_whole):
-            self._wait(Finding("held", path, hold.reason), hold.item, hold.found)
+            reason = (
+                hold.reason
+                + "; tools will obey what it leads to, so read that too" * content.is_link
+            )
+            self._wait(Finding("held", path, reason), hold.item, hold.found)
         if hold.found is None and not hold.is_withheld and self._stamp(path) == hold.stamp:
             with self._removing(path):
                 pass
 
-    def _check(self, _: str, history: History) -> None:
-        changes = audit.Changes(history, self._host, self.setting, self._began)
+    def _audit(self, changes: Changes) -> None:
         for path, reason in audit.unjudged(changes, self.setting, self._held.judged).items():
-            finding = Finding("set-aside", path, reason)
-            self._trying(path, f"{reason}, and it could not be set aside", self._take, finding)
+            with self._trying(path, f"{reason}, and it could not be set aside"):
+                self._take(Finding("set-aside", path, reason))
+        self._found += [Finding("failed", *problem) for problem in changes.problems.items()]
+
+    def _disarm(self, changes: Changes) -> None:
         for path in filter(self._is_armed, changes.paths):
-            finding = Finding("held", path, "git would run a program for it on --continue")
-            self._trying(path, f"{finding.reason}, and it could not be held", self._take, finding)
-        waits = {file.path for file in self.files}
-        for path in self._held.removed.keys() - waits:
-            was_there = history.before.get(path) or not history.is_complete
+            reason = "git would run a program for it on --continue"
+            with self._trying(path, f"{reason}, and it could not be held"):
+                self._take(Finding("held", path, reason))
+
+    def _name_removed(self, changes: Changes) -> None:
+        for path in self._held.removed.keys() - {file.path for file in self.files}:
+            was_there = changes.history.before.get(path) or not changes.history.is_complete
             if was_there and not path.endswith(("/.git", "/commondir")) and not self._stamp(path):
                 self._found.append(Finding("removed", path, "it is protected"))
-        for path, reason in flagging.flagged(changes, self.setting).items():
-            if path not in self._held.judged and path not in waits:
-                self._found.append(Finding("flagged", path, reason))
+
+    def _flag(self, changes: Changes) -> None:
+        told = {*self._held.judged, *(file.path for file in self.files)}
+        flagged = flagging.flagged(changes, self.setting).items()
+        self._found += [Finding("flagged", path, why) for path, why in flagged if path not in told]
 
     def _is_armed(self, path: str) -> bool:
         ending = next(filter(path.endswith, _UNFINISHED), None)
@@ -120,12 +133,11 @@ class _Closer:
         content, status = self._host.content(path), self._host.status(path)
         if content is None or status is None or stat.S_ISDIR(content.mode):
             return False
-        if not self._stamp(path.removesuffix(ending) + "/HEAD"):
-            return False
         is_indirect = content.is_link or status.st_nlink > 1 or not content.is_whole
         return is_indirect or _UNFINISHED[ending].search(content.data) is not None
 
-    def _take(self, path: str, finding: Finding) -> None:
+    def _take(self, finding: Finding) -> None:
+        path = finding.path
         with self._removing(path) as site, site.node() as node:
             if stat.S_IFMT(os.fstat(node).st_mode) in (stat.S_IFREG, stat.S_IFLNK):
                 with self._held.new_item() as (directory, item):
@@ -156,9 +168,11 @@ class _Closer:
         is_direct = not self._host.follow("/", os.path.dirname(path)).links
         return stamp_of(self._host.status(path)) if is_direct else ""
 
-    def _trying(self, path: str, failure: str, step: Callable[..., None], *more: object) -> None:
+    @contextlib.contextmanager
+    def _trying(self, path: str, failure: str) -> Iterator[None]:
+        """A run can make one step fail, which must not keep the others from being taken."""
         try:
-            step(path, *more)
+            yield
         except OSError as error:
             self._found.append(Finding("failed", path, f"{failure}: {error.strerror}"))
 

@@ -22,6 +22,10 @@ class Content(NamedTuple):
         return stat.S_ISLNK(self.mode)
 
     @property
+    def target(self) -> str | None:
+        return os.fsdecode(self.data) if self.is_link else None
+
+    @property
     def is_whole(self) -> bool:
         return len(self.data) <= MAX_BYTES
 
@@ -31,7 +35,10 @@ class Content(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        kind = "link" if self.is_link else f"{self.mode & _TELLING:03o}"
+        bits = self.mode & _TELLING
+        if self.mode & 0o111 and not bits & stat.S_IXUSR:
+            bits |= stat.S_IXGRP  # root runs it all the same
+        kind = "link" if self.is_link else f"{bits:03o}"
         return f"{kind}:{hashlib.sha256(self.data).hexdigest()}"
 
 

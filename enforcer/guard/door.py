@@ -5,7 +5,6 @@ judges each change afresh, against the user's own grant and not a narrower copy 
 """
 
 import errno
-import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
@@ -93,8 +92,7 @@ class Door:
     def _judge(self, site: Site, warrant: Warrant, change: Change) -> None:
         path, guard = site.path, self._guard
         content = change if isinstance(change, Content) else None
-        link = os.fsdecode(content.data) if content and content.is_link else None
-        protection = guard.protection(path, link)
+        protection = guard.protection(path, content and content.target)
         self._keep_secrets(path, change)
         self._keep_own_git(path, warrant, change)
         if change is Act.WRITE and guard.rules.twins and not protection:
@@ -123,7 +121,7 @@ class Door:
         elif warrant.is_standing and isinstance(change, Content):
             was = self._held.removed.get(path) if self._held else None
             is_back = was is not None and was.fingerprint == change.fingerprint
-            problem = None if is_back else self._guard.objection(path, change, protection)
+            problem = None if is_back else self._guard.objection(path, change)
         if problem:
             raise _protected(path, problem, change)
 

@@ -11,10 +11,13 @@ from typing import NamedTuple
 from enforcer.guard import gitfiles
 from enforcer.guard.content import PLACEHOLDER, Content
 from enforcer.guard.guard import Guard
+from enforcer.guard.host import PATH_MAX
 from enforcer.guard.refusal import Refusal
-from enforcer.guard.rules import Exists, Fact, Protection, Rules
+from enforcer.guard.rules import GIT_FILE, PINNING, Exists, Fact, Protection, Rules
 from enforcer.paths import is_within
 from enforcer.text import quoted
+
+_COPY = "copy the directory and remove the old one"
 
 
 class Affected(NamedTuple):
@@ -54,15 +57,15 @@ def of_making(guard: Guard, path: str, content: Content | None) -> Exposure | No
             if key == "core.worktree":
                 survey.worktree(path, value)
     facts = [fact for fact in survey.facts if fact not in guard.rules.facts]
-    places += [fact.path for fact in facts if fact.kind in ("held", "strict", "opened")]
+    places += [fact.path for fact in facts if fact.kind in PINNING]
     if not (facts or places):
         return None
     after, exposed = guard.rules.supposing(facts, exists), {}
     for place in dict.fromkeys(places):
         for file, link in _files(guard, place) if place != path else ():
-            gained = after.protection(file, link)
-            if gained and not guard.rules.protection(file, link):
-                exposed[file] = Affected(file, gained)
+            gained = {*after.protections(file, link)} - {*guard.rules.protections(file, link)}
+            if gained:
+                exposed[file] = Affected(file, max(gained, key=lambda each: each.is_strict))
     return Exposure(facts, list(exposed.values()), [])
 
 
@@ -81,17 +84,61 @@ def of_moving(guard: Guard, old: str, new: str) -> Exposure | None:
         return guard.exists(_moved(path, new, old))
 
     facts = [_carried(fact, old, new) for fact in rules.pointers_in(old)]
-    facts += [Fact("leading", os.path.dirname(fact.source)) for fact in facts]
+    _keep_in_sight(guard, facts, old, new)
     after, exposure = rules.supposing(facts, exists), Exposure(facts, [], [])
     for file, link in _files(guard, old):
         arrival = _moved(file, old, new)
+        had = {_carried_whole(each, old, new) for each in rules.protections(file, link)}
+        has = set(after.protections(arrival, link))
         was, will = rules.protection(file, link), after.protection(arrival, link)
-        is_same = was and will and will == was._replace(anchor=_moved(was.anchor, old, new))
-        if will and (not is_same or will.anchor == new or _is_stray_commondir(arrival)):
+        if will and (has - had or _points_elsewhere(guard, file, arrival, old, new)):
             exposure.exposed.append(Affected(file, will))
-        if was and not is_same:
+        if was and had - has:
             exposure.withdrawn.append(Affected(file, was))
+    # A pointer that led nowhere, or to another repository, may now lead to what has arrived.
+    led = {fact.source for fact in rules.of_kind("leading") if is_within(fact.path, new)}
+    for pointer in led:
+        if pointer.endswith("/.git") and not is_within(pointer, old) and _is_file(guard, pointer):
+            exposure.exposed.append(Affected(pointer, Protection(pointer, GIT_FILE)))
     return exposure
+
+
+def _carried_whole(protection: Protection, old: str, new: str) -> Protection:
+    """A file keeps a protection only if all of the protected name moves with it."""
+    if protection.anchor.startswith(old + "/"):
+        return protection._replace(anchor=_moved(protection.anchor, old, new))
+    return protection._replace(reason="")
+
+
+def _points_elsewhere(guard: Guard, file: str, arrival: str, old: str, new: str) -> bool:
+    """Whether one of git's relative pointers would come to mean another directory."""
+    if not file.casefold().endswith(("/.git", "/commondir")):
+        return False
+    text = gitfiles.pointed_to((guard.host.content(file) or PLACEHOLDER).data)
+    was, will = (os.path.normpath(os.path.join(each, "..", text)) for each in (file, arrival))
+    is_stray = arrival.casefold().endswith("/commondir") and not gitfiles.is_usual_commondir(
+        arrival
+    )
+    return is_stray or will not in (was, _moved(was, old, new))
+
+
+def _keep_in_sight(guard: Guard, carried: list[Fact], old: str, new: str) -> None:
+    """The next run must find these pointers again, and it does not look everywhere."""
+
+    def is_searched(path: str) -> bool:
+        is_passed_over = guard.rules.is_exempt(path) or guard.rules.in_repository(path)
+        return is_within(path, guard.setting.base) and not is_passed_over
+
+    is_lost = is_searched(old) and not is_searched(new)
+    for fact in carried:
+        if fact.kind in PINNING and (is_lost or len(fact.source) > PATH_MAX):
+            cause = f"{quoted(old)} holds a link or a git setting that protects {quoted(fact.path)}"
+            raise Refusal(old, "protected", f"{cause}, so it cannot be moved there", _COPY)
+
+
+def _is_file(guard: Guard, path: str) -> bool:
+    is_direct = not guard.host.follow("/", path).links
+    return is_direct and guard.exists(path) and not guard.host.is_directory(path)
 
 
 def _becomes_repository(rules: Rules, directory: str, exists: Exists) -> bool:
@@ -99,17 +146,15 @@ def _becomes_repository(rules: Rules, directory: str, exists: Exists) -> bool:
     return has_shape and not rules.is_repository(directory)
 
 
-def _is_stray_commondir(path: str) -> bool:
-    return path.casefold().endswith("/commondir") and not gitfiles.is_usual_commondir(path)
-
-
 def _carried(fact: Fact, old: str, new: str) -> Fact:
+    if not fact.reach:
+        return fact._replace(source=_moved(fact.source, old, new))
     if not is_within(fact.reach, old):
         cause = (
             f"{quoted(fact.source)} points out of {quoted(old)} by a relative path, "
             "so renaming that would change what tools outside the run obey"
         )
-        raise Refusal(old, "protected", cause, "copy the directory and remove the old one")
+        raise Refusal(old, "protected", cause, _COPY)
     path, source, reach = (_moved(each, old, new) for each in (fact.path, fact.source, fact.reach))
     return fact._replace(path=path, source=source, reach=reach)
 
@@ -122,4 +167,4 @@ def _files(guard: Guard, top: str) -> Iterator[tuple[str, str | None]]:
     """Each with its target, if it is a link."""
     for path, is_link in guard.host.walk(top):
         content = guard.host.content(path) if is_link else None
-        yield path, os.fsdecode(content.data) if content else None
+        yield path, content and content.target

@@ -65,7 +65,11 @@ _MAY_POINT = re.compile(
     rb"(?i)path|templatedir|worktree|promisor|partialclone|alias|fsmonitor|pager|editor|command"
     rb"|askpass|proxy|filter|external|textconv|driver|helper|program|cmd|pack"
 )
-_WORD = re.compile(r""""([^"]+)"|'([^']+)'|([^\s"'!;&|<>()=]+)""")
+_HOME = re.compile(r"\$HOME\b|\$\{HOME\}")
+# As a rule it gives the top of the checkout, which is where git runs the command.
+_EXPANSION = re.compile(r"""(\$\([^)]*\)|`[^`]*`|\$\{[^}]*\}|\$\w+)(?=["']*/)""")
+_QUOTED = re.compile(r"""(?<![^\s!=])(["'])(.+?)\1""")
+_WORD = re.compile(r"[^\s!;&|<>()=`]+")
 _SCRIPT = re.compile(r"[^-%$][^%$]*(/[^%$]*|\.(sh|py|[cm]?js|pl|rb))|/[^%$]+")
 _EXPLICIT_PATH = re.compile(r"(\.\.?|~)?/[^%$]+")
 
@@ -83,6 +87,12 @@ def is_usual_commondir(path: str) -> bool:
 
 def is_usual_pointer(content: bytes) -> bool:
     return _POINTER.fullmatch(content) is not None and b"\0" not in content
+
+
+def is_plain(path: str) -> bool:
+    """It goes up only at its start, so no link along its way can change where it ends."""
+    names = [name for name in path.split("/") if name not in ("", ".")]
+    return ".." not in names[names.count("..") :]
 
 
 def pointed_to(content: bytes) -> str:
@@ -103,7 +113,9 @@ def programs(key: str, value: str) -> Iterator[str]:
     """The words of a command that could be files which it runs."""
     is_alias = key.startswith("alias.") and value.startswith("!")
     if is_alias or _COMMAND_KEY.fullmatch(key):
-        words = ("".join(groups) for groups in _WORD.findall(value))
+        text = _EXPANSION.sub(".", _HOME.sub("~", value))
+        words = [inner for _, inner in _QUOTED.findall(text)]
+        words += _WORD.findall(re.sub("[\"']", "", text))
         yield from filter((_EXPLICIT_PATH if is_alias else _SCRIPT).fullmatch, words)
 
 

@@ -10,7 +10,7 @@ from enforcer.guard import gitfiles
 from enforcer.guard.content import PLACEHOLDER, Content
 from enforcer.guard.host import Host
 from enforcer.guard.known import Known
-from enforcer.guard.rules import INTO_EXEMPT, Fact, Protection, Rules
+from enforcer.guard.rules import GIT_FILE, INTO_EXEMPT, Fact, Protection, Rules
 from enforcer.guard.runlog import Entry, RunLog
 from enforcer.guard.survey import Survey
 from enforcer.paths import is_within
@@ -66,27 +66,17 @@ class Guard:
             self._survey_down_to(directory)
         return self.rules.protection(path, link)
 
-    def objection(self, path: str, content: Content, protection: Protection) -> str | None:
+    def objection(self, path: str, content: Content) -> str | None:
         """Why this content cannot land at a protected path without the user's word."""
         if content is PLACEHOLDER:  # not a run's own empty file, which would stay
             return None
         there = self.host.content(path)
         if there and there.data and there.fingerprint == content.fingerprint:
             return None
-        if self.is_gits(path):
-            return self._git_objection(path, content)
-        if protection.reason == INTO_EXEMPT:
-            route = self.host.follow(os.path.dirname(path), os.fsdecode(content.data))
-            end = self.host.status(route.real)
-            if end and stat.S_ISREG(end.st_mode):
-                return None
-        is_known = self.known is not None and self.known.has(path, content)
-        if is_known and not content.is_link and self._is_config(path):
-            # An earlier version of an included file may point to other paths.
-            is_known = not (
-                gitfiles.pointing_entries(content.data) and self._git_objection(path, content)
-            )
-        return None if is_known else protection.reason
+        found = self.rules.protections(path, content.target)
+        inside = [each for each in found if not self.rules.is_around_project(each)]
+        problems = (self._objection(path, content, each.reason) for each in inside or found)
+        return next(filter(None, problems), None)
 
     def is_gits(self, path: str) -> bool:
         """Whether it is one of the small files that git writes in ordinary work."""
@@ -112,6 +102,7 @@ class Guard:
         if self.setting.project and not (self._log and self._log.has_begun):
             survey = self.search()
             survey.directory(self.setting.project)
+            self.learn(survey.facts)
             self._remember_content(survey.files)
 
     def created(self, directory: str) -> None:
@@ -121,8 +112,36 @@ class Guard:
     def forget(self, directory: str) -> None:
         self._remember(directory, None)
 
+    def _objection(self, path: str, content: Content, reason: str) -> str | None:
+        if reason == GIT_FILE:
+            return self._git_objection(path, content)
+        if reason == INTO_EXEMPT:
+            route = self.host.follow(os.path.dirname(path), content.target or "")
+            if (end := self.host.status(route.real)) and stat.S_ISREG(end.st_mode):
+                return None
+        # An earlier version of an included file may point to other paths.
+        may_point = not content.is_link and self._is_config(path)
+        if (
+            may_point
+            and gitfiles.pointing_entries(content.data)
+            and self._git_objection(path, content)
+        ):
+            return reason
+        for original in self.known.originals(path, content) if self.known else ():
+            is_direct = not self.host.follow("/", os.path.dirname(original)).links
+            had = self.rules.protections(original, content.target) if is_direct else ()
+            if original == path or any(each.reason == reason for each in had):
+                return None
+        return reason
+
+    def _is_direct(self, base: str, text: str) -> bool:
+        """Whether a path means the same to every process, and can be kept from changing."""
+        route = self.host.follow(base, text)
+        is_shifting = route.links or route.real.startswith(("/proc/", "/dev/", "/sys/"))
+        return gitfiles.is_plain(text) and not is_shifting
+
     def _git_objection(self, path: str, content: Content) -> str | None:
-        name = os.path.basename(path).casefold()
+        directory, name = os.path.dirname(path), os.path.basename(path).casefold()
         old = self.host.content(path) or PLACEHOLDER
         if content.is_link or old.is_link:
             return "it is a link, and git obeys what it leads to"
@@ -132,13 +151,19 @@ class Guard:
             is_usual = content.data == gitfiles.COMMONDIR and gitfiles.is_usual_commondir(path)
             return None if is_usual else "it would point git at another directory"
         if name == ".git":
-            return None if gitfiles.is_usual_pointer(content.data) else "it points git elsewhere"
+            is_usual = gitfiles.is_usual_pointer(content.data) and self._is_direct(
+                directory, gitfiles.pointed_to(content.data)
+            )
+            return None if is_usual else "it points git elsewhere"
 
         def is_own_worktree(value: str) -> bool:
             """A submodule's stays within the superproject that holds this file."""
             superproject, inside, _ = path.partition("/.git/modules/")
-            tree = self.host.follow(os.path.dirname(path), value).real + "/"
-            return bool(inside) and tree.startswith(superproject + "/") and "/.git/" not in tree
+            tree = self.host.follow(directory, value).real + "/"
+            is_inside = (
+                bool(inside) and tree.startswith(superproject + "/") and "/.git/" not in tree
+            )
+            return is_inside and self._is_direct(directory, value)
 
         promised = [fact.path for fact in self.rules.of_kind("promisor")]
         return gitfiles.config_objection(old.data, content.data, promised, is_own_worktree)
@@ -184,7 +209,11 @@ class Guard:
             base, host = self.setting.base, self.host
             own = (path for path in files if is_within(path, base) and not self.is_secret(path))
             read = ((path, host.content(path)) for path in own if not self.is_gits(path))
-            self.known.add((path, content) for path, content in read if content)
+            self.known.add(
+                (path, content)
+                for path, content in read
+                if content and self.rules.protection(path, content.target)
+            )
 
     def _hear(self, entry: Entry) -> None:
         match entry:

@@ -23,14 +23,18 @@ class Known:
         self._names: dict[str, set[str]] | None = None  # by fingerprint
 
     def has(self, path: str, content: Content) -> bool:
-        """A copy of the project, such as a worktree, has the same names further down."""
+        return bool(self.originals(path, content))
+
+    def originals(self, path: str, content: Content) -> list[str]:
+        """Where the user had it. A copy of the project, such as a worktree, has the same names."""
         names = self._load().get(content.fingerprint, ()) if content.is_whole else ()
-        return any(path == name or path.endswith("/" + name) for name in names)
+        found = (name for name in names if path == name or path.endswith("/" + name))
+        return [os.path.join(self._project, name) for name in found]
 
     def add(self, files: Iterable[tuple[str, Content]]) -> None:
         lines = []
         for path, content in files:
-            if content.is_whole and not self.has(path, content):
+            if content.is_whole and path not in self.originals(path, content):
                 inside = is_within(path, self._project)
                 name = path.removeprefix(self._project + "/") if inside else path
                 self._load().setdefault(content.fingerprint, set()).add(name)

@@ -21,6 +21,8 @@ LEADS_ON = "the link decides what a protected name below it means"
 INTO_EXEMPT = "the link leads among installed packages, where settings are not held"
 
 Exists = Callable[[str], bool]
+Kind = Literal["held", "strict", "program", "leading", "opened", "twin", "everywhere", "promisor"]
+PINNING = ("held", "strict", "program", "opened")
 
 
 class Protection(NamedTuple):
@@ -33,6 +35,7 @@ class Fact(NamedTuple):
     """What a survey found.
 
     held, strict   the path is obeyed
+    program        a file at the path would be run; what lies in a directory there would not
     leading        a link or a directory put at the path would decide what is obeyed
     opened         the path is among installed packages, but a link leads there from outside
     twin           the inode, as `device:number`, has a protected name and another one too
@@ -40,10 +43,10 @@ class Fact(NamedTuple):
     promisor       git fetches from the remote of this name unasked
     """
 
-    kind: Literal["held", "strict", "leading", "opened", "twin", "everywhere", "promisor"]
+    kind: Kind
     path: str
     reason: str = ""
-    # A relative pointer at `source` leads here, and means the same while `reach` stays whole.
+    # A pointer at `source` leads here. A relative one means the same while `reach` stays whole.
     source: str = ""
     reach: str = ""
 
@@ -59,8 +62,9 @@ class Rules:
         self._strict = Names([*names.OWN, *strict])
         self._held = Names([*names.HELD, *held])
         self.telling = self._strict.parts | self._held.parts | _GIT_NAMES
-        # All three are case-folded, since the file system may be.
+        # All of these are case-folded, since the file system may be.
         self._pins: dict[str, Fact] = {}
+        self._programs: dict[str, Fact] = {}
         self._leading: set[str] = set()
         self._opened: set[str] = set()
         self._last: tuple[str, list[Protection]] | None = None
@@ -72,12 +76,15 @@ class Rules:
             self.facts[fact], folded = None, fact.path.casefold()
             if fact.kind == "strict" or (fact.kind == "held" and folded not in self._pins):
                 self._pins[folded], self._last = fact, None
+            if fact.kind == "program":
+                self._programs.setdefault(folded, fact)
             if fact.kind == "opened":
                 self._opened.add(folded)
             if fact.kind == "twin":
                 self.twins[fact.path] = fact.reason
-            if fact.kind in ("held", "strict", "leading", "opened"):
+            if fact.kind == "leading" or fact.kind in PINNING:
                 self._leading.update(lineage(folded))
+                self._leading.update(lineage(fact.source.casefold().rpartition("/")[0]))
         return new
 
     def supposing(self, facts: Iterable[Fact], exists: Exists) -> "Rules":
@@ -85,6 +92,7 @@ class Rules:
         other = copy.copy(self)
         other.facts, other.twins, other._pins = {**self.facts}, {**self.twins}, {**self._pins}
         other._leading, other._opened, other._exists = {*self._leading}, {*self._opened}, exists
+        other._programs = {**self._programs}
         other.add(facts)
         return other
 
@@ -92,18 +100,25 @@ class Rules:
         return [fact for fact in self.facts if fact.kind == kind]
 
     def protection(self, path: str, link: str | None = None) -> Protection | None:
-        """`link`: the path is to be a link with this target."""
+        """The one that a grant has to name. `link`: the path is to be a link with this target."""
+        return max(self.protections(path, link), key=self._weight, default=None)
+
+    def protections(self, path: str, link: str | None = None) -> list[Protection]:
         folded = path.casefold()
-        found = [*self._pinned(path, folded), *self._named(path, folded)]
+        found = [*self._pinned(path, folded, link), *self._named(path, folded)]
         if link is not None:
-            found += [Protection(path, LEADS_ON, is_strict) for _, is_strict in self.below(path)]
+            found += [Protection(path, LEADS_ON, True) for _, strict in self.below(path) if strict]
             if self.leads_on(path):
                 found.append(Protection(path, LEADS_ON))
             if link != gitfiles.LINK_PROBE and self.in_repository(path):
                 found.append(Protection(path, _IN_GIT))
             if self.enters_exempt(path, link):
                 found.append(Protection(path, INTO_EXEMPT))
-        return max(found, key=self._weight) if found else None
+        return found
+
+    def is_around_project(self, protection: Protection) -> bool:
+        """`write ./` names such a directory, but not the protected names in the project."""
+        return is_within(self._project, protection.anchor)
 
     def below(self, path: str) -> Iterator[tuple[str, bool]]:
         """What would be obeyed below a link at this path, and whether strictly protected."""
@@ -112,7 +127,9 @@ class Rules:
             for group in (self._strict, self._held):
                 for rest in group.after(folded.rpartition("/")[2]):
                     yield rest, group is self._strict
-        for pinned, fact in self._pins.items() if folded in self._leading else ():
+        for pinned, fact in (
+            (self._programs | self._pins).items() if folded in self._leading else ()
+        ):
             if pinned.startswith(folded + "/"):
                 yield fact.path.split("/", path.count("/") + 1)[-1], fact.kind == "strict"
 
@@ -127,9 +144,8 @@ class Rules:
 
     def enters_exempt(self, path: str, link: str) -> bool:
         """By its words alone, so that no later change along its way can make it so."""
-        words = [word for word in link.casefold().split("/") if word not in ("", ".")]
-        turns_back = ".." in words[sum(1 for word in words if word == "..") :]
-        is_near = turns_back or not EXEMPT.isdisjoint([*words, *path.casefold().split("/")])
+        words = f"{path}/{link}".casefold().split("/")
+        is_near = not (gitfiles.is_plain(link) and EXEMPT.isdisjoint(words))
         return is_near and not self.is_exempt(path)
 
     def is_repository(self, directory: str) -> bool:
@@ -143,22 +159,24 @@ class Rules:
     def pointers_in(self, directory: str) -> list[Fact]:
         if directory.casefold() not in self._leading:
             return []
-        return [fact for fact in self.facts if fact.reach and is_within(fact.source, directory)]
+        return [fact for fact in self.facts if fact.source and is_within(fact.source, directory)]
 
     def _weight(self, protection: Protection) -> tuple[bool, bool]:
-        """`write ./` names a protected directory around the project, but not those in it."""
-        return not is_within(self._project, protection.anchor), protection.is_strict
+        return not self.is_around_project(protection), protection.is_strict
 
-    def _pinned(self, path: str, folded: str) -> list[Protection]:
+    def _pinned(self, path: str, folded: str, link: str | None) -> list[Protection]:
         directory = path.rpartition("/")[0]
         if self._last is None or self._last[0] != directory:
             above = (self._pin_at(step, step.casefold()) for step in lineage(directory))
-            self._last = directory, list(filter(None, above))
-        inherited = self._last[1]
-        if inherited and gitfiles.is_sample(path):
-            inherited = [each for each in inherited if each.is_strict]
-        own = self._pin_at(path, folded)
-        return [*inherited, own] if own else inherited
+            self._last = directory, [each for each in above if each]
+        found = self._last[1]
+        if found and link is None and gitfiles.is_sample(path):
+            found = [each for each in found if each.is_strict or each.anchor != directory]
+        if own := self._pin_at(path, folded):
+            found = [*found, own]
+        if folded in self._programs:
+            found = [*found, Protection(path, self._programs[folded].reason)]
+        return found
 
     def _pin_at(self, path: str, folded: str) -> Protection | None:
         fact = self._pins.get(folded)

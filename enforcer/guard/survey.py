@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from enforcer.guard import gitfiles
 from enforcer.guard.host import PATH_MAX, Foreign, Host, Route
-from enforcer.guard.rules import Fact, Rules
+from enforcer.guard.rules import Fact, Kind, Rules
 from enforcer.paths import is_within
 
 _LINKED = "a protected link leads there"
@@ -15,6 +15,7 @@ _LINKED = "a protected link leads there"
 _LEVELS = 3
 _MAX_INCLUDE_DEPTH = 10  # git's own limit
 _HOOKS_PATH = "core.hookspath"
+_TEMPLATES = "init.templatedir"
 
 
 class Survey:
@@ -28,10 +29,11 @@ class Survey:
         self._rules = rules
         self._home = home
         self._seen: set[str] = set()
+        self._whole = ""  # the directory in which nothing is too deep
 
     def directory(self, top: str, *, deep: bool = False) -> None:
         """With `deep`, all below it too, but for installed packages and git's objects."""
-        rules, pending = self._rules, [top]
+        rules, pending, self._whole = self._rules, [top], top if deep else ""
         while pending:
             directory = pending.pop()
             with contextlib.suppress(Foreign):
@@ -44,7 +46,7 @@ class Survey:
                     if is_link:
                         self._existing_link(path)
                     elif name != ".git" and (found := rules.protection(path)):
-                        self._obeyed(path, found.is_strict, PATH_MAX if deep else _LEVELS)
+                        self._obeyed(path, found.is_strict)
                     elif not is_directory or len(path) > PATH_MAX:
                         continue
                     elif deep:
@@ -76,7 +78,7 @@ class Survey:
         """Protect where this path ends up, and keep each link on the way as it is."""
         route = self._host.follow(base, text)
         self._note("strict" if is_strict else "held", route, reason, source)
-        self._obeyed(route.real, is_strict, _LEVELS)
+        self._obeyed(route.real, is_strict)
 
     def checkout(self, directory: str, pointer: bytes | None = None) -> None:
         """`pointer`: as if the directory had a `.git` file with this content."""
@@ -84,6 +86,7 @@ class Survey:
         own = self._host.follow(directory, ".git").real
         if pointer := pointer or self._read(own):
             route = self._host.follow(directory, gitfiles.pointed_to(pointer))
+            # With no reach: a rename has the pointer judged again, since git moves submodules.
             self._note("leading", route._replace(reach=""), "", marker)
             own = route.real
         self.repository(own, directory)
@@ -96,10 +99,16 @@ class Survey:
         if not common and gitfiles.is_usual_commondir(f"{own}/commondir"):
             common = gitfiles.COMMONDIR
         shared = self._host.follow(own, gitfiles.pointed_to(common)).real if common else own
-        for path in (f"{shared}/hooks", f"{shared}/config", f"{own}/config.worktree"):
-            with contextlib.suppress(Foreign):
-                self._obeyed(path, False, _LEVELS)
-        self.settings([f"{shared}/config", f"{own}/config.worktree"], base)
+        # Until a directory has a repository's shape, what is in it may be a run's and means nothing.
+        paths: list[str] = []
+        with contextlib.suppress(Foreign):
+            if self._rules.is_repository(shared):
+                paths += [f"{shared}/hooks", f"{shared}/config"]
+            if self._rules.is_repository(own):
+                paths.append(f"{own}/config.worktree")
+        for path in paths:
+            self._obeyed(path, is_strict=False)
+        self.settings([path for path in paths if not path.endswith("/hooks")], base)
 
     def everywhere(self, base: str) -> None:
         """What the user's own settings make of a checkout or a repository here."""
@@ -124,7 +133,7 @@ class Survey:
                     pending.append((os.path.join(near, self._expanded(value)), source, depth + 1))
                 elif key == "core.worktree":
                     self.worktree(file, value)
-                is_path = key in (_HOOKS_PATH, "init.templatedir") and value
+                is_path = key in (_HOOKS_PATH, _TEMPLATES) and value
                 for text in map(
                     self._expanded, [value] if is_path else gitfiles.programs(key, value)
                 ):
@@ -134,16 +143,21 @@ class Survey:
                         self._named_by(key, text, base or "/", source)
 
     def worktree(self, config: str, value: str) -> None:
-        """Git would write a checkout's files wherever `core.worktree` came to lead."""
+        """Git works wherever `core.worktree` leads, and takes relative paths from there."""
         directory = self._host.follow("/", os.path.dirname(config)).real
-        self._note("leading", self._host.follow(directory, value), "", config)
+        route = self._host.follow(directory, value)
+        self._note("leading", route, "", config)
+        if (visit := f"{config}\0{route.real}") not in self._seen:
+            self._seen.add(visit)
+            self.repository(directory, route.real)
+            self.everywhere(route.real)
 
     def _named_by(self, key: str, text: str, base: str, source: str) -> None:
         reason, real = f"git's {key} names it", self._host.follow(base, text).real
-        if key != _HOOKS_PATH:
-            with contextlib.suppress(Foreign):
-                if key == "init.templatedir" or not self._host.is_directory(real):
-                    self.pin(base, text, reason, source)
+        if key == _TEMPLATES:
+            self.pin(base, text, reason, source)
+        elif key != _HOOKS_PATH:
+            self._note("program", self._host.follow(base, text), reason, source)
         elif is_within(base, real):
             for hook in gitfiles.HOOKS:
                 self.pin(base, f"{text}/{hook}", reason, source)
@@ -171,16 +185,17 @@ class Survey:
                 self.files.append(path)
                 self.link(path, target)
 
-    def _obeyed(self, top: str, is_strict: bool, levels: int) -> None:
+    def _obeyed(self, top: str, is_strict: bool) -> None:
         """Whatever a link in there leads to is obeyed as well."""
-        for path, status in self._within(top, levels):
+        for path, status in self._within(top):
             self.files.append(path)
             if stat.S_ISLNK(status.st_mode):
                 self.pin(*os.path.split(path), _LINKED, path, is_strict=is_strict)
             elif status.st_nlink > 1:
                 self.facts.append(Fact("twin", f"{status.st_dev}:{status.st_ino}", path))
 
-    def _within(self, top: str, levels: int) -> Iterator[tuple[str, os.stat_result]]:
+    def _within(self, top: str) -> Iterator[tuple[str, os.stat_result]]:
+        levels = PATH_MAX if self._whole and is_within(top, self._whole) else _LEVELS
         pending = [] if top in self._seen else [(top, levels)]
         self._seen.add(top)
         while pending:
@@ -189,18 +204,17 @@ class Survey:
                 if (status := self._host.status(path)) is None:
                     continue
                 if not stat.S_ISDIR(status.st_mode):
-                    if path == top or not gitfiles.is_sample(path):
+                    if stat.S_ISLNK(status.st_mode) or path == top or not gitfiles.is_sample(path):
                         yield path, status
                 elif left and len(path) < PATH_MAX and not path.endswith("/node_modules"):
                     pending += [(f"{path}/{e.name}", left - 1) for e in self._host.entries(path)]
 
-    def _note(self, kind: str, route: Route, reason: str, source: str) -> None:
+    def _note(self, kind: Kind, route: Route, reason: str, source: str) -> None:
         reach = ""
         if route.reach and source:
             reach = os.path.commonpath([route.reach, os.path.dirname(source)])
-            self.facts.append(Fact("leading", os.path.dirname(source)))
         self.facts += [
-            Fact._make((kind, path, reason, source, reach)) for path in (*route.links, route.real)
+            Fact(kind, path, reason, source, reach) for path in (*route.links, route.real)
         ]
 
     def _read(self, path: str) -> bytes:
