@@ -13,10 +13,10 @@ class Route(NamedTuple):
     links: dict[str, str]  # each link on the way, path -> target
 
 
-def follow(path: str) -> Route:
+def follow(path: str, *, blindly: bool = False) -> Route:
     """Like `realpath`, but tells which links it took: whoever made them chose the result.
 
-    Raises OSError where it cannot look.
+    Raises OSError where it cannot look. With `blindly`, it takes a name there for no link.
     """
     real, links, taken = "", {}, 0
     pending = path.split("/")[::-1]
@@ -29,7 +29,7 @@ def follow(path: str) -> Route:
             try:
                 links[step] = target = os.readlink(step)
             except OSError as error:
-                if error.errno not in (errno.EINVAL, errno.ENOENT, errno.ENOTDIR):
+                if not blindly and error.errno not in (errno.EINVAL, errno.ENOENT, errno.ENOTDIR):
                     raise
                 real = step
                 continue

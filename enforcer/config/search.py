@@ -29,6 +29,7 @@ SKIPPED = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
 ABSENT = (FileNotFoundError, NotADirectoryError)
 # In bytes. A name in a deeper directory might not fit PATH_MAX, and so could not be masked.
 MAX_DIRECTORY_LENGTH = 3800
+_NAME_MAX = 255
 _VENV = frozenset(
     {"bin", "etc", "include", "lib", "lib64", "man", "share", "src"}
     | {"pyvenv.cfg", ".gitignore", ".lock", "CACHEDIR.TAG"}
@@ -144,7 +145,7 @@ class _Search:
             return
         if is_link := stat.S_ISLNK(kind):
             try:
-                real, taken = follow(path)
+                real, taken = follow(path, blindly=True)  # a closed directory is noted below
             except OSError:
                 return  # a loop, which leads to no file
             if not self._is_tucked_away(real):
@@ -168,6 +169,8 @@ class _Search:
         return is_within(real, base) and not SKIPPED.isdisjoint(real.removeprefix(base).split("/"))
 
     def _kind_of_target(self, real: str, links: tuple[str, ...]) -> int:
+        if any(len(name) > _NAME_MAX for name in real.split("/")):
+            return 0
         try:
             return os.lstat(real).st_mode
         except ABSENT:

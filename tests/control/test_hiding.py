@@ -110,6 +110,18 @@ def test_a_run_cannot_take_a_secret_out_of_the_next_runs_search(user):
     assert second.stdout.count("# Hidden") == 4
 
 
+def test_nor_by_closing_the_directory_that_a_link_leads_into(user):
+    user.write("conf/live/vars", SECRET)
+    link(user, "hop", "conf")
+    link(user, ".env", "hop/live/vars")
+    link(user, "nowhere", "x" * 300)
+    assert user.run("chmod 0 conf/live", "write ./").returncode == 0
+    second = user.run(f"rm hop; {EVERYTHING}", "write ./")
+    assert SECRET not in second.stdout and "'conf/live' is hidden whole" in second.stderr
+    (user.project / "conf/live").chmod(0o700)
+    assert user.run("cat .env").stdout.startswith("# Hidden")
+
+
 def test_no_delegate_or_wildcard_has_a_secret_copied_in(user):
     token = user.write(user.home / "work/token", SECRET)
     key = user.write(user.home / ".ssh/id", SECRET)
