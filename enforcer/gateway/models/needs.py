@@ -30,10 +30,10 @@ _DIALECTS = {
 _VERSION = re.compile(r"[_-]\d[\d_-]*$|=[\w-]*$")
 _WEB_ADDRESS = re.compile(r"\s*https?://\S+\s*", re.IGNORECASE)
 _MODEL_IN_PATH = re.compile(r"/models/([^/]+):\w+$")
-# The clients' own, some of which mention a remote's or a project's URL.
-_KNOWN_HEADER = re.compile(
-    r"(x-)?(anthropic|claude|openai|codex|goog|stainless)-.*|(http-)?referer|origin|user-agent"
-)
+_SENDERS_HEADER = re.compile(r"(http-)?referer|origin|user-agent")
+# The clients' own, some of which mention a remote's or a project's URL among other things.
+_VENDORS_HEADER = re.compile(r"(x-)?(anthropic|claude|openai|codex|goog|stainless)-.*")
+_SERVER_HEADER = re.compile(r"\b((base)?ur[li]|host|base|endpoint)\b")
 # Proxies in front of a provider take a second server, or a whole configuration, from a header.
 _STEERING_HEADER = re.compile(
     r"\b(url|uri|host|base|endpoint|target|config|\w*hook|callback|mcp)\b"
@@ -63,9 +63,7 @@ class _Walk:
     def header(self, name: str, value: str) -> None:
         if "beta" in name:
             self.value(value, "beta")
-        elif not _KNOWN_HEADER.fullmatch(name) and (
-            "://" in value or _STEERING_HEADER.search(name)
-        ):
+        elif _may_steer(name, value):
             self._need("model.part", "name", _name(name))
 
     def value(
@@ -94,7 +92,8 @@ class _Walk:
         if shape == "server":
             self._address("model.mcp", table.get("url"))
         elif shape == "plugin":
-            is_off = given.get("enabled") == ("enabled", False)
+            key, enabled = given.get("enabled", ("", True))
+            is_off = key == "enabled" and enabled is False
             if not (is_off or self._plugin(str(table.get("id")))):
                 return shape
         elif shape == "tool" and kind == "mcp":
@@ -194,6 +193,14 @@ class _Walk:
         if len(self.effects) >= MAX_EFFECTS:
             cause = f"the request needs {MAX_EFFECTS} grants or more"
             raise unreadable(cause, "split it into smaller ones", "request-too-large")
+
+
+def _may_steer(name: str, value: str) -> bool:
+    if _SENDERS_HEADER.fullmatch(name):
+        return False
+    if _VENDORS_HEADER.fullmatch(name):
+        return bool(_SERVER_HEADER.search(name) or _WEB_ADDRESS.fullmatch(value))
+    return "://" in value or bool(_STEERING_HEADER.search(name))
 
 
 def _folded(table: Table) -> _Folded:
