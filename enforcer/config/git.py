@@ -11,6 +11,7 @@ from enforcer.config.places import Places, too_wide
 from enforcer.config.provenance import (
     Untrusted,
     is_present,
+    looking,
     planted_file,
     planted_link,
     real_file,
@@ -35,12 +36,20 @@ CARRIED = frozenset(
     }
 )
 
-Settings = list[tuple[str, str]]
+
+class Setting(NamedTuple):
+    key: str
+    value: str
+    file: str
+
+
+Settings = list[Setting]
 
 
 class UserSettings(NamedTuple):
     files: dict[str, str]  # to generate in the scratch home, path -> text
     configs: list[str]  # every file in which the user's git may look, outside a repository
+    notices: list[str]
 
 
 def outside_directory(worktree: str, home: str) -> str | None:
@@ -96,17 +105,24 @@ def user_settings(places: Places, environment: Mapping[str, str]) -> UserSetting
     if chosen := environment.get("GIT_CONFIG_GLOBAL"):
         files = [os.path.join(places.cwd, chosen)]
     present = [file for file in files if is_present(real_path(file)) and os.path.isfile(file)]
-    settings = [pair for file in present for pair in _global(file, places)]
-    ignore = dict(settings).get("core.excludesfile", f"{directory}/ignore")
+    settings = [each for file in present for each in _global(file, places)]
+    ignore, notices = f"{directory}/ignore", []
+    if named := _last(settings, "core.excludesfile"):
+        # The run gets a copy, so a run must not choose the file.
+        with looking():
+            doubt = planted_file(follow(named.file))
+        ignore = "" if doubt else named.value
+        notices += [f"the run lacks your global ignore list: {doubt}"] if doubt else []
     ignore = home + ignore[1:] if ignore.startswith("~/") else ignore
     generated = {
-        f"{home}/.gitconfig": "".join(_spell(*pair) for pair in settings if pair[0] in CARRIED),
+        f"{home}/.gitconfig": "".join(_spell(each) for each in settings if each.key in CARRIED),
         # Without it, `git add -A` would commit what the user always leaves out.
         f"{home}/.config/git/ignore": _ignored(ignore) if ignore[:1] == "/" else "",
     }
     return UserSettings(
         {path: text for path, text in generated.items() if text},
         list(dict.fromkeys([*files, f"{home}/.gitconfig", *_system_configs(environment)])),
+        notices,
     )
 
 
@@ -124,7 +140,7 @@ def _ignored(file: str) -> str:
 
 def _global(file: str, places: Places) -> Settings:
     settings = _list(file, "--includes", HOME=places.home)
-    if places.project and any(key.startswith("includeif.gitdir") for key, _ in settings):
+    if places.project and any(each.key.startswith("includeif.gitdir") for each in settings):
         # An address for work and another for home. git reads no setting of that repository.
         repository = f"{places.project}/.git"
         if os.path.isdir(repository) or outside_directory(places.project, places.home):
@@ -136,10 +152,14 @@ def _configured_worktree(repository: str) -> str | None:
     if not os.path.isfile(f"{repository}/config"):
         return None
     try:
-        worktree = dict(_list(f"{repository}/config", "--no-includes")).get("core.worktree")
+        worktree = _last(_list(f"{repository}/config", "--no-includes"), "core.worktree")
     except EnforcerError:
         return None
-    return _resolve(repository, worktree) if worktree else None
+    return _resolve(repository, worktree.value) if worktree and worktree.value else None
+
+
+def _last(settings: Settings, key: str) -> Setting | None:
+    return next((each for each in reversed(settings) if each.key == key), None)
 
 
 def _list(file: str, includes: str, **environment: str) -> Settings:
@@ -149,7 +169,7 @@ def _list(file: str, includes: str, **environment: str) -> Settings:
     real_file(git)  # a run of root's could have left it
     try:
         result = subprocess.run(
-            [git, "config", "--file", file, includes, "--list", "--null"],
+            [git, "config", "--file", file, includes, "--list", "--null", "--show-origin"],
             cwd="/",
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -162,13 +182,16 @@ def _list(file: str, includes: str, **environment: str) -> Settings:
         # Going on would leave the user's hooks directory unprotected.
         complaint = printable(os.fsdecode(result.stderr).strip())
         raise EnforcerError(f"git cannot read {quoted(file)}: {complaint}")
-    entries = (entry.partition("\n") for entry in os.fsdecode(result.stdout).split("\0") if entry)
-    return [(key, value if has_value else "true") for key, has_value, value in entries]
+    fields, settings = os.fsdecode(result.stdout).split("\0")[:-1], []
+    for origin, entry in zip(fields[::2], fields[1::2], strict=True):
+        key, has_value, value = entry.partition("\n")
+        settings.append(Setting(key, value if has_value else "true", origin.removeprefix("file:")))
+    return settings
 
 
-def _spell(key: str, value: str) -> str:
-    section, name = key.split(".")
-    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+def _spell(setting: Setting) -> str:
+    section, name = setting.key.split(".")
+    escaped = setting.value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     return f'[{section}]\n\t{name} = "{escaped}"\n'
 
 

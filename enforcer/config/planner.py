@@ -108,7 +108,7 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
         held=list(dict.fromkeys(profile.view.held)),
         git_configs=settings.configs,
         search_path=launch.environment.get("PATH", ""),
-        notices=notices + unseen,
+        notices=notices + settings.notices + unseen,
     )
     return Prepared(housing.move_in(plan, operations), profile, schemas, hiding, housing.choices)
 

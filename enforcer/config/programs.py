@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -11,8 +12,9 @@ from enforcer.config.provenance import Untrusted, planted_below, planted_file
 from enforcer.kernel.statx import lstatx
 
 VENV_HOME = re.compile(r"^home *= *(/[^\r\n]*)", re.MULTILINE)
+_JAVASCRIPT = (".js", ".mjs", ".cjs", ".ts")
 MODULE_ENDINGS = (
-    *(".py", ".pyc", ".pth", ".so", ".js", ".mjs", ".cjs", ".ts", ".node", "/package.json"),
+    *(".py", ".pyc", ".pth", ".so", *_JAVASCRIPT, ".node", "/package.json"),
     *(".rb", ".pl", ".pm", ".php", ".lua", ".sh", ".jar", ".class"),
 )
 
@@ -64,11 +66,24 @@ class Code:
         for directory in sorted(self.searched):
             yield planted_program(directory)
         for directory, deep in self.beside.items():
-            yield planted_below(directory, deep=deep, counts=is_module)
+            yield planted_below(directory, deep=deep, counts=_may_be_loaded)
 
 
 def is_module(path: str) -> bool:
     return path.endswith(MODULE_ENDINGS)
+
+
+def is_javascript(script: str) -> bool:
+    return script.endswith(_JAVASCRIPT) or os.path.basename(interpreter_of(script) or "") == "node"
+
+
+def _may_be_loaded(path: str) -> bool:
+    """A link can stand for a package, and Node takes `util` before `util.js`."""
+    if is_module(path) or "/node_modules/" in path:
+        return True
+    if (status := lstatx(path)) and stat.S_ISLNK(status.mode):
+        return True
+    return any(lstatx(path + ending) for ending in (".js", ".json"))
 
 
 def planted_program(directory: str) -> Untrusted | None:

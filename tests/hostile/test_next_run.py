@@ -186,6 +186,16 @@ def test_an_agents_settings_from_a_run_do_not_name_its_api(user):
     assert any("planted.example" in each for each in destinations(user))
 
 
+def test_a_run_does_not_choose_the_ignore_list_that_the_next_is_given(user):
+    user.write(user.home / "diary", "secret")
+    user.write(user.home / ".gitconfig", f"[include]\npath = {user.write('settings')}")
+    leave(user, "printf '[core]\\nexcludesFile = ~/diary' > settings", "write settings")
+    ran = user.run("cat ~/.config/git/ignore 2> /dev/null")
+    assert ran.stdout == ""
+    vouch(user, ran.stderr)
+    assert user.run("cat ~/.config/git/ignore").stdout == "secret"
+
+
 def test_a_closed_directory_does_not_drop_a_profile(user):
     user.write("key.pem", "secret")
     shelf = default_profile(user, '[view]\nhide = ["*.pem"]\n').parent
@@ -321,6 +331,28 @@ def test_nor_does_it_load_code_that_a_run_left(user, file):
     with Client(user, env={"NOTES_TOKEN": TOKEN}) as client:
         assert "the real one" in client.ask("tools/list")["error"]["message"]
     leave(user, f"echo >> {file}", "write ./")
+    vouch(user, refused(user.run("true", flags=["--profile", "tools"])))
+    leave(user, "true", flags=["--profile", "tools"])
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        "echo >> node_modules/dep/index.js",
+        "echo {} > package.json",
+        "echo > tools/util",
+        "ln -s ../other tools/json",
+    ],
+)
+def test_nor_a_module_by_another_name_or_from_above(user, plant):
+    user.write("tools/server.js", "require('dep'); require('./util'); console.error('real one')")
+    user.write("tools/util.js")
+    user.write("node_modules/dep/index.js")
+    declare(user, f'[mcp.notes]\ncommand = ["node", "./tools/server.js"]\n{CREDENTIAL}')
+    leave(user, "echo > tools/LICENSE; mkdir other; echo > other/index.js", "write ./")
+    with Client(user, env={"NOTES_TOKEN": TOKEN}) as client:
+        assert "real one" in client.ask("tools/list")["error"]["message"]
+    leave(user, plant, "write ./")
     vouch(user, refused(user.run("true", flags=["--profile", "tools"])))
     leave(user, "true", flags=["--profile", "tools"])
 

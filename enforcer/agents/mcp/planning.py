@@ -19,13 +19,14 @@ from enforcer.config.mcp import Server
 from enforcer.config.offers import accept, patterns_of
 from enforcer.config.places import Places, locate, too_wide, within_any
 from enforcer.config.profile import ViewSection
-from enforcer.config.programs import Code, interpreter_of, is_module, planted_program
+from enforcer.config.programs import Code, interpreter_of, is_javascript, is_module, planted_program
 from enforcer.config.provenance import looking, planted_below
 from enforcer.config.view import plan_view, shows
 from enforcer.daemon import launch as launches
 from enforcer.daemon.launch import Launch, Offer, Plan, View
 from enforcer.errors import EnforcerError
 from enforcer.kernel.statx import lstatx
+from enforcer.paths import lineage
 from enforcer.text import quoted
 
 # Where programs and interpreters look for code.
@@ -162,6 +163,11 @@ class Planner:
             directory = os.path.dirname(real)
             if (is_module(real) or interpreter_of(real)) and shows(view.visible, directory, home):
                 code.beside[directory] = not too_wide(directory, home)
+            # Node looks for packages in every directory above a script.
+            for above in lineage(directory) if is_javascript(real) else ():
+                if shows(view.visible, above, home):
+                    code.installs.add(f"{above}/node_modules")
+                    code.files.add(f"{above}/package.json")
         if objection := self._objection(named):
             raise EnforcerError(f"mcp.{name}: {objection}")
         code.files |= named.files
