@@ -11,7 +11,9 @@ from collections.abc import Iterable, Iterator
 
 from enforcer.accept.display import rows
 from enforcer.guard.content import Content
+from enforcer.guard.host import Host
 from enforcer.kernel.files import reopening_path
+from enforcer.paths import is_within
 
 _MAX_MATCHED_LINES = 50_000
 _STEPS_PER_LINE = 100
@@ -114,3 +116,15 @@ class _Matcher(difflib.SequenceMatcher[bytes]):
         if self._steps < 0:
             return difflib.Match(alo, blo, 0)
         return super().find_longest_match(alo, ahi, blo, bhi)
+
+
+def behind_link(host: Host, path: str, target: str, project: str) -> Iterator[str]:
+    """What a link would make tools obey. It landed as ordinary files, so nobody has read it."""
+    real = host.follow(os.path.dirname(path), target).real
+    try:
+        for file, _ in host.walk(real) if is_within(real, project) else ():
+            if content := host.content(file):
+                yield from rows(f"through the link, tools will obey {file}:")
+                yield from _lines(" ", _text(content).splitlines(keepends=True))
+    except OSError as error:
+        yield from rows(f"what it leads to cannot be shown: {error.strerror}")

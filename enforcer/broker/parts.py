@@ -74,7 +74,7 @@ class Parts:
         self.holding.stand_ins = plan.view.stand_ins
         self.guard.is_secret, self.door.capture = self.holding.is_secret, self.holding.capture
         self.remasker = Remasker(layout, self.gate, self.held)
-        self.remasker.watch(plan.view.hidden)
+        self.remasker.watch([*plan.view.hidden, *plan.view.secrets])
         self.asks = plan.ask
         self.turn = Turns(undo, self._after_another_turn)
         self.resolver = Resolver(layout.view)
@@ -129,7 +129,7 @@ class Parts:
         for path in shown.visible:
             self.layout.show(path)
         self.layout.hide(shown.hidden)
-        self.remasker.watch(shown.hidden)
+        self.remasker.watch([*shown.hidden, *shown.secrets])
         self.made_early.update(shown.made)
         for directory in shown.made:
             self.keeper.made(directory)

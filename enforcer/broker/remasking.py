@@ -6,6 +6,7 @@ read the new file, so the user is told.
 
 import errno
 import os
+import stat
 import time
 from collections.abc import Collection, Sequence
 
@@ -79,6 +80,8 @@ class Remasker:
             real = os.lstat(path)
         except (FileNotFoundError, NotADirectoryError):
             return None
+        if stat.S_ISLNK(real.st_mode):
+            return None  # a link has no mask; what it led to at the launch has
         with opened(self._layout.view, directory) as parent:
             if not os.path.samestat(os.fstat(parent), os.lstat(directory)):
                 raise OSError(errno.ESTALE, "the run sees another directory there")

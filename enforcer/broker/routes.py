@@ -69,13 +69,18 @@ class Router:
         return route
 
     def refuse_closing_links(self, call: Call, directory: str, mode: int) -> None:
-        """The next run would mask the directory whole, but not what a link in it leads to."""
-        if mode & 0o500 != 0o500 and self._layout.zone(directory) is Zone.HOST:
-            for link in filter(os.path.islink, self._layout.secrets_below(directory)):
-                cause = f"{quoted(directory)} cannot be closed: it holds the hidden {quoted(link)}"
-                self._gate.refuse(
-                    call, directory, Denial("hidden", cause, "that can be done only outside a run")
+        """The next run would mask the directory whole, but not a secret's names outside it."""
+        if mode & 0o500 == 0o500 or self._layout.zone(directory) is not Zone.HOST:
+            return
+        for secret in self._layout.secrets_below(directory):
+            status = self._guard.host.status(secret)
+            is_twin = status and stat.S_ISREG(status.st_mode) and status.st_nlink > 1
+            if is_twin or (status and stat.S_ISLNK(status.st_mode)):
+                cause = (
+                    f"{quoted(directory)} cannot be closed: it holds the hidden {quoted(secret)}"
                 )
+                remedy = "that can be done only outside a run"
+                self._gate.refuse(call, directory, Denial("hidden", cause, remedy))
 
     def quiet_route(
         self, path: str, zone: Zone, directory: bool, link: str | None = None

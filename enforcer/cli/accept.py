@@ -15,6 +15,7 @@ from enforcer.accept.recording import JournalClient
 from enforcer.cli.ended_run import EndedRun, confirmed, short
 from enforcer.errors import EnforcerError
 from enforcer.guard import closing, waiting
+from enforcer.guard.host import Host
 from enforcer.guard.known import Known
 from enforcer.guard.waiting import HeldFile, Waiting
 from enforcer.journal.acceptances import MAX_ACCEPTED
@@ -63,7 +64,7 @@ def _accept(run: EndedRun, journal: JournalClient, paths: list[str], *, asks: bo
     for each in compare(host, run.directory / waiting.DIRECTORY, sorted(files)):
         if isinstance(each, Refused):
             left.append(each)
-        elif cause := _show(each, is_named=each.path in named, asks=asks):
+        elif cause := _show(each, Host(host), held.project, is_named=each.path in named, asks=asks):
             left.append(Refused(each.path, cause))
         else:
             changes.append(each)
@@ -121,7 +122,7 @@ def _places(file: HeldFile) -> list[str]:
     return [*lineage(file.path), "/"]
 
 
-def _show(change: Change, *, is_named: bool, asks: bool) -> str | None:
+def _show(change: Change, host: Host, project: str, *, is_named: bool, asks: bool) -> str | None:
     """Returns why the file cannot be accepted unless it is named, if that is so."""
     name = short(change.path)
     say(f"held: {name}")
@@ -130,6 +131,8 @@ def _show(change: Change, *, is_named: bool, asks: bool) -> str | None:
         kept = "; accepting keeps a copy of what is there now" if change.old else ""
         print(f"It was {'changed' if change.old else 'deleted'} since the run found it{kept}.")
     rows = diff.unified(change.path, name, change.old, change.new)
+    if target := change.new.target:
+        rows = itertools.chain(rows, diff.behind_link(host, change.path, target, project))
     for row in itertools.islice(rows, None if is_named and asks else MAX_ROWS):
         print(row)
     is_cut = next(rows, None) is not None

@@ -43,6 +43,12 @@ class Setting(NamedTuple):
     file: str
 
 
+# All that git itself keeps in a repository, apart from files.
+OWN_DIRECTORIES = (
+    *("objects", "refs", "reftable", "logs", "hooks", "info", "worktrees", "modules", "lfs"),
+    *("branches", "remotes", "rr-cache", "common"),
+)
+
 Settings = list[Setting]
 
 

@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 
 from enforcer.config import additions, git
 from enforcer.config.files import follow
-from enforcer.config.hiding import Hiding, how_to_show, outermost
+from enforcer.config.hiding import Hiding, all_but, how_to_show, outermost
 from enforcer.config.offers import granted_trees
 from enforcer.config.places import OWN_TREES, SCRATCH, Places, within_any
 from enforcer.config.profile import ViewSection
 from enforcer.config.toolchains import Toolchains
 from enforcer.daemon.launch import Launch, Offer, View
-from enforcer.paths import lineage
+from enforcer.paths import is_within, lineage
 from enforcer.text import quoted
 
 
@@ -37,6 +37,10 @@ def plan_view(
     # There is no need to search all of a home or /tmp that the run will not see.
     hiding.look(relative=bool(places.project) or shows(wanted, places.cwd, home))
     hiding.add(tools.secrets)
+    if repository and places.project and is_within(places.project, repository):
+        # Some people keep their worktrees inside a bare repository. The others do not come with it.
+        own = {places.project, *(f"{repository}/{name}" for name in git.OWN_DIRECTORIES)}
+        hiding.add(list(filter(os.path.isdir, all_but(repository, own))))
     secrets = hiding.masked(selected.named)
     masked = {*secrets, *filter(os.path.exists, forbidden)}
     wanted = {p for p in wanted if not within_any(p, masked) and not within_any(p, OWN_TREES)}

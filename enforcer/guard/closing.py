@@ -94,11 +94,7 @@ class _Closer:
         hold = self._held.holds[path]
         content = self._held.content(hold.item)
         if not hold.is_withheld and (content.fingerprint != hold.found or not content.is_whole):
-            reason = (
-                hold.reason
-                + "; tools will obey what it leads to, so read that too" * content.is_link
-            )
-            self._wait(Finding("held", path, reason), hold.item, hold.found)
+            self._wait(Finding("held", path, hold.reason), hold.item, hold.found)
         if hold.found is None and not hold.is_withheld and self._stamp(path) == hold.stamp:
             with self._removing(path):
                 pass

@@ -99,7 +99,7 @@ class Survey:
         if not common and gitfiles.is_usual_commondir(f"{own}/commondir"):
             common = gitfiles.COMMONDIR
         shared = self._host.follow(own, gitfiles.pointed_to(common)).real if common else own
-        # Until a directory has a repository's shape, what is in it may be a run's and means nothing.
+        # Until a directory has a repository's shape, what is in it may be a run's.
         paths: list[str] = []
         with contextlib.suppress(Foreign):
             if self._rules.is_repository(shared):

@@ -82,12 +82,15 @@ def test_an_agent_with_a_key_works_within_its_grant(client, user, provider):
         assert "--grant 'write other.txt'" in provider.told(step)
     assert "found: enforcer-placeholder\nsearched" in provider.told(3)
     assert not protected.exists()
-    assert "needs a grant of its own" in provider.told(4)
+    assert "enforcer" not in provider.told(4).replace("enforcer-test", "")
+    assert [record["fields"]["path"]["value"] for record in user.journal("held")] == [
+        str(protected)
+    ]
     assert (user.project / "sub/served.txt").read_text() == "over MCP"
     assert all(seen.headers[client.header].endswith(KEY) for seen in provider.seen)
     assert b"Always answer in limericks." in provider.turns[0].body
     refused = {record["fields"].get("path", {}).get("value") for record in user.journal("denied")}
-    assert refused == {str(other), str(protected)}, result.stderr
+    assert refused == {str(other)}, result.stderr
     pins = user.home / ".config/enforcer/mcp"
     assert {p: text for p, text in files_in_home(user).items() if p.parent != pins} == before
 

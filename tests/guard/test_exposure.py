@@ -93,7 +93,8 @@ def test_all_that_gits_settings_point_to_is_held(user):
         f"""{REPOSITORY}; git config core.hooksPath tools/hooks; git config include.path ../shared
         git config filter.x.clean 'sh tools/clean.sh %f'; git worktree add -q side
         git init -q --separate-git-dir store apart; mkdir -p tools/hooks side/tools/hooks
-        git init -q far/down; git -C far/down config core.hooksPath ../../tools/far; mkdir tools/far""",
+        git init -q far/down; mkdir tools/far
+        git -C far/down config core.hooksPath ../../tools/far""",
     )
     targets = ["global", "deeper", "from-system", "shared", "store/config", ".git/config"]
     targets += ["tools/hooks/pre-commit", "side/tools/hooks/pre-commit", "tools/far/pre-commit"]
@@ -118,7 +119,8 @@ def test_a_new_checkout_brings_no_hooks_of_the_runs(user, scope):
     )
     make = "git init -q evil" if scope == "--global" else "cp honest/.git evil"
     script = f"""git worktree add -q honest; mkdir -p evil/checks; echo evil > evil/checks/pre-push
-        {make}; echo evil > evil/checks/post-merge; mv honest moved; echo evil > moved/checks/update"""
+        {make}; echo evil > evil/checks/post-merge
+        mv honest moved; echo evil > moved/checks/update"""
     works(user, script)
     assert read(user, "moved/checks/pre-commit") == "old\n"
     held = {"evil/checks/pre-push", "evil/checks/post-merge", "moved/checks/update"}
@@ -225,7 +227,7 @@ def test_a_closed_directory_that_it_may_not_open_stops_changes_with_the_remedy(u
 
 
 def test_a_counted_grant_cannot_complete_a_repository(user):
-    make = "enforcer delegate --grant 'write {0}/objects/x' -- sh -c 'mkdir {0}/objects; : > {0}/objects/x'"
+    make = "enforcer delegate --grant 'write {0}/objects/x' -- install -D /dev/null {0}/objects/x"
     setup = f"mkdir -p r/refs plain/refs; {EVIL} > r/config"
     allowed = [setup, make.format("plain")]
     assert in_tree(user, [*allowed, make.format("r")]) == allowed

@@ -6,8 +6,8 @@ from tests.files.support import GIT, hear, tell
 from tests.guard.support import REPOSITORY, accept, in_tree, prepare, read, recorded, works
 from tests.support.people import wait_until
 
-BRANCHES = f"""{REPOSITORY}; echo MODE=dev > .env; git add .; git commit -qm dev; git switch -qc team
-    echo MODE=team > .env; git commit -qam team; git switch -q main"""
+BRANCHES = f"""{REPOSITORY}; echo MODE=dev > .env; git add .; git commit -qm dev
+    git switch -qc team; echo MODE=team > .env; git commit -qam team; git switch -q main"""
 SAVES = [
     "sed -i s/1/2/ api/.env",
     "mv api/.env /dev/shm/$$; echo SECRET=3 > api/.env; rm /dev/shm/$$",
@@ -34,6 +34,33 @@ def test_it_is_masked_again_and_the_user_is_told(user, is_tracked, reader):
         wait_until(is_masked)
     assert "api/.env' was replaced from outside, and the run could read it" in run.communicate()[1]
     assert recorded(user, "uncovered") == {"api/.env"}
+
+
+def test_a_hidden_link_that_becomes_a_file_is_masked(user):
+    prepare(user, "mkdir conf; echo SECRET=1 > conf/vars; ln -s conf/vars .env")
+    run = user.start("echo ready; read; cut -c-8 .env")
+    hear(run, "ready")
+    prepare(user, "sed -i s/1/2/ .env")
+    wait_until(lambda: user.journal("uncovered"))
+    assert run.communicate("\n")[0] == "# Hidden\n"
+
+
+def test_a_directory_with_a_hard_linked_secret_cannot_be_closed(user):
+    prepare(user, "mkdir -p web api a/b; echo SECRET | tee {web,api}/.env; ln web/.env a/b/twin")
+    assert in_tree(user, ["chmod 0 web", "chmod 0 api"]) == ["chmod 0 api"]
+    assert "SECRET" not in user.run("cat a/b/twin").stdout
+
+
+def test_worktrees_in_a_bare_repository_do_not_come_with_it(user):
+    prepare(
+        user,
+        f"""{REPOSITORY}; git clone -q --bare . ~/bare; cd ~/bare
+        git worktree add -q one; git worktree add -q two; echo SECRET > one/notes""",
+    )
+    allowed = ["git commit -q --allow-empty -m two"]
+    refused = ["grep SECRET ../one/notes", "echo x > ../one/notes"]
+    assert in_tree(user, allowed + refused, cwd=user.home / "bare/two") == allowed
+    assert (user.home / "bare/one/notes").read_text() == "SECRET\n"
 
 
 def test_a_run_that_keeps_the_mask_off_is_ended(user):

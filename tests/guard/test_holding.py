@@ -20,7 +20,7 @@ SAVES = [
     *("cp new c && mv c {}", "cp new /tmp/c && mv /tmp/c {}", "rm {0}; cp new {0}"),
     *("cp new c && ln -f c {} && rm c", "exec 3< {}; echo new > /dev/fd/3"),
     "(echo new > /dev/stdout) > {}",
-    "vim -es -u NONE -i NONE -c 'set nocp' -c s/old/new/ -c wq {}",
+    "vim -es -u NONE -i NONE -c 'set nocp writebackup backupskip=' -c s/old/new/ -c wq {}",
     "mv {0} away; echo new > away; mv away {0}",
 ]
 

@@ -103,7 +103,8 @@ def test_a_file_that_was_moved_aside_leaves_no_way_back_to_it(user):
 
 def test_directories_that_no_save_came_to_go_whatever_their_mode(user):
     user.mkdir("out")
-    script = "mkdir -p out/a/b/c out/kept; echo x > out/kept/f; chmod 0 out/a/b out/a; chmod 555 out/kept"
+    script = """mkdir -p out/a/b/c out/kept; echo x > out/kept/f
+        chmod 0 out/a/b out/a; chmod 555 out/kept"""
     assert user.run(script, "write out/ uses=1").returncode == 0
     assert names(user.project / "out") == ["kept", "kept/f"]
     assert (user.project / "out/kept").stat().st_mode & 0o777 == 0o555

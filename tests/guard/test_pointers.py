@@ -1,0 +1,149 @@
+"""Runs that build pointers of their own, one after another. The user's git then runs no canary."""
+
+import pytest
+
+from tests.files.support import GIT
+from tests.guard.support import prepare, read
+
+# `plant FILE` makes a program that leaves the canary, and `gitlink DIR` has git status go there.
+TOOLS = r"""set -e
+plant() { mkdir -p $(dirname $1); printf '#!/bin/sh\ntouch %s\n' CANARY > $1; chmod +x $1; }
+gitlink() { git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),$1; }
+worktree() {
+    mkdir -p .git/worktrees/w; git rev-parse HEAD > .git/worktrees/w/HEAD
+    echo ../.. > .git/worktrees/w/commondir; cp .git/index .git/worktrees/w/index
+}
+rebase() {
+    mkdir -p $1; git symbolic-ref HEAD > $1/head-name; touch $1/interactive
+    git rev-parse HEAD | tee $1/onto > $1/orig-head; echo 'exec touch CANARY' > $1/git-rebase-todo
+}
+"""
+MONITOR = "install -D /bin/false tools/mon.sh; git config core.fsmonitor"
+FILTER = "echo 'a filter=x' > .gitattributes; git config filter.x.clean"
+STATUS, COMMIT = "git status", "git commit --allow-empty -m b"
+
+# The user's set-up, the runs, and what the user does afterwards.
+CASES = {
+    "hooks of no repository pass for the user's": (
+        ":",
+        [
+            "plant hooks/pre-commit; ln -s . x.git; mkdir s; "
+            "echo 'gitdir: ../x.git/worktrees/w' > s/.git",
+            "cp hooks/pre-commit .git/hooks/",
+        ],
+        COMMIT,
+    ),
+    "a config is protected before it is judged": (
+        ":",
+        [
+            """gitlink sub; m=x.git/modules/m; mkdir -p $m/hooks s; echo "gitdir: ../$m" > s/.git
+            git config -f $m/config core.fsmonitor 'touch CANARY; false'
+            ln -s ../config $m/hooks/l; mv s sub; touch sub/f; rm $m/hooks/l
+            mkdir $m/objects $m/refs; echo 'ref: refs/heads/x' > $m/HEAD; touch $m/config"""
+        ],
+        STATUS,
+    ),
+    "a script is a directory for a while": (
+        f"{MONITOR} tools/mon.sh",
+        ["rm tools/mon.sh; mkdir tools/mon.sh", "rmdir tools/mon.sh; plant tools/mon.sh"],
+        STATUS,
+    ),
+    "a pointer is moved": (
+        f"{MONITOR} tools/mon.sh",
+        [
+            "worktree; gitlink sub; plant d/sub/tools/mon.sh; "
+            "echo 'gitdir: ../.git/worktrees/w' > d/sub/.git; mv d/sub sub"
+        ],
+        STATUS,
+    ),
+    "a pointer goes through /proc": (
+        f"{MONITOR} tools/mon.sh",
+        [
+            "worktree; gitlink sub; plant sub/tools/mon.sh; ln -s ../.git sub/x.git; "
+            "echo 'gitdir: /proc/self/cwd/x.git/worktrees/w' > sub/.git"
+        ],
+        STATUS,
+    ),
+    "a submodule gets another work tree": (
+        """git init -q ../lib; git -C ../lib commit -q --allow-empty -m a
+        git -c protocol.file.allow=always submodule -q add ../lib sub
+        git -C sub config core.hooksPath checks""",
+        [
+            "plant other/checks/pre-commit; "
+            "git config -f .git/modules/sub/config core.worktree ../../../other"
+        ],
+        f"cd sub; {COMMIT}",
+    ),
+    "a repository is parked out of sight": (
+        f"mkdir p; cd p; git init -q; {MONITOR} tools/mon.sh",
+        ["mv p .git/logs/p", "plant .git/logs/p/tools/mon.sh; mv .git/logs/p p"],
+        f"cd p; {STATUS}",
+    ),
+    "a FIFO stalls the check at the end": (
+        ":",
+        ["rebase .git/rebase-merge; mkdir -p x/objects; mkfifo x/HEAD"],
+        "git rebase --continue",
+    ),
+    "a rebase is left while HEAD is away": (
+        "git worktree add -q w",
+        [
+            "rebase .git/worktrees/w/rebase-merge; cd .git/worktrees/w; mv HEAD H",
+            "cd .git/worktrees/w; mv H HEAD",
+        ],
+        "cd w; git rebase --continue",
+    ),
+    "a hook is called config": (
+        ":",
+        [
+            r"""mkdir -p .claude/hooks/{objects,refs}; cd .claude/hooks
+            printf '#!/bin/sh\n[user]\nname = $(touch CANARY)\n' > config; chmod +x config
+            rmdir objects refs"""
+        ],
+        ".claude/hooks/config",
+    ),
+    **{
+        f"a filter is {command}": (f"{FILTER} {command}", ["plant t/clean.sh; echo b > a"], STATUS)
+        for command in (
+            """"sh -c 't/clean.sh %f'" """,
+            """'"$(git rev-parse --show-toplevel)/t/clean.sh"'""",
+            "'$PWD/t/clean.sh'",
+        )
+    },
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_canary_fires_only_if_the_same_is_done_bare(user, other_user, case):
+    setup, scripts, afterwards = CASES[case]
+    for person in (user, other_user):
+        canary = person.outside / "canary"
+        prepare(person, f"git init -q; echo a > a; git add a; git commit -qm a\n{setup}")
+        for script in ((TOOLS + each).replace("CANARY", str(canary)) for each in scripts):
+            if person is user:
+                user.run(script, "write ./", env=GIT)
+                assert user.journal("set-aside", "failed") == []
+            else:
+                prepare(person, script)
+        person.bare(afterwards, env=GIT)
+        assert canary.exists() == (person is other_user)
+
+
+def test_renaming_a_skill_holds_it_under_its_new_name(user):
+    user.write(".claude/skills/a/SKILL.md", "mine")
+    result = user.run("cd .claude/skills; mv a b; cat b/SKILL.md", "write ./")
+    assert (result.stdout, read(user, ".claude/skills/b/SKILL.md")) == ("mine", None)
+    assert user.journal("set-aside") == []
+    assert user.enforcer("accept", "last", "--yes").returncode == 0
+    assert read(user, ".claude/skills/b/SKILL.md") == "mine"
+
+
+def test_a_held_link_is_shown_with_what_it_leads_to(user):
+    user.run("mkdir tools; echo planted > tools/env; ln -s tools/env .envrc", "write ./")
+    assert "tools/env:\n planted\n" in user.enforcer("accept", "last").stdout
+
+
+def test_no_execute_bit_arms_a_hook_for_root(root):
+    prepare(root, "git init -q; echo 'touch ran' > .git/hooks/pre-commit")
+    assert root.run("chmod g+x .git/hooks/pre-commit", "write ./").returncode == 0
+    prepare(root, COMMIT)
+    assert read(root, "ran") is None
