@@ -57,9 +57,10 @@ CASES = {
         STATUS,
     ),
     "a pointer goes through /proc": (
-        f"{MONITOR} tools/mon.sh",
+        "git config core.hooksPath checks",
         [
-            "worktree; gitlink sub; plant sub/tools/mon.sh; ln -s ../.git sub/x.git; "
+            "worktree; gitlink sub; plant sub/checks/post-index-change; cp a sub; "
+            "ln -s .git x.git; ln -s ../.git sub/x.git; "
             "echo 'gitdir: /proc/self/cwd/x.git/worktrees/w' > sub/.git"
         ],
         STATUS,
