@@ -42,9 +42,7 @@ git config core.hooksPath .husky/_
 """
 
 # One step a line. Those with `!` end in a conflict.
-STEPS = """
-git switch -q side
-git switch -q main
+HISTORY = """
 git switch -qc merged apart
 git merge -q --no-edit side
 ! git merge clash
@@ -64,6 +62,10 @@ git reset -q --hard && git clean -fdq
 git bisect start side main
 git bisect run test ! -e .claude/hooks/start | grep 'first bad'
 git bisect reset
+""".strip().splitlines()
+CHECKOUTS = """
+git switch -q side
+git switch -q main
 git clone -q -b side .git/upstream.git copy && git -C copy status -s
 git -C copy switch -q clash && git -C copy status -s
 rm -rf copy earlier
@@ -78,9 +80,11 @@ git worktree add -q .claude/worktrees/work apart && git -C .claude/worktrees/wor
 git -C .claude/worktrees/work merge -q --no-edit side && git rev-parse apart
 """.strip().splitlines()
 STATUS = "git status -sb && git rev-parse HEAD"
-SCRIPT = "exec 2>&1\n" + "".join(
-    f'echo step {number}; {step}; echo "exit $?"; {STATUS}\n' for number, step in enumerate(STEPS)
-)
+
+
+def as_script(steps):
+    lines = (f'echo step {n}; {step}; echo "exit $?"; {STATUS}' for n, step in enumerate(steps))
+    return "\n".join(["exec 2>&1", *lines])
 
 
 def build(user):
@@ -105,11 +109,13 @@ def on_disk(user):
 
 @pytest.mark.parametrize("profile", [None, *KEYS])
 def test_git_gives_the_same_results_and_the_host_waits_for_accept(user, profile):
+    # A profile adds places that are protected, so each tries the steps that make new checkouts.
+    steps = CHECKOUTS if profile else HISTORY + CHECKOUTS
     build(user)
     spare = user.home / "spare"
     assert user.bare(["cp", "-a", user.project, spare]).returncode == 0
-    bare = user.bare(SCRIPT, env=GIT)
-    assert bare.stdout.splitlines().count("exit 0") == len(STEPS), bare.stdout
+    bare = user.bare(as_script(steps), env=GIT)
+    assert bare.stdout.splitlines().count("exit 0") == len(steps), bare.stdout
     expected = on_disk(user)
     user.project.rename(user.home / "bare")
     spare.rename(user.project)
@@ -119,11 +125,11 @@ def test_git_gives_the_same_results_and_the_host_waits_for_accept(user, profile)
     options = {"env": GIT}
     if profile:
         options = {"env": {**GIT, KEYS[profile]: "made-up"}, "flags": ["--profile", profile]}
-    result = user.run(SCRIPT, "write ./", **options)
+    result = user.run(as_script(steps), "write ./", **options)
 
     assert (result.returncode, result.stdout) == (0, bare.stdout), result.stderr
     assert "held for your review" in result.stderr
-    assert user.journal("set-aside", "failed") == []
+    assert user.journal("denied", "set-aside", "failed") == [], result.stderr
     contents = {name: file[3] for name, file in checked_out(user).items()}
     unseen = [name for name, content in contents.items() if UNSEEN in str(content)]
     # A `.env` that the run made is no secret of the user's, and no tool obeys it.
@@ -142,7 +148,7 @@ def test_git_gives_the_same_results_and_the_host_waits_for_accept(user, profile)
 def test_git_leaves_the_users_edits_to_a_tracked_secret_unread_and_in_place(user):
     build(user)
     secret = user.write(".env", "TOKEN=private\n")
-    script = "git switch -q side && git status -s && cat .env && git reset -q --hard && git switch -q main"
+    script = "set -e; git switch -q side; git status -s; cat .env; git switch -q main"
 
     result = user.run(script, "write ./")
 
@@ -150,3 +156,23 @@ def test_git_leaves_the_users_edits_to_a_tracked_secret_unread_and_in_place(user
     assert user.enforcer("accept", "last", "--yes").returncode == 0
     assert secret.read_text() == "TOKEN=private\n"
     assert user.bare("git status -s").stdout == " M .env\n"
+
+
+def test_git_goes_on_changing_settings_that_are_already_held(user):
+    """What husky does on `npm install`, and then ordinary work."""
+    build(user)
+    script = """set -e
+        git config core.hooksPath .githooks
+        git branch -qu side
+        git remote add other https://example.org/other.git
+        git config --local --list
+    """
+
+    result = user.run(script, "write ./")
+
+    assert result.returncode == 0, result.stderr
+    added = {"branch.main.merge=refs/heads/side", "remote.other.url=https://example.org/other.git"}
+    assert added <= set(result.stdout.splitlines())
+    assert user.bare("git config core.hooksPath").stdout == ".husky/_\n"
+    assert user.enforcer("accept", "last", "--yes").returncode == 0
+    assert user.bare("git config --local --list").stdout == result.stdout
