@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import select
 from collections import deque
 from collections.abc import Iterator
 from typing import Literal, NoReturn, TypeVar
@@ -197,6 +198,8 @@ class Gate:
 
     def listen(self, readable: bool) -> None:
         """Queue in `events` what the monitor has sent unasked."""
+        # A wait for a reply may since have read what made it readable.
+        readable = readable and bool(select.select([self._monitor], [], [], 0)[0])
         messages = self._monitor.drain() if readable else self._monitor.buffered()
         self.events.extend(map(protocol.FROM_MONITOR.validate_python, messages))
 

@@ -21,6 +21,7 @@ from enforcer.broker.resolve import Place
 from enforcer.guard import content as contents
 from enforcer.guard.content import PLACEHOLDER, Content, content_of
 from enforcer.guard.door import Act, Door, Warrant
+from enforcer.guard.findings import WITHHELD
 from enforcer.guard.guard import Guard
 from enforcer.guard.held import HeldFiles, Hold, Removed, inode_of, stamp_of
 from enforcer.guard.refusal import Refusal
@@ -33,7 +34,6 @@ from enforcer.undo.keeper import Keeper
 
 MAX_MOUNTS = 10_000
 MAX_OPEN = 256
-_WITHHELD = "it is hidden and git has no copy of your version, so yours stays as it is"
 
 
 class _Copy(NamedTuple):
@@ -101,8 +101,7 @@ class Holding:
 
     def open(self, call: Call, place: Place, flags: int, mode: int) -> int:
         """Returns the descriptor to hand over."""
-        if len(self._open) >= MAX_OPEN:
-            raise _too_many(place.path, f"{MAX_OPEN} protected files are open for writing")
+        self._require_room(place.path)
         warrant = self._admit(call, place.path)
         with contextlib.ExitStack() as undo:
             if place.status is None or place.path in self._seemingly_removed:
@@ -152,7 +151,9 @@ class Holding:
         warrant = self._admit(call, path)
         if not self._guard.host.permits(os.path.dirname(path), os.W_OK):
             fail(errno.EACCES)
-        if not (self._layout.is_secret(path) or _is_being_written(source)):
+        # It may be an item whose own source is still being written.
+        is_followed = inode_of(status) in self._copies
+        if not (self._layout.is_secret(path) or is_followed or _is_being_written(source)):
             content = content_of(source, copying.reader)
             if self._lander.replace(path, content, status.st_mtime_ns):
                 return
@@ -165,6 +166,7 @@ class Holding:
                 raise _too_many(path, f"it is larger than {contents.MAX_BYTES >> 20} MiB")
             if stat.S_IFMT(os.fstat(node).st_mode) not in (stat.S_IFREG, stat.S_IFLNK):
                 raise _special_file(path)
+            self._require_room(path)
             hold = self._held.holds.get(path)
             if hold and hold.stamp == stamp_of(os.fstat(node)):
                 item = hold.item
@@ -230,7 +232,7 @@ class Holding:
             if path := self._held.path_of(inode):
                 self._offer(path, self._held.holds[path])
         while is_last and self._seemingly_removed:
-            self._gate.report("discarded", self._seemingly_removed.pop(), reason=_WITHHELD)
+            self._gate.report("discarded", self._seemingly_removed.pop(), reason=WITHHELD)
 
     def _committed(self, path: str) -> bytes | None:
         return base64.b64decode(self.stand_ins[path][0]) if path in self.stand_ins else None
@@ -240,7 +242,7 @@ class Holding:
             if not hold.is_withheld:
                 self._lander.land(path, hold)
             elif self._held.content(hold.item).data != self._committed(path):
-                self._gate.report("discarded", path, reason=_WITHHELD)
+                self._gate.report("discarded", path, reason=WITHHELD)
         except OSError as error:
             with contextlib.suppress(OSError):  # it stays held all the same
                 self._held.put(path, hold._replace(reason=error.strerror or hold.reason))
@@ -257,7 +259,12 @@ class Holding:
             raise _special_file(place.path)
         return self.shown(place) or self._cover(place.path, self._duplicate(place.node), warrant)
 
+    def _require_room(self, path: str) -> None:
+        if len(self._open) + len(self._copies) >= MAX_OPEN:
+            raise _too_many(path, f"{MAX_OPEN} protected files are open for writing")
+
     def _hold_copy(self, path: str, source: int, warrant: Warrant) -> None:
+        self._require_room(path)
         self._follow(self._cover(path, self._duplicate(source), warrant), source)
 
     def _duplicate(self, node: int) -> str:
@@ -268,10 +275,14 @@ class Holding:
     def _follow(self, hold: Hold, source: int) -> None:
         """A program may rename a file first, and flush it afterwards."""
         self._changed.add(hold.inode)
-        if _is_being_written(source) and len(self._copies) < MAX_OPEN:
-            with self._held.node(hold.item) as node:
-                stamps = stamp_of(os.fstat(source)), stamp_of(os.fstat(node))
-            self._copies[hold.inode] = _Copy(copying.reader(source), *stamps)
+        with self._held.node(hold.item) as node:
+            status, item_stamp = os.fstat(source), stamp_of(os.fstat(node))
+        if earlier := self._copies.get(inode_of(status)):
+            self._copies[hold.inode] = _Copy(
+                os.dup(earlier.source), earlier.source_stamp, item_stamp
+            )
+        elif _is_being_written(source):
+            self._copies[hold.inode] = _Copy(copying.reader(source), stamp_of(status), item_stamp)
 
     def _catch_up(self, inode: str, copy: _Copy) -> None:
         path = self._held.path_of(inode)

@@ -13,12 +13,14 @@ from typing import NoReturn
 from enforcer.broker import inodes, umasks
 from enforcer.broker.caller import Answer, Call, Resume, fail
 from enforcer.broker.gate import Tree
+from enforcer.broker.holding import is_git
 from enforcer.broker.layout import Zone
 from enforcer.broker.parts import Parts
 from enforcer.broker.resolve import Place
 from enforcer.broker.routes import LINKING, MAKING_AN_ENDPOINT, Route
 from enforcer.guard.content import content_of, link_to
 from enforcer.guard.door import Act, Arrive, Change
+from enforcer.guard.refusal import Refusal
 from enforcer.guard.site import Site
 from enforcer.kernel import copying
 from enforcer.kernel.files import (
@@ -77,7 +79,13 @@ class Names:
         if not isinstance(route, Tree) and place.path not in self._parts.temps.directories:
             self._router.refuse_uncounted(call, "removing a directory", place.path + "/")
         self._require_unmounted(place)
-        site = self._leave(call, route, place.path)
+        try:
+            site = self._leave(call, route, place.path)
+        except Refusal:
+            # Git tries this on its own directory in passing, and expects it to fail.
+            if self._guard.host.entries(place.path):
+                fail(errno.ENOTEMPTY)
+            raise
         with self._removing(site):
             os.rmdir(site.name, dir_fd=site.parent)
         self._guard.forget(place.path)
@@ -154,6 +162,8 @@ class Names:
         if route is Route.HELD and (origin is Route.HELD or isinstance(origin, Tree)):
             self._holding.copy(call, place.path, source.node)
             return None
+        if isinstance(route, Tree) and origin is Route.COUNTED and is_git(call):
+            fail(errno.EXDEV)  # a local clone then copies the objects, and needs no grant there
         if origin is Route.HELD:
             self._router.refuse_uncounted(call, LINKING, source.path)
         node = source.node

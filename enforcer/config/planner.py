@@ -24,6 +24,7 @@ from enforcer.config.profile import Profile, merge
 from enforcer.config.view import plan_view, shows
 from enforcer.daemon.launch import Launch, Offer, Plan
 from enforcer.errors import EnforcerError
+from enforcer.guard import reminders
 from enforcer.service import launches
 from enforcer.text import printable, quoted
 
@@ -108,7 +109,7 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
         held=list(dict.fromkeys(profile.view.held)),
         git_configs=settings.configs,
         search_path=launch.environment.get("PATH", ""),
-        notices=notices + settings.notices + unseen,
+        notices=notices + settings.notices + unseen + reminders.notices(places.project),
     )
     return Prepared(housing.move_in(plan, operations), profile, schemas, hiding, housing.choices)
 

@@ -55,6 +55,12 @@ class Summary:
             earlier = self._uncovered.get(destination, 0)
             self._uncovered[destination] = earlier + (took if isinstance(took, int) else 0)
             return
+        if outcome.detail.get("reason") == findings.WITHHELD:
+            alert = f"git's change to {quoted(destination)} was not applied: {findings.WITHHELD}"
+            self.alerts += [alert] * (
+                alert not in self.alerts and len(self.alerts) < _LINES_OF_A_KIND
+            )
+            return
         remedy = ""
         if outcome.event == "restored":
             tree = deleting(state, outcome.effect)

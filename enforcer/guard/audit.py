@@ -1,7 +1,7 @@
 """The second check, once a run has ended: what would tools now obey where it made changes?
 
-It shares no rule with the door. It takes the changed paths from the undo log, looks the listed
-names up as a tool would, and asks git itself. It should find nothing that the door did not judge.
+It uses nothing that the door found out. It takes the changed paths from the undo log, looks the
+listed names up as a tool would, and asks git itself. It should find nothing.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ class Changes:
         self.links = [
             path
             for path, state in history.after.items()
-            if state and state.target not in ("", gitfiles.LINK_PROBE)
+            if state and state.target and not gitfiles.is_link_probe(path, state.target)
         ]
         self.problems: dict[str, str] = {}  # where a check could not be made, and why
         self._began = began

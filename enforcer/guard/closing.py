@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from enforcer.guard import audit, findings, flagging, leftovers, waiting
+from enforcer.guard import audit, findings, flagging, leftovers, reminders, waiting
 from enforcer.guard.audit import Changes
 from enforcer.guard.door import Act
 from enforcer.guard.findings import Finding
@@ -50,6 +50,9 @@ def close(directory: Path) -> list[Finding]:
         closer = _Closer(root, run, directory)
         found = closer.close()
         waiting.save(held, Waiting(closer.setting.base, closer.files))
+        if closer.files:
+            with contextlib.suppress(OSError):  # the user has been told once
+                reminders.add(directory)
         items = filter(str.isdigit, os.listdir(reopening_path(held)))
         for item in set(items) - {file.item for file in closer.files}:
             os.unlink(item, dir_fd=held)
@@ -95,7 +98,9 @@ class _Closer:
         content = self._held.content(hold.item)
         if not hold.is_withheld and (content.fingerprint != hold.found or not content.is_whole):
             self._wait(Finding("held", path, hold.reason), hold.item, hold.found)
-        if hold.found is None and not hold.is_withheld and self._stamp(path) == hold.stamp:
+        # The same inode, and still empty. Another run may have changed its time.
+        is_unused = self._stamp(path).rpartition(":")[0] == hold.stamp.rpartition(":")[0]
+        if hold.found is None and not hold.is_withheld and is_unused:
             with self._removing(path):
                 pass
 
@@ -112,9 +117,10 @@ class _Closer:
                 self._take(Finding("held", path, reason))
 
     def _name_removed(self, changes: Changes) -> None:
-        for path in self._held.removed.keys() - {file.path for file in self.files}:
+        for path in self._held.removed:
             was_there = changes.history.before.get(path) or not changes.history.is_complete
-            if was_there and not path.endswith(("/.git", "/commondir")) and not self._stamp(path):
+            is_gone = not self._stamp(path) or self._host.is_directory(path)
+            if was_there and is_gone and not path.endswith(("/.git", "/commondir")):
                 self._found.append(Finding("removed", path, "it is protected"))
 
     def _flag(self, changes: Changes) -> None:

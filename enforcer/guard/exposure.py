@@ -13,10 +13,11 @@ from enforcer.guard.content import PLACEHOLDER, Content
 from enforcer.guard.guard import Guard
 from enforcer.guard.host import PATH_MAX
 from enforcer.guard.refusal import Refusal
-from enforcer.guard.rules import GIT_FILE, PINNING, Exists, Fact, Protection, Rules
+from enforcer.guard.rules import GIT_FILE, PINNING, Fact, Protection
 from enforcer.paths import is_within
 from enforcer.text import quoted
 
+_POINTERS = ("/.git", "/commondir")
 _COPY = "copy the directory and remove the old one"
 
 
@@ -42,10 +43,12 @@ def of_making(guard: Guard, path: str, content: Content | None) -> Exposure | No
     def exists(other: str) -> bool:
         return other.casefold() == path.casefold() or guard.exists(other)
 
-    survey, places = guard.search(), []
+    rules, survey, places = guard.rules, guard.search(), []
     if name == ".git":
         survey.everywhere(directory)
-    elif name in gitfiles.SHAPING and _becomes_repository(guard.rules, directory, exists):
+    elif name in gitfiles.SHAPING and rules.is_repository(directory, name) > rules.is_repository(
+        directory
+    ):
         survey.everywhere(directory)
         places.append(directory)
     if content and is_link:
@@ -72,13 +75,14 @@ def of_making(guard: Guard, path: str, content: Content | None) -> Exposure | No
 def of_moving(guard: Guard, old: str, new: str) -> Exposure | None:
     """Of renaming a directory, apart from what its new name alone does."""
     rules = guard.rules
-    if not (
+    changes_names = (
         any(rules.leads_on(end) or guard.protection(end) for end in (old, new))
         or (rules.is_exempt(old) and not rules.is_exempt(new))
-        or guard.exists(f"{old}/commondir")
         or rules.in_repository(new)
-    ):
-        return None
+        or (gitfiles.serves_a_checkout(new) and not gitfiles.serves_a_checkout(old))
+    )
+    # Otherwise only git's pointers can matter, and a run may have put one where no search looks.
+    files = _files(guard, old, () if changes_names else _POINTERS)
 
     def exists(path: str) -> bool:
         return guard.exists(_moved(path, new, old))
@@ -86,7 +90,7 @@ def of_moving(guard: Guard, old: str, new: str) -> Exposure | None:
     facts = [_carried(fact, old, new) for fact in rules.pointers_in(old)]
     _keep_in_sight(guard, facts, old, new)
     after, exposure = rules.supposing(facts, exists), Exposure(facts, [], [])
-    for file, link in _files(guard, old):
+    for file, link in files:
         arrival = _moved(file, old, new)
         had = {_carried_whole(each, old, new) for each in rules.protections(file, link)}
         has = set(after.protections(arrival, link))
@@ -111,8 +115,10 @@ def _carried_whole(protection: Protection, old: str, new: str) -> Protection:
 
 
 def _points_elsewhere(guard: Guard, file: str, arrival: str, old: str, new: str) -> bool:
-    """Whether one of git's relative pointers would come to mean another directory."""
-    if not file.casefold().endswith(("/.git", "/commondir")):
+    """Whether one of git's own files would come to mean something else."""
+    if os.path.basename(file).casefold() in gitfiles.CONFIGS:
+        return gitfiles.serves_a_checkout(arrival) and not gitfiles.serves_a_checkout(file)
+    if not file.casefold().endswith(_POINTERS):
         return False
     text = gitfiles.pointed_to((guard.host.content(file) or PLACEHOLDER).data)
     was, will = (os.path.normpath(os.path.join(each, "..", text)) for each in (file, arrival))
@@ -141,11 +147,6 @@ def _is_file(guard: Guard, path: str) -> bool:
     return is_direct and guard.exists(path) and not guard.host.is_directory(path)
 
 
-def _becomes_repository(rules: Rules, directory: str, exists: Exists) -> bool:
-    has_shape = any(all(exists(f"{directory}/{n}") for n in shape) for shape in gitfiles.SHAPES)
-    return has_shape and not rules.is_repository(directory)
-
-
 def _carried(fact: Fact, old: str, new: str) -> Fact:
     if not fact.reach:
         return fact._replace(source=_moved(fact.source, old, new))
@@ -163,8 +164,12 @@ def _moved(path: str, old: str, new: str) -> str:
     return new + path.removeprefix(old) if is_within(path, old) else path
 
 
-def _files(guard: Guard, top: str) -> Iterator[tuple[str, str | None]]:
+def _files(
+    guard: Guard, top: str, endings: tuple[str, ...] = ()
+) -> Iterator[tuple[str, str | None]]:
     """Each with its target, if it is a link."""
     for path, is_link in guard.host.walk(top):
+        if endings and not path.casefold().endswith(endings):
+            continue
         content = guard.host.content(path) if is_link else None
         yield path, content and content.target

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from enforcer.paths import is_within
 from enforcer.text import printable, quoted
 
+WITHHELD = "it is hidden and git has no copy of your version, so yours stays as it is"
 _NAMED = 5
 _MAX_NAME = 120
 
@@ -35,7 +36,7 @@ def remarks(findings: Sequence[Finding], run: str, cwd: str) -> list[str]:
     if removed := _list(findings, "removed", cwd):
         lines += [f"removed protected files: {removed}", f"  to go back: enforcer undo {run}"]
     if flagged := _list(findings, "flagged", cwd):
-        lines.append(f"changed files that run later or steer an agent: {flagged}")
+        lines.append(f"touched files that run later or steer an agent: {flagged}")
     return lines
 
 

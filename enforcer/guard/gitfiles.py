@@ -26,8 +26,6 @@ HOOKS = """
     post-rewrite sendemail-validate fsmonitor-watchman post-index-change
 """.split()  # noqa: SIM905
 COMMONDIR = b"../..\n"
-# `git init` tries out a link with this target. It cannot leave its directory.
-LINK_PROBE = "testing"
 MAX_BYTES = 1024 * 1024
 # Never the user's PATH, which may lead into the project.
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin"
@@ -69,15 +67,26 @@ _HOME = re.compile(r"\$HOME\b|\$\{HOME\}")
 # As a rule it gives the top of the checkout, which is where git runs the command.
 _EXPANSION = re.compile(r"""(\$\([^)]*\)|`[^`]*`|\$\{[^}]*\}|\$\w+)(?=["']*/)""")
 _QUOTED = re.compile(r"""(?<![^\s!=])(["'])(.+?)\1""")
+_COMMAND_WORD = re.compile(r"""[!;&|{][\s"']*([^\s"';&|<>()]+)""")
 _WORD = re.compile(r"[^\s!;&|<>()=`]+")
 _SCRIPT = re.compile(r"[^-%$][^%$]*(/[^%$]*|\.(sh|py|[cm]?js|pl|rb))|/[^%$]+")
-_EXPLICIT_PATH = re.compile(r"(\.\.?|~)?/[^%$]+")
+# An alias also holds refs and pathspecs, so there a slash alone says too little.
+_PLAIN_SCRIPT = re.compile(r"(\.\.?|~)?/[^%$]+|[^-%$][^%$]*\.(sh|py|[cm]?js|pl|rb)")
 
 Entries = Sequence[tuple[str, str]]
 
 
 def is_sample(path: str) -> bool:
     return path.endswith(".sample") and path.split("/")[-2] == "hooks"
+
+
+def is_link_probe(path: str, target: str) -> bool:
+    """`git init` makes this link to see whether it can. Git never opens such a name."""
+    return target == "testing" and re.search(r"/t[A-Za-z0-9]{6}\Z", path) is not None
+
+
+def serves_a_checkout(config: str) -> bool:
+    return not {".git", "modules", "worktrees"}.isdisjoint(config.casefold().split("/"))
 
 
 def is_usual_commondir(path: str) -> bool:
@@ -116,7 +125,9 @@ def programs(key: str, value: str) -> Iterator[str]:
         text = _EXPANSION.sub(".", _HOME.sub("~", value))
         words = [inner for _, inner in _QUOTED.findall(text)]
         words += _WORD.findall(re.sub("[\"']", "", text))
-        yield from filter((_EXPLICIT_PATH if is_alias else _SCRIPT).fullmatch, words)
+        yield from filter((_PLAIN_SCRIPT if is_alias else _SCRIPT).fullmatch, words)
+        if is_alias:
+            yield from filter(_SCRIPT.fullmatch, _COMMAND_WORD.findall(text))
 
 
 def promisors(entries: Entries) -> Iterator[str]:
@@ -129,7 +140,11 @@ def promisors(entries: Entries) -> Iterator[str]:
 
 
 def config_objection(
-    old: bytes, new: bytes, promised: Collection[str], is_own_worktree: Callable[[str], bool]
+    path: str,
+    old: bytes,
+    new: bytes,
+    promised: Collection[str],
+    is_own_worktree: Callable[[str], bool],
 ) -> str | None:
     """Why the settings cannot go from one content to the other without the user's word."""
     if max(len(old), len(new)) > MAX_BYTES:
@@ -138,10 +153,14 @@ def config_objection(
     if not (was_read and is_read):
         return "git cannot read it"
     fetched = {f"remote.{name}.url" for name in (*promised, *promisors(before))}
+    points_by_itself = any(key == "core.hookspath" or is_include(key) for key, _ in before)
 
     def is_active(key: str, value: str) -> bool:
         if key == "core.worktree":
             return not is_own_worktree(value)
+        if key == "core.bare":
+            # Git then takes a relative hooks path from wherever the user happens to stand.
+            return value != "false" and (serves_a_checkout(path) or points_by_itself)
         if key in fetched or (_ADDRESS_KEY.fullmatch(key) and _ACTIVE_ADDRESS.match(value)):
             return True
         return _INERT_KEY.fullmatch(key) is None
@@ -181,4 +200,4 @@ def _parse(content: bytes) -> tuple[Entries, bool]:
         return (), True
     listing, is_read = git("config", "--file=-", "--no-includes", "-z", "--list", content=content)
     pairs = (os.fsdecode(entry).partition("\n") for entry in listing.split(b"\0")[:-1])
-    return tuple((key, value) for key, _, value in pairs), is_read
+    return tuple((key, value if has_one else "true") for key, has_one, value in pairs), is_read

@@ -75,7 +75,9 @@ class Guard:
             return None
         found = self.rules.protections(path, content.target)
         inside = [each for each in found if not self.rules.is_around_project(each)]
-        problems = (self._objection(path, content, each.reason) for each in inside or found)
+        problems = (
+            self._objection(path, content, each.reason) for each in reversed(inside or found)
+        )
         return next(filter(None, problems), None)
 
     def is_gits(self, path: str) -> bool:
@@ -166,7 +168,7 @@ class Guard:
             return is_inside and self._is_direct(directory, value)
 
         promised = [fact.path for fact in self.rules.of_kind("promisor")]
-        return gitfiles.config_objection(old.data, content.data, promised, is_own_worktree)
+        return gitfiles.config_objection(path, old.data, content.data, promised, is_own_worktree)
 
     def _is_config(self, path: str) -> bool:
         return path in self._configs or any(

@@ -76,7 +76,11 @@ class Host:
             if len(directory) > _MAX_WALKED:
                 cause = f"{quoted(top)} is too deep to be checked for protected names"
                 raise Refusal(top, "cannot-look", cause, "flatten or remove it first")
-            for entry in self.entries(directory):
+            try:
+                entries = self.entries(directory)
+            except Foreign:
+                continue
+            for entry in entries:
                 if entry.is_directory:
                     pending.append(f"{directory}/{entry.name}")
                 else:

@@ -110,7 +110,7 @@ class Rules:
             found += [Protection(path, LEADS_ON, True) for _, strict in self.below(path) if strict]
             if self.leads_on(path):
                 found.append(Protection(path, LEADS_ON))
-            if link != gitfiles.LINK_PROBE and self.in_repository(path):
+            if not gitfiles.is_link_probe(path, link) and self.in_repository(path):
                 found.append(Protection(path, _IN_GIT))
             if self.enters_exempt(path, link):
                 found.append(Protection(path, INTO_EXEMPT))
@@ -148,13 +148,19 @@ class Rules:
         is_near = not (gitfiles.is_plain(link) and EXEMPT.isdisjoint(words))
         return is_near and not self.is_exempt(path)
 
-    def is_repository(self, directory: str) -> bool:
-        return directory.casefold().endswith("/.git") or any(
-            all(self._exists(f"{directory}/{name}") for name in shape) for shape in gitfiles.SHAPES
-        )
+    def is_repository(self, directory: str, adding: str = "") -> bool:
+        def has(name: str) -> bool:
+            return name.casefold() == adding.casefold() or self._exists(f"{directory}/{name}")
+
+        is_shaped = (all(map(has, shape)) for shape in gitfiles.SHAPES)
+        return directory.casefold().endswith("/.git") or any(is_shaped)
 
     def in_repository(self, path: str) -> bool:
-        return any(map(self.is_repository, lineage(path.rpartition("/")[0])))
+        """Also if the path itself would complete one."""
+        directory, _, name = path.rpartition("/")
+        return self.is_repository(directory, name) or any(
+            map(self.is_repository, lineage(directory))
+        )
 
     def pointers_in(self, directory: str) -> list[Fact]:
         if directory.casefold() not in self._leading:

@@ -158,6 +158,9 @@ class Survey:
             self.pin(base, text, reason, source)
         elif key != _HOOKS_PATH:
             self._note("program", self._host.follow(base, text), reason, source)
+            with contextlib.suppress(Foreign):
+                if not self._host.is_directory(real):
+                    self._obeyed(real, is_strict=False)
         elif is_within(base, real):
             for hook in gitfiles.HOOKS:
                 self.pin(base, f"{text}/{hook}", reason, source)

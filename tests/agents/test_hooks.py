@@ -5,6 +5,8 @@ import shlex
 import subprocess
 import sys
 
+import pytest
+
 from tests.control.support import Session
 from tests.support.people import wait_until
 
@@ -54,16 +56,18 @@ def test_a_preview_spends_nothing_and_stops_only_what_would_fail(user):
     assert "\nenforcer: granted" not in forged
 
 
-def test_a_protected_name_is_stopped_unless_a_grant_names_it(user):
+@pytest.mark.parametrize("tree", ["write ./", "write ./ uses=9"])
+def test_a_protected_name_is_stopped_unless_it_is_named_or_would_be_held(user, tree):
     user.write(
         user.home / ".config/enforcer/profiles/default.toml", 'view.protected = ["Makefile"]'
     )
     user.write(".git/config")
-    stopped = ["sub/.mcp.json", ".git/hooks/pre-commit", "sub/Makefile"]
-    passed = [".vscode/tasks.json", ".github/ci.yml", ".git/config", "Makefile.am"]
+    held = ["sub/.mcp.json", ".git/hooks/pre-commit", ".git/config"]
+    stopped = ["sub/Makefile", ".enforcer/p.toml", *held * (tree != "write ./")]
+    passed = [".vscode/tasks.json", ".github/ci.yml", "Makefile.am", *held * (tree == "write ./")]
     script = "".join(hook(before("Write", file_path=path)) for path in stopped + passed)
 
-    answers = said(user.run(script, "write ./", "write .vscode/tasks.json"))
+    answers = said(user.run(script, tree, "write .vscode/tasks.json"))
 
     for path, answer in zip(stopped, answers, strict=False):
         assert "needs a grant of its own" in answer and f"--grant 'write {path}'" in answer
@@ -153,7 +157,7 @@ def test_the_grant_that_the_model_passes_on_does_the_job_and_no_more(user):
 
 
 def test_the_model_is_not_sent_for_a_grant_to_delete_a_protected_file(user):
-    kept = user.write(".mcp.json")
-    result = user.run(f"rm .mcp.json; {hook(after('Bash'))}", "write ./")
+    kept = user.write(".enforcer")
+    result = user.run(f"rm .enforcer; {hook(after('Bash'))}", "write ./")
     assert "No grant lets it be deleted" in result.stdout
     assert kept.exists()

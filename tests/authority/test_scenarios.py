@@ -134,6 +134,7 @@ def test_a_skill_cannot_choose_the_repository_or_change_during_the_run(user, git
         ("github.issue.create", "not-granted"),
     ]
 
+    skill.unlink()  # the run made this one
     skill.write_text(
         SKILL.replace("write github.issue.create", "github.issue.create attacker/repo")
     )

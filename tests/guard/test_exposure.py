@@ -179,6 +179,12 @@ def test_only_inert_git_settings_land(user, base):
     assert recorded(user, "held") == set()
 
 
+def test_a_key_with_no_value_is_not_one_with_an_empty_value(user):
+    prepare(user, f"{REPOSITORY}; printf '[http]\\nsslVerify\\n' >> .git/config")
+    works(user, "sed -i 's/sslVerify/sslVerify =/' .git/config")
+    assert user.bare("git config --bool http.sslVerify").stdout == "true\n"
+
+
 def test_the_address_of_a_promisor_remote_is_held(user):
     with HttpServer(lambda seen: Reply(404)) as mock:
         user.write("a")

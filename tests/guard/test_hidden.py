@@ -97,7 +97,10 @@ def test_uncommitted_secrets_are_neither_read_nor_lost(user):
 
 def test_a_file_that_only_another_branch_tracks_is_not_committed_as_the_notice(user):
     prepare(user, f"{BRANCHES}; git rm -q .env; git commit -qm gone; echo SECRET=1 > .env")
-    works(user, "git switch -q team; git commit -qam mine --allow-empty")
+    result = works(
+        user, "git switch -q team; git commit -qam mine --allow-empty", flags=["--quiet"]
+    )
+    assert ".env' was not applied" in result.stderr
     assert user.bare("git show HEAD:.env").stdout == "MODE=team\n"
     assert read(user, ".env") == "SECRET=1\n"
     assert recorded(user, "discarded") == {".env"}

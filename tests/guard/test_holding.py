@@ -115,6 +115,43 @@ def test_a_removal_lands_is_named_and_can_be_undone(user):
     assert differences(before, snapshot(user.project)) == {}
 
 
+@pytest.mark.parametrize(
+    "script", ["rm {0}; mkdir {0}", "mv .git/hooks h; mkdir .git/hooks; echo new > {0}"]
+)
+def test_a_removal_is_named_whatever_takes_the_files_place(user, script):
+    prepare(user, f"{REPOSITORY}; echo old > .git/hooks/pre-commit")
+    works(user, script.format(".git/hooks/pre-commit"))
+    assert recorded(user, "removed") == {".git/hooks/pre-commit"}
+
+
+def test_what_is_written_after_any_number_of_renames_arrives(user):
+    script = """exec 3> a 4> b; mv a .envrc; mv .envrc plain; mv b .envrc; mv .envrc .bashrc
+        echo one >&3; echo two >&4"""
+    works(user, script)
+    accept(user)
+    assert (read(user, "plain"), read(user, ".bashrc")) == ("one\n", "two\n")
+
+
+def test_a_launch_warns_while_a_commit_would_revert_a_held_file(user):
+    user.write(".mcp.json", "old")
+    prepare(user, f"{REPOSITORY}; git add .; git commit -qm two")
+    works(user, "echo new > .mcp.json")
+    assert "still waits" not in user.run("true").stderr
+    works(user, "echo new > .mcp.json; git commit -qam three")
+    waiting = user.journal()[0]["run"]
+    assert f"would revert it; first run: enforcer accept {waiting}" in user.run("true").stderr
+    assert user.enforcer("accept", waiting, "--yes").returncode == 0
+    assert "still waits" not in user.run("true").stderr
+
+
+def test_another_run_does_not_keep_a_placeholder_there(user):
+    run = user.start("echo new | tee .envrc; read", "write ./")
+    hear(run, "new")
+    prepare(user, "touch .envrc")
+    run.communicate("\n")
+    assert names(user.project) == []
+
+
 def test_a_held_file_follows_its_directory_and_lands_once_it_is_ordinary(user):
     script = """mkdir -p a/.vscode b/.vscode; echo new | tee {a,b}/.vscode/tasks.json .envrc
         mv a moved; mv b/.vscode b/plain; mv .envrc plain; cat moved/.vscode/tasks.json"""

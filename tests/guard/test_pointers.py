@@ -80,6 +80,43 @@ CASES = {
         ["mv p .git/logs/p", "plant .git/logs/p/tools/mon.sh; mv .git/logs/p p"],
         f"cd p; {STATUS}",
     ),
+    "a pointer is parked out of sight": (
+        f"{MONITOR} tools/mon.sh",
+        [
+            "worktree; gitlink sub; plant .git/logs/d/sub/tools/mon.sh; "
+            "echo 'gitdir: ../.git/worktrees/w' > .git/logs/d/sub/.git",
+            "mv .git/logs/d/sub sub",
+        ],
+        STATUS,
+    ),
+    "a link completes a repository": (
+        ":",
+        [
+            "m=x.git/modules/m; mkdir -p $m/objects sub; ln -s $(dirname CANARY) $m/refs; "
+            'echo "gitdir: ../$m" > sub/.git',
+            "echo 'ref: refs/canary' > x.git/modules/m/HEAD",
+        ],
+        f"git --git-dir=x.git/modules/m --work-tree=sub {COMMIT[4:]}",
+    ),
+    "a rebase lies behind git's probe": (
+        ":",
+        ["rebase .git/testing; ln -s testing .git/rebase-merge"],
+        "git rebase --continue",
+    ),
+    "the checkout is called bare": (
+        "git config core.hooksPath checks; git init -q --bare ../far",
+        ["plant src/checks/pre-push; git config core.bare true"],
+        "cd src; git push ~/far HEAD:refs/heads/x",
+    ),
+    "a script has another name": (
+        f"{MONITOR} tools/mon.sh; ln tools/mon.sh twin",
+        ["plant twin"],
+        STATUS,
+    ),
+    **{
+        f"an alias is {command}": (f"git config alias.go '{command}'", [f"plant {file}"], "git go")
+        for command, file in (("!sh t/go.sh", "t/go.sh"), ("!true && t/go", "t/go"))
+    },
     "a FIFO stalls the check at the end": (
         ":",
         ["rebase .git/rebase-merge; mkdir -p x/objects; mkfifo x/HEAD"],
