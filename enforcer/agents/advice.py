@@ -1,5 +1,6 @@
 """What hooks and `api.Run` ask and tell the monitor. None of it allows or spends anything."""
 
+import os
 from collections.abc import Callable, Mapping
 
 from enforcer.wire import Message
@@ -39,14 +40,15 @@ def observe(kind: str, tool: str, text: str, ask: Ask) -> None:
 
 
 def _protection(path: str, run: Message) -> Message:
-    """The guard is slow to load, so it is asked only about likely paths. The broker sees all."""
+    """The rules are slow to load, so only likely paths are looked up. The broker sees all."""
     named = (*run["protected"], *run["held"], *run["protected_paths"])
     if "/." not in path.removeprefix(run["project"] or "") and not any(n in path for n in named):
         return {}
     from enforcer.authority.kinds.base import escape
-    from enforcer.guard.guard import Setting, preview
+    from enforcer.guard.rules import Fact, Rules
 
-    found = preview(Setting(**{key: run[key] for key in Setting._fields if key in run}), path)
-    return (
-        {"protected_by": escape(found.anchor) + "/", "holds": not found.is_strict} if found else {}
-    )
+    rules = Rules(run["project"] or run["home"], run["protected"], run["held"], os.path.lexists)
+    rules.add(Fact("strict", each) for each in run["protected_paths"])
+    if (found := rules.protection(path)) is None:
+        return {}
+    return {"protected_by": escape(found.anchor) + "/", "holds": not found.is_strict}

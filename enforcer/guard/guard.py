@@ -22,7 +22,7 @@ _Surveyed = dict[str, "_Surveyed"]
 
 
 class Setting(NamedTuple):
-    """Holds no Plan, since the agents' hooks make one too and cannot wait for pydantic."""
+    """What the guard needs of a plan. The run's log keeps it for whoever closes the run."""
 
     home: str
     project: str | None = None
