@@ -33,6 +33,7 @@ class Layout:
         self.mount_points = set(self._zones)
         self._secrets = set(plan.view.secrets)
         self._masked: set[str] = set()
+        self._last_plain: str | None = None  # a directory known to be no secret
         self._granted: set[str] = set()
         for path in (*plan.view.visible, *plan.view.missing_trees, "/etc"):
             self.show(path)
@@ -50,12 +51,18 @@ class Layout:
 
     def is_secret(self, path: str) -> bool:
         """Whether the host's file at this path, or a directory above it, is hidden from the run."""
-        return any(step in self._secrets or step in self._forbidden for step in lineage(path))
+        directory = path.rpartition("/")[0]
+        if directory != self._last_plain:
+            if any(step in self._secrets or step in self._forbidden for step in lineage(directory)):
+                return True
+            self._last_plain = directory
+        return path in self._secrets or path in self._forbidden
 
     def secrets_below(self, directory: str) -> list[str]:
         return [path for path in (*self._secrets, *self._forbidden) if is_within(path, directory)]
 
     def update_secrets(self, added: Sequence[str], named: Sequence[str]) -> None:
+        self._last_plain = None
         self._secrets.update(added)
         self._secrets.difference_update(named)
         for path in named:

@@ -5,6 +5,7 @@ listed names up as a tool would, and asks git itself. It should find nothing.
 """
 
 import contextlib
+import errno
 import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,11 +43,26 @@ class Changes:
         ]
         self.problems: dict[str, str] = {}  # where a check could not be made, and why
         self._began = began
+        self._listings: dict[str, list[str]] = {}
         if setting.project and (history.was_cut_short or not history.is_complete):
             self.paths.update(self._unlogged(setting.project))
         self.directories = set(filter(None, [setting.project, setting.home]))
         for directory in {path.rpartition("/")[0] for path in self.paths}:
             self.directories.update(lineage(directory))
+
+    def is_as_found(self, path: str) -> bool:
+        """The undo log also has the paths of calls that then failed."""
+        before, now = self.history.before.get(path), self.host.status(path)
+        if not (before and now and before.identity == (now.st_dev, now.st_ino)):
+            return False
+        kept = self.host.content(f"{self.history.directory}/{before.content}")
+        content = self.host.content(path)
+        is_alike = (before.mode, before.size, before.modified) == (
+            now.st_mode,
+            now.st_size,
+            now.st_mtime_ns,
+        )
+        return is_alike and (kept is None or (content is not None and content.data == kept.data))
 
     def is_only_carried(self, reached: Reached) -> bool:
         """The file is as the user had it under that name, though its directory was renamed."""
@@ -85,10 +101,14 @@ class Changes:
                     pending += [(route.real, e, f"{name}/{e}") for e in self.entries(route.real)]
 
     def entries(self, directory: str) -> list[str]:
-        with contextlib.suppress(Foreign):
-            if len(directory) < PATH_MAX and self.host.follow("/", directory).real == directory:
-                return [entry.name for entry in self.host.entries(directory)]
-        return []
+        """None, if a link has taken its place or that of a directory above."""
+        if directory not in self._listings and len(directory) < PATH_MAX:
+            try:
+                self._listings[directory] = [entry.name for entry in self.host.entries(directory)]
+            except OSError as error:
+                if error.errno != errno.ELOOP and not isinstance(error, Foreign):
+                    raise
+        return self._listings.get(directory, [])
 
     def _tool_directories(self) -> Iterator[str]:
         outside = [directory for directory in self.directories if not is_exempt(directory)]
@@ -123,7 +143,7 @@ def unjudged(changes: Changes, setting: Setting, judged: Mapping[str, bool]) -> 
         for each in reached
         if each.path in changes.paths
         and not (each.path in judged or judged.get(each.source) or _is_idle(each))
-        and not changes.is_only_carried(each)
+        and not (changes.is_as_found(each.path) or changes.is_only_carried(each))
     }
 
 

@@ -100,8 +100,8 @@ class Door:
         is_named = protection is not None and warrant.names(protection)
         if protection and not is_named:
             self._require_harmless(path, warrant, change, protection)
-        if change is not Act.REMOVE:
-            self._settle(exposure.of_making(guard, path, content), path, warrant, warrant)
+        if change is not Act.REMOVE and (making := exposure.of_making(guard, path, content)):
+            self._settle(making, path, warrant, warrant)
         if isinstance(change, Arrive):
             moving = exposure.of_moving(guard, change.source, path)
             self._settle(moving, path, warrant, Warrant(change.source, change.origins))
@@ -125,9 +125,7 @@ class Door:
         if problem:
             raise _protected(path, problem, change)
 
-    def _settle(self, found: Exposure | None, path: str, warrant: Warrant, source: Warrant) -> None:
-        if found is None:
-            return
+    def _settle(self, found: Exposure, path: str, warrant: Warrant, source: Warrant) -> None:
         exposed = [each for each in found.exposed if not warrant.names(each.protection)]
         withdrawn = [each for each in found.withdrawn if not source.names(each.protection)]
         may_hold = warrant.is_standing and self.capture and len(exposed) <= _MAX_CAPTURED

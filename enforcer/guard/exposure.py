@@ -72,7 +72,7 @@ def of_making(guard: Guard, path: str, content: Content | None) -> Exposure | No
     return Exposure(facts, list(exposed.values()), [])
 
 
-def of_moving(guard: Guard, old: str, new: str) -> Exposure | None:
+def of_moving(guard: Guard, old: str, new: str) -> Exposure:
     """Of renaming a directory, apart from what its new name alone does."""
     rules = guard.rules
     changes_names = (

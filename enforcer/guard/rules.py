@@ -101,11 +101,14 @@ class Rules:
 
     def protection(self, path: str, link: str | None = None) -> Protection | None:
         """The one that a grant has to name. `link`: the path is to be a link with this target."""
-        return max(self.protections(path, link), key=self._weight, default=None)
+        found = self.protections(path, link)
+        return max(found, key=self._weight) if found else None
 
     def protections(self, path: str, link: str | None = None) -> list[Protection]:
         folded = path.casefold()
-        found = [*self._pinned(path, folded, link), *self._named(path, folded)]
+        found = [*self._pinned(path, folded, link)]
+        if "/" + OWN_PREFIX in folded or not self.telling.isdisjoint(folded.split("/")):
+            found += self._named(path, folded)
         if link is not None:
             found += [Protection(path, LEADS_ON, True) for _, strict in self.below(path) if strict]
             if self.leads_on(path):
@@ -192,8 +195,6 @@ class Rules:
         if "/" + OWN_PREFIX in folded:
             yield Protection(path, "it is enforcer's own", is_strict=True)
         parts = folded.split("/")
-        if self.telling.isdisjoint(parts):
-            return
         spelled = path.split("/")
         for at, name in enumerate(parts):
             if name in _GIT_NAMES and (reason := self._git_role(spelled, at, name)):

@@ -51,6 +51,12 @@ def test_what_tools_came_to_obey_meanwhile_is_set_aside(user, pointing, name):
     assert read(user, name) == "[a]b\n"
 
 
+def test_a_call_that_failed_sets_nothing_aside(user):
+    user.write(".envrc", "mine")
+    works(user, "mkdir d; perl -e 'rename d, q{.envrc} and die'")
+    assert read(user, ".envrc") == "mine"
+
+
 def test_the_users_own_edits_and_a_moved_checkout_are_left_alone(user):
     user.write("old/.vscode/tasks.json", "old")
     prepare(
