@@ -220,7 +220,11 @@ class Holding:
 
     def settle(self, *, is_last: bool = False) -> None:
         for inode, copy in list(self._copies.items()):
-            if is_last or not inodes.has_writers(copy.source):
+            is_open = inodes.has_writers(copy.source)
+            if is_open and is_last and (path := self._held.path_of(inode)):
+                reason = "another sandbox still writes it by its old name, and that will be lost"
+                self._gate.report("failed", path, reason=reason)
+            if is_last or not is_open:
                 del self._copies[inode]
                 self._catch_up(inode, copy)
         for inode in list(self._changed):

@@ -278,11 +278,16 @@ class Saves:
         if save.watch is not None:
             self._finish(save, reason if inodes.has_writers(save.watch) else "")
         if save.backup:
-            with contextlib.suppress(OSError), self._site(save) as site:
-                leftovers.remove(site, save.backup, "backup")
+            try:
+                leftovers.restore(lambda change: self._site(save, change), save.backup)
+            except OSError as error:
+                name = quoted(os.path.basename(save.backup))
+                why = f"it was unlinked and could not be put back from {name}: {error.strerror}"
+                self._gate.report("failed", save.path, save.lease, save.pid, reason=why)
+            else:
                 self._log.drop(save.backup)
-            why = "it was unlinked but never replaced, and a counted grant does not delete"
-            self._gate.report("restored", save.path, save.lease, save.pid, reason=why)
+                why = "it was unlinked but never replaced, and a counted grant does not delete"
+                self._gate.report("restored", save.path, save.lease, save.pid, reason=why)
         del self.active[save.path]
 
 

@@ -16,6 +16,7 @@ from enforcer.authority.workflows import Workflow
 from enforcer.config.limits import Limits
 from enforcer.daemon.protocol import Model
 from enforcer.guard.guard import Setting
+from enforcer.paths import is_within, lineage
 
 
 class Terminal(Model):
@@ -127,6 +128,15 @@ class Plan(Model):
     search_path: str = ""  # the user's PATH
     notices: list[str] = []  # lines for the user, shown before the command starts
     ask: bool = False  # what nothing allows waits for the user's answer
+
+    @property
+    def untracked_secrets(self) -> list[str]:
+        view = self.view
+        tracked = {
+            step for path in (*view.stand_ins, *view.stand_in_links) for step in lineage(path)
+        }
+        own = (path for path in view.hidden if self.project and is_within(path, self.project))
+        return sorted({*own} - tracked - {*view.unreadable})
 
     @property
     def setting(self) -> Setting:

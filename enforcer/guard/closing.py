@@ -4,12 +4,11 @@ the second check, and lists what waits for `enforcer accept`."""
 import contextlib
 import fcntl
 import os
-import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from enforcer.guard import audit, findings, flagging, leftovers, reminders, waiting
+from enforcer.guard import audit, findings, flagging, gitfiles, leftovers, reminders, waiting
 from enforcer.guard.audit import Changes
 from enforcer.guard.door import Act
 from enforcer.guard.findings import Finding
@@ -25,13 +24,6 @@ from enforcer.kernel.files import opened, reopening_path
 from enforcer.undo import store
 from enforcer.undo.history import History
 from enforcer.undo.keeper import Keeper
-
-# An unfinished rebase or cherry-pick, and what in it would have `--continue` run a program.
-_UNFINISHED = {
-    "/rebase-merge/git-rebase-todo": re.compile(rb"(?m)^\s*(x|exec)\s"),
-    "/rebase-merge/strategy": re.compile(rb"\A(?![a-z-]+\n?\Z)"),
-    "/sequencer/opts": re.compile(rb"(?im)strategy\s*=(?!\s*[a-z-]+$)|include"),
-}
 
 
 def close(directory: Path) -> list[Finding]:
@@ -87,7 +79,7 @@ class _Closer:
                 self._release(path)
         with self._trying(self.setting.base, "the check at the end failed"):
             changes = Changes(history, self._host, self.setting, self._began)
-            for step in (self._disarm, self._audit, self._name_removed, self._flag):
+            for step in (self._audit, self._name_removed, self._name_staged, self._flag):
                 with self._trying(self.setting.base, "a check at the end failed"):
                     step(changes)
         self._keeper.seal()
@@ -96,11 +88,18 @@ class _Closer:
     def _release(self, path: str) -> None:
         hold = self._held.holds[path]
         content = self._held.content(hold.item)
-        if not hold.is_withheld and (content.fingerprint != hold.found or not content.is_whole):
-            self._wait(Finding("held", path, hold.reason), hold.item, hold.found)
+        waits = content.fingerprint != hold.found or not content.is_whole
+        if hold.is_withheld:
+            return
+        # With an earlier to-do list, `--continue` would silently repeat or drop commits.
+        is_stale = waits and path.endswith("/git-rebase-todo") and self._stamp(path) == hold.stamp
+        if waits:
+            self._wait(
+                Finding("held", path, hold.reason), hold.item, None if is_stale else hold.found
+            )
         # The same inode, and still empty. Another run may have changed its time.
         is_unused = self._stamp(path).rpartition(":")[0] == hold.stamp.rpartition(":")[0]
-        if hold.found is None and not hold.is_withheld and is_unused:
+        if is_stale or (hold.found is None and is_unused):
             with self._removing(path):
                 pass
 
@@ -110,33 +109,35 @@ class _Closer:
                 self._take(Finding("set-aside", path, reason))
         self._found += [Finding("failed", *problem) for problem in changes.problems.items()]
 
-    def _disarm(self, changes: Changes) -> None:
-        for path in filter(self._is_armed, changes.paths):
-            reason = "git would run a program for it on --continue"
-            with self._trying(path, f"{reason}, and it could not be held"):
-                self._take(Finding("held", path, reason))
-
     def _name_removed(self, changes: Changes) -> None:
-        for path in self._held.removed:
-            was_there = changes.history.before.get(path) or not changes.history.is_complete
-            is_gone = not self._stamp(path) or self._host.is_directory(path)
-            if was_there and is_gone and not path.endswith(("/.git", "/commondir")):
-                self._found.append(Finding("removed", path, "it is protected"))
+        history, gone = changes.history, set[str]()
+        for path, was in ({path: path for path in self._held.removed} | self._held.had).items():
+            was_changed = history.before.get(was) or not history.is_complete
+            is_gits = was.endswith(("/.git", "/commondir")) or gitfiles.unfinished_part(was)
+            if (
+                was_changed
+                and not is_gits
+                and (not self._stamp(path) or self._host.is_directory(path))
+            ):
+                gone.add(was)
+        self._found += [Finding("removed", path, "it is protected") for path in sorted(gone)]
+
+    def _name_staged(self, changes: Changes) -> None:
+        """The user's own `git commit -a` would record the real file, for any later run to read."""
+        project, secrets = self.setting.project, self.setting.untracked_secrets
+        if project and secrets and any(path.endswith("/index") for path in changes.paths):
+            options = [f"--git-dir={project}/.git", f"--work-tree={project}", "-C", project]
+            options += ["-c", "core.fsmonitor=false", "--literal-pathspecs"]
+            listed = gitfiles.git(*options, "ls-files", "-z", "--", *secrets)[0].split(b"\0")[:-1]
+            self._found += [
+                Finding("flagged", f"{project}/{os.fsdecode(name)}", findings.STAGED)
+                for name in listed
+            ]
 
     def _flag(self, changes: Changes) -> None:
         told = {*self._held.judged, *(file.path for file in self.files)}
         flagged = flagging.flagged(changes, self.setting).items()
         self._found += [Finding("flagged", path, why) for path, why in flagged if path not in told]
-
-    def _is_armed(self, path: str) -> bool:
-        ending = next(filter(path.endswith, _UNFINISHED), None)
-        if ending is None or not self._stamp(path):
-            return False
-        content, status = self._host.content(path), self._host.status(path)
-        if content is None or status is None or stat.S_ISDIR(content.mode):
-            return False
-        is_indirect = content.is_link or status.st_nlink > 1 or not content.is_whole
-        return is_indirect or _UNFINISHED[ending].search(content.data) is not None
 
     def _take(self, finding: Finding) -> None:
         path = finding.path

@@ -125,7 +125,7 @@ def _points_elsewhere(guard: Guard, file: str, arrival: str, old: str, new: str)
     is_stray = arrival.casefold().endswith("/commondir") and not gitfiles.is_usual_commondir(
         arrival
     )
-    return is_stray or will not in (was, _moved(was, old, new))
+    return is_stray or gitfiles.is_among_refs(will) or will not in (was, _moved(was, old, new))
 
 
 def _keep_in_sight(guard: Guard, carried: list[Fact], old: str, new: str) -> None:

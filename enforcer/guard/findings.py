@@ -7,6 +7,7 @@ from enforcer.paths import is_within
 from enforcer.text import printable, quoted
 
 WITHHELD = "it is hidden and git has no copy of your version, so yours stays as it is"
+STAGED = "it is hidden, but now in git's index, so your own `git commit -a` would record it"
 _NAMED = 5
 _MAX_NAME = 120
 
@@ -26,7 +27,7 @@ def warnings(findings: Sequence[Finding], run: str, cwd: str) -> list[str]:
         lines.append(f"set aside, since tools would now obey what the run left there: {aside}")
     if held or aside:
         lines.append(f"  to see and apply: enforcer accept {run}")
-    failed = [each for each in findings if each.event == "failed"]
+    failed = [each for each in findings if each.event == "failed" or each.reason == STAGED]
     lines += [f"{_short(each.path, cwd)}: {printable(each.reason)}" for each in failed[:_NAMED]]
     return lines + [f"and {len(failed) - _NAMED:,} more like that"] * (len(failed) > _NAMED)
 
@@ -41,7 +42,7 @@ def remarks(findings: Sequence[Finding], run: str, cwd: str) -> list[str]:
 
 
 def _list(findings: Sequence[Finding], event: str, cwd: str) -> str:
-    paths = [each.path for each in findings if each.event == event]
+    paths = [each.path for each in findings if each.event == event and each.reason != STAGED]
     paths.sort(key=lambda path: (path.count("/"), path))
     more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
     return ", ".join(_short(path, cwd) for path in paths[:_NAMED]) + more

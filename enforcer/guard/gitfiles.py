@@ -26,6 +26,17 @@ HOOKS = """
     post-rewrite sendemail-validate fsmonitor-watchman post-index-change
 """.split()  # noqa: SIM905
 COMMONDIR = b"../..\n"
+# What unfinished work leaves in a git directory, each with the content on which a later commit
+# or `--continue` would run a program, write files from no branch, or copy any file that it names.
+UNFINISHED = {
+    "merge_autostash": re.compile(b"."),
+    "merge_rr": re.compile(b"."),
+    "rebase-apply/autostash": re.compile(b"."),
+    "rebase-merge/autostash": re.compile(b"."),
+    "rebase-merge/git-rebase-todo": re.compile(rb"(?m)^\s*(x|exec)\s"),
+    "rebase-merge/strategy": re.compile(rb"\A(?![a-z-]*\n?\Z)"),
+    "sequencer/opts": re.compile(rb"(?im)strategy\s*=(?!\s*[a-z-]+$)|include"),
+}
 MAX_BYTES = 1024 * 1024
 # Never the user's PATH, which may lead into the project.
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin"
@@ -92,6 +103,16 @@ def serves_a_checkout(config: str) -> bool:
 def is_usual_commondir(path: str) -> bool:
     names = path.split("/")
     return names[-3:-2] == ["worktrees"] and names[-2].casefold() != ".git"
+
+
+def unfinished_part(path: str) -> str | None:
+    folded = path.casefold()
+    return next((name for name in UNFINISHED if folded.endswith("/" + name)), None)
+
+
+def is_among_refs(path: str) -> bool:
+    """There git makes directories of a branch's names, and so could complete a repository."""
+    return "refs" in path.casefold().split("/")
 
 
 def is_usual_pointer(content: bytes) -> bool:

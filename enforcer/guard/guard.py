@@ -10,7 +10,7 @@ from enforcer.guard import gitfiles
 from enforcer.guard.content import PLACEHOLDER, Content
 from enforcer.guard.host import Host
 from enforcer.guard.known import Known
-from enforcer.guard.rules import GIT_FILE, INTO_EXEMPT, Fact, Protection, Rules
+from enforcer.guard.rules import GIT_FILE, GIT_STATE, INTO_EXEMPT, Fact, Protection, Rules
 from enforcer.guard.runlog import Entry, RunLog
 from enforcer.guard.survey import Survey
 from enforcer.paths import is_within
@@ -31,6 +31,7 @@ class Setting(NamedTuple):
     protected_paths: Sequence[str] = ()
     git_configs: Sequence[str] = ()  # the user's and the system's
     search_path: str = ""  # the user's PATH
+    untracked_secrets: Sequence[str] = ()
 
     @property
     def base(self) -> str:
@@ -85,7 +86,9 @@ class Guard:
         directory, name = os.path.split(path)
         if name.casefold() in gitfiles.CONFIGS:
             return self.rules.is_repository(directory)
-        return name.casefold() in gitfiles.VETTED
+        return name.casefold() in gitfiles.VETTED or any(
+            each.reason == GIT_STATE for each in self.rules.protections(path)
+        )
 
     def exists(self, path: str) -> bool:
         return self.host.status(path) is not None
@@ -117,6 +120,11 @@ class Guard:
     def _objection(self, path: str, content: Content, reason: str) -> str | None:
         if reason == GIT_FILE:
             return self._git_objection(path, content)
+        if reason == GIT_STATE:
+            is_active = gitfiles.UNFINISHED[gitfiles.unfinished_part(path) or ""].search(
+                content.data
+            )
+            return reason if content.is_link or is_active else None
         if reason == INTO_EXEMPT:
             route = self.host.follow(os.path.dirname(path), content.target or "")
             if (end := self.host.status(route.real)) and stat.S_ISREG(end.st_mode):
@@ -156,6 +164,8 @@ class Guard:
             is_usual = gitfiles.is_usual_pointer(content.data) and self._is_direct(
                 directory, gitfiles.pointed_to(content.data)
             )
+            target = self.host.follow(directory, gitfiles.pointed_to(content.data)).real
+            is_usual = is_usual and not gitfiles.is_among_refs(target)
             return None if is_usual else "it points git elsewhere"
 
         def is_own_worktree(value: str) -> bool:
@@ -204,6 +214,7 @@ class Guard:
         self._remember_content(survey.files)
         began = log.begin()
         log.append("facts", list(self.rules.facts))
+        log.append("had", [path for path in survey.files if not self.is_gits(path)])
         log.append("began", began, self.setting._asdict())
 
     def _remember_content(self, files: Iterable[str]) -> None:
@@ -214,7 +225,11 @@ class Guard:
             self.known.add(
                 (path, content)
                 for path, content in read
-                if content and self.rules.protection(path, content.target)
+                # A run's link among installed packages may have landed as harmless.
+                if content
+                and any(
+                    e.reason != INTO_EXEMPT for e in self.rules.protections(path, content.target)
+                )
             )
 
     def _hear(self, entry: Entry) -> None:

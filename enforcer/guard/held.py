@@ -39,6 +39,8 @@ class HeldFiles:
     def __init__(self, run: int, log: RunLog) -> None:
         self.holds: dict[str, Hold] = {}
         self.removed: dict[str, Removed] = {}
+        # The protected files that the run found in the project: where each is now, and was then.
+        self.had: dict[str, str] = {}
         # Each protected path that passed the door, and whether a grant named it.
         self.judged: dict[str, bool] = {}
         self._run = run
@@ -101,10 +103,13 @@ class HeldFiles:
                 self._paths[hold.inode] = path
             case ["removed", path, fields]:
                 self.removed[path] = Removed._make(fields)
+            case ["had", paths]:
+                self.had = {path: path for path in paths}
             case ["judged", path, is_named]:
                 self.judged[path] = is_named
             case ["moved", moves]:
                 self.holds = {_moved(path, moves): hold for path, hold in self.holds.items()}
+                self.had = {_moved(path, moves): was for path, was in self.had.items()}
                 self.judged |= {_moved(path, moves): how for path, how in self.judged.items()}
                 self._paths = {hold.inode: path for path, hold in self.holds.items()}
 

@@ -9,16 +9,17 @@ import errno
 import json
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from enforcer.authority.kinds.base import escape
 from enforcer.errors import EnforcerError
-from enforcer.guard.door import Act, Door, Warrant
+from enforcer.guard.content import content_of
+from enforcer.guard.door import Act, Change, Door, Warrant
 from enforcer.guard.guard import Guard, Setting
 from enforcer.guard.host import Host
 from enforcer.guard.site import Site
-from enforcer.kernel.files import RENAME_NOREPLACE, renameat2, reopening_path
+from enforcer.kernel.files import RENAME_NOREPLACE, opened, renameat2, reopening_path
 from enforcer.text import quoted
 
 Kind = Literal["file", "directory", "backup"]
@@ -97,16 +98,24 @@ def sweep(door: Door, log: int) -> None:
 
 
 def remove(site: Site, path: str, kind: Kind) -> None:
-    """The site is the leftover's own, or for a backup that of its target."""
+    """The site is any in the leftover's directory."""
     name = os.path.basename(path)
     if kind == "directory":
         os.rmdir(name, dir_fd=site.parent)
-        return
-    if kind == "backup":
-        with contextlib.suppress(FileExistsError):
+    else:
+        os.unlink(name, dir_fd=site.parent)
+
+
+def restore(enter: Callable[[Change], Site], backup: str) -> None:
+    """`enter` gives its target's site. A link may mean more there than it did when it left."""
+    name = os.path.basename(backup)
+    with enter(Act.WRITE) as site, opened(site.parent, name) as node:
+        if stat.S_ISLNK(os.fstat(node).st_mode):
+            enter(content_of(node)).close()
+        try:
             renameat2(site.parent, name, site.parent, site.name, RENAME_NOREPLACE)
-            return
-    os.unlink(name, dir_fd=site.parent)
+        except FileExistsError:
+            os.unlink(name, dir_fd=site.parent)
 
 
 @contextlib.contextmanager
@@ -120,8 +129,10 @@ def _swept(door: Door, path: str, leftover: Leftover) -> Iterator[None]:
                 os.chmod(handle, stat.S_IMODE(mode) | stat.S_IRWXU)
                 held.callback(os.chmod, handle, stat.S_IMODE(mode))
         yield
-        target = leftover.target or path
-        warrant = Warrant(target, leftover.origins) if leftover.target else own(path)
-        act = Act.WRITE if leftover.target else Act.REMOVE
-        with contextlib.suppress(OSError), door.enter(target, warrant, act) as site:
-            remove(site, path, leftover.kind)
+        with contextlib.suppress(OSError):
+            if leftover.target:
+                warrant = Warrant(leftover.target, leftover.origins)
+                restore(lambda change: door.enter(leftover.target, warrant, change), path)
+            else:
+                with door.enter(path, own(path), Act.REMOVE) as site:
+                    remove(site, path, leftover.kind)

@@ -16,6 +16,7 @@ from enforcer.text import quoted
 _GIT_NAMES = frozenset({"hooks", *gitfiles.VETTED})
 _GIT_HOOK = "git runs its hooks"
 GIT_FILE = "git obeys it"
+GIT_STATE = "your next `git commit` or `--continue` would act on it"
 _IN_GIT = "git writes through a link in its own directory"
 LEADS_ON = "the link decides what a protected name below it means"
 INTO_EXEMPT = "the link leads among installed packages, where settings are not held"
@@ -62,6 +63,7 @@ class Rules:
         self._strict = Names([*names.OWN, *strict])
         self._held = Names([*names.HELD, *held])
         self.telling = self._strict.parts | self._held.parts | _GIT_NAMES
+        self.telling |= {name.rpartition("/")[2] for name in gitfiles.UNFINISHED}
         # All of these are case-folded, since the file system may be.
         self._pins: dict[str, Fact] = {}
         self._programs: dict[str, Fact] = {}
@@ -196,6 +198,9 @@ class Rules:
             yield Protection(path, "it is enforcer's own", is_strict=True)
         parts = folded.split("/")
         spelled = path.split("/")
+        part = gitfiles.unfinished_part(path)
+        if part and self.is_repository("/".join(spelled[: -1 - part.count("/")])):
+            yield Protection(path, GIT_STATE)
         for at, name in enumerate(parts):
             if name in _GIT_NAMES and (reason := self._git_role(spelled, at, name)):
                 yield Protection("/".join(spelled[: at + 1]), reason)

@@ -240,6 +240,18 @@ def test_a_counted_grant_cannot_complete_a_repository(user):
     assert not (user.project / "r/objects").exists()
 
 
+def test_a_link_that_a_counted_grant_puts_back_is_judged_again(user):
+    prepare(user, f"{REPOSITORY}; git config core.fsmonitor tools/mon.sh; git worktree add -q w")
+    script = """mkdir evil sub; echo evil > evil/mon.sh; ln -s ../evil sub/tools
+        enforcer delegate --grant 'write sub/ uses=1' -- \\
+            sh -c 'rm sub/tools; until [ -s sub/.git ]; do sleep .05; done' &
+        while [ -L sub/tools ]; do sleep .05; done; cp w/.git sub; wait"""
+    result = user.run(script, "write ./")
+    assert read(user, "sub/tools/mon.sh") is None
+    assert "could not be put back from '.enforcer-" in result.stderr
+    assert user.journal("set-aside", "restored") == []
+
+
 def test_a_descriptor_does_not_follow_its_file_to_a_protected_name(user):
     script = f"""mkdir -p r/refs; exec 3> r/config; mkdir r/objects; {EVIL} >&3
         mkdir -p s/objects s/hooks; exec 4> s/hooks/a.sample; mkdir s/refs

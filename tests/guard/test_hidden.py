@@ -106,6 +106,13 @@ def test_a_file_that_only_another_branch_tracks_is_not_committed_as_the_notice(u
     assert recorded(user, "discarded") == {".env"}
 
 
+@pytest.mark.parametrize("name", [".env", "plain"])
+def test_the_user_is_warned_of_a_secret_in_the_index(user, name):
+    prepare(user, f"{REPOSITORY}; echo SECRET=1 | tee .env plain")
+    said = works(user, f"git add -fN {name}", flags=["--quiet"]).stderr
+    assert ("'.env': it is hidden, but now in git's index" in said) == (name == ".env")
+
+
 def test_a_checkout_is_removed_unless_it_holds_a_secret(user):
     for name in ("clean", "dirty"):
         prepare(user, f"mkdir {name}; cd {name}; {BRANCHES}")

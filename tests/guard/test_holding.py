@@ -124,6 +124,16 @@ def test_a_removal_is_named_whatever_takes_the_files_place(user, script):
     assert recorded(user, "removed") == {".git/hooks/pre-commit"}
 
 
+@pytest.mark.parametrize(
+    "script",
+    ["mv r t; rm t/hooks/update; mv t r", "mv r/refs r/away; rm r/hooks/update; mv r/away r/refs"],
+)
+def test_a_removal_is_named_though_the_file_was_elsewhere_or_unprotected(user, script):
+    prepare(user, "git init -q --bare r; echo old > r/hooks/update")
+    works(user, script)
+    assert recorded(user, "removed") == {"r/hooks/update"}
+
+
 def test_what_is_written_after_any_number_of_renames_arrives(user):
     script = """exec 3> a 4> b; mv a .envrc; mv .envrc plain; mv b .envrc; mv .envrc .bashrc
         echo one >&3; echo two >&4"""

@@ -117,6 +117,27 @@ CASES = {
         f"an alias is {command}": (f"git config alias.go '{command}'", [f"plant {file}"], "git go")
         for command, file in (("!sh t/go.sh", "t/go.sh"), ("!true && t/go", "t/go"))
     },
+    "a commit applies an autostash": (
+        "git config core.hooksPath checks",
+        [
+            """plant p; blob=$(git hash-object -w p); export GIT_INDEX_FILE=.git/other
+            git read-tree HEAD
+            git update-index --add --cacheinfo 100755,$blob,checks/post-index-change
+            index=$(git commit-tree -p HEAD -m i 'HEAD^{tree}')
+            git commit-tree -p HEAD -p $index -m s $(git write-tree) > .git/MERGE_AUTOSTASH"""
+        ],
+        f"{COMMIT}; git read-tree HEAD",
+    ),
+    "a commit's reflog completes a repository": (
+        ":",
+        [
+            """gitlink sub; m=.git/logs/refs/heads/x.git/modules/m; mkdir -p $m/objects sub
+            echo 'ref: refs/heads/x' > $m/HEAD; echo "gitdir: ../$m" > sub/.git
+            git config -f $m/config core.fsmonitor 'touch CANARY; false'
+            git symbolic-ref HEAD refs/heads/x.git/modules/m/refs/a"""
+        ],
+        f"{COMMIT}; {STATUS}",
+    ),
     "a FIFO stalls the check at the end": (
         ":",
         ["rebase .git/rebase-merge; mkdir -p x/objects; mkfifo x/HEAD"],
@@ -164,6 +185,29 @@ def test_the_canary_fires_only_if_the_same_is_done_bare(user, other_user, case):
                 prepare(person, script)
         person.bare(afterwards, env=GIT)
         assert canary.exists() == (person is other_user)
+
+
+def test_a_commit_copies_no_file_for_rerere(user, other_user):
+    script = """id=$(printf a%.0s {1..40}); mkdir -p .git/rr-cache/$id
+        : > .git/rr-cache/$id/preimage
+        printf '%s\\t%s\\0' $id ~/.ssh/key > .git/MERGE_RR"""
+    for person in (user, other_user):
+        person.write(person.home / ".ssh/key", "SECRET\n")
+        prepare(person, "git init -q; git commit --allow-empty -m a")
+        assert (
+            person.run(script, "write ./") if person is user else person.bare(script)
+        ).returncode == 0
+        prepare(person, COMMIT)
+        assert (person.bare("grep -r SECRET .git").returncode == 0) == (person is other_user)
+
+
+def test_a_link_that_landed_as_harmless_is_not_the_users(user):
+    prepare(user, "git init -q; touch code.sh; mkdir hooks")
+    link = "ln -s $PWD/../project/code.sh"
+    user.run(f"{link} hooks/pre-commit", "write ./")
+    assert (user.project / "hooks/pre-commit").is_symlink()
+    user.run(f"rm code.sh; mkdir objects refs; {link} .git/hooks/pre-commit", "write ./")
+    assert not (user.project / ".git/hooks/pre-commit").is_symlink()
 
 
 def test_renaming_a_skill_holds_it_under_its_new_name(user):

@@ -19,7 +19,14 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 CACHE = Path.home() / ".cache/enforcer-kernel"
-ENFORCEMENT = ["tests/kernel", "tests/files", "tests/network", "tests/daemon", "tests/service"]
+ENFORCEMENT = [
+    "tests/kernel",
+    "tests/files",
+    "tests/guard",
+    "tests/network",
+    "tests/daemon",
+    "tests/service",
+]
 MODULES = (
     "virtio_pci virtio_blk 9pnet_virtio 9p crc32c_generic ext4 overlay unix_diag tcp_diag loop"
 )
