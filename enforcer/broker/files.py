@@ -84,7 +84,7 @@ class Files:
 
     def check_mode(self, call: Call, place: Place, mode: int) -> None:
         if place.is_directory:
-            self._router.refuse_closing_links(call, place.path, mode)
+            self._router.refuse_closing(call, place.path, mode)
 
     def chmod(self, call: Call, place: Place, mode: int) -> Answer:
         self.check_mode(call, place, mode)

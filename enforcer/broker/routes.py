@@ -16,6 +16,7 @@ from enforcer.broker.layout import Layout, Zone
 from enforcer.broker.resolve import Place
 from enforcer.guard.door import write_selection
 from enforcer.guard.guard import Guard
+from enforcer.guard.rules import GIT_FILE
 from enforcer.kernel.files import is_kernel_interface, open_unlinked
 from enforcer.text import quoted
 
@@ -68,10 +69,17 @@ class Router:
             self._require_genuine(path, place.status)
         return route
 
-    def refuse_closing_links(self, call: Call, directory: str, mode: int) -> None:
-        """The next run would mask the directory whole, but not a secret's names outside it."""
+    def refuse_closing(self, call: Call, directory: str, mode: int) -> None:
+        """Git would skip a closed hook, and the next run would miss a secret's other names."""
         if mode & 0o500 == 0o500 or self._layout.zone(directory) is not Zone.HOST:
             return
+        protection = self._guard.protection(directory)
+        is_obeyed = (protection and protection.reason != GIT_FILE) or any(
+            self._guard.rules.below(directory)
+        )
+        if is_obeyed and not mode & stat.S_IXUSR:
+            cause = f"closing {quoted(directory)} would switch off the protected files in it"
+            self._gate.refuse(call, directory, Denial("protected", cause, "remove them instead"))
         for secret in self._layout.secrets_below(directory):
             status = self._guard.host.status(secret)
             is_twin = status and stat.S_ISREG(status.st_mode) and status.st_nlink > 1

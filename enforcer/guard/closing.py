@@ -114,11 +114,10 @@ class _Closer:
         for path, was in ({path: path for path in self._held.removed} | self._held.had).items():
             was_changed = history.before.get(was) or not history.is_complete
             is_gits = was.endswith(("/.git", "/commondir")) or gitfiles.unfinished_part(was)
-            if (
-                was_changed
-                and not is_gits
-                and (not self._stamp(path) or self._host.is_directory(path))
-            ):
+            # Settings that are written afresh are judged by themselves, and may lack the old ones.
+            is_config = os.path.basename(path) in gitfiles.CONFIGS and path in self._held.removed
+            is_gone = is_config or not self._stamp(path) or self._host.is_directory(path)
+            if was_changed and is_gone and not is_gits:
                 gone.add(was)
         self._found += [Finding("removed", path, "it is protected") for path in sorted(gone)]
 

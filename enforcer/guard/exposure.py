@@ -11,9 +11,9 @@ from typing import NamedTuple
 from enforcer.guard import gitfiles
 from enforcer.guard.content import PLACEHOLDER, Content
 from enforcer.guard.guard import Guard
-from enforcer.guard.host import PATH_MAX
 from enforcer.guard.refusal import Refusal
 from enforcer.guard.rules import GIT_FILE, PINNING, Fact, Protection
+from enforcer.guard.survey import is_passed_over
 from enforcer.paths import is_within
 from enforcer.text import quoted
 
@@ -117,7 +117,10 @@ def _carried_whole(protection: Protection, old: str, new: str) -> Protection:
 def _points_elsewhere(guard: Guard, file: str, arrival: str, old: str, new: str) -> bool:
     """Whether one of git's own files would come to mean something else."""
     if os.path.basename(file).casefold() in gitfiles.CONFIGS:
-        return gitfiles.serves_a_checkout(arrival) and not gitfiles.serves_a_checkout(file)
+        gets_checkout = os.path.dirname(arrival) == new and new.casefold().endswith("/.git")
+        return gets_checkout or gitfiles.serves_a_checkout(arrival) > gitfiles.serves_a_checkout(
+            file
+        )
     if not file.casefold().endswith(_POINTERS):
         return False
     text = gitfiles.pointed_to((guard.host.content(file) or PLACEHOLDER).data)
@@ -125,6 +128,7 @@ def _points_elsewhere(guard: Guard, file: str, arrival: str, old: str, new: str)
     is_stray = arrival.casefold().endswith("/commondir") and not gitfiles.is_usual_commondir(
         arrival
     )
+    is_stray |= is_passed_over(arrival) and not is_passed_over(file)
     return is_stray or gitfiles.is_among_refs(will) or will not in (was, _moved(was, old, new))
 
 
@@ -132,12 +136,11 @@ def _keep_in_sight(guard: Guard, carried: list[Fact], old: str, new: str) -> Non
     """The next run must find these pointers again, and it does not look everywhere."""
 
     def is_searched(path: str) -> bool:
-        is_passed_over = guard.rules.is_exempt(path) or guard.rules.in_repository(path)
-        return is_within(path, guard.setting.base) and not is_passed_over
+        return is_within(path, guard.setting.base) and not is_passed_over(path)
 
-    is_lost = is_searched(old) and not is_searched(new)
     for fact in carried:
-        if fact.kind in PINNING and (is_lost or len(fact.source) > PATH_MAX):
+        is_lost = is_searched(_moved(fact.source, new, old)) and not is_searched(fact.source)
+        if fact.kind in PINNING and is_lost:
             cause = f"{quoted(old)} holds a link or a git setting that protects {quoted(fact.path)}"
             raise Refusal(old, "protected", f"{cause}, so it cannot be moved there", _COPY)
 

@@ -145,7 +145,8 @@ def programs(key: str, value: str) -> Iterator[str]:
     if is_alias or _COMMAND_KEY.fullmatch(key):
         text = _EXPANSION.sub(".", _HOME.sub("~", value))
         words = [inner for _, inner in _QUOTED.findall(text)]
-        words += _WORD.findall(re.sub("[\"']", "", text))
+        first, *rest = _WORD.findall(re.sub("[\"']", "", text)) or [""]
+        words += [first, *rest] if "/" in first else rest  # otherwise PATH finds the first
         yield from filter((_PLAIN_SCRIPT if is_alias else _SCRIPT).fullmatch, words)
         if is_alias:
             yield from filter(_SCRIPT.fullmatch, _COMMAND_WORD.findall(text))
@@ -182,11 +183,16 @@ def config_objection(
         if key == "core.bare":
             # Git then takes a relative hooks path from wherever the user happens to stand.
             return value != "false" and (serves_a_checkout(path) or points_by_itself)
+        if key.endswith(".url") and path.endswith(".worktree"):
+            return True  # it could override a promisor's in the main file
         if key in fetched or (_ADDRESS_KEY.fullmatch(key) and _ACTIVE_ADDRESS.match(value)):
             return True
         return _INERT_KEY.fullmatch(key) is None
 
     active = [[entry for entry in side if is_active(*entry)] for side in (before, after)]
+    switch = [dict(side).get("extensions.worktreeconfig", "false") for side in (before, after)]
+    if switch[0] not in ("false", switch[1]):
+        return "it would switch off the settings in config.worktree"
     if active[0] == active[1]:
         return None
     changed = sorted(set(active[0]) ^ set(active[1])) or active[1]

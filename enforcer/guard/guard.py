@@ -12,7 +12,7 @@ from enforcer.guard.host import Host
 from enforcer.guard.known import Known
 from enforcer.guard.rules import GIT_FILE, GIT_STATE, INTO_EXEMPT, Fact, Protection, Rules
 from enforcer.guard.runlog import Entry, RunLog
-from enforcer.guard.survey import Survey
+from enforcer.guard.survey import Survey, is_passed_over
 from enforcer.paths import is_within
 
 _MAX_REMEMBERED = 50_000
@@ -150,6 +150,17 @@ class Guard:
         is_shifting = route.links or route.real.startswith(("/proc/", "/dev/", "/sys/"))
         return gitfiles.is_plain(text) and not is_shifting
 
+    def _is_usual_pointer(self, path: str, content: bytes) -> bool:
+        """As for a worktree or a submodule: to a repository that is there, and stays in sight."""
+        directory, text = os.path.dirname(path), gitfiles.pointed_to(content)
+        if not (gitfiles.is_usual_pointer(content) and self._is_direct(directory, text)):
+            return False
+        own = self.host.follow(directory, text).real
+        # Git writes a new worktree's pointer before the rest of its directory.
+        shared = own.rsplit("/", 2)[0] if gitfiles.is_usual_commondir(f"{own}/commondir") else own
+        is_apart = is_passed_over(path) or gitfiles.is_among_refs(own) or self.is_secret(own)
+        return not is_apart and self.host.is_directory(shared) and self.rules.is_repository(shared)
+
     def _git_objection(self, path: str, content: Content) -> str | None:
         directory, name = os.path.dirname(path), os.path.basename(path).casefold()
         old = self.host.content(path) or PLACEHOLDER
@@ -161,12 +172,7 @@ class Guard:
             is_usual = content.data == gitfiles.COMMONDIR and gitfiles.is_usual_commondir(path)
             return None if is_usual else "it would point git at another directory"
         if name == ".git":
-            is_usual = gitfiles.is_usual_pointer(content.data) and self._is_direct(
-                directory, gitfiles.pointed_to(content.data)
-            )
-            target = self.host.follow(directory, gitfiles.pointed_to(content.data)).real
-            is_usual = is_usual and not gitfiles.is_among_refs(target)
-            return None if is_usual else "it points git elsewhere"
+            return None if self._is_usual_pointer(path, content.data) else "it points git elsewhere"
 
         def is_own_worktree(value: str) -> bool:
             """A submodule's stays within the superproject that holds this file."""

@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
 
 from enforcer.guard import gitfiles
 from enforcer.guard.host import PATH_MAX, Foreign, Host, Route
+from enforcer.guard.names import EXEMPT
 from enforcer.guard.rules import Fact, Kind, Rules
 from enforcer.paths import is_within
 
@@ -16,6 +18,13 @@ _LEVELS = 3
 _MAX_INCLUDE_DEPTH = 10  # git's own limit
 _HOOKS_PATH = "core.hookspath"
 _TEMPLATES = "init.templatedir"
+_BULK = re.compile(r"/\.git/(.*/)?(objects|refs|logs|lfs)(/|\Z)", re.DOTALL)
+
+
+def is_passed_over(path: str) -> bool:
+    """By the search of a project. It goes by the words alone, so a run cannot widen it."""
+    is_installed = not EXEMPT.isdisjoint(path.casefold().split("/"))
+    return is_installed or len(path) > PATH_MAX or _BULK.search(path) is not None
 
 
 class Survey:
@@ -38,7 +47,7 @@ class Survey:
             directory = pending.pop()
             with contextlib.suppress(Foreign):
                 entries = self._host.entries(directory)
-                is_repository = self._git_in(directory, {each.name.casefold() for each in entries})
+                self._git_in(directory, {each.name.casefold() for each in entries})
                 for name, is_directory, is_link in entries:
                     if not (is_directory or is_link or name.casefold() in rules.telling):
                         continue
@@ -50,8 +59,7 @@ class Survey:
                     elif not is_directory or len(path) > PATH_MAX:
                         continue
                     elif deep:
-                        is_bulk = is_repository and name in ("objects", "refs", "logs", "lfs")
-                        pending += [] if is_bulk or rules.is_exempt(path) else [path]
+                        pending += [] if is_passed_over(path) else [path]
                     elif any(rules.below(path)) and name.casefold() in rules.telling:
                         pending.append(path)
 
@@ -170,16 +178,14 @@ class Survey:
             if text.rstrip("/").endswith("/_"):
                 self._named_by(key, text.rstrip("/").removesuffix("/_"), base, source)
 
-    def _git_in(self, directory: str, present: set[str]) -> bool:
-        """Returns whether the directory is itself a repository."""
+    def _git_in(self, directory: str, present: set[str]) -> None:
         if ".git" in present:
             self.checkout(directory)
-        if gitfiles.SHAPING.isdisjoint(present) or not self._rules.is_repository(directory):
-            return False
-        if not directory.endswith("/.git"):
+        if gitfiles.SHAPING.isdisjoint(present) or directory.endswith("/.git"):
+            return
+        if self._rules.is_repository(directory):
             self.repository(directory, directory)
             self.everywhere(directory)
-        return True
 
     def _existing_link(self, path: str) -> None:
         if (content := self._host.content(path)) and content.is_link:

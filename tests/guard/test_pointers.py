@@ -138,6 +138,30 @@ CASES = {
         ],
         f"{COMMIT}; {STATUS}",
     ),
+    "a later link completes a pointer": (
+        f"{MONITOR} tools/mon.sh",
+        [
+            "worktree; gitlink node_modules/s; plant node_modules/s/tools/mon.sh; "
+            "echo 'gitdir: ../../x.git/worktrees/w' > node_modules/s/.git",
+            "ln -s .git x.git",
+        ],
+        STATUS,
+    ),
+    "a git directory gets a new checkout": (
+        "git init -q --bare r; git -C r config core.bare false; "
+        "git -C r config core.hooksPath checks",
+        ["plant q/checks/pre-commit", "mv r q/.git"],
+        f"cd q; {COMMIT}",
+    ),
+    "a repository is parked under a shape": (
+        "git init -q top/in/r; git -C top/in/r config core.hooksPath ../../tools",
+        [
+            "mkdir x; mv top x/logs; mkdir x/objects x/refs",
+            "plant x/logs/tools/pre-commit",
+            "rmdir x/objects x/refs; mv x/logs top",
+        ],
+        f"cd top/in/r; {COMMIT}",
+    ),
     "a FIFO stalls the check at the end": (
         ":",
         ["rebase .git/rebase-merge; mkdir -p x/objects; mkfifo x/HEAD"],
@@ -208,6 +232,23 @@ def test_a_link_that_landed_as_harmless_is_not_the_users(user):
     assert (user.project / "hooks/pre-commit").is_symlink()
     user.run(f"rm code.sh; mkdir objects refs; {link} .git/hooks/pre-commit", "write ./")
     assert not (user.project / ".git/hooks/pre-commit").is_symlink()
+
+
+@pytest.mark.parametrize(
+    ("script", "event"),
+    [
+        ("chmod 600 r/.git/hooks", "denied"),
+        ("git -C r config --unset extensions.worktreeConfig", "held"),
+        ("cd r/.git; rm config.worktree; git config --worktree user.name a", "removed"),
+    ],
+)
+def test_no_hook_is_switched_off_unsaid(user, script, event):
+    prepare(user, "git init -q r; cd r; git config extensions.worktreeConfig true")
+    prepare(user, "git -C r config --worktree core.hooksPath checks")
+    before = (user.project / "r/.git/hooks").stat().st_mode, read(user, "r/.git/config")
+    user.run(script, "write ./")
+    assert len(user.journal(event)) == 1
+    assert ((user.project / "r/.git/hooks").stat().st_mode, read(user, "r/.git/config")) == before
 
 
 def test_renaming_a_skill_holds_it_under_its_new_name(user):
