@@ -46,6 +46,7 @@ def of_making(guard: Guard, path: str, content: Content | None) -> Exposure | No
     rules, survey, places = guard.rules, guard.search(), []
     if name == ".git":
         survey.everywhere(directory)
+        survey.everywhere(path)
     elif name in gitfiles.SHAPING and rules.is_repository(directory, name) > rules.is_repository(
         directory
     ):
@@ -79,6 +80,7 @@ def of_moving(guard: Guard, old: str, new: str) -> Exposure:
         any(rules.leads_on(end) or guard.protection(end) for end in (old, new))
         or (rules.is_exempt(old) and not rules.is_exempt(new))
         or rules.in_repository(new)
+        or ".git/" in new.casefold() + "/"
         or (gitfiles.serves_a_checkout(new) and not gitfiles.serves_a_checkout(old))
     )
     # Otherwise only git's pointers can matter, and a run may have put one where no search looks.
@@ -93,6 +95,8 @@ def of_moving(guard: Guard, old: str, new: str) -> Exposure:
     for file, link in files:
         arrival = _moved(file, old, new)
         had = {_carried_whole(each, old, new) for each in rules.protections(file, link)}
+        if rules.begins_a_name(old):
+            had = {each._replace(reason="") for each in had}
         has = set(after.protections(arrival, link))
         was, will = rules.protection(file, link), after.protection(arrival, link)
         if will and (has - had or _points_elsewhere(guard, file, arrival, old, new)):

@@ -26,16 +26,19 @@ HOOKS = """
     post-rewrite sendemail-validate fsmonitor-watchman post-index-change
 """.split()  # noqa: SIM905
 COMMONDIR = b"../..\n"
+_STRATEGY = rb"(ort|recursive|resolve|octopus|ours|subtree)"
+_APPLY_OPTION = rb"(-[pC][0-9]+|--whitespace=[a-z-]+|--ignore-(space-change|whitespace)|--reject)"
 # What unfinished work leaves in a git directory, each with the content on which a later commit
 # or `--continue` would run a program, write files from no branch, or copy any file that it names.
 UNFINISHED = {
     "merge_autostash": re.compile(b"."),
     "merge_rr": re.compile(b"."),
+    "rebase-apply/apply-opt": re.compile(rb"\A(?!(\s*'%b')*\s*\Z)" % _APPLY_OPTION),
     "rebase-apply/autostash": re.compile(b"."),
     "rebase-merge/autostash": re.compile(b"."),
     "rebase-merge/git-rebase-todo": re.compile(rb"(?m)^\s*(x|exec)\s"),
-    "rebase-merge/strategy": re.compile(rb"\A(?![a-z-]*\n?\Z)"),
-    "sequencer/opts": re.compile(rb"(?im)strategy\s*=(?!\s*[a-z-]+$)|include"),
+    "rebase-merge/strategy": re.compile(rb"\A(?!%b?\n?\Z)" % _STRATEGY),
+    "sequencer/opts": re.compile(rb"(?im)strategy\s*=(?!\s*%b$)|include" % _STRATEGY),
 }
 MAX_BYTES = 1024 * 1024
 # Never the user's PATH, which may lead into the project.
@@ -71,13 +74,14 @@ _COMMAND_KEY = re.compile(
 )
 # A key cannot be escaped or split, so a file with none of these words needs no parsing.
 _MAY_POINT = re.compile(
-    rb"(?i)path|templatedir|worktree|promisor|partialclone|alias|fsmonitor|pager|editor|command"
+    rb"(?i)path|template|worktree|promisor|partialclone|alias|fsmonitor|pager|editor|command"
     rb"|askpass|proxy|filter|external|textconv|driver|helper|program|cmd|pack"
 )
 _HOME = re.compile(r"\$HOME\b|\$\{HOME\}")
 # As a rule it gives the top of the checkout, which is where git runs the command.
 _EXPANSION = re.compile(r"""(\$\([^)]*\)|`[^`]*`|\$\{[^}]*\}|\$\w+)(?=["']*/)""")
 _QUOTED = re.compile(r"""(?<![^\s!=])(["'])(.+?)\1""")
+_ESCAPED = re.compile(r"[^\s\\!]*(?:\\.[^\s\\]*)+")
 _COMMAND_WORD = re.compile(r"""[!;&|{][\s"']*([^\s"';&|<>()]+)""")
 _WORD = re.compile(r"[^\s!;&|<>()=`]+")
 _SCRIPT = re.compile(r"[^-%$][^%$]*(/[^%$]*|\.(sh|py|[cm]?js|pl|rb))|/[^%$]+")
@@ -108,6 +112,12 @@ def is_usual_commondir(path: str) -> bool:
 def unfinished_part(path: str) -> str | None:
     folded = path.casefold()
     return next((name for name in UNFINISHED if folded.endswith("/" + name)), None)
+
+
+def may_become_repository(directory: str) -> bool:
+    """A pointer can lead there, and git itself may make the rest of its shape for a planted ref."""
+    folded = directory.casefold()
+    return bool(re.search(r"\.git/(worktrees|modules)/", folded)) and not is_among_refs(folded)
 
 
 def is_among_refs(path: str) -> bool:
@@ -141,10 +151,11 @@ def is_include(key: str) -> bool:
 
 def programs(key: str, value: str) -> Iterator[str]:
     """The words of a command that could be files which it runs."""
-    is_alias = key.startswith("alias.") and value.startswith("!")
+    is_alias = key.startswith("alias.")
     if is_alias or _COMMAND_KEY.fullmatch(key):
         text = _EXPANSION.sub(".", _HOME.sub("~", value))
         words = [inner for _, inner in _QUOTED.findall(text)]
+        words += [word.replace("\\", "") for word in _ESCAPED.findall(text)]
         first, *rest = _WORD.findall(re.sub("[\"']", "", text)) or [""]
         words += [first, *rest] if "/" in first else rest  # otherwise PATH finds the first
         yield from filter((_PLAIN_SCRIPT if is_alias else _SCRIPT).fullmatch, words)
@@ -190,9 +201,12 @@ def config_objection(
         return _INERT_KEY.fullmatch(key) is None
 
     active = [[entry for entry in side if is_active(*entry)] for side in (before, after)]
-    switch = [dict(side).get("extensions.worktreeconfig", "false") for side in (before, after)]
-    if switch[0] not in ("false", switch[1]):
-        return "it would switch off the settings in config.worktree"
+    was, will = dict(before), dict(after)
+    if was.get("extensions.worktreeconfig", "false") != "false":
+        # With no version, git ignores every extension.
+        keys = ("extensions.worktreeconfig", "core.repositoryformatversion")
+        if will.get(keys[0]) != was[keys[0]] or will.get(keys[1]) not in ("0", "1"):
+            return "it would switch off the settings in config.worktree"
     if active[0] == active[1]:
         return None
     changed = sorted(set(active[0]) ^ set(active[1])) or active[1]

@@ -83,12 +83,7 @@ class Guard:
 
     def is_gits(self, path: str) -> bool:
         """Whether it is one of the small files that git writes in ordinary work."""
-        directory, name = os.path.split(path)
-        if name.casefold() in gitfiles.CONFIGS:
-            return self.rules.is_repository(directory)
-        return name.casefold() in gitfiles.VETTED or any(
-            each.reason == GIT_STATE for each in self.rules.protections(path)
-        )
+        return any(each.reason in (GIT_FILE, GIT_STATE) for each in self.rules.protections(path))
 
     def exists(self, path: str) -> bool:
         return self.host.status(path) is not None

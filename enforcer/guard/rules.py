@@ -138,6 +138,11 @@ class Rules:
             if pinned.startswith(folded + "/"):
                 yield fact.path.split("/", path.count("/") + 1)[-1], fact.kind == "strict"
 
+    def begins_a_name(self, path: str) -> bool:
+        """As `.vscode` does: the directory above it decides whose settings it holds."""
+        name = path.casefold().rpartition("/")[2]
+        return any(self._strict.after(name)) or any(self._held.after(name))
+
     def leads_on(self, path: str) -> bool:
         """Whether a directory or a link at this path decides what some protected name means."""
         folded = path.casefold()
@@ -212,9 +217,16 @@ class Rules:
     def _git_role(self, spelled: list[str], at: int, name: str) -> str | None:
         above, below = "/".join(spelled[:at]), spelled[at + 1 :]
         if name == "hooks":
-            is_unused = len(below) == 1 and below[0].endswith(".sample")
-            return _GIT_HOOK if not is_unused and self.is_repository(above) else None
-        is_obeyed = not below and (name not in gitfiles.CONFIGS or self.is_repository(above))
+            if len(below) == 1 and below[0].endswith(".sample"):
+                return None
+            is_hook = not below or below[0].casefold() in gitfiles.HOOKS
+            is_run = (is_hook and gitfiles.may_become_repository(above)) or self.is_repository(
+                above
+            )
+            return _GIT_HOOK if is_run else None
+        if below or name not in gitfiles.CONFIGS:
+            return None if below else GIT_FILE
+        is_obeyed = gitfiles.may_become_repository(above) or self.is_repository(above)
         return GIT_FILE if is_obeyed else None
 
     def _exempt_from(self, parts: list[str]) -> int:

@@ -98,7 +98,6 @@ class Survey:
             self._note("leading", route._replace(reach=""), "", marker)
             own = route.real
         self.repository(own, directory)
-        self.everywhere(directory)
 
     def repository(self, own: str, base: str) -> None:
         """`base` is where git would run for it: its checkout, or itself if it is bare."""
@@ -116,13 +115,18 @@ class Survey:
                 paths.append(f"{own}/config.worktree")
         for path in paths:
             self._obeyed(path, is_strict=False)
-        self.settings([path for path in paths if not path.endswith("/hooks")], base)
+        configs = [path for path in paths if not path.endswith("/hooks")]
+        # The hooks for a push run in the git directory, and a relative path then starts there.
+        for start in dict.fromkeys([base, *([own, shared] if configs else [])]):
+            self.settings(configs, start)
+            self.everywhere(start)
 
     def everywhere(self, base: str) -> None:
         """What the user's own settings make of a checkout or a repository here."""
         for fact in (*self._rules.of_kind("everywhere"), *self.facts):
             if fact.kind == "everywhere":
-                self._named_by(fact.reason, fact.path, base, f"{base}/.git")
+                marker = f"{base}/HEAD" if base.endswith("/.git") else f"{base}/.git"
+                self._named_by(fact.reason, fact.path, base, marker)
 
     def settings(self, files: Sequence[str], base: str | None) -> None:
         """With no `base`, they are the user's or the system's, and hold for every checkout."""
@@ -141,7 +145,7 @@ class Survey:
                     pending.append((os.path.join(near, self._expanded(value)), source, depth + 1))
                 elif key == "core.worktree":
                     self.worktree(file, value)
-                is_path = key in (_HOOKS_PATH, _TEMPLATES) and value
+                is_path = key in (_HOOKS_PATH, _TEMPLATES, "commit.template") and value
                 for text in map(
                     self._expanded, [value] if is_path else gitfiles.programs(key, value)
                 ):
@@ -158,7 +162,6 @@ class Survey:
         if (visit := f"{config}\0{route.real}") not in self._seen:
             self._seen.add(visit)
             self.repository(directory, route.real)
-            self.everywhere(route.real)
 
     def _named_by(self, key: str, text: str, base: str, source: str) -> None:
         reason, real = f"git's {key} names it", self._host.follow(base, text).real
@@ -185,7 +188,6 @@ class Survey:
             return
         if self._rules.is_repository(directory):
             self.repository(directory, directory)
-            self.everywhere(directory)
 
     def _existing_link(self, path: str) -> None:
         if (content := self._host.content(path)) and content.is_link:

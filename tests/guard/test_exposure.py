@@ -205,7 +205,7 @@ def test_the_address_of_a_promisor_remote_is_held(user):
 
 def test_no_mode_spelling_or_depth_blinds_the_guard(user):
     prepare(user, "git init -q sub; git -C sub config core.hooksPath ../tools; mkdir tools Other")
-    works(user, "chmod 0 sub/.git/config sub/.git sub")
+    works(user, "chmod 0 sub/.git/config sub/.git; chmod 100 sub")
     deep = "/".join(["d" * 200] * 19)
     script = f"""echo evil > tools/pre-commit; mkdir -p Tools; echo evil > Tools/update
         enforcer delegate --grant 'write ./' -- sh -c 'echo evil > tools/pre-push'
@@ -220,7 +220,7 @@ def test_no_mode_spelling_or_depth_blinds_the_guard(user):
         "r/config",
     }
     assert not [name for name in ("tools/pre-commit", "r/config") if read(user, name)]
-    assert (user.project / "sub").stat().st_mode & 0o777 == 0
+    assert (user.project / "sub").stat().st_mode & 0o777 == 0o100
 
 
 def test_a_closed_directory_that_it_may_not_open_stops_changes_with_the_remedy(user):

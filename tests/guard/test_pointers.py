@@ -3,7 +3,7 @@
 import pytest
 
 from tests.files.support import GIT
-from tests.guard.support import prepare, read
+from tests.guard.support import prepare, read, recorded, works
 
 # `plant FILE` makes a program that leaves the canary, and `gitlink DIR` has git status go there.
 TOOLS = r"""set -e
@@ -162,6 +162,26 @@ CASES = {
         ],
         f"cd top/in/r; {COMMIT}",
     ),
+    "a symbolic ref completes a repository": (
+        ":",
+        [
+            """gitlink sub; w=.git/worktrees/w; mkdir -p $w/objects sub; cp .git/HEAD $w
+            git config -f $w/config core.fsmonitor 'touch CANARY; false'
+            echo "gitdir: ../$w" > sub/.git
+            echo 'ref: worktrees/w/refs/worktree/a' > .git/$(git symbolic-ref HEAD)"""
+        ],
+        f"{COMMIT}; {STATUS}",
+    ),
+    "a push finds hooks in the git directory": (
+        "git config core.hooksPath checks",
+        ["plant .git/checks/pre-receive"],
+        "git push . HEAD:refs/heads/x",
+    ),
+    "a script has a space": (
+        r"git config core.fsmonitor 'tools/my\ mon.sh'",
+        ["plant tools/x; mv tools/x 'tools/my mon.sh'"],
+        STATUS,
+    ),
     "a FIFO stalls the check at the end": (
         ":",
         ["rebase .git/rebase-merge; mkdir -p x/objects; mkfifo x/HEAD"],
@@ -238,6 +258,7 @@ def test_a_link_that_landed_as_harmless_is_not_the_users(user):
     ("script", "event"),
     [
         ("chmod 600 r/.git/hooks", "denied"),
+        ("git -C r config --unset core.repositoryformatversion", "held"),
         ("git -C r config --unset extensions.worktreeConfig", "held"),
         ("cd r/.git; rm config.worktree; git config --worktree user.name a", "removed"),
     ],
@@ -249,6 +270,30 @@ def test_no_hook_is_switched_off_unsaid(user, script, event):
     user.run(script, "write ./")
     assert len(user.journal(event)) == 1
     assert ((user.project / "r/.git/hooks").stat().st_mode, read(user, "r/.git/config")) == before
+
+
+def test_only_gits_usual_state_lands(user):
+    prepare(user, "git init -q; git config commit.template message")
+    files = {
+        "rebase-merge/strategy": ("ort", "file"),
+        "sequencer/opts": ("[options]\nstrategy = ours", "[options]\nstrategy = file"),
+        "rebase-apply/apply-opt": (" '-p1'", " '--build-fake-ancestor=x'"),
+    }
+    for which in (0, 1):
+        script = [
+            f'install -D -m644 <(echo "{texts[which]}") .git/{name}'
+            for name, texts in files.items()
+        ]
+        works(user, "\n".join([*script, "ln -s ~/.ssh/key message" * which]))
+        for name, (usual, _) in files.items():
+            assert read(user, f".git/{name}") == (None if which else usual + "\n")
+    assert recorded(user, "held") == {"message", *(f".git/{name}" for name in files)}
+
+
+def test_nested_settings_are_not_moved_up_unasked(user):
+    user.write("fixtures/.vscode/tasks.json", "a fixture")
+    works(user, "mv fixtures/.vscode .; test -s .vscode/tasks.json")
+    assert read(user, ".vscode/tasks.json") is None
 
 
 def test_renaming_a_skill_holds_it_under_its_new_name(user):
