@@ -19,6 +19,7 @@ from enforcer.broker.uplink import Uplink
 from enforcer.daemon.protocol import Answered, Ended, Granted, Ready, Shown, Sync
 from enforcer.guard.refusal import Refusal
 from enforcer.kernel.seccomp import Listener, Notification
+from enforcer.postponed import Postponed
 from enforcer.sandbox.filters import number_of
 from enforcer.wire import ChannelClosed
 
@@ -135,6 +136,8 @@ class Loop:
                 self._parked.append(notification)
             elif answer is not Elsewhere:
                 listener.fail(call.id, errno.EACCES)
+        except Postponed:
+            self._parked.append(notification)
         except AwaitsUser as waiting:
             self._asking[waiting.question] = notification
         except Refusal as refusal:

@@ -52,6 +52,14 @@ class Keeper:
         if len(self._made) >= _BATCH or self._log is None:
             self.flush()
 
+    def prepare(self, path: str, *, may_link: bool = False) -> None:
+        """Before a call spends anything on changing this file. Raises Postponed while a slow copy
+        of it is being made. `may_link`: the name is to go, and the inode stays as it is."""
+
+    def adjusting(self, path: str) -> None:
+        """Its mode, times or extended attributes are about to change, but not its content."""
+        self.changing(path)
+
     def changing(self, path: str) -> None:
         """The inode itself is about to change."""
         if not self._is_settled(path):
