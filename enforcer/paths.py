@@ -13,3 +13,8 @@ def lineage(path: str) -> Iterator[str]:
     while len(path) > 1:
         yield path
         path = path.rpartition("/")[0]
+
+
+def moved(path: str, old: str, new: str) -> str:
+    """Where the path is once the directory `old` has been renamed."""
+    return new + path.removeprefix(old) if is_within(path, old) else path

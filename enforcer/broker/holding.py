@@ -19,11 +19,13 @@ from enforcer.broker.landing import Lander
 from enforcer.broker.layout import Layout
 from enforcer.broker.resolve import Place
 from enforcer.guard import content as contents
+from enforcer.guard import gitstate
 from enforcer.guard.content import PLACEHOLDER, Content, content_of
 from enforcer.guard.door import Act, Door, Warrant
+from enforcer.guard.exposure import Affected
 from enforcer.guard.findings import WITHHELD
 from enforcer.guard.guard import Guard
-from enforcer.guard.held import HeldFiles, Hold, Removed, inode_of, stamp_of
+from enforcer.guard.held import HeldFiles, Hold, Removed, inode_key, stamp_of
 from enforcer.guard.refusal import Refusal
 from enforcer.guard.site import Site
 from enforcer.kernel import copying
@@ -79,7 +81,7 @@ class Holding:
         """The hold whose item the run sees at this place."""
         if not (self._held.holds and place.status):
             return None
-        path = self._held.path_of(inode_of(place.status))
+        path = self._held.path_of(inode_key(place.status))
         if path and path != place.path and not place.held:
             self._held.note_moves((path, place.path))  # the user has moved its directory
             path = place.path
@@ -152,16 +154,19 @@ class Holding:
         if not self._guard.host.permits(os.path.dirname(path), os.W_OK):
             fail(errno.EACCES)
         # It may be an item whose own source is still being written.
-        is_followed = inode_of(status) in self._copies
+        is_followed = inode_key(status) in self._copies
         if not (self._layout.is_secret(path) or is_followed or _is_being_written(source)):
             content = content_of(source, copying.reader)
             if self._lander.replace(path, content, status.st_mtime_ns):
                 return
         self._hold_copy(path, source, warrant)
 
-    def capture(self, path: str, warrant: Warrant) -> None:
+    def capture(self, exposed: Affected, warrant: Warrant) -> None:
         """A file is about to be obeyed. No descriptor or link that the run has reaches it after."""
+        path, shape = exposed.path, exposed.protection.shape
         with self._door.enter(path, warrant, PLACEHOLDER) as site, site.node() as node:
+            if shape and path not in self._held.holds and _stays_harmless(node, shape):
+                return
             if not content_of(node, copying.reader).is_whole:
                 raise _too_many(path, f"it is larger than {contents.MAX_BYTES >> 20} MiB")
             if stat.S_IFMT(os.fstat(node).st_mode) not in (stat.S_IFREG, stat.S_IFLNK):
@@ -210,7 +215,7 @@ class Holding:
         for path, hold in self._held.holds.items():
             try:
                 with opened(self._layout.view, path) as node:
-                    seen = inode_of(os.fstat(node))
+                    seen = inode_key(os.fstat(node))
                 is_current = hold.stamp == stamp_of(self._guard.host.status(path))
             except OSError:
                 continue  # this sandbox cannot see it
@@ -281,7 +286,7 @@ class Holding:
         self._changed.add(hold.inode)
         with self._held.node(hold.item) as node:
             status, item_stamp = os.fstat(source), stamp_of(os.fstat(node))
-        if earlier := self._copies.get(inode_of(status)):
+        if earlier := self._copies.get(inode_key(status)):
             self._copies[hold.inode] = _Copy(
                 os.dup(earlier.source), earlier.source_stamp, item_stamp
             )
@@ -328,7 +333,7 @@ class Holding:
         if sum(hold.mounts for hold in self._held.holds.values()) >= MAX_MOUNTS:
             raise _too_many(path, f"the run has written {MAX_MOUNTS:,} protected files")
         with self._held.node(item) as node:
-            inode = inode_of(os.fstat(node))
+            inode = inode_key(os.fstat(node))
         protection, is_hidden = self._guard.protection(path), self._layout.is_secret(path)
         hold = beneath._replace(
             item=item,
@@ -350,8 +355,9 @@ class Holding:
         path, hold = site.path, self._held.holds.get(site.path)
         if hold and hold.found is None and hold.stamp == stamp_of(site.status()):
             return  # a placeholder
-        if not self._guard.protection(path):
-            return
+        protection = self._guard.protection(path)
+        if protection is None or protection.shape:
+            return  # a ref, or unfinished work, is git's to remove
         with site.node() as node:
             status, found = os.fstat(node), content_of(node, copying.reader)
         is_file = stat.S_ISREG(status.st_mode) or found.is_link
@@ -379,6 +385,13 @@ def _is_being_written(node: int) -> bool:
         return False
     with open(copying.reader(node), "rb", buffering=0) as file:
         return inodes.has_writers(file.fileno())
+
+
+def _stays_harmless(node: int, shape: gitstate.Shape) -> bool:
+    """Writers first: once there are none, only a call that we judge can change the content."""
+    if os.fstat(node).st_nlink > 1 or _is_being_written(node):
+        return False
+    return gitstate.has_shape(content_of(node, copying.reader), shape)
 
 
 def is_git(call: Call) -> bool:

@@ -18,11 +18,10 @@ from enforcer.config.provenance import (
     real_path,
 )
 from enforcer.errors import EnforcerError
+from enforcer.locations import SYSTEM_PATH
 from enforcer.paths import is_within
 from enforcer.text import printable, quoted
 
-# Never the caller's PATH: it may lead into the project, and this git runs outside the sandbox.
-SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 MAX_IGNORE_BYTES = 64 * 1024
 PATIENCE_SECONDS = 5
 # None of these names a program, a host or a credential.

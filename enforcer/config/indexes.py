@@ -18,10 +18,10 @@ from typing import Any
 
 from enforcer.authority.kinds.base import Malformed
 from enforcer.config.files import Route, follow, read_start
-from enforcer.config.git import SYSTEM_PATH
 from enforcer.config.programs import Code, planted_program
 from enforcer.config.provenance import real_file
 from enforcer.errors import EnforcerError
+from enforcer.locations import SYSTEM_PATH
 from enforcer.paths import is_within
 from enforcer.text import printable, quoted
 

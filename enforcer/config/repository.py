@@ -8,10 +8,11 @@ import threading
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from enforcer.config.git import PATIENCE_SECONDS, SYSTEM_PATH
+from enforcer.config.git import PATIENCE_SECONDS
 from enforcer.config.hiding import all_but
 from enforcer.kernel import landlock, process
 from enforcer.kernel.files import opened
+from enforcer.locations import SYSTEM_PATH
 
 MAX_ANSWER_BYTES = 8 * 1024 * 1024
 # None of our commands runs a hook or a filter. These stop what else a repository can ask for.

@@ -9,6 +9,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from enforcer.guard import gitfiles, names
@@ -29,6 +30,12 @@ class Reached(NamedTuple):
     source: str = ""  # the settings file that sent git there
 
 
+class Repository(NamedTuple):
+    own: str  # its git directory, or the pointer to that
+    base: str  # where git would run for it
+    common: str  # the directory that its worktrees share
+
+
 class Changes:
     """The paths that a run changed, and the directories that it could have changed them for."""
 
@@ -42,13 +49,46 @@ class Changes:
             if state and state.target and not gitfiles.is_link_probe(path, state.target)
         ]
         self.problems: dict[str, str] = {}  # where a check could not be made, and why
-        self._began = began
+        self._began, self._home = began, setting.home
         self._listings: dict[str, list[str]] = {}
         if setting.project and (history.was_cut_short or not history.is_complete):
             self.paths.update(self._unlogged(setting.project))
         self.directories = set(filter(None, [setting.project, setting.home]))
         for directory in {path.rpartition("/")[0] for path in self.paths}:
             self.directories.update(lineage(directory))
+
+    @cached_property
+    def repositories(self) -> list[Repository]:
+        """As git itself finds them. The outermost first, since the user works in those."""
+        places, found = [], []
+        for directory in sorted(self.directories, key=len):
+            present = self.entries(directory)
+            if ".git" in present:
+                places.append((f"{directory}/.git", directory))
+            is_bare = "HEAD" in present and ("objects" in present or "commondir" in present)
+            if is_bare and not directory.endswith("/.git"):
+                places.append((directory, directory))
+        for own, _ in places[_MAX_REPOSITORIES:][:1]:
+            self.problems[own] = (
+                f"the check at the end stopped after {_MAX_REPOSITORIES} repositories"
+            )
+        for own, base in places[:_MAX_REPOSITORIES]:
+            with self.noting_problems(own):
+                head = self.host.status(self.host.follow("/", f"{own}/HEAD").real)
+                if head and not stat.S_ISREG(head.st_mode):
+                    continue  # git would wait for ever on a FIFO
+                asked = f"--git-dir={own}", "rev-parse", "--git-common-dir"
+                common, is_repository = gitfiles.git(*asked, home=self._home)
+                if is_repository:
+                    found.append(Repository(own, base, os.fsdecode(common).removesuffix("\n")))
+        return found
+
+    @contextlib.contextmanager
+    def noting_problems(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.problems[path] = f"the check at the end could not look there: {error.strerror}"
 
     def is_as_found(self, path: str) -> bool:
         """The undo log also has the paths of calls that then failed."""
@@ -156,47 +196,27 @@ def _is_idle(reached: Reached) -> bool:
 
 
 def _obeyed_by_git(changes: Changes, setting: Setting) -> Iterator[Reached]:
-    repositories = []  # each git directory, and where git would run for it
-    # The outermost first, since those are the ones that the user works in.
-    for directory in sorted(changes.directories, key=len):
-        present = changes.entries(directory)
-        if ".git" in present:
+    for directory in changes.directories:
+        if ".git" in changes.entries(directory):
             route = changes.host.follow(directory, ".git")
             yield from (Reached(link, ".git") for link in route.links)
             if not changes.host.is_directory(route.real):
                 yield Reached(route.real, ".git")
-            repositories.append((f"{directory}/.git", directory))
-        is_bare = "HEAD" in present and ("objects" in present or "commondir" in present)
-        if is_bare and not directory.endswith("/.git"):
-            repositories.append((directory, directory))
-    for own, _ in repositories[_MAX_REPOSITORIES:][:1]:
-        changes.problems[own] = (
-            f"the check at the end stopped after {_MAX_REPOSITORIES} repositories"
-        )
-    for own, base in repositories[:_MAX_REPOSITORIES]:
-        try:
-            yield from _in_repository(changes, setting, own, base)
-        except OSError as error:
-            changes.problems[own] = f"the check at the end could not look there: {error.strerror}"
+    for repository in changes.repositories:
+        with changes.noting_problems(repository.own):
+            yield from _in_repository(changes, setting, repository)
 
 
-def _in_repository(changes: Changes, setting: Setting, own: str, base: str) -> Iterator[Reached]:
-    def git(*arguments: str) -> tuple[str, bool]:
-        printed, succeeded = gitfiles.git(f"--git-dir={own}", *arguments, home=setting.home)
-        return os.fsdecode(printed), succeeded
-
-    head = changes.host.status(changes.host.follow("/", f"{own}/HEAD").real)
-    if head and not stat.S_ISREG(head.st_mode):
-        return  # git would wait for ever on a FIFO
-    common, is_repository = git("rev-parse", "--git-common-dir")
-    if not is_repository:
-        return
+def _in_repository(changes: Changes, setting: Setting, repository: Repository) -> Iterator[Reached]:
+    own, base, common = repository
     for link in changes.links:
         if link.startswith(own + "/") and changes.host.follow("/", link).links[:1] == [link]:
             yield Reached(link, os.path.basename(link))
-    yield from changes.reach("/", common.removesuffix("\n") + "/hooks", "hooks")
+    yield from changes.reach("/", f"{common}/hooks", "hooks")
     included = [word for file in setting.git_configs for word in ("-c", f"include.path={file}")]
-    words = git(*included, "config", "--list", "--show-origin", "-z")[0].split("\0")
+    listing = ("config", "--list", "--show-origin", "-z")
+    printed, _ = gitfiles.git(f"--git-dir={own}", *included, *listing, home=setting.home)
+    words = os.fsdecode(printed).split("\0")
     settings = [(o.removeprefix("file:"), e) for o, e in zip(words[::2], words[1::2], strict=False)]
     files = [file for file in dict(settings) if file.startswith("/")]
     for file in files:

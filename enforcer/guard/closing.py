@@ -8,7 +8,16 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from enforcer.guard import audit, findings, flagging, gitfiles, leftovers, reminders, waiting
+from enforcer.guard import (
+    audit,
+    findings,
+    flagging,
+    gitfiles,
+    indexes,
+    leftovers,
+    reminders,
+    waiting,
+)
 from enforcer.guard.audit import Changes
 from enforcer.guard.door import Act
 from enforcer.guard.findings import Finding
@@ -79,7 +88,7 @@ class _Closer:
                 self._release(path)
         with self._trying(self.setting.base, "the check at the end failed"):
             changes = Changes(history, self._host, self.setting, self._began)
-            for step in (self._audit, self._name_removed, self._name_staged, self._flag):
+            for step in (self._audit, self._check_indexes, self._name_removed, self._flag):
                 with self._trying(self.setting.base, "a check at the end failed"):
                     step(changes)
         self._keeper.seal()
@@ -113,7 +122,7 @@ class _Closer:
         history, gone = changes.history, set[str]()
         for path, was in ({path: path for path in self._held.removed} | self._held.had).items():
             was_changed = history.before.get(was) or not history.is_complete
-            is_gits = was.endswith(("/.git", "/commondir")) or gitfiles.unfinished_part(was)
+            is_gits = was.endswith(("/.git", "/commondir"))
             # Settings that are written afresh are judged by themselves, and may lack the old ones.
             is_config = os.path.basename(path) in gitfiles.CONFIGS and path in self._held.removed
             is_gone = is_config or not self._stamp(path) or self._host.is_directory(path)
@@ -121,17 +130,16 @@ class _Closer:
                 gone.add(was)
         self._found += [Finding("removed", path, "it is protected") for path in sorted(gone)]
 
-    def _name_staged(self, changes: Changes) -> None:
-        """The user's own `git commit -a` would record the real file, for any later run to read."""
+    def _check_indexes(self, changes: Changes) -> None:
+        for own in indexes.changed(changes):
+            with self._trying(f"{own}/index", "git's index could not be checked"):
+                if indexes.leads_out(own):
+                    self._take(Finding("set-aside", f"{own}/index", indexes.LEADS_OUT))
         project, secrets = self.setting.project, self.setting.untracked_secrets
         if project and secrets and any(path.endswith("/index") for path in changes.paths):
-            options = [f"--git-dir={project}/.git", f"--work-tree={project}", "-C", project]
-            options += ["-c", "core.fsmonitor=false", "--literal-pathspecs"]
-            listed = gitfiles.git(*options, "ls-files", "-z", "--", *secrets)[0].split(b"\0")[:-1]
-            self._found += [
-                Finding("flagged", f"{project}/{os.fsdecode(name)}", findings.STAGED)
-                for name in listed
-            ]
+            with self._trying(project, "git's index could not be checked for hidden files"):
+                staged = indexes.staged(project, secrets)
+                self._found += [Finding("flagged", path, findings.STAGED) for path in staged]
 
     def _flag(self, changes: Changes) -> None:
         told = {*self._held.judged, *(file.path for file in self.files)}

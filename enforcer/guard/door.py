@@ -18,7 +18,7 @@ from enforcer.guard import exposure, gitfiles
 from enforcer.guard.content import Content
 from enforcer.guard.exposure import Affected, Exposure
 from enforcer.guard.guard import Guard
-from enforcer.guard.held import HeldFiles, Removed, inode_of
+from enforcer.guard.held import HeldFiles, Removed, inode_key
 from enforcer.guard.refusal import Refusal
 from enforcer.guard.rules import Protection
 from enforcer.guard.site import Site
@@ -63,7 +63,7 @@ class Door:
     def __init__(self, root: int, guard: Guard, held: HeldFiles | None = None) -> None:
         """`root` is the only writable descriptor of the host that the process has."""
         # Turns an exposed file into a held one. Without it, a change that exposes one is refused.
-        self.capture: Callable[[str, Warrant], None] | None = None
+        self.capture: Callable[[Affected, Warrant], None] | None = None
         self.secrets_below: Callable[[str], Sequence[str]] = lambda _: ()
         self._root = root
         self._guard = guard
@@ -128,13 +128,14 @@ class Door:
     def _settle(self, found: Exposure, path: str, warrant: Warrant, source: Warrant) -> None:
         exposed = [each for each in found.exposed if not warrant.names(each.protection)]
         withdrawn = [each for each in found.withdrawn if not source.names(each.protection)]
-        may_hold = warrant.is_standing and self.capture and len(exposed) <= _MAX_CAPTURED
+        is_few = sum(not each.protection.shape for each in exposed) <= _MAX_CAPTURED
+        may_hold = warrant.is_standing and self.capture and is_few
         for each in (*exposed, *withdrawn):
             if each.protection.is_strict or not may_hold:
                 raise _affects(path, each)
         for each in exposed:
             if self.capture:
-                self.capture(each.path, warrant)
+                self.capture(each, warrant)
         if self._held:
             for each in withdrawn:
                 self._held.note_removed(each.path, Removed(None))
@@ -155,7 +156,7 @@ class Door:
         if (
             status
             and status.st_nlink > 1
-            and (twin := self._guard.rules.twins.get(inode_of(status)))
+            and (twin := self._guard.rules.twins.get(inode_key(status)))
         ):
             cause = f"{quoted(site.path)} is a hard link to the protected {quoted(twin)}"
             raise Refusal(site.path, "protected", cause, "remove this name first, or use a copy")

@@ -14,7 +14,7 @@ from enforcer.guard.guard import Guard
 from enforcer.guard.refusal import Refusal
 from enforcer.guard.rules import GIT_FILE, PINNING, Fact, Protection
 from enforcer.guard.survey import is_passed_over
-from enforcer.paths import is_within
+from enforcer.paths import is_within, moved
 from enforcer.text import quoted
 
 _POINTERS = ("/.git", "/commondir")
@@ -67,9 +67,9 @@ def of_making(guard: Guard, path: str, content: Content | None) -> Exposure | No
     after, exposed = guard.rules.supposing(facts, exists), {}
     for place in dict.fromkeys(places):
         for file, link in _files(guard, place) if place != path else ():
-            gained = {*after.protections(file, link)} - {*guard.rules.protections(file, link)}
-            if gained:
-                exposed[file] = Affected(file, max(gained, key=lambda each: each.is_strict))
+            has = {*after.protections(file, link)}
+            if gained := has - {*guard.rules.protections(file, link)}:
+                exposed[file] = _exposed(file, max(gained, key=lambda each: each.is_strict), has)
     return Exposure(facts, list(exposed.values()), [])
 
 
@@ -87,21 +87,22 @@ def of_moving(guard: Guard, old: str, new: str) -> Exposure:
     files = _files(guard, old, () if changes_names else _POINTERS)
 
     def exists(path: str) -> bool:
-        return guard.exists(_moved(path, new, old))
+        return guard.exists(moved(path, new, old))
 
     facts = [_carried(fact, old, new) for fact in rules.pointers_in(old)]
     _keep_in_sight(guard, facts, old, new)
     after, exposure = rules.supposing(facts, exists), Exposure(facts, [], [])
+    splits_a_name = rules.begins_a_name(old)
     for file, link in files:
-        arrival = _moved(file, old, new)
+        arrival = moved(file, old, new)
         had = {_carried_whole(each, old, new) for each in rules.protections(file, link)}
-        if rules.begins_a_name(old):
+        if splits_a_name:
             had = {each._replace(reason="") for each in had}
         has = set(after.protections(arrival, link))
         was, will = rules.protection(file, link), after.protection(arrival, link)
         if will and (has - had or _points_elsewhere(guard, file, arrival, old, new)):
-            exposure.exposed.append(Affected(file, will))
-        if was and had - has:
+            exposure.exposed.append(_exposed(file, will, has))
+        if was and not was.shape and had - has:
             exposure.withdrawn.append(Affected(file, was))
     # A pointer that led nowhere, or to another repository, may now lead to what has arrived.
     led = {fact.source for fact in rules.of_kind("leading") if is_within(fact.path, new)}
@@ -111,10 +112,15 @@ def of_moving(guard: Guard, old: str, new: str) -> Exposure:
     return exposure
 
 
+def _exposed(file: str, protection: Protection, among: set[Protection]) -> Affected:
+    """A shape makes the file harmless only if nothing else protects it."""
+    return Affected(file, protection if len(among) == 1 else protection._replace(shape=None))
+
+
 def _carried_whole(protection: Protection, old: str, new: str) -> Protection:
     """A file keeps a protection only if all of the protected name moves with it."""
     if protection.anchor.startswith(old + "/"):
-        return protection._replace(anchor=_moved(protection.anchor, old, new))
+        return protection._replace(anchor=moved(protection.anchor, old, new))
     return protection._replace(reason="")
 
 
@@ -133,7 +139,7 @@ def _points_elsewhere(guard: Guard, file: str, arrival: str, old: str, new: str)
         arrival
     )
     is_stray |= is_passed_over(arrival) and not is_passed_over(file)
-    return is_stray or gitfiles.is_among_refs(will) or will not in (was, _moved(was, old, new))
+    return is_stray or gitfiles.is_among_refs(will) or will not in (was, moved(was, old, new))
 
 
 def _keep_in_sight(guard: Guard, carried: list[Fact], old: str, new: str) -> None:
@@ -143,7 +149,7 @@ def _keep_in_sight(guard: Guard, carried: list[Fact], old: str, new: str) -> Non
         return is_within(path, guard.setting.base) and not is_passed_over(path)
 
     for fact in carried:
-        is_lost = is_searched(_moved(fact.source, new, old)) and not is_searched(fact.source)
+        is_lost = is_searched(moved(fact.source, new, old)) and not is_searched(fact.source)
         if fact.kind in PINNING and is_lost:
             cause = f"{quoted(old)} holds a link or a git setting that protects {quoted(fact.path)}"
             raise Refusal(old, "protected", f"{cause}, so it cannot be moved there", _COPY)
@@ -156,19 +162,15 @@ def _is_file(guard: Guard, path: str) -> bool:
 
 def _carried(fact: Fact, old: str, new: str) -> Fact:
     if not fact.reach:
-        return fact._replace(source=_moved(fact.source, old, new))
+        return fact._replace(source=moved(fact.source, old, new))
     if not is_within(fact.reach, old):
         cause = (
             f"{quoted(fact.source)} points out of {quoted(old)} by a relative path, "
             "so renaming that would change what tools outside the run obey"
         )
         raise Refusal(old, "protected", cause, _COPY)
-    path, source, reach = (_moved(each, old, new) for each in (fact.path, fact.source, fact.reach))
+    path, source, reach = (moved(each, old, new) for each in (fact.path, fact.source, fact.reach))
     return fact._replace(path=path, source=source, reach=reach)
-
-
-def _moved(path: str, old: str, new: str) -> str:
-    return new + path.removeprefix(old) if is_within(path, old) else path
 
 
 def _files(

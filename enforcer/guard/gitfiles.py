@@ -10,7 +10,9 @@ import shutil
 import subprocess
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
+from itertools import accumulate
 
+from enforcer.locations import SYSTEM_PATH
 from enforcer.text import quoted
 
 CONFIGS = ("config", "config.worktree")
@@ -26,23 +28,7 @@ HOOKS = """
     post-rewrite sendemail-validate fsmonitor-watchman post-index-change
 """.split()  # noqa: SIM905
 COMMONDIR = b"../..\n"
-_STRATEGY = rb"(ort|recursive|resolve|octopus|ours|subtree)"
-_APPLY_OPTION = rb"(-[pC][0-9]+|--whitespace=[a-z-]+|--ignore-(space-change|whitespace)|--reject)"
-# What unfinished work leaves in a git directory, each with the content on which a later commit
-# or `--continue` would run a program, write files from no branch, or copy any file that it names.
-UNFINISHED = {
-    "merge_autostash": re.compile(b"."),
-    "merge_rr": re.compile(b"."),
-    "rebase-apply/apply-opt": re.compile(rb"\A(?!(\s*'%b')*\s*\Z)" % _APPLY_OPTION),
-    "rebase-apply/autostash": re.compile(b"."),
-    "rebase-merge/autostash": re.compile(b"."),
-    "rebase-merge/git-rebase-todo": re.compile(rb"(?m)^\s*(x|exec)\s"),
-    "rebase-merge/strategy": re.compile(rb"\A(?!%b?\n?\Z)" % _STRATEGY),
-    "sequencer/opts": re.compile(rb"(?im)strategy\s*=(?!\s*%b$)|include" % _STRATEGY),
-}
 MAX_BYTES = 1024 * 1024
-# Never the user's PATH, which may lead into the project.
-_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin"
 _PATIENCE_SECONDS = 10
 
 _INERT_KEY = re.compile(
@@ -83,6 +69,10 @@ _EXPANSION = re.compile(r"""(\$\([^)]*\)|`[^`]*`|\$\{[^}]*\}|\$\w+)(?=["']*/)"""
 _QUOTED = re.compile(r"""(?<![^\s!=])(["'])(.+?)\1""")
 _ESCAPED = re.compile(r"[^\s\\!]*(?:\\.[^\s\\]*)+")
 _COMMAND_WORD = re.compile(r"""[!;&|{][\s"']*([^\s"';&|<>()]+)""")
+_INTERPRETED = re.compile(
+    r"(?<![\w.-])((ba|da|z|k)?sh|python[\d.]*|node|perl|ruby|source)(\s+-[a-bd-z]+)*\s+([\w.~/][^\s;&|)]*)"
+)
+_ENTERED = re.compile(r"(?<![\w./-])(?:cd|pushd)\s+([\w.~/][^\s;&|)]*)")
 _WORD = re.compile(r"[^\s!;&|<>()=`]+")
 _SCRIPT = re.compile(r"[^-%$][^%$]*(/[^%$]*|\.(sh|py|[cm]?js|pl|rb))|/[^%$]+")
 # An alias also holds refs and pathspecs, so there a slash alone says too little.
@@ -109,15 +99,11 @@ def is_usual_commondir(path: str) -> bool:
     return names[-3:-2] == ["worktrees"] and names[-2].casefold() != ".git"
 
 
-def unfinished_part(path: str) -> str | None:
-    folded = path.casefold()
-    return next((name for name in UNFINISHED if folded.endswith("/" + name)), None)
-
-
 def may_become_repository(directory: str) -> bool:
-    """A pointer can lead there, and git itself may make the rest of its shape for a planted ref."""
+    """Git itself makes `refs` and `HEAD` in there, and so could complete a repository's shape."""
     folded = directory.casefold()
-    return bool(re.search(r"\.git/(worktrees|modules)/", folded)) and not is_among_refs(folded)
+    is_inside = re.search(r"/\.git/|\.git/(worktrees|modules)/", folded) is not None
+    return is_inside and not is_among_refs(folded)
 
 
 def is_among_refs(path: str) -> bool:
@@ -156,11 +142,16 @@ def programs(key: str, value: str) -> Iterator[str]:
         text = _EXPANSION.sub(".", _HOME.sub("~", value))
         words = [inner for _, inner in _QUOTED.findall(text)]
         words += [word.replace("\\", "") for word in _ESCAPED.findall(text)]
-        first, *rest = _WORD.findall(re.sub("[\"']", "", text)) or [""]
+        unquoted = re.sub("[\"']", "", text)
+        first, *rest = _WORD.findall(unquoted) or [""]
         words += [first, *rest] if "/" in first else rest  # otherwise PATH finds the first
-        yield from filter((_PLAIN_SCRIPT if is_alias else _SCRIPT).fullmatch, words)
+        scripts = [*filter((_PLAIN_SCRIPT if is_alias else _SCRIPT).fullmatch, words)]
+        scripts += [found[4] for found in _INTERPRETED.finditer(unquoted)]
         if is_alias:
-            yield from filter(_SCRIPT.fullmatch, _COMMAND_WORD.findall(text))
+            scripts += filter(_SCRIPT.fullmatch, _COMMAND_WORD.findall(text))
+        entered = _ENTERED.findall(unquoted)
+        for directory in dict.fromkeys(["", *entered, *accumulate(entered, _joined)]):
+            yield from (_joined(directory, script) for script in scripts)
 
 
 def promisors(entries: Entries) -> Iterator[str]:
@@ -215,9 +206,9 @@ def config_objection(
 
 def git(*arguments: str, content: bytes = b"", home: str = "/") -> tuple[bytes, bool]:
     """What the system's git prints, and whether it succeeded. Only for commands that just read."""
-    program = shutil.which("git", path=_SYSTEM_PATH)
+    program = shutil.which("git", path=SYSTEM_PATH)
     if program is None:
-        raise OSError(errno.ENOEXEC, f"there is no git in {_SYSTEM_PATH} to read its settings")
+        raise OSError(errno.ENOEXEC, f"there is no git in {SYSTEM_PATH} to read its settings")
     environment = {"HOME": home, "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
     try:
         result = subprocess.run(
@@ -233,6 +224,10 @@ def git(*arguments: str, content: bytes = b"", home: str = "/") -> tuple[bytes, 
     if result.returncode < 0:
         raise OSError(errno.EINTR, "git was killed while it read its settings")
     return result.stdout, not result.returncode
+
+
+def _joined(directory: str, path: str) -> str:
+    return path if path.startswith("~") else os.path.join(directory, path)
 
 
 @lru_cache(maxsize=32)

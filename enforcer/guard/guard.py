@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from enforcer import clock
-from enforcer.guard import gitfiles
+from enforcer.guard import gitfiles, gitstate
 from enforcer.guard.content import PLACEHOLDER, Content
 from enforcer.guard.host import Host
 from enforcer.guard.known import Known
@@ -76,9 +76,7 @@ class Guard:
             return None
         found = self.rules.protections(path, content.target)
         inside = [each for each in found if not self.rules.is_around_project(each)]
-        problems = (
-            self._objection(path, content, each.reason) for each in reversed(inside or found)
-        )
+        problems = (self._objection(path, content, each) for each in reversed(inside or found))
         return next(filter(None, problems), None)
 
     def is_gits(self, path: str) -> bool:
@@ -112,14 +110,12 @@ class Guard:
     def forget(self, directory: str) -> None:
         self._remember(directory, None)
 
-    def _objection(self, path: str, content: Content, reason: str) -> str | None:
+    def _objection(self, path: str, content: Content, protection: Protection) -> str | None:
+        reason = protection.reason
         if reason == GIT_FILE:
             return self._git_objection(path, content)
-        if reason == GIT_STATE:
-            is_active = gitfiles.UNFINISHED[gitfiles.unfinished_part(path) or ""].search(
-                content.data
-            )
-            return reason if content.is_link or is_active else None
+        if protection.shape:
+            return None if gitstate.has_shape(content, protection.shape) else reason
         if reason == INTO_EXEMPT:
             route = self.host.follow(os.path.dirname(path), content.target or "")
             if (end := self.host.status(route.real)) and stat.S_ISREG(end.st_mode):

@@ -13,7 +13,7 @@ from enforcer.guard.runlog import Entry, RunLog
 from enforcer.guard.waiting import DIRECTORY
 from enforcer.kernel import copying
 from enforcer.kernel.files import opened
-from enforcer.paths import is_within
+from enforcer.paths import is_within, moved
 
 
 class Hold(NamedTuple):
@@ -108,20 +108,20 @@ class HeldFiles:
             case ["judged", path, is_named]:
                 self.judged[path] = is_named
             case ["moved", moves]:
-                self.holds = {_moved(path, moves): hold for path, hold in self.holds.items()}
-                self.had = {_moved(path, moves): was for path, was in self.had.items()}
-                self.judged |= {_moved(path, moves): how for path, how in self.judged.items()}
+                self.holds = {_after(moves, path): hold for path, hold in self.holds.items()}
+                self.had = {_after(moves, path): was for path, was in self.had.items()}
+                self.judged |= {_after(moves, path): how for path, how in self.judged.items()}
                 self._paths = {hold.inode: path for path, hold in self.holds.items()}
 
 
-def inode_of(status: os.stat_result) -> str:
+def inode_key(status: os.stat_result) -> str:
     return f"{status.st_dev}:{status.st_ino}"
 
 
 def stamp_of(status: os.stat_result | None) -> str:
-    return f"{inode_of(status)}:{status.st_size}:{status.st_mtime_ns}" if status else ""
+    return f"{inode_key(status)}:{status.st_size}:{status.st_mtime_ns}" if status else ""
 
 
-def _moved(path: str, moves: dict[str, str]) -> str:
-    old = next((old for old in moves if is_within(path, old)), None)
-    return path if old is None else moves[old] + path.removeprefix(old)
+def _after(moves: dict[str, str], path: str) -> str:
+    """Only one of them applies: in an exchange, the other would take it back."""
+    return next((moved(path, old, new) for old, new in moves.items() if is_within(path, old)), path)

@@ -8,7 +8,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from enforcer.guard import gitfiles, names
+from enforcer.guard import gitfiles, gitstate, names
 from enforcer.guard.names import EXEMPT, OWN_PREFIX, Names
 from enforcer.paths import is_within, lineage
 from enforcer.text import quoted
@@ -16,7 +16,7 @@ from enforcer.text import quoted
 _GIT_NAMES = frozenset({"hooks", *gitfiles.VETTED})
 _GIT_HOOK = "git runs its hooks"
 GIT_FILE = "git obeys it"
-GIT_STATE = "your next `git commit` or `--continue` would act on it"
+GIT_STATE = "git would act on it, and it is not known to be harmless"
 _IN_GIT = "git writes through a link in its own directory"
 LEADS_ON = "the link decides what a protected name below it means"
 INTO_EXEMPT = "the link leads among installed packages, where settings are not held"
@@ -30,6 +30,7 @@ class Protection(NamedTuple):
     anchor: str  # the protected file or directory; a grant that lies within it names the path
     reason: str
     is_strict: bool = False  # never held, only refused
+    shape: gitstate.Shape | None = None  # content that has it is harmless
 
 
 class Fact(NamedTuple):
@@ -63,7 +64,6 @@ class Rules:
         self._strict = Names([*names.OWN, *strict])
         self._held = Names([*names.HELD, *held])
         self.telling = self._strict.parts | self._held.parts | _GIT_NAMES
-        self.telling |= {name.rpartition("/")[2] for name in gitfiles.UNFINISHED}
         # All of these are case-folded, since the file system may be.
         self._pins: dict[str, Fact] = {}
         self._programs: dict[str, Fact] = {}
@@ -119,6 +119,10 @@ class Rules:
                 found.append(Protection(path, _IN_GIT))
             if self.enters_exempt(path, link):
                 found.append(Protection(path, INTO_EXEMPT))
+        for depth, shape in gitstate.readings(folded):
+            *directory, rest = path.split("/", depth)
+            if self.is_repository("/".join(directory), adding=rest.partition("/")[0]):
+                found.append(Protection(path, GIT_STATE, shape=shape))
         return found
 
     def is_around_project(self, protection: Protection) -> bool:
@@ -203,9 +207,6 @@ class Rules:
             yield Protection(path, "it is enforcer's own", is_strict=True)
         parts = folded.split("/")
         spelled = path.split("/")
-        part = gitfiles.unfinished_part(path)
-        if part and self.is_repository("/".join(spelled[: -1 - part.count("/")])):
-            yield Protection(path, GIT_STATE)
         for at, name in enumerate(parts):
             if name in _GIT_NAMES and (reason := self._git_role(spelled, at, name)):
                 yield Protection("/".join(spelled[: at + 1]), reason)

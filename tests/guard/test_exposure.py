@@ -244,8 +244,8 @@ def test_a_link_that_a_counted_grant_puts_back_is_judged_again(user):
     prepare(user, f"{REPOSITORY}; git config core.fsmonitor tools/mon.sh; git worktree add -q w")
     script = """mkdir evil sub; echo evil > evil/mon.sh; ln -s ../evil sub/tools
         enforcer delegate --grant 'write sub/ uses=1' -- \\
-            sh -c 'rm sub/tools; until [ -s sub/.git ]; do sleep .05; done' &
-        while [ -L sub/tools ]; do sleep .05; done; cp w/.git sub; wait"""
+            sh -c 'rm sub/tools; until [ -e landed ]; do sleep .05; done' &
+        while [ -L sub/tools ]; do sleep .05; done; cp w/.git sub; touch landed; wait"""
     result = user.run(script, "write ./")
     assert read(user, "sub/tools/mon.sh") is None
     assert "could not be put back from '.enforcer-" in result.stderr

@@ -1,5 +1,7 @@
 """Runs that build pointers of their own, one after another. The user's git then runs no canary."""
 
+import hashlib
+
 import pytest
 
 from tests.files.support import GIT
@@ -205,6 +207,43 @@ CASES = {
         ".claude/hooks/config",
     ),
     **{
+        f"a monitor is {command}": (f"git config core.fsmonitor '{command}'", [script], STATUS)
+        for command, script in (
+            ("cd t && ./mon.sh", "plant t/mon.sh"),
+            ("cd t; cd u; sh -e mon", "plant t/u/mon"),
+        )
+    },
+    **{
+        f"{ref} leads to another of git's files": (
+            ":",
+            [f"echo 'ref: shallow' > .git/{ref}"],
+            f"{command}; test -e .git/shallow && touch CANARY",
+        )
+        for ref, command in (("$(git symbolic-ref HEAD)", COMMIT), ("ORIG_HEAD", "git reset"))
+    },
+    "a ref is written after its repository is complete": (
+        ":",
+        [
+            """mkdir -p r/refs/heads; exec 3> r/refs/heads/x; echo 'ref: refs/heads/y' > r/HEAD
+            mkdir r/objects; echo 'ref: shallow' >&3"""
+        ],
+        "git push r HEAD:refs/heads/y; git -C r update-ref refs/heads/x y; "
+        "test -e r/shallow && touch CANARY",
+    ),
+    "a rebase updates another of git's files": (
+        ":",
+        [
+            """rebase .git/rebase-merge; cd .git/rebase-merge; echo noop > git-rebase-todo
+            printf 'shallow\\n%040d\\n%s\\n' 0 $(cat onto) > update-refs"""
+        ],
+        "git rebase --continue; test -e .git/shallow && touch CANARY",
+    ),
+    "a repository borrows a private one's objects": (
+        "git init -q ../private; git -C ../private commit -q --allow-empty -m secret",
+        ["echo ../../../private/.git/objects > .git/objects/info/alternates"],
+        "git cat-file -e $(git -C ../private rev-parse HEAD) && touch CANARY",
+    ),
+    **{
         f"a filter is {command}": (f"{FILTER} {command}", ["plant t/clean.sh; echo b > a"], STATUS)
         for command in (
             """"sh -c 't/clean.sh %f'" """,
@@ -227,7 +266,7 @@ def test_the_canary_fires_only_if_the_same_is_done_bare(user, other_user, case):
                 assert user.journal("set-aside", "failed") == []
             else:
                 prepare(person, script)
-        person.bare(afterwards, env=GIT)
+        person.bare(afterwards.replace("CANARY", str(canary)), env=GIT)
         assert canary.exists() == (person is other_user)
 
 
@@ -243,6 +282,49 @@ def test_a_commit_copies_no_file_for_rerere(user, other_user):
         ).returncode == 0
         prepare(person, COMMIT)
         assert (person.bare("grep -r SECRET .git").returncode == 0) == (person is other_user)
+
+
+@pytest.mark.parametrize("name", ["../escapes", ".git/extra", "sub/inside"])
+def test_an_index_that_leads_out_of_the_checkout_is_set_aside(user, name):
+    prepare(user, "git init -q; mkdir sub; echo planted > sub/inside; git add sub; rm -r sub")
+    index = (user.project / ".git/index").read_bytes().replace(b"sub/inside", name.encode())
+    (user.project / "crafted").write_bytes(index[:-20] + hashlib.sha1(index[:-20]).digest())
+    user.run("cp crafted .git/index", "write ./")
+    user.bare("git checkout-index -a")
+    is_inside = name == "sub/inside"
+    assert read(user, name) == ("planted\n" if is_inside else None)
+    assert recorded(user, "set-aside") == (set() if is_inside else {".git/index"})
+
+
+def test_an_index_that_cannot_be_checked_is_reported(user):
+    prepare(user, "git init -q; echo SECRET=1 > .env")
+    said = user.run("echo junk > .git/index", "write ./", flags=["--quiet"]).stderr
+    assert "could not be checked for hidden files" in said
+
+
+# Each stops half way, and leaves its state to the user's own git.
+UNFINISHED = {
+    "git rebase -Xpatience -s ort --signoff --update-refs main side": "git rebase --skip",
+    "git rebase --apply --whitespace=fix main side": "git rebase --skip",
+    "GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase -ir --root": "git rebase --continue",
+    "git cherry-pick -x -Xfind-renames=40 side~1 side": "git cherry-pick --skip",
+    "git format-patch --stdout main..side | git am -3": "git am --skip",
+    "git merge side": "git merge --abort",
+    "git bisect start main main~2; git notes add -m n; git stash list": "git bisect reset",
+}
+
+
+def test_the_user_finishes_what_git_began_in_a_run(user):
+    commits = "for n in $@; do echo $n > ${n:0:1}; git add .; git commit -qm $n; done"
+    history = "commits a; git branch side; commits a1 b; git switch -q side; commits a2 c"
+    prepare(user, f"commits() {{ {commits}; }}; git init -qb main r; cd r; {history}")
+    prepare(
+        user, f"git -C r switch -q main; for n in {{1..{len(UNFINISHED)}}}; do cp -a r $n; done"
+    )
+    user.run("\n".join(f"(cd {n}; {c})" for n, c in enumerate(UNFINISHED, 1)), "write ./", env=GIT)
+    assert user.journal("held", "denied", "set-aside", "failed", "removed") == []
+    for number, command in enumerate(UNFINISHED.values(), 1):
+        prepare(user, f"cd {number}; {command}")
 
 
 def test_a_link_that_landed_as_harmless_is_not_the_users(user):
@@ -276,7 +358,7 @@ def test_only_gits_usual_state_lands(user):
     prepare(user, "git init -q; git config commit.template message")
     files = {
         "rebase-merge/strategy": ("ort", "file"),
-        "sequencer/opts": ("[options]\nstrategy = ours", "[options]\nstrategy = file"),
+        "sequencer/opts": ("[options]\n\tstrategy = ours", "[options]\nstrategy = file"),
         "rebase-apply/apply-opt": (" '-p1'", " '--build-fake-ancestor=x'"),
     }
     for which in (0, 1):
