@@ -213,7 +213,7 @@ def _in_repository(changes: Changes, setting: Setting, repository: Repository) -
         if link.startswith(own + "/") and changes.host.follow("/", link).links[:1] == [link]:
             yield Reached(link, os.path.basename(link))
     yield from changes.reach("/", f"{common}/hooks", "hooks")
-    included = [word for file in setting.git_configs for word in ("-c", f"include.path={file}")]
+    included = gitfiles.including(setting.git_configs)
     listing = ("config", "--list", "--show-origin", "-z")
     printed, _ = gitfiles.git(f"--git-dir={own}", *included, *listing, home=setting.home)
     words = os.fsdecode(printed).split("\0")

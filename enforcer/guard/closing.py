@@ -135,11 +135,8 @@ class _Closer:
             with self._trying(f"{own}/index", "git's index could not be checked"):
                 if indexes.leads_out(own):
                     self._take(Finding("set-aside", f"{own}/index", indexes.LEADS_OUT))
-        project, secrets = self.setting.project, self.setting.untracked_secrets
-        if project and secrets and any(path.endswith("/index") for path in changes.paths):
-            with self._trying(project, "git's index could not be checked for hidden files"):
-                staged = indexes.staged(project, secrets)
-                self._found += [Finding("flagged", path, findings.STAGED) for path in staged]
+        with self._trying(self.setting.base, "git's index could not be checked for hidden files"):
+            self._found += indexes.committable_secrets(changes, self.setting)
 
     def _flag(self, changes: Changes) -> None:
         told = {*self._held.judged, *(file.path for file in self.files)}

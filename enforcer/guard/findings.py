@@ -8,6 +8,8 @@ from enforcer.text import printable, quoted
 
 WITHHELD = "it is hidden and git has no copy of your version, so yours stays as it is"
 STAGED = "it is hidden, but now in git's index, so your own `git commit -a` would record it"
+UNIGNORED = "it is hidden, but git does not ignore it now, so your own `git add` would record it"
+_COMMITTABLE = (STAGED, UNIGNORED)
 _NAMED = 5
 _MAX_NAME = 120
 
@@ -27,7 +29,7 @@ def warnings(findings: Sequence[Finding], run: str, cwd: str) -> list[str]:
         lines.append(f"set aside, since tools would now obey what the run left there: {aside}")
     if held or aside:
         lines.append(f"  to see and apply: enforcer accept {run}")
-    failed = [each for each in findings if each.event == "failed" or each.reason == STAGED]
+    failed = [each for each in findings if each.event == "failed" or each.reason in _COMMITTABLE]
     lines += [f"{_short(each.path, cwd)}: {printable(each.reason)}" for each in failed[:_NAMED]]
     return lines + [f"and {len(failed) - _NAMED:,} more like that"] * (len(failed) > _NAMED)
 
@@ -42,7 +44,9 @@ def remarks(findings: Sequence[Finding], run: str, cwd: str) -> list[str]:
 
 
 def _list(findings: Sequence[Finding], event: str, cwd: str) -> str:
-    paths = [each.path for each in findings if each.event == event and each.reason != STAGED]
+    paths = [
+        each.path for each in findings if each.event == event and each.reason not in _COMMITTABLE
+    ]
     paths.sort(key=lambda path: (path.count("/"), path))
     more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
     return ", ".join(_short(path, cwd) for path in paths[:_NAMED]) + more

@@ -204,6 +204,11 @@ def config_objection(
     return f"the key {quoted(changed[0][0])} is not known to be harmless"
 
 
+def including(configs: Sequence[str]) -> list[str]:
+    """Options for `git` below, which reads no settings of the user's or the system's by itself."""
+    return [word for file in configs for word in ("-c", f"include.path={file}")]
+
+
 def git(*arguments: str, content: bytes = b"", home: str = "/") -> tuple[bytes, bool]:
     """What the system's git prints, and whether it succeeded. Only for commands that just read."""
     program = shutil.which("git", path=SYSTEM_PATH)

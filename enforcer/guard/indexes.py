@@ -4,16 +4,23 @@ import errno
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from enforcer.guard import gitfiles
 from enforcer.guard.audit import Changes
+from enforcer.guard.findings import STAGED, UNIGNORED, Finding
+from enforcer.guard.guard import Setting
 
 LEADS_OUT = "it names files outside the checkout, or in .git; `git reset` makes a new index"
 # Git refuses to add such a name, but does not look again when it reads the index.
 _OUTSIDE = re.compile(rb"(?i)\0/|[\0/](\.\.|\.git)[\0/]")
 # Listing must start no monitor, and fetch nothing for a partial clone.
 _QUIETLY = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "--literal-pathspecs")
+# Each with the endings of the paths that decide it, and the options that make `ls-files` tell.
+_WAYS_INTO_A_COMMIT = {
+    STAGED: (("/index",), ("--cached",)),
+    UNIGNORED: (("/.gitignore", "/info/exclude"), ("--others", "--exclude-standard")),
+}
 
 
 def changed(changes: Changes) -> Iterator[str]:
@@ -26,18 +33,25 @@ def changed(changes: Changes) -> Iterator[str]:
 
 
 def leads_out(own: str) -> bool:
-    return _OUTSIDE.search(b"\0" + _listing(own, "/")) is not None
+    return _OUTSIDE.search(b"\0" + _git(own, "/", *_QUIETLY, "ls-files", "-z")) is not None
 
 
-def staged(project: str, secrets: Sequence[str]) -> list[str]:
-    """The user's own `git commit -a` would record the real file, for any later run to read."""
-    names = _listing(f"{project}/.git", project, *secrets).split(b"\0")[:-1]
-    return [f"{project}/{os.fsdecode(name)}" for name in names]
+def committable_secrets(changes: Changes, setting: Setting) -> Iterator[Finding]:
+    """The user's own commit would record the real file, for any later run to read."""
+    project, secrets = setting.project, setting.untracked_secrets
+    for reason, (endings, options) in _WAYS_INTO_A_COMMIT.items():
+        if project and secrets and any(path.casefold().endswith(endings) for path in changes.paths):
+            command = (*gitfiles.including(setting.git_configs), *_QUIETLY, "ls-files", "-z")
+            listing = _git(
+                f"{project}/.git", project, *command, *options, "--", *secrets, home=setting.home
+            )
+            for name in listing.split(b"\0")[:-1]:
+                yield Finding("flagged", f"{project}/{os.fsdecode(name)}", reason)
 
 
-def _listing(own: str, checkout: str, *paths: str) -> bytes:
-    options = (f"--git-dir={own}", f"--work-tree={checkout}", "-C", checkout, *_QUIETLY)
-    listing, is_read = gitfiles.git(*options, "ls-files", "-z", "--", *paths)
-    if not is_read:
+def _git(own: str, checkout: str, *command: str, home: str = "/") -> bytes:
+    options = (f"--git-dir={own}", f"--work-tree={checkout}", "-C", checkout)
+    printed, succeeded = gitfiles.git(*options, *command, home=home)
+    if not succeeded:
         raise OSError(errno.EINVAL, "git cannot read it")
-    return listing
+    return printed

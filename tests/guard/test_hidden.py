@@ -113,6 +113,13 @@ def test_the_user_is_warned_of_a_secret_in_the_index(user, name):
     assert ("'.env': it is hidden, but now in git's index" in said) == (name == ".env")
 
 
+@pytest.mark.parametrize("redirect", [">", ">>"])
+def test_the_user_is_warned_of_a_secret_that_git_no_longer_ignores(user, redirect):
+    prepare(user, f"{REPOSITORY}; echo SECRET=1 > .env; echo .env > .gitignore")
+    said = works(user, f"echo build {redirect} .gitignore", flags=["--quiet"]).stderr
+    assert ("'.env': it is hidden, but git does not ignore it" in said) == (redirect == ">")
+
+
 def test_a_checkout_is_removed_unless_it_holds_a_secret(user):
     for name in ("clean", "dirty"):
         prepare(user, f"mkdir {name}; cd {name}; {BRANCHES}")
