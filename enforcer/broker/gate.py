@@ -20,6 +20,7 @@ from enforcer.daemon.protocol import (
     Check,
     Cover,
     Covered,
+    MountFiles,
     Outcome,
     Permit,
     Refused,
@@ -177,6 +178,13 @@ class Gate:
         if error := self._await(Covered, number).error:
             cause = f"{quoted(path)} is protected, and could not be held: {error}"
             raise Refusal(path, "protected", cause, "the user can allow it with a grant of its own")
+
+    def mirror(self, names: dict[str, str]) -> None:
+        """Have each of the host's files mounted on a placeholder beside its path in the view."""
+        number = next(self._ids)
+        self.tell(MountFiles(id=number, names=names))
+        if error := self._await(Covered, number).error:
+            raise OSError(errno.EIO, error)
 
     def report(
         self,

@@ -1,7 +1,8 @@
-"""Has a held file mounted for a broker, which cannot mount."""
+"""Has a held or granted file mounted for a broker, which cannot mount."""
 
 import os
 import signal
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from enforcer import locations
@@ -9,7 +10,7 @@ from enforcer.authority.state import SERVER_PREFIX
 from enforcer.daemon import identity
 from enforcer.daemon.errands import PATIENCE_SECONDS
 from enforcer.daemon.holders import Holder, Run
-from enforcer.daemon.protocol import Cover, Covered
+from enforcer.daemon.protocol import Cover, Covered, MountFiles
 from enforcer.daemon.switchboard import Line
 from enforcer.errors import EnforcerError
 from enforcer.guard import waiting
@@ -28,12 +29,32 @@ def cover(run: Run, asker: Holder, broker: Line, request: Cover) -> None:
         if each.roots and not each.is_over and _is_shown(request, each, asker)
     ]
     directory = store.location(Path(locations.state_directory()), run.user.uid, run.id)
-    item = request.item and f"{directory}/{waiting.DIRECTORY}/{request.item}"
+    path, item = request.path, request.item and f"{directory}/{waiting.DIRECTORY}/{request.item}"
+    _mount(run, broker, request.id, targets, lambda: covering.main(run.user, path, item, targets))
+
+
+def mount_files(run: Run, asker: Holder, broker: Line, request: MountFiles) -> None:
+    if not asker.roots:
+        asker.hear_init_out()
+    if not asker.roots or asker.is_over:
+        broker.send(Covered(id=request.id, error=None).model_dump())  # nobody is left to look
+        return
+    own = covering.Target(Roots(*asker.roots[:2]), asker.roots[2], asker.plan.view, True)
+    _mount(run, broker, request.id, [own], lambda: covering.mirror(run.user, request.names, own))
+
+
+def _mount(
+    run: Run,
+    broker: Line,
+    number: int,
+    targets: Sequence[covering.Target],
+    make: Callable[[], None],
+) -> None:
     errors: list[str | None] = ["its mount could not be made"]
 
     def work() -> None:
         try:
-            covering.main(run.user, request.path, item, targets)
+            make()
         except OSError as error:
             raise EnforcerError(error.strerror) from error
         theirs.send({"type": "covered"})
@@ -44,7 +65,7 @@ def cover(run: Run, asker: Holder, broker: Line, request: Cover) -> None:
 
     def ended() -> None:
         run.departed.append(pid)
-        broker.send(Covered(id=request.id, error=errors[0]).model_dump())
+        broker.send(Covered(id=number, error=errors[0]).model_dump())
 
     def give_up() -> None:
         if line.is_open:
@@ -56,7 +77,7 @@ def cover(run: Run, asker: Holder, broker: Line, request: Cover) -> None:
         pid = identity.spawn("enforcer-cover", work, kept, theirs)
     except OSError as error:
         ours.close()
-        broker.send(Covered(id=request.id, error=error.strerror).model_dump())
+        broker.send(Covered(id=number, error=error.strerror).model_dump())
         return
     finally:
         theirs.close()

@@ -11,6 +11,7 @@ from enforcer.daemon.protocol import (
     Dismiss,
     Failed,
     Model,
+    MountFiles,
     Observed,
     Outcome,
     Ready,
@@ -52,6 +53,8 @@ class Dispatcher:
                 raise OutOfTurn
             case Cover():
                 covering.cover(self._run, holder, line, message)
+            case MountFiles():
+                covering.mount_files(self._run, holder, line, message)
             case Failed():
                 holder.abort(message.message)
             case _:

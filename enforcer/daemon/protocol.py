@@ -93,6 +93,7 @@ OutcomeEvent = Literal[
     "discarded",
     "failed",
     "not-kept",
+    "collided",
     "described",
     "looked-up",
     "downloaded",
@@ -130,6 +131,14 @@ class Cover(Model):
     item: str | None = Field(pattern=r"^[0-9]{1,20}$")  # a held file; None for the path's mask
     is_hidden: bool  # from this sandbox. Another gets the item only if it is the same there.
     everywhere: bool  # in the run's other sandboxes too
+
+
+class MountFiles(Model):
+    """From a broker: show these files of the host's in its sandbox. The reply is Covered."""
+
+    type: Literal["mount-files"] = "mount-files"
+    id: int
+    names: dict[str, str]  # path -> the name of a placeholder in that directory of the view
 
 
 class Observed(Model):
@@ -369,6 +378,7 @@ FROM_WORKER = one_of(
     | Outcome
     | Tally
     | Cover
+    | MountFiles
     | Observed
     | Seen
     | Unusable

@@ -1,4 +1,4 @@
-"""Mounts a held file, or a mask, over the host's file in running sandboxes.
+"""Mounts single files in running sandboxes: held files, masks, and granted files of the host's.
 
 It is a short-lived child of the monitor. It has the user's ids, and no capability that bypasses
 file permissions.
@@ -7,7 +7,8 @@ file permissions.
 import contextlib
 import errno
 import os
-from collections.abc import Sequence
+import stat
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from enforcer.daemon import identity
@@ -34,10 +35,7 @@ def main(user: identity.Identity, path: str, item: str | None, targets: Sequence
     # Only what is attached to our own namespace can be cloned, so that comes first.
     clones = [_clone(host, item) if item else None for _ in targets]
     for target, clone in zip(targets, clones, strict=True):
-        process.setns(target.namespace, process.CLONE_NEWNS)
-        # Python imports lazily, and must never do so from files that the sandbox wrote.
-        os.fchdir(host)
-        os.chroot(".")
+        _enter(target.namespace, host)
         with contextlib.suppress(*() if target.is_required else (OSError,)):
             parent = open_unlinked(target.roots.view, directory)
             # A run can build a look-alike of the host's directory in its scratch.
@@ -47,6 +45,28 @@ def main(user: identity.Identity, path: str, item: str | None, targets: Sequence
                 view.mask_again(target.roots, target.view, path)
             else:
                 mounts.move_mount(clone, open_unlinked(parent, name, os.O_PATH | os.O_NOFOLLOW))
+
+
+def mirror(user: identity.Identity, names: Mapping[str, str], target: Target) -> None:
+    """Mount each of the host's files on the placeholder of that name in the same directory."""
+    identity.become(user, keeping=identity.CAP_SYS_ADMIN | identity.CAP_SYS_CHROOT)
+    host, clones = os.open("/", os.O_PATH), {}
+    for path, name in names.items():
+        # An editor may have taken the name away since the broker looked.
+        with contextlib.suppress(FileNotFoundError):
+            if stat.S_ISREG(os.fstat(clone := _clone(host, path)).st_mode):
+                clones[f"{os.path.dirname(path)}/{name}"] = clone
+    _enter(target.namespace, host)
+    for path, clone in clones.items():
+        with opened(target.roots.view, path) as placeholder:
+            mounts.move_mount(clone, placeholder)
+
+
+def _enter(namespace: int, host: int) -> None:
+    process.setns(namespace, process.CLONE_NEWNS)
+    # Python imports lazily, and must never do so from files that the sandbox wrote.
+    os.fchdir(host)
+    os.chroot(".")
 
 
 def _clone(host: int, item: str) -> int:
