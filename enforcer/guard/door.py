@@ -65,6 +65,7 @@ class Door:
         # Turns an exposed file into a held one. Without it, a change that exposes one is refused.
         self.capture: Callable[[str, Warrant], None] | None = None
         self.secrets_below: Callable[[str], Sequence[str]] = lambda _: ()
+        self.require_unmoved: Callable[[str], None] = lambda _: None
         self._root = root
         self._guard = guard
         self._held = held
@@ -76,6 +77,7 @@ class Door:
             raise OSError(errno.EACCES, f"no grant covers {quoted(path)}")
         site = Site.at(self._root, path, is_host=True)
         try:
+            self.require_unmoved(path)
             self._judge(site, warrant, change)
         except BaseException:
             site.close()
