@@ -5,7 +5,6 @@ FIFO of the host's, once another thread had rewritten the path.
 """
 
 import errno
-import fcntl
 import os
 import stat
 from collections.abc import Callable
@@ -39,6 +38,11 @@ class Files:
         self._layout = parts.layout
         self._gate = parts.gate
         self._router = parts.router
+
+    @property
+    def may_resume_adjusting(self) -> bool:
+        """Not once a call could turn, meanwhile, into one on a descriptor kept from a save."""
+        return not self._parts.endings.exposed
 
     def open(self, call: Call, place: Place, flags: int, mode: int) -> Answer:
         if flags & os.O_PATH:
@@ -100,12 +104,14 @@ class Files:
         if place.status is None:
             fail(errno.ENOENT)
         path, parts = place.path, self._parts
+        if place.held and self._is_past_its_save(call, place):
+            fail(errno.EACCES)
         if place.held or path.startswith("/dev/pts/"):
             route: Tree | Route = Route.SCRATCH
         else:
             route = self._router.route(call, place, directory=place.is_directory)
         if route is Route.SCRATCH:
-            if may_resume:
+            if may_resume and self.may_resume_adjusting:
                 return Resume
             if self._router.is_kernel_interface(place):
                 fail(errno.EACCES)
@@ -119,6 +125,8 @@ class Files:
             parts.saves.adjust(call, place, change)
         else:
             with self._existing(call, place, route) as site, site.node() as node:
+                if isinstance(route, Tree):
+                    parts.keeper.adjusting(path)
                 change(node)
         return None
 
@@ -129,13 +137,14 @@ class Files:
         if place.status is None:
             fail(errno.ENOENT)
         path, zone = place.path, self._layout.zone(place.path)
-        if place.held or zone not in (Zone.HOST, Zone.SKELETON):
+        is_hosts = not self._parts.mirror.is_private(path)
+        if place.held or not (is_hosts or zone is Zone.SKELETON):
             return Resume
         route = self._router.quiet_route(path, zone, place.is_directory)
         if route is Route.COUNTED and not (self._parts.asks or self._could_save(place)):
             fail(errno.EACCES)
         hold = self._parts.holding.shown(place)
-        if zone is Zone.HOST and not hold:
+        if is_hosts and not hold:
             return None if self._parts.guard.host.permits(path, mode & 0o7) else fail(errno.EACCES)
         backing = self._layout.backing
         with self._parts.held.node(hold.item) if hold else opened(backing, path) as node:
@@ -156,9 +165,7 @@ class Files:
         route = self._router.route(call, place)
         if route is Route.COUNTED:
             self._router.require_parent(call, path)
-            if parts.saves.awaits_content(path):
-                return parts.saves.write(call, place, kept, mode)
-            return self._create_counted(call, place, kept, mode)
+            return self._create_counted(call, place, kept | flags & os.O_EXCL, mode)
         try:
             if route is Route.HELD:
                 return parts.holding.open(call, place, kept, mode)
@@ -178,7 +185,7 @@ class Files:
 
     def _create_counted(self, call: Call, place: Place, flags: int, mode: int) -> int:
         path, parts = place.path, self._parts
-        if not parts.is_temp_name(call, path):
+        if parts.saves.awaits_content(path) or not parts.is_temp_name(call, path):
             return parts.saves.write(call, place, flags, mode)
         umasks.adopt(call)
         with parts.temps.adding(call, path) as (site, temp):
@@ -226,29 +233,33 @@ class Files:
         if self._router.is_kernel_interface(place):
             fail(errno.EACCES)
         if flags & (os.O_ACCMODE | os.O_TRUNC) == os.O_RDONLY:
-            return _reopen(place.node, flags)  # it was trapped for an O_CREAT that does nothing
+            return inodes.reopen(place.node, flags)  # trapped for an O_CREAT that does nothing
         if place.held:
             # `> /dev/stdout` and the like: more of a write that is already allowed.
-            if parts.saves.is_being_written(place.inode) or not os.fstat(place.node).st_nlink:
-                return _reopen(place.node, flags)
+            if parts.endings.is_open(place.inode) or not os.fstat(place.node).st_nlink:
+                return inodes.reopen(place.node, flags)
             if hold := parts.holding.shown(place):
                 place = place._replace(path=parts.held.path_of(hold.inode) or fail(errno.EACCES))
             place = parts.resolver.by_name(call, place) or fail(errno.EACCES)
         route = self._router.route(call, place)
         if route is Route.SCRATCH:
-            return _reopen(place.node, flags)
+            return inodes.reopen(place.node, flags)
         if route is Route.HELD:
             return parts.holding.open(call, place, flags, 0)
         if route is Route.COUNTED and not self._is_own_temp(place):
             return parts.saves.write(call, place, flags, 0)
+        if isinstance(route, Tree):
+            parts.keeper.prepare(place.path)
         with self._existing(call, place, route) as site, site.node() as node:
+            if isinstance(route, Tree):
+                parts.keeper.changing(place.path)
             status = os.fstat(node)
             if not stat.S_ISREG(status.st_mode):
                 fail(errno.EACCES)
             if status.st_mode & SET_ID:
                 # The kernel clears these on write(2), but not on a write through a mapping.
                 os.chmod(reopening_path(node), stat.S_IMODE(status.st_mode) & ~SET_ID)
-            return _reopen(node, flags)
+            return inodes.reopen(node, flags)
 
     def _open_fifo(
         self, call: Call, place: Place, status: os.stat_result, flags: int
@@ -258,7 +269,7 @@ class Files:
             remedy = "no grant opens one; have the user grant a socket or a file instead"
             self._gate.refuse(call, place.path, Denial("host-fifo", cause, remedy))
         try:
-            return _reopen(place.node, flags)
+            return inodes.reopen(place.node, flags)
         except OSError as error:
             if error.errno == errno.ENXIO and not flags & os.O_NONBLOCK:
                 call.yield_to_signals()
@@ -268,34 +279,35 @@ class Files:
     def _open_device(self, call: Call, place: Place, status: os.stat_result, flags: int) -> int:
         """Every mount but the view's few devices is nodev, so the kernel refuses the rest."""
         if status.st_rdev != _DEV_TTY:
-            return _reopen(place.node, flags)
+            return inodes.reopen(place.node, flags)
         terminal = int(call.about("stat").rpartition(b") ")[2].split()[4])
         if os.major(terminal) != _FIRST_PTY_MAJOR:
             fail(errno.ENXIO)
         with opened(self._layout.view, f"/dev/pts/{os.minor(terminal)}") as node:
-            return _reopen(node, flags)
+            return inodes.reopen(node, flags)
 
     def _existing(self, call: Call, place: Place, route: Tree | Route) -> Site:
         """For changing the inode of something in a tree, or of one of the run's own temps."""
         path, act = place.path, Act.DIRECTORY if place.is_directory else Act.WRITE
         if not isinstance(route, Tree):
             return self._parts.sites.enter(path, self._gate.towards_a_save(path), act)
-        site = self._parts.door.enter(path, self._gate.count(call, route, path), act)
-        try:
-            self._parts.keeper.changing(path)
-        except OSError:
-            site.close()
-            raise
-        return site
+        return self._parts.door.enter(path, self._gate.count(call, route, path), act)
+
+    def _is_past_its_save(self, call: Call, held: Place) -> bool:
+        """Whether only a save that has ended gave the run this descriptor on a writable mount."""
+        parts = self._parts
+        if held.inode not in parts.endings.exposed or parts.endings.is_open(held.inode):
+            return False
+        # The inode's number may have passed to a file that the run can change.
+        if not os.fstat(held.node).st_nlink or parts.holding.shown(held):
+            return False
+        if (named := parts.resolver.by_name(call, held)) is None:
+            return True
+        route = self._router.quiet_route(named.path, self._layout.zone(named.path), False)
+        if route is Route.SCRATCH:
+            return bool(os.fstatvfs(named.node).f_flag & os.ST_RDONLY)
+        return not (isinstance(route, Tree) or self._is_own_temp(named))
 
     def _is_own_temp(self, place: Place) -> bool:
         temp = self._parts.temps.files.get(place.path)
         return temp is not None and temp.inode == place.inode
-
-
-def _reopen(node: int, flags: int) -> int:
-    """Never waits: not for a FIFO's other end, nor for a file lease."""
-    descriptor = os.open(reopening_path(node), flags | os.O_NONBLOCK | os.O_NOCTTY)
-    if not flags & os.O_NONBLOCK:
-        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
-    return descriptor

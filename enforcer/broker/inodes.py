@@ -1,21 +1,23 @@
-"""Fresh inodes and copies. A descriptor that the sandbox was handed controls its inode for ever,
-so a counted save ends by putting a copy that it never saw in that inode's place."""
+"""Putting a new inode in a file's place, and asking after an open one."""
 
 import contextlib
 import fcntl
 import hashlib
 import itertools
 import os
+import re
 import stat
 from collections.abc import Iterator
 
 from enforcer.guard.leftovers import Leftover, Leftovers
 from enforcer.guard.names import OWN_PREFIX
 from enforcer.guard.site import Site
-from enforcer.kernel.copying import copy_attributes, copy_content, reader
+from enforcer.kernel.copying import reader
+from enforcer.kernel.files import reopening_path
 from enforcer.undo.keeper import Keeper
 
 MAX_HASHED_BYTES = 1 << 30
+_FLAGS_AND_INODE = re.compile(rb"^flags:\s*(\d+)$.*?^ino:\s*(\d+)$", re.MULTILINE | re.DOTALL)
 
 
 class Drafts:
@@ -48,16 +50,6 @@ class Drafts:
         finally:
             self._leftovers.drop(draft)
 
-    def install(self, site: Site, source: int) -> None:
-        """Make the site's file a copy of `source`."""
-        with self.replacing(site) as name:
-            copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=site.parent)
-            with open(copy, "wb", buffering=0):
-                copy_content(source, copy)
-                copy_attributes(source, copy, times=True)
-                # The program may have synced the inode that this one replaces.
-                os.fsync(copy)
-
 
 def has_writers(descriptor: int) -> bool:
     """Writable descriptors and mappings block a read lease. Where leases fail, assume some."""
@@ -67,6 +59,34 @@ def has_writers(descriptor: int) -> bool:
         return True
     fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
     return False
+
+
+def is_written_outside(view: int, inode: tuple[int, int]) -> bool:
+    """Whether a process of the user's has the file open for writing, outside this view."""
+    inside = os.fstat(view)
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):  # it has ended, or is another user's
+            if os.path.samestat(os.stat(f"/proc/{pid}/root"), inside):
+                continue
+            if any(_writes(pid, number, inode) for number in os.listdir(f"/proc/{pid}/fd")):
+                return True
+    return False
+
+
+def _writes(pid: str, number: str, inode: tuple[int, int]) -> bool:
+    """Not by stat, which would wait for any mount that hangs."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/fdinfo/{number}", "rb") as info:
+        if found := _FLAGS_AND_INODE.search(info.read(4096)):
+            return bool(int(found[1], 8) & os.O_ACCMODE) and int(found[2]) == inode[1]
+    return False
+
+
+def reopen(node: int, flags: int) -> int:
+    """Never waits: not for a FIFO's other end, nor for a file lease."""
+    descriptor = os.open(reopening_path(node), flags | os.O_NONBLOCK | os.O_NOCTTY)
+    if not flags & os.O_NONBLOCK:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
+    return descriptor
 
 
 def inode_of(descriptor: int) -> tuple[int, int]:

@@ -19,6 +19,9 @@ class Zone(Enum):
     HIDDEN = auto()
 
 
+PRIVATE = (Zone.SCRATCH, Zone.CACHE, Zone.SKELETON)
+
+
 class Layout:
     def __init__(self, plan: Plan, roots: Roots, forbidden: Sequence[str]) -> None:
         self.view = roots.view
@@ -86,10 +89,15 @@ class Layout:
         """Record that the host's path is now mounted in the view."""
         self.mirror(os.path.dirname(path))
         for covered in [other for other in self._zones if is_within(other, path)]:
-            if self._zones[covered] in (Zone.SCRATCH, Zone.CACHE, Zone.SKELETON):
+            if self._zones[covered] in PRIVATE:
                 del self._zones[covered]
         self._zones[path] = Zone.HOST
         self.mount_points.add(path)
+
+    def unshow(self, path: str) -> None:
+        """A file that is mounted on its own counts as part of its private directory again."""
+        self._zones.pop(path, None)
+        self.mount_points.discard(path)
 
     def mirror(self, directory: str) -> None:
         """This directory looks like the host's, so a file put there must not quietly vanish."""

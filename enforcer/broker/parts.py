@@ -8,12 +8,16 @@ from enforcer.authority.kinds.base import has_wildcard
 from enforcer.authority.state import Grant
 from enforcer.broker import holders
 from enforcer.broker.caller import Call
+from enforcer.broker.collisions import Collisions
 from enforcer.broker.confinement import Writable
+from enforcer.broker.endings import Endings
 from enforcer.broker.gate import Gate
 from enforcer.broker.holding import Holding
 from enforcer.broker.inodes import Drafts
 from enforcer.broker.landing import Lander
 from enforcer.broker.layout import Layout
+from enforcer.broker.mirror import Mirror
+from enforcer.broker.moves import Moves
 from enforcer.broker.publishing import Publisher
 from enforcer.broker.remasking import Remasker
 from enforcer.broker.resolve import Resolver
@@ -21,6 +25,7 @@ from enforcer.broker.routes import Router
 from enforcer.broker.saves import Saves
 from enforcer.broker.sites import Sites
 from enforcer.broker.temps import Temps
+from enforcer.broker.watches import Watches
 from enforcer.daemon.launch import Plan
 from enforcer.daemon.protocol import Shown
 from enforcer.guard.door import Door
@@ -73,16 +78,22 @@ class Parts:
         )
         self.holding.stand_ins = plan.view.stand_ins
         self.guard.is_secret, self.door.capture = self.holding.is_secret, self.holding.capture
-        self.remasker = Remasker(layout, self.gate, self.held)
+        watches = Watches()
+        self.mirror = Mirror(layout, self.gate, drafts, watches)
+        self._moves = Moves(layout, self.gate)
+        self.door.require_unmoved = self._moves.require_unmoved
+        self._follow([*plan.view.visible, *plan.view.missing_trees])
+        self.remasker = Remasker(layout, self.gate, self.held, watches, self.mirror)
         self.remasker.watch([*plan.view.hidden, *plan.view.secrets])
         self.asks = plan.ask
         self.turn = Turns(undo, self._after_another_turn)
         self.resolver = Resolver(layout.view)
-        self.router = Router(layout, self.gate, self.guard, self.holding)
-        self.publisher = Publisher(layout, self.sites, self.door, host, drafts)
-        self.saves = Saves(
-            layout, self.sites, self.gate, drafts, log, self.publisher, host, self.held
-        )
+        self.router = Router(layout, self.gate, self.guard, self.holding, self._moves)
+        collisions = Collisions(undo, host, self.gate)
+        publisher = Publisher(layout, self.door, host, drafts, collisions)
+        shared = self.mirror, publisher, collisions
+        self.endings = Endings(layout, self.gate, self.guard, *shared, watches)
+        self.saves = Saves(layout, self.gate, drafts, log, host, self.held, *shared, self.endings)
         self.temps = Temps(self.sites, self.gate, log)
         # FIFOs and sockets that this run made on the host. Any other leads out of the sandbox.
         # Each is held open, so that its inode number cannot pass to another file.
@@ -93,7 +104,7 @@ class Parts:
 
     @property
     def is_unsettled(self) -> bool:
-        return bool(self.saves.active or self.temps.files or self.holding.is_unsettled)
+        return bool(self.saves.is_unsettled or self.temps.files or self.holding.is_unsettled)
 
     def settle(self) -> None:
         """Finish whatever has been closed, and drop whatever has waited too long."""
@@ -129,6 +140,7 @@ class Parts:
         for path in shown.visible:
             self.layout.show(path)
         self.layout.hide(shown.hidden)
+        self._follow(shown.visible)
         self.remasker.watch([*shown.hidden, *shown.secrets])
         self.made_early.update(shown.made)
         for directory in shown.made:
@@ -138,7 +150,7 @@ class Parts:
         self.gate.learn(grant, origin)
         if origin is None or origin.endswith("/") or has_wildcard(origin):
             self.guard.needs_survey = True
-        self.publisher.bring_in(grant.patterns["path"])
+        self.mirror.learn(grant)
 
     def end(self, grants: Sequence[str], how: str) -> None:
         reason = "the grant expired" if how == "expired" else "the grant was revoked"
@@ -157,11 +169,14 @@ class Parts:
         """The sandbox is gone."""
         with self.turn:
             self.holding.settle(is_last=True)
-            self.saves.settle()
-            self.saves.end(None, "the run ended")
+            self.saves.finish()
             for path in list(self.temps.files):
                 self.temps.discard(path, "it never became a granted file")
         self.gate.send_tallies()
+
+    def _follow(self, mounted: Sequence[str]) -> None:
+        self._moves.note(mounted)
+        self.mirror.adopt(mounted)
 
     def _after_another_turn(self) -> None:
         self._run_log.catch_up()
@@ -175,7 +190,7 @@ class Parts:
 
     def _end_writers(self, root: str) -> int:
         def is_orphaned(path: str, inode: tuple[int, int]) -> bool:
-            if not is_within(path, root) or self.saves.is_being_written(inode):
+            if not is_within(path, root) or self.endings.is_open(inode):
                 return False
             return not self.gate.tree_over(path, naming=self.guard.rules.protection(path))
 

@@ -1,7 +1,7 @@
 """Masks a hidden file again when something outside the run replaces it, as editors do.
 
 A mask is a mount on the file's name, and goes when that name does. Until it is back the run can
-read the new file, so the user is told.
+read the new file, so the user is told. The mirror's mounts are renewed on the same occasions.
 """
 
 import errno
@@ -13,6 +13,8 @@ from collections.abc import Collection, Sequence
 from enforcer import clock
 from enforcer.broker.gate import Gate
 from enforcer.broker.layout import Layout, Zone
+from enforcer.broker.mirror import Mirror
+from enforcer.broker.watches import Watches
 from enforcer.errors import EnforcerError
 from enforcer.guard.held import HeldFiles, stamp_of
 from enforcer.guard.refusal import Refusal
@@ -26,9 +28,12 @@ _ATTEMPTS = 5
 
 
 class Remasker:
-    def __init__(self, layout: Layout, gate: Gate, held: HeldFiles) -> None:
-        self.descriptor: int | None = None  # of inotify, once there is a file to watch
-        self.needs_polling = False  # a watch could not be set, as when the user has no more
+    def __init__(
+        self, layout: Layout, gate: Gate, held: HeldFiles, watches: Watches, mirror: Mirror
+    ) -> None:
+        self._polls = False  # a watch could not be set, as when the user has no more
+        self._watches = watches
+        self._mirror = mirror
         self._layout = layout
         self._gate = gate
         self._held = held
@@ -36,18 +41,32 @@ class Remasker:
         self._names = {""}
         self._due = 0.0
 
+    @property
+    def descriptor(self) -> int | None:
+        return self._watches.descriptor
+
+    @property
+    def needs_polling(self) -> bool:
+        return self._polls or self._mirror.needs_polling
+
     def watch(self, paths: Sequence[str]) -> None:
         self._paths.update(paths)
         self._names.update(name for path in paths for name in path.split("/"))
 
     def react(self) -> None:
-        heard = set(inotify.names(self.descriptor) if self.descriptor else ())
-        if not self._names.isdisjoint(heard) or (self.needs_polling and clock.now() >= self._due):
-            self.review(heard)
+        changed = set(self._watches.paths())
+        heard = set(map(os.path.basename, changed))
+        if not self._names.isdisjoint(heard) or (self._polls and clock.now() >= self._due):
+            self._review_masks(heard)
+        self._mirror.react(changed)
 
-    def review(self, heard: Collection[str] = ()) -> None:
+    def review(self) -> None:
+        self._review_masks(())
+        self._mirror.review()
+
+    def _review_masks(self, heard: Collection[str]) -> None:
         """Raises EnforcerError, which ends the run, if a file cannot be hidden again."""
-        zone, self.needs_polling = self._layout.zone, False
+        zone, self._polls = self._layout.zone, False
         self._due = clock.now() + _POLL_SECONDS
         # The overlay on /etc does not follow the host's changes.
         paths = [p for p in self._paths if zone(p) is Zone.HIDDEN and not p.startswith("/etc/")]
@@ -60,19 +79,16 @@ class Remasker:
                     self._mask(path, status)
             except OSError as error:
                 # The run has closed or moved a directory above it, but may still be inside.
-                self.needs_polling = True
+                self._polls = True
                 if isinstance(error, Refusal) or os.path.basename(path) in heard:
                     cause = f"the hidden {quoted(path)} was replaced, and could not be hidden again"
                     raise EnforcerError(cause) from error
 
     def _watch(self, directory: str) -> None:
         try:
-            self.descriptor = self.descriptor or inotify.create()
-            inotify.watch(self.descriptor, directory)
-        except (FileNotFoundError, NotADirectoryError):
-            pass  # the directory above it is watched
+            self._watches.add_directory(directory, inotify.IN_CREATE | inotify.IN_MOVED_TO)
         except OSError:
-            self.needs_polling = True
+            self._polls = True
 
     def _uncovered(self, path: str) -> os.stat_result | None:
         directory, name = os.path.split(path)

@@ -13,6 +13,7 @@ from enforcer.broker.caller import Call, fail
 from enforcer.broker.gate import Gate, Tree
 from enforcer.broker.holding import Holding, is_git
 from enforcer.broker.layout import Layout, Zone
+from enforcer.broker.moves import Moves
 from enforcer.broker.resolve import Place
 from enforcer.guard.door import write_selection
 from enforcer.guard.guard import Guard
@@ -36,7 +37,10 @@ class Route(Enum):
 
 
 class Router:
-    def __init__(self, layout: Layout, gate: Gate, guard: Guard, holding: Holding) -> None:
+    def __init__(
+        self, layout: Layout, gate: Gate, guard: Guard, holding: Holding, moves: Moves
+    ) -> None:
+        self._moves = moves
         self._layout = layout
         self._gate = gate
         self._guard = guard
@@ -65,6 +69,8 @@ class Router:
         route = self.quiet_route(path, zone, directory, link)
         if route is Route.COUNTED and _BYTECODE.search(path) and not self._gate.names(path):
             fail(errno.EACCES)
+        if zone is Zone.HOST and (route is not Route.COUNTED or self._gate.names(path)):
+            self._moves.require_unmoved(path)
         if place.status and (isinstance(route, Tree) or route is Route.HELD):
             self._require_genuine(path, place.status)
         return route

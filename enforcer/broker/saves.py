@@ -1,294 +1,334 @@
-"""Counted saves: one use covers every step by which a tool replaces one file.
+"""Counted saves: one use covers every step by which a tool changes one file.
 
 A save begins with the first change to its target, when the use is spent. It takes new content
 once: written in place, renamed over it, or created after an unlink. It ends at the last close.
+
+Any step may be postponed after the use is spent. Decided again, it finds its process's save.
 """
 
 import contextlib
 import errno
-import fcntl
 import os
 import stat
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from enforcer import clock
 from enforcer.authority.denials import Denial
 from enforcer.authority.state import LEASE_SECONDS
-from enforcer.broker import holders, inodes, umasks
+from enforcer.broker import inodes, umasks
 from enforcer.broker.caller import Call, fail
+from enforcer.broker.collisions import Collisions
+from enforcer.broker.endings import Endings, Save
 from enforcer.broker.gate import Gate
 from enforcer.broker.inodes import Drafts
+from enforcer.broker.jobs import Steps
 from enforcer.broker.layout import Layout, Zone
+from enforcer.broker.mirror import Mirror
 from enforcer.broker.publishing import Publisher
 from enforcer.broker.resolve import Place
-from enforcer.broker.sites import Sites
 from enforcer.guard import leftovers
-from enforcer.guard.door import Act, Change, Warrant
+from enforcer.guard.door import Act, Change
 from enforcer.guard.held import HeldFiles
 from enforcer.guard.host import Host
 from enforcer.guard.leftovers import Leftover, Leftovers
 from enforcer.guard.site import Site
-from enforcer.kernel import copying
-from enforcer.kernel.files import opened, reopening_path
+from enforcer.kernel.copying import SET_ID
+from enforcer.kernel.files import reopening_path
+from enforcer.postponed import Postponed
 from enforcer.text import quoted
 
 _REVIEW_SECONDS = 0.1
+_MAX_TRIES = 3
 
 
-@dataclass
-class Save:
-    path: str
-    lease: str
-    grant: str
-    warrant: Warrant
-    pid: int
-    deadline: float  # until then, its next step or its own chmod may follow
-    has_content: bool = False
-    backup: str | None = None  # where the old file waits, after an unlink
-    watch: int | None = None  # a read descriptor on the inode, while the sandbox can write it
+class _Unlinked(NamedTuple):
+    save: Save
+    backup: str | None  # where the host's file waits, if it had one
 
 
 class Saves:
     def __init__(
         self,
         layout: Layout,
-        sites: Sites,
         gate: Gate,
         drafts: Drafts,
         log: Leftovers,
-        publisher: Publisher,
         host: Host,
         held: HeldFiles,
+        mirror: Mirror,
+        publisher: Publisher,
+        collisions: Collisions,
+        endings: Endings,
     ) -> None:
-        self.active: dict[str, Save] = {}
-        self._writing: dict[str, Save] = {}  # those that have a watch
+        self._latest: dict[tuple[str, int], Save] = {}  # by path and process
+        self._unlinked: dict[str, _Unlinked] = {}
         self._next_review = 0.0
         self._layout = layout
         self._gate = gate
         self._drafts = drafts
+        self._keeper = drafts.keeper
         self._log = log
-        self._publisher = publisher
-        self._sites = sites
         self._host = host
         self._held = held
+        self._mirror = mirror
+        self._publisher = publisher
+        self._collisions = collisions
+        self._endings = endings
+        self._jobs = endings.jobs
+
+    @property
+    def is_unsettled(self) -> bool:
+        return bool(self._latest or self._unlinked or self._endings)
 
     def awaits_content(self, path: str) -> bool:
-        save = self.active.get(path)
-        return save is not None and save.backup is not None
-
-    def is_being_written(self, inode: tuple[int, int] | None) -> bool:
-        watches = (save.watch for save in self._writing.values() if save.watch is not None)
-        return any(inodes.inode_of(watch) == inode for watch in watches)
+        return path in self._unlinked
 
     def write(self, call: Call, place: Place, flags: int, mode: int) -> int:
         """Returns the descriptor to hand over. It is on an inode with no other name."""
-        if place.status and not self._permits(place.path, _needed_access(flags)):
-            self._gate.insist(call, place.path)
+        path = place.path
+        self._require_current(path)
+        is_private = place.status is not None and self._mirror.is_private(path)
+        if place.status and not self._permits(place, _needed_access(flags)):
+            self._gate.insist(call, path)
             fail(errno.EACCES)
-        save = self._for_content(call, place.path)
-        with self._site(save) as site:
-            keeps_content = place.status is not None and not flags & os.O_TRUNC
-            if keeps_content and (same := self._in_place(save, site, place, flags)):
-                return same
-            umasks.adopt(call)
-            with contextlib.ExitStack() as undo, self._drafts.replacing(site) as draft:
-                creating = flags & ~os.O_TRUNC | os.O_CREAT | os.O_EXCL
-                handed = os.open(
-                    draft, creating, 0o600 if place.status else mode, dir_fd=site.parent
-                )
-                undo.callback(os.close, handed)
-                if place.status:
-                    self._inherit(place, handed, keep_content=keeps_content)
-                watch = copying.reader(handed)
-                handed = os.dup(handed)
-        self._filled(save, watch)
+        save = self._for_content(call, path, may_link=is_private)
+        if is_private:
+            self._begin_privately(path)
+        elif flags & (os.O_APPEND | os.O_TRUNC) != os.O_APPEND:
+            self._keep_edit(save)
+        with contextlib.ExitStack() as undo:
+            if is_private:
+                handed = inodes.reopen(place.node, flags & ~os.O_EXCL)
+            else:
+                handed = self._open_on_host(call, save, place, flags, mode)
+            undo.callback(os.close, handed)
+            file = self._endings.add(save, handed, is_private=is_private)
+            file.is_rewritten |= not os.fstat(handed).st_size
+            self._filled(save)
+            self._mirror.refresh(path)
+            undo.pop_all()
         return handed
 
     def replace(
         self, call: Call, path: str, change: Change, make: Callable[[int, str], None]
     ) -> None:
         """`make` puts a whole file or a link at the name that it is given."""
-        save = self._for_content(call, path)
+        self._require_current(path)
+        save = self._for_content(call, path, may_link=True)
+        self._keep_edit(save)
+        is_private = self._layout.zone(path) is not Zone.HOST
         with self._site(save, change) as site:
-            with self._drafts.replacing(site) as draft:
-                make(site.parent, draft)
-            with site.node() as node:
-                is_regular = stat.S_ISREG(os.fstat(node).st_mode)
-                self._filled(save, copying.reader(node) if is_regular else None)
-                # Another name for the same inode would be a way to go on writing it.
-                if save.watch is None or os.fstat(node).st_nlink > 1:
-                    self._finish(save)
-        self.settle()
+            if is_private:
+                # It comes from scratch, so the host can get only a copy, once it is closed.
+                self._begin_privately(path)
+                with self._mirror.replacing(path) as (directory, name):
+                    make(directory, name)
+            else:
+                with self._drafts.replacing(site) as draft:
+                    make(site.parent, draft)
+            with self._mirror.node(path) if is_private else site.node() as node:
+                if (mode := os.fstat(node).st_mode) & SET_ID:
+                    os.chmod(reopening_path(node), stat.S_IMODE(mode) & ~SET_ID)
+                file = self._endings.add(save, node, is_private=is_private)
+        file.has_arrived = file.is_rewritten = True
+        self._filled(save)
+        self._endings.settle()
+        if file.error:
+            raise file.error
 
-    def set_aside(self, call: Call, path: str) -> str:
+    def set_aside(self, call: Call, path: str) -> None:
         """An unlink. The file comes back unless something replaces it in time."""
-        save = self._for_content(call, path)
-        backup = self._drafts.name_beside(path)
+        self._require_current(path)
+        save = self._for_content(call, path, may_link=False)
+        self._keep_edit(save)
+        backup = None
         with self._site(save) as site:
-            if site.is_host:
-                self._drafts.keeper.changing(path)
+            if site.status():
+                backup = self._drafts.name_beside(path)
+                self._keeper.changing(path)
                 self._log.add(backup, Leftover("backup", path, save.warrant.origins))
-            name = os.path.basename(backup)
-            os.rename(site.name, name, src_dir_fd=site.parent, dst_dir_fd=site.parent)
-        save.backup = backup
-        return backup
+                name = os.path.basename(backup)
+                os.rename(site.name, name, src_dir_fd=site.parent, dst_dir_fd=site.parent)
+        self._filled(save)  # the user may have made the file again since an earlier unlink
+        self._unlinked[path] = _Unlinked(save, backup)
+        self._collisions.left(path)
+        if self._layout.zone(path) is not Zone.HOST:
+            self._mirror.remove(path)
 
     def adjust(self, call: Call, place: Place, change: Callable[[int], None]) -> None:
         """A chmod or the like: free for the process that is saving, otherwise a use."""
         path = place.path
-        save = self.active.get(path)
-        if save is None or save.pid != call.pid:
-            save = self._begin(call, path, replaces=False)
-        with self._site(save, Act.DIRECTORY if place.is_directory else Act.WRITE) as site:
-            if site.is_host:
-                self._drafts.keeper.changing(path)
-            with site.node() as node:
-                change(node)
-        if save.watch is None and not site.is_host:
-            self._publisher.publish(path, save.warrant)
+        self._require_current(path)
+        save = self._latest.get((path, call.pid)) or self._begin(call, path)
+        if not self._mirror.is_private(path):
+            self._collisions.notice_edit(path)
+            with self._site(save, Act.DIRECTORY if place.is_directory else Act.WRITE) as site:
+                self._keeper.adjusting(path)
+                with site.node() as node:
+                    change(node)
+            self._collisions.adjusted(path)
+            return
+        change(place.node)
+        if (place.is_regular or place.is_link) and not self._endings.is_open(place.inode):
+            self._begin_privately(path)
+            self._endings.add(save, place.node, is_private=True)
 
     def settle(self) -> None:
-        for save in list(self._writing.values()):
-            if save.watch is not None and not inodes.has_writers(save.watch):
-                self._finish(save)
+        self._endings.settle()
         if (now := clock.now()) >= self._next_review:
             self._next_review = now + _REVIEW_SECONDS
-            for save in list(self.active.values()):
-                if save.watch is None and now >= save.deadline:
-                    self._close(save, "")
+            for save in self._latest.values():
+                if self._jobs.is_busy(save.path):
+                    save.deadline = now + LEASE_SECONDS
+            self._close(lambda save: not save.is_open and now >= save.deadline)
 
-    def end(self, grants: Collection[str] | None, reason: str) -> None:
-        """Close the saves under these grants, or all of them."""
-        for save in list(self.active.values()):
-            if grants is None or save.grant in grants:
-                self._close(save, reason)
+    def end(self, grants: Collection[str], reason: str) -> None:
+        self._endings.cut_off(grants, reason)
+        self._close(lambda save: save.grant in grants)
+
+    def finish(self) -> None:
+        """The sandbox is gone."""
+        self._mirror.close()
+        self._endings.finish()
+        self._close(lambda _: True)
 
     def _site(self, save: Save, change: Change = Act.WRITE) -> Site:
-        return self._sites.enter(save.path, save.warrant, change)
+        return self._publisher.enter(save.path, save.warrant, change)
 
-    def _permits(self, path: str, access: int) -> bool:
+    def _permits(self, place: Place, access: int) -> bool:
         """Not by the view's node: on its read-only mount the answer would always be no."""
-        if self._layout.zone(path) is Zone.HOST:
-            return self._host.permits(path, access)
-        with opened(self._layout.private_root(path), path) as node:
+        if not self._mirror.is_private(place.path):
+            return self._host.permits(place.path, access)
+        with self._mirror.node(place.path) as node:
             return os.access(reopening_path(node), access)
 
-    def _for_content(self, call: Call, path: str) -> Save:
-        save = self.active.get(path)
-        if save and not save.has_content and (save.backup or save.pid == call.pid):
-            return save
-        return self._begin(call, path, replaces=True)
+    def _require_current(self, path: str) -> None:
+        """The call was resolved in the view, so that must show what the host has."""
+        self._jobs.require_idle(path)
+        if self._mirror.refresh(path):
+            raise Postponed
 
-    def _begin(self, call: Call, path: str, *, replaces: bool) -> Save:
-        obstacle = self._publisher.obstacle(path) if replaces else None
-        if obstacle:
+    def _for_content(self, call: Call, path: str, *, may_link: bool) -> Save:
+        if path in self._unlinked:
+            return self._unlinked[path].save
+        save = self._latest.get((path, call.pid))
+        if save and save.has_content:
+            save = None
+        if save is None:
             self._gate.insist(call, path)
+        if obstacle := self._publisher.obstacle(path):
             cause = f"cannot save {quoted(path)}: {obstacle}"
-            remedy = "a counted save replaces the file, so the user must be able to do that"
+            remedy = "a counted save may have to replace the file, so the user must be able to"
             self._gate.refuse(call, path, Denial("cannot-replace", cause, remedy))
-        earlier = self.active.get(path)
-        if replaces and earlier and earlier.watch is not None:
-            self._gate.insist(call, path)
-            self._finish(earlier, "another save of the same file began")
+        self._keeper.prepare(path, may_link=may_link)
+        return save or self._begin(call, path)
+
+    def _begin(self, call: Call, path: str) -> Save:
         permit, warrant = self._gate.spend(call, path)
         deadline = clock.now() + LEASE_SECONDS
         save = Save(path, permit.lease, permit.grant, warrant, call.pid, deadline)
-        if not (earlier and (earlier.watch is not None or earlier.backup)):
-            self.active[path] = save
+        self._latest[path, call.pid] = save
         return save
 
-    def _in_place(self, save: Save, site: Site, place: Place, flags: int) -> int | None:
-        """Vim gives up if what it opened is not the inode that it read. It is swapped later."""
-        if site.is_host:
-            self._drafts.keeper.changing(save.path)
-        with site.node() as node:
-            if save.path in self._held.holds and inodes.inode_of(node) != place.inode:
-                return None
-            status = os.fstat(node)
-            is_plain = stat.S_ISREG(status.st_mode) and not status.st_mode & (
-                stat.S_ISUID | stat.S_ISGID
-            )
-            if not is_plain or status.st_nlink > 1 or status.st_uid != os.geteuid():
-                return None
-            with contextlib.ExitStack() as undo:
-                watch = copying.reader(node)
-                undo.callback(os.close, watch)
-                if inodes.has_writers(watch):
-                    return None
-                handed = os.open(reopening_path(node), flags | os.O_NONBLOCK)
-                fcntl.fcntl(handed, fcntl.F_SETFL, flags)
-                undo.pop_all()
-        self._filled(save, watch)
-        return handed
+    def _begin_privately(self, path: str) -> None:
+        """Whatever changes the host's file from now until the copy lands collides with it."""
+        self._collisions.notice_edit(path)
+        self._collisions.left(path)
 
-    def _inherit(self, old: Place, handed: int, *, keep_content: bool) -> None:
-        with open(reopening_path(handed), "wb", buffering=0) as fresh:
-            if keep_content:
-                with open(copying.reader(old.node), "rb", buffering=0) as source:
-                    copying.copy_content(source.fileno(), fresh.fileno())
-            copying.copy_attributes(old.node, fresh.fileno(), times=keep_content)
+    def _keep_edit(self, save: Save) -> None:
+        if self._collisions.notice_edit(save.path):
+            self._jobs.run_first(save.path, self._keeping_edit(save))
 
-    def _filled(self, save: Save, watch: int | None) -> None:
-        save.has_content, save.watch = True, watch
-        self._held.put(save.path, None)  # what another sandbox held there is overwritten
-        if watch is not None:
-            self._writing[save.path] = save
-        if save.backup:
-            with contextlib.suppress(OSError), self._site(save) as site:
-                leftovers.remove(site, save.backup, "file")
-            self._log.drop(save.backup)
-            save.backup = None
-
-    def _finish(self, save: Save, cut_off: str = "") -> None:
-        watch, save.watch = save.watch, None
-        self._writing.pop(save.path, None)
-        save.deadline = clock.now() + LEASE_SECONDS
+    def _keeping_edit(self, save: Save) -> Steps[None]:
+        save.tries += 1
         try:
-            detail = self._seal(save, watch)
+            if save.tries > _MAX_TRIES:
+                raise OSError(errno.EBUSY, "it keeps changing")
+            yield from self._collisions.keep_edit(save.path)
         except OSError as error:
-            if watch is not None:
-                handed = inodes.inode_of(watch)
-                holders.end(self._layout, lambda _, inode: inode == handed)
-            reason = f"the save could not be completed: {error.strerror}"
+            save.tries = 0
+            reason = f"it was changed outside the run, and was left as it is: {error.strerror}"
             self._gate.report("failed", save.path, save.lease, save.pid, reason=reason)
-            return
-        finally:
-            if watch is not None:
-                os.close(watch)
-        if cut_off:
-            detail["reason"] = f"{cut_off} while the file was still being written"
-        self._gate.report(
-            "cut-off" if cut_off else "saved", save.path, save.lease, save.pid, **detail
-        )
+            raise
 
-    def _seal(self, save: Save, watch: int | None) -> dict[str, str | int]:
+    def _open_on_host(self, call: Call, save: Save, place: Place, flags: int, mode: int) -> int:
+        path = save.path
+        self._collisions.notice_edit(path)
         with self._site(save) as site:
-            if watch is not None:
-                with site.node() as current:
-                    if site.is_host and inodes.inode_of(current) != inodes.inode_of(watch):
-                        raise OSError(errno.ESTALE, "something else replaced the file meanwhile")
-                self._drafts.install(site, watch)
-            if not site.is_host:
-                self._publisher.publish(save.path, save.warrant)
+            if (status := site.status()) is None:
+                umasks.adopt(call)
+                try:
+                    handed = site.open(flags | os.O_CREAT | os.O_EXCL, mode or _mode_of(place))
+                except FileExistsError:
+                    raise Postponed from None
+                self._keeper.made(path)
+                return handed
+            if flags & os.O_EXCL:
+                fail(errno.EEXIST)
+            if place.status and self._needs_own_inode(place, status):
+                self._jobs.run_first(path, self._unshare(save, os.dup(place.node), flags))
+            self._keeper.changing(path)
             with site.node() as node:
-                return inodes.fingerprint(node)
+                status = os.fstat(node)
+                if not stat.S_ISREG(status.st_mode) or status.st_mode & SET_ID:
+                    fail(errno.EACCES)
+                if status.st_nlink > 1 and not self._endings.is_open(inodes.inode_of(node)):
+                    fail(errno.EACCES)  # it was linked since we looked
+                return inodes.reopen(node, flags)
 
-    def _close(self, save: Save, reason: str) -> None:
-        if save.watch is not None:
-            self._finish(save, reason if inodes.has_writers(save.watch) else "")
-        if save.backup:
-            try:
-                leftovers.restore(lambda change: self._site(save, change), save.backup)
-            except OSError as error:
-                name = quoted(os.path.basename(save.backup))
-                why = f"it was unlinked and could not be put back from {name}: {error.strerror}"
-                self._gate.report("failed", save.path, save.lease, save.pid, reason=why)
-            else:
-                self._log.drop(save.backup)
-                why = "it was unlinked but never replaced, and a counted grant does not delete"
-                self._gate.report("restored", save.path, save.lease, save.pid, reason=why)
-        del self.active[save.path]
+    def _needs_own_inode(self, place: Place, status: os.stat_result) -> bool:
+        """The grant is for one name, and a write through a mapping would keep a set-id bit."""
+        inode = status.st_dev, status.st_ino
+        if status.st_mode & SET_ID or (place.path in self._held.holds and place.inode != inode):
+            return True
+        return status.st_nlink > 1 and not self._endings.is_open(inode)
+
+    def _unshare(self, save: Save, node: int, flags: int) -> Steps[None]:
+        try:
+            self._collisions.left(save.path)
+            with_content = not flags & os.O_TRUNC
+            yield from self._publisher.publish(
+                save.path, save.warrant, node, with_content=with_content
+            )
+        finally:
+            os.close(node)
+
+    def _filled(self, save: Save) -> None:
+        self._held.put(save.path, None)  # what another sandbox held there is overwritten
+        unlinked = self._unlinked.pop(save.path, None)
+        if unlinked and unlinked.backup:
+            with contextlib.suppress(OSError), self._site(save) as site:
+                leftovers.remove(site, unlinked.backup, "file")
+            self._log.drop(unlinked.backup)
+
+    def _close(self, is_over: Callable[[Save], bool]) -> None:
+        self._latest = {key: save for key, save in self._latest.items() if not is_over(save)}
+        for path, (save, backup) in list(self._unlinked.items()):
+            if is_over(save):
+                del self._unlinked[path]
+                if backup:
+                    self._restore(save, backup)
+
+    def _restore(self, save: Save, backup: str) -> None:
+        try:
+            self._collisions.notice_edit(save.path)
+            leftovers.restore(lambda change: self._site(save, change), backup)
+            self._collisions.left(save.path)
+        except OSError as error:
+            name = quoted(os.path.basename(backup))
+            why = f"it was unlinked and could not be put back from {name}: {error.strerror}"
+            self._gate.report("failed", save.path, save.lease, save.pid, reason=why)
+        else:
+            self._log.drop(backup)
+            self._mirror.follow([save.path])
+            why = "it was unlinked but never replaced, and a counted grant does not delete"
+            self._gate.report("restored", save.path, save.lease, save.pid, reason=why)
+
+
+def _mode_of(place: Place) -> int:
+    """For a file that the user removed since the call was resolved."""
+    return stat.S_IMODE(place.status.st_mode) & ~SET_ID if place.status else 0
 
 
 def _needed_access(flags: int) -> int:

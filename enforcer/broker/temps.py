@@ -22,6 +22,7 @@ from enforcer.guard import leftovers
 from enforcer.guard.door import Act, Change
 from enforcer.guard.leftovers import Leftover, Leftovers
 from enforcer.guard.site import Site
+from enforcer.postponed import Postponed
 
 MAX_TEMPS = 32
 MAX_DIRECTORIES = 256
@@ -153,7 +154,7 @@ class Temps:
                 self._log.add(path, Leftover(kind))
             try:
                 yield site
-            except OSError:
+            except (OSError, Postponed):
                 self._log.drop(path)
                 raise
 

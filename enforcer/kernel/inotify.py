@@ -1,4 +1,4 @@
-"""Hearing of new names in directories."""
+"""Hearing of changes to directories and files."""
 
 import os
 import struct
@@ -6,9 +6,16 @@ from collections.abc import Iterator
 
 from enforcer.kernel.libc import call
 
-_IN_MOVED_TO = 0x80
-_IN_CREATE = 0x100
-_IN_ONLYDIR = 0x1000000
+IN_CLOSE_WRITE = 0x8
+IN_MOVED_FROM = 0x40
+IN_MOVED_TO = 0x80
+IN_CREATE = 0x100
+IN_DELETE = 0x200
+IN_ONLYDIR = 0x1000000
+IN_ONESHOT = 0x80000000
+OVERFLOW = -1  # in place of a watch's number: events were lost
+
+_IN_MASK_ADD = 0x20000000
 _EVENT = struct.Struct("iIII")
 
 
@@ -16,18 +23,19 @@ def create() -> int:
     return call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
 
 
-def watch(descriptor: int, directory: str) -> None:
-    mask = _IN_CREATE | _IN_MOVED_TO | _IN_ONLYDIR
-    call("inotify_add_watch", descriptor, os.fsencode(directory), mask)
+def watch(descriptor: int, path: str, mask: int) -> int:
+    """Adds to what is already asked of that inode. Returns the watch's number."""
+    return call("inotify_add_watch", descriptor, os.fsencode(path), mask | _IN_MASK_ADD)
 
 
-def names(descriptor: int) -> Iterator[str]:
-    """From one read. An empty name means that events were lost, or a watch has ended."""
+def events(descriptor: int) -> Iterator[tuple[int, str]]:
+    """From one read: each watch's number, and the name in its directory if there is one."""
     try:
         data, position = os.read(descriptor, 65536), 0
     except BlockingIOError:
         return
     while position < len(data):
+        number, _, _, length = _EVENT.unpack_from(data, position)
         start = position + _EVENT.size
-        position = start + _EVENT.unpack_from(data, position)[3]
-        yield os.fsdecode(data[start:position].rstrip(b"\0"))
+        position = start + length
+        yield number, os.fsdecode(data[start:position].rstrip(b"\0"))

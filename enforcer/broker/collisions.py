@@ -1,0 +1,124 @@
+"""Keeps the version of a granted file that would be lost where two changes collide.
+
+The copies lie with the run's undo data. Beside the file, they would be writes that nobody granted.
+"""
+
+import contextlib
+import errno
+import hashlib
+import os
+import stat
+
+from enforcer.broker.gate import Gate
+from enforcer.broker.jobs import Steps, off_loop
+from enforcer.guard.held import inode_of, stamp_of
+from enforcer.guard.host import Host
+from enforcer.kernel import copying
+from enforcer.kernel.files import opened, reopening_path
+from enforcer.text import quoted
+
+_COPIES = "collided"
+_MARKS = "saved"
+# A path's mark is one of these two, or how its stamp began when the run last knew the file.
+_ABSENT = "absent"
+_EDITED = "edited"
+# Journals share the disk. A small one keeps a tenth free instead.
+_KEEP_FREE = 256 << 20
+_NAME_CHARACTERS = 50
+
+
+class Collisions:
+    def __init__(self, directory: int, host: Host, gate: Gate) -> None:
+        """`directory` is the run's own. The marks lie there so that all its sandboxes see them."""
+        self._directory = directory
+        self._host = host
+        self._gate = gate
+        self._read_only = os.open("/", os.O_PATH)
+
+    def notice_edit(self, path: str) -> bool:
+        """Whether the file holds a change from outside the run, of which undo has no copy."""
+        mark = self._mark(path)
+        if mark is None or self._stamp(path).startswith(mark):
+            return False
+        self._set_mark(path, _EDITED)
+        return True
+
+    def opened(self, path: str, descriptor: int) -> None:
+        """Until it is closed, any change to this inode may be the run's."""
+        if self._mark(path) != _EDITED:
+            self._set_mark(path, inode_of(os.fstat(descriptor)) + ":")
+
+    def left(self, path: str) -> None:
+        """The run knows the file as it now is."""
+        if self._mark(path) != _EDITED:
+            self._set_mark(path, self._stamp(path))
+
+    def adjusted(self, path: str) -> None:
+        if (mark := self._mark(path)) and not mark.endswith(":"):
+            self.left(path)
+
+    def keep_edit(self, path: str) -> Steps[None]:
+        """Before the run overwrites the host's file."""
+        if not self.notice_edit(path):
+            return
+        stamp, status = self._stamp(path), self._host.status(path)
+        if status and stat.S_ISREG(status.st_mode):
+            with opened(self._read_only, path) as node:
+                copy = yield from self.keep(path, node)
+            what = "it was changed outside the run, and the run then rewrote it"
+            reason = f"{what}; the other version is in {quoted(copy)}"
+            self._gate.report("collided", path, reason=reason)
+        self._set_mark(path, stamp)
+
+    def keep(self, path: str, node: int) -> Steps[str]:
+        """Returns the copy's path."""
+        size, space = os.fstat(node).st_size, os.fstatvfs(self._directory)
+        reserve = min(_KEEP_FREE, space.f_blocks * space.f_frsize // 10)
+        if space.f_bavail * space.f_frsize - size < reserve:
+            raise OSError(errno.ENOSPC, "the state directory has no room for the other version")
+        self._make_directory(_COPIES)
+        name = f"{_COPIES}/{os.urandom(4).hex()}-{os.path.basename(path)[-_NAME_CHARACTERS:]}"
+        copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=self._directory)
+        try:
+            os.fchmod(copy, 0o600)  # whatever umask was last adopted
+            yield from off_loop(size, lambda: _copy(node, copy))
+            return os.readlink(reopening_path(copy))
+        except OSError:
+            os.unlink(name, dir_fd=self._directory)
+            raise
+        finally:
+            os.close(copy)
+
+    def _stamp(self, path: str) -> str:
+        return (stamp_of(self._host.status(path)) or _ABSENT) + "."
+
+    def _mark(self, path: str) -> str | None:
+        try:
+            return os.readlink(_mark_name(path), dir_fd=self._directory)
+        except FileNotFoundError:
+            return None
+
+    def _set_mark(self, path: str, mark: str) -> None:
+        """On a full disk the old one stays, and the file then counts as edited."""
+        spare = f"{_MARKS}/{os.urandom(4).hex()}"
+        with contextlib.suppress(OSError):
+            self._make_directory(_MARKS)
+            os.symlink(mark, spare, dir_fd=self._directory)
+            os.rename(
+                spare, _mark_name(path), src_dir_fd=self._directory, dst_dir_fd=self._directory
+            )
+
+    def _make_directory(self, name: str) -> None:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(name, dir_fd=self._directory)
+            os.chmod(name, 0o700, dir_fd=self._directory)
+
+
+def _mark_name(path: str) -> str:
+    return f"{_MARKS}/{hashlib.sha256(os.fsencode(path)).hexdigest()}"
+
+
+def _copy(node: int, target: int) -> None:
+    with open(copying.reader(node), "rb", buffering=0) as source:
+        copying.copy_content(source.fileno(), target)
+    os.fsync(target)
