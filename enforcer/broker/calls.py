@@ -44,6 +44,7 @@ class FileCalls:
         cwd, no_follow = AT_FDCWD, AT_SYMLINK_NOFOLLOW
         chmod, chown, times = self._chmod, self._chown, self._times
         set_xattr, remove_xattr = self._set_xattr, self._remove_xattr
+        resumed = self._if_writable
         return {
             **Openat2(self._resolver, self._files).table(),
             "openat": self._open,
@@ -74,7 +75,7 @@ class FileCalls:
             "fchmodat2": lambda c, d, p, mode, flags, *_: chmod(c, at(c, d, p, flags), mode),
             "chown": lambda c, p, *ids: chown(c, at(c, cwd, p), *ids),
             "lchown": lambda c, p, *ids: chown(c, at(c, cwd, p, no_follow), *ids),
-            "fchown": lambda c, fd, *ids: _if_writable(c, fd) or chown(c, held(c, fd), *ids),
+            "fchown": lambda c, fd, *ids: resumed(c, fd) or chown(c, held(c, fd), *ids),
             "fchownat": lambda c, d, p, uid, gid, flags, _: chown(c, at(c, d, p, flags), uid, gid),
             "utime": lambda c, p, when, *_: times(c, cwd, p, _from_utimbuf(c, when)),
             "utimes": lambda c, p, when, *_: times(c, cwd, p, _from_timevals(c, when)),
@@ -145,17 +146,27 @@ class FileCalls:
             fail(errno.ENOENT)
         return self._names.link(call, source, self._entry(call, new_at, new))
 
+    def _if_writable(self, call: Call, descriptor: int) -> type[Resume] | None:
+        """A descriptor on a writable mount is in scratch or was handed: the kernel can go on."""
+        if not self._files.may_resume_adjusting:
+            return None
+        try:
+            mount = os.statvfs(f"/proc/{call.tid}/fd/{descriptor}")
+        except OSError:
+            return None
+        return None if mount.f_flag & os.ST_RDONLY else Resume
+
     def _chmod(self, call: Call, place: Place, mode: int) -> Answer:
         return self._files.chmod(call, place, mode & 0o7777)
 
     def _fchmod(self, call: Call, descriptor: int, mode: int, *_: int) -> Answer:
-        resumed = None if mode & SET_ID else _if_writable(call, descriptor)
+        resumed = None if mode & SET_ID else self._if_writable(call, descriptor)
         return resumed or self._chmod(call, self._held(call, descriptor), mode)
 
     def _utimensat(
         self, call: Call, at: int, address: int, when: int, flags: int, *_: int
     ) -> Answer:
-        resumed = None if address else _if_writable(call, at)
+        resumed = None if address else self._if_writable(call, at)
         return resumed or self._times(
             call, at, address, call.memory(when, 32) if when else None, flags
         )
@@ -190,15 +201,6 @@ class FileCalls:
         return self._files.adjust(
             call, place, lambda node: os.removexattr(reopening_path(node), text)
         )
-
-
-def _if_writable(call: Call, descriptor: int) -> type[Resume] | None:
-    """A descriptor on a writable mount is in scratch or was handed over: the kernel can go on."""
-    try:
-        mount = os.statvfs(f"/proc/{call.tid}/fd/{descriptor}")
-    except OSError:
-        return None
-    return None if mount.f_flag & os.ST_RDONLY else Resume
 
 
 def _from_utimbuf(call: Call, address: int) -> bytes | None:
