@@ -8,6 +8,7 @@ import errno
 import hashlib
 import os
 import stat
+from collections.abc import Callable
 
 from enforcer.broker.gate import Gate
 from enforcer.broker.jobs import Steps, off_loop
@@ -40,8 +41,11 @@ class Collisions:
         mark = self._mark(path)
         if mark is None or self._stamp(path).startswith(mark):
             return False
-        self._set_mark(path, _EDITED)
+        self.edited(path)
         return True
+
+    def edited(self, path: str) -> None:
+        self._set_mark(path, _EDITED)
 
     def opened(self, path: str, descriptor: int) -> None:
         """Until it is closed, any change to this inode may be the run's."""
@@ -65,14 +69,21 @@ class Collisions:
         if status and stat.S_ISREG(status.st_mode):
             with opened(self._read_only, path) as node:
                 copy = yield from self.keep(path, node)
-            what = "it was changed outside the run, and the run then rewrote it"
+            what = "someone else changed it, and the run then rewrote it"
             reason = f"{what}; the other version is in {quoted(copy)}"
             self._gate.report("collided", path, reason=reason)
         self._set_mark(path, stamp)
 
     def keep(self, path: str, node: int) -> Steps[str]:
         """Returns the copy's path."""
-        size, space = os.fstat(node).st_size, os.fstatvfs(self._directory)
+        size = os.fstat(node).st_size
+        return self._store(path, size, lambda copy: _copy(node, copy))
+
+    def keep_content(self, path: str, content: bytes) -> Steps[str]:
+        return self._store(path, len(content), lambda copy: _write(content, copy))
+
+    def _store(self, path: str, size: int, fill: Callable[[int], None]) -> Steps[str]:
+        space = os.fstatvfs(self._directory)
         reserve = min(_KEEP_FREE, space.f_blocks * space.f_frsize // 10)
         if space.f_bavail * space.f_frsize - size < reserve:
             raise OSError(errno.ENOSPC, "the state directory has no room for the other version")
@@ -81,7 +92,7 @@ class Collisions:
         copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=self._directory)
         try:
             os.fchmod(copy, 0o600)  # whatever umask was last adopted
-            yield from off_loop(size, lambda: _copy(node, copy))
+            yield from off_loop(size, lambda: fill(copy))
             return os.readlink(reopening_path(copy))
         except OSError:
             os.unlink(name, dir_fd=self._directory)
@@ -121,4 +132,10 @@ def _mark_name(path: str) -> str:
 def _copy(node: int, target: int) -> None:
     with open(copying.reader(node), "rb", buffering=0) as source:
         copying.copy_content(source.fileno(), target)
+    os.fsync(target)
+
+
+def _write(content: bytes, target: int) -> None:
+    with open(target, "wb", closefd=False) as file:
+        file.write(content)
     os.fsync(target)

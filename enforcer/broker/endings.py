@@ -4,6 +4,7 @@ All saves of one inode end together, since nothing tells whose descriptor is sti
 """
 
 import contextlib
+import fcntl
 import os
 import stat
 import time
@@ -13,19 +14,23 @@ from dataclasses import dataclass, field
 from enforcer import clock
 from enforcer.authority.state import LEASE_SECONDS
 from enforcer.broker import holders, inodes
+from enforcer.broker.caller import Call
 from enforcer.broker.collisions import Collisions
 from enforcer.broker.gate import Gate
 from enforcer.broker.jobs import QUICK_BYTES, Jobs, Steps, off_loop
 from enforcer.broker.layout import Layout
 from enforcer.broker.mirror import Mirror
+from enforcer.broker.overlap import Overlap
 from enforcer.broker.publishing import Publisher
+from enforcer.broker.resolve import Place
 from enforcer.broker.watches import Watches
 from enforcer.daemon import protocol
 from enforcer.guard.door import Warrant
 from enforcer.guard.guard import Guard
 from enforcer.guard.held import stamp_of
+from enforcer.guard.names import OWN_PREFIX
 from enforcer.kernel import copying
-from enforcer.kernel.files import reopening_path
+from enforcer.kernel.files import opened, reopening_path
 from enforcer.kernel.statx import lstatx
 from enforcer.text import quoted
 
@@ -58,6 +63,7 @@ class OpenFile:
     is_private: bool = False  # it lies in scratch, and the host is yet to get a copy
     has_arrived: bool = False  # by a rename or a link
     is_rewritten: bool = False  # so hashing it costs no more than writing it did
+    overlap: Overlap | None = None
     error: OSError | None = None
 
     @property
@@ -87,6 +93,7 @@ class Endings:
         self._publisher = publisher
         self._collisions = collisions
         self._watches = watches
+        self._read_only = os.open("/", os.O_PATH)
 
     def __bool__(self) -> bool:
         return bool(self._open or self.jobs)
@@ -108,17 +115,29 @@ class Endings:
             return file
         self.exposed.add(inode)
         self._collisions.opened(save.path, node)
-        # The sooner we see the close, the fewer of the user's edits pass for the run's.
-        with contextlib.suppress(OSError):
-            if stat.S_ISREG(status.st_mode):
-                self._watches.wake_on_close(reopening_path(node))
+        if file.overlap is None and file.has_writers:
+            file.overlap = Overlap(self._watches, file.watch)
+        if file.overlap:
+            file.overlap.opened(fcntl.fcntl(node, fcntl.F_GETFL))
         return file
+
+    def reopen(self, call: Call, place: Place, flags: int) -> int | None:
+        """More of a save whose descriptor the caller has. None if it has none."""
+        file = self._open.get(inode := inodes.inode_of(place.node))
+        if file is None or not inodes.is_written_by(call.tid, inode):
+            return None
+        handed = inodes.reopen(place.node, flags)
+        if file.overlap:
+            file.overlap.opened(flags)
+        return handed
 
     def settle(self) -> None:
         self.jobs.advance()
         for file in list(self._open.values()):
             if not self.jobs.is_busy(file.path) and not file.has_writers:
                 self._finish(file)
+            elif file.overlap:
+                file.overlap.look()
 
     def cut_off(self, grants: Collection[str], reason: str) -> None:
         """These grants have ended. On return, nothing that they let the run open can be written."""
@@ -174,11 +193,15 @@ class Endings:
     def _complete(self, file: OpenFile, cut_off: str, is_swapped: bool) -> Steps[None]:
         event: protocol.OutcomeEvent = "cut-off" if cut_off else "saved"
         try:
+            if file.overlap and file.overlap.end():
+                yield from self._keep_overwritten(file.path, file.overlap.overwritten)
             if not is_swapped:
                 yield from self._land(file)
-            detail = yield from self._fingerprint(file)
             if cut_off:
-                detail["reason"] = cut_off
+                # Its writers may still be at work on an inode that the host no longer has.
+                detail = self._as_it_stands(file.path) | {"reason": cut_off}
+            else:
+                detail = yield from self._fingerprint(file)
         except OSError as error:
             file.error, reason = error, f"the save could not be completed: {error.strerror}"
             with contextlib.suppress(OSError):
@@ -231,13 +254,27 @@ class Endings:
 
     def _keep(self, file: OpenFile) -> Steps[None]:
         where = os.readlink(reopening_path(file.watch))
-        if where.endswith(" (deleted)"):
+        if where.endswith(" (deleted)") or os.path.basename(where).startswith(OWN_PREFIX):
             where = yield from self._collisions.keep(file.path, file.watch)
         elif os.path.basename(where) == os.path.basename(file.path):
             return  # its directory was moved, with the file in it
         what = "it was replaced or removed while the run was writing it"
         reason = f"{what}; that version is in {quoted(where)}"
         self._gate.report("collided", file.path, reason=reason)
+
+    def _keep_overwritten(self, path: str, versions: list[bytes]) -> Steps[None]:
+        self._collisions.edited(path)
+        for content in versions:
+            copy = yield from self._collisions.keep_content(path, content)
+            what = "someone else changed it while the run was writing it"
+            reason = f"{what}; the version that was overwritten is in {quoted(copy)}"
+            self._gate.report("collided", path, reason=reason)
+
+    def _as_it_stands(self, path: str) -> dict[str, str | int]:
+        with contextlib.suppress(OSError), opened(self._read_only, path) as node:
+            size = os.fstat(node).st_size
+            return inodes.fingerprint(node) if size <= QUICK_BYTES else {"size": size}
+        return {}
 
     def _fingerprint(self, file: OpenFile) -> Steps[dict[str, str | int]]:
         size = os.fstat(file.watch).st_size

@@ -236,7 +236,9 @@ class Files:
             return inodes.reopen(place.node, flags)  # trapped for an O_CREAT that does nothing
         if place.held:
             # `> /dev/stdout` and the like: more of a write that is already allowed.
-            if parts.endings.is_open(place.inode) or not os.fstat(place.node).st_nlink:
+            if (handed := parts.endings.reopen(call, place, flags)) is not None:
+                return handed
+            if not os.fstat(place.node).st_nlink:
                 return inodes.reopen(place.node, flags)
             if hold := parts.holding.shown(place):
                 place = place._replace(path=parts.held.path_of(hold.inode) or fail(errno.EACCES))

@@ -68,12 +68,16 @@ def is_written_outside(view: int, inode: tuple[int, int]) -> bool:
         with contextlib.suppress(OSError):  # it has ended, or is another user's
             if os.path.samestat(os.stat(f"/proc/{pid}/root"), inside):
                 continue
-            if any(_writes(pid, number, inode) for number in os.listdir(f"/proc/{pid}/fd")):
+            if is_written_by(int(pid), inode):
                 return True
     return False
 
 
-def _writes(pid: str, number: str, inode: tuple[int, int]) -> bool:
+def is_written_by(pid: int, inode: tuple[int, int]) -> bool:
+    return any(_writes(pid, number, inode) for number in os.listdir(f"/proc/{pid}/fd"))
+
+
+def _writes(pid: int, number: str, inode: tuple[int, int]) -> bool:
     """Not by stat, which would wait for any mount that hangs."""
     with contextlib.suppress(OSError), open(f"/proc/{pid}/fdinfo/{number}", "rb") as info:
         if found := _FLAGS_AND_INODE.search(info.read(4096)):
@@ -101,4 +105,5 @@ def fingerprint(node: int) -> dict[str, str | int]:
     if size > MAX_HASHED_BYTES:
         return {"size": size}
     with open(reader(node), "rb", buffering=0) as file:
-        return {"size": size, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        return {"size": file.tell(), "sha256": digest}

@@ -55,6 +55,7 @@ class Mirror:
         self._watches = watches
         self._host = os.open("/", os.O_PATH)
         self._shown: dict[str, _Shown] = {}
+        self._adopted: set[str] = set()  # these are followed even while the host has no such file
         self._grants: list[Grant] = []
         self._watched: set[str] = set()
         self._failed: set[str] = set()
@@ -67,6 +68,7 @@ class Mirror:
             is_alone = self._layout.zone(os.path.dirname(path)) in PRIVATE
             if is_alone and (file := _file_at(self._layout.view, path)):
                 self._shown[path] = _Shown(file, file)
+                self._adopted.add(path)
         self._make_writable()
 
     def learn(self, grant: Grant) -> None:
@@ -93,14 +95,14 @@ class Mirror:
     def review(self) -> None:
         self.needs_polling, self._due = False, clock.now() + _POLL_SECONDS
         patterns = self._live_patterns()
-        directories = {os.path.dirname(path) for path in self._shown}
+        directories = {os.path.dirname(path) for path in (*self._shown, *self._adopted)}
         for pattern in patterns:
             directories.add(os.path.dirname(fixed_prefix(pattern)))
             while (pattern := os.path.dirname(pattern)) != "/":
                 directories.update(glob.iglob(as_glob(pattern)))
         self._watch(directories)
         matches = (path for pattern in patterns for path in glob.iglob(as_glob(pattern)))
-        self.follow({*self._shown, *matches})
+        self.follow({*self._shown, *self._adopted, *matches})
 
     def follow(self, paths: Iterable[str]) -> None:
         """As `refresh`, where no call is waiting that could be failed."""
@@ -147,8 +149,9 @@ class Mirror:
                     self.remove(path)
 
     def _make_writable(self) -> None:
-        for path in self._shown:
-            if self._layout.zone(path) is Zone.HOST and self._gate.names(path):
+        for path in self._adopted:
+            is_alone = self._layout.zone(os.path.dirname(path)) in PRIVATE
+            if is_alone and self._layout.zone(path) is Zone.HOST and self._gate.names(path):
                 self._layout.unshow(path)
 
     def _live_patterns(self) -> list[str]:
@@ -176,18 +179,18 @@ class Mirror:
                 self.needs_polling |= directory in directories or error.errno != errno.EACCES
 
     def _is_followed(self, path: str) -> bool:
-        layout = self._layout
-        is_granted = path in self._shown or any(
-            self._is_live(grant) and KINDS["path"].covers(grant.patterns["path"], path)
-            for grant in self._gate.grants_near(path)
-        )
-        if not is_granted or self._is_closed or path in self.unpublished:
+        if self._is_closed or path in self.unpublished or not self._is_granted(path):
             return False
+        layout = self._layout
         if layout.zone(os.path.dirname(path)) not in PRIVATE or layout.is_secret(path):
             return False
-        return layout.zone(path) in PRIVATE or (
-            layout.zone(path) is Zone.HOST and path in self._shown
-        )
+        zone = layout.zone(path)
+        return zone in PRIVATE or (zone is Zone.HOST and path in self._adopted)
+
+    def _is_granted(self, path: str) -> bool:
+        patterns = (g.patterns["path"] for g in self._gate.grants_near(path) if self._is_live(g))
+        is_known = path in self._shown or path in self._adopted
+        return is_known or any(KINDS["path"].covers(pattern, path) for pattern in patterns)
 
     def _stale(self, paths: Iterable[str]) -> dict[str, _File | None]:
         """What the host has at each path where the run sees something else."""
@@ -222,16 +225,18 @@ class Mirror:
     def _mount(self, files: dict[str, _File]) -> None:
         """Each on a spare name first, so that a reader always finds the old file or the new."""
         names = {path: self._spare_name(path) for path in files}
+        placeholders = {}
         with contextlib.ExitStack() as held:
             sites = {path: held.enter_context(self._site(path)) for path in files}
             for path, site in sites.items():
                 os.mknod(names[path], stat.S_IFREG, dir_fd=site.parent)
                 held.callback(_remove, site.parent, names[path])
+                placeholders[path] = _file_at(site.parent, names[path])
             self._gate.mirror(names)
             for path, site in sites.items():
                 seen = _file_at(self._layout.view, f"{os.path.dirname(path)}/{names[path]}")
                 # If nothing was mounted, the host's file has changed again, and we will hear.
-                if seen and seen.device != self._layout.scratch_device:
+                if seen and seen != placeholders[path]:
                     _put_in_place(site, names[path])
                     self._shown[path] = _Shown(files[path], seen)
         self._failed.difference_update(files)

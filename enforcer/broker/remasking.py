@@ -47,14 +47,15 @@ class Remasker:
 
     @property
     def needs_polling(self) -> bool:
-        return self._polls or self._mirror.needs_polling
+        return self._polls or self._mirror.needs_polling or bool(self._watches.changed)
 
     def watch(self, paths: Sequence[str]) -> None:
         self._paths.update(paths)
         self._names.update(name for path in paths for name in path.split("/"))
 
     def react(self) -> None:
-        changed = set(self._watches.paths())
+        self._watches.read()
+        changed, self._watches.changed = self._watches.changed, set()
         heard = set(map(os.path.basename, changed))
         if not self._names.isdisjoint(heard) or (self._polls and clock.now() >= self._due):
             self._review_masks(heard)

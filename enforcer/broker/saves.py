@@ -248,7 +248,7 @@ class Saves:
             yield from self._collisions.keep_edit(save.path)
         except OSError as error:
             save.tries = 0
-            reason = f"it was changed outside the run, and was left as it is: {error.strerror}"
+            reason = f"someone else changed it, so it was left as it is: {error.strerror}"
             self._gate.report("failed", save.path, save.lease, save.pid, reason=reason)
             raise
 
@@ -266,25 +266,27 @@ class Saves:
                 return handed
             if flags & os.O_EXCL:
                 fail(errno.EEXIST)
-            if place.status and self._needs_own_inode(place, status):
-                self._jobs.run_first(path, self._unshare(save, os.dup(place.node), flags))
+            inode = status.st_dev, status.st_ino
+            if place.status and path in self._held.holds and place.inode != inode:
+                # The run sees a version that another of its sandboxes holds.
+                self._jobs.run_first(path, self._renew(save, os.dup(place.node), flags))
+            elif self._is_unfit(status):
+                node = site.open(os.O_PATH | os.O_NOFOLLOW)
+                self._jobs.run_first(path, self._renew(save, node, flags))
             self._keeper.changing(path)
             with site.node() as node:
                 status = os.fstat(node)
-                if not stat.S_ISREG(status.st_mode) or status.st_mode & SET_ID:
-                    fail(errno.EACCES)
-                if status.st_nlink > 1 and not self._endings.is_open(inodes.inode_of(node)):
-                    fail(errno.EACCES)  # it was linked since we looked
+                if not stat.S_ISREG(status.st_mode) or self._is_unfit(status):
+                    fail(errno.EACCES)  # it has changed since we looked
                 return inodes.reopen(node, flags)
 
-    def _needs_own_inode(self, place: Place, status: os.stat_result) -> bool:
+    def _is_unfit(self, status: os.stat_result) -> bool:
         """The grant is for one name, and a write through a mapping would keep a set-id bit."""
-        inode = status.st_dev, status.st_ino
-        if status.st_mode & SET_ID or (place.path in self._held.holds and place.inode != inode):
-            return True
-        return status.st_nlink > 1 and not self._endings.is_open(inode)
+        is_open = self._endings.is_open((status.st_dev, status.st_ino))
+        return bool(status.st_mode & SET_ID) or (status.st_nlink > 1 and not is_open)
 
-    def _unshare(self, save: Save, node: int, flags: int) -> Steps[None]:
+    def _renew(self, save: Save, node: int, flags: int) -> Steps[None]:
+        """Puts a copy in the file's place, and closes `node`."""
         try:
             self._collisions.left(save.path)
             with_content = not flags & os.O_TRUNC

@@ -1,34 +1,47 @@
 """The broker's one inotify instance. A user may have only 128."""
 
+import contextlib
 import os
-from collections.abc import Iterator
 
 from enforcer.kernel import inotify
+from enforcer.kernel.files import reopening_path
 
 
 class Watches:
     def __init__(self) -> None:
         self.descriptor: int | None = None  # once there is something to watch
+        # Paths that came or went. An empty one means that anything may have changed.
+        self.changed: set[str] = set()
+        # By watch, how often a writer closed the file. Two in quick succession can count as one.
+        self.closes: dict[int, int] = {}
         self._directories: dict[int, str] = {}
 
     def add_directory(self, directory: str, events: int) -> None:
         """A missing one is passed over: watch the directory above it too."""
-        self.descriptor = self.descriptor or inotify.create()
-        try:
-            number = inotify.watch(self.descriptor, directory, events | inotify.IN_ONLYDIR)
-        except (FileNotFoundError, NotADirectoryError):
-            return
-        self._directories[number] = directory
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            self._directories[self._add(directory, events | inotify.IN_ONLYDIR)] = directory
 
-    def wake_on_close(self, path: str) -> None:
-        """Makes the descriptor readable when a writer next closes the file."""
-        self.descriptor = self.descriptor or inotify.create()
-        inotify.watch(self.descriptor, path, inotify.IN_CLOSE_WRITE | inotify.IN_ONESHOT)
+    def add_file(self, node: int) -> int:
+        number = self._add(reopening_path(node), inotify.IN_CLOSE_WRITE)
+        self.closes[number] = 0
+        return number
 
-    def paths(self) -> Iterator[str]:
-        """Those that came or went. An empty one means that anything may have changed."""
+    def remove_file(self, number: int) -> None:
+        del self.closes[number]
+        if self.descriptor:
+            with contextlib.suppress(OSError):  # it went with its file
+                inotify.unwatch(self.descriptor, number)
+
+    def read(self) -> None:
         for number, name in inotify.events(self.descriptor) if self.descriptor else ():
-            if name and number in self._directories:
-                yield os.path.join(self._directories[number], name)
-            elif number == inotify.OVERFLOW or self._directories.pop(number, "") != "":
-                yield ""
+            if number in self.closes:
+                self.closes[number] += 1
+            elif name and number in self._directories:
+                self.changed.add(os.path.join(self._directories[number], name))
+            elif number == inotify.OVERFLOW or number in self._directories:
+                self._directories.pop(number, None)
+                self.changed.add("")
+
+    def _add(self, path: str, events: int) -> int:
+        self.descriptor = self.descriptor or inotify.create()
+        return inotify.watch(self.descriptor, path, events)

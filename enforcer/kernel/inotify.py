@@ -12,7 +12,6 @@ IN_MOVED_TO = 0x80
 IN_CREATE = 0x100
 IN_DELETE = 0x200
 IN_ONLYDIR = 0x1000000
-IN_ONESHOT = 0x80000000
 OVERFLOW = -1  # in place of a watch's number: events were lost
 
 _IN_MASK_ADD = 0x20000000
@@ -26,6 +25,10 @@ def create() -> int:
 def watch(descriptor: int, path: str, mask: int) -> int:
     """Adds to what is already asked of that inode. Returns the watch's number."""
     return call("inotify_add_watch", descriptor, os.fsencode(path), mask | _IN_MASK_ADD)
+
+
+def unwatch(descriptor: int, number: int) -> None:
+    call("inotify_rm_watch", descriptor, number)
 
 
 def events(descriptor: int) -> Iterator[tuple[int, str]]:
