@@ -21,6 +21,7 @@ from enforcer.kernel.files import (
     AT_SYMLINK_NOFOLLOW,
     reopening_path,
 )
+from enforcer.sandbox.syscalls import CHATTR_REQUESTS
 
 Handler = Callable[..., Answer]
 
@@ -50,6 +51,7 @@ class FileCalls:
             "openat": self._open,
             "open": lambda c, p, flags, mode, *_: self._open(c, cwd, p, flags, mode),
             "creat": lambda c, p, mode, *_: self._open(c, cwd, p, _CREAT, mode),
+            "ioctl": self._chattr,
             "umask": umasks.changing,
             "truncate": lambda c, p, size, *_: self._files.truncate(c, at(c, cwd, p), size),
             "access": lambda c, p, mode, *_: self._access(c, cwd, p, mode),
@@ -170,6 +172,13 @@ class FileCalls:
         return resumed or self._times(
             call, at, address, call.memory(when, 32) if when else None, flags
         )
+
+    def _chattr(self, call: Call, descriptor: int, request: int, address: int, *_: int) -> Answer:
+        if self._files.may_resume_adjusting:
+            return Resume
+        request &= 0xFFFFFFFF
+        setting = call.memory(address, CHATTR_REQUESTS[request])
+        return self._files.chattr(call, self._held(call, descriptor), request, setting)
 
     def _chown(self, call: Call, place: Place, uid: int, gid: int, *_: int) -> Answer:
         return self._files.adjust(call, place, lambda node: kernel.fchown(node, uid, gid))

@@ -5,6 +5,7 @@ FIFO of the host's, once another thread had rewritten the path.
 """
 
 import errno
+import fcntl
 import os
 import stat
 from collections.abc import Callable
@@ -97,6 +98,16 @@ class Files:
         return self.adjust(
             call, place, lambda node: os.chmod(reopening_path(node), allowed), not mode & SET_ID
         )
+
+    def chattr(self, call: Call, place: Place, request: int, setting: bytes) -> Answer:
+        if not (place.is_regular or place.is_directory):
+            fail(errno.ENOTTY)
+        if not place.held:
+            fail(errno.EROFS)
+        if self._is_past_its_save(call, place):
+            fail(errno.EACCES)
+        fcntl.ioctl(call.keep(copying.reader(place.node)), request, setting)
+        return None
 
     def adjust(
         self, call: Call, place: Place, change: Callable[[int], None], may_resume: bool = True

@@ -119,6 +119,9 @@ _F_SETDELEG = 1040
 # By type and number, whatever the size of the argument.
 _BTRFS_SNAPSHOTS = (0x9401, 0x9417)
 _FSCRYPT_KEYS = (0x6617, 0x6618)
+_VERSION_AND_VERITY = (0x7602, 0x6604, 0x6685)
+# FS_IOC_SETFLAGS and FS_IOC_FSSETXATTR, each with the bytes that the kernel reads.
+CHATTR_REQUESTS = {0x40086602: 4, 0x401C5820: 28}
 
 RULES = [
     *_any_bit("open", None, "it opens for writing", 1, _WRITING),
@@ -158,9 +161,11 @@ RULES = [
         for reason, requests in (
             ("a snapshot, made in a cache, would show hidden files", _BTRFS_SNAPSHOTS),
             ("it locks or unlocks directories, even through a read-only mount", _FSCRYPT_KEYS),
+            ("it changes a file through a read descriptor kept from a save", _VERSION_AND_VERITY),
         )
         for request in requests
     ),
+    *(Rule("ioctl", None, "it changes a file", (_is(1, request),)) for request in CHATTR_REQUESTS),
     *(
         Rule("fcntl", EINVAL, "a file lease makes the broker and the host wait", (_is(1, command),))
         for command in (fcntl.F_SETLEASE, _F_SETDELEG)

@@ -115,14 +115,21 @@ def test_a_saved_link_does_not_carry_another_grant_elsewhere(user):
     assert names(user.project / "closed") == []
 
 
+NO_DUMP, NO_ATIME = 0x40, 0x80
+
+
 @pytest.mark.parametrize("flags", ["os.O_TRUNC", "0"], ids=["fresh", "in-place"])
 @pytest.mark.parametrize("name", ["f", "f.tmp"])
 def test_a_descriptor_kept_from_a_save_is_worth_nothing_afterwards(user, name, flags):
     script = f"""
-import contextlib, os
+import contextlib, fcntl, os
 handed = os.open({name!r}, os.O_WRONLY | os.O_CREAT | {flags}, 0o644)
 kept = os.open(f"/proc/self/fd/{{handed}}", os.O_RDONLY)
 os.write(handed, b"saved")
+def set_flag(flag):
+    flags = int.from_bytes(fcntl.ioctl(kept, 0x80086601, bytes(4)), "little")
+    fcntl.ioctl(kept, 0x40086602, (flags | flag).to_bytes(4, "little"))
+set_flag({NO_ATIME})
 os.close(handed)
 if {name!r} != "f":
     os.rename({name!r}, "f")
@@ -133,7 +140,9 @@ for change in (
     lambda: os.write(os.open(path, os.O_WRONLY), b"later"),
     lambda: os.truncate(path, 0),
     lambda: os.chmod(kept, 0o777),
+    lambda: os.chmod(path, 0o777),
     lambda: os.setxattr(kept, "user.a", b"1"),
+    lambda: set_flag({NO_DUMP}),
     lambda: os.link(str(kept), "g", src_dir_fd=os.open("/proc/self/fd", os.O_RDONLY)),
 ):
     with contextlib.suppress(OSError):
@@ -146,6 +155,7 @@ for change in (
     run.communicate("\n")
     assert run.returncode == 0
     assert snapshot(user.project) == {"f": ("-rw-r--r--", user.uid, 1, b"saved", {})}
+    assert set(user.bare("lsattr f").stdout.split()[0]) & set("Ad") == {"A"}
 
 
 SET_ID = """
