@@ -8,10 +8,12 @@ import errno
 import hashlib
 import os
 import stat
+from collections import Counter
 from collections.abc import Callable
+from typing import NamedTuple
 
 from enforcer.broker.gate import Gate
-from enforcer.broker.jobs import Steps, off_loop
+from enforcer.broker.jobs import QUICK_BYTES, Steps, off_loop
 from enforcer.guard.held import inode_of, stamp_of
 from enforcer.guard.host import Host
 from enforcer.kernel import copying
@@ -26,6 +28,13 @@ _EDITED = "edited"
 # Journals share the disk. A small one keeps a tenth free instead.
 _KEEP_FREE = 256 << 20
 _NAME_CHARACTERS = 50
+_MAX_BASES = 32
+
+
+class _Edit(NamedTuple):
+    copy: str
+    lease: str
+    base: bytes  # what it was made from; empty if that is not known
 
 
 class Collisions:
@@ -35,6 +44,8 @@ class Collisions:
         self._host = host
         self._gate = gate
         self._read_only = os.open("/", os.O_PATH)
+        self._bases: dict[str, bytes] = {}  # small files as the run last knew them, oldest first
+        self._edits: dict[str, list[_Edit]] = {}
 
     def notice_edit(self, path: str) -> bool:
         """Whether the file holds a change from outside the run, of which undo has no copy."""
@@ -54,25 +65,40 @@ class Collisions:
 
     def left(self, path: str) -> None:
         """The run knows the file as it now is."""
-        if self._mark(path) != _EDITED:
-            self._set_mark(path, self._stamp(path))
+        if self._mark(path) == _EDITED:
+            return
+        self._set_mark(path, self._stamp(path))
+        self._bases.pop(path, None)
+        self._bases[path] = self._content(path) or b""
+        if len(self._bases) > _MAX_BASES:
+            del self._bases[next(iter(self._bases))]
 
     def adjusted(self, path: str) -> None:
         if (mark := self._mark(path)) and not mark.endswith(":"):
             self.left(path)
 
-    def keep_edit(self, path: str) -> Steps[None]:
-        """Before the run overwrites the host's file."""
+    def keep_edit(self, path: str, lease: str) -> Steps[None]:
+        """Before the run overwrites the host's file. It may yet write the edit back."""
         if not self.notice_edit(path):
             return
         stamp, status = self._stamp(path), self._host.status(path)
         if status and stat.S_ISREG(status.st_mode):
             with opened(self._read_only, path) as node:
                 copy = yield from self.keep(path, node)
-            what = "someone else changed it, and the run then rewrote it"
-            reason = f"{what}; the other version is in {quoted(copy)}"
-            self._gate.report("collided", path, reason=reason)
+            reason = f"someone else changed it; that version is in {quoted(copy)}"
+            self._gate.report("staged", path, lease, reason=reason)
+            edit = _Edit(copy, lease, self._bases.pop(path, b""))
+            self._edits.setdefault(path, []).append(edit)
         self._set_mark(path, stamp)
+
+    def report_lost_edits(self, path: str) -> None:
+        """Once the run has finished rewriting the file."""
+        for copy, lease, base in self._edits.pop(path, ()):
+            edited, now = self._content(copy), self._content(path)
+            if edited is None or now is None or not _has_edit(now, base, edited):
+                what = "the run rewrote it without someone else's change"
+                reason = f"{what}; their version is in {quoted(copy)}"
+                self._gate.report("collided", path, lease, reason=reason)
 
     def keep(self, path: str, node: int) -> Steps[str]:
         """Returns the copy's path."""
@@ -100,6 +126,15 @@ class Collisions:
         finally:
             os.close(copy)
 
+    def _content(self, path: str) -> bytes | None:
+        """Of a small file."""
+        with contextlib.suppress(OSError), opened(self._read_only, path) as node:
+            status = os.fstat(node)
+            if stat.S_ISREG(status.st_mode) and status.st_size <= QUICK_BYTES:
+                with open(reopening_path(node), "rb") as file:
+                    return file.read(QUICK_BYTES)
+        return None
+
     def _stamp(self, path: str) -> str:
         return (stamp_of(self._host.status(path)) or _ABSENT) + "."
 
@@ -123,6 +158,15 @@ class Collisions:
         with contextlib.suppress(FileExistsError):
             os.mkdir(name, dir_fd=self._directory)
             os.chmod(name, 0o700, dir_fd=self._directory)
+
+
+def _has_edit(content: bytes, base: bytes, edited: bytes) -> bool:
+    """Whether it has the lines that the edit added, and lacks those that the edit removed."""
+    now, before, after = (Counter(text.splitlines()) for text in (content, base, edited))
+    if before == after:
+        return edited in (base, content)  # only the order can have changed
+    has_added = all(now[line] >= after[line] for line in after - before)
+    return has_added and all(now[line] < before[line] for line in before - after)
 
 
 def _mark_name(path: str) -> str:

@@ -194,7 +194,7 @@ class Endings:
         event: protocol.OutcomeEvent = "cut-off" if cut_off else "saved"
         try:
             if file.overlap and file.overlap.end():
-                yield from self._keep_overwritten(file.path, file.overlap.overwritten)
+                yield from self._keep_overwritten(file.saves[-1], file.overlap.overwritten)
             if not is_swapped:
                 yield from self._land(file)
             if cut_off:
@@ -214,6 +214,7 @@ class Endings:
         for save in file.saves:
             save.is_open, save.deadline = False, clock.now() + LEASE_SECONDS
             self._gate.report(event, save.path, save.lease, save.pid, **detail)
+        self._collisions.report_lost_edits(file.path)
         if not any(each.is_private and each.path == file.path for each in self._open.values()):
             self._mirror.unpublished.discard(file.path)
             self._mirror.follow([file.path])
@@ -237,7 +238,8 @@ class Endings:
     def _publish(self, file: OpenFile) -> Steps[None]:
         if not file.is_private:
             self._collisions.left(file.path)
-        yield from self._publisher.publish(file.path, file.saves[-1].warrant, file.watch)
+        save = file.saves[-1]
+        yield from self._publisher.publish(save.path, save.lease, save.warrant, file.watch)
 
     def _has_its_name(self, file: OpenFile) -> bool:
         status = self._guard.host.status(file.path)
@@ -260,15 +262,15 @@ class Endings:
             return  # its directory was moved, with the file in it
         what = "it was replaced or removed while the run was writing it"
         reason = f"{what}; that version is in {quoted(where)}"
-        self._gate.report("collided", file.path, reason=reason)
+        self._gate.report("collided", file.path, file.saves[-1].lease, reason=reason)
 
-    def _keep_overwritten(self, path: str, versions: list[bytes]) -> Steps[None]:
-        self._collisions.edited(path)
+    def _keep_overwritten(self, save: Save, versions: list[bytes]) -> Steps[None]:
+        self._collisions.edited(save.path)
         for content in versions:
-            copy = yield from self._collisions.keep_content(path, content)
+            copy = yield from self._collisions.keep_content(save.path, content)
             what = "someone else changed it while the run was writing it"
             reason = f"{what}; the version that was overwritten is in {quoted(copy)}"
-            self._gate.report("collided", path, reason=reason)
+            self._gate.report("collided", save.path, save.lease, reason=reason)
 
     def _as_it_stands(self, path: str) -> dict[str, str | int]:
         with contextlib.suppress(OSError), opened(self._read_only, path) as node:

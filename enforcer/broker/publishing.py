@@ -34,7 +34,7 @@ class Publisher:
         return self._door.enter(path, warrant, change)
 
     def publish(
-        self, path: str, warrant: Warrant, node: int, *, with_content: bool = True
+        self, path: str, lease: str, warrant: Warrant, node: int, *, with_content: bool = True
     ) -> Steps[None]:
         """The host's file keeps its place until the copy is whole, and an edit of it is kept."""
         status = os.fstat(node)
@@ -48,7 +48,7 @@ class Publisher:
             else:
                 size = status.st_size * with_content
                 yield from off_loop(size, lambda: _copy(node, site.parent, name, with_content))
-            yield from self._collisions.keep_edit(path)
+            yield from self._collisions.keep_edit(path, lease)
         self._collisions.left(path)
 
     def obstacle(self, path: str) -> str | None:

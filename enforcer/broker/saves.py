@@ -245,7 +245,7 @@ class Saves:
         try:
             if save.tries > _MAX_TRIES:
                 raise OSError(errno.EBUSY, "it keeps changing")
-            yield from self._collisions.keep_edit(save.path)
+            yield from self._collisions.keep_edit(save.path, save.lease)
         except OSError as error:
             save.tries = 0
             reason = f"someone else changed it, so it was left as it is: {error.strerror}"
@@ -291,7 +291,7 @@ class Saves:
             self._collisions.left(save.path)
             with_content = not flags & os.O_TRUNC
             yield from self._publisher.publish(
-                save.path, save.warrant, node, with_content=with_content
+                save.path, save.lease, save.warrant, node, with_content=with_content
             )
         finally:
             os.close(node)
@@ -305,12 +305,16 @@ class Saves:
             self._log.drop(unlinked.backup)
 
     def _close(self, is_over: Callable[[Save], bool]) -> None:
-        self._latest = {key: save for key, save in self._latest.items() if not is_over(save)}
         for path, (save, backup) in list(self._unlinked.items()):
             if is_over(save):
                 del self._unlinked[path]
                 if backup:
                     self._restore(save, backup)
+        for key, save in list(self._latest.items()):
+            if is_over(save):
+                del self._latest[key]
+                if not save.has_content:
+                    self._collisions.report_lost_edits(save.path)
 
     def _restore(self, save: Save, backup: str) -> None:
         try:
