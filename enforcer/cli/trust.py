@@ -9,7 +9,6 @@ from enforcer.config.provenance import is_present
 from enforcer.errors import EnforcerError
 from enforcer.text import quoted
 from enforcer.writelog import lookup, store
-from enforcer.writelog.summary import Note
 
 
 def main(arguments: list[str]) -> int:
@@ -21,10 +20,11 @@ def main(arguments: list[str]) -> int:
     paths = [_without_following(path) for path in parser.parse_args(arguments).paths]
     if not is_present(locations.user_directory(os.getuid())):
         raise EnforcerError("found no runs of yours; use this outside a run, and without sudo")
+    log = lookup.current()
     for path in paths:
-        if not is_present(path) and not lookup.current().removed(path):
+        if not (is_present(path) or log.removed(path) or log.may_have_removed(path)):
             raise EnforcerError(f"there is no {quoted(path)}")
-    store.append([Note("", "trusted", path, store.file_time()) for path in paths], durable=True)
+    store.vouch(paths)
     for path in paths:
         print(f"enforcer: trusted {quoted(path)} as it is now", file=sys.stderr)
     return 0

@@ -109,6 +109,7 @@ class Installation:
             login = self.login(account)
             if login is None or not is_present(login.path):
                 continue
+            real_file(login.path)  # a run's own account would show it all that the agent sends
             if login.token(self.document(login.path), login.keys.access):
                 return Choice(account, login=login)
         return None

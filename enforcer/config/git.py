@@ -18,6 +18,7 @@ from enforcer.config.provenance import (
     real_path,
 )
 from enforcer.errors import EnforcerError
+from enforcer.guard.gitfiles import is_include
 from enforcer.locations import SYSTEM_PATH
 from enforcer.paths import is_within
 from enforcer.text import printable, quoted
@@ -114,8 +115,9 @@ def user_settings(places: Places, environment: Mapping[str, str]) -> UserSetting
     ignore, notices = f"{directory}/ignore", []
     if named := _last(settings, "core.excludesfile"):
         # The run gets a copy, so a run must not choose the file.
+        origins = {each.file for each in settings if each is named or is_include(each.key)}
         with looking():
-            doubt = planted_file(follow(named.file))
+            doubt = next(filter(None, map(planted_file, map(follow, sorted(origins)))), None)
         ignore = "" if doubt else named.value
         notices += [f"the run lacks your global ignore list: {doubt}"] if doubt else []
     ignore = home + ignore[1:] if ignore.startswith("~/") else ignore

@@ -11,6 +11,7 @@ from enforcer.errors import EnforcerError
 from enforcer.kernel.statx import lstatx
 from enforcer.text import printable, quoted
 from enforcer.writelog import lookup
+from enforcer.writelog.summary import WATCHED
 
 
 class Untrusted(EnforcerError):
@@ -86,6 +87,9 @@ def real_file(path: str) -> str:
         route = follow(path)
         if doubt := planted_file(route):
             raise doubt
+        is_noted = os.path.basename(route.real) in WATCHED and not any(map(_dangles, route.links))
+        if not is_noted and lookup.current().may_have_removed(route.real):
+            raise Untrusted(f"{quoted(route.real)} is missing where a run could write", route.real)
     return route.real
 
 
@@ -105,6 +109,10 @@ def is_present(path: str) -> bool:
     """A link counts, wherever it leads. Raises EnforcerError."""
     with looking():
         return lstatx(path) is not None
+
+
+def _dangles(link: str) -> bool:
+    return lstatx(follow(link).real) is None
 
 
 def _listings(top: str, deep: bool) -> Iterator[tuple[str, list[str]]]:

@@ -171,8 +171,11 @@ class Toolchains:
             self.links.update(route.links)
 
     def _show_parts(self, prefix: str, parts: Sequence[str]) -> None:
-        for part in parts:
-            if (route := find(f"{prefix}/{part}")) and within_any(route.real, [prefix]):
+        paths = [f"{prefix}/{part}" for part in parts]
+        for route in filter(None, map(find, paths)):
+            # A venv's `lib64` leads to its `lib`, whoever made it.
+            is_own = route.real in paths or not planted_link(route, installs=True)
+            if is_own and within_any(route.real, [prefix]):
                 self._show(route)
 
     def _is_shown(self, path: str) -> bool:

@@ -23,6 +23,7 @@ from enforcer.journal.writer import Journal, JournalError
 STANDING_RECORDS = 100
 # How many answers that select nothing, and how many loans under a standing grant, get a record.
 _IDLE_RECORDS = 100
+_MAX_SERVERS = 10_000
 _RECENT_REFUSALS = 200
 _MAX_VALUE = 4096
 _MAX_NAME = 256
@@ -44,6 +45,7 @@ class Recorder:
         self._recorded_loans: set[str] = set()
         self._unrecorded_loans: set[str] = set()
         self._sorter = Sorter()
+        self._servers: set[str] = set()
         self._seen: dict[str, set[tuple[str, ...]]] = {}
         self._standing: dict[str, Fold] = {}
         self._pending: dict[int, tuple[str, Fold]] = {}
@@ -183,6 +185,9 @@ class Recorder:
         members |= {"fields": _unproven(state, outcome.effect), "detail": outcome.detail or None}
         # Without a lease there is no budget to bound how often it happens.
         branch, is_new = self._file(state, outcome.effect, outcome.event, destination)
+        if outcome.event == "downloaded" and len(self._servers) < _MAX_SERVERS:
+            is_new |= destination not in self._servers  # however many its neighbours are
+            self._servers.add(destination)
         if is_new or outcome.lease:
             process = self.process(outcome.pid) if outcome.event == "staged" else None
             self.note(outcome.event, **members, process=process)

@@ -25,6 +25,7 @@ from enforcer.gateway.exchange import Request, Response
 from enforcer.gateway.masking import Mask
 from enforcer.gateway.requests import refusal
 from enforcer.gateway.upstreams import Upstream
+from enforcer.writelog import lookup, store
 
 MAX_BODY = 64 * 1024
 # A run cannot make the tokens rotate earlier or more often than this.
@@ -133,12 +134,18 @@ class Keeper:
         ):
             if key and value:
                 self._document = settings.overlay(self._document, settings.nested(key, value))
+        is_users = False
+        with contextlib.suppress(EnforcerError, OSError):
+            is_users = not lookup.current().changed(self.login.path)
         # In place and in one write: a rename would drop the mask that hides it from runs.
         with open(self.login.path, "r+b") as file:
             content = json.dumps(self._document).encode()
             file.write(content.ljust(os.fstat(file.fileno()).st_size))
             file.flush()
             os.fsync(file.fileno())
+        if is_users:  # or a later launch would put our change down to a run that could write there
+            with contextlib.suppress(EnforcerError):
+                store.vouch([self.login.path])
 
     def _answer(self, scope: object) -> Response:
         login, document = self.login, self._document

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from enforcer.guard import gitfiles, names
 from enforcer.guard.guard import Setting
 from enforcer.guard.host import PATH_MAX, Foreign, Host
+from enforcer.guard.names import is_exempt
 from enforcer.paths import is_within, lineage
 from enforcer.text import quoted
 from enforcer.undo.history import History
@@ -185,10 +186,6 @@ def unjudged(changes: Changes, setting: Setting, judged: Mapping[str, bool]) -> 
         and not (each.path in judged or judged.get(each.source) or _is_idle(each))
         and not (changes.is_as_found(each.path) or changes.is_only_carried(each))
     }
-
-
-def is_exempt(path: str) -> bool:
-    return not names.EXEMPT.isdisjoint(path.casefold().split("/"))
 
 
 def _is_idle(reached: Reached) -> bool:

@@ -6,9 +6,9 @@ import stat
 from collections.abc import Iterator
 
 from enforcer.guard import names
-from enforcer.guard.audit import Changes, is_exempt
+from enforcer.guard.audit import Changes
 from enforcer.guard.guard import Setting
-from enforcer.guard.names import Names
+from enforcer.guard.names import Names, is_exempt
 from enforcer.paths import is_within
 from enforcer.text import quoted
 

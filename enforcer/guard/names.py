@@ -40,6 +40,10 @@ OWN_PREFIX = ".enforcer-"
 EXEMPT = frozenset({"node_modules", "site-packages"})
 
 
+def is_exempt(path: str) -> bool:
+    return not EXEMPT.isdisjoint(path.casefold().split("/"))
+
+
 class Names:
     """A list of names, each of one or more parts. What it is asked about is in lower case."""
 

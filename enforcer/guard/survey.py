@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from enforcer.guard import gitfiles
 from enforcer.guard.host import PATH_MAX, Foreign, Host, Route
-from enforcer.guard.names import EXEMPT
+from enforcer.guard.names import is_exempt
 from enforcer.guard.rules import Fact, Kind, Rules
 from enforcer.paths import is_within
 
@@ -23,8 +23,7 @@ _BULK = re.compile(r"/\.git/(.*/)?(objects|refs|logs|lfs)(/|\Z)", re.DOTALL)
 
 def is_passed_over(path: str) -> bool:
     """By the search of a project. It goes by the words alone, so a run cannot widen it."""
-    is_installed = not EXEMPT.isdisjoint(path.casefold().split("/"))
-    return is_installed or len(path) > PATH_MAX or _BULK.search(path) is not None
+    return is_exempt(path) or len(path) > PATH_MAX or _BULK.search(path) is not None
 
 
 class Survey:

@@ -10,14 +10,15 @@ from enforcer.kernel.libc import call
 
 _STATX_BASIC_STATS = 0x7FF
 _STATX_BTIME = 0x800
-# stx_mask, stx_uid, stx_mode, stx_ino, stx_btime, stx_ctime
-_STATX = struct.Struct("I16xI4xH2xQ40xqI4xqI")
+# stx_mask, stx_nlink, stx_uid, stx_mode, stx_ino, stx_btime, stx_ctime
+_STATX = struct.Struct("I12xII4xH2xQ40xqI4xqI")
 _STATX_SIZE = 256
 
 
 class Status(NamedTuple):
     """No call sets either time. Both are in nanoseconds since 1970."""
 
+    links: int
     uid: int
     mode: int
     inode: int
@@ -39,6 +40,6 @@ def lstatx(path: str) -> Status | None:
         return None
     except OSError as error:
         raise OSError(error.errno, os.strerror(error.errno or 0), path) from None
-    mask, uid, mode, inode, born, born_ns, changed, changed_ns = _STATX.unpack_from(result)
+    mask, links, uid, mode, inode, born, born_ns, changed, changed_ns = _STATX.unpack_from(result)
     birth = born * 10**9 + born_ns if mask & _STATX_BTIME else None
-    return Status(uid, mode, inode, birth, changed * 10**9 + changed_ns)
+    return Status(links, uid, mode, inode, birth, changed * 10**9 + changed_ns)

@@ -15,8 +15,9 @@ CUT = b" [cut by enforcer]\n"
 _MESSAGE = rb'method(?:":"(?<="method":")(?:%s)|s":\[(?<="authmethods":\[)[^\]])'
 # The first may be another protocol's. The second is ACP's, and would have an editor act.
 CALLS = _MESSAGE % rb"_|[\w.-]{1,32}/"
-ACTS = _MESSAGE % rb"(?:fs|terminal|mcp|elicitation|_[\w.-]{1,32})/"
+ACTS = _MESSAGE % rb"_|(?:fs|terminal|mcp|elicitation)/"
 _ESCAPE = rb"\\(?:u00([2-7][0-9a-f])|/)"
+_LONG_S = rb"\xc5\xbf|\\u017f"  # Go's parser takes it for an `s` in a key
 _LOWER_CASE = bytes(range(256)).lower()
 
 
@@ -66,6 +67,7 @@ def fold(data: bytes) -> bytes:
 def holds(pattern: bytes, folded: bytes) -> bool:
     if b'"' not in folded:
         return False
-    if b"\\" in folded:
+    if b"\\" in folded or b"\xc5" in folded:
+        folded = re.sub(_LONG_S, b"s", folded)
         folded = re.sub(_ESCAPE, lambda found: bytes([int(found[1] or b"2f", 16)]).lower(), folded)
     return re.search(pattern, folded) is not None

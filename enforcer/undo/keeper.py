@@ -55,6 +55,7 @@ class Keeper:
     def changing(self, path: str) -> None:
         """The inode itself is about to change."""
         if not self._is_settled(path):
+            self._changes.writing(path)
             self._keep(path, self._note(path), may_link=False)
             self._settle(path)
 

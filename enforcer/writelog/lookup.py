@@ -15,7 +15,7 @@ from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.kernel.statx import Status, lstatx
 from enforcer.paths import is_within, lineage
 from enforcer.writelog import store
-from enforcer.writelog.summary import Span, Summary, latest
+from enforcer.writelog.summary import Span, Summary, latest, twin_key
 
 _PATH = KINDS["path"]
 _SECOND = 10**9
@@ -35,7 +35,7 @@ class WriteLog:
 
     def changed(self, path: str) -> bool:
         """Whether a run made, changed or moved it. A directory's entries do not count."""
-        return self._left(path, only_made=False)
+        return self._left(path, only_made=False) or self._was_written_by_another_name(path)
 
     def made(self, path: str) -> bool:
         """Whether a run made it, or moved the directory that is or holds it."""
@@ -44,9 +44,11 @@ class WriteLog:
     def first_changed(self, directory: str, paths: Iterable[str]) -> str | None:
         """Of these paths in one directory. It is quick where most are older than any run."""
         is_moved = any(latest(self._summary.moved, name) for name in self._names(directory))
-        return next(
-            (p for p in paths if (is_moved or self._is_timely(p)) and self.changed(p)), None
-        )
+        for path in paths:
+            is_left = (is_moved or self._is_timely(path)) and self._left(path, only_made=False)
+            if is_left or self._was_written_by_another_name(path):
+                return path
+        return None
 
     def removed(self, path: str) -> bool:
         """Whether one of the watched names is missing because of a run."""
@@ -60,10 +62,19 @@ class WriteLog:
         is_new = parent is not None and (parent.born or 0) > when
         return not is_new or self.made(directory)
 
+    def may_have_removed(self, path: str) -> bool:
+        """For any name. All that tells is the time of the nearest directory that is left."""
+        spans = [span for name in self._names(path) for span in self._spans(name)]
+        if not spans or lstatx(path):
+            return False
+        above = next(filter(None, map(lstatx, (*lineage(path), "/")))).changed
+        is_timely = any(start - _slack(above) <= above for start, _ in spans)
+        return is_timely and min(above, max(end for _, end in spans)) >= self.trusted_at(path)
+
     def reaches(self, directory: str) -> bool:
-        """Whether any run could write in this directory, or below it."""
+        """Whether any run could write in this directory, or below it, by any name."""
         names = self._names(directory)
-        return any(
+        return bool(self._summary.twins) or any(
             is_within(name, place) or is_within(place, name)
             for name in names
             for place in self._patterns
@@ -84,6 +95,16 @@ class WriteLog:
             return True
         times = (time for time in _times(status, only_made) if time >= trusted)
         return any(start - _slack(time) <= time <= end for time in times for start, end in spans)
+
+    def _was_written_by_another_name(self, path: str) -> bool:
+        twins = self._summary.twins
+        status = lstatx(path) if twins else None
+        if status is None or not stat.S_ISREG(status.mode):
+            return False
+        # Its change time says little: a new link elsewhere moves that on, and changes no byte.
+        until = latest(twins, twin_key(status))
+        is_written = twin_key(status) in twins or (status.links > 1 and self._is_timely(path))
+        return is_written and self.trusted_at(path) < min(until, status.changed + 1)
 
     def _is_timely(self, path: str) -> bool:
         """Whether one of its times may fall in any span at all."""

@@ -71,9 +71,14 @@ def tidy() -> None:
             os.unlink(f"{directory}/{name}")
 
 
-def append(notes: Sequence[Note], *, durable: bool) -> None:
+def vouch(paths: Sequence[str]) -> None:
+    """These count as the user's own, as they are now."""
+    notes = [Note("", "trusted", each, time.time_ns()) for each in paths]
+    # Files are stamped by a coarser clock. Until it has caught up, a change would seem earlier.
+    while notes and file_time() < (notes[-1].number or 0):
+        time.sleep(0.001)
     with _explained(), _locked():
-        _append(notes, durable)
+        _append(notes, durable=True)
 
 
 class Writer:

@@ -12,9 +12,11 @@ from pydantic import BaseModel
 
 from enforcer.authority.kinds.base import escape
 from enforcer.authority.kinds.path import fixed_prefix
-from enforcer.kernel.statx import lstatx
+from enforcer.kernel.statx import Status, lstatx
 from enforcer.paths import lineage
 
+# A later launch goes by whether these are there, so their removal is noted.
+WATCHED = (".git", "pip.conf", "uv.toml", ".npmrc", "npmrc", "settings.json", "config.toml")
 MAX_PATHS = 1024  # in each table
 MAX_SPANS = 8192  # in all
 STILL_GOING = 1 << 63
@@ -27,7 +29,7 @@ class Note(NamedTuple):
     """A line of the log, after the first."""
 
     writer: str
-    kind: Literal["writable", "tree", "moved", "removed", "trusted", "end"]
+    kind: Literal["writable", "tree", "moved", "removed", "twins", "trusted", "end"]
     subject: str = ""
     number: int | None = None  # a time, or a tree's identity; None is the time of the writer's end
 
@@ -40,6 +42,7 @@ class Summary(BaseModel):
     trees: dict[str, int] = {}  # each granted tree's identity, in case the user renames it
     moved: dict[str, int] = {}  # when a run last moved a directory to this path, or below it
     removed: dict[str, int] = {}  # when it last removed a watched name here, or below
+    twins: dict[str, int] = {}  # when it last wrote a file that had other names; by `twin_key`
     trusted: dict[str, int] = {}  # when the user last vouched for this path, and all below it
     pending: dict[str, list[Note]] = {}  # by writer, until its end
     journals: list[str] = []  # of runs that keep no write log, and were still going
@@ -71,6 +74,7 @@ class Summary(BaseModel):
             self.moved = {path: time for path, time in self.moved.items() if not _is_gone(path)}
         _widen(self.moved, os.path.dirname, max)
         _widen(self.removed, os.path.dirname, max)
+        _widen(self.twins, os.path.dirname, max)
         _widen(self.writable, _tree_above, lambda one, other: one + other)
         self._join_spans(0)
         gaps = sorted(b[0] - a[1] for spans in self.writable.values() for a, b in pairwise(spans))
@@ -86,6 +90,11 @@ class Summary(BaseModel):
                 else:
                     joined.append((start, end))
             self.writable[pattern] = joined
+
+
+def twin_key(status: Status) -> str:
+    """Spelled as a path, so that past a limit `/` comes to stand for every file."""
+    return f"/{status.identity or status.inode}"
 
 
 def latest(table: dict[str, int], path: str) -> int:

@@ -11,13 +11,12 @@ from enforcer.authority.kinds.base import escape
 from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.daemon.launch import Offer
 from enforcer.errors import EnforcerError
-from enforcer.kernel.statx import lstatx
+from enforcer.guard.names import is_exempt
+from enforcer.kernel.statx import Status, lstatx
 from enforcer.paths import lineage
 from enforcer.writelog.store import Writer, file_time
-from enforcer.writelog.summary import Note
+from enforcer.writelog.summary import WATCHED, Note, twin_key
 
-# A later launch goes by whether these are there.
-WATCHED = (".git", "pip.conf", "uv.toml", ".npmrc", "npmrc", "settings.json", "config.toml")
 _WATCHED_ENDINGS = tuple("/" + name for name in WATCHED)
 _EXACT_NOTES = 512
 _MAX_DEPTH = 24
@@ -61,9 +60,17 @@ class Changes(Writer):
         self._whole: set[tuple[str, str]] = set()
 
     def removing(self, path: str) -> None:
-        status = lstatx(path) if path.endswith(_WATCHED_ENDINGS) else None
-        if status and (status.born or 0) < self._started:
+        """A link counts too, since a watched name may have been reached through it."""
+        is_watched = path.endswith(_WATCHED_ENDINGS)
+        status = lstatx(path) if is_watched or not is_exempt(path) else None
+        if status and (is_watched or stat.S_ISLNK(status.mode)) and self._is_older(status):
             self._note("removed", path)
+
+    def writing(self, path: str) -> None:
+        """In place, and so under the file's other names too, wherever those lie."""
+        status = lstatx(path)
+        if status and status.links > 1 and stat.S_ISREG(status.mode) and self._is_older(status):
+            self._note("twins", twin_key(status))
 
     def moving(self, old: str, new: str) -> None:
         self.removing(old)
@@ -72,7 +79,7 @@ class Changes(Writer):
             return
         self._note("moved", new)
         for directory, below, files in os.walk(old, onerror=self._unseen):
-            for name in set(WATCHED).intersection((*below, *files)):
+            for name in (*below, *files):
                 self.removing(f"{directory}/{name}")
 
     def made(self, path: str) -> None:
@@ -80,16 +87,21 @@ class Changes(Writer):
         if path.endswith("/.git") and (status := lstatx(path)) and status.born is None:
             self._note("moved", path)
 
+    def _is_older(self, status: Status) -> bool:
+        return (status.born or 0) < self._started
+
     def _unseen(self, error: OSError) -> None:
         self._note("removed", error.filename)
 
-    def _note(self, kind: Literal["moved", "removed"], path: str) -> None:
+    def _note(self, kind: Literal["moved", "removed", "twins"], path: str) -> None:
         """Past a limit, a note stands for ever more of the tree, and for the rest of the run."""
-        if any((kind, step) in self._whole for step in lineage(path)):
+        if any((kind, step) in self._whole for step in (*lineage(path), "/")):
             return
         depth = max(1, _MAX_DEPTH - max(0, self._count - _EXACT_NOTES) // _NOTES_A_LEVEL)
         is_exact = self._count < _EXACT_NOTES and path.count("/") <= depth
-        if not is_exact:
+        if kind == "twins":  # it stays open, so the note lasts to the run's end
+            is_exact, path = False, path if self._count < _EXACT_NOTES else "/"
+        elif not is_exact:
             path = "/".join(path.split("/")[: depth + 1])
         try:
             self.write(

@@ -57,6 +57,13 @@ def test_a_run_follows_the_agent_outside_and_cannot_force_a_rotation(user, provi
     assert "log in outside enforcer" in output
 
 
+def test_our_own_refresh_is_not_put_down_to_the_run(user, provider):
+    CLAUDE.log_in(user, seconds=-60)
+    assert user.run(REFRESH, "write ~/", flags=flags(provider)).returncode == 0
+    assert user.run(CALL, flags=flags(provider)).returncode == 0
+    assert tokens_sent(provider) == ["Bearer REAL-access-1"]
+
+
 def test_a_refused_refresh_changes_nothing_and_shows_no_token(user, provider):
     login = CLAUDE.log_in(user, seconds=-60)
     before, provider.refresh_token = login.read_text(), "another"

@@ -362,3 +362,59 @@ def test_nor_code_that_its_own_run_left_before_it_starts(user):
     script = "echo 'print(1)' > tools/json.py; enforcer mcp notes"
     with Client(user, "write tools/json.py", command=script, env={"NOTES_TOKEN": TOKEN}) as client:
         assert "json.py" in client.ask("tools/list")["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("linked", "target", "removed"),
+    [
+        (".config/pip/pip.conf", "dots/pip.ini", "dots/pip.ini"),
+        (".config/pip", "dots", "~/.config/pip"),
+        (".config/pip", "dots", "dots"),
+    ],
+)
+def test_settings_that_were_reached_by_a_link_are_missed(user, linked, target, removed):
+    for name in ("pip.ini", "pip.conf"):
+        user.write(f"dots/{name}", "[global]\nindex-url = https://own.example/")
+    link(user, user.home / linked, user.project / target)
+    leave(user, "touch dots/other", "write ~/", "pypi.download pip")
+    assert any("own.example" in each for each in destinations(user))
+    leave(user, f"rm -r {removed}", "write ~/")
+    vouch(user, refused(user.run("true", "pypi.download pip")))
+    leave(user, "true", "pypi.download pip")
+
+
+def test_an_include_does_not_choose_the_file_that_a_run_gets_to_read(user):
+    user.write(user.home / ".ssh/id", "secret")
+    user.write(user.home / ".gitconfig", f"[include]\npath = {user.write('settings')}")
+    sample = user.write("docs/sample.txt", "[core]\nexcludesFile = ~/.ssh/id\n")
+    leave(user, f"printf '[include]\\npath = {sample}' > settings", "write settings")
+    ran = user.run("cat ~/.config/git/ignore")
+    assert ran.stdout == ""
+    vouch(user, ran.stderr)
+    assert user.run("cat ~/.config/git/ignore").stdout == "secret"
+
+
+def test_a_link_beside_a_directory_on_path_shows_nothing_more(user):
+    user.write(user.home / ".local/share/app/token", "secret")
+    env = {"PATH": f"{user.mkdir(user.home / '.local/bin')}:{user.environment['PATH']}"}
+    leave(user, "ln -s share/app ~/.local/lib", "write ~/.local/lib")
+    assert user.run("cat ~/.local/lib/token", env=env).stdout == ""
+    shell(user, "enforcer trust ~/.local/lib")
+    assert user.run("cat ~/.local/lib/token", env=env).stdout == "secret"
+
+
+def test_settings_that_a_run_wrote_by_another_name_are_doubted(user):
+    settings = user.write(user.home / ".config/uv/uv.toml", 'index-url = "https://own.example/"')
+    shell(user, f"ln {settings} twin; ln {settings} other")
+    leave(user, "rm other", "write ./")
+    leave(user, "true", "pypi.download uv")
+    leave(user, "sed s/own/planted/ twin > new; cat new > twin; rm twin", "write ./")
+    vouch(user, refused(user.run("true", "pypi.download uv")))
+    leave(user, "true", "pypi.download uv")
+
+
+def test_a_login_that_a_run_left_is_not_used(user):
+    options = {"flags": ["--profile", "codex"], "env": {"CODEX_HOME": str(user.mkdir("codex"))}}
+    leave(user, """echo '{"OPENAI_API_KEY": "planted-0123456789"}' > codex/auth.json""", "write ./")
+    vouch(user, refused(user.run("true", **options)))
+    leave(user, "true", **options)

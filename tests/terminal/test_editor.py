@@ -154,7 +154,7 @@ def test_last_words_are_screened_and_journalled_however_the_editor_opens(user, o
 
 def test_an_agent_gains_nothing_by_speaking_first(user):
     early = line(writing(user, 1)).replace("method", r"m\u0065thod")
-    early = early.replace(": ", " " * 200_000 + ":") + line(call("_vendor.example/open", 2))
+    early = early.replace(": ", " " * 200_000 + ":") + line(call("_open", 2))
     early += line(writing(user, 3)).encode("utf-16-be").decode()
     login = line({"jsonrpc": "2.0", "id": 0, "result": {"authMethods": [{"type": "terminal"}]}})
     start, _, end = line(writing(user, 2)).partition("hod")

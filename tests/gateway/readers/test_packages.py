@@ -135,6 +135,21 @@ def test_a_download_carries_only_known_headers_and_its_host_is_journalled(user, 
     assert "https://files.example/" in user.enforcer("journal", "show", "last").stdout
 
 
+def test_each_of_many_hosts_that_served_a_download_is_journalled(user, public_ca):
+    hosts = [f"z{one}{two}.example" for one in "ghijk" for two in "ghijklmn"]
+    page = {"files": [{"url": f"https://{host}/lib-1.0.tar.gz"} for host in hosts]}
+    names = ["packages.example", *hosts]
+    with HttpServer(lambda _: Reply(200, page), public_ca.context(*names)) as server:
+        flags = [
+            *server.standing_for(*(f"{n}:443" for n in names)),
+            "--upstream-ca",
+            public_ca.path,
+        ]
+        script = f"""for host in {hosts}: ask(session(host), "GET", "/lib-1.0.tar.gz")"""
+        user.run(python(script), f"pypi.download {INDEX}", flags=flags)
+    assert {url for _, url in reached(user, "downloaded")} == {f"https://{h}/" for h in hosts}
+
+
 def test_the_index_is_asked_only_while_a_use_is_left(user, index):
     script = f"""
         curl -so /dev/null -w '%{{http_code}}\\n' {WHEEL}
