@@ -18,11 +18,11 @@ from enforcer.config.provenance import (
     real_path,
 )
 from enforcer.errors import EnforcerError
+from enforcer.guard.gitfiles import is_include
+from enforcer.locations import SYSTEM_PATH
 from enforcer.paths import is_within
 from enforcer.text import printable, quoted
 
-# Never the caller's PATH: it may lead into the project, and this git runs outside the sandbox.
-SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 MAX_IGNORE_BYTES = 64 * 1024
 PATIENCE_SECONDS = 5
 # None of these names a program, a host or a credential.
@@ -115,8 +115,9 @@ def user_settings(places: Places, environment: Mapping[str, str]) -> UserSetting
     ignore, notices = f"{directory}/ignore", []
     if named := _last(settings, "core.excludesfile"):
         # The run gets a copy, so a run must not choose the file.
+        origins = {each.file for each in settings if each is named or is_include(each.key)}
         with looking():
-            doubt = planted_file(follow(named.file))
+            doubt = next(filter(None, map(planted_file, map(follow, sorted(origins)))), None)
         ignore = "" if doubt else named.value
         notices += [f"the run lacks your global ignore list: {doubt}"] if doubt else []
     ignore = home + ignore[1:] if ignore.startswith("~/") else ignore
