@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from enforcer.broker.gate import Gate
 from enforcer.broker.jobs import QUICK_BYTES, Steps, off_loop
-from enforcer.guard.held import inode_of, stamp_of
+from enforcer.guard.held import inode_key, stamp_of
 from enforcer.guard.host import Host
 from enforcer.kernel import copying
 from enforcer.kernel.files import opened, reopening_path
@@ -61,7 +61,7 @@ class Collisions:
     def opened(self, path: str, descriptor: int) -> None:
         """Until it is closed, any change to this inode may be the run's."""
         if self._mark(path) != _EDITED:
-            self._set_mark(path, inode_of(os.fstat(descriptor)) + ":")
+            self._set_mark(path, inode_key(os.fstat(descriptor)) + ":")
 
     def left(self, path: str) -> None:
         """The run knows the file as it now is."""
