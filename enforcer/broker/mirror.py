@@ -235,8 +235,10 @@ class Mirror:
             self._gate.mirror(names)
             for path, site in sites.items():
                 seen = _file_at(self._layout.view, f"{os.path.dirname(path)}/{names[path]}")
+                if seen is None:
+                    raise OSError(errno.ESTALE, "the run sees another directory there")
                 # If nothing was mounted, the host's file has changed again, and we will hear.
-                if seen and seen != placeholders[path]:
+                if seen != placeholders[path]:
                     _put_in_place(site, names[path])
                     self._shown[path] = _Shown(files[path], seen)
         self._failed.difference_update(files)

@@ -51,14 +51,14 @@ def mirror(user: identity.Identity, names: Mapping[str, str], target: Target) ->
     """Mount each of the host's files on the placeholder of that name in the same directory."""
     identity.become(user, keeping=identity.CAP_SYS_ADMIN | identity.CAP_SYS_CHROOT)
     host, clones = os.open("/", os.O_PATH), {}
+    # An editor can take a file's name away at any point. The broker then asks again.
     for path, name in names.items():
-        # An editor may have taken the name away since the broker looked.
         with contextlib.suppress(FileNotFoundError):
             if stat.S_ISREG(os.fstat(clone := _clone(host, path)).st_mode):
                 clones[f"{os.path.dirname(path)}/{name}"] = clone
     _enter(target.namespace, host)
     for path, clone in clones.items():
-        with opened(target.roots.view, path) as placeholder:
+        with contextlib.suppress(FileNotFoundError), opened(target.roots.view, path) as placeholder:
             mounts.move_mount(clone, placeholder)
 
 
