@@ -34,6 +34,7 @@ _MAX_BASES = 32
 class _Edit(NamedTuple):
     copy: str
     lease: str
+    stamp: str
     base: bytes  # what it was made from; empty if that is not known
 
 
@@ -87,13 +88,15 @@ class Collisions:
                 copy = yield from self.keep(path, node)
             reason = f"someone else changed it; that version is in {quoted(copy)}"
             self._gate.report("staged", path, lease, reason=reason)
-            edit = _Edit(copy, lease, self._bases.pop(path, b""))
+            edit = _Edit(copy, lease, stamp, self._bases.pop(path, b""))
             self._edits.setdefault(path, []).append(edit)
         self._set_mark(path, stamp)
 
     def report_lost_edits(self, path: str) -> None:
         """Once the run has finished rewriting the file."""
-        for copy, lease, base in self._edits.pop(path, ()):
+        for copy, lease, stamp, base in self._edits.pop(path, ()):
+            if self._stamp(path) == stamp:
+                continue  # it was not rewritten after all
             edited, now = self._content(copy), self._content(path)
             if edited is None or now is None or not _has_edit(now, base, edited):
                 what = "the run rewrote it without someone else's change"

@@ -150,7 +150,7 @@ class Saves:
                 self._log.add(backup, Leftover("backup", path, save.warrant.origins))
                 name = os.path.basename(backup)
                 os.rename(site.name, name, src_dir_fd=site.parent, dst_dir_fd=site.parent)
-        self._filled(save)  # the user may have made the file again since an earlier unlink
+        self._drop_backup(save)  # the user may have made the file again since an earlier unlink
         self._unlinked[path] = _Unlinked(save, backup)
         self._collisions.left(path)
         if self._layout.zone(path) is not Zone.HOST:
@@ -298,6 +298,9 @@ class Saves:
 
     def _filled(self, save: Save) -> None:
         self._held.put(save.path, None)  # what another sandbox held there is overwritten
+        self._drop_backup(save)
+
+    def _drop_backup(self, save: Save) -> None:
         unlinked = self._unlinked.pop(save.path, None)
         if unlinked and unlinked.backup:
             with contextlib.suppress(OSError), self._site(save) as site:
