@@ -24,6 +24,7 @@ RESOLVE_IN_ROOT = 0x10
 OPEN_HOW = struct.Struct("QQQ")
 _OPEN_HOW_SIZE = ctypes.c_size_t(OPEN_HOW.size)
 _PROC_SUPER_MAGIC = 0x9FA0
+_FALLOC_FL_KEEP_SIZE = 1
 
 
 def openat2(directory: int, path: str, flags: int, mode: int, resolve: int) -> int:
@@ -69,6 +70,12 @@ def fchown(descriptor: int, uid: int, gid: int) -> None:
 def link_descriptor(descriptor: int, directory: int, name: str) -> None:
     source = os.fsencode(reopening_path(descriptor))
     call("linkat", AT_FDCWD, source, directory, os.fsencode(name), AT_SYMLINK_FOLLOW)
+
+
+def allocate(descriptor: int, offset: int, length: int) -> None:
+    """Take disk space for a file, and leave its size as it is."""
+    span = ctypes.c_int64(offset), ctypes.c_int64(length)
+    call("fallocate", descriptor, _FALLOC_FL_KEEP_SIZE, *span)
 
 
 def reopening_path(descriptor: int) -> str:
