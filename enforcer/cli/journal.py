@@ -59,6 +59,9 @@ def _parser() -> argparse.ArgumentParser:
 
     show = command("show", _show, "tell who did what, and on whose word")
     show.add_argument("--json", action="store_true", help="the records themselves, one a line")
+    show.add_argument(
+        "-v", "--verbose", action="store_true", help="every grant and lease too, all in order"
+    )
     scope = show.add_mutually_exclusive_group()
     scope.add_argument("--all", action="store_true", help="search every run that you may read")
     scope.add_argument("-f", "--follow", action="store_true", help="go on until the run ends")
@@ -112,10 +115,12 @@ def _show(options: argparse.Namespace) -> int:
     wanted = filters.Filter(
         options.event, options.operation, options.destination, options.since, options.until
     )
-    shower = journal_show.Shower(wanted, as_json=options.json, many_runs=options.all)
+    shower = journal_show.Shower(
+        wanted, as_json=options.json, many_runs=options.all, verbose=options.verbose
+    )
     for journal in journals:
         shower.show(journal, follow=options.follow)
-    shower.warn_of_absent_names()
+    shower.conclude()
     return 1 if shower.damaged else 0
 
 

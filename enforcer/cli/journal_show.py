@@ -3,13 +3,16 @@
 import json
 import os
 import sys
+from collections.abc import Iterable
 from datetime import date
+from itertools import islice
 from pathlib import Path
 
 from enforcer.journal import narrate, records
 from enforcer.journal.filters import Filter
 from enforcer.journal.records import Record
 from enforcer.journal.runs import Outline
+from enforcer.journal.trail import ENDINGS
 from enforcer.text import printable, quoted
 
 _MAX_WARNINGS = 10
@@ -19,8 +22,10 @@ _RED, _GREEN, _DIM = "31", "32", "2"
 
 
 class Shower:
-    def __init__(self, wanted: Filter, *, as_json: bool, many_runs: bool) -> None:
+    def __init__(self, wanted: Filter, *, as_json: bool, many_runs: bool, verbose: bool) -> None:
         self._wanted, self._as_json, self._many_runs = wanted, as_json, many_runs
+        self._folds = not (verbose or as_json or wanted.events)
+        self._folded = 0
         self._day: date | None = None
         self._colour = (
             sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
@@ -31,7 +36,11 @@ class Shower:
 
     def show(self, path: Path, *, follow: bool) -> None:
         waiting = sys.stdout.flush if follow else None
+        # A search, or a run that is being followed, is told in order.
+        is_story = self._folds and not (follow or self._many_runs or any(self._wanted))
+        count = lost = 0
         for record in records.read(path, lambda line: self._warn(path, line), waiting=waiting):
+            count, lost = count + 1, lost + record.lost
             if len(self._events) < _MAX_NAMES:
                 self._events.add(record.event)
             if self._wanted.operations and len(self._operations) < _MAX_NAMES:
@@ -40,10 +49,31 @@ class Shower:
                 continue
             if self._as_json:
                 sys.stdout.write(record.line.decode().strip() + "\n")
+            elif self._folds and _is_bookkeeping(record):
+                self._folded += 1
+            elif is_story and _is_given(record):
+                continue
             elif record.event != "checkpoint" or self._wanted.events:
                 self._tell(record)
+        if is_story:
+            self._tell_given(filter(_is_given, islice(records.read(path), count)))
+        if lost:
+            # Whatever the filter, or a search that finds nothing would pass for proof.
+            _complain(f"{lost:,} record(s) could not be written to {quoted(str(path))}")
 
-    def warn_of_absent_names(self) -> None:
+    def conclude(self) -> None:
+        if self._folded:
+            note = f"{self._folded:,} bookkeeping record(s) are folded away; --verbose shows them"
+            print("\n" + self._paint(note, _DIM))
+        self._warn_of_absent_names()
+
+    def _tell_given(self, given: Iterable[Record]) -> None:
+        for number, record in enumerate(given):
+            if not number:
+                print("\nWhat the run was allowed:")
+            self._tell(record)
+
+    def _warn_of_absent_names(self) -> None:
         """A mistyped name must not look like a clean run."""
         for kind, seen, is_wanted in (
             ("event", self._events, self._wanted.accepts_event),
@@ -51,8 +81,7 @@ class Shower:
         ):
             if 0 < len(seen) < _MAX_NAMES - 1 and not any(map(is_wanted, seen)):
                 names = ", ".join(map(narrate.word, sorted(seen)))
-                message = f"no record is of that {kind}; there are only {names}"
-                print("enforcer:", message, file=sys.stderr)
+                _complain(f"no record is of that {kind}; there are only {names}")
 
     def _tell(self, record: Record) -> None:
         local = record.time.astimezone()
@@ -74,12 +103,27 @@ class Shower:
     def _warn(self, path: Path, line: int) -> None:
         self.damaged += 1
         if self.damaged <= _MAX_WARNINGS:
-            sys.stdout.flush()
-            print(
-                f"enforcer: line {line} of {quoted(str(path))} is not a record; "
-                "see `enforcer journal verify`",
-                file=sys.stderr,
+            _complain(
+                f"line {line} of {quoted(str(path))} is not a record; see `enforcer journal verify`"
             )
+
+
+def _is_bookkeeping(record: Record) -> bool:
+    """The life of a lease, and grants that only follow from another."""
+    if record.event in ENDINGS:
+        return record.event == "released" or bool(record.text("lease"))
+    return record.event in ("issued", "staged") or (
+        record.event == "granted" and bool(record.text("parent"))
+    )
+
+
+def _is_given(record: Record) -> bool:
+    return record.event in ("granted", "workflow") and not _is_bookkeeping(record)
+
+
+def _complain(message: str) -> None:
+    sys.stdout.flush()
+    print("enforcer:", message, file=sys.stderr)
 
 
 def list_runs(outlines: list[Outline], *, as_json: bool) -> None:
@@ -112,11 +156,12 @@ def _facts(outline: Outline) -> dict[str, object]:
 def _row(outline: Outline) -> list[str]:
     first, status = outline.first, _status(outline)
     user, program, cwd = (first.text(name) if first else "" for name in ("user", "program", "cwd"))
+    has_gaps = outline.end and outline.end.number("lost")
     return [
         printable(outline.run.id),
         f"{outline.started.astimezone():%Y-%m-%d %H:%M:%S}",
         narrate.word(user or str(outline.run.uid)),
-        outline.state if status is None else f"exit {status}",
+        (outline.state if status is None else f"exit {status}") + ", gaps" * bool(has_gaps),
         narrate.word(program or "-"),
         narrate.word(cwd or "-"),
     ]

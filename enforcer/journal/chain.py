@@ -10,6 +10,7 @@ FORMAT = 1
 MAX_RECORD_BYTES = 1 << 20
 BEFORE_FIRST = b"0" * 64
 ACCEPTED = "accepted"  # the only event that can follow a run's end
+GAP = "gap"  # counts records that could not be written
 SIGNED_EVENTS = frozenset({"checkpoint", "finished", ACCEPTED})
 
 _HASH = b',"hash":"'

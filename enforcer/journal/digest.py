@@ -35,8 +35,10 @@ class Digest:
     # By path: the latest record of each event that befell a protected or flagged file.
     guarded: dict[str, dict[str, Record]] = field(default_factory=dict)
     guarded_left_out: int = 0
+    lost: int = 0
 
     def add(self, record: Record) -> None:
+        self.lost += record.lost
         if record.event == "started":
             self.started = self.started or record
         elif record.event == "finished":

@@ -30,6 +30,8 @@ def profile(run: str, records: Iterable[Record]) -> Iterator[str]:
         yield f"# Relative paths are as seen from {narrate.word(digest.started.text('cwd'))}"
         if others := [name for name in digest.started.texts("profiles") if name != "default"]:
             yield f"# It may need what these describe: {', '.join(map(narrate.word, others))}"
+    if digest.lost:
+        yield f"# The journal lacks {digest.lost:,} record(s), so this may lack uses and refusals."
     for workflow in digest.workflows:
         yield f"# The run was also held to a workflow: {narrate.tell(workflow).headline}"
     yield f"description = {_string(printable(f'What {program} used in run {run}'))}"

@@ -8,7 +8,7 @@ from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX
 from enforcer.journal.records import Process, Record, Witness, as_text
 from enforcer.text import printable
 
-TROUBLE = frozenset({"denied", "cut-off", "failed", "not-kept", "set-aside"})
+TROUBLE = frozenset({"denied", "cut-off", "failed", "not-kept", "set-aside", "collided", "gap"})
 # What became of a file at a protected or a flagged name.
 GUARDED = {
     "held": "kept from the host until the user accepts it",
@@ -252,7 +252,19 @@ def _revoked(unread: _Unread) -> list[str]:
 
 
 def _finished(unread: _Unread) -> list[str]:
-    return [_join(": ", unread.say("status", "exit status {}"), unread.prose("reason"))]
+    ending = _join(": ", unread.say("status", "exit status {}"), unread.prose("reason"))
+    return [_join("; ", ending, unread.say("lost", "{} record(s) were lost"))]
+
+
+def _gap(unread: _Unread) -> list[str]:
+    unread.skip("lost", "events")
+    record = unread.record
+    headline = f"{record.lost:,} record(s) could not be written"
+    return [
+        _join(" ", headline, unread.say("since", "since {}")),
+        _facts(record.table("events")),
+        unread.prose("reason"),
+    ]
 
 
 def _guarded(unread: _Unread) -> list[str]:
@@ -304,5 +316,6 @@ _TELLERS: dict[str, Callable[[_Unread], list[str]]] = {
     "returned": _returned,
     "finished": _finished,
     "checkpoint": _checkpoint,
+    "gap": _gap,
     **dict.fromkeys(GUARDED, _guarded),
 }

@@ -49,7 +49,7 @@ _CONTROLS = {
 _SUCCESS = {"status_id": 1, "status": "Success"}
 _FAILURE = {"status_id": 2, "status": "Failure"}
 _OUTCOMES = frozenset({"staged", "saved", "cut-off", "restored", "discarded", "failed", "not-kept"})
-_OUTCOMES |= {"looked-up", "downloaded"}
+_OUTCOMES |= {"collided", "looked-up", "downloaded"}
 _MAPPED = frozenset({"seq", "time", "event", "run", "process", "count", "signature"})
 
 
@@ -96,7 +96,7 @@ def _event(record: Record, started: Record, kind: _Kind, product: Json) -> Json:
         "status_code": record.text("code") or record.text("status") or record.text("answer"),
         "status_detail": record.text("cause") or record.text("reason") or reason,
         "message": f"{record.event} {narrate.tell(record).headline}",
-        "count": record.times,
+        "count": record.lost or record.times,
         "metadata": {
             "version": VERSION,
             "product": product,

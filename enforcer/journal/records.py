@@ -68,6 +68,11 @@ class Record(NamedTuple):
         return self.number("count") or 1
 
     @property
+    def lost(self) -> int:
+        """How many happenings a gap has swallowed."""
+        return max(self.number("lost") or 1, 1) if self.event == chain.GAP else 0
+
+    @property
     def fields(self) -> list[Field]:
         """The first is the destination."""
         return [_field(name, _table(field)) for name, field in self.table("fields").items()]

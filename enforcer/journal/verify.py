@@ -12,7 +12,7 @@ from enforcer.journal import chain, records, store
 from enforcer.journal.records import Record
 from enforcer.text import printable, quoted
 
-State = Literal["intact", "running", "crashed", "incomplete", "foreign", "tampered"]
+State = Literal["intact", "gaps", "running", "crashed", "incomplete", "foreign", "tampered"]
 _MAX_HEAD_BYTES = 4096
 _OPENING_BYTES = 128
 
@@ -25,6 +25,7 @@ class Verdict(NamedTuple):
     signed: int  # how many, from the first, a good signature covers
     fault: str | None = None  # a stable code
     seq: int | None = None  # the first record that the fault touches
+    lost: int = 0  # how many the journal itself says could not be written
 
 
 class _Head(NamedTuple):
@@ -60,13 +61,16 @@ class _Walk:
     def __init__(self, path: Path, key: Ed25519PublicKey, run: str | None) -> None:
         self._path, self._key, self._run = path, key, run
         self._hash = chain.BEFORE_FIRST
-        self.count = self.signed = 0
+        self.count = self.signed = self.lost = 0
         self.finished = self.torn = False
         self.ended: int | None = None  # the run's own last record, once nothing of its can follow
         self.has_held = False
 
     def verdict(self, state: State, message: str) -> Verdict:
-        return Verdict(state, message, self._run or "", self.count, self.signed)
+        if self.lost:
+            state = "gaps" if state == "intact" else state
+            message = f"{self.lost:,} record(s) could not be written. Of the rest, {message}"
+        return Verdict(state, message, self._run or "", self.count, self.signed, lost=self.lost)
 
     def through(self, file: BinaryIO, head: _Head | None) -> None:
         lines = records.lines(file)
@@ -122,6 +126,8 @@ class _Walk:
             self.finished, self.ended = True, seq
         elif record.event == chain.ACCEPTED:
             self.ended = self.ended or self.count
+        elif record.event == chain.GAP:
+            self.lost += record.lost
         self.has_held |= record.event in ("held", "set-aside")
         self.count, self._hash = seq, sealed.hash
 

@@ -1,21 +1,28 @@
 """Appends to one run's journal. The file only ever holds whole, chained records."""
 
 import contextlib
+import errno
 import json
 import os
 import time
 import weakref
+from collections import Counter
 from pathlib import Path
 from typing import Self
 
 from enforcer.journal import chain, store
 from enforcer.journal.chain import JournalError
+from enforcer.kernel.files import allocate
 from enforcer.text import quoted
 
 __all__ = ["Journal", "JournalError"]
 
 MAX_UNSIGNED = 1000
 MAX_BYTES = 1 << 30  # a run decides how many records there are, and the disk is everyone's
+# Disk space is taken ahead of the records. The last of it is only for the account of what was
+# lost and for the run's end, so that a disk which stays full still gets those.
+_AHEAD_BYTES = 32 << 10
+_ENDING_BYTES = 16 << 10
 
 _OWN_MEMBERS = frozenset({"seq", "time", "run", "hash", "signature"})
 # ASCII only, so that no hostile name reaches whoever reads the raw file.
@@ -27,6 +34,10 @@ class Journal:
     def __init__(self, state: Path, directory: Path, key: str, descriptor: int) -> None:
         self.run = directory.name
         self.directory = directory
+        self.lost = 0
+        self._unadmitted: Counter[str] = Counter()  # lost events that no record tells of yet
+        self._gap: dict[str, object] = {}
+        self._allocated = 0
         self._state = state
         self._opening = {"format": chain.FORMAT, "host": os.uname().nodename, "key": key}
         self._seq = self._signed = self._in_head = self._size = 0
@@ -58,13 +69,14 @@ class Journal:
 
     def append(self, event: str, *, durable: bool = False, **members: object) -> int:
         """Returns the record's seq. After a JournalError, the record is not in the journal."""
-        if event in chain.SIGNED_EVENTS:
+        if event in chain.SIGNED_EVENTS or event == chain.GAP:
             raise ValueError(f"only the journal itself writes {event}")
         if self._size > MAX_BYTES:
             raise JournalError(
                 f"the journal of run {self.run} has reached its limit of {MAX_BYTES >> 20} MiB"
             )
         try:
+            self._admit_gap()
             if self._seq - self._signed >= MAX_UNSIGNED:
                 self._write("checkpoint", {})
             self._write(event, members, durable)
@@ -72,9 +84,18 @@ class Journal:
             raise self._failure(error) from error
         return self._seq
 
+    def lose(self, event: str, count: int, reason: str) -> None:
+        """Something happened that `append` could not take. The next record will say so."""
+        if not self._unadmitted:
+            self._gap = {"since": self._time(), "reason": reason}
+        self._unadmitted[event] += count
+        self.lost += count
+
     def checkpoint(self) -> None:
         """Sign whatever is unsigned, and put it on disk."""
         try:
+            if self._size <= MAX_BYTES:
+                self._admit_gap()
             if self._seq > self._signed:
                 self._write("checkpoint", {})
             if self._seq > self._in_head:
@@ -85,14 +106,34 @@ class Journal:
     def close(self, **members: object) -> None:
         """Write `finished`. The run counts as ended even if that fails."""
         try:
-            self._write("finished", members)
-            self._write_head()
+            self._admit_gap(is_ending=True)
+            self._write("finished", {**members, "lost": self.lost or None}, is_ending=True)
+            os.ftruncate(self._descriptor, self._size)  # gives back the space taken ahead
+            try:
+                self._write_head()
+            except OSError as error:
+                # The records are on disk, and the last is signed. An older head does no harm.
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or self._unusable:
+                    raise
         except OSError as error:
             raise self._failure(error) from error
         finally:
             self._let_go()
 
-    def _write(self, event: str, members: dict[str, object], durable: bool = False) -> None:
+    def _admit_gap(self, *, is_ending: bool = False) -> None:
+        if self._unadmitted:
+            counts = {"lost": self._unadmitted.total(), "events": self._unadmitted}
+            self._write(chain.GAP, counts | self._gap, is_ending=is_ending)
+            self._unadmitted = Counter()
+
+    def _write(
+        self,
+        event: str,
+        members: dict[str, object],
+        durable: bool = False,
+        *,
+        is_ending: bool = False,
+    ) -> None:
         if self._unusable:
             raise JournalError(f"cannot write the journal of run {self.run}: {self._unusable}")
         body = self._body(event, members)
@@ -102,6 +143,8 @@ class Journal:
         line = chain.seal(body, digest, signature)
         if len(line) > chain.MAX_RECORD_BYTES:
             raise JournalError(f"a journal record is longer than {chain.MAX_RECORD_BYTES} bytes")
+        if not is_ending and event != chain.ACCEPTED:
+            self._make_room(self._size + len(line) + _ENDING_BYTES)
         try:
             written = os.write(self._descriptor, line)
             while written < len(line):
@@ -117,6 +160,16 @@ class Journal:
         self._seq, self._hash, self._size = self._seq + 1, digest, self._size + len(line)
         if signed:
             self._signed = self._seq
+
+    def _make_room(self, size: int) -> None:
+        if size <= self._allocated:
+            return
+        try:
+            allocate(self._descriptor, self._size, size + _AHEAD_BYTES - self._size)
+        except OSError as error:
+            if error.errno != errno.EOPNOTSUPP:
+                raise
+        self._allocated = size + _AHEAD_BYTES
 
     def _body(self, event: str, members: dict[str, object]) -> bytes:
         if not _OWN_MEMBERS.isdisjoint(members):
@@ -141,6 +194,7 @@ class Journal:
             os.ftruncate(self._descriptor, self._size)
         except OSError as error:
             self._unusable = f"a part of a record could not be taken back: {error.strerror}"
+        self._allocated = 0  # truncating has freed it
 
     def _sync(self) -> None:
         try:
@@ -183,7 +237,7 @@ class Journal:
 
     def _failure(self, error: OSError) -> JournalError:
         place = quoted(str(error.filename or self.directory / store.JOURNAL))
-        return JournalError(f"cannot write the journal: {place}: {error.strerror}")
+        return JournalError(f"cannot write the journal: {place}: {os.strerror(error.errno or 0)}")
 
 
 def _overwriting(path: str, flags: int) -> int:
