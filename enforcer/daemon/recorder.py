@@ -13,6 +13,7 @@ from enforcer.authority.sources import Proof, Source
 from enforcer.authority.state import Call, Grant, Lease, State
 from enforcer.authority.workflows import Workflow
 from enforcer.daemon.folding import Branch, Fold, Sorter
+from enforcer.daemon.losses import OpenSaves
 from enforcer.daemon.protocol import Outcome, Tally
 from enforcer.daemon.summary import Summary
 from enforcer.guard.findings import Finding
@@ -37,6 +38,7 @@ class Recorder:
         self.journal = journal
         self._uid = uid
         self.summary = Summary(journal.run)
+        self.open_saves = OpenSaves()
         self.recent_refusals: deque[dict[str, Any]] = deque(maxlen=_RECENT_REFUSALS)
         self.refusal_count = 0
         self.is_failing = False
@@ -135,10 +137,13 @@ class Recorder:
             and len(seen := self._seen.setdefault(lease.grant, set())) < STANDING_RECORDS
         ):
             seen.add(tuple(lease.patterns.values()))
+        if "path" in proofs:
+            self.open_saves.used(state.grants[lease.grant], proofs["path"].value)
         if not state.grants[lease.grant].is_loan:
             self.summary.used(lease.grant)
 
     def routine(self, grant: Grant, destination: str, count: int = 1) -> None:
+        self.open_saves.used(grant, destination)
         if grant.id in self._unrecorded_loans:
             return  # the call that it was lent for has been counted
         if grant.id not in self._standing:
@@ -183,7 +188,8 @@ class Recorder:
         members |= {"fields": _unproven(state, outcome.effect), "detail": outcome.detail or None}
         # Without a lease there is no budget to bound how often it happens.
         branch, is_new = self._file(state, outcome.effect, outcome.event, destination)
-        if is_new or outcome.lease:
+        # A collision takes the user's own edit, and its record names the other copy.
+        if is_new or outcome.lease or outcome.event == "collided":
             process = self.process(outcome.pid) if outcome.event == "staged" else None
             self.note(outcome.event, **members, process=process)
         else:
@@ -200,18 +206,37 @@ class Recorder:
     def note(self, event: str, **members: Any) -> None:
         try:
             self._append(event, **members)
-        except JournalError:
-            self.summary.lost += 1
+        except JournalError as error:
+            self.lose(event, error, members.get("count", 1))
+
+    def lose(self, event: str, error: JournalError, count: int = 1) -> None:
+        if not self.journal.lost:
+            self.summary.announce(f"records are being lost: {error}")
+        self.journal.lose(event, count, str(error))
 
     def flush(self, *, everything: bool = False) -> None:
         """Write the folded records that are due. Unrecorded uses raise JournalError."""
+        unrecorded = None
         for key, (event, fold) in list(self._pending.items()):
-            if event == "consumed":
+            if event == "consumed" or everything or fold.is_due:
                 del self._pending[key]
-                self._append(event, **fold.take())
-            elif everything or fold.is_due:
-                del self._pending[key]
-                self.note(event, **fold.take())
+                members = fold.take()
+                try:
+                    self._append(event, **members)
+                except JournalError as error:
+                    self.lose(event, error, members["count"])
+                    unrecorded = error if event == "consumed" else unrecorded
+        if unrecorded:
+            raise unrecorded
+
+    def close(self, status: int, reason: str | None) -> None:
+        run, journal = self.journal.run, self.journal
+        try:
+            journal.close(status=status, reason=reason)
+        except JournalError as error:
+            self.summary.alerts.append(f"the journal of run {run} could not be closed: {error}")
+        if journal.lost:
+            self.summary.alerts.append(f"{journal.lost:,} record(s) are missing from the journal")
 
     def _is_routine_loan(self, loan: Grant) -> bool:
         """A counted loan is bounded by its budget. What a loan brings goes the way that it went."""

@@ -2,10 +2,13 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
 
 from enforcer.authority.denials import ONLY_OUTSIDE, Denial, deleting
 from enforcer.authority.selections import as_flag, spell
 from enforcer.authority.state import State
+from enforcer.daemon.losses import is_loss
 from enforcer.daemon.protocol import Outcome
 from enforcer.guard import findings
 from enforcer.guard.findings import Finding
@@ -13,6 +16,8 @@ from enforcer.text import printable, quoted
 
 _LINES_OF_A_KIND = 8
 _MAX_LINE = 600
+_MAX_PATH = 300
+_MAX_REASON = 1000
 _USES = re.compile(r" uses=([0-9]+)(?: ttl=\S+)?\Z")
 _WHY = {
     "not-granted": "not granted",
@@ -23,18 +28,31 @@ _WHY = {
 }
 
 
+class _Kind(NamedTuple):
+    event: str
+    is_of_file: bool
+
+    @property
+    def is_warning(self) -> bool:
+        """Only of a failed request does the program itself hear."""
+        return self.is_of_file or self.event != "failed"
+
+
 class Summary:
     def __init__(self, run: str) -> None:
-        self.lost = 0
         self.findings: list[Finding] = []
         self.alerts: list[str] = []
+        # Tells the user during the run. What it is given is also among the warnings at the end.
+        self.announce: Callable[[str], None] = lambda text: None
         self._uncovered: dict[str, int] = {}
         self._run = run
         self._uses: Counter[str] = Counter()
         self._refusals: Counter[str] = Counter()
         self._details: dict[str, tuple[Denial, str | None]] = {}
-        self._outcomes: Counter[tuple[str, str, str, str]] = Counter()
-        self._unlisted = 0
+        self._unlisted_refusals = 0
+        # Each kind has its own lines, so that a flood of one cannot hide another.
+        self._outcomes: dict[_Kind, Counter[tuple[str, str]]] = {}
+        self._unlisted: Counter[_Kind] = Counter()
 
     def used(self, grant: str, count: int = 1) -> None:
         self._uses[grant] += count
@@ -42,10 +60,15 @@ class Summary:
     def refused(self, denial: Denial, program: str | None) -> None:
         key = denial.selection or denial.cause
         if key not in self._details and len(self._details) >= _LINES_OF_A_KIND:
-            self._unlisted += 1
+            self._unlisted_refusals += 1
             return
         self._details.setdefault(key, (denial, program))
         self._refusals[key] += 1
+
+    def alert(self, text: str) -> None:
+        if text not in self.alerts and len(self.alerts) < _LINES_OF_A_KIND:
+            self.alerts.append(text)
+            self.announce(text)
 
     def outcome(self, state: State, outcome: Outcome, destination: str) -> None:
         if outcome.event in ("staged", "saved", "described", "looked-up", "downloaded"):
@@ -65,28 +88,27 @@ class Summary:
         if outcome.event == "restored":
             tree = deleting(state, outcome.effect)
             remedy = f"to allow it: {as_flag(tree)}" if tree else ONLY_OUTSIDE
-        key = outcome.event, destination, str(outcome.detail.get("reason", "")), remedy
-        if key in self._outcomes or len(self._outcomes) < _LINES_OF_A_KIND:
-            self._outcomes[key] += 1
-        else:
-            self._unlisted += 1
+        kind = _Kind(outcome.event, outcome.effect.operation == "write")
+        listed = self._outcomes.setdefault(kind, Counter())
+        key = headline(outcome, destination), remedy
+        if key not in listed and len(listed) >= _LINES_OF_A_KIND:
+            self._unlisted[kind] += 1
+            return
+        if key not in listed and (is_loss(outcome) or outcome.event in ("not-kept", "collided")):
+            self.announce(key[0])
+        listed[key] += 1
 
     def lines(self, state: State) -> list[str]:
-        lines = [self._use(state, grant) for grant in list(self._uses)[:_LINES_OF_A_KIND]]
-        if len(self._uses) > _LINES_OF_A_KIND:
-            lines.append(f"used {len(self._uses) - _LINES_OF_A_KIND:,} more grants")
+        lines = self._use_lines(state)
         for key, (denial, program) in self._details.items():
             lines += _refusal(denial, program, self._refusals[key])
-        for outcome, count in self._outcomes.items():
-            lines += _outcome(*outcome, count)
-        if self._unlisted:
-            lines.append(f"{self._unlisted:,} more were refused or cut off")
-        if self.lost:
-            lines.append(f"{self.lost:,} record(s) could not be written to the journal")
+        if self._unlisted_refusals:
+            lines.append(f"{self._unlisted_refusals:,} more were refused")
+        lines += self._outcome_lines(is_warning=False)
         lines += findings.remarks(self.findings, self._run, state.origin.cwd)
         if lines:
             lines.append(f"details: enforcer journal show {self._run}")
-        return [printable(line[:_MAX_LINE] + "..." * (len(line) > _MAX_LINE)) for line in lines]
+        return [printable(_shortened(line, _MAX_LINE)) for line in lines]
 
     def warnings(self, state: State) -> list[str]:
         """What is said even under --quiet."""
@@ -95,9 +117,42 @@ class Summary:
             f"and the run could read it for about {milliseconds:,} ms"
             for path, milliseconds in list(self._uncovered.items())[:_LINES_OF_A_KIND]
         ]
-        return (
-            uncovered + self.alerts + findings.warnings(self.findings, self._run, state.origin.cwd)
-        )
+        return [
+            *self._outcome_lines(is_warning=True),
+            *uncovered,
+            *self.alerts,
+            *findings.warnings(self.findings, self._run, state.origin.cwd),
+        ]
+
+    def _outcome_lines(self, *, is_warning: bool) -> list[str]:
+        lines = []
+        for kind, listed in self._outcomes.items():
+            if kind.is_warning != is_warning:
+                continue
+            for (text, remedy), count in listed.items():
+                lines.append(text + f" ({_times(count)})" * (count > 1))
+                lines += [f"  {_shortened(remedy, _MAX_LINE)}"] * bool(remedy)
+            if more := self._unlisted[kind]:
+                search = f"enforcer journal show {self._run} --event {kind.event}"
+                lines.append(f"and {more:,} more like that: {search}")
+        return lines
+
+    def _use_lines(self, state: State) -> list[str]:
+        """Each operation that changes something gets a line, however many others there are."""
+        ranks: dict[str, tuple[bool, int, bool]] = {}
+        earlier: Counter[tuple[str, bool]] = Counter()
+        for grant in map(state.grants.__getitem__, self._uses):
+            is_uncounted = state.available(grant) is None
+            is_look_up = is_uncounted and state.operations[grant.operation].standing
+            ranks[grant.id] = is_look_up, earlier[grant.operation, is_uncounted], is_uncounted
+            earlier[grant.operation, is_uncounted] += 1
+        shown = set(sorted(ranks, key=ranks.__getitem__)[:_LINES_OF_A_KIND])
+        shown |= {name for name, rank in ranks.items() if rank[:2] == (False, 0)}
+        lines = [self._use(state, grant) for grant in self._uses if grant in shown]
+        if rest := Counter(state.grants[name].operation for name in ranks if name not in shown):
+            each = ", ".join(f"{count:,} of {operation}" for operation, count in rest.items())
+            lines.append(f"used {rest.total():,} more grants: {each}")
+        return lines
 
     def _use(self, state: State, grant_id: str) -> str:
         grant, count = state.grants[grant_id], self._uses[grant_id]
@@ -126,10 +181,15 @@ def _refusal(denial: Denial, program: str | None, count: int) -> list[str]:
     return [headline, f"  {remedy}"]
 
 
-def _outcome(event: str, destination: str, reason: str, remedy: str, count: int) -> list[str]:
-    repeated = f", {_times(count)}" if count > 1 else ""
-    headline = f"{event.replace('-', ' ')} {quoted(destination)}{repeated}: {reason}"
-    return [headline, f"  {remedy}"] if remedy else [headline]
+def headline(outcome: Outcome, destination: str) -> str:
+    """The reason may name a copy that was set aside, so a long path must not push it out."""
+    verb = "could not save" if is_loss(outcome) and outcome.event == "failed" else outcome.event
+    reason = _shortened(str(outcome.detail.get("reason", "")), _MAX_REASON)
+    return f"{verb.replace('-', ' ')} {quoted(_shortened(destination, _MAX_PATH))}: {reason}"
+
+
+def _shortened(text: str, most: int) -> str:
+    return text[:most] + "..." * (len(text) > most)
 
 
 def _times(count: int) -> str:
