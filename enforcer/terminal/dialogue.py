@@ -68,7 +68,7 @@ class Dialogue:
                 if not self._unanswered:
                     self._answer_by = None
             case "notice":
-                self._tell(message["text"], now, after_typing=False)
+                self._tell(message["text"], now, is_unprompted=True)
             case "ask":
                 self._asks[message["id"]] = message["lines"]
             case "ask-closed":
@@ -152,11 +152,13 @@ class Dialogue:
             self._unanswered += 1
             self._answer_by = now + ANSWER_SECONDS
 
-    def _tell(self, text: str, now: float, *, after_typing: bool = False) -> None:
+    def _tell(
+        self, text: str, now: float, *, after_typing: bool = False, is_unprompted: bool = False
+    ) -> None:
         line = f"enforcer: {printable(text)}"
         output = self._output
         # A program that repaints would wipe out a line of ours, and lose count of its own.
-        repaints = after_typing and (output.repaints or 25 not in output.modes)
+        repaints = (after_typing or is_unprompted) and (output.repaints or 25 not in output.modes)
         if self._console.raw and (self._screen.borrowed or output.on_alternate_screen or repaints):
             self._banner = [*self._banner[-7:], line]
             if not self._prompt:

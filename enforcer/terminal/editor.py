@@ -33,7 +33,7 @@ class Editor:
         """`say` tells the user, and `report` the monitor."""
         self._say = say
         self._report = report
-        self._is_acp: bool | None = None
+        self.is_acp: bool | None = None
         self._undecided = _thread.allocate_lock()
         self._undecided.acquire()
         self._patience = _OPENING_SECONDS
@@ -47,7 +47,7 @@ class Editor:
     def input(self, read: Read, send: Send) -> None:
         """Copies our input to its end."""
         held, is_acp = first_line(read, send)
-        self._is_acp = is_acp
+        self.is_acp = is_acp
         self._undecided.release()
         if not is_acp:
             send(held)
@@ -70,12 +70,12 @@ class Editor:
 
     def output(self, data: bytes) -> bytes:
         """What may go out of these bytes. Empty ones mark the end."""
-        recent = self._tail + fold(data) if self._is_acp is None else b""
+        recent = self._tail + fold(data) if self.is_acp is None else b""
         may_call = holds(CALLS, recent)
         if may_call and self._patience:
             self._undecided.acquire(timeout=self._patience)
             self._patience = 0
-        if self._is_acp is None:
+        if self.is_acp is None:
             # An editor obeys calls before it has spoken. This may be none, so nothing is held.
             if may_call or self._cutting:
                 return b"".join(map(self._screen_early, data.splitlines(keepends=True)))
@@ -85,7 +85,7 @@ class Editor:
             self._cutting = not newline
             if not data:
                 return b""
-        return b"".join(self._screen(data)) if self._is_acp else data
+        return b"".join(self._screen(data)) if self.is_acp else data
 
     def _screen_early(self, line: bytes) -> bytes:
         if self._cutting:

@@ -47,6 +47,7 @@ class Relay:
         self._outputs: list[OutputPump] = []
         self._screened: OutputPump | None = None
         self._forwarded: set[int] = set()
+        self._said: set[str] = set()  # notices that stay in the output, and need no repeating
         self._caught: list[int] = []
         self._signal_job: Callable[[int], None] = lambda number: os.kill(0, number)
 
@@ -78,7 +79,8 @@ class Relay:
                 status = status or OWN_FAILURE
         summary = () if self._quiet else exited.get("summary", ())
         for line in (*summary, *exited.get("warnings", ())):
-            self._say(line)
+            if line not in self._said:
+                self._say(line)
         return status
 
     def pass_on_interrupt(self, status: int) -> None:
@@ -165,9 +167,9 @@ class Relay:
         match message["type"]:
             case "failed":
                 raise EnforcerError(message["message"])
-            case "notice" if not (self._bridge and 2 in self._layout.on_terminal):
-                self._say(message["text"])
-            case "notice" | "granted" | "not-granted" | "ask" | "ask-closed" if self._bridge:
+            case "notice":
+                self._notify(message)
+            case "granted" | "not-granted" | "ask" | "ask-closed" if self._bridge:
                 self._bridge.handle(message)
             case "stopped":
                 self._stop()
@@ -175,6 +177,14 @@ class Relay:
                 self._screened.when_done(lambda: self._send({"type": "drained"}))
             case "drain":
                 self._send({"type": "drained"})
+
+    def _notify(self, notice: Message) -> None:
+        """The monitor repeats it at the end, for where it cannot be shown now or does not last."""
+        if self._bridge and 2 in self._layout.on_terminal:
+            self._bridge.handle(notice)
+        elif not (self._layout.merged and self._editor and self._editor.is_acp):
+            self._said.add(notice["text"])
+            self._say(notice["text"])
 
     def _handle_signals(self, numbers: bytes) -> None:
         if signal.SIGCONT in numbers:
