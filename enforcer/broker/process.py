@@ -16,7 +16,7 @@ from enforcer.broker.layout import Layout
 from enforcer.broker.loop import Loop
 from enforcer.broker.parts import Parts
 from enforcer.broker.uplink import Uplink
-from enforcer.daemon import identity
+from enforcer.daemon import identity, protocol
 from enforcer.daemon.launch import Plan
 from enforcer.guard import leftovers
 from enforcer.guard.leftovers import Leftovers
@@ -82,6 +82,7 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
                 leftovers.sweep(door, job.log)
             if parts:
                 parts.keeper.seal()
+    protocol.send(monitor, protocol.Finished())
     # Exiting would close them too, but only after the slow part: freeing our memory.
     for channel in (monitor, gateway):
         with contextlib.suppress(OSError):

@@ -10,6 +10,7 @@ from enforcer.daemon.protocol import (
     Cover,
     Dismiss,
     Failed,
+    Finished,
     Model,
     Observed,
     Outcome,
@@ -54,6 +55,10 @@ class Dispatcher:
                 covering.cover(self._run, holder, line, message)
             case Failed():
                 holder.abort(message.message)
+            case Outcome():
+                holder.report(message)
+            case Finished():
+                holder.is_broker_done = True
             case _:
                 self._from_either(line, message)
 

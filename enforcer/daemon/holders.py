@@ -13,12 +13,12 @@ import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from enforcer.daemon import sandboxes
+from enforcer.daemon import losses, sandboxes, summary
 from enforcer.daemon.errands import Errands
 from enforcer.daemon.identity import Identity
 from enforcer.daemon.launch import Plan, View
 from enforcer.daemon.ledger import Ledger
-from enforcer.daemon.protocol import Attach
+from enforcer.daemon.protocol import Attach, Outcome
 from enforcer.daemon.switchboard import Line, OutOfTurn, Switchboard
 from enforcer.daemon.workers import Workers
 from enforcer.errors import OWN_FAILURE
@@ -70,6 +70,8 @@ class Holder:
         self.parent = parent
         self.depth: int = parent.depth + 1 if parent else 0
         self.failure: str | None = None
+        self.loss: str | None = None  # the first save that it, or a sandbox below it, lost
+        self.is_broker_done = False
         self.roots: list[int] = []  # the view, its backing, and the mount namespace
         self._run = run
         self._tell = tell
@@ -96,7 +98,9 @@ class Holder:
 
     @property
     def status(self) -> int:
-        return OWN_FAILURE if self.failure or self._status is None else self._status
+        if self.failure or self._status is None:
+            return OWN_FAILURE
+        return self._status or (OWN_FAILURE if self.loss else 0)
 
     @property
     def is_running(self) -> bool:
@@ -134,6 +138,15 @@ class Holder:
         if self._run.holders.get(self.name) is self:
             os.kill(self._sandbox.pid, signal.SIGTERM)
             os.kill(self._sandbox.pid, signal.SIGCONT)
+
+    def report(self, outcome: Outcome) -> None:
+        ledger = self._run.ledger
+        ledger.recorder.outcome(ledger.state, outcome)
+        ledger.recorder.open_saves.reported(self.name, outcome)
+        holder: Holder | None = self if losses.is_loss(outcome) else None
+        while holder:
+            holder.loss = holder.loss or summary.headline(outcome, outcome.effect.fields["path"])
+            holder = holder.parent
 
     def second_log(self) -> int:
         """For leftovers that are not the broker's, which empties its own log as it sees fit."""
@@ -200,6 +213,10 @@ class Holder:
         run = self._run
         if run.holders.get(self.name) is not self:
             return
+        if not self.is_broker_done:
+            self.failure = self.failure or "its broker died"
+            for outcome in run.ledger.recorder.open_saves.abandoned(self.name):
+                self.report(outcome)
         del run.holders[self.name], run.workers.brokers[self.name]
         run.departed.append(self._sandbox.pid)
         for log, path in self._logs:

@@ -74,8 +74,8 @@ class Ledger:
         try:
             self.recorder.observed(call, proofs_for(call.effect, call.lease, self.state), seen)
             return self._adopt(seen.state, list(seen.grants), now)
-        except JournalError:
-            self.recorder.summary.lost += 1
+        except JournalError as error:
+            self.recorder.lose("observed", error)
             self.state = observations.observe(self.state, lease, [], now).state
             return []
 

@@ -119,6 +119,7 @@ class Monitor:
         self._draining = False
         board, sightings = Switchboard(), Sightings()
         self._client = board.connect(client, self._from_client, self._client_gone)
+        self._ledger.recorder.summary.announce = self._notify
         self._gateway = board.connect(
             to_gateway, lambda raw: dispatcher.from_gateway(raw), self._gateway_gone, peer="worker"
         )
@@ -202,16 +203,12 @@ class Monitor:
         self._flush(everything=True)
         self._closing.close(self._ledger)
         recorder, status, failure = self._ledger.recorder, self._main.status, self._main.failure
-        try:
-            recorder.journal.close(status=status, reason=failure)
-        except JournalError:
-            recorder.summary.lost += 1
+        recorder.close(status, failure or self._main.loss)
         log.info("run finished", status=status)
         ending = [f"the run was ended: {failure}"] if failure else []
-        for text in (*ending, *self._terms.conclude()):
-            self._client.send({"type": "notice", "text": text})
         state = self._ledger.state
-        summary, warnings = recorder.summary.lines(state), recorder.summary.warnings(state)
+        summary = recorder.summary.lines(state)
+        warnings = [*recorder.summary.warnings(state), *self._terms.conclude(), *ending]
         self._client.send(
             {"type": "exited", "status": status, "summary": summary, "warnings": warnings}
         )
@@ -226,6 +223,9 @@ class Monitor:
             self._client.send({"type": "drain"})
         while self._draining and self._client.is_open and clock.now() < deadline:
             self._run.board.turn(deadline - clock.now())
+
+    def _notify(self, text: str) -> None:
+        self._client.send({"type": "notice", "text": text})
 
     def _tell(self, message: Message, descriptors: Sequence[int]) -> None:
         self._client.send(message, descriptors)
@@ -264,7 +264,9 @@ class Monitor:
         self._approvals.review()
 
     def _gateway_gone(self) -> None:
-        self._main.abandon("its gateway died")
+        # Even after the command's exit, it may have held the last bytes of a connection.
+        if self._run.holders:
+            self._main.abort("its gateway died")
         self._run.workers.gone(self._gateway)
 
     def _client_gone(self) -> None:

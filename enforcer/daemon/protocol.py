@@ -93,6 +93,7 @@ OutcomeEvent = Literal[
     "discarded",
     "failed",
     "not-kept",
+    "collided",
     "described",
     "looked-up",
     "downloaded",
@@ -186,6 +187,12 @@ class Ready(Model):
 
     type: Literal["ready"] = "ready"
     id: int
+
+
+class Finished(Model):
+    """A broker's last message: it has reported every save. One that dies sends none."""
+
+    type: Literal["finished"] = "finished"
 
 
 class Failed(Model):
@@ -376,6 +383,7 @@ FROM_WORKER = one_of(
     | Dismiss
     | Repay
     | Ready
+    | Finished
     | Failed
 )
 FROM_MONITOR = one_of(

@@ -67,14 +67,14 @@ class Siblings:
             process=describe(line.channel.sender_pid),
         )
 
-        def conclude(status: int | None, failure: str | None) -> None:
+        def conclude(status: int | None, failure: str | None, loss: str | None = None) -> None:
             self._delegates.remove(name)
             run.workers.cut_off(run.ledger.end({g.id for g in grants}, "released"), "revoked")
             run.ledger.recorder.note("returned", holder=name, status=status, reason=failure)
             if failure:
                 line.send({"type": "failed", "message": f"the delegate was ended: {failure}"})
             else:
-                line.send({"type": "exited", "status": status})
+                line.send({"type": "exited", "status": status, "warnings": [loss] if loss else []})
             line.close()
 
         def start(reply: Fitted) -> None:
@@ -86,7 +86,12 @@ class Siblings:
             plan = _sibling(parent.plan, **own, cwd=cwd, streams=request.streams, view=view)
             try:
                 child = Holder(
-                    run, name, plan, parent, line.send, lambda h: conclude(h.status, h.failure)
+                    run,
+                    name,
+                    plan,
+                    parent,
+                    line.send,
+                    lambda h: conclude(h.status, h.failure, h.loss),
                 )
             except OSError as error:
                 conclude(None, f"it could not be started: {error.strerror}")
