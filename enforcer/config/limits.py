@@ -38,6 +38,7 @@ def _duration(text: str) -> str:
     return text.strip()
 
 
+Size = Annotated[str, AfterValidator(_size)]
 Duration = Annotated[str, AfterValidator(_duration)]
 
 
@@ -46,7 +47,7 @@ class Limits(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    memory: Annotated[str, AfterValidator(_size)] | None = None
+    memory: Size | None = None
     processes: Annotated[int, Field(strict=True, ge=1, le=_MOST_PROCESSES)] | None = None
     time: Duration | None = None
 

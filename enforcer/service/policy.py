@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field
 
 from enforcer.config import profile
 from enforcer.config.files import read_start
-from enforcer.config.limits import Duration, Limits
+from enforcer.config.limits import Duration, Limits, Size
 from enforcer.config.profile import Section
 from enforcer.daemon.identity import Identity, name_of
 from enforcer.errors import EnforcerError
@@ -34,6 +34,7 @@ class CeilingSection(Section):
 
 class UserLimits(Limits):
     runs: int = Field(default=256, strict=True, ge=1, le=MOST_RUNS)
+    caches: Size = "20G"
 
 
 class Retention(Section):

@@ -12,11 +12,11 @@ import structlog
 from enforcer.config.limits import in_seconds
 from enforcer.errors import EnforcerError
 from enforcer.journal import runs, store
-from enforcer.service import policy
+from enforcer.service import policy, trash
+from enforcer.service.caches import Caches
 
 INTERVAL_SECONDS = 3600
 _STAMP = "cleared"
-_TRASH = "trash"
 
 log = structlog.get_logger()
 
@@ -32,16 +32,21 @@ def clear_if_due(state: Path) -> None:
 def clear(state: Path) -> None:
     try:
         keep = policy.current().retention
-        (state / _TRASH).mkdir(0o700, exist_ok=True)
+        thrown = trash.directory(state)
         (state / _STAMP).touch(0o600)
         removed = dict.fromkeys(("journals", "undo", "caches"), 0)
         for kind, path in list(_stale(state, keep)):
-            # It goes whole and at once, so that nobody finds half of it.
             with contextlib.suppress(FileNotFoundError):
-                path.rename(state / _TRASH / os.urandom(8).hex())
-                removed[kind] += 1
-        if doomed := os.listdir(state / _TRASH):
-            _remove(state / _TRASH, doomed)
+                if kind == "caches":
+                    removed[kind] += bool(Caches(state, int(path.parent.name)).discard(path.name))
+                else:
+                    trash.put(state, path)
+                    removed[kind] += 1
+        if doomed := os.listdir(thrown):
+            trash.remove(state, doomed)
+        # A run's estimate misses what its caches gained while something else freed as much.
+        for user in state.glob("caches/*"):
+            Caches(state, int(user.name)).measure()
     except (EnforcerError, OSError, subprocess.CalledProcessError) as error:
         log.error("retention failed", cause=str(error))
     else:
@@ -71,19 +76,8 @@ def _stale(state: Path, keep: policy.Retention) -> Iterator[tuple[str, Path]]:
         when = ended.get((path.parent.name, path.name), path.lstat().st_mtime)
         if is_past(when, keep.undo) or is_past(when, keep.journals):
             yield "undo", path
-    for path in state.glob("caches/*/*"):
+    for path in state.glob("caches/*/*/"):
         # Each run that takes a cache renews its ctime, after the run's journal has begun.
         taken = path.lstat().st_ctime
         if is_past(taken, keep.caches) and taken + 1 < busy_since.get(path.parent.name, now + 1):
             yield "caches", path
-
-
-def _remove(directory: Path, names: list[str]) -> None:
-    # Users made these trees. rm follows no link and copes with any depth.
-    subprocess.run(
-        ["xargs", "-0", "rm", "-rf", "--one-file-system", "--"],
-        input="\0".join(names).encode(),
-        cwd=directory,
-        env={"PATH": os.defpath},
-        check=True,
-    )

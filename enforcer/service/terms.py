@@ -11,7 +11,7 @@ from enforcer.authority.state import State
 from enforcer.config.limits import Limits
 from enforcer.daemon.identity import Identity, name_of
 from enforcer.errors import EnforcerError
-from enforcer.service import cgroups, launches, manager, policy, slots
+from enforcer.service import cgroups, launches, manager, policy, reserve, slots
 from enforcer.service.ceiling import Ceiling
 from enforcer.text import quoted
 
@@ -30,6 +30,8 @@ class Terms:
         self._policy = policy.current()
         policy.require_access(self._policy, user)
         state = Path(locations.state_directory())
+        reserve.prepare(state)
+        self.cache_quota = self._policy.limits.caches
         self._slot = slots.take(state, user.uid, self._policy.limits.runs)
         self._ceiling = self._ceiling_of(self._policy)
         launches.judge_by(self._ceiling)

@@ -1,0 +1,202 @@
+"""Holds a run's caches to the user's quota, and above the state disk's floor of free space.
+
+Measuring caches is slow, and asking for the disk's free space is not. So all that the disk loses
+is put down to the caches, and they are measured only when that estimate passes the quota.
+"""
+
+import contextlib
+import errno
+import os
+import signal
+from collections.abc import Callable
+from pathlib import Path
+
+from enforcer import clock, locations
+from enforcer.authority.denials import Denial
+from enforcer.authority.operations import Effect
+from enforcer.config.limits import in_bytes
+from enforcer.daemon import identity
+from enforcer.daemon.holders import Holder, Run
+from enforcer.daemon.launch import Plan
+from enforcer.daemon.protocol import CacheLimit, Outcome
+from enforcer.daemon.switchboard import Line
+from enforcer.kernel import process
+from enforcer.service import cache_writers, caches, reserve
+from enforcer.wire import Channel, Message
+
+_FASTEST_WRITER = 4 << 30  # bytes a second: the less room is left, the more often we look
+_SHORTEST_PAUSE_SECONDS = 0.01
+_PAUSE_WHEN_FULL_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 1.0
+_STEP = 1 << 20
+_REMEDY = "the user can make room with `enforcer cache list` and `enforcer cache clear`"
+_OPEN = CacheLimit()
+
+
+class CacheQuota:
+    def __init__(self, run: Run, plan: Plan, quota: str) -> None:
+        """Before the command's sandbox is built. No other sandbox has caches."""
+        self._run = run
+        self._paths = plan.view.persistent
+        self._quota, self._quota_words = in_bytes(quota), quota
+        self._state = Path(locations.state_directory())
+        self._caches = caches.Caches(self._state, run.user.uid)
+        self._holds = [
+            self._caches.hold(caches.name_of(plan.view.cache_key, path), _label(plan, path))
+            for path in self._paths
+        ]
+        self._space = reserve.space(self._state)
+        self._counted = self._space.free
+        self._is_over = self._is_over_now()
+        self._limit = self._due_limit()
+        self._has_changed = self._is_closed = False
+        self._next_measuring = 0.0
+        self._measurer: Line | None = None
+        self._stopper: Line | None = None
+
+    def begin(self, main: Holder) -> None:
+        self._main = main
+        self._tell_broker()
+        self._run.board.later(_SHORTEST_PAUSE_SECONDS, self._watch)
+
+    def close(self) -> None:
+        """A short run can end before anything was noticed, and its user must still be told."""
+        self._is_closed = True
+        self._has_changed |= self._measurer is not None
+        for line in filter(None, (self._measurer, self._stopper)):
+            line.close()
+        with contextlib.suppress(OSError):
+            self._look()
+            self._is_over = self._is_over or (self._has_changed and self._is_over_now())
+            self._apply()
+        for hold in self._holds:
+            os.close(hold)
+
+    def _watch(self) -> None:
+        if self._is_closed:
+            return
+        pause = _PAUSE_WHEN_FULL_SECONDS
+        with contextlib.suppress(OSError):  # no inode or no process to spare: try again
+            self._look()
+            self._apply()
+            reserve.release_if_full(self._state, self._space)
+            room = self._quota - (self._caches.estimate() or 0)
+            if room >= 0:
+                self._is_over = False
+            elif self._has_changed and not self._measurer and clock.now() >= self._next_measuring:
+                self._start_measuring()
+            if self._limit == _OPEN:
+                pause = min(room, self._space.spare) / _FASTEST_WRITER
+        pause = min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
+        self._run.board.later(pause, self._watch)
+
+    def _look(self) -> None:
+        earlier, self._space = self._space, reserve.space(self._state)
+        self._has_changed |= self._space != earlier
+        taken = self._counted - self._space.free
+        if taken < 0 or taken >= _STEP or self._is_closed:
+            self._counted = self._space.free
+            if taken > 0 and self._paths:
+                self._caches.add(taken)
+
+    def _is_over_now(self) -> bool:
+        estimate = self._caches.estimate()
+        if not self._paths or (estimate is not None and estimate <= self._quota):
+            return False
+        return sum(self._caches.measure().values()) > self._quota
+
+    def _due_limit(self) -> CacheLimit:
+        if self._paths and self._space.spare < 0:
+            number, cause = errno.ENOSPC, "enforcer's disk is nearly full"
+        elif self._paths and self._is_over:
+            number, cause = errno.EDQUOT, f"the user's quota of {self._quota_words} is used up"
+        else:
+            return _OPEN
+        denial = Denial("cache-full", f"caches take no more writes: {cause}", _REMEDY)
+        return CacheLimit(errno=number, denial=denial)
+
+    def _apply(self) -> None:
+        limit = self._due_limit()
+        if limit == self._limit:
+            return
+        if limit.denial:
+            self._run.ledger.recorder.summary.alert(f"{limit.denial.cause}; {_REMEDY}")
+            if self._main.is_running and not self._stopper:
+                self._start_stopping()
+        elif self._stopper:
+            self._stopper.close()
+        self._limit = limit
+        self._tell_broker()
+
+    def _tell_broker(self) -> None:
+        if broker := self._run.workers.brokers.get(self._main.name):
+            broker.send(self._limit.model_dump())
+
+    def _start_measuring(self) -> None:
+        began, self._has_changed = clock.now(), False
+
+        def work(monitor: Channel) -> None:
+            monitor.send({"size": sum(self._caches.measure().values())})
+
+        def hear(message: Message) -> None:
+            self._is_over = message["size"] > self._quota
+            self._apply()
+
+        def ended() -> None:
+            rest = (clock.now() - began) * (20 if self._is_over else 2)
+            self._measurer, self._next_measuring = None, clock.now() + rest
+
+        self._measurer = self._spawn(work, [], hear, ended)
+
+    def _start_stopping(self) -> None:
+        view = self._main.roots[0]
+
+        def work(monitor: Channel) -> None:
+            for path in cache_writers.end_growing(view, self._paths):
+                monitor.send({"path": path})
+
+        def hear(message: Message) -> None:
+            reason = "the caches were full, so the processes that went on writing it were killed"
+            effect = Effect("write", {"path": message["path"]})
+            self._main.report(Outcome(event="cut-off", effect=effect, detail={"reason": reason}))
+
+        def ended() -> None:
+            self._stopper = None
+
+        self._stopper = self._spawn(work, [view], hear, ended)
+
+    def _spawn(
+        self,
+        work: Callable[[Channel], None],
+        keep: list[int],
+        hear: Callable[[Message], None],
+        ended: Callable[[], None],
+    ) -> Line:
+        """The run decides how long such work takes, so it is not for the monitor's own loop."""
+
+        def child() -> None:
+            process.prctl(process.PR_SET_PDEATHSIG, signal.SIGKILL)
+            work(theirs)
+
+        def closed() -> None:
+            os.kill(pid, signal.SIGKILL)
+            self._run.departed.append(pid)
+            ended()
+
+        ours, theirs = Channel.pair()
+        try:
+            pid = identity.spawn("enforcer-cache", child, [*keep, theirs.fileno()])
+        except OSError:
+            ours.close()
+            raise
+        finally:
+            theirs.close()
+        return self._run.board.connect(ours, hear, closed)
+
+
+def _label(plan: Plan, path: str) -> dict[str, object]:
+    return {
+        "path": "~" + path.removeprefix(plan.home),
+        "project": plan.project or plan.cwd,
+        "profiles": plan.profiles,
+    }

@@ -1,0 +1,81 @@
+"""Ends the processes that go on filling a full cache through a file that they already had open.
+
+No ordinary file system can make such a write fail. One that only keeps a file open is left alone.
+"""
+
+import contextlib
+import os
+import signal
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from enforcer import clock
+from enforcer.kernel.files import reopening_path
+from enforcer.paths import is_within
+
+SLACK = 1 << 20  # what open files may still grow by, together
+_FIRST_PAUSE_SECONDS = 0.002
+_LONGEST_PAUSE_SECONDS = 0.25
+_BLOCK = 512
+
+
+class _OpenFile(NamedTuple):
+    path: str
+    size: int
+    holders: set[str]
+
+
+def end_growing(view: int, caches: Sequence[str]) -> Iterator[str]:
+    """Yields each file whose writers it kills, for ever. `view` is the sandbox's root."""
+    proc = f"{reopening_path(view)}/proc"
+    first_sizes: dict[int, int] = {}
+    pause = _FIRST_PAUSE_SECONDS
+    while True:
+        began, files = clock.now(), _open_files(proc, caches)
+        first_sizes = {inode: first_sizes.get(inode, file.size) for inode, file in files.items()}
+        growth = {inode: max(file.size - first_sizes[inode], 0) for inode, file in files.items()}
+        excess = sum(growth.values()) - SLACK
+        for inode in sorted(growth, key=growth.__getitem__, reverse=True):
+            if excess <= 0:
+                break
+            yield files[inode].path  # first, since the run may end with its writer
+            for process in files[inode].holders:
+                _kill(process)
+            excess -= growth[inode]
+            del first_sizes[inode]
+        time.sleep(max(pause, clock.now() - began))
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+def _open_files(proc: str, caches: Sequence[str]) -> dict[int, _OpenFile]:
+    """By inode, those that are open or mapped for writing."""
+    files: dict[int, _OpenFile] = {}
+    for process in (path for path in _entries(proc) if os.path.basename(path).isdigit()):
+        for link in (*_entries(f"{process}/fd"), *_entries(f"{process}/map_files")):
+            with contextlib.suppress(OSError):  # it was closed meanwhile
+                # Only then is the file itself touched, which elsewhere could be on a hung mount.
+                path = os.readlink(link)
+                is_cached = any(is_within(path, cache) for cache in caches)
+                if is_cached and os.lstat(link).st_mode & stat.S_IWUSR:
+                    status = os.stat(link)
+                    file = _OpenFile(path, status.st_blocks * _BLOCK, set())
+                    files.setdefault(status.st_ino, file).holders.add(process)
+    return files
+
+
+def _entries(directory: str) -> list[str]:
+    try:
+        return [f"{directory}/{name}" for name in os.listdir(directory)]
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return []  # the process has exited
+
+
+def _kill(process: str) -> None:
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        descriptor = os.open(process, os.O_RDONLY)
+        try:
+            signal.pidfd_send_signal(descriptor, signal.SIGKILL)
+        finally:
+            os.close(descriptor)
