@@ -44,6 +44,8 @@ class Files:
         if flags & os.O_PATH:
             return Resume  # the flags are in a register, and this one cancels all writing
         mode &= 0o7777 & ~SET_ID
+        if flags & os.O_ACCMODE or not place.status:
+            self._router.require_room(call, place.path)
         if flags & os.O_TMPFILE == os.O_TMPFILE:
             descriptor: int | None = self._open_nameless(call, place, flags, mode)
         elif place.status is None:

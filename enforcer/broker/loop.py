@@ -16,7 +16,7 @@ from enforcer.broker.names import Names
 from enforcer.broker.parts import Parts
 from enforcer.broker.sockets import Sockets
 from enforcer.broker.uplink import Uplink
-from enforcer.daemon.protocol import Answered, Ended, Granted, Ready, Shown, Sync
+from enforcer.daemon.protocol import Answered, CacheLimit, Ended, Granted, Ready, Shown, Sync
 from enforcer.guard.refusal import Refusal
 from enforcer.kernel.seccomp import Listener, Notification
 from enforcer.postponed import Postponed
@@ -101,6 +101,8 @@ class Loop:
             case Ended(grants=ended, how=how):
                 with self._parts.turn:
                     self._parts.end(ended, how)
+            case CacheLimit():
+                self._parts.router.cache_limit = event
             case Shown():
                 self._parts.show(event)
             case Answered(id=question, allowed=allowed) if question in self._asking:

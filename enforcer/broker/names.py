@@ -49,6 +49,7 @@ class Names:
             parts.made_early.remove(path)
             return None
         _require_free(place, may_be_directory=True)
+        self._router.require_room(call, path)
         route = self._router.route(call, place, directory=True)
         if route is Route.SCRATCH:
             return Resume
@@ -115,6 +116,7 @@ class Names:
         if not target:
             fail(errno.ENOENT)
         _require_free(place)
+        self._router.require_room(call, place.path)
         route = self._router.route(call, place, link=target)
         if route is Route.SCRATCH:
             return Resume

@@ -14,6 +14,7 @@ from enforcer.broker.gate import Gate, Tree
 from enforcer.broker.holding import Holding, is_git
 from enforcer.broker.layout import Layout, Zone
 from enforcer.broker.resolve import Place
+from enforcer.daemon.protocol import CacheLimit
 from enforcer.guard.door import write_selection
 from enforcer.guard.guard import Guard
 from enforcer.guard.rules import GIT_FILE
@@ -41,6 +42,7 @@ class Router:
         self._gate = gate
         self._guard = guard
         self._holding = holding
+        self.cache_limit = CacheLimit()
         self._kernel_interfaces: dict[int, bool] = {}
 
     def route(
@@ -68,6 +70,12 @@ class Router:
         if place.status and (isinstance(route, Tree) or route is Route.HELD):
             self._require_genuine(path, place.status)
         return route
+
+    def require_room(self, call: Call, path: str) -> None:
+        """For a change that can add to a cache. Removing from a full one still works."""
+        if self.cache_limit.denial and self._layout.zone(path) is Zone.CACHE:
+            self._gate.record_refusal(call, path, self.cache_limit.denial)
+            fail(self.cache_limit.errno)
 
     def refuse_closing(self, call: Call, directory: str, mode: int) -> None:
         """Git would skip a closed hook, and the next run would miss a secret's other names."""

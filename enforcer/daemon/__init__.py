@@ -1,11 +1,11 @@
 """What runs as root. To audit it, read in this order.
 
     who gets a run       listener, peers, identity, setup, standalone
-    a run's life         monitor, holders, sandboxes, switchboard
+    a run's life         monitor, holders, sandboxes, switchboard, cache_quota
     who may say what     dispatch (gateway and brokers), inquiries and siblings (the run itself),
-                         controls (the user); their messages are in protocol and launch
+                         controls and cache_requests (the user); see also protocol and launch
     changes to authority ledger, granting, approvals, views; workers and errands carry them out
 
-The rest only turn decisions into records and words: recorder, folding, summary, listings, wording
-and sightings. The decisions themselves are made in `enforcer.authority`.
+The rest only turn decisions into records and words: recorder, folding, summary, losses, listings,
+wording and sightings. The decisions themselves are made in `enforcer.authority`.
 """

@@ -25,8 +25,9 @@ from enforcer.authority.kinds.base import Origin
 from enforcer.authority.selections import spell
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, State
-from enforcer.daemon import acceptance, controls, identity, peers, sandboxes
+from enforcer.daemon import acceptance, cache_requests, controls, identity, peers, sandboxes
 from enforcer.daemon.approvals import Answer, Approvals
+from enforcer.daemon.cache_quota import CacheQuota
 from enforcer.daemon.closing import Closing
 from enforcer.daemon.controls import Controls
 from enforcer.daemon.dispatch import Dispatcher
@@ -80,6 +81,9 @@ def serve(connection: socket.socket) -> None:
         signal.alarm(0)
         if message.get("type") == "accept":
             acceptance.serve(client, user, message)
+            return
+        if message.get("type") == "caches":
+            cache_requests.serve(client, user, message)
             return
         greeting = _greeting(message)
         if greeting.sudo_uid:
@@ -148,6 +152,7 @@ class Monitor:
             self._run, self._approvals, self._granting, siblings, sightings
         )
         self._controls = Controls(self._run, plan, self._granting, self._approvals, sockets)
+        self._cache_quota = CacheQuota(self._run, plan, self._terms.cache_quota)
 
     def run(self) -> None:
         run = self._run
@@ -160,6 +165,7 @@ class Monitor:
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
                 signal.signal(number, lambda *_: run.abort("its monitor was told to stop"))
             run.workers.announce(in_order(self._ledger.state.grants.values()))
+            self._cache_quota.begin(self._main)
             self._main.begin()
             run.board.later(_TICK_SECONDS, self._tick)
             while run.holders:
@@ -200,6 +206,7 @@ class Monitor:
         if self._gateway.is_open or self._main.failure:
             os.waitid(os.P_PID, self._gateway_pid, os.WEXITED | os.WNOWAIT)
             sandboxes.close_write_log(self._run.user)
+        self._cache_quota.close()
         self._flush(everything=True)
         self._closing.close(self._ledger)
         recorder, status, failure = self._ledger.recorder, self._main.status, self._main.failure

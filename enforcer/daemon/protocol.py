@@ -263,6 +263,14 @@ class Ended(Model):
     how: Literal["expired", "revoked"]
 
 
+class CacheLimit(Model):
+    """To a broker: from now on, whatever would add to a cache fails like this, or does not."""
+
+    type: Literal["cache-limit"] = "cache-limit"
+    errno: int = 0
+    denial: Denial | None = None
+
+
 class Sync(Model):
     """Answered with Ready. The command starts only when both workers have answered the first."""
 
@@ -393,6 +401,7 @@ FROM_MONITOR = one_of(
     | Shown
     | Granted
     | Ended
+    | CacheLimit
     | Sync
     | Attach
     | Detach

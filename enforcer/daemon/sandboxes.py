@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import hashlib
 import os
 import select
 import signal
@@ -16,6 +15,7 @@ from enforcer.daemon.identity import Identity
 from enforcer.daemon.launch import Plan
 from enforcer.guard import leftovers
 from enforcer.kernel.files import link_descriptor
+from enforcer.service.caches import name_of
 from enforcer.undo import store as undo
 from enforcer.wire import Channel
 from enforcer.writelog import store as writelog
@@ -116,10 +116,9 @@ def _sweep_abandoned(directory: Path, user: Identity) -> None:
 
 
 def _caches(plan: Plan, user: Identity, state: Path) -> dict[str, str]:
-    # The names are hashes, so nothing that the user chose is a path for root.
     caches = {}
     for path in plan.view.persistent:
-        name = hashlib.sha256(os.fsencode(f"{plan.view.cache_key}\0{path}")).hexdigest()[:32]
+        name = name_of(plan.view.cache_key, path)
         directory = private_directory(state / "caches" / str(user.uid)) / name
         directory.mkdir(0o700, exist_ok=True)
         os.chown(directory, user.uid, user.gid)
