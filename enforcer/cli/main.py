@@ -16,6 +16,7 @@ COMMANDS = {
     "journal": "read and verify what runs did",
     "accept": "show the protected files that a run wrote, and apply them",
     "undo": "restore the files that a run changed",
+    "cache": "list and clear the caches that are kept between your runs",
     "profile": "list, show, check and trust profiles",
     "trust": "count a link or file as your own, though a run could have left it",
     "doctor": "find out why runs do not start",
