@@ -20,7 +20,7 @@ Run COMMAND so that it can write a file or reach the network only where you said
   --profile NAME|FILE      add a profile's grants and settings
   --skill PATH             hold the run to the steps that a Skill's SKILL.md lists
   --ask                    ask you about what nothing allows, instead of refusing it
-  --quiet                  leave out the summary at the end
+  --quiet                  leave out the summary at the end, but not warnings
   --credential NAME=env:VAR|file:PATH
                            a secret that is added to allowed requests and never enters the run
   --connect-to HOST:PORT=ADDR:PORT
@@ -28,7 +28,8 @@ Run COMMAND so that it can write a file or reach the network only where you said
   --upstream-ca FILE       trust these certificate authorities for the servers we dial
 
 --grant, --profile, --skill, --credential and --connect-to may be repeated.
-The exit status is the command's, or 125 if enforcer itself failed."""
+The exit status is the command's, or 125 if enforcer itself failed. A command that exits 0
+gives 125 too if one of its saves was lost or cut off."""
 
 _REPEATED = {
     "--profile": "profiles",

@@ -68,7 +68,10 @@ class Relay:
             self._attach(started["streams"])
             exited = self._relay()
         except ChannelClosed:
-            raise EnforcerError("the run was ended because its monitor died") from None
+            raise EnforcerError(
+                "the run was ended because its monitor died; a file that it was saving may be "
+                "incomplete"
+            ) from None
         finally:
             self._detach()
         status: int = exited["status"]
