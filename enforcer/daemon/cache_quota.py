@@ -47,7 +47,8 @@ class CacheQuota:
         ]
         self._space = reserve.space(self._state)
         self._counted = self._space.free
-        self._is_over = self._is_over_now()
+        self._measured = 0
+        self._measure_if_due()
         self._limit = self._due_limit()
         self._has_changed = self._is_closed = False
         self._next_measuring = 0.0
@@ -67,7 +68,8 @@ class CacheQuota:
             line.close()
         with contextlib.suppress(OSError):
             self._look()
-            self._is_over = self._is_over or (self._has_changed and self._is_over_now())
+            if self._has_changed:
+                self._measure_if_due()
             self._apply()
         for hold in self._holds:
             os.close(hold)
@@ -79,14 +81,19 @@ class CacheQuota:
         with contextlib.suppress(OSError):  # no inode or no process to spare: try again
             self._look()
             self._apply()
-            reserve.release_if_full(self._state, self._space)
-            room = self._quota - (self._caches.estimate() or 0)
-            if room >= 0:
-                self._is_over = False
-            elif self._has_changed and not self._measurer and clock.now() >= self._next_measuring:
+            space, estimate = self._space, self._caches.estimate()
+            reserve.release_if_full(self._state, space)
+            if estimate is not None:
+                self._measured = min(self._measured, estimate)  # some may have been cleared
+            room = space.allowance(self._quota) - (estimate or 0)
+            is_due = (
+                self._has_changed and not self._measurer and clock.now() >= self._next_measuring
+            )
+            if room < 0 and is_due:
                 self._start_measuring()
             if self._limit == _OPEN:
-                pause = min(room, self._space.spare) / _FASTEST_WRITER
+                to_next_limit = space.spare - space.floor * (space.spare > space.floor)
+                pause = min(room, to_next_limit) / _FASTEST_WRITER
         pause = min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
         self._run.board.later(pause, self._watch)
 
@@ -99,17 +106,18 @@ class CacheQuota:
             if taken > 0 and self._paths:
                 self._caches.add(taken)
 
-    def _is_over_now(self) -> bool:
+    def _measure_if_due(self) -> None:
         estimate = self._caches.estimate()
-        if not self._paths or (estimate is not None and estimate <= self._quota):
-            return False
-        return sum(self._caches.measure().values()) > self._quota
+        if self._paths and (estimate is None or estimate > self._space.allowance(self._quota)):
+            self._measured = sum(self._caches.measure().values())
 
     def _due_limit(self) -> CacheLimit:
-        if self._paths and self._space.spare < 0:
-            number, cause = errno.ENOSPC, "enforcer's disk is nearly full"
-        elif self._paths and self._is_over:
+        if not self._paths:
+            return _OPEN
+        if self._measured > self._quota:
             number, cause = errno.EDQUOT, f"the user's quota of {self._quota_words} is used up"
+        elif self._space.spare < 0 or self._measured > self._space.allowance(self._quota):
+            number, cause = errno.ENOSPC, "enforcer's disk is nearly full"
         else:
             return _OPEN
         denial = Denial("cache-full", f"caches take no more writes: {cause}", _REMEDY)
@@ -139,11 +147,11 @@ class CacheQuota:
             monitor.send({"size": sum(self._caches.measure().values())})
 
         def hear(message: Message) -> None:
-            self._is_over = message["size"] > self._quota
+            self._measured = message["size"]
             self._apply()
 
         def ended() -> None:
-            rest = (clock.now() - began) * (20 if self._is_over else 2)
+            rest = (clock.now() - began) * (2 if self._limit == _OPEN else 20)
             self._measurer, self._next_measuring = None, clock.now() + rest
 
         self._measurer = self._spawn(work, [], hear, ended)

@@ -28,9 +28,17 @@ class Space(NamedTuple):
     spare_inodes: int
 
     @property
+    def floor(self) -> int:
+        return min(_FLOOR_BYTES, self.size // 4)
+
+    @property
     def spare(self) -> int:
         """How much caches may yet take. Negative below the floor."""
-        return self.free - min(_FLOOR_BYTES, self.size // 4) if self.spare_inodes >= 0 else -1
+        return self.free - self.floor if self.spare_inodes >= 0 else -1
+
+    def allowance(self, quota: int) -> int:
+        """Near the floor, large caches stop first, so that other users' small ones go on."""
+        return quota if self.spare >= self.floor else min(quota, max(self.spare, 0))
 
 
 def space(state: Path) -> Space:

@@ -69,6 +69,14 @@ def test_a_cache_that_takes_the_disk_stops_no_other_run(workspace, user, other_u
         assert other.run("echo x > ~/.cache/f").returncode == 0
 
 
+def test_near_the_floor_a_large_cache_stops_and_a_small_one_goes_on(workspace, user, other_user):
+    with daemon_on_small_disk(workspace / "small", "48m") as daemon:
+        large, small = (User(each.uid, each.home.parent, daemon) for each in (user, other_user))
+        assert "disk is nearly full" in large.run("fallocate -l 22M ~/.cache/model").stderr
+        assert "No space left" in large.run("echo x > ~/.cache/f").stderr
+        assert small.run("echo x > ~/.cache/f; cat ~/.cache/f").stdout == "x\n"
+
+
 def test_the_reserve_is_taken_back_once_there_is_room(workspace, user):
     with daemon_on_small_disk(workspace / "small", "48m") as daemon:
         user = User(user.uid, user.home.parent, daemon)
