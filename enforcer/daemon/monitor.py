@@ -25,8 +25,9 @@ from enforcer.authority.kinds.base import Origin
 from enforcer.authority.selections import spell
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, State
-from enforcer.daemon import acceptance, controls, identity, peers, sandboxes
+from enforcer.daemon import acceptance, cache_requests, controls, identity, peers, sandboxes
 from enforcer.daemon.approvals import Answer, Approvals
+from enforcer.daemon.cache_quota import CacheQuota
 from enforcer.daemon.closing import Closing
 from enforcer.daemon.controls import Controls
 from enforcer.daemon.dispatch import Dispatcher
@@ -81,6 +82,9 @@ def serve(connection: socket.socket) -> None:
         if message.get("type") == "accept":
             acceptance.serve(client, user, message)
             return
+        if message.get("type") == "caches":
+            cache_requests.serve(client, user, message)
+            return
         greeting = _greeting(message)
         if greeting.sudo_uid:
             user = peers.sudo_caller(user, greeting.sudo_uid)
@@ -119,6 +123,7 @@ class Monitor:
         self._draining = False
         board, sightings = Switchboard(), Sightings()
         self._client = board.connect(client, self._from_client, self._client_gone)
+        self._ledger.recorder.summary.announce = self._notify
         self._gateway = board.connect(
             to_gateway, lambda raw: dispatcher.from_gateway(raw), self._gateway_gone, peer="worker"
         )
@@ -147,6 +152,7 @@ class Monitor:
             self._run, self._approvals, self._granting, siblings, sightings
         )
         self._controls = Controls(self._run, plan, self._granting, self._approvals, sockets)
+        self._cache_quota = CacheQuota(self._run, plan, self._terms.cache_quota)
 
     def run(self) -> None:
         run = self._run
@@ -159,6 +165,7 @@ class Monitor:
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
                 signal.signal(number, lambda *_: run.abort("its monitor was told to stop"))
             run.workers.announce(in_order(self._ledger.state.grants.values()))
+            self._cache_quota.begin(self._main)
             self._main.begin()
             run.board.later(_TICK_SECONDS, self._tick)
             while run.holders:
@@ -199,19 +206,16 @@ class Monitor:
         if self._gateway.is_open or self._main.failure:
             os.waitid(os.P_PID, self._gateway_pid, os.WEXITED | os.WNOWAIT)
             sandboxes.close_write_log(self._run.user)
+        self._cache_quota.close()
         self._flush(everything=True)
         self._closing.close(self._ledger)
         recorder, status, failure = self._ledger.recorder, self._main.status, self._main.failure
-        try:
-            recorder.journal.close(status=status, reason=failure)
-        except JournalError:
-            recorder.summary.lost += 1
+        recorder.close(status, failure or self._main.loss)
         log.info("run finished", status=status)
         ending = [f"the run was ended: {failure}"] if failure else []
-        for text in (*ending, *self._terms.conclude()):
-            self._client.send({"type": "notice", "text": text})
         state = self._ledger.state
-        summary, warnings = recorder.summary.lines(state), recorder.summary.warnings(state)
+        summary = recorder.summary.lines(state)
+        warnings = [*recorder.summary.warnings(state), *self._terms.conclude(), *ending]
         self._client.send(
             {"type": "exited", "status": status, "summary": summary, "warnings": warnings}
         )
@@ -226,6 +230,9 @@ class Monitor:
             self._client.send({"type": "drain"})
         while self._draining and self._client.is_open and clock.now() < deadline:
             self._run.board.turn(deadline - clock.now())
+
+    def _notify(self, text: str) -> None:
+        self._client.send({"type": "notice", "text": text})
 
     def _tell(self, message: Message, descriptors: Sequence[int]) -> None:
         self._client.send(message, descriptors)
@@ -264,7 +271,9 @@ class Monitor:
         self._approvals.review()
 
     def _gateway_gone(self) -> None:
-        self._main.abandon("its gateway died")
+        # Even after the command's exit, it may have held the last bytes of a connection.
+        if self._run.holders:
+            self._main.abort("its gateway died")
         self._run.workers.gone(self._gateway)
 
     def _client_gone(self) -> None:

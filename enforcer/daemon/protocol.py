@@ -197,6 +197,12 @@ class Ready(Model):
     id: int
 
 
+class Finished(Model):
+    """A broker's last message: it has reported every save. One that dies sends none."""
+
+    type: Literal["finished"] = "finished"
+
+
 class Failed(Model):
     """The run cannot go on. The user reads the message."""
 
@@ -263,6 +269,14 @@ class Ended(Model):
     type: Literal["ended"] = "ended"
     grants: list[str]
     how: Literal["expired", "revoked"]
+
+
+class CacheLimit(Model):
+    """To a broker: from now on, whatever would add to a cache fails like this, or does not."""
+
+    type: Literal["cache-limit"] = "cache-limit"
+    errno: int = 0
+    denial: Denial | None = None
 
 
 class Sync(Model):
@@ -386,6 +400,7 @@ FROM_WORKER = one_of(
     | Dismiss
     | Repay
     | Ready
+    | Finished
     | Failed
 )
 FROM_MONITOR = one_of(
@@ -395,6 +410,7 @@ FROM_MONITOR = one_of(
     | Shown
     | Granted
     | Ended
+    | CacheLimit
     | Sync
     | Attach
     | Detach
