@@ -64,7 +64,7 @@ class Channel:
         return self.socket.fileno()
 
     def send(self, message: Mapping[str, object], descriptors: Sequence[int] = ()) -> None:
-        line = json.dumps(message, separators=(",", ":")).encode() + b"\n"
+        line = encode(message)
         try:
             if descriptors:
                 line = line[socket.send_fds(self.socket, [line], descriptors) :]
@@ -127,6 +127,10 @@ class Channel:
         self._partial += data
         if len(self._partial) > self.limit:
             raise ChannelClosed(f"a message is longer than {self.limit} bytes")
+
+
+def encode(message: Mapping[str, object]) -> bytes:
+    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
 
 
 def _decode(line: bytearray) -> Message:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import threading
 from typing import NamedTuple, NoReturn
 
 from enforcer.guard.site import Site
@@ -11,7 +12,14 @@ from enforcer.kernel.seccomp import Listener, Notification
 PATH_MAX = 4096
 _SHORT_PATH = 256
 _ERESTARTSYS = 512
-_memory = MemoryReader(65536)
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.memory = MemoryReader(65536)
+
+
+_thread = _Thread()
 
 
 class Resume:
@@ -53,28 +61,41 @@ def as_int(word: int) -> int:
 
 
 class Call:
-    __slots__ = ("_listener", "_status", "_to_close", "id", "may_ask", "tid", "unlinks")
+    __slots__ = (
+        "_listener",
+        "_status",
+        "_to_close",
+        "has_turn",
+        "id",
+        "is_private",
+        "may_ask",
+        "tid",
+        "turns_before",
+        "unlinks",
+    )
 
     def __init__(self, listener: Listener, notification: Notification) -> None:
         self.id = notification.id
         self.tid = notification.tid
         self.may_ask = True
         self.unlinks = False  # for the wording of a question to the user
+        self.turns_before = 0  # how many were over when it began to find its paths
+        self.has_turn = self.is_private = False
         self._listener = listener
         self._status = b""
         self._to_close: list[int] = []
 
     def memory(self, address: int, size: int) -> bytes:
-        data = _memory.read(self.tid, address, size) if size else b""
+        data = _thread.memory.read(self.tid, address, size) if size else b""
         if len(data) < size:
             fail(errno.EFAULT)
         self.require_waiting()
         return data
 
     def text(self, address: int) -> str:
-        data = _memory.read(self.tid, address, _SHORT_PATH)
+        data = _thread.memory.read(self.tid, address, _SHORT_PATH)
         if b"\0" not in data:
-            data = _memory.read(self.tid, address, PATH_MAX)
+            data = _thread.memory.read(self.tid, address, PATH_MAX)
         end = data.find(0)
         if end < 0:
             fail(errno.ENAMETOOLONG if len(data) == PATH_MAX else errno.EFAULT)

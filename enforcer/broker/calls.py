@@ -6,11 +6,12 @@ import struct
 from collections.abc import Callable
 
 from enforcer.broker import umasks
-from enforcer.broker.caller import Answer, Call, Resume, as_int, fail
+from enforcer.broker.caller import Answer, Call, Handed, Resume, as_int, fail
 from enforcer.broker.files import Files
 from enforcer.broker.names import Names
 from enforcer.broker.openat2 import Openat2
 from enforcer.broker.resolve import Place, Resolver
+from enforcer.broker.turn import Turn
 from enforcer.kernel import files as kernel
 from enforcer.kernel.copying import SET_ID
 from enforcer.kernel.files import (
@@ -32,9 +33,10 @@ _CREAT = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
 
 
 class FileCalls:
-    """Each handler takes the call and its six registers."""
+    """Each handler takes the call and its six registers. It finds its paths before the turn."""
 
-    def __init__(self, resolver: Resolver, files: Files, names: Names) -> None:
+    def __init__(self, resolver: Resolver, files: Files, names: Names, turn: Turn) -> None:
+        self._turn = turn
         self._resolver = resolver
         self._files = files
         self._names = names
@@ -45,7 +47,7 @@ class FileCalls:
         chmod, chown, times = self._chmod, self._chown, self._times
         set_xattr, remove_xattr = self._set_xattr, self._remove_xattr
         return {
-            **Openat2(self._resolver, self._files).table(),
+            **Openat2(self._resolver, self._files, self._turn).table(),
             "openat": self._open,
             "open": lambda c, p, flags, mode, *_: self._open(c, cwd, p, flags, mode),
             "creat": lambda c, p, mode, *_: self._open(c, cwd, p, _CREAT, mode),
@@ -89,6 +91,19 @@ class FileCalls:
         }
 
     def _at(self, call: Call, directory: int, address: int, flags: int = 0) -> Place:
+        return self._in_turn(call, self._find(call, directory, address, flags))
+
+    def _entry(self, call: Call, directory: int, address: int) -> Place:
+        return self._in_turn(call, self._find_entry(call, directory, address))
+
+    def _held(self, call: Call, descriptor: int) -> Place:
+        return self._in_turn(call, self._resolver.opened(call, as_int(descriptor)))
+
+    def _in_turn(self, call: Call, place: Place) -> Place:
+        self._turn.take(call, place)
+        return place
+
+    def _find(self, call: Call, directory: int, address: int, flags: int) -> Place:
         if as_int(flags) & ~(AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW):
             fail(errno.EINVAL)
         text = call.text(address)
@@ -97,17 +112,14 @@ class FileCalls:
         follow = not flags & AT_SYMLINK_NOFOLLOW or text.endswith("/")
         return self._resolver.path(call, as_int(directory), text, follow=follow)
 
-    def _entry(self, call: Call, directory: int, address: int) -> Place:
+    def _find_entry(self, call: Call, directory: int, address: int) -> Place:
         return self._resolver.entry(call, as_int(directory), call.text(address))
-
-    def _held(self, call: Call, descriptor: int) -> Place:
-        return self._resolver.opened(call, as_int(descriptor))
 
     def _open(self, call: Call, at: int, address: int, flags: int, mode: int, *_: int) -> Answer:
         text, creating = call.text(address), bool(flags & os.O_CREAT)
         if flags & _CREATING_PLAINLY == os.O_CREAT:
             path = self._resolver.as_spelled(call, as_int(at), text)
-            if path and (handed := self._files.try_creating(call, path, flags, mode)):
+            if path and (handed := self._try_creating(call, path, flags, mode)):
                 return handed
         follow = not flags & os.O_NOFOLLOW and flags & _CREATING_NEW != _CREATING_NEW
         if text.endswith("/"):
@@ -116,12 +128,23 @@ class FileCalls:
                 fail(errno.EISDIR)
             follow = True
         place = self._resolver.path(call, as_int(at), text, follow=follow, creating=creating)
-        return self._files.open(call, place, flags, mode)
+        return self._files.open(call, self._in_turn(call, place), flags, mode)
+
+    def _try_creating(self, call: Call, path: str, flags: int, mode: int) -> Handed | None:
+        had_turn = call.has_turn
+        if not self._turn.take_unresolved(call, path):
+            return None
+        handed = self._files.try_creating(call, path, flags, mode)
+        if not (handed or had_turn):
+            self._turn.give_back(call)  # the name may be a link to anywhere
+        return handed
 
     def _access(
         self, call: Call, at: int, address: int, mode: int, flags: int = 0, *_: int
     ) -> Answer:
-        return self._files.access(call, self._at(call, at, address, flags & ~_AT_EACCESS), mode)
+        place = self._find(call, at, address, flags & ~_AT_EACCESS)
+        self._turn.take(call, place, changes=False)
+        return self._files.access(call, place, mode)
 
     def _unlink(self, call: Call, at: int, address: int, flags: int, *_: int) -> Answer:
         if as_int(flags) & ~AT_REMOVEDIR:
@@ -132,18 +155,22 @@ class FileCalls:
     def _rename(
         self, call: Call, old_at: int, old: int, new_at: int, new: int, flags: int = 0, *_: int
     ) -> Answer:
-        source = self._entry(call, old_at, old)
+        source = self._find_entry(call, old_at, old)
         self._resolver.require_parent(source)
-        return self._names.rename(call, source, self._entry(call, new_at, new), as_int(flags))
+        target = self._find_entry(call, new_at, new)
+        self._turn.take(call, source, target)
+        return self._names.rename(call, source, target, as_int(flags))
 
     def _link(
         self, call: Call, old_at: int, old: int, new_at: int, new: int, flags: int = 0, *_: int
     ) -> Answer:
         following = 0 if flags & AT_SYMLINK_FOLLOW else AT_SYMLINK_NOFOLLOW
-        source = self._at(call, old_at, old, flags & ~AT_SYMLINK_FOLLOW | following)
+        source = self._find(call, old_at, old, flags & ~AT_SYMLINK_FOLLOW | following)
         if source.status is None:
             fail(errno.ENOENT)
-        return self._names.link(call, source, self._entry(call, new_at, new))
+        target = self._find_entry(call, new_at, new)
+        self._turn.take(call, source, target)
+        return self._names.link(call, source, target)
 
     def _chmod(self, call: Call, place: Place, mode: int) -> Answer:
         return self._files.chmod(call, place, mode & 0o7777)

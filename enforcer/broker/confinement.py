@@ -7,8 +7,6 @@ from typing import NamedTuple
 from enforcer.daemon import identity
 from enforcer.kernel import mounts, process
 
-_CLONE_FS = 0x200
-
 
 class Writable(NamedTuple):
     root: int  # for the door
@@ -31,5 +29,5 @@ def become(user: identity.Identity) -> Writable:
 
 
 def _stay_behind() -> None:
-    process.unshare(_CLONE_FS)
+    process.unshare(process.CLONE_FS)
     process.capset(0)

@@ -3,6 +3,7 @@
 import errno
 import itertools
 import select
+import threading
 from collections import deque
 from collections.abc import Iterator
 from typing import Literal, NoReturn, TypeVar
@@ -58,7 +59,9 @@ class Gate:
         self.events: deque[protocol.Model] = deque()
         self.trees: dict[str, Tree] = {}
         self.has_tally = False
+        self.descriptor = monitor.fileno()
         self._monitor = monitor
+        self._sending = threading.Lock()
         self._holder = holder
         self._guard = guard
         self._ids = itertools.count(1)
@@ -191,7 +194,9 @@ class Gate:
         self.tell(Outcome(event=event, effect=effect, lease=lease, pid=pid, detail=detail))
 
     def tell(self, message: protocol.Model) -> None:
-        protocol.send(self._monitor, message)
+        """Any thread may. Only the one that has the turn may wait for a reply."""
+        with self._sending:
+            protocol.send(self._monitor, message)
 
     def effect(self, path: str) -> Effect:
         return _effect(path, self._guard.protection(path.rstrip("/")))

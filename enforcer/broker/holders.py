@@ -7,44 +7,93 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 
-from enforcer.broker.layout import Layout
+from enforcer.broker.gate import Gate
+from enforcer.broker.layout import Layout, Zone
+from enforcer.daemon.protocol import MAX_UNFINISHED
 from enforcer.errors import EnforcerError
+from enforcer.kernel.files import mount_id, reopening_path
+from enforcer.kernel.mountinfo import mounts_of
+from enforcer.kernel.statx import cached_inode
 
 Wanted = Callable[[str, tuple[int, int]], bool]  # given a file's path and its inode
 
-_STOP_SECONDS = 5
+_STOP_SECONDS = 3
+_DYING_SECONDS = 0.5
 _SWITCHES = re.compile(rb"^\w+_ctxt_switches:\s*(\d+)", re.MULTILINE)
+_FLAGS = re.compile(rb"^flags:\s*(\d+)", re.MULTILINE)
+_PENDING = re.compile(rb"^(?:Sig|Shd)Pnd:\s*(\w+)", re.MULTILINE)
 _IN_FLIGHT = re.compile(rb"^scm_fds:\s*[1-9]", re.MULTILINE)
 
 
 def end(layout: Layout, wanted: Wanted) -> int:
     """Returns how many were killed. All stand still meanwhile, so that none can pass it on."""
-    proc = os.open("proc", os.O_RDONLY | os.O_DIRECTORY, dir_fd=layout.view)
-    base = f"/proc/self/fd/{proc}"
+    base = _proc(layout)
     paused: set[str] = set()
     killed: set[str] = set()
     searched = None
-    try:
-        deadline = time.monotonic() + _STOP_SECONDS
-        # A timer's SIGCONT can wake a process, so a search counts only if none ran during it.
-        while (moving := _moving(base)) or searched != _switches(base):
-            if time.monotonic() > deadline:
-                raise EnforcerError("the run was ended, as it would not pause for a revocation")
-            # Parents first, and last to go on, or they would take the pause for a Ctrl-Z.
-            for pid in sorted(moving, key=int):
-                _signal(f"{base}/{pid}", signal.SIGSTOP)
-            paused |= moving
-            if not moving:
-                searched = _switches(base)
-                for pid in _processes(base):
-                    if pid != "1" and _holds(f"{base}/{pid}", wanted):
-                        _signal(f"{base}/{pid}", signal.SIGKILL)
-                        killed.add(pid)
-        for pid in sorted(paused, key=int, reverse=True):
-            _signal(f"{base}/{pid}", signal.SIGCONT)
-        return len(killed)
-    finally:
-        os.close(proc)
+    deadline = time.monotonic() + _STOP_SECONDS
+    # A timer's SIGCONT can wake a process, so a search counts only if none ran during it.
+    while (moving := _moving(base)) or searched != _switches(base):
+        if time.monotonic() > deadline:
+            raise EnforcerError("it would not pause for a revocation")
+        # Parents first, and last to go on, or they would take the pause for a Ctrl-Z.
+        for pid in sorted(moving, key=int):
+            _signal(f"{base}/{pid}", signal.SIGSTOP)
+        paused |= moving
+        if not moving:
+            searched, read_only = _switches(base), _read_only_mounts(base)
+            for pid in _processes(base):
+                if pid != "1" and _holds(f"{base}/{pid}", wanted, read_only):
+                    _signal(f"{base}/{pid}", signal.SIGKILL)
+                    killed.add(pid)
+    for pid in sorted(paused, key=int, reverse=True):
+        _signal(f"{base}/{pid}", signal.SIGCONT)
+    return len(killed)
+
+
+def are_all_stuck(layout: Layout) -> bool:
+    """Of a sandbox that was killed: whether none of its processes gets any nearer to its end."""
+    before = _switches(base := _proc(layout))
+    time.sleep(_DYING_SECONDS)
+    return before == _switches(base) and all(_state(task) != b"R" for task in before)
+
+
+def report_unfinished(layout: Layout, gate: Gate) -> list[str]:
+    """A kill does not stop a write that waits in the kernel. Returns the files that may get one."""
+    deadline = time.monotonic() + _DYING_SECONDS
+    while (paths := _open_in_the_killed(layout)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    for path in paths:
+        reason = "its writer was killed while stuck in the kernel, so one more write may land"
+        gate.report("cut-off", path, reason=reason)
+    return paths
+
+
+def _open_in_the_killed(layout: Layout) -> list[str]:
+    paths = set()
+    for task in _tasks(_proc(layout)):
+        if _is_pending(task, signal.SIGKILL) and _state(task) != b"R":
+            with contextlib.suppress(PermissionError, FileNotFoundError, ProcessLookupError):
+                paths.update(map(os.readlink, filter(_is_for_writing, _entries(f"{task}/fd"))))
+    return sorted(path for path in paths if layout.zone(path) is Zone.HOST)[:MAX_UNFINISHED]
+
+
+def _proc(layout: Layout) -> str:
+    return f"{reopening_path(layout.view)}/proc"
+
+
+def _tasks(base: str) -> Iterator[str]:
+    return (task for pid in _processes(base) for task in _entries(f"{base}/{pid}/task"))
+
+
+def _state(task: str) -> bytes:
+    return _read(f"{task}/stat").rpartition(b") ")[2][:1]
+
+
+def _is_pending(task: str, number: int) -> bool:
+    """Also for a task that is gone."""
+    masks = _PENDING.findall(_read(f"{task}/status"))
+    return not masks or any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
 
 
 def _processes(base: str) -> list[str]:
@@ -77,13 +126,12 @@ def _moving(base: str) -> set[str]:
 
 def _switches(base: str) -> dict[str, list[bytes]]:
     """How often each thread has left the processor."""
-    tasks = (task for pid in _processes(base) for task in _entries(f"{base}/{pid}/task"))
-    return {task: _SWITCHES.findall(_read(f"{task}/status")) for task in tasks}
+    return {task: _SWITCHES.findall(_read(f"{task}/status")) for task in _tasks(base)}
 
 
 def _is_moving(process: str) -> bool:
     for task in _entries(f"{process}/task"):
-        state = _read(f"{task}/stat").rpartition(b") ")[2][:1]
+        state = _state(task)
         # A vfork parent sleeps in state D until its child, which we stopped, goes on.
         if state in (b"R", b"S") or (state == b"D" and not _stop_is_pending(task)):
             return True
@@ -91,28 +139,27 @@ def _is_moving(process: str) -> bool:
 
 
 def _stop_is_pending(task: str) -> bool:
-    pending = re.search(rb"^ShdPnd:\s*(\w+)", _read(f"{task}/status"), re.MULTILINE)
-    others_stopped = any(b") T " in _read(f"{t}/stat") for t in _entries(os.path.dirname(task)))
-    return others_stopped or not pending or bool(int(pending[1], 16) >> (signal.SIGSTOP - 1) & 1)
+    others_stopped = any(_state(other) == b"T" for other in _entries(os.path.dirname(task)))
+    return others_stopped or _is_pending(task, signal.SIGSTOP)
 
 
-def _holds(process: str, wanted: Wanted) -> bool:
+def _holds(process: str, wanted: Wanted, read_only: set[int]) -> bool:
     try:
-        return any(_task_holds(task, wanted) for task in _entries(f"{process}/task"))
+        return any(_task_holds(task, wanted, read_only) for task in _entries(f"{process}/task"))
     except PermissionError:
         # A zombie holds nothing. Any other process that we cannot look into might.
         return b") Z " not in _read(f"{process}/stat") or len(os.listdir(f"{process}/task")) > 1
 
 
-def _task_holds(task: str, wanted: Wanted) -> bool:
+def _task_holds(task: str, wanted: Wanted, read_only: set[int]) -> bool:
+    """It asks nothing of the files' own file systems, any of which may have stopped answering."""
     for link in (f"{task}/exe", *_entries(f"{task}/fd")):
         with contextlib.suppress(FileNotFoundError):
-            path, status = os.readlink(link), os.stat(link)
-            if path.startswith("socket:"):
+            if (path := os.readlink(link)).startswith("socket:"):
                 # A descriptor in a socket's queue could be anything.
-                if _IN_FLIGHT.search(_read(f"{task}/fdinfo/{os.path.basename(link)}")):
+                if _IN_FLIGHT.search(_fdinfo(link)):
                     return True
-            elif wanted(path, (status.st_dev, status.st_ino)) and not _is_read_only(link):
+            elif wanted(path, cached_inode(link)) and not _is_read_only(link, read_only):
                 return True
     for line in _read(f"{task}/maps").split(b"\n"):
         _, access, _, device, number, name = [*line.split(maxsplit=5), *[b""] * 6][:6]
@@ -123,5 +170,29 @@ def _task_holds(task: str, wanted: Wanted) -> bool:
     return False
 
 
-def _is_read_only(link: str) -> bool:
-    return bool(os.statvfs(link).f_flag & os.ST_RDONLY)
+def _read_only_mounts(base: str) -> set[int]:
+    try:
+        return {mount.id for mount in mounts_of(f"{base}/1") if mount.is_read_only}
+    except OSError:
+        return set()  # init is gone
+
+
+def _is_read_only(link: str, read_only: set[int]) -> bool:
+    node = os.open(link, os.O_PATH)
+    try:
+        if mount_id(node) in read_only:
+            return True
+        # A mount that has been taken out of the view is not listed.
+        return not _is_for_writing(link) and bool(os.fstatvfs(node).f_flag & os.ST_RDONLY)
+    finally:
+        os.close(node)
+
+
+def _is_for_writing(link: str) -> bool:
+    flags = _FLAGS.search(_fdinfo(link)) if not link.endswith("/exe") else None
+    return flags is not None and int(flags[1], 8) & os.O_ACCMODE != os.O_RDONLY
+
+
+def _fdinfo(link: str) -> bytes:
+    task, _, number = link.rpartition("/fd/")
+    return _read(f"{task}/fdinfo/{number}")

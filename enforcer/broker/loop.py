@@ -1,24 +1,33 @@
-"""The broker's main loop. One thread makes every file change, so none can race another."""
+"""The broker's main loop. One thread serves at a time, and is relieved if a task keeps it."""
 
 import contextlib
 import errno
+import os
 import select
+from collections import deque
+from collections.abc import Collection
 
 import structlog
 
 from enforcer import clock
 from enforcer.authority.state import MAIN_HOLDER
-from enforcer.broker import courier
-from enforcer.broker.caller import AwaitsUser, Call, Elsewhere, Handed, Later, Resume
+from enforcer.broker import courier, holders
+from enforcer.broker.caller import Answer, AwaitsUser, Call, Elsewhere, Handed, Later, Resume
 from enforcer.broker.calls import FileCalls
 from enforcer.broker.files import Files
 from enforcer.broker.names import Names
 from enforcer.broker.parts import Parts
+from enforcer.broker.probes import Probes
+from enforcer.broker.relief import Relief
 from enforcer.broker.sockets import Sockets
+from enforcer.broker.turn import Queued, Stale, Turn
 from enforcer.broker.uplink import Uplink
-from enforcer.daemon.protocol import Answered, Ended, Granted, Ready, Shown, Sync
+from enforcer.daemon.protocol import Answered, Ended, Granted, Ready, Shown, Stuck, Sync
 from enforcer.guard.refusal import Refusal
+from enforcer.kernel.files import reopening_path
+from enforcer.kernel.mountinfo import mounts_of
 from enforcer.kernel.seccomp import Listener, Notification
+from enforcer.paths import is_within
 from enforcer.postponed import Postponed
 from enforcer.sandbox.filters import number_of
 from enforcer.wire import ChannelClosed
@@ -26,85 +35,146 @@ from enforcer.wire import ChannelClosed
 _RETRY_SECONDS = 0.005
 _SETTLE_SECONDS = 0.02
 _TALLY_SECONDS = 1.0
+_STUCK_SECONDS = 2.0
+
+Waiting = tuple[Notification, bool]  # and whether the user may be asked about it
 
 
 class Loop:
-    def __init__(self, parts: Parts, listener: Listener, uplink: Uplink, holder: str) -> None:
+    def __init__(
+        self, parts: Parts, probes: Probes, listener: Listener, uplink: Uplink, holder: str
+    ) -> None:
         self._parts = parts
         self._listener = listener
         self._holder = holder
+        self._relief = Relief(self._serve)
+        self._turn = Turn(parts, probes, self._relief.is_on_duty)
         names = Names(parts)
-        table = FileCalls(parts.resolver, Files(parts), names).table()
-        table |= Sockets(parts, names, listener, uplink).table()
+        table = FileCalls(parts.resolver, Files(parts), names, self._turn).table()
+        table |= Sockets(parts, names, self._turn, listener, uplink).table()
         self._handlers = {number_of(name): handler for name, handler in table.items()}
-        self._parked: list[Notification] = []
+        self._due: deque[Waiting] = deque()
+        self._parked: deque[Waiting] = deque()  # for a moment
+        self._queued: deque[Waiting] = deque()  # for the turn
         self._asking: dict[int, Notification] = {}
         self._next_retry = self._next_tally = 0.0
-        self._has_synced = False
+        self._long_turn = -1, 0.0  # its number, and when to tell of it
+        self._has_synced = self._is_stopped = False
 
-    def run(self, monitor: int, init: int) -> None:
-        """Until the sandbox's init, given as a pidfd, has exited."""
-        parts, gate, trapped = self._parts, self._parts.gate, self._listener.descriptor
-        poller, remasker, watched = select.poll(), parts.remasker, None
-        for descriptor in (trapped, monitor, init):
-            poller.register(descriptor, select.POLLIN)
-        while True:
+    def run(self, until: Collection[int]) -> None:
+        """Until one of these descriptors is readable."""
+        try:
+            self._relief.watch(until)
+        finally:
+            self._is_stopped = True
+
+    def keep_turn(self) -> None:
+        """Wait for the change that is under way. No other begins, but in this thread."""
+        self._turn.lock.acquire()
+
+    def _serve(self) -> None:
+        parts, gate, turn, do = self._parts, self._parts.gate, self._turn, self._relief.do
+        trapped, remasker, due = self._listener.descriptor, parts.remasker, self._due
+        calls, everything, watched = select.poll(), select.poll(), None
+        for descriptor in (trapped, turn.vacated):
+            calls.register(descriptor, select.POLLIN)
+        for descriptor in (trapped, turn.vacated, gate.descriptor):
+            everything.register(descriptor, select.POLLIN)
+        while not self._is_stopped:
             if remasker.descriptor != watched and (watched := remasker.descriptor):
-                poller.register(watched, select.POLLIN)
-            ready = dict(poller.poll(self._patience()))
-            if ready.pop(remasker.descriptor or -1, 0) or remasker.needs_polling:
-                with parts.turn:
-                    remasker.react()
-            # Before the next call, so that it finds the last close already dealt with.
-            if parts.is_unsettled:
-                parts.settle()
-            if init in ready:
-                return
-            # The monitor comes first, or a flood of calls would keep a revocation unread.
-            if monitor in ready:
-                gate.listen(readable=True)
-            elif ready.get(trapped, 0) & select.POLLIN:
+                everything.register(watched, select.POLLIN)
+            if turn.lock.locked():
+                ready = dict(calls.poll(self._patience_without_turn()))
+            else:
+                ready = dict(everything.poll(self._patience()))
+            events = ready.pop(trapped, 0)
+            if ready.pop(turn.vacated, 0):
+                os.eventfd_read(turn.vacated)
+                _move(self._queued, due)
+            if self._parked and (now := clock.now()) >= self._next_retry:
+                self._next_retry = now + _RETRY_SECONDS
+                _move(self._parked, due)
+            # First, so that a flood of calls cannot keep a revocation unread, and so that the next
+            # call finds the last close already dealt with.
+            if (ready or self._needs_upkeep()) and not do(self._keep_up, ready):
+                break
+            if events & select.POLLIN:
                 if notification := self._listener.receive():
-                    self._answer(notification)
-            elif ready:
-                poller.unregister(trapped)
-            if gate.has_tally or self._parked:
-                self._keep_time()
-            while gate.events:
-                self._obey(gate.events.popleft())
+                    due.append((notification, True))
+            elif events:
+                calls.unregister(trapped)
+                everything.unregister(trapped)
+            if due and not do(self._answer, due.popleft()):
+                break
+        os.eventfd_write(turn.vacated, 1)
 
     def _patience(self) -> float | None:
+        parts = self._parts
+        if self._due or parts.gate.events:
+            return 0
         if self._parked:
             return _RETRY_SECONDS * 1000
-        if self._parts.is_unsettled or self._parts.remasker.needs_polling:
+        if parts.is_unsettled or parts.remasker.needs_polling:
             return _SETTLE_SECONDS * 1000
-        return _TALLY_SECONDS * 1000 if self._parts.gate.has_tally else None
+        return _TALLY_SECONDS * 1000 if parts.gate.has_tally else None
 
-    def _keep_time(self) -> None:
-        now = clock.now()
-        if now >= self._next_tally:
-            self._next_tally = now + _TALLY_SECONDS
-            self._parts.gate.send_tallies()
-            self._parts.keeper.flush()
-        if self._parked and now >= self._next_retry:
-            self._next_retry = now + _RETRY_SECONDS
-            parked, self._parked = self._parked, []
-            for notification in parked:
-                self._answer(notification)
+    def _patience_without_turn(self) -> float:
+        now, (number, tell_at) = clock.now(), self._long_turn
+        if number != self._turn.count:
+            self._long_turn = self._turn.count, now + _STUCK_SECONDS
+        elif self._queued and now >= tell_at:
+            self._long_turn = number, float("inf")
+            self._parts.gate.tell(Stuck())
+        return 0 if self._due else (_RETRY_SECONDS if self._parked else _STUCK_SECONDS) * 1000
+
+    def _needs_upkeep(self) -> bool:
+        parts = self._parts
+        return bool(
+            parts.gate.events
+            or parts.is_unsettled
+            or parts.remasker.needs_polling
+            or (parts.gate.has_tally and clock.now() >= self._next_tally)
+        )
+
+    def _keep_up(self, ready: Collection[int]) -> None:
+        parts, gate = self._parts, self._parts.gate
+        if not self._turn.lock.acquire(False):
+            return
+        try:
+            if parts.remasker.descriptor in ready or parts.remasker.needs_polling:
+                with parts.turn:
+                    parts.remasker.react()
+            if parts.is_unsettled:
+                parts.settle()
+            if gate.descriptor in ready:
+                gate.listen(readable=True)
+            if gate.has_tally and (now := clock.now()) >= self._next_tally:
+                self._next_tally = now + _TALLY_SECONDS
+                gate.send_tallies()
+                parts.keeper.flush()
+            while gate.events:
+                self._obey(gate.events.popleft())
+        finally:
+            self._turn.unlock()
 
     def _obey(self, event: object) -> None:
+        parts = self._parts
         match event:
             case Granted(grants=grants, origins=origins):
-                for grant in grants:
-                    if grant.operation == "write" and grant.holder == self._holder:
-                        self._parts.learn(grant, origins.get(grant.id))
+                with self._turn.boundary:
+                    for grant in grants:
+                        parts.learn(grant, origins.get(grant.id))
             case Ended(grants=ended, how=how):
-                with self._parts.turn:
-                    self._parts.end(ended, how)
+                with parts.turn:
+                    parts.end(ended, how)
             case Shown():
-                self._parts.show(event)
+                with self._turn.boundary:
+                    parts.show(event)
             case Answered(id=question, allowed=allowed) if question in self._asking:
-                self._answer(self._asking.pop(question), may_ask=allowed)
+                self._due.append((self._asking.pop(question), allowed))
+            case Sync(id=number, after_cut_off=True):
+                unfinished = holders.report_unfinished(parts.layout, parts.gate)
+                parts.gate.tell(Ready(id=number, unfinished=unfinished))
             case Sync(id=number):
                 self._sync(number)
 
@@ -114,32 +184,46 @@ class Loop:
             # The view is new, or may have grown.
             parts.remasker.review()
             parts.holding.show_all()
+            self._survey_early()
             parts.gate.tell(Ready(id=number))
             if not self._has_synced and self._holder == MAIN_HOLDER:
                 with contextlib.suppress(OSError):  # less is known, so more is held
                     parts.guard.note_what_the_user_has()
             self._has_synced = True
 
-    def _answer(self, notification: Notification, *, may_ask: bool = True) -> None:
-        listener, call = self._listener, Call(self._listener, notification)
-        call.may_ask = may_ask
+    def _survey_early(self) -> None:
+        """The first change anywhere waits for a search of the whole project. So that is done while
+        the servers of the mounts in it still answer."""
+        guard, view = self._parts.guard, reopening_path(self._parts.layout.view)
+        if guard.needs_survey and (project := guard.setting.project):
+            with contextlib.suppress(OSError):  # the first change will meet it again
+                mounts = (each for each in mounts_of(f"{view}/proc/1") if each.path != project)
+                if any(each.is_remote and is_within(each.path, project) for each in mounts):
+                    guard.protection(project)
+
+    def _answer(self, waiting: Waiting) -> None:
+        listener, notification = self._listener, waiting[0]
+        call = Call(listener, notification)
+        call.may_ask, call.turns_before = waiting[1], self._turn.count
         try:
-            with self._parts.turn:
-                answer = self._handlers[notification.number](call, *notification.arguments)
+            answer = self._decide(call, notification)
             if answer is None:
                 listener.succeed(call.id)
             elif isinstance(answer, Handed):
+                # Within the turn, so that a revocation finds the descriptor in the caller.
                 courier.deliver(listener, call, answer)
             elif answer is Resume:
                 listener.resume(call.id)
             elif answer is Later:
-                self._parked.append(notification)
+                self._parked.append(waiting)
             elif answer is not Elsewhere:
                 listener.fail(call.id, errno.EACCES)
         except Postponed:
-            self._parked.append(notification)
-        except AwaitsUser as waiting:
-            self._asking[waiting.question] = notification
+            self._parked.append(waiting)
+        except Queued:
+            self._queued.append(waiting)
+        except AwaitsUser as asking:
+            self._asking[asking.question] = notification
         except Refusal as refusal:
             with contextlib.suppress(OSError):  # the caller may be gone
                 self._parts.gate.record_refusal(call, refusal.path, refusal.denial)
@@ -152,4 +236,18 @@ class Loop:
             structlog.get_logger().exception("refused a call after an error")
             listener.fail(call.id, errno.EACCES)
         finally:
+            self._turn.give_back(call)
             call.close()
+
+    def _decide(self, call: Call, notification: Notification) -> Answer:
+        handler = self._handlers[notification.number]
+        try:
+            return handler(call, *notification.arguments)
+        except Stale:
+            return handler(call, *notification.arguments)
+
+
+def _move(source: deque[Waiting], target: deque[Waiting]) -> None:
+    """Other threads may be adding to the source."""
+    for _ in range(len(source)):
+        target.append(source.popleft())

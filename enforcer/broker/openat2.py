@@ -16,6 +16,7 @@ from enforcer.broker.caller import Answer, Call, Handed, Later, Resume, as_int, 
 from enforcer.broker.files import Files
 from enforcer.broker.lookup import Found, Lookup, path_of
 from enforcer.broker.resolve import Place, Resolver
+from enforcer.broker.turn import Turn
 from enforcer.kernel import files as kernel
 from enforcer.kernel.files import OPEN_HOW, reopening_path
 
@@ -28,9 +29,10 @@ _RLIMIT_LOCKS = 10
 
 
 class Openat2:
-    def __init__(self, resolver: Resolver, files: Files) -> None:
+    def __init__(self, resolver: Resolver, files: Files, turn: Turn) -> None:
         self._resolver = resolver
         self._files = files
+        self._turn = turn
         self._awaiting_writer: dict[int, Handed] = {}  # by call
 
     def table(self) -> dict[str, Callable[..., Answer]]:
@@ -54,6 +56,7 @@ class Openat2:
         return self._read(call, found.node, flags)
 
     def _as_open_does(self, call: Call, place: Place, flags: int, mode: int) -> Answer:
+        self._turn.take(call, place)
         answer = self._files.open(call, place, flags & ~os.O_PATH, mode)
         return fail(errno.ENOSYS) if answer is Resume else answer
 

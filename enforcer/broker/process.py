@@ -5,19 +5,22 @@ It is the parent of the sandbox's init, which Yama demands of whoever reads a pr
 
 import contextlib
 import os
+import select
 import signal
 import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from enforcer.broker import confinement
+from enforcer.broker import confinement, holders
 from enforcer.broker.layout import Layout
 from enforcer.broker.loop import Loop
 from enforcer.broker.parts import Parts
+from enforcer.broker.probes import Probes
 from enforcer.broker.uplink import Uplink
 from enforcer.daemon import identity
 from enforcer.daemon.launch import Plan
+from enforcer.daemon.protocol import Finished
 from enforcer.guard import leftovers
 from enforcer.guard.leftovers import Leftovers
 from enforcer.kernel import process
@@ -25,9 +28,10 @@ from enforcer.kernel.seccomp import Listener
 from enforcer.sandbox import init, network
 from enforcer.sandbox.view import Roots
 from enforcer.undo import store
-from enforcer.wire import Channel
+from enforcer.wire import Channel, ChannelClosed
 
 _TIME_SLICE_NANOSECONDS = 100_000
+_DYING_MILLISECONDS = 250
 
 
 class Assignment(NamedTuple):
@@ -53,8 +57,10 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
     with contextlib.suppress(OSError):
         process.set_time_slice(_TIME_SLICE_NANOSECONDS)
     signal.signal(signal.SIGIO, signal.SIG_IGN)  # sent when an open meets one of our file leases
+    told_to_stop, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGTERM, lambda *_: os.kill(pid, signal.SIGKILL))
-    pidfd, log, parts = os.pidfd_open(pid), Leftovers(job.log), None
+    pidfd, log, parts, loop = os.pidfd_open(pid), Leftovers(job.log), None, None
     try:
         made = []
         if job.plan.view.missing_trees:
@@ -68,12 +74,17 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
         door = parts.door
         for directory in made:
             parts.keeper.made(directory, directory=True)
-        Loop(parts, Listener(listener), uplink, job.holder).run(monitor.fileno(), pidfd)
+        probes = Probes(writable.root, layout, parts.gate)
+        loop = Loop(parts, probes, Listener(listener), uplink, job.holder)
+        loop.run(until=[pidfd, told_to_stop])
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         with contextlib.suppress(ProcessLookupError):
             signal.pidfd_send_signal(pidfd, signal.SIGKILL)
-        os.waitpid(pid, 0)
+        _await_death(pidfd, parts)
+        os.waitpid(pid, os.WNOHANG)
+        if loop:
+            loop.keep_turn()
         try:
             if parts:
                 parts.finish()
@@ -82,10 +93,23 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
                 leftovers.sweep(door, job.log)
             if parts:
                 parts.keeper.seal()
+    if parts:
+        parts.gate.tell(Finished())
     # Exiting would close them too, but only after the slow part: freeing our memory.
     for channel in (monitor, gateway):
         with contextlib.suppress(OSError):
             channel.socket.shutdown(socket.SHUT_RDWR)
+
+
+def _await_death(init: int, parts: Parts | None) -> None:
+    """Init cannot finish dying while any of its processes is stuck in the kernel."""
+    poller = select.poll()
+    poller.register(init, select.POLLIN)
+    while not poller.poll(_DYING_MILLISECONDS):
+        if parts and holders.are_all_stuck(parts.layout):
+            with contextlib.suppress(ChannelClosed):
+                holders.report_unfinished(parts.layout, parts.gate)
+            return
 
 
 def _start_init(job: Assignment, monitor: Channel, broker: Channel) -> int:

@@ -23,6 +23,7 @@ from enforcer.broker.calls import Handler
 from enforcer.broker.layout import Zone
 from enforcer.broker.names import Names
 from enforcer.broker.parts import Parts
+from enforcer.broker.turn import Turn
 from enforcer.broker.uplink import Uplink
 from enforcer.kernel import files as kernel
 from enforcer.kernel import landlock, process
@@ -38,8 +39,11 @@ _OWN_ADDRESSES = {ipaddress.ip_address(OWN_IPV4), ipaddress.ip_address(OWN_IPV6)
 
 
 class Sockets:
-    def __init__(self, parts: Parts, names: Names, listener: Listener, uplink: Uplink) -> None:
+    def __init__(
+        self, parts: Parts, names: Names, turn: Turn, listener: Listener, uplink: Uplink
+    ) -> None:
         self._parts = parts
+        self._turn = turn
         self._names = names
         self._listener = listener
         self._uplink = uplink
@@ -58,6 +62,7 @@ class Sockets:
             return Resume
         if place.status:
             fail(errno.EADDRINUSE)
+        self._turn.take(call, place)
         theirs = call.keep(_borrow(call, number))
 
         spelling = text if self._parts.layout.zone(place.path) is Zone.HOST else ""

@@ -2,6 +2,7 @@
 
     who gets a run       listener, peers, identity, setup, standalone
     a run's life         monitor, holders, sandboxes, switchboard
+    waiting for others   patience, chores, blocking
     who may say what     dispatch (gateway and brokers), inquiries and siblings (the run itself),
                          controls (the user); their messages are in protocol and launch
     changes to authority ledger, granting, approvals, views; workers and errands carry them out

@@ -43,12 +43,13 @@ def cover(run: Run, asker: Holder, broker: Line, request: Cover) -> None:
         line.close()
 
     def ended() -> None:
-        run.departed.append(pid)
+        run.chores.departed.append(pid)
         broker.send(Covered(id=request.id, error=errors[0]).model_dump())
 
     def give_up() -> None:
         if line.is_open:
             os.kill(pid, signal.SIGKILL)
+            line.close()  # it may be stuck in the kernel
 
     ours, theirs = Channel.pair()
     try:

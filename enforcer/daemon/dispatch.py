@@ -10,6 +10,7 @@ from enforcer.daemon.protocol import (
     Cover,
     Dismiss,
     Failed,
+    Finished,
     Model,
     Observed,
     Outcome,
@@ -19,6 +20,7 @@ from enforcer.daemon.protocol import (
     Repay,
     Seen,
     Serve,
+    Stuck,
     Tally,
     Unusable,
     Verdict,
@@ -54,6 +56,10 @@ class Dispatcher:
                 covering.cover(self._run, holder, line, message)
             case Failed():
                 holder.abort(message.message)
+            case Stuck():
+                holder.tell_of_stuck_change()
+            case Finished():
+                holder.has_finished = True
             case _:
                 self._from_either(line, message)
 
@@ -114,7 +120,7 @@ class Dispatcher:
             case Tally() if message.grant in ledger.state.grants:
                 ledger.recorder.tally(ledger.state.grants[message.grant], message)
             case Ready():
-                self._run.workers.ready(line, message.id)
+                self._run.workers.ready(line, message)
             case _:
                 raise OutOfTurn
 

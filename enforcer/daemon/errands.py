@@ -6,6 +6,7 @@ from typing import Literal
 
 from enforcer.authority.sources import Witness
 from enforcer.daemon.launch import Offer, View
+from enforcer.daemon.patience import while_waiting
 from enforcer.daemon.protocol import Model, Resolve, Survey
 from enforcer.daemon.switchboard import Line, Switchboard
 
@@ -24,7 +25,9 @@ class Fitted(Model):
 
 
 class Errands:
-    def __init__(self, board: Switchboard, gateway: Line) -> None:
+    def __init__(self, board: Switchboard, gateway: Line, pid: int) -> None:
+        """`pid` is the gateway's."""
+        self._pid = pid
         self._board = board
         self._gateway = gateway
         self._ids = itertools.count(1)
@@ -60,5 +63,9 @@ class Errands:
     def _send(self, errand: Resolve | Survey, then: Callable[[Fitted], None]) -> None:
         self._waiting[errand.id] = then
         self._gateway.send(errand.model_dump())
-        late = Fitted(id=errand.id, error="its path could not be looked up in time")
-        self._board.later(PATIENCE_SECONDS, lambda: self.finish(late))
+        self._board.later(PATIENCE_SECONDS, lambda: self._give_up(errand.id))
+
+    def _give_up(self, number: int) -> None:
+        if number in self._waiting:
+            error = f"its path could not be looked up in time{while_waiting(self._pid)}"
+            self.finish(Fitted(id=number, error=error))

@@ -20,6 +20,7 @@ from enforcer.daemon import identity, views
 from enforcer.daemon.errands import PATIENCE_SECONDS, Fitted
 from enforcer.daemon.holders import Holder, Run
 from enforcer.daemon.launch import Offer, View
+from enforcer.daemon.patience import while_waiting
 from enforcer.journal.writer import JournalError
 from enforcer.sandbox import reveal
 from enforcer.sandbox.view import Roots
@@ -88,9 +89,10 @@ class Granting:
         else:
             ended = ledger.end(ids, "revoked", uid=uid)
             log.info("revoked", grants=len(ended))
-            self._run.workers.cut_off(ended, "revoked")
             notices = [_READ_STAYS] if len(ids) < len(named) else []
-            self._run.workers.sync(lambda: done(Result(ended, notices)))
+            self._run.workers.cut_off(
+                ended, "revoked", lambda more: done(Result(ended, notices + more))
+            )
 
     def unusable(self, grant: str, why: str) -> None:
         main = self._run.holders.get(MAIN_HOLDER)
@@ -186,7 +188,7 @@ class Granting:
             errors[:] = [] if message.get("type") == "shown" else [str(message.get("message"))]
 
         def ended() -> None:
-            run.departed.append(pid)
+            run.chores.departed.append(pid)
             if not errors and run.holders.get(holder.name) is holder:
                 holder.plan = holder.plan.model_copy(
                     update={"view": views.widened(holder.plan.view, added)}
@@ -195,8 +197,10 @@ class Granting:
             then(errors[0] if errors else None)
 
         def give_up() -> None:
-            if line.is_open:
+            if line.is_open and errors:
+                errors[0] += while_waiting(pid)
                 os.kill(pid, signal.SIGKILL)
+                line.close()  # it may be stuck in the kernel
 
         try:
             (view, backing, namespace), log = holder.roots, holder.second_log()

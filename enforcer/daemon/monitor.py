@@ -27,6 +27,7 @@ from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, State
 from enforcer.daemon import acceptance, controls, identity, peers, sandboxes
 from enforcer.daemon.approvals import Answer, Approvals
+from enforcer.daemon.chores import Chores
 from enforcer.daemon.closing import Closing
 from enforcer.daemon.controls import Controls
 from enforcer.daemon.dispatch import Dispatcher
@@ -38,12 +39,13 @@ from enforcer.daemon.inquiries import Inquiries
 from enforcer.daemon.launch import Plan
 from enforcer.daemon.ledger import Ledger
 from enforcer.daemon.listings import in_order
+from enforcer.daemon.patience import Patience, Wait, while_waiting
 from enforcer.daemon.protocol import Failed, Model, Refused
 from enforcer.daemon.recorder import Recorder
 from enforcer.daemon.siblings import Siblings
 from enforcer.daemon.sightings import Sightings
-from enforcer.daemon.switchboard import Switchboard
-from enforcer.daemon.workers import Workers
+from enforcer.daemon.switchboard import Line, OutOfTurn, Switchboard
+from enforcer.daemon.workers import How, Workers
 from enforcer.errors import EnforcerError
 from enforcer.gateway import process as gateway
 from enforcer.journal.writer import Journal, JournalError
@@ -56,6 +58,7 @@ PROTOCOL_VERSION = 1
 GREETING_SECONDS = 10
 _GATEWAY_EXIT_SECONDS = 5
 _DRAIN_SECONDS = 2
+_DYING_SECONDS = 1
 _TICK_SECONDS = 1.0
 _MAX_PLACE = 200
 
@@ -108,17 +111,20 @@ class Monitor:
         self._gateway_pid, to_gateway = _start_gateway(client, user)
         self._terms.enter_scope(self._gateway_pid)
         name = identity.name_of(user.uid)  # can be slow, so while the gateway plans
-        plan = _receive_plan(to_gateway, client)
+        self._is_running = self._draining = False
+        self._board = board = Switchboard()
+        self._client = board.connect(client, self._from_client, self._client_gone)
+        self._patience = patience = Patience(board, self._say)
+        self._chores = chores = Chores(user, board, patience)
+        plan = self._receive_plan(to_gateway)
         notices = [*plan.notices, *self._terms.apply(plan.limits)]
         self._ledger = _open_ledger(plan, user, name, self._terms)
         notices += in_vain(self._ledger.state, (each.selection.operation for each in plan.offers))
-        self._closing = Closing(user, self._ledger.recorder.journal.run)
-        notices += self._closing.catch_up(plan.cwd)
+        self._closing = Closing(user, self._ledger.recorder.journal.run, chores)
+        notices += self._closing.catch_up(plan.cwd) + self._sweep_abandoned(user)
         self._plan = plan = plan.model_copy(update={"notices": notices})
 
-        self._draining = False
-        board, sightings = Switchboard(), Sightings()
-        self._client = board.connect(client, self._from_client, self._client_gone)
+        sightings = Sightings()
         self._gateway = board.connect(
             to_gateway, lambda raw: dispatcher.from_gateway(raw), self._gateway_gone, peer="worker"
         )
@@ -126,8 +132,16 @@ class Monitor:
             user,
             board,
             self._ledger,
-            Workers(self._gateway, lambda grant: leases.origin(self._ledger.state, grant)),
-            Errands(board, self._gateway),
+            Workers(
+                board,
+                self._gateway,
+                lambda grant: leases.origin(self._ledger.state, grant),
+                self._end_late_worker,
+            ),
+            Errands(board, self._gateway, self._gateway_pid),
+            patience,
+            chores,
+            self._gateway_pid,
             lambda holder, line, raw: dispatcher.from_broker(holder, line, raw),
             lambda holder, listener: (
                 Inquiries(self._run, holder, listener, self._approvals, siblings, sightings).close
@@ -153,7 +167,10 @@ class Monitor:
         structlog.contextvars.bind_contextvars(run=run.id)
         # First, so that the rest is done while the sandbox is being built.
         self._main = Holder(run, MAIN_HOLDER, self._plan, None, self._tell, lambda _: None)
+        self._is_running = True
         log.info("run started")
+        if not self._client.is_open:
+            self._client_gone()
         try:
             self._controls.open()
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -177,9 +194,10 @@ class Monitor:
         self._flush()
         with contextlib.suppress(JournalError):
             self._ledger.recorder.journal.checkpoint()
-        if reason := self._terms.overdue():
+        # Once the command has ended, the limit has nothing left to stop.
+        if (reason := self._terms.overdue()) and not self._main.is_over:
             run.abort(reason)
-        run.departed[:] = [pid for pid in run.departed if not os.waitpid(pid, os.WNOHANG)[0]]
+        self._chores.reap()
 
     def _flush(self, *, everything: bool = False) -> None:
         try:
@@ -191,14 +209,13 @@ class Monitor:
     def _finish(self) -> None:
         with contextlib.suppress(OSError):
             self._gateway.channel.socket.shutdown(socket.SHUT_WR)
-        deadline = clock.now() + _GATEWAY_EXIT_SECONDS
-        while self._gateway.is_open and not self._main.failure and clock.now() < deadline:
-            self._run.board.turn(deadline - clock.now())
+        if not self._main.failure:
+            self._board.run_until(lambda: not self._gateway.is_open, _GATEWAY_EXIT_SECONDS)
         self._hear_client_out()
         os.kill(self._gateway_pid, signal.SIGKILL)
         if self._gateway.is_open or self._main.failure:
-            os.waitid(os.P_PID, self._gateway_pid, os.WEXITED | os.WNOWAIT)
-            sandboxes.close_write_log(self._run.user)
+            _await_exit([self._gateway_pid])
+            self._chores.do(sandboxes.CLOSING_WRITE_LOG)
         self._flush(everything=True)
         self._closing.close(self._ledger)
         recorder, status, failure = self._ledger.recorder, self._main.status, self._main.failure
@@ -215,17 +232,69 @@ class Monitor:
         self._client.send(
             {"type": "exited", "status": status, "summary": summary, "warnings": warnings}
         )
-        for child in (self._gateway_pid, *self._run.departed):
-            os.waitpid(child, 0)
+        self._chores.departed.append(self._gateway_pid)
+        _await_exit(self._chores.departed)
+        self._chores.reap()
 
     def _hear_client_out(self) -> None:
         """It screens what goes to an editor, and may yet refuse the command's last lines."""
-        streams, deadline = self._plan.streams, clock.now() + _DRAIN_SECONDS
+        streams = self._plan.streams
         if streams.stdin == streams.stdout == "pipe" and not self._main.failure:
             self._draining = True
             self._client.send({"type": "drain"})
-        while self._draining and self._client.is_open and clock.now() < deadline:
-            self._run.board.turn(deadline - clock.now())
+        self._board.run_until(lambda: not (self._draining and self._client.is_open), _DRAIN_SECONDS)
+
+    def _receive_plan(self, channel: Channel) -> Plan:
+        """Waiting ends with the client, since planning can hang on a user's own file system."""
+
+        def give_up(why: str) -> None:
+            raise EnforcerError(f"the launch {why}")
+
+        board, messages = self._board, list[Message]()
+        wait = Wait(self._gateway_pid, "the launch", give_up, STARTING_SECONDS, may_idle=True)
+        board.watch(channel.fileno(), lambda: messages.extend(channel.drain()))
+        self._patience.begin(wait)
+        try:
+            board.run_until(lambda: bool(messages) or not self._client.is_open)
+            if not messages:
+                raise EnforcerError("`enforcer run` went away")
+            if messages[0].get("type") == "failed":
+                raise EnforcerError(Failed.model_validate(messages[0]).message)
+            return Plan.model_validate(messages[0])
+        except (ChannelClosed, ValidationError) as error:
+            raise EnforcerError("the run could not be planned; see the daemon's log") from error
+        finally:
+            self._patience.end(wait)
+            board.unwatch(channel.fileno())
+
+    def _sweep_abandoned(self, user: Identity) -> list[str]:
+        notices = []
+        for leftovers, path in sandboxes.abandoned_logs(user):
+            chore = sandboxes.sweeping(leftovers)
+            if chore and (failure := self._chores.do(chore).failure):
+                notices.append(f"for an earlier run, {chore.subject} {failure}")
+            sandboxes.close_log(leftovers, path)
+        return notices
+
+    def _end_late_worker(self, line: Line, how: How) -> str | None:
+        """Whatever it still does, or holds open, may be under a grant that has ended."""
+        what = "a revocation" if how == "revoked" else "the expiry of a grant"
+        if line is self._gateway:
+            stuck = while_waiting(self._gateway_pid)
+            os.kill(self._gateway_pid, signal.SIGKILL)
+            self._run.abort(reason := f"its gateway did not carry out {what} in time{stuck}")
+            return f"the run was ended: {reason}"
+        [name] = [name for name, broker in self._run.workers.brokers.items() if broker is line]
+        holder = self._run.holders[name]
+        if how == "expired" and not holder.is_running:
+            return None  # nothing is in it, and its last saves were begun in time
+        ended = "the run" if holder is self._main else name
+        return f"{ended} was ended: {holder.kill_for_lateness(what)}"
+
+    def _say(self, text: str) -> None:
+        if self._is_running and self._main.is_over:
+            self._client.send({"type": "ending"})
+        self._client.send({"type": "notice", "text": text})
 
     def _tell(self, message: Message, descriptors: Sequence[int]) -> None:
         self._client.send(message, descriptors)
@@ -235,6 +304,8 @@ class Monitor:
     def _from_client(self, message: Message) -> None:
         """The client is the user's own process, and the only one that sees the keyboard."""
         match message:
+            case _ if not self._is_running:
+                raise OutOfTurn
             case {"type": "grant", "selection": str(text), "place": str(place)}:
                 witness = Witness(Source.USER, "terminal", place[:_MAX_PLACE], text)
                 self._granting.grant(witness, self._plan.cwd, self._confirm)
@@ -268,7 +339,8 @@ class Monitor:
         self._run.workers.gone(self._gateway)
 
     def _client_gone(self) -> None:
-        self._main.abandon("`enforcer run` went away")
+        if self._is_running:
+            self._main.abandon("`enforcer run` went away")
 
 
 def _start_gateway(client: Channel, user: Identity) -> tuple[int, Channel]:
@@ -318,20 +390,11 @@ def _open_ledger(plan: Plan, user: Identity, name: str | None, terms: Terms) -> 
     return ledger
 
 
-def _receive_plan(gateway_channel: Channel, client: Channel) -> Plan:
-    """Waiting ends with the client, since planning can hang on a user's own file system."""
-    waiting = select.poll()
-    waiting.register(gateway_channel, select.POLLIN)
-    waiting.register(client, select.POLLRDHUP)
-    messages: list[Message] = []
-    try:
-        while not messages:
-            ready = [descriptor for descriptor, _ in waiting.poll(STARTING_SECONDS * 1000)]
-            if ready != [gateway_channel.fileno()]:
-                raise EnforcerError("the launch did not arrive in time")
-            messages = gateway_channel.drain()
-        if messages[0].get("type") == "failed":
-            raise EnforcerError(Failed.model_validate(messages[0]).message)
-        return Plan.model_validate(messages[0])
-    except (ChannelClosed, ValidationError) as error:
-        raise EnforcerError("the run could not be planned; see the daemon's log") from error
+def _await_exit(children: Sequence[int]) -> None:
+    """Not for long: one that is stuck in the kernel outlives a SIGKILL."""
+    deadline = clock.now() + _DYING_SECONDS
+    for child in children:
+        poller, pidfd = select.poll(), os.pidfd_open(child)
+        poller.register(pidfd, select.POLLIN)
+        poller.poll(max(deadline - clock.now(), 0) * 1000)
+        os.close(pidfd)

@@ -17,6 +17,7 @@ from enforcer.authority.state import MAIN_HOLDER, Grant
 from enforcer.wire import Channel
 
 MAX_DIRECTORY = 4096
+MAX_UNFINISHED = 8
 
 
 class Model(BaseModel):
@@ -186,6 +187,20 @@ class Ready(Model):
 
     type: Literal["ready"] = "ready"
     id: int
+    # After a cut-off: files that a killed process, stuck in the kernel, may yet write.
+    unfinished: list[str] = Field(default=[], max_length=MAX_UNFINISHED)
+
+
+class Stuck(Model):
+    """From a broker: one change has kept the others waiting for some time."""
+
+    type: Literal["stuck"] = "stuck"
+
+
+class Finished(Model):
+    """A broker's last message: it has completed its saves and cleared up."""
+
+    type: Literal["finished"] = "finished"
 
 
 class Failed(Model):
@@ -261,6 +276,7 @@ class Sync(Model):
 
     type: Literal["sync"] = "sync"
     id: int
+    after_cut_off: bool = False  # and so the view is as it was
 
 
 class Attach(Model):
@@ -376,6 +392,8 @@ FROM_WORKER = one_of(
     | Dismiss
     | Repay
     | Ready
+    | Stuck
+    | Finished
     | Failed
 )
 FROM_MONITOR = one_of(

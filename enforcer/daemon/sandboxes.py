@@ -4,14 +4,14 @@ import contextlib
 import fcntl
 import hashlib
 import os
-import select
-import signal
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from enforcer import locations
 from enforcer.broker import process as broker
 from enforcer.daemon import identity
+from enforcer.daemon.chores import Chore
 from enforcer.daemon.identity import Identity
 from enforcer.daemon.launch import Plan
 from enforcer.guard import leftovers
@@ -19,8 +19,6 @@ from enforcer.kernel.files import link_descriptor
 from enforcer.undo import store as undo
 from enforcer.wire import Channel
 from enforcer.writelog import store as writelog
-
-_SWEEP_SECONDS = 10
 
 
 @dataclass
@@ -36,9 +34,7 @@ class Sandbox:
 def start(plan: Plan, user: Identity, holder: str, run: str) -> tuple[Sandbox, Channel]:
     """Also returns the gateway's end of its channel to the broker."""
     state = Path(locations.state_directory())
-    logs = private_directory(state / "leftovers" / str(user.uid))
-    _sweep_abandoned(logs, user)
-    log, log_path = new_log(logs)
+    log, log_path = new_log(_log_directory(user))
     caches, kept = _caches(plan, user, state), undo.location(state, user.uid, run)
     job = broker.Assignment(plan, user, holder, caches, locations.own_paths(), log, undo=kept)
     ours, theirs = zip(*(Channel.pair() for _ in range(3)), strict=True)
@@ -61,36 +57,25 @@ def make_user_directory(user: Identity) -> None:
     os.chown(directory, user.uid, user.gid)
 
 
-def clear_up(log: int, path: Path, user: Identity) -> None:
+def sweeping(log: int) -> Chore | None:
+    """None if the log lists nothing."""
+
     def sweep() -> None:
-        identity.become(user)
         leftovers.sweep(leftovers.plain_door(os.open("/", os.O_PATH)), log)
 
-    if os.fstat(log).st_size:
-        _await(identity.spawn("enforcer-sweep", sweep, keep=[log]))
+    chore = Chore("enforcer-sweep", "the clearing up of unfinished saves", sweep, [log])
+    return chore if os.fstat(log).st_size else None
+
+
+def close_log(log: int, path: Path) -> None:
+    """What it still lists is left to the user's next run."""
     if not os.fstat(log).st_size:
         path.unlink(missing_ok=True)
     os.close(log)
 
 
-def close_write_log(user: Identity) -> None:
-    """For a gateway that could not. Else what the user does next would be put down to the run."""
-
-    def tidy() -> None:
-        identity.become(user)
-        writelog.tidy()
-
-    _await(identity.spawn("enforcer-sweep", tidy, keep=[]))
-
-
-def _await(pid: int) -> None:
-    """Not for ever: the user can stop the process, and its file system can hang."""
-    poller, pidfd = select.poll(), os.pidfd_open(pid)
-    poller.register(pidfd, select.POLLIN)
-    if not poller.poll(_SWEEP_SECONDS * 1000):
-        os.kill(pid, signal.SIGKILL)
-    os.close(pidfd)
-    os.waitpid(pid, os.WNOHANG)
+# For a gateway that could not. Else what the user does next would be put down to the run.
+CLOSING_WRITE_LOG = Chore("enforcer-sweep", "the log of where runs could write", writelog.tidy)
 
 
 def new_log(directory: Path, name: str = "") -> tuple[int, Path]:
@@ -102,9 +87,9 @@ def new_log(directory: Path, name: str = "") -> tuple[int, Path]:
     return log, path
 
 
-def _sweep_abandoned(directory: Path, user: Identity) -> None:
-    """From runs whose monitor and broker were both killed."""
-    for path in directory.iterdir():
+def abandoned_logs(user: Identity) -> Iterator[tuple[int, Path]]:
+    """From runs whose monitor and broker were both killed. Each is locked until `close_log`."""
+    for path in _log_directory(user).iterdir():
         with contextlib.suppress(FileNotFoundError):
             log = os.open(path, os.O_RDWR | os.O_APPEND)
             try:
@@ -112,7 +97,11 @@ def _sweep_abandoned(directory: Path, user: Identity) -> None:
             except BlockingIOError:
                 os.close(log)
             else:
-                clear_up(log, path, user)
+                yield log, path
+
+
+def _log_directory(user: Identity) -> Path:
+    return private_directory(Path(locations.state_directory(), "leftovers", str(user.uid)))
 
 
 def _caches(plan: Plan, user: Identity, state: Path) -> dict[str, str]:

@@ -18,11 +18,13 @@ class Turns:
         os.posix_fallocate(self._file, 0, _TOKEN_BYTES)
         self._last = mmap.mmap(self._file, _TOKEN_BYTES)
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> bool:
+        """Whether another broker has had a turn since our last."""
         fcntl.flock(self._file, fcntl.LOCK_EX)
-        if self._last[:] != self._token:
+        if was_interrupted := self._last[:] != self._token:
             self._last[:] = self._token
             self._on_interruption()
+        return was_interrupted
 
     def __exit__(self, *_: object) -> None:
         fcntl.flock(self._file, fcntl.LOCK_UN)

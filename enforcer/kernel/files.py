@@ -110,12 +110,21 @@ def is_kernel_interface(descriptor: int) -> bool:
     return _file_system(descriptor) in _KERNEL_INTERFACES
 
 
+def is_remote(descriptor: int) -> bool:
+    """Whether a server or a FUSE process has to answer for the file."""
+    return _file_system(descriptor) in _REMOTE
+
+
 def _file_system(descriptor: int) -> int:
     result = ctypes.create_string_buffer(256)
     call("fstatfs", descriptor, result)
     return int(struct.unpack_from("I", result)[0])
 
 
+# fuse and virtiofs, nfs, cifs, smb2, 9p, ceph, afs, lustre
+_REMOTE = frozenset(
+    (0x65735546, 0x6969, 0xFF534D42, 0xFE534D42, 0x01021997, 0x00C36400, 0x6B414653, 0x0BD00BD0)
+)
 # proc, sysfs, cgroup, cgroup2, debugfs, tracefs, securityfs, configfs, binfmt_misc, efivarfs
 _KERNEL_INTERFACES = frozenset(
     (

@@ -1,4 +1,4 @@
-"""statx, for the birth time that `os.stat` leaves out."""
+"""statx, for what `os.stat` cannot do."""
 
 import ctypes
 import os
@@ -13,6 +13,10 @@ _STATX_BTIME = 0x800
 # stx_mask, stx_uid, stx_mode, stx_ino, stx_btime, stx_ctime
 _STATX = struct.Struct("I16xI4xH2xQ40xqI4xqI")
 _STATX_SIZE = 256
+_STATX_INO = 0x100
+_AT_STATX_DONT_SYNC = 0x4000
+# stx_ino, stx_dev_major, stx_dev_minor
+_INODE = struct.Struct("32xQ96xII")
 
 
 class Status(NamedTuple):
@@ -42,3 +46,11 @@ def lstatx(path: str) -> Status | None:
     mask, uid, mode, inode, born, born_ns, changed, changed_ns = _STATX.unpack_from(result)
     birth = born * 10**9 + born_ns if mask & _STATX_BTIME else None
     return Status(uid, mode, inode, birth, changed * 10**9 + changed_ns)
+
+
+def cached_inode(path: str) -> tuple[int, int]:
+    """The device and inode numbers, without asking the file system's server."""
+    result = ctypes.create_string_buffer(_STATX_SIZE)
+    call("statx", AT_FDCWD, os.fsencode(path), _AT_STATX_DONT_SYNC, _STATX_INO, result)
+    inode, major, minor = _INODE.unpack_from(result)
+    return os.makedev(major, minor), inode

@@ -50,7 +50,8 @@ def main(
     process.capset(0)
     ends = streams.create(plan.streams)
     # First, so that the monitor has them before the broker can ask for a mount.
-    monitor.send({"type": "roots"}, [*roots, os.open("/proc/self/ns/mnt", os.O_RDONLY)])
+    namespace, ourselves = os.open("/proc/self/ns/mnt", os.O_RDONLY), os.pidfd_open(os.getpid())
+    monitor.send({"type": "roots"}, [*roots, namespace, ourselves])
     broker.send({"type": "handover"}, [filters.install(), *roots])
     ready = {"type": "ready", "streams": list(ends.outer)}
     monitor.send(ready, [inquiries.fileno(), *ends.outer.values()])

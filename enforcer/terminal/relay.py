@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from enforcer.errors import OWN_FAILURE, EnforcerError
 from enforcer.terminal.editor import Editor
-from enforcer.terminal.pumps import InputPump, OutputPump, copy, write_all
+from enforcer.terminal.pumps import InputPump, OutputPump, copy, ready, write_all
 from enforcer.terminal.streams import Layout
 from enforcer.text import printable
 from enforcer.wire import Channel, ChannelClosed, Message
@@ -17,6 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from enforcer.terminal.bridge import Bridge
 
+_SILENT_SECONDS = 5
 _FORWARDED = (
     signal.SIGHUP,
     signal.SIGINT,
@@ -46,6 +47,7 @@ class Relay:
         self._input: InputPump | None = None
         self._outputs: list[OutputPump] = []
         self._screened: OutputPump | None = None
+        self._interrupt_typed = False
         self._forwarded: set[int] = set()
         self._caught: list[int] = []
         self._signal_job: Callable[[int], None] = lambda number: os.kill(0, number)
@@ -85,12 +87,15 @@ class Relay:
         """Die of the Ctrl-C that killed the command: only then does a shell leave its loop."""
         if status != 128 + signal.SIGINT:
             return
-        if self._bridge and self._bridge.interrupt_typed:
+        if self._bridge.interrupt_typed if self._bridge else self._interrupt_typed:
             self._signal_job(signal.SIGINT)  # As the terminal would have, had it not been raw.
         elif signal.SIGINT in self._forwarded:
             os.kill(os.getpid(), signal.SIGINT)
 
     def _await_start(self) -> Message:
+        # A monitor that is at work says sooner than this what it waits for.
+        if not self._nested and not ready(self._channel.fileno(), select.POLLIN, _SILENT_SECONDS):
+            self._say("the launch waits for the daemon to answer; Ctrl-C gives up")
         while True:
             try:
                 message = self._channel.receive()
@@ -169,6 +174,10 @@ class Relay:
                 self._say(message["text"])
             case "notice" | "granted" | "not-granted" | "ask" | "ask-closed" if self._bridge:
                 self._bridge.handle(message)
+            case "ending" if self._bridge:
+                # The command is gone, so a Ctrl-C must reach us as a signal.
+                self._bridge.release(for_good=True)
+                self._interrupt_typed, self._bridge = self._bridge.interrupt_typed, None
             case "stopped":
                 self._stop()
             case "drain" if self._screened:

@@ -1,0 +1,52 @@
+"""Tries a file system before a change is begun on it, so that a call that must wait waits alone."""
+
+import contextlib
+import os
+
+from enforcer import clock
+from enforcer.broker.gate import Gate
+from enforcer.broker.layout import Layout, Zone
+from enforcer.kernel.files import is_remote, opened, reopening_path
+
+_FRESH_SECONDS = 0.02
+# Removing it takes a capability that the broker lacks. The kernel finds that out only after it has
+# waited for a frozen file system to thaw, and for the directory's lock.
+_UNREMOVABLE = "trusted.enforcer"
+
+
+class Probes:
+    def __init__(self, root: int, layout: Layout, gate: Gate) -> None:
+        """`root` must be writable: a read-only mount refuses without waiting."""
+        self._root = root
+        self._layout = layout
+        self._gate = gate
+        self._directories: dict[str, bool] = {}
+        self._devices: dict[int, bool] = {}
+        self._stale_at = 0.0
+
+    def await_answer(self, directory: str, path: str) -> bool:
+        """Blocks while a change to `path`, which is or lies in the directory, would.
+        True if that is a directory of the host's, reached by no link, on a local file system."""
+        if (now := clock.now()) >= self._stale_at:
+            self._directories, self._devices, self._stale_at = {}, {}, now + _FRESH_SECONDS
+        if (is_local := self._directories.get(directory)) is not None:
+            return is_local
+        is_shown = self._layout.zone(directory) is Zone.HOST
+        # Of what the run cannot see, only a granted name stands for a file of the host's.
+        if not (is_shown or self._gate.names(path)):
+            return False
+        is_local = self._directories[directory] = self._probe(directory) and is_shown
+        return is_local
+
+    def _probe(self, directory: str) -> bool:
+        try:
+            with opened(self._root, directory, os.O_PATH | os.O_DIRECTORY) as node:
+                device = os.fstat(node).st_dev
+                if (is_local := self._devices.get(device)) is None:
+                    with contextlib.suppress(OSError):
+                        os.removexattr(reopening_path(node), _UNREMOVABLE)
+                    # This asks the server, whatever the kernel has cached.
+                    is_local = self._devices[device] = not is_remote(node)
+                return is_local
+        except OSError:
+            return False  # an error is an answer, and the call itself will meet it
