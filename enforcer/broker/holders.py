@@ -70,7 +70,7 @@ def report_unfinished(layout: Layout, gate: Gate) -> list[str]:
 
 
 def _open_in_the_killed(layout: Layout) -> list[str]:
-    paths = set()
+    paths: set[str] = set()
     for task in _tasks(_proc(layout)):
         if _is_pending(task, signal.SIGKILL) and _state(task) != b"R":
             with contextlib.suppress(PermissionError, FileNotFoundError, ProcessLookupError):

@@ -106,7 +106,9 @@ def _await_death(init: int, parts: Parts | None) -> None:
     poller = select.poll()
     poller.register(init, select.POLLIN)
     while not poller.poll(_DYING_MILLISECONDS):
-        if parts and holders.are_all_stuck(parts.layout):
+        if parts is None:
+            return  # the command never started
+        if holders.are_all_stuck(parts.layout):
             with contextlib.suppress(ChannelClosed):
                 holders.report_unfinished(parts.layout, parts.gate)
             return

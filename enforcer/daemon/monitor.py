@@ -194,9 +194,10 @@ class Monitor:
         self._flush()
         with contextlib.suppress(JournalError):
             self._ledger.recorder.journal.checkpoint()
-        # Once the command has ended, the limit has nothing left to stop.
-        if (reason := self._terms.overdue()) and not self._main.is_over:
-            run.abort(reason)
+        if reason := self._terms.overdue():
+            self._patience.hurry()
+            if not self._main.is_over:
+                run.abort(reason)
         self._chores.reap()
 
     def _flush(self, *, everything: bool = False) -> None:

@@ -102,11 +102,7 @@ class WorkerLine(Line):
                 raise BrokenPipeError
             while self._unsent:
                 data, descriptors = self._unsent[0]
-                sock = self.channel.socket
-                count = (
-                    socket.send_fds(sock, [data], descriptors) if descriptors else sock.send(data)
-                )
-                self._drop(count)
+                self._drop(self.channel.send_some(data, descriptors))
         except BlockingIOError:
             pass
         except OSError:

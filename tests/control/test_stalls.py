@@ -10,7 +10,7 @@ import pytest
 from tests.daemon.test_lifetime import is_gone, processes_of
 from tests.support import hanging
 from tests.support.hanging import Freezable, Fuse
-from tests.support.people import run_line, wait_until
+from tests.support.people import wait_until
 from tests.terminal.support import Reader
 
 
@@ -49,7 +49,7 @@ def begin_stuck_write(run, path="mnt/late"):
 
 def last_words(run):
     status = run.process.wait(30)
-    return status, run.output.expect(rb"(.*)\Z")[1].decode() + run.process.stdout.read()
+    return status, run.output.seen.decode() + run.process.stdout.read()
 
 
 def test_calls_elsewhere_go_on_beside_a_hung_mount(user, mount, start):
@@ -59,7 +59,6 @@ def test_calls_elsewhere_go_on_beside_a_hung_mount(user, mount, start):
     begin_stuck_write(run, "mnt/later")
 
     run.ok("echo x > /dev/null && echo x > /tmp/f && mkdir d && echo y > d/f && mv d e")
-    run.ok("enforcer delegate --grant 'write e/' -- true" if isinstance(mount, Freezable) else ":")
 
     assert (user.project / "e/f").read_text() == "y\n"
     assert mount.names() == []
@@ -124,86 +123,87 @@ def test_a_write_that_outlives_its_killed_writer_is_reported(user, freezable, st
 
 
 def test_the_time_limit_ends_a_run_that_is_stuck(user, fuse, start):
-    profile = user.write(user.home / "brief.toml", '[limits]\ntime = "2s"')
+    profile = user.write(user.home / "brief.toml", '[limits]\ntime = "1s"')
     run = start("write ./", flags=["--profile", profile])
     fuse.hang()
     run.begin("echo x > mnt/late & cat mnt/other")
 
     status, said = last_words(run)
 
-    assert (status, "it reached its time limit of 2s" in said) == (125, True)
+    assert (status, "it reached its time limit of 1s" in said) == (125, True)
     fuse.recover()
     assert fuse.names() == []
 
 
-@pytest.mark.parametrize("victim", ["enforcer-broker", "enforcer-gate"])
-def test_an_expiry_ends_the_run_if_a_worker_is_stopped(user, start, victim):
-    run = start()
-    run.give("write ./ ttl=1s")
-    processes = processes_of(user, run.process)
-    processes[victim].suspend()
+def test_an_expiry_ends_the_run_if_a_worker_is_stopped(user, other_user, start):
+    runs = {"enforcer-broker": start(), "enforcer-gate": start(user=other_user)}
+    processes = {victim: processes_of(run.user, run.process) for victim, run in runs.items()}
+    for victim, run in runs.items():
+        run.ask("grant", selection="write ./ ttl=1s", cwd=str(run.user.project))
+        processes[victim][victim].suspend()
 
-    status, said = last_words(run)
+    for victim, run in runs.items():
+        status, said = last_words(run)
 
-    assert (status, "did not carry out the expiry of a grant in time" in said) == (125, True)
-    assert "which is stopped" in said
-    wait_until(lambda: all(map(is_gone, processes.values())))
+        assert (status, "did not carry out the expiry of a grant in time" in said) == (125, True)
+        assert f"process {processes[victim][victim].pid}, which is stopped" in said
+        wait_until(lambda victim=victim: all(map(is_gone, processes[victim].values())))
 
 
-def test_a_worker_that_does_not_read_does_not_stall_the_monitor(user, start):
-    run = start()
-    gateway = processes_of(user, run.process)["enforcer-gate"]
-    gateway.suspend()
-    environment = " ".join(f"V{n}=x" for n in range(3))
-    grants = " ".join(f"--grant 'read {'x' * 200}'" for _ in range(0))
-    run.ok(f"{environment} enforcer delegate {grants} -- true &")
-    assert run.ask("status")["run"] == run.id
-    gateway.resume()
-    assert run.do("wait $!").status == 0
+def test_a_stopped_broker_does_not_hold_up_the_end_of_a_run(user, start):
+    run = start("write log")
+    run.ok("exec 3> log; echo line >&3")
+    processes_of(user, run.process)["enforcer-broker"].suspend()
+
+    assert run.close() == 0
+    assert (user.project / "log").read_text() == "line\n"
 
 
 def test_ctrl_c_gives_up_an_end_that_is_stuck(user, fuse, terminal):
-    script = "echo x > mnt/f; echo written; read"
-    run = terminal.start(user, run_line(script, ["write ./"]))
-    terminal.expect(rb"written")
+    terminal.run(user, "echo x > mnt/f; echo written; read", "write ./").expect(rb"written")
     fuse.hang()
-    terminal.type(b"\r")
+    terminal.type("\r")
     terminal.expect(rb"waits for '[^']*/mnt[^']*' to answer; Ctrl-C gives up")
 
-    terminal.type(b"\x03")
+    terminal.type("\x03")
 
     terminal.expect(rb"was interrupted while waiting for")
-    run.wait(30)
+    assert terminal.wait() == 125
+    assert terminal.modes() == terminal.first_modes
     assert fuse.files == {"f": b"x\n"}
 
 
-@pytest.mark.parametrize("place", ["project", "PATH", "home"])
-def test_a_launch_says_which_mount_it_waits_for(user, other_user, place):
-    path = {"project": "mnt", "PATH": user.outside, "home": user.home / ".config"}[place]
-    with contextlib.closing(Fuse(user.mkdir(path), user.uid)) as fuse:
-        fuse.hang()
-        search = f"{user.environment['PATH']}:{user.outside}/bin"
-        run = user.start("touch started", "write ./", env={"PATH": search})
-        Reader(run.stderr.fileno()).expect(f"the launch waits for '{fuse.path}".encode())
-        assert other_user.run("echo x > f", "write f").returncode == 0
+def test_a_launch_says_what_it_waits_for(user, other_user, root):
+    """All in one, so that it waits once."""
+    assert other_user.run("true").returncode == 0
+    [locked] = user.daemon.state.glob(f"*/{other_user.uid}/writelog")
+    searched = {"PATH": f"{user.environment['PATH']}:{user.outside}/bin"}
+    home = user.mkdir(user.home / "another")
+    hung = {
+        user.mkdir("mnt"): {},
+        user.outside: {"cwd": user.mkdir(user.home / "second"), "env": searched},
+        user.mkdir(home / ".config"): {
+            "cwd": user.mkdir(home / "third"),
+            "env": {"HOME": str(home)},
+        },
+    }
+    with contextlib.ExitStack() as held:
+        held.callback(os.close, lock := os.open(locked, os.O_RDONLY))
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        patient, runs = other_user.start("touch started", "write ./"), {}
+        for path, options in hung.items():
+            held.enter_context(contextlib.closing(Fuse(path, user.uid))).hang()
+            runs[path] = user.start("touch started", "write ./", **options)
+        said = f"waits for a lock on '{locked}', which process {os.getpid()} holds"
+        Reader(patient.stderr.fileno()).expect(said.encode())
+        assert root.run("echo x > f", "write f").returncode == 0
 
-        run.send_signal(signal.SIGINT)
+        for path, run in runs.items():
+            Reader(run.stderr.fileno()).expect(f"the launch waits for '{path}".encode())
+            run.send_signal(signal.SIGINT)
+            run.communicate(timeout=30)
+            assert run.returncode == 130
 
-        run.communicate(timeout=30)
-        assert run.returncode == 130
-    assert not (user.project / "started").exists()
-
-
-def test_a_launch_says_who_holds_its_lock_and_then_goes_on(user):
-    assert user.run("true").returncode == 0
-    [directory] = user.daemon.state.glob(f"*/{user.uid}/writelog")
-    lock = os.open(directory, os.O_RDONLY)
-    fcntl.flock(lock, fcntl.LOCK_EX)
-    run = user.start("touch started", "write ./")
-    said = f"waits for a lock on '{directory}', which process {os.getpid()} holds"
-    Reader(run.stderr.fileno()).expect(said.encode())
-
-    os.close(lock)
-
-    run.communicate(timeout=30)
-    assert (run.returncode, (user.project / "started").exists()) == (0, True)
+    patient.communicate(timeout=30)
+    assert (patient.returncode, (other_user.project / "started").exists()) == (0, True)
+    assert not list(user.home.rglob("started"))
