@@ -6,6 +6,7 @@ import os
 from enforcer import clock
 from enforcer.broker.gate import Gate
 from enforcer.broker.layout import Layout, Zone
+from enforcer.broker.resolve import Place
 from enforcer.kernel.files import is_remote, opened, reopening_path
 
 _FRESH_SECONDS = 0.02
@@ -24,18 +25,22 @@ class Probes:
         self._devices: dict[int, bool] = {}
         self._stale_at = 0.0
 
-    def await_answer(self, directory: str, path: str) -> bool:
-        """Blocks while a change to `path`, which is or lies in the directory, would.
-        True if that is a directory of the host's, reached by no link, on a local file system."""
+    def await_answer(self, place: Place) -> None:
+        """Blocks for as long as a change there would."""
+        path = place.path
+        directory = path if place.is_directory else path.rpartition("/")[0]
+        # Of what the run cannot see, only a granted name stands for a file of the host's.
+        is_unseen = not self.is_local(directory) and self._layout.zone(directory) is not Zone.HOST
+        if is_unseen and self._gate.names(path):
+            self._probe(directory)
+
+    def is_local(self, directory: str) -> bool:
+        """Whether it is the host's, reached by no link, and has no server. Blocks likewise."""
         if (now := clock.now()) >= self._stale_at:
             self._directories, self._devices, self._stale_at = {}, {}, now + _FRESH_SECONDS
-        if (is_local := self._directories.get(directory)) is not None:
-            return is_local
-        is_shown = self._layout.zone(directory) is Zone.HOST
-        # Of what the run cannot see, only a granted name stands for a file of the host's.
-        if not (is_shown or self._gate.names(path)):
-            return False
-        is_local = self._directories[directory] = self._probe(directory) and is_shown
+        if (is_local := self._directories.get(directory)) is None:
+            is_local = self._layout.zone(directory) is Zone.HOST and self._probe(directory)
+            self._directories[directory] = is_local
         return is_local
 
     def _probe(self, directory: str) -> bool:

@@ -16,6 +16,8 @@ from enforcer.broker.parts import Parts
 from enforcer.broker.probes import Probes
 from enforcer.broker.resolve import Place
 
+_STREAMS = (stat.S_IFCHR, stat.S_IFIFO, stat.S_IFSOCK)
+
 
 class Queued(Exception):
     """Another thread has the turn. The call is decided afresh once that has given it back."""
@@ -48,14 +50,13 @@ class Turn:
             return
         self.give_back(call)
         for place in places if changes else ():
-            directory = place.path if place.is_directory else place.path.rpartition("/")[0]
-            self._probes.await_answer(directory, place.path)
+            self._probes.await_answer(place)
         if not self._enter(call):
             raise Queued
 
     def take_unresolved(self, call: Call, path: str) -> bool:
         """Only if it is free, and the path is one that can be looked up with no wait."""
-        is_local = self._probes.await_answer(path.rpartition("/")[0], path)
+        is_local = self._probes.is_local(path.rpartition("/")[0])
         return is_local and (call.has_turn or self._enter(call))
 
     def give_back(self, call: Call) -> None:
@@ -86,9 +87,8 @@ class Turn:
         return True
 
     def _is_private(self, place: Place) -> bool:
-        kind = stat.S_IFMT(place.status.st_mode) if place.status else None
         if place.held:
-            return kind in (stat.S_IFCHR, stat.S_IFIFO, stat.S_IFSOCK)
+            return place.status is not None and stat.S_IFMT(place.status.st_mode) in _STREAMS
         zone = self._parts.layout.zone(place.path)
         if zone is Zone.SCRATCH or zone is Zone.CACHE:
             return not self._parts.gate.names(place.path)

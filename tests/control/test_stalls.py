@@ -178,12 +178,12 @@ def test_a_launch_says_what_it_waits_for(user, other_user, root):
     assert other_user.run("true").returncode == 0
     [locked] = user.daemon.state.glob(f"*/{other_user.uid}/writelog")
     searched = {"PATH": f"{user.environment['PATH']}:{user.outside}/bin"}
-    home = user.mkdir(user.home / "another")
+    home = user.mkdir(user.home / "other")
     hung = {
         user.mkdir("mnt"): {},
         user.outside: {"cwd": user.mkdir(user.home / "second"), "env": searched},
         user.mkdir(home / ".config"): {
-            "cwd": user.mkdir(home / "third"),
+            "cwd": user.mkdir(home / "p"),
             "env": {"HOME": str(home)},
         },
     }
