@@ -64,7 +64,7 @@ class Channel:
         return self.socket.fileno()
 
     def send(self, message: Mapping[str, object], descriptors: Sequence[int] = ()) -> None:
-        line = json.dumps(message, separators=(",", ":")).encode() + b"\n"
+        line = encode(message)
         try:
             if descriptors:
                 line = line[socket.send_fds(self.socket, [line], descriptors) :]
@@ -72,6 +72,12 @@ class Channel:
                 self.socket.sendall(line, socket.MSG_NOSIGNAL)
         except OSError as error:
             raise ChannelClosed(str(error)) from error
+
+    def send_some(self, data: bytes, descriptors: Sequence[int]) -> int:
+        """For a socket that does not block. Returns how much of it went, with the descriptors."""
+        if descriptors:
+            return socket.send_fds(self.socket, [data], descriptors)
+        return self.socket.send(data, socket.MSG_NOSIGNAL)
 
     def receive(self) -> Message:
         """Wait for one message. Others may have come with it: see `buffered`."""
@@ -127,6 +133,10 @@ class Channel:
         self._partial += data
         if len(self._partial) > self.limit:
             raise ChannelClosed(f"a message is longer than {self.limit} bytes")
+
+
+def encode(message: Mapping[str, object]) -> bytes:
+    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
 
 
 def _decode(line: bytearray) -> Message:

@@ -188,7 +188,7 @@ class CacheQuota:
 
         def closed() -> None:
             os.kill(pid, signal.SIGKILL)
-            self._run.departed.append(pid)
+            self._run.chores.departed.append(pid)
             ended()
 
         ours, theirs = Channel.pair()

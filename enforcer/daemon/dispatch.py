@@ -21,6 +21,7 @@ from enforcer.daemon.protocol import (
     Repay,
     Seen,
     Serve,
+    Stuck,
     Tally,
     Unusable,
     Verdict,
@@ -60,8 +61,10 @@ class Dispatcher:
                 holder.abort(message.message)
             case Outcome():
                 holder.report(message)
+            case Stuck():
+                holder.tell_of_stuck_change()
             case Finished():
-                holder.is_broker_done = True
+                holder.has_finished = True
             case _:
                 self._from_either(line, message)
 
@@ -122,7 +125,7 @@ class Dispatcher:
             case Tally() if message.grant in ledger.state.grants:
                 ledger.recorder.tally(ledger.state.grants[message.grant], message)
             case Ready():
-                self._run.workers.ready(line, message.id)
+                self._run.workers.ready(line, message)
             case _:
                 raise OutOfTurn
 

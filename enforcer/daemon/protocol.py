@@ -17,6 +17,7 @@ from enforcer.authority.state import MAIN_HOLDER, Grant
 from enforcer.wire import Channel
 
 MAX_DIRECTORY = 4096
+MAX_UNFINISHED = 8
 
 
 class Model(BaseModel):
@@ -195,10 +196,18 @@ class Ready(Model):
 
     type: Literal["ready"] = "ready"
     id: int
+    # After a cut-off: files that a killed process, stuck in the kernel, may yet write.
+    unfinished: list[str] = Field(default=[], max_length=MAX_UNFINISHED)
+
+
+class Stuck(Model):
+    """From a broker: one change has kept the others waiting for some time."""
+
+    type: Literal["stuck"] = "stuck"
 
 
 class Finished(Model):
-    """A broker's last message: it has reported every save. One that dies sends none."""
+    """A broker's last message: it has completed its saves and cleared up."""
 
     type: Literal["finished"] = "finished"
 
@@ -284,6 +293,7 @@ class Sync(Model):
 
     type: Literal["sync"] = "sync"
     id: int
+    after_cut_off: bool = False  # and so the view is as it was
 
 
 class Attach(Model):
@@ -400,6 +410,7 @@ FROM_WORKER = one_of(
     | Dismiss
     | Repay
     | Ready
+    | Stuck
     | Finished
     | Failed
 )
