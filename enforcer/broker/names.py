@@ -57,7 +57,7 @@ class Names:
             site = self._enter(call, route, path, Act.DIRECTORY)
             os.mkdir(site.name, mode, dir_fd=site.parent)
             self._guard.created(path)
-            self._keeper.made(path, directory=True)
+            self._keeper.made(path)
             return None
         if not parts.temps.leads_to_save(path):
             self._router.require_parent(call, path + "/")
@@ -102,6 +102,8 @@ class Names:
         route = self._router.route(call, place)
         if route is Route.SCRATCH:
             return Resume
+        if route is not Route.COUNTED:
+            self._prepare(place, may_link=True)
         if route is Route.HELD:
             self._holding.remove(call, place)
         elif isinstance(route, Tree) or place.path in self._parts.temps.files:
@@ -168,6 +170,8 @@ class Names:
             self._router.refuse_uncounted(call, LINKING, source.path)
         node = source.node
         if not nameless:
+            if not isinstance(route, Tree) and isinstance(origin, Tree):
+                self._prepare(source)
             site = self._take(call, source, place, origin, Act.WRITE)
             node = call.keep(site.open(os.O_PATH | os.O_NOFOLLOW))
         elif os.fstat(node).st_dev != self._device(place):
@@ -189,6 +193,10 @@ class Names:
         target = route(call, new, directory=self._in_tree(old, new), link=_target(old))
         if source is Route.SCRATCH and target is Route.SCRATCH:
             return Resume
+        if flags != RENAME_EXCHANGE and old.inode != new.inode:
+            self._prepare(new, may_link=True)
+        if isinstance(source, Tree) and target is Route.COUNTED:
+            self._prepare(old)
         if isinstance(source, Tree) and isinstance(target, Tree):
             self._rename_in_trees(call, (old, source), (new, target), flags)
         elif Route.SCRATCH in (source, target) and Route.COUNTED not in (source, target):
@@ -342,6 +350,11 @@ class Names:
         with self._removing(site):
             os.unlink(site.name, dir_fd=site.parent)
         self._parts.temps.forget(site.path)
+
+    def _prepare(self, place: Place, *, may_link: bool = False) -> None:
+        is_temp = place.path in self._parts.temps.files
+        if place.is_regular and not is_temp and self._layout.zone(place.path) is Zone.HOST:
+            self._keeper.prepare(place.path, may_link=may_link)
 
     def _removing(self, site: Site, really: bool = True) -> AbstractContextManager[None]:
         is_kept = site.is_host and site.path not in self._parts.temps.files

@@ -66,8 +66,9 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
         layout = Layout(job.plan, Roots(*roots), job.forbidden)
         parts = Parts(job.plan, layout, monitor, job.holder, log, undo, writable)
         door = parts.door
+        parts.keeper.begin()
         for directory in made:
-            parts.keeper.made(directory, directory=True)
+            parts.keeper.made(directory)
         Loop(parts, Listener(listener), uplink, job.holder).run(monitor.fileno(), pidfd)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -1,4 +1,4 @@
-"""What `undo` and `accept` share: both change the user's files from what an ended run left."""
+"""What `undo`, `diff` and `accept` share: all work on the user's files, from what a run left."""
 
 import os
 import pwd
@@ -10,7 +10,9 @@ from enforcer import locations
 from enforcer.errors import EnforcerError
 from enforcer.journal import runs
 from enforcer.paths import is_within
+from enforcer.text import printable, quoted
 from enforcer.undo import store
+from enforcer.undo.history import History
 
 
 class EndedRun(NamedTuple):
@@ -18,6 +20,8 @@ class EndedRun(NamedTuple):
     uid: int
     directory: Path  # of its undo data
     ended: int  # in nanoseconds
+    is_finished: bool  # its journal has its end
+    cwd: str
 
     @classmethod
     def find(cls, name: str) -> "EndedRun":
@@ -29,7 +33,17 @@ class EndedRun(NamedTuple):
         if not directory.is_dir():
             raise EnforcerError(f"nothing is kept for run {run.id} any more")
         ended = outline.end.time.timestamp() if outline and outline.end else 0
-        return cls(run.id, run.uid, directory, int(ended * 1e9))
+        is_finished = outline is not None and outline.state == "finished"
+        cwd = outline.first.text("cwd") if outline and outline.first else ""
+        return cls(run.id, run.uid, directory, int(ended * 1e9), is_finished, cwd or "/")
+
+    def history(self) -> History:
+        """Call it as the run's user."""
+        try:
+            return History(self.directory, self.ended, is_finished=self.is_finished)
+        except (OSError, ValueError, TypeError, LookupError) as error:
+            cause = f"the undo data of run {self.id} cannot be read: {error}"
+            raise EnforcerError(cause) from error
 
     def become_its_user(self) -> None:
         """The undo data is the user's own, so root must not act on it as root."""
@@ -51,6 +65,24 @@ def short(path: str) -> str:
     except FileNotFoundError:  # the run made it, and it has just gone
         return path
     return os.path.relpath(path, here) if here != "/" and is_within(path, here) else path
+
+
+def absolute(path: str) -> str:
+    """As a run's logs would have it. The last name may be a link that the run made."""
+    above, name = os.path.split(os.path.abspath(path))
+    return os.path.join(os.path.realpath(above), name)
+
+
+def require_changed(history: History, chosen: list[str]) -> None:
+    """Or a mistyped path would pass for one that needs nothing."""
+    for path in chosen:
+        if not (history.doubts or any(is_within(each, path) for each in history.before)):
+            raise EnforcerError(f"the run changed nothing at {quoted(short(path))}")
+
+
+def remark(text: str) -> None:
+    sys.stdout.flush()
+    print("enforcer:", printable(text), file=sys.stderr)
 
 
 def confirmed(question: str) -> bool:

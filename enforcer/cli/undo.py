@@ -1,79 +1,134 @@
-"""`enforcer undo RUN [--yes]`"""
+"""`enforcer undo RUN [PATH]... [--force] [--yes]`, and `--versions`"""
 
 import argparse
+import fcntl
+import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 
-from enforcer.cli.ended_run import EndedRun, confirmed, short
+from enforcer.cli.ended_run import EndedRun, absolute, confirmed, remark, require_changed, short
 from enforcer.errors import EnforcerError
-from enforcer.paths import lineage
 from enforcer.text import printable
-from enforcer.undo import aside
+from enforcer.undo import restoring
 from enforcer.undo.history import History
-from enforcer.undo.proposal import Step, propose
-from enforcer.undo.restoring import Restorer
+from enforcer.undo.proposal import is_chosen, propose
+from enforcer.undo.replay import Version
+from enforcer.undo.repositories import git_directory
+from enforcer.undo.steps import FORCEABLE, Step
 
 
 def main(arguments: list[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
+    run, chosen = EndedRun.find(options.run), list(map(absolute, options.paths))
+    run.become_its_user()
+    _take_turn(run)
+    history = run.history()
+    versions = [each for each in history.overwritten if not chosen or is_chosen(each.path, chosen)]
+    if options.versions:
+        return _list(history, versions)
+    require_changed(history, chosen)
+    steps = propose(history, chosen, force=options.force)
+    for line in (*_describe(history, steps), *history.doubts):
+        print(printable(line))
+    if any(step.obstacle in FORCEABLE for step in steps):
+        remark("with --force, what others changed is set aside, and those files go back too")
+    if count := len({each.path for each in versions if each.name}):
+        files, command = _counted(count, "file"), f"enforcer undo {run.id} --versions"
+        remark(f"if you edited while the run went on, see what {files} held then: {command}")
+    doable = [step for step in steps if not step.obstacle]
+    if not doable:
+        is_done = not (steps or history.doubts)
+        print("There is nothing to undo." if is_done else "Nothing more can be undone.")
+        _tell_of(restoring.conclude(history) if not (steps or chosen) else ())
+        return int(not is_done)
+    if not (options.yes or confirmed(f"Undo {_counted(len(doable), 'change')}?")):
+        return 1
+    failures, set_aside = restoring.undo(history, doable, force=options.force)
+    for path, reason in failures.items():
+        print(printable(f"{'failed':<9}{short(path)}: {reason}"))
+    left = len(steps) - len(doable) + len(failures)
+    undone = _counted(len(steps) - left, "change")
+    print(f"Undid {undone}" + (f"; left {left:,} alone." if left else "."))
+    _tell_of(set_aside)
+    return int(bool(left or history.doubts))
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="enforcer undo",
         description="Show, then restore, the files that a run changed, created or deleted. "
-        "Whatever has changed since is left alone.",
+        "Whatever has changed since is left alone. The exit status is 0 only if all is back.",
     )
     parser.add_argument("run", metavar="RUN", help="an id, a unique prefix, or `last`")
+    parser.add_argument("paths", metavar="PATH", nargs="*", help="only these, and what is below")
     parser.add_argument("--yes", action="store_true", help="do not ask first")
-    options = parser.parse_args(arguments)
-    history = _history(EndedRun.find(options.run))
-    steps = propose(history)
-    for line in _describe(steps):
-        print(printable(line))
-    if not history.is_complete:
-        print("The run changed more files than could be logged; the later ones are not shown.")
-    if history.was_cut_short:
-        print("The run was cut short; files that it made in its last second may not be shown.")
-    is_partial = history.was_cut_short or not history.is_complete
-    doable = [step for step in steps if not step.obstacle]
-    if not doable:
-        print("There is nothing to undo." if not steps else "Nothing can be undone.")
-        return int(bool(steps) or is_partial)
-    if not (options.yes or confirmed(f"Undo {_changes(len(doable))}?")):
-        return 1
-    replaced = aside.secure(history, doable)
-    restorer = Restorer(history.directory)
-    restorer.carry_out(doable)
-    for path, reason in restorer.failures.items():
-        print(printable(f"{'failed':<9}{short(path)}: {reason}"))
-    left = len(steps) - len(doable) + len(restorer.failures)
-    print(f"Undid {_changes(len(steps) - left)}" + (f"; left {left:,} alone." if left else "."))
-    if replaced:
-        print(printable(f"What it replaced or removed is in {replaced}"))
-    return int(bool(left) or is_partial)
+    parser.add_argument(
+        "--force", action="store_true", help="set aside what has changed since, and undo that too"
+    )
+    parser.add_argument(
+        "--versions",
+        action="store_true",
+        help="undo nothing; list what files held in the middle of the run, such as your own edits",
+    )
+    return parser
 
 
-def _history(run: EndedRun) -> History:
-    run.become_its_user()
+def _take_turn(run: EndedRun) -> None:
     try:
-        return History(run.directory, run.ended)
-    except (OSError, ValueError, TypeError, LookupError) as error:
-        raise EnforcerError(f"the undo data of run {run.id} cannot be read: {error}") from error
+        fcntl.flock(os.open(run.directory, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise EnforcerError(f"run {run.id} is being undone already") from None
 
 
-def _describe(steps: list[Step]) -> Iterator[str]:
-    """A directory that comes or goes whole takes one line, and so does git's."""
-    whole = {step.path: step.verb for step in steps if step.verb != "restore" and not step.obstacle}
+def _list(history: History, versions: list[Version]) -> int:
+    for each in sorted(versions, key=lambda each: (each.path, each.time)):
+        when = datetime.fromtimestamp(each.time / 1e9).strftime("%Y-%m-%d %H:%M:%S")
+        place = history.directory / each.name if each.name else "not kept"
+        print(printable(f"{when}  {short(each.path)}  {place}"))
+    for line in history.doubts or ([] if versions else ["No such versions were kept."]):
+        print(line)
+    return int(bool(history.doubts))
+
+
+def _tell_of(set_aside: Sequence[str]) -> None:
+    for directory in set_aside:
+        print(printable(f"What it replaced or removed is in {directory}"))
+
+
+def _describe(history: History, steps: list[Step]) -> Iterator[str]:
+    """A directory that comes, goes or moves whole takes one line, and so does git's."""
+    verbs = {step.path: step.verb for step in steps if step.verb != "restore" and not step.obstacle}
+    moved = {
+        path: origin
+        for path, origin in history.moved_directories.items()
+        if (verbs.get(path), verbs.get(origin)) == ("remove", "recreate")
+    }
+    carried = {each.origin: each.path for each in history.carried_along}
+    arrivals = {origin: path for path, origin in moved.items()}
+    tops: dict[str, str] = {}  # the outermost directory that comes or goes with each path
     lines: Counter[tuple[str, str, str]] = Counter()
     for step in steps:
         verb, path = "leave" if step.obstacle else step.verb, step.path
-        shown = [path, *(above for above in lineage(path) if whole.get(above) == verb)][-1]
-        if "/.git/" in shown:
-            shown = shown.partition("/.git/")[0] + "/.git"
-            verb = verb if step.obstacle else "restore"
+        above = path.rpartition("/")[0]
+        is_along = verbs.get(above) == verb and not (path in moved or path in arrivals)
+        shown = tops[path] = tops[above] if is_along else path
+        why = f": {step.obstacle}" if step.obstacle else ""
+        why += f" ({step.other_run})" if step.other_run else ""
+        if shown in arrivals and (path == shown or path in carried):
+            continue
+        if git := git_directory(shown):
+            shown, verb = git, verb if step.obstacle or shown == git else "restore"
         state = step.before or step.now
-        slash = "/" if shown != path or (state and state.is_directory) else ""
-        lines[verb, short(shown) + slash, f": {step.obstacle}" if step.obstacle else ""] += 1
+        name = short(shown) + ("/" if shown != path or (state and state.is_directory) else "")
+        if shown in moved:
+            verb, name = "move", f"{name} back to {short(moved[shown])}/"
+        elif shown in arrivals:
+            name = f"what the run removed from {name}"
+        lines[verb, name, why] += 1
     for (verb, path, why), count in lines.items():
         yield f"{verb:<9}{path}{f' ({count:,} entries)' if count > 1 else ''}{why}"
 
 
-def _changes(count: int) -> str:
-    return f"{count:,} change{'s' * (count != 1)}"
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -23,6 +23,7 @@ RESOLVE_IN_ROOT = 0x10
 
 OPEN_HOW = struct.Struct("QQQ")
 _OPEN_HOW_SIZE = ctypes.c_size_t(OPEN_HOW.size)
+_FALLOC_FL_KEEP_SIZE = 1
 _PROC_SUPER_MAGIC = 0x9FA0
 
 
@@ -69,6 +70,16 @@ def fchown(descriptor: int, uid: int, gid: int) -> None:
 def link_descriptor(descriptor: int, directory: int, name: str) -> None:
     source = os.fsencode(reopening_path(descriptor))
     call("linkat", AT_FDCWD, source, directory, os.fsencode(name), AT_SYMLINK_FOLLOW)
+
+
+def reserve(descriptor: int, offset: int, size: int) -> None:
+    """Allocates blocks, and leaves the file's size as it is."""
+    extent = ctypes.c_long(offset), ctypes.c_long(size)
+    call("fallocate", descriptor, _FALLOC_FL_KEEP_SIZE, *extent)
+
+
+def sync_file_system(descriptor: int) -> None:
+    call("syncfs", descriptor)
 
 
 def reopening_path(descriptor: int) -> str:

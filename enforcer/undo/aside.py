@@ -4,66 +4,89 @@ store. Nothing tells a run's write from the user's own at the same time, so neit
 
 import contextlib
 import os
-import shutil
 import tempfile
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 
 from enforcer.errors import EnforcerError
 from enforcer.kernel import copying
-from enforcer.kernel.files import opened, parent_of
+from enforcer.kernel.files import link_descriptor, opened
 from enforcer.text import quoted
-from enforcer.undo import store
+from enforcer.undo import reach, store
 from enforcer.undo.history import History
-from enforcer.undo.proposal import Step
+from enforcer.undo.sources import secured_name
+from enforcer.undo.steps import Step
+from enforcer.undo.syncing import sync_paths
 
 
-def secure(history: History, steps: list[Step]) -> str | None:
-    """Returns the directory with the files that the steps replace or remove, if there are any."""
-    leaving = {step.path for step in steps if not step.is_in_place}
-    with opened(history.host, str(history.directory)) as kept:
+def secure(
+    history: History, steps: list[Step], renames: Mapping[str, str]
+) -> tuple[list[Step], str | None]:
+    """Returns the steps with their sources in the store, and the directory with the files that they
+    replace or remove, if there are any. What `renames` takes back needs neither."""
+    moving = set(renames.values())
+    doomed = [
+        step
+        for step in steps
+        if step.now and (step.now.is_regular or step.now.target)
+        if not (step.is_adjustment or step.path in moving)
+    ]
+    leaving = {step.path for step in doomed if not step.is_in_place}
+    stored: dict[str, str] = {}  # by the file's path among the user's
+    ready = []
+    with contextlib.ExitStack() as on_failure:
         for step in steps:
-            if (
-                step.before
-                and step.source
-                and not (history.directory / step.before.content).exists()
-            ):
-                with _explained(step.source), opened(history.host, step.source) as node:
-                    store.keep(node, kept, step.before.content, may_link=step.source in leaving)
-    doomed = [step for step in steps if step.now and (step.now.is_regular or step.now.target)]
-    if not doomed:
-        return None
-    # A moved file is in the store by now, so a link to that will do.
-    stored = {step.source: history.directory / step.before.content for step in steps if step.before}
-    common = os.path.commonpath([os.path.dirname(step.path) for step in doomed])
-    with _explained(common):
-        top = Path(tempfile.mkdtemp(prefix="replaced-", dir=history.directory))
-    try:
-        with opened(history.host, str(top)) as root:
+            before, source = step.before, step.source
+            if before and source and not (source.is_stored or step.is_adjustment):
+                if step.path not in renames and source.path not in stored:
+                    copy = f"{history.directory}/{secured_name(before)}"
+                    _store(history, source.path, copy, may_link=source.path in leaving)
+                    on_failure.callback(history.directory.joinpath(copy).unlink, missing_ok=True)
+                    stored[source.path] = copy
+                step = step._replace(source=source._replace(path=stored.get(source.path, "")))
+            ready.append(step)
+        written, place = list(stored.values()), None
+        if doomed:
+            common = os.path.commonpath([os.path.dirname(step.path) for step in doomed])
+            with _explained(common):
+                top = tempfile.mkdtemp(prefix="replaced-", dir=history.directory)
+            on_failure.callback(_remove_tree, history.host, top)
             for step in doomed:
                 with _explained(step.path):
-                    _put(history.host, step, root, stored.get(step.path))
-    except BaseException:
-        shutil.rmtree(top)
-        raise
-    return f"{top}{common}"
+                    _put(history.host, step, top + step.path, stored.get(step.path))
+            written, place = written + [top + step.path for step in doomed], top + common
+        with _explained(str(history.directory)):
+            sync_paths(history.host, written)
+        on_failure.pop_all()
+    return ready, place
 
 
-def _put(host: int, step: Step, root: int, stored: Path | None) -> None:
-    names = step.path.split("/")[1:]
-    for depth in range(1, len(names)):
-        with contextlib.suppress(FileExistsError):
-            os.mkdir("/".join(names[:depth]), dir_fd=root)
-    with parent_of(root, step.path) as (parent, name):
+def _store(history: History, path: str, copy: str, *, may_link: bool) -> None:
+    with (
+        _explained(path),
+        reach.node(history.host, path) as node,
+        reach.parent(history.host, copy) as (directory, name),
+        contextlib.suppress(FileExistsError),
+    ):  # the file has two names
+        store.keep(node, directory, name, may_link=may_link)
+
+
+def _put(host: int, step: Step, path: str, stored: str | None) -> None:
+    """A moved file is in the store by now, so a link to that will do."""
+    reach.make_directories(host, os.path.dirname(path))
+    with reach.parent(host, path) as (parent, name), reach.node(host, stored or step.path) as node:
         if step.now and step.now.target:
             os.symlink(step.now.target, name, dir_fd=parent)
         elif stored:
-            os.link(stored, name, dst_dir_fd=parent)
-        else:
-            with opened(host, step.path) as node:
-                if not store.keep(node, parent, name, may_link=not step.is_in_place):
-                    with opened(parent, name, os.O_RDONLY) as copy:
-                        copying.copy_attributes(node, copy, times=True)
+            link_descriptor(node, parent, name)
+        elif not store.keep(node, parent, name, may_link=not step.is_in_place):
+            with opened(parent, name, os.O_RDONLY) as copy:
+                copying.copy_attributes(node, copy, times=True)
+
+
+def _remove_tree(host: int, top: str) -> None:
+    for path, is_directory in reversed([(top, True), *reach.walk(host, top)]):
+        with reach.parent(host, path) as (parent, name):
+            (os.rmdir if is_directory else os.unlink)(name, dir_fd=parent)
 
 
 @contextlib.contextmanager

@@ -1,76 +1,68 @@
-"""What a run's logs say: each path as the run found it, and as it left it."""
+"""What a run changed, from its logs and the directories that it moved, and what may be missing."""
 
-import fcntl
-import heapq
 import os
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from enforcer.errors import EnforcerError
-from enforcer.undo import store
-from enforcer.undo.store import State
+from enforcer.undo import progress
+from enforcer.undo.log import logs_in
+from enforcer.undo.replay import Carried, Replay, Version
 
 
-class History:
-    def __init__(self, directory: Path, ended: int = 0) -> None:
+class History(Replay):
+    def __init__(self, directory: Path, ended: int = 0, *, is_finished: bool = True) -> None:
         """`ended` is the time of the run's last record. A killed broker's log stops earlier."""
-        self.directory = directory
-        self.host = os.open("/", os.O_PATH)
-        self.before: dict[str, State | None] = {}
-        # A path is missing here if its sandbox's broker was killed.
-        self.after: dict[str, State | None] = {}
-        self.moved: dict[str, str] = {}  # path -> the name of the content that was moved there
-        self.lost: set[str] = set()  # names of content
-        self.is_complete = True
-        self.began, self.ended, self.last_change = 0, ended, 0
-        self._linked: dict[tuple[int, int], tuple[State, int]] = {}  # with its names not yet seen
-        logs = list(directory.glob("*" + store.LOG_SUFFIX))
-        if len(logs) < len(list(directory.glob("*.log"))):
+        logs = logs_in(directory)
+        if len(logs) < sum(name.endswith(".log") for name in os.listdir(directory)):
             raise EnforcerError("this run's undo data is from a newer enforcer")
-        for log in logs:
-            _require_closed(log)
-        for entry in heapq.merge(*map(self._entries, logs), key=lambda entry: entry[0]):
-            self.began = self.began or entry[0]
-            self.last_change = self.last_change if entry[1] == "after" else entry[0]
-            match entry[1:]:
-                case ["before", path, state]:
-                    if path not in self.before:
-                        self.before[path] = state and self._as_first_seen(State(*state))
-                case ["made", paths]:
-                    for path in paths:
-                        self.before.setdefault(path, None)
-                case ["after", states]:
-                    self.after |= {path: state and State(*state) for path, state in states.items()}
-                case ["moved", contents]:
-                    self.moved |= contents
-                case ["lost", content]:
-                    self.lost.add(content)
-                case _:
-                    self.is_complete = False
+        if any(log.is_open for log in logs):
+            raise EnforcerError("that run is still changing files; let it end first")
+        super().__init__(logs, os.open("/", os.O_PATH))
+        self.directory = directory
+        self.ended = max(self.ended, ended)
+        self.is_damaged = any(log.is_damaged for log in logs)
+        self.is_complete = not (self.has_gap or self.is_damaged)
+        self.was_cut_short = (
+            any(not (log.is_sealed or log.is_v1) for log in logs)
+            or (any(log.is_v1 for log in logs) and not self.before.keys() <= self.after.keys())
+            or not (logs or is_finished)
+        )
+        self.carried_along = self._carried_along()
+        self.add(self.carried_along)
 
     @property
-    def was_cut_short(self) -> bool:
-        return not self.before.keys() <= self.after.keys()
+    def doubts(self) -> list[str]:
+        """Why the run may have changed more than is known."""
+        gone = self._count_gone(self.carried_along)
+        reasons = {
+            "The run's list of changes has a gap; what it changed then is not shown.": self.has_gap,
+            "The run's list of changes is damaged; some may not be shown.": self.is_damaged,
+            "The run's list of changes was cut short; its last ones may not be shown.": (
+                self.was_cut_short
+            ),
+            f"Of what was in directories that the run moved, {gone:,} cannot be found.": gone > 0,
+        }
+        return [reason for reason, holds in reasons.items() if holds]
 
-    def _entries(self, log: Path) -> Iterator[list[Any]]:
-        for entry in store.entries(log):
-            # What the user did between the run and an accept must not pass for the run's work.
-            if not log.name.startswith(store.ACCEPT_PREFIX):
-                self.ended = max(self.ended, entry[0])
-            yield entry
+    @property
+    def overwritten(self) -> list[Version]:
+        """What files held in the middle of the run, each content once."""
+        first = {original.name for original in self.originals.values() if not original.prefix}
+        unique = {each.name or each.state.content: each for each in reversed(self.versions)}
+        return [each for name, each in unique.items() if name not in first]
 
-    def _as_first_seen(self, state: State) -> State:
-        """The run may already have changed this file, under another of its names."""
-        first, names = self._linked.pop(state.identity, (state, state.links))
-        if first.is_regular and names > 1:
-            self._linked[state.identity] = first, names - 1
-        return first if state.is_regular else state
+    def _carried_along(self) -> list[Carried]:
+        """Once undo has begun, those directories no longer show what the run moved."""
+        if (noted := progress.carried(self.directory)) is None:
+            return self.carried()
+        if self._count_gone(noted) <= 0:
+            return noted
+        origins = {each.origin for each in noted}
+        return noted + [
+            each
+            for each in self.carried()
+            if not (each.origin in origins or each.path in origins or self.before.get(each.path))
+        ]
 
-
-def _require_closed(log: Path) -> None:
-    with log.open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise EnforcerError("that run is still changing files; let it end first") from None
+    def _count_gone(self, carried: list[Carried]) -> int:
+        return (self.expected_carried or 0) - self.carried_count(carried)

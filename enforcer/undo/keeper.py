@@ -2,27 +2,32 @@
 
 import contextlib
 import errno
-import fcntl
-import itertools
-import json
+import functools
 import os
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
-from enforcer.kernel.files import opened, reopening_path
-from enforcer.undo import store
-from enforcer.undo.store import State, state_of
+from enforcer.kernel.files import reopening_path
+from enforcer.undo import reach, store
+from enforcer.undo.contents import Contents, Kept
+from enforcer.undo.log import LogReader, LogWriter, logs_in
+from enforcer.undo.quota import LARGE, QUOTA, REWRITES, Worth, is_generated
+from enforcer.undo.replay import Replay
+from enforcer.undo.repositories import is_index
+from enforcer.undo.store import State
+from enforcer.undo.syncing import Syncer
+from enforcer.undo.written import Written
 from enforcer.writelog.writers import Changes
 
-QUOTA = 1 << 30
-_MAX_LOG = 256 << 20
-_BLOCK = 4096
 _BATCH = 512
-_MAX_REMEMBERED = 20_000
+_BATCH_NANOSECONDS = 50_000_000
+_APPENDING = os.O_WRONLY | os.O_APPEND
+_MAX_RECHECKS = 3
 
 
 class Keeper:
-    """Only a path's first record counts, so forgetting one costs no more than a second record."""
+    """If one of its methods raises OSError ahead of a change, that change must not be made."""
 
     def __init__(
         self, directory: int, host: int, on_loss: Callable[[str, str], None], log_prefix: str = ""
@@ -31,89 +36,129 @@ class Keeper:
         self._directory = directory
         self._host = host
         self._on_loss = on_loss
+        self._started = time.time_ns()
         self._changes = Changes()  # for later launches, which need it even when undo is full
-        self._log: int | None = None
-        self._logged = self._used = 0
-        self._has_lost = False
-        self._settled: set[str] = set()  # paths whose past is safe, or that have none
-        self._fresh: set[str] = set()  # directories that hold only such paths
+        self._log: LogWriter | None = None
+        self._told: set[tuple[bool, int | None]] = set()  # kinds of loss
+        self._written = Written()
+        self._growing: set[tuple[int, int]] = set()  # inodes that are appended to, with no copy
         self._made: list[str] = []
-        self._made_at = 0  # when the first of them was
+        self._made_from = self._made_until = 0
+        self._rewritten: dict[str, int] = {}
+        self._has_renamed = False
 
-    def made(self, path: str, *, directory: bool = False) -> None:
+    def begin(self) -> LogWriter:
+        """From now on, a log that is not sealed shows that changes may be missing."""
+        if self._log is None:
+            self._log = LogWriter(self._directory, self._log_prefix)
+        return self._log
+
+    def made(self, path: str) -> None:
         self._changes.made(path)
-        self._settle(path)
-        if directory:
-            self._remember(self._fresh, path)
-        if not self._made:
-            self._made_at = time.time_ns()
+        now = time.time_ns()
+        self._written.set(path, now)
+        if not self._made or now - self._made_from > _BATCH_NANOSECONDS:
+            self.flush()
+            self._made_from = now
+        self._made_until = now
         self._made.append(path)
-        # The first goes out at once, so that even a killed broker leaves a sign of its work.
-        if len(self._made) >= _BATCH or self._log is None:
+        # The first goes out at once, to date the start of the run's work.
+        if len(self._made) >= _BATCH or not (self._log and self._log.lines):
             self.flush()
 
-    def prepare(self, path: str, *, may_link: bool = False) -> None:
+    def prepare(self, path: str, *, may_link: bool = False, flags: int = 0) -> None:
         """Before a call spends anything on changing this file. Raises Postponed while a slow copy
-        of it is being made. `may_link`: the name is to go, and the inode stays as it is."""
+        of it is being made. `may_link`: the name is to go, and the inode stays as it is.
+        `flags`: those of the open, if the call is one."""
+        with contextlib.suppress(OSError):  # the change itself meets it again, and reports it
+            if os.lstat(path).st_size <= LARGE:
+                return
+            with reach.node(self._host, path) as node:
+                state = store.state_at(node)
+                if not state.is_regular or self._contents.has(state):
+                    return
+                if _only_appends(flags):
+                    if self._needs_digest(path, state):
+                        self._contents.prepare(node, state, None)
+                elif (worth := self._worth(path, state)) and not (
+                    may_link and self._may_link(path, state) and self._contents.can_link(node)
+                ):
+                    self._contents.prepare(node, state, worth)
 
     def adjusting(self, path: str) -> None:
         """Its mode, times or extended attributes are about to change, but not its content."""
-        self.changing(path)
+        if self._written.when(path) is None:
+            self._note(path, store.state_of(self._host, path), ["adjusted"])
+            self._syncer.secure(None, may_wait=True)
 
-    def changing(self, path: str) -> None:
-        """The inode itself is about to change."""
-        if not self._is_settled(path):
-            self._keep(path, self._note(path), may_link=False)
-            self._settle(path)
+    def changing(self, path: str, flags: int = 0) -> None:
+        """The inode itself is about to change. `flags`: those of the open, if the call is one."""
+        if not (_only_appends(flags) and self._let_grow(path)):
+            self._preserve(path, may_link=False)
+            self._written.note(path)
+
+    def is_growing(self, status: os.stat_result) -> bool:
+        """Whether undo counts on this inode being only appended to."""
+        return (status.st_dev, status.st_ino) in self._growing
 
     @contextlib.contextmanager
     def replacing(self, path: str) -> Iterator[None]:
         """The name is about to go, or to pass to another inode, so a link can keep the old one."""
         self._changes.removing(path)
-        settled = self._is_settled(path)
-        link = None if settled else self._keep(path, self._note(path), may_link=True)
-        is_new = settled and not os.path.lexists(path)
+        kept = self._preserve(path, may_link=True)
         try:
             yield
         except OSError:
-            if link:
-                os.unlink(link, dir_fd=self._directory)
+            if kept and kept.is_link:
+                self._write(path, "released", kept.name)
+                os.unlink(kept.name, dir_fd=self._directory)
             raise
-        if is_new:
-            self.made(path)
-        self._settle(path)
+        self._written.note(path)
 
     @contextlib.contextmanager
     def moving(self, *moves: tuple[str, str]) -> Iterator[None]:
         """For renames and links. What moves is intact, so it is kept only if it changes later."""
-        arrivals, moved = [], {}
-        for old, new in moves:
+        times = [self._written.when(old) for old, _ in moves]
+        states = [store.state_of(self._host, old) for old, _ in moves]
+        for (old, new), when, state in zip(moves, times, states, strict=True):
             self._changes.moving(old, new)
-            for path in _walk(old):
-                arrival, settled = new + path.removeprefix(old), self._is_settled(path)
-                if not settled and (state := self._note(path)) and state.is_regular:
-                    moved[arrival] = state.content
-                arrivals.append((arrival, settled))
-        yield
-        for path, settled in arrivals:
-            self.made(path)
-            if not settled:
-                self._settled.discard(path)
-                self._fresh.discard(path.rpartition("/")[0])
+            if when is None:
+                self._note(old, state, ["moves", new])
+                self._note(new, store.state_of(self._host, new))
+        moved = states[0] if any(state and state.is_directory for state in states) else None
         if moved:
-            self.flush()
-            self._write(arrivals[0][0], time.time_ns(), "moved", moved)
+            self._has_renamed = True
+            self._write(moves[0][0], "renaming", moves, moved.inode)
+        if moved or None in times:
+            self._syncer.secure(None, may_wait=None in times)
+        try:
+            yield
+        except OSError:
+            if moved:
+                self._write(moves[0][0], "stayed")
+            raise
+        if moved:
+            self._write(moves[0][0], "renamed")
+            self._written.move_directories(moves)
+        for (_, new), when in zip(moves, times, strict=True):
+            self.made(new)
+            self._written.set(new, when)
 
     def interrupted(self) -> None:
         """Another of the run's sandboxes had a turn, and may have moved old files anywhere."""
         self.flush()
-        self._settled.clear()
-        self._fresh.clear()
+        self._written.clear()
 
     def flush(self) -> None:
         if self._made:
             made, self._made = self._made, []
-            self._write(made[0], self._made_at, "made", made)
+            self._append(made[0], self._made_from, "made", made, self._made_until)
+        if self._rewritten:
+            times, self._rewritten = self._rewritten, {}
+            self._append(next(iter(times)), time.time_ns(), "wrote", times)
+        if self._log:
+            with contextlib.suppress(OSError):
+                self._log.catch_up()
 
     def seal(self) -> None:
         """Record how the run left each path, so that later changes can be told from its own."""
@@ -121,93 +166,176 @@ class Keeper:
         self.flush()
         if self._log is None:
             return
-        logged = itertools.takewhile(_is_change, store.entries(reopening_path(self._log)))
-        for _, kind, subject, *_ in logged:
-            if kind in ("before", "made"):
-                paths = subject if kind == "made" else [subject]
-                with contextlib.suppress(OSError):
-                    self._append(time.time_ns(), "after", store.states_of(self._host, paths))
-        fcntl.flock(self._log, fcntl.LOCK_UN)
+        has_changes = self._log.lines > 0
+        with contextlib.suppress(OSError):  # it stays unsealed, and undo says so
+            self._log.catch_up()
+            carried = self._note_ends(self._log) if has_changes else None
+            self._log.append(time.time_ns(), "sealed", self._log.lines, carried, is_last=True)
+        self._log.close()
+        if has_changes:
+            self._syncer.finish()
 
-    def _is_settled(self, path: str) -> bool:
-        return path.rpartition("/")[0] in self._fresh or path in self._settled
+    @functools.cached_property
+    def _contents(self) -> Contents:
+        return Contents(self._directory, self._lose)
 
-    def _settle(self, path: str) -> None:
-        if not self._is_settled(path):
-            self._remember(self._settled, path)
+    @functools.cached_property
+    def _syncer(self) -> Syncer:
+        return Syncer(self._directory, self.begin().descriptor)
 
-    def _remember(self, paths: set[str], path: str) -> None:
-        if len(paths) >= _MAX_REMEMBERED:
-            paths.clear()
-        paths.add(path)
+    def _note_ends(self, log: LogWriter) -> int | None:
+        directory = Path(reopening_path(self._directory))
+        # A directory that moved took along what the run's other sandboxes had put there.
+        logs = logs_in(directory) if self._has_renamed else [LogReader(directory / log.name)]
+        replay = Replay(logs, self._host)
+        paths = sorted(replay.before, key=lambda path: path.rpartition("/")[0])
+        for at in range(0, len(paths), _BATCH):
+            states = store.states_of(self._host, paths[at : at + _BATCH])
+            log.append(time.time_ns(), "after", states, is_last=True)
+            for path in filter(is_index, states):
+                self._keep_index(path)
+        return replay.carried_count(replay.carried()) if self._has_renamed else None
 
-    def _note(self, path: str) -> State | None:
-        state = state_of(self._host, path)
-        self.flush()
-        self._write(path, time.time_ns(), "before", path, state)
-        return state
+    def _keep_index(self, path: str) -> None:
+        """Even `git status` rewrites it, and only a copy can tell that from new staged work."""
+        with contextlib.suppress(OSError), reach.node(self._host, path) as node:
+            if (state := store.state_at(node)).is_regular:
+                self._contents.keep(path, node, state, Worth.LARGE_REWRITE, may_link=False)
 
-    def _keep(self, path: str, state: State | None, *, may_link: bool) -> str | None:
-        """Returns the content's name if it was kept by a link."""
-        if state is None or not state.is_regular:
+    def _worth(self, path: str, state: State) -> Worth | None:
+        """None: there is nothing to keep."""
+        is_large = state.size > LARGE
+        if self._written.when(path) is None:
+            return (
+                Worth.GENERATED if is_generated(path) else Worth.LARGE if is_large else Worth.SMALL
+            )
+        if not state.size:
             return None
-        try:
-            if not os.access(state.content, os.F_OK, dir_fd=self._directory):
-                self._reserve(state.size + _BLOCK)
-                with opened(self._host, path) as node:
-                    if store.keep(node, self._directory, state.content, may_link=may_link):
-                        return state.content
-        except OSError as error:
-            self._write(path, time.time_ns(), "lost", state.content)
-            self._lose(path, error)
-        return None
+        if not self._written.is_own(path, state):
+            return Worth.LARGE_REWRITE if is_large or is_generated(path) else Worth.SMALL
+        if is_large or "/.git/" in path or is_generated(path):
+            return None
+        is_spent = self._contents.quota.is_spent(Worth.SMALL_REWRITE, state.size)
+        return None if is_spent else Worth.SMALL_REWRITE
 
-    def _reserve(self, size: int) -> None:
-        if self._used + size > QUOTA:
-            raise OSError(errno.EDQUOT, f"the quota of {QUOTA >> 20} MiB was exceeded")
-        self._used += size
+    def _may_link(self, path: str, state: State) -> bool:
+        """Not if the run may still have it open for writing."""
+        return self._written.when(path) is None and state.identity not in self._growing
+
+    def _needs_digest(self, path: str, state: State) -> bool:
+        is_known = self._written.when(path) is not None or state.identity in self._growing
+        return LARGE < state.size <= QUOTA and not is_known
+
+    def _let_grow(self, path: str) -> bool:
+        """False: it has to be kept after all."""
+        with reach.node(self._host, path) as node:
+            state = store.state_at(node)
+            if self._needs_digest(path, state):
+                try:
+                    state, digest = self._contents.digest(node, state)
+                except OSError:
+                    return False
+                self._note(path, state, ["grows", digest])
+                self._syncer.secure(None, may_wait=True)
+            elif self._written.when(path) is None and state.identity not in self._growing:
+                return False
+            elif self._written.when(path) is None:
+                self._note(path, state)
+            else:
+                self._note_rewrite(path)
+        if self._written.is_own(path, state) or not state.size:
+            self._written.note(path)
+        self._growing.add(state.identity)
+        return True
+
+    def _preserve(self, path: str, *, may_link: bool) -> Kept | None:
+        """Keep what is at the path, and again if the user wrote there while that took time."""
+        state, kept = self._preserve_once(path, may_link)
+        for _ in range(_MAX_RECHECKS if kept else 0):
+            now = store.state_of(self._host, path)
+            if not (state and now and kept) or now.content == state.content:
+                break
+            if kept.is_link and now.identity == state.identity:
+                break
+            state, kept = self._preserve_once(path, may_link, may_wait=False)
+        return kept
+
+    def _preserve_once(
+        self, path: str, may_link: bool, *, may_wait: bool = True
+    ) -> tuple[State | None, Kept | None]:
+        with contextlib.ExitStack() as held:
+            try:
+                node = held.enter_context(reach.node(self._host, path))
+            except FileNotFoundError:
+                self._note(path, None)
+                return None, None
+            state, kept = store.state_at(node), None
+            worth = self._worth(path, state) if state.is_regular else None
+            if worth:
+                kept = self._keep(path, node, state, worth, may_link)
+                self._growing.discard(state.identity)
+            elif self._written.when(path) is None:
+                self._note(path, state)
+            else:
+                self._note_rewrite(path)
+                return state, None
+        may_wait &= worth not in (*REWRITES, Worth.GENERATED)
+        self._syncer.secure(kept and kept.name, may_wait=may_wait)
+        return state, kept
+
+    def _keep(
+        self, path: str, node: int, state: State, worth: Worth, may_link: bool
+    ) -> Kept | None:
+        may_link = may_link and self._may_link(path, state)
+        try:
+            kept = self._contents.keep(path, node, state, worth, may_link=may_link)
+        except OSError as error:
+            is_fresh = state.modified >= self._started or self._written.when(path) is not None
+            if is_fresh and error.errno == errno.ENOSPC and worth in _NEVER_LOST:
+                self._refuse(path, error)
+                raise
+            self._note(path, state, ["lost"])
+            if worth is not Worth.LARGE_REWRITE:  # as a rule it is the run's own output
+                self._lose(path, error)
+            return None
+        self._note(path, state, ["kept", kept.name, kept.digest])
+        return kept
+
+    def _note(self, path: str, state: State | None, fate: list[str | None] | None = None) -> None:
+        self._write(path, "before", path, state, fate)
+
+    def _note_rewrite(self, path: str) -> None:
+        self._rewritten[path] = time.time_ns()
+        if len(self._rewritten) >= _BATCH:
+            self.flush()
 
     def _write(self, path: str, *entry: object) -> None:
-        if self._logged > _MAX_LOG:
-            return
+        self.flush()
+        self._append(path, time.time_ns(), *entry)
+
+    def _append(self, path: str, *entry: object) -> None:
+        log = self.begin()
         try:
-            self._append(*entry)
-            if self._logged > _MAX_LOG:
-                self._append(time.time_ns(), "full")
-                raise OSError(errno.EDQUOT, "the run changed too many files")
+            log.append(*entry)
         except OSError as error:
-            # With a record missing, a later one would pass for the path's first.
-            self._logged = _MAX_LOG + 1
-            self._used = QUOTA
             self._lose(path, error)
 
-    def _append(self, *entry: object) -> None:
-        if self._log is None:
-            # The run's other sandboxes draw on the same quota.
-            with os.scandir(self._directory) as kept:
-                self._used = sum(each.stat().st_size + _BLOCK for each in kept)
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
-            name = self._log_prefix + os.urandom(4).hex() + store.LOG_SUFFIX
-            self._log = os.open(name, flags, 0o600, dir_fd=self._directory)
-            os.fchmod(self._log, 0o600)  # whatever umask was last adopted
-            fcntl.flock(self._log, fcntl.LOCK_EX)
-        line = json.dumps(entry, separators=(",", ":")).encode() + b"\n"
-        self._logged += len(line)
-        if os.write(self._log, line) < len(line):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
     def _lose(self, path: str, error: OSError) -> None:
-        if not self._has_lost:
-            self._has_lost = True
+        """Each kind of loss is told once, so that one among generated files hides no worse one."""
+        if (kind := (is_generated(path), error.errno)) not in self._told:
+            self._told.add(kind)
             self._on_loss(path, f"undo cannot restore it, and maybe others: {error.strerror}")
 
+    def _refuse(self, path: str, error: OSError) -> None:
+        if (kind := (False, None)) not in self._told:
+            self._told.add(kind)
+            why = "it may hold an edit of yours, so the run could not overwrite or remove it"
+            self._on_loss(path, f"{why}: {error.strerror}")
 
-def _is_change(entry: list[object]) -> bool:
-    return entry[1] not in ("after", "full")
+
+_NEVER_LOST = (Worth.SMALL, Worth.SMALL_REWRITE)
 
 
-def _walk(path: str) -> Iterator[str]:
-    yield path
-    if not os.path.islink(path):
-        for directory, directories, files in os.walk(path):
-            yield from (f"{directory}/{name}" for name in (*directories, *files))
+def _only_appends(flags: int) -> bool:
+    """A descriptor that can read as well can be mapped, and so written anywhere."""
+    return flags & (os.O_ACCMODE | os.O_APPEND | os.O_TRUNC) == _APPENDING

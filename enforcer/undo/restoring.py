@@ -2,123 +2,233 @@
 
 import contextlib
 import errno
-import filecmp
 import os
 import stat
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
+from enforcer.errors import EnforcerError
 from enforcer.kernel import copying
-from enforcer.kernel.files import opened, parent_of, reopening_path
-from enforcer.undo.proposal import Obstacle, Step, is_same
-from enforcer.undo.store import State, state_of
+from enforcer.kernel.files import RENAME_NOREPLACE, renameat2, reopening_path
+from enforcer.undo import aside, progress, reach
+from enforcer.undo.history import History
+from enforcer.undo.progress import Unfinished
+from enforcer.undo.sources import has_content, reading
+from enforcer.undo.steps import DRAFT_PREFIX, Obstacle, Source, Step
+from enforcer.undo.store import State, is_same, state_of
+from enforcer.undo.syncing import sync_paths
 
 
-class Restorer:
-    def __init__(self, directory: Path) -> None:
+class Outcome(NamedTuple):
+    failures: dict[str, str]  # the reason, by path
+    set_aside: tuple[str, ...]  # directories
+
+
+def undo(history: History, steps: list[Step], *, force: bool) -> Outcome:
+    """None of the steps may have an obstacle."""
+    directory, paths = history.directory, frozenset(step.path for step in steps)
+    try:
+        progress.note_carried(directory, history.carried_along)
+    except OSError as error:
+        cause = f"the state directory cannot be written: {error.strerror}"
+        raise EnforcerError(f"nothing was undone, since {cause}") from error
+    renames = _renames(history.host, steps)
+    steps, place = aside.secure(history, steps, renames)
+    earlier = progress.unfinished(directory)
+    set_aside = (*earlier.set_aside, *filter(None, [place]))
+    with contextlib.suppress(OSError):  # on a full disk; a second attempt may then need force
+        progress.note_unfinished(directory, Unfinished(earlier.paths | paths, set_aside))
+    restorer = _Restorer(history, renames, force)
+    restorer.carry_out(steps)
+    try:
+        sync_paths(history.host, paths)
+    except OSError as error:
+        cause = f"what was restored could not be written to disk: {error.strerror}"
+        raise EnforcerError(f"{cause}; undo again") from error
+    with contextlib.suppress(OSError):
+        begun = {path for path in restorer.failures if path not in restorer.changed_since}
+        progress.note_unfinished(directory, Unfinished(earlier.paths - paths | begun))
+    return Outcome(restorer.failures, set_aside)
+
+
+def conclude(history: History) -> tuple[str, ...]:
+    """For an undo that was interrupted at its very end. Returns where that one set files aside."""
+    earlier = progress.unfinished(history.directory)
+    progress.note_unfinished(history.directory, Unfinished())
+    return earlier.set_aside
+
+
+def _renames(host: int, steps: list[Step]) -> dict[str, str]:
+    """The moved files that a plain rename takes back, which needs no room: where to, and from."""
+    removals, in_the_way = set(), set()
+    for step in steps:
+        above = step.path.rpartition("/")[0]
+        if above in in_the_way or (step.before and step.needs_clearing):
+            in_the_way.add(step.path)
+        elif step.before is None:
+            removals.add(step.path)
+    uses = Counter(step.source.path for step in steps if step.source)
+    directories = {step.path for step in steps if step.before and step.before.is_directory}
+
+    def has_parent(path: str) -> bool:
+        with contextlib.suppress(OSError):
+            return (above := os.path.dirname(path)) in directories or bool(state_of(host, above))
+        return False
+
+    return {
+        step.path: source.path
+        for step in steps
+        if (source := step.source) and source.path in removals and source.length is None
+        if step.now is None and uses[source.path] == 1 and has_parent(step.path)
+    }
+
+
+class _Restorer:
+    def __init__(self, history: History, renames: dict[str, str], force: bool) -> None:
         self.failures: dict[str, str] = {}
-        self._directory = directory
-        self._host = os.open("/", os.O_PATH)
-        self._draft = f".enforcer-undo-{os.urandom(4).hex()}"
+        self.changed_since: set[str] = set()
+        self._host = history.host
+        self._renames = renames
+        self._force = force
+        # Always the same, so that the next attempt clears away what an interrupted one left.
+        self._draft = DRAFT_PREFIX + history.directory.name
 
     def carry_out(self, steps: list[Step]) -> None:
-        """The old content must all be in the store: see `aside.secure`."""
-        for action, order in (
-            (self._check, steps),
-            (self._clear, steps[::-1]),
-            (self._put_back, steps),
-            (self._close_directory, steps[::-1]),
-        ):
-            for step in order:
-                self._attempt(action, step)
+        moving, emptied_later = set(self._renames.values()), set()
+        for step in reversed(steps):
+            if step.path in moving or step.path in emptied_later:
+                emptied_later.add(step.path.rpartition("/")[0])
+        cleared = [step for step in steps[::-1] if step.needs_clearing and step.path not in moving]
+        self._attempt(self._check, steps)
+        self._attempt(self._clear, (step for step in cleared if step.path not in emptied_later))
+        self._attempt(self._put_back, steps)
+        self._attempt(self._clear, (step for step in cleared if step.path in emptied_later))
+        self._attempt(self._close_directory, steps[::-1])
+        for path, source in self._renames.items():
+            if path in self.failures:
+                self.failures.setdefault(source, Obstacle.ONLY_COPY.value)
 
-    def _attempt(self, action: Callable[[Step], None], step: Step) -> None:
-        try:
-            if step.path not in self.failures:
-                action(step)
-        except OSError as error:
-            self.failures[step.path] = (error.strerror or str(error)).rpartition(": ")[2]
+    def _attempt(self, action: Callable[[Step], None], steps: Iterable[Step]) -> None:
+        for step in steps:
+            try:
+                if step.path not in self.failures:
+                    action(step)
+            except OSError as error:
+                self.failures[step.path] = (error.strerror or str(error)).rpartition(": ")[2]
 
     def _check(self, step: Step) -> None:
         # The user may have gone on working while the proposal was on the screen.
         if not is_same(step.now, state_of(self._host, step.path)):
+            self.changed_since.add(step.path)
             raise OSError(errno.ESTALE, Obstacle.CHANGED.value)
-        if step.now and step.now.is_directory and ~step.now.mode & stat.S_IRWXU:
-            with opened(self._host, step.path) as node:
-                os.chmod(reopening_path(node), step.now.mode | stat.S_IRWXU)
 
     def _clear(self, step: Step) -> None:
-        if step.now is None or (step.before and step.before.is_directory == step.now.is_directory):
-            return
-        with parent_of(self._host, step.path) as (parent, name):
-            (os.rmdir if step.now.is_directory else os.unlink)(name, dir_fd=parent)
+        self._check(step)
+        with reach.parent(self._host, step.path) as (parent, name):
+            (os.rmdir if step.now and step.now.is_directory else os.unlink)(name, dir_fd=parent)
 
     def _put_back(self, step: Step) -> None:
-        before = step.before
+        before, source = step.before, step.source
         if before is None or (before.is_directory and step.now and step.now.is_directory):
             return
-        with parent_of(self._host, step.path) as (parent, name):
-            if before.is_directory:
+        if self._force:
+            reach.make_directories(self._host, os.path.dirname(step.path))
+        if step.path in self._renames:
+            self._move(self._renames[step.path], step.path, before)
+        elif step.is_adjustment:
+            self._adjust(step.path, before)
+        elif source and step.is_in_place:
+            self._rewrite(source, step.path, before)
+        elif before.is_directory:
+            with reach.parent(self._host, step.path) as (parent, name):
                 os.mkdir(name, 0o700, dir_fd=parent)
-            elif before.is_regular:
-                with opened(self._host, str(self._directory / before.content)) as node:
-                    if step.is_in_place:
-                        self._rewrite(node, step.path, before)
-                    else:
-                        self._copy(node, parent, name, before)
-            else:
-                with self._drafting(parent, name):
-                    if before.target:
-                        os.symlink(before.target, self._draft, dir_fd=parent)
-                    else:
-                        os.mknod(self._draft, before.mode, dir_fd=parent)
-                        os.chmod(self._draft, before.mode, dir_fd=parent)
+        else:
+            with self._drafting(step) as parent:
+                if source:
+                    self._copy(source, parent, before)
+                elif before.target:
+                    os.symlink(before.target, self._draft, dir_fd=parent)
+                else:
+                    os.mknod(self._draft, before.mode, dir_fd=parent)
+                    os.chmod(self._draft, before.mode, dir_fd=parent)
 
     def _close_directory(self, step: Step) -> None:
         if step.before and step.before.is_directory:
-            with opened(self._host, step.path, os.O_PATH | os.O_DIRECTORY) as node:
-                _set_attributes(reopening_path(node), step.before)
+            self._adjust(step.path, step.before)
 
-    def _copy(self, node: int, parent: int, name: str, state: State) -> None:
-        with self._drafting(parent, name), open(copying.reader(node), "rb") as source:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with open(os.open(self._draft, flags, 0o600, dir_fd=parent), "wb") as copy:
-                copying.copy_content(source.fileno(), copy.fileno())
-                _set_attributes(reopening_path(copy.fileno()), state)
-
-    def _rewrite(self, node: int, path: str, state: State) -> None:
-        with opened(self._host, path) as shared, open(copying.reader(node), "rb") as source:
-            target = reopening_path(shared)
-            if not os.path.isfile(target):
+    def _adjust(self, path: str, state: State) -> None:
+        with reach.node(self._host, path) as node:
+            if stat.S_IFMT(os.fstat(node).st_mode) != stat.S_IFMT(state.mode):
                 raise OSError(errno.ESTALE, Obstacle.CHANGED.value)
-            os.chmod(target, state.mode | stat.S_IRUSR | stat.S_IWUSR)
-            filecmp.clear_cache()  # it goes by name, and the names of descriptors repeat
-            if not filecmp.cmp(reopening_path(source.fileno()), target, shallow=False):
-                with open(target, "wb") as file:
-                    copying.copy_content(source.fileno(), file.fileno())
-            _set_attributes(target, state)
+            _set_attributes(node, state)
+
+    def _move(self, source: str, path: str, state: State) -> None:
+        if source in self.failures:
+            raise OSError(errno.ESTALE, "the file that the run moved has changed since")
+        with reach.parent(self._host, source) as old, reach.parent(self._host, path) as new:
+            try:
+                renameat2(*old, *new, RENAME_NOREPLACE)
+            except OSError as error:
+                if error.errno != errno.EINVAL:  # NFS, for one, lacks the flag
+                    raise
+                renameat2(*old, *new)
+        self._adjust(path, state)
+
+    def _copy(self, source: Source, parent: int, state: State) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        with open(os.open(self._draft, flags, 0o600, dir_fd=parent), "wb") as copy:
+            self._fill(source, copy.fileno())
+            _set_attributes(copy.fileno(), state)
+
+    def _rewrite(self, source: Source, path: str, state: State) -> None:
+        if not has_content(self._host, path, source):
+            with (
+                reach.node(self._host, path) as shared,
+                reach.opened_up(shared, os.W_OK),
+                open(reopening_path(shared), "wb") as file,
+            ):
+                self._fill(source, file.fileno())
+        self._adjust(path, state)
+
+    def _fill(self, source: Source, target: int) -> None:
+        with reading(self._host, source.path) as file:
+            copying.copy_content(file.fileno(), target)
+        if source.length is not None:
+            os.ftruncate(target, source.length)
 
     @contextlib.contextmanager
-    def _drafting(self, parent: int, name: str) -> Iterator[None]:
-        try:
-            yield
-            os.rename(self._draft, name, src_dir_fd=parent, dst_dir_fd=parent)
-        except BaseException:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(self._draft, dir_fd=parent)
-            raise
+    def _drafting(self, step: Step) -> Iterator[int]:
+        with reach.parent(self._host, step.path) as (parent, name):
+            self._drop_draft(parent)
+            try:
+                yield parent
+                self._check(step._replace(now=None) if step.needs_clearing else step)
+                os.rename(self._draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+            except BaseException:
+                self._drop_draft(parent)
+                raise
+
+    def _drop_draft(self, parent: int) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._draft, dir_fd=parent)
 
 
-def _set_attributes(path: str, state: State) -> None:
-    wanted = state.attributes or {}
-    with contextlib.suppress(OSError):  # as `cp -p` does, keep what the user is allowed to
-        os.chown(path, -1, state.group)
-    with contextlib.suppress(OSError):
-        for name in set(os.listxattr(path)) - wanted.keys():
-            os.removexattr(path, name)
-    for name, value in wanted.items():
+def _set_attributes(node: int, state: State) -> None:
+    """Only what differs, since the file may be another user's."""
+    path = reopening_path(node)
+    if os.fstat(node).st_gid != state.group:
+        with contextlib.suppress(OSError):  # as `cp -p` does, keep what the user is allowed to
+            os.chown(path, -1, state.group)
+    if (wanted := state.attributes) is not None:
         with contextlib.suppress(OSError):
-            os.setxattr(path, name, bytes.fromhex(value))
-    os.chmod(path, state.mode)
-    if state.is_regular:
+            for name in set(os.listxattr(path)) - wanted.keys():
+                with reach.opened_up(node, os.W_OK):
+                    os.removexattr(path, name)
+        for name, value in wanted.items():
+            with contextlib.suppress(OSError), reach.opened_up(node, os.W_OK):
+                os.setxattr(path, name, bytes.fromhex(value))
+    if os.fstat(node).st_mode != state.mode:
+        os.chmod(path, state.mode)
+    if state.is_regular and os.fstat(node).st_mtime_ns != state.modified:
         os.utime(path, ns=(state.modified, state.modified))

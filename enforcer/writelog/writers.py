@@ -71,17 +71,23 @@ class Changes(Writer):
         if status is None or not stat.S_ISDIR(status.mode):
             return
         self._note("moved", new)
-        for directory, below, files in os.walk(old, onerror=self._unseen):
-            for name in set(WATCHED).intersection((*below, *files)):
-                self.removing(f"{directory}/{name}")
+        pending = [old]
+        while pending:
+            directory = pending.pop()
+            try:
+                with os.scandir(directory) as entries:
+                    names = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
+                for name in names.keys() & WATCHED:
+                    self.removing(f"{directory}/{name}")
+            except OSError:  # what cannot be seen may be any of them
+                self._note("removed", directory)
+            else:
+                pending += [f"{directory}/{name}" for name, is_one in names.items() if is_one]
 
     def made(self, path: str) -> None:
         """Where a directory has no birth time, nothing else says that it is new."""
         if path.endswith("/.git") and (status := lstatx(path)) and status.born is None:
             self._note("moved", path)
-
-    def _unseen(self, error: OSError) -> None:
-        self._note("removed", error.filename)
 
     def _note(self, kind: Literal["moved", "removed"], path: str) -> None:
         """Past a limit, a note stands for ever more of the tree, and for the rest of the run."""

@@ -16,7 +16,7 @@ def test_format_1_is_still_undone_and_a_later_one_is_not_guessed_at(user):
     for file in SAMPLE.iterdir():
         here = file.read_bytes().replace(b"/home/user/project", bytes(user.project))
         user.write(kept / file.name, here)
-    later = user.write(kept / "0badcafe.v2.log")
+    later = user.write(kept / "0badcafe.v3.log")
     assert "newer enforcer" in undo(user).stderr
     later.unlink()
 

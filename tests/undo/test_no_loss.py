@@ -140,4 +140,4 @@ def test_with_no_room_for_what_it_would_replace_undo_changes_nothing(apart):
     (apart.project / "big").unlink()
     result = undo(apart)
     assert differences(before, snapshot(apart.project)) == {}
-    assert set_aside(result).joinpath("src/a").read_text() == "run\n"
+    assert set_aside(result).joinpath("a").read_text() == "run\n"

@@ -1,0 +1,52 @@
+"""What other runs, going at the same time as this one, did to the same paths."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from enforcer.journal.store import RUNS
+from enforcer.undo.history import History
+from enforcer.undo.log import LogReader, logs_in
+from enforcer.undo.replay import Replay
+from enforcer.undo.store import State
+
+_CLOCK_SLACK = 2 * 10**9  # some file systems round times down
+
+
+class Overlap(NamedTuple):
+    """Another run changed the path after this one first had."""
+
+    run: str
+    found: State | None  # what that run found there
+    is_later: bool  # it found what this run had made of the path
+
+
+def overlaps(history: History) -> dict[str, list[Overlap]]:
+    found: dict[str, list[Overlap]] = {}
+    for directory, logs in _simultaneous(history) if history.spans else ():
+        other = Replay(logs, history.host)
+        for path in other.spans.keys() & history.spans.keys() & other.before.keys():
+            (first, last), own_first = other.spans[path], history.spans[path][0]
+            if last > own_first and first <= history.ended:
+                overlap = Overlap(directory.name, other.before[path], first > own_first)
+                found.setdefault(path, []).append(overlap)
+    return found
+
+
+def _simultaneous(history: History) -> Iterator[tuple[Path, list[LogReader]]]:
+    # The user cannot list the directory of all runs' undo data, but can that of their journals.
+    uid = history.directory.parent
+    journals = uid.parent.parent / RUNS / uid.name
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        for name in sorted(each.name for each in journals.iterdir() if each.is_dir()):
+            with contextlib.suppress(FileNotFoundError):  # its undo data has expired
+                logs = logs_in(uid / name) if name != history.directory.name else []
+                if any(_is_during(log, history) for log in logs):
+                    yield uid / name, logs
+
+
+def _is_during(log: LogReader, history: History) -> bool:
+    if log.path.stat().st_mtime_ns < history.began - _CLOCK_SLACK:
+        return False
+    return next((entry[0] <= history.ended for entry in log), False)
