@@ -72,8 +72,9 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
         layout = Layout(job.plan, Roots(*roots), job.forbidden)
         parts = Parts(job.plan, layout, monitor, job.holder, log, undo, writable)
         door = parts.door
+        parts.keeper.begin()
         for directory in made:
-            parts.keeper.made(directory, directory=True)
+            parts.keeper.made(directory)
         probes = Probes(writable.root, layout, parts.gate)
         loop = Loop(parts, probes, Listener(listener), uplink, job.holder)
         loop.run(until=[pidfd, told_to_stop])

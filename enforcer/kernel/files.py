@@ -78,6 +78,10 @@ def allocate(descriptor: int, offset: int, length: int) -> None:
     call("fallocate", descriptor, _FALLOC_FL_KEEP_SIZE, *span)
 
 
+def sync_file_system(descriptor: int) -> None:
+    call("syncfs", descriptor)
+
+
 def reopening_path(descriptor: int) -> str:
     return f"/proc/self/fd/{descriptor}"
 
