@@ -22,7 +22,6 @@ from enforcer.broker.layout import Layout
 from enforcer.broker.mirror import Mirror
 from enforcer.broker.overlap import Overlap
 from enforcer.broker.publishing import Publisher
-from enforcer.broker.resolve import Place
 from enforcer.broker.watches import Watches
 from enforcer.daemon import protocol
 from enforcer.guard.door import Warrant
@@ -121,15 +120,9 @@ class Endings:
             file.overlap.opened(fcntl.fcntl(node, fcntl.F_GETFL))
         return file
 
-    def reopen(self, call: Call, place: Place, flags: int) -> int | None:
-        """More of a save whose descriptor the caller has. None if it has none."""
-        file = self._open.get(inode := inodes.inode_of(place.node))
-        if file is None or not inodes.is_written_by(call.tid, inode):
-            return None
-        handed = inodes.reopen(place.node, flags)
-        if file.overlap:
-            file.overlap.opened(flags)
-        return handed
+    def written_by(self, call: Call, inode: Inode) -> OpenFile | None:
+        file = self._open.get(inode)
+        return file if file and inodes.is_written_by(call.tid, inode) else None
 
     def settle(self) -> None:
         self.jobs.advance()

@@ -249,7 +249,7 @@ class Files:
             return inodes.reopen(place.node, flags)  # trapped for an O_CREAT that does nothing
         if place.held:
             # `> /dev/stdout` and the like: more of a write that is already allowed.
-            if (handed := parts.endings.reopen(call, place, flags)) is not None:
+            if (handed := parts.saves.reopen(call, place, flags)) is not None:
                 return handed
             if not os.fstat(place.node).st_nlink:
                 return inodes.reopen(place.node, flags)
@@ -264,10 +264,10 @@ class Files:
         if route is Route.COUNTED and not self._is_own_temp(place):
             return parts.saves.write(call, place, flags, 0)
         if isinstance(route, Tree):
-            parts.keeper.prepare(place.path)
+            parts.keeper.prepare(place.path, flags=flags)
         with self._existing(call, place, route) as site, site.node() as node:
             if isinstance(route, Tree):
-                parts.keeper.changing(place.path)
+                parts.keeper.changing(place.path, flags)
             status = os.fstat(node)
             if not stat.S_ISREG(status.st_mode):
                 fail(errno.EACCES)

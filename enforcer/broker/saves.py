@@ -92,7 +92,7 @@ class Saves:
         if place.status and not self._permits(place, _needed_access(flags)):
             self._gate.insist(call, path)
             fail(errno.EACCES)
-        save = self._for_content(call, path, may_link=is_private)
+        save = self._for_content(call, path, may_link=is_private, flags=0 if is_private else flags)
         if is_private:
             self._begin_privately(path)
         elif flags & (os.O_APPEND | os.O_TRUNC) != os.O_APPEND:
@@ -108,6 +108,20 @@ class Saves:
             self._filled(save)
             self._mirror.refresh(path)
             undo.pop_all()
+        return handed
+
+    def reopen(self, call: Call, place: Place, flags: int) -> int | None:
+        """More of a save whose descriptor the caller has. None if it has none."""
+        status = os.fstat(place.node)
+        file = self._endings.written_by(call, (status.st_dev, status.st_ino))
+        if file is None:
+            return None
+        if self._keeper.is_growing(status):
+            self._keeper.prepare(file.path, flags=flags)
+            self._keeper.changing(file.path, flags)
+        handed = inodes.reopen(place.node, flags)
+        if file.overlap:
+            file.overlap.opened(flags)
         return handed
 
     def replace(
@@ -209,7 +223,7 @@ class Saves:
         if self._mirror.refresh(path):
             raise Postponed
 
-    def _for_content(self, call: Call, path: str, *, may_link: bool) -> Save:
+    def _for_content(self, call: Call, path: str, *, may_link: bool, flags: int = 0) -> Save:
         if path in self._unlinked:
             return self._unlinked[path].save
         save = self._latest.get((path, call.pid))
@@ -221,7 +235,7 @@ class Saves:
             cause = f"cannot save {quoted(path)}: {obstacle}"
             remedy = "a counted save may have to replace the file, so the user must be able to"
             self._gate.refuse(call, path, Denial("cannot-replace", cause, remedy))
-        self._keeper.prepare(path, may_link=may_link)
+        self._keeper.prepare(path, may_link=may_link, flags=flags)
         return save or self._begin(call, path)
 
     def _begin(self, call: Call, path: str) -> Save:
@@ -273,7 +287,7 @@ class Saves:
             elif self._is_unfit(status):
                 node = site.open(os.O_PATH | os.O_NOFOLLOW)
                 self._jobs.run_first(path, self._renew(save, node, flags))
-            self._keeper.changing(path)
+            self._keeper.changing(path, flags)
             with site.node() as node:
                 status = os.fstat(node)
                 if not stat.S_ISREG(status.st_mode) or self._is_unfit(status):
