@@ -13,11 +13,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from enforcer.broker.gate import Gate
+from enforcer.broker.inodes import is_being_written
 from enforcer.broker.jobs import QUICK_BYTES, Steps, off_loop
-from enforcer.guard.held import inode_key, stamp_of
+from enforcer.guard.held import HeldFiles, inode_key, stamp_of
 from enforcer.guard.host import Host
 from enforcer.kernel import copying
-from enforcer.kernel.files import opened, reopening_path
+from enforcer.kernel.files import link_descriptor, opened, reopening_path
 from enforcer.text import quoted
 
 _COPIES = "collided"
@@ -39,10 +40,12 @@ class _Edit(NamedTuple):
 
 
 class Collisions:
-    def __init__(self, directory: int, host: Host, gate: Gate) -> None:
+    def __init__(self, directory: int, view: int, host: Host, held: HeldFiles, gate: Gate) -> None:
         """`directory` is the run's own. The marks lie there so that all its sandboxes see them."""
         self._directory = directory
+        self._view = view
         self._host = host
+        self._held = held
         self._gate = gate
         self._read_only = os.open("/", os.O_PATH)
         self._bases: dict[str, bytes] = {}  # small files as the run last knew them, oldest first
@@ -103,6 +106,25 @@ class Collisions:
                 reason = f"{what}; their version is in {quoted(copy)}"
                 self._gate.report("collided", path, lease, reason=reason)
 
+    def keep_displaced(self, path: str) -> None:
+        """Before the run changes a path where it may have a held version that it no longer sees.
+        The mount goes when someone else replaces or removes the file beneath it."""
+        hold = self._held.holds.get(path)
+        if hold is None or hold.is_withheld or hold.stamp == stamp_of(self._host.status(path)):
+            return
+        with contextlib.suppress(FileNotFoundError), opened(self._view, path) as seen:
+            if inode_key(os.fstat(seen)) == hold.inode:
+                return
+        with self._held.node(hold.item) as node:
+            has_landed = self._held.content(hold.item).fingerprint == hold.found
+            if not has_landed or is_being_written(node):
+                # A link, since the run may still be writing it.
+                link_descriptor(node, self._directory, name := self._name_for(path))
+                copy = f"{os.readlink(reopening_path(self._directory))}/{name}"
+                what = "it was replaced or removed while the run's version was held"
+                self._gate.report("collided", path, reason=f"{what}; that is in {quoted(copy)}")
+        self._held.put(path, None)
+
     def keep(self, path: str, node: int) -> Steps[str]:
         """Returns the copy's path."""
         size = os.fstat(node).st_size
@@ -116,8 +138,7 @@ class Collisions:
         reserve = min(_KEEP_FREE, space.f_blocks * space.f_frsize // 10)
         if space.f_bavail * space.f_frsize - size < reserve:
             raise OSError(errno.ENOSPC, "the state directory has no room for the other version")
-        self._make_directory(_COPIES)
-        name = f"{_COPIES}/{os.urandom(4).hex()}-{os.path.basename(path)[-_NAME_CHARACTERS:]}"
+        name = self._name_for(path)
         copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=self._directory)
         try:
             os.fchmod(copy, 0o600)  # whatever umask was last adopted
@@ -128,6 +149,10 @@ class Collisions:
             raise
         finally:
             os.close(copy)
+
+    def _name_for(self, path: str) -> str:
+        self._make_directory(_COPIES)
+        return f"{_COPIES}/{os.urandom(4).hex()}-{os.path.basename(path)[-_NAME_CHARACTERS:]}"
 
     def _content(self, path: str) -> bytes | None:
         """Of a small file."""

@@ -29,6 +29,7 @@ _KEPT_FLAGS = (
     os.O_ACCMODE | os.O_TRUNC | os.O_APPEND | os.O_NONBLOCK | os.O_SYNC | os.O_DIRECT | os.O_NOATIME
 )
 _CREATING_NEW = os.O_CREAT | os.O_EXCL
+_TOUCHING = os.O_WRONLY | os.O_NONBLOCK
 _DEV_TTY = os.makedev(5, 0)
 _FIRST_PTY_MAJOR = 136
 
@@ -263,6 +264,12 @@ class Files:
             return parts.holding.open(call, place, flags, 0)
         if route is Route.COUNTED and not self._is_own_temp(place):
             return parts.saves.write(call, place, flags, 0)
+        if isinstance(route, Tree) and flags == _TOUCHING and call.about("comm") == b"touch\n":
+            # It only sets the times. With a descriptor that cannot write, undo needs no copy.
+            with self._existing(call, place, route) as site, site.node() as node:
+                parts.keeper.adjusting(place.path)
+                is_regular = stat.S_ISREG(os.fstat(node).st_mode)
+                return inodes.reopen(node, os.O_RDONLY) if is_regular else fail(errno.EACCES)
         if isinstance(route, Tree):
             parts.keeper.prepare(place.path, flags=flags)
         with self._existing(call, place, route) as site, site.node() as node:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from enforcer.broker import inodes, umasks
 from enforcer.broker.caller import Call, fail
+from enforcer.broker.collisions import Collisions
 from enforcer.broker.gate import Gate
 from enforcer.broker.landing import Lander
 from enforcer.broker.layout import Layout
@@ -56,6 +57,7 @@ class Holding:
         held: HeldFiles,
         lander: Lander,
         keeper: Keeper,
+        collisions: Collisions,
     ) -> None:
         # Hidden files that git tracks, each with the content that the run was first shown.
         self.stand_ins: Mapping[str, tuple[str, bool]] = {}
@@ -66,6 +68,7 @@ class Holding:
         self._held = held
         self._lander = lander
         self._keeper = keeper
+        self._collisions = collisions
         # These three go by the item's inode, which a rename does not change.
         self._changed: set[str] = set()
         self._open: dict[str, int] = {}  # with a read descriptor, while the run can write it
@@ -155,7 +158,7 @@ class Holding:
             fail(errno.EACCES)
         # It may be an item whose own source is still being written.
         is_followed = inode_key(status) in self._copies
-        if not (self._layout.is_secret(path) or is_followed or _is_being_written(source)):
+        if not (self._layout.is_secret(path) or is_followed or inodes.is_being_written(source)):
             content = content_of(source, copying.reader)
             if self._lander.replace(path, content, status.st_mtime_ns):
                 return
@@ -172,6 +175,7 @@ class Holding:
             if stat.S_IFMT(os.fstat(node).st_mode) not in (stat.S_IFREG, stat.S_IFLNK):
                 raise _special_file(path)
             self._require_room(path)
+            self._collisions.keep_displaced(path)
             hold = self._held.holds.get(path)
             if hold and hold.stamp == stamp_of(os.fstat(node)):
                 item = hold.item
@@ -201,6 +205,7 @@ class Holding:
         with self._door.enter(path, warrant, Act.REMOVE) as site:
             if not os.access(".", os.W_OK, dir_fd=site.parent):
                 fail(errno.EACCES)
+            self._collisions.keep_displaced(path)
             self._set_by(site)
             yield site
         self._held.put(path, None)
@@ -261,6 +266,7 @@ class Holding:
         warrant = self._gate.count(call, self._gate.tree_over(path) or fail(errno.EACCES), path)
         if not (self.is_secret(path) and is_git(call)):
             self._door.enter(path, warrant, PLACEHOLDER).close()
+        self._collisions.keep_displaced(path)
         return warrant
 
     def _copy_up(self, place: Place, warrant: Warrant) -> Hold:
@@ -290,7 +296,7 @@ class Holding:
             self._copies[hold.inode] = _Copy(
                 os.dup(earlier.source), earlier.source_stamp, item_stamp
             )
-        elif _is_being_written(source):
+        elif inodes.is_being_written(source):
             self._copies[hold.inode] = _Copy(copying.reader(source), stamp_of(status), item_stamp)
 
     def _catch_up(self, inode: str, copy: _Copy) -> None:
@@ -380,16 +386,9 @@ def _too_many(path: str, why: str) -> Refusal:
     return Refusal(path, "protected", f"{quoted(path)} cannot be held: {why}", remedy)
 
 
-def _is_being_written(node: int) -> bool:
-    if not stat.S_ISREG(os.fstat(node).st_mode):
-        return False
-    with open(copying.reader(node), "rb", buffering=0) as file:
-        return inodes.has_writers(file.fileno())
-
-
 def _stays_harmless(node: int, shape: gitstate.Shape) -> bool:
     """Writers first: once there are none, only a call that we judge can change the content."""
-    if os.fstat(node).st_nlink > 1 or _is_being_written(node):
+    if os.fstat(node).st_nlink > 1 or inodes.is_being_written(node):
         return False
     return gitstate.has_shape(content_of(node, copying.reader), shape)
 

@@ -61,6 +61,13 @@ def has_writers(descriptor: int) -> bool:
     return False
 
 
+def is_being_written(node: int) -> bool:
+    if not stat.S_ISREG(os.fstat(node).st_mode):
+        return False
+    with open(reader(node), "rb", buffering=0) as file:
+        return has_writers(file.fileno())
+
+
 def is_written_outside(view: int, inode: tuple[int, int]) -> bool:
     """Whether a process of the user's has the file open for writing, outside this view."""
     inside = os.fstat(view)

@@ -73,8 +73,9 @@ class Parts:
         )
         drafts = Drafts(log, self.keeper)
         lander = Lander(self.gate, self.guard, self.door, self.held, drafts)
+        collisions = Collisions(undo, layout.view, host, self.held, self.gate)
         self.holding = Holding(
-            layout, self.gate, self.guard, self.door, self.held, lander, self.keeper
+            layout, self.gate, self.guard, self.door, self.held, lander, self.keeper, collisions
         )
         self.holding.stand_ins = plan.view.stand_ins
         self.guard.is_secret, self.door.capture = self.holding.is_secret, self.holding.capture
@@ -89,7 +90,6 @@ class Parts:
         self.turn = Turns(undo, self._after_another_turn)
         self.resolver = Resolver(layout.view)
         self.router = Router(layout, self.gate, self.guard, self.holding, self._moves)
-        collisions = Collisions(undo, host, self.gate)
         publisher = Publisher(layout, self.door, host, drafts, collisions)
         shared = self.mirror, publisher, collisions
         self.endings = Endings(layout, self.gate, self.guard, *shared, watches)

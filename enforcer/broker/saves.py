@@ -220,6 +220,7 @@ class Saves:
     def _require_current(self, path: str) -> None:
         """The call was resolved in the view, so that must show what the host has."""
         self._jobs.require_idle(path)
+        self._collisions.keep_displaced(path)
         if self._mirror.refresh(path):
             raise Postponed
 
