@@ -69,6 +69,12 @@ class Machine:
             disk.remove()
 
 
+def name_of(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.name()
+    return None
+
+
 def _is_alive(process):
     try:
         return process.status() != psutil.STATUS_ZOMBIE

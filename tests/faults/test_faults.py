@@ -1,6 +1,7 @@
 """Whatever strikes a run, no line is lost unsaid, and every exit status tells the truth."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -37,18 +38,22 @@ def test_no_line_is_lost_and_no_status_lies(machines, seed, record_property):
     status, said = trial.play()
 
     machine.recover()
+    [run] = os.listdir(trial.undo_data)
+    reported = said
     if "kill" in trial.faults:
-        said += user.run("true").stderr  # which closes a run that was cut short
+        reported += user.run("true").stderr  # which closes a run that was cut short
+        reported += user.enforcer("journal", "show", run, "--json").stdout
     problems = [*untruths(trial, status, said)]
-    missing = set(trial.owed) - kept(trial, said)
-    undo = user.enforcer("undo", "last", "--yes")
+    missing = set(trial.owed) - kept(trial, reported)
+    undo = user.enforcer("undo", run, "--yes")
     trial.story.append(f"undo gave {undo.returncode}: {undo.stdout}{undo.stderr}")
     problems += losses(trial, missing, status, said, undo)
-    problems += undo_faults(trial, undo, set(trial.owed) - missing, said)
+    problems += undo_faults(trial, undo, set(trial.owed) - missing, reported)
     assert not problems, "\n".join([*problems, *trial.story])
     record_property("faults", sorted(trial.faults))
     record_property("lost and said", sorted(missing))
     shutil.rmtree(user.home.parent)
+    shutil.rmtree(trial.undo_data)
 
 
 def untruths(trial, status, said):
@@ -65,12 +70,20 @@ def untruths(trial, status, said):
 def losses(trial, missing, status, said, undo):
     for mark in sorted(missing):
         path = trial.owed[mark]
-        is_named = os.path.basename(path) in said or "kill" in trial.faults
-        if mark.startswith("<run") and not (trial.faults and status != 0 and is_named):
-            yield f"{mark} is lost, and its save did not fail"
-        # With no room for undo data the run goes on, and the user is told.
-        if mark.startswith("<user") and not ("state" in trial.faults and undo.returncode):
-            yield f"{mark} is lost"
+        name = re.escape(os.path.basename(path))
+        if mark.startswith("<user"):
+            # With no room for undo data, a run may still change what it found at its start.
+            is_old = mark in (trial.originals[path] or "") and "state" in trial.faults
+            is_named = re.search(rf"\b{name}\b", undo.stdout + undo.stderr)
+            if not (is_old and undo.returncode and is_named):
+                yield f"{mark} is lost"
+        elif mark not in trial.at_risk:
+            yield f"{mark} is lost, though it had reached its file"
+        elif status == 0:
+            yield f"{mark} is lost, and the exit status is 0"
+        elif not re.search(rf"(could not save|cut off) '[^']*/{name}'", said):
+            if not trial.has_lost_its_voice:
+                yield f"{mark} is lost, and its save did not fail"
 
 
 def undo_faults(trial, undo, were_kept, said):
@@ -88,8 +101,14 @@ def undo_faults(trial, undo, were_kept, said):
 
 def kept(trial, said):
     """The marks in the files themselves, in undo's data, and in copies that were reported."""
-    user = trial.user
-    undo_data = (user.daemon.state / "undo" / str(user.uid)).rglob("*")
-    own = [p for p in user.home.parent.rglob("*") if str(p) in trial.paths or p.name in said]
-    files = filter(Path.is_file, (*undo_data, *own))
-    return {mark for file in files for mark in MARK.findall(file.read_text(errors="replace"))}
+    own = trial.user.home.parent.rglob("*")
+    files = [path for path in own if str(path) in trial.paths or _is_named(path, said)]
+    for path in trial.undo_data.rglob("*"):
+        if path.parent.name != "collided" or _is_named(path, said):
+            files.append(path)
+    texts = (file.read_text(errors="replace") for file in filter(Path.is_file, files))
+    return {mark for text in texts for mark in MARK.findall(text)}
+
+
+def _is_named(path, said):
+    return re.search(rf"[/' ]{re.escape(path.name)}(?![\w./-])", said)

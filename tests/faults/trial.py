@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 from tests.faults import writer
+from tests.faults.machine import name_of
 from tests.files.support import PYTHON
 
 WRITER = [PYTHON, "-I", "-S", "-c", Path(writer.__file__).read_text()]
@@ -28,7 +29,11 @@ class Trial:
         self.status = self.random.choice([0, 0, 0, 3])
         self.owed = {}  # each mark, and the path to which it was written
         self.faults, self.edited, self.story = set(), set(), []
+        # The run's marks that need not have reached the host when their write returned.
+        self.at_risk = set()
         self.has_finished = False
+        self.has_lost_its_voice = False  # the client or the monitor was killed
+        self.undo_data = user.daemon.state / "undo" / str(user.uid)
         self._slots = {}  # the path of each open descriptor; None once its name is gone
         self._marks = 0
         elsewhere = [HELD, "sub/c"] if self.is_tree else ["../notes/c", user.outside / "d"]
@@ -80,6 +85,8 @@ class Trial:
             slot = self.random.choice(list(self._slots))
             if self._step("write", slot, text, meanwhile=meanwhile) and self._slots[slot]:
                 self._owe(text, self._slots[slot])
+                if "revoke" in self.faults:
+                    self.at_risk.add(MARK.match(text)[0])
         elif kind == "move":
             source = self.random.choice([other for other in self.paths if other != path])
             self._give_up(path, is_unlinked=True)
@@ -92,6 +99,9 @@ class Trial:
             arguments = [] if kind == "delete" else [text]
             if self._step(kind, path, *arguments, meanwhile=meanwhile) and arguments:
                 self._owe(text, path)
+                # In a directory that the run does not see, a temp is a private file.
+                if kind == "replace" and not path.startswith(str(self.user.project)):
+                    self.at_risk.add(MARK.match(text)[0])
 
     def _edit(self):
         path, text = Path(self.random.choice(self.paths)), self._line("user")
@@ -136,7 +146,9 @@ class Trial:
         everyone = self.machine.processes(self._run)
         victims = self.random.sample(everyone, self.random.choice([1, 1, 2, len(everyone)]))
         self.faults.add("kill")
-        self.story.append(f"  killing {[everyone.index(each) for each in victims]}")
+        names = list(map(name_of, victims))
+        self.has_lost_its_voice |= everyone[0] in victims or "enforcer-mon" in names
+        self.story.append(f"  killing {[everyone.index(each) for each in victims]}: {names}")
         return lambda: self.machine.kill(victims)
 
     def _give_up(self, path, is_unlinked):
