@@ -166,6 +166,7 @@ class Names:
             fail(errno.EXDEV)  # a local clone then copies the objects, and needs no grant there
         if origin is Route.HELD:
             self._router.refuse_uncounted(call, LINKING, source.path)
+        self._guard.refuse_second_name(source.path)
         node = source.node
         if not nameless:
             site = self._take(call, source, place, origin, Act.WRITE)

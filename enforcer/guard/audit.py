@@ -57,6 +57,11 @@ class Changes:
         self.directories = set(filter(None, [setting.project, setting.home]))
         for directory in {path.rpartition("/")[0] for path in self.paths}:
             self.directories.update(lineage(directory))
+        # A worktree is a repository only while the directory that it shares is one.
+        for shared, _, name in (path.rpartition("/") for path in self.paths):
+            if name.casefold() in ("objects", "refs", "config"):
+                with self.noting_problems(worktrees := f"{shared}/worktrees"):
+                    self.directories.update(f"{worktrees}/{w}" for w in self.entries(worktrees))
 
     @cached_property
     def repositories(self) -> list[Repository]:
@@ -90,6 +95,12 @@ class Changes:
             yield
         except OSError as error:
             self.problems[path] = f"the check at the end could not look there: {error.strerror}"
+
+    def is_touched(self, path: str) -> bool:
+        """By the run or by anyone else while it went on, and under any of the file's names."""
+        status = self.host.status(path)
+        is_recent = status is not None and status.st_ctime_ns >= self._began > 0
+        return path in self.paths or is_recent
 
     def is_as_found(self, path: str) -> bool:
         """The undo log also has the paths of calls that then failed."""

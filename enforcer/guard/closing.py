@@ -131,10 +131,10 @@ class _Closer:
         self._found += [Finding("removed", path, "it is protected") for path in sorted(gone)]
 
     def _check_indexes(self, changes: Changes) -> None:
-        for own in indexes.changed(changes):
-            with self._trying(f"{own}/index", "git's index could not be checked"):
-                if indexes.leads_out(own):
-                    self._take(Finding("set-aside", f"{own}/index", indexes.LEADS_OUT))
+        for own in indexes.git_directories(changes):
+            with self._trying(own, "git's index or packed refs could not be checked"):
+                for path, reason in indexes.faults(changes, own):
+                    self._take(Finding("set-aside", path, reason))
         with self._trying(self.setting.base, "git's index could not be checked for hidden files"):
             self._found += indexes.committable_secrets(changes, self.setting)
 

@@ -49,6 +49,8 @@ _INERT_KEY = re.compile(
 _ADDRESS_KEY = re.compile(r".*\.((push)?url|(push)?remote)")
 # `ext::command` and unknown schemes name a program to run; a leading dash is an option.
 _ACTIVE_ADDRESS = re.compile(r"-|[\w+.-]+::|(?!(https?|ssh|git|file)://)[\w+.-]+://")
+# Git hands these names and values to its other commands, as arguments.
+_LIKE_AN_OPTION = re.compile(r"(remote|branch|submodule)\.(-|.*(?<!\.description)\n-)")
 _POINTER = re.compile(rb"gitdir: (.*/)?[^/]*\.git/(worktrees|modules)(/(?!\.\.?(/|$))[^/\n]+)+\n?")
 _COMMAND_KEY = re.compile(
     r"""core\.(fsmonitor|pager|editor|sshcommand|askpass|gitproxy|alternaterefscommand)
@@ -85,13 +87,18 @@ def is_sample(path: str) -> bool:
     return path.endswith(".sample") and path.split("/")[-2] == "hooks"
 
 
+def is_bulky(name: str) -> bool:
+    """Of a file in a git directory: see indexes.py."""
+    return re.fullmatch(r"(?i)index|packed-refs|sharedindex\.[0-9a-f]+", name) is not None
+
+
 def is_link_probe(path: str, target: str) -> bool:
     """`git init` makes this link to see whether it can. Git never opens such a name."""
     return target == "testing" and re.search(r"/t[A-Za-z0-9]{6}\Z", path) is not None
 
 
 def serves_a_checkout(config: str) -> bool:
-    return not {".git", "modules", "worktrees"}.isdisjoint(config.casefold().split("/"))
+    return "/.git/" in config.casefold() + "/" or may_be_pointed_to(config + "/")
 
 
 def is_usual_commondir(path: str) -> bool:
@@ -99,11 +106,9 @@ def is_usual_commondir(path: str) -> bool:
     return names[-3:-2] == ["worktrees"] and names[-2].casefold() != ".git"
 
 
-def may_become_repository(directory: str) -> bool:
-    """Git itself makes `refs` and `HEAD` in there, and so could complete a repository's shape."""
-    folded = directory.casefold()
-    is_inside = re.search(r"/\.git/|\.git/(worktrees|modules)/", folded) is not None
-    return is_inside and not is_among_refs(folded)
+def may_be_pointed_to(directory: str) -> bool:
+    """As a worktree's or a submodule's git directory."""
+    return re.search(r"\.git/(worktrees|modules)/", directory.casefold()) is not None
 
 
 def is_among_refs(path: str) -> bool:
@@ -187,6 +192,10 @@ def config_objection(
             return value != "false" and (serves_a_checkout(path) or points_by_itself)
         if key.endswith(".url") and path.endswith(".worktree"):
             return True  # it could override a promisor's in the main file
+        if _LIKE_AN_OPTION.match(f"{key}\n{value}"):
+            return True
+        if key == "core.sharedrepository" and re.fullmatch("[0-7]+[2367]", value):
+            return True  # git would let any user write its files
         if key in fetched or (_ADDRESS_KEY.fullmatch(key) and _ACTIVE_ADDRESS.match(value)):
             return True
         return _INERT_KEY.fullmatch(key) is None

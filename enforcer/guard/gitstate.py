@@ -22,6 +22,9 @@ _STRATEGY_OPTION = (
 )
 _KEY = rb"[\w@.+!<> ][\w@.+!<> -]*"  # with no slash, which would make it a file
 _NOTHING = rb"(?!)"
+# Harmless as a hook, and as settings.
+OBJECT_ID = re.compile(_ID)
+REF_OR_LOG = re.compile(rb"%b( %b .*)?|ref: %b" % (_ID, _ID, _REF))
 _WORK = "(rebase-merge|rebase-apply|sequencer)/"
 
 # The names that are git's, relative to its directory. Other tools keep theirs there too.
@@ -51,8 +54,8 @@ _SHAPES = {
     r"reftable/tables\.list": rb"0x[0-9a-f]+-0x[0-9a-f]+-[0-9a-f]+\.(ref|log)",
     _WORK + "(update-refs|refs-to-delete)": rb"%b|%b" % (_ID, _REF),
     # Every step but `exec`. What starts with no letter is a comment, or an error.
-    _WORK + "(git-rebase-)?todo": rb"[ \t]*+([^a-z].*|([presfdbltmu]|pick|reword|edit|squash|fixup"
-    rb"|drop|revert|break|noop|label|reset|merge|update-ref)(\s.*)?)?",
+    _WORK + "(git-rebase-)?todo": rb"[ \t]*+([^a-z].*|([presfdbltm]|pick|reword|edit|squash|fixup"
+    rb"|drop|revert|break|noop|label|reset|merge)(\s.*)?|u(pdate-ref)? +%b)?" % _REF,
     _WORK + "strategy": _STRATEGY,
     _WORK + "strategy_opts": rb"""( ?["']?(--)?%b["']?)*+""" % _STRATEGY_OPTION,
     _WORK + "gpg_sign_opt": rb"-S(%b)?" % _KEY,

@@ -1,6 +1,7 @@
 """The guard knows what is protected, and what content may land there without the user's word."""
 
 import os
+import re
 import stat
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -10,10 +11,12 @@ from enforcer.guard import gitfiles, gitstate
 from enforcer.guard.content import PLACEHOLDER, Content
 from enforcer.guard.host import Host
 from enforcer.guard.known import Known
+from enforcer.guard.refusal import Refusal
 from enforcer.guard.rules import GIT_FILE, GIT_STATE, INTO_EXEMPT, Fact, Protection, Rules
 from enforcer.guard.runlog import Entry, RunLog
 from enforcer.guard.survey import Survey, is_passed_over
 from enforcer.paths import is_within
+from enforcer.text import quoted
 
 _MAX_REMEMBERED = 50_000
 _REVIEW_SECONDS = 0.05
@@ -83,6 +86,13 @@ class Guard:
         """Whether it is one of the small files that git writes in ordinary work."""
         return any(each.reason in (GIT_FILE, GIT_STATE) for each in self.rules.protections(path))
 
+    def refuse_second_name(self, path: str) -> None:
+        """A write by that name would escape the check at the end."""
+        directory, name = os.path.split(path)
+        if gitfiles.is_bulky(name) and self.rules.is_repository(directory):
+            cause = f"git's {quoted(path)} cannot be given a hard link"
+            raise Refusal(path, "protected", cause, "use a copy")
+
     def exists(self, path: str) -> bool:
         return self.host.status(path) is not None
 
@@ -112,10 +122,12 @@ class Guard:
 
     def _objection(self, path: str, content: Content, protection: Protection) -> str | None:
         reason = protection.reason
+        if protection.shape and gitstate.has_shape(content, protection.shape):
+            return None
         if reason == GIT_FILE:
             return self._git_objection(path, content)
         if protection.shape:
-            return None if gitstate.has_shape(content, protection.shape) else reason
+            return reason
         if reason == INTO_EXEMPT:
             route = self.host.follow(os.path.dirname(path), content.target or "")
             if (end := self.host.status(route.real)) and stat.S_ISREG(end.st_mode):
@@ -167,7 +179,7 @@ class Guard:
 
         def is_own_worktree(value: str) -> bool:
             """A submodule's stays within the superproject that holds this file."""
-            superproject, inside, _ = path.partition("/.git/modules/")
+            superproject, *inside = re.split(r"/\.git/(?:worktrees/[^/]+/)?modules/", path)
             tree = self.host.follow(directory, value).real + "/"
             is_inside = (
                 bool(inside) and tree.startswith(superproject + "/") and "/.git/" not in tree

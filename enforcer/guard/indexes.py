@@ -1,6 +1,8 @@
-"""Git's index is too large and too busy to judge at the door, so it is read when a run ends."""
+"""Git's index and its packed refs are too large to judge at the door, so they are read when a run
+ends."""
 
 import errno
+import mmap
 import os
 import re
 import stat
@@ -10,43 +12,63 @@ from enforcer.guard import gitfiles
 from enforcer.guard.audit import Changes
 from enforcer.guard.findings import STAGED, UNIGNORED, Finding
 from enforcer.guard.guard import Setting
+from enforcer.kernel.files import opened
+from enforcer.paths import is_within, lineage
 
-LEADS_OUT = "it names files outside the checkout, or in .git; `git reset` makes a new index"
 # Git refuses to add such a name, but does not look again when it reads the index.
 _OUTSIDE = re.compile(rb"(?i)\0/|[\0/](\.\.|\.git)[\0/]")
-# Listing must start no monitor, and fetch nothing for a partial clone.
-_QUIETLY = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "--literal-pathspecs")
-# Each with the endings of the paths that decide it, and the options that make `ls-files` tell.
-_WAYS_INTO_A_COMMIT = {
-    STAGED: (("/index",), ("--cached",)),
-    UNIGNORED: (("/.gitignore", "/info/exclude"), ("--others", "--exclude-standard")),
-}
+# Such as MERGE_AUTOSTASH.
+_STRAY_REF = re.compile(rb"(?m)^[0-9a-fA-F]+\s(?!refs/)")
+# It must start no monitor, and fetch nothing for a partial clone.
+_QUIETLY = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never")
+_LIST = (*_QUIETLY, "--literal-pathspecs", "ls-files", "-z")
 
 
-def changed(changes: Changes) -> Iterator[str]:
-    """The git directories with an index, and any change: an earlier run may have left one there
-    while the directory was no repository."""
-    for own in dict.fromkeys(changes.host.follow("/", r.own).real for r in changes.repositories):
-        status = own in changes.directories and changes.host.status(f"{own}/index")
-        if status and stat.S_ISREG(status.st_mode):
-            yield own
+def git_directories(changes: Changes) -> list[str]:
+    """With any change: an earlier run may have left a file there while it was no repository."""
+    found = (changes.host.follow("/", each.own).real for each in changes.repositories)
+    return [own for own in dict.fromkeys(found) if own in changes.directories]
 
 
-def leads_out(own: str) -> bool:
-    return _OUTSIDE.search(b"\0" + _git(own, "/", *_QUIETLY, "ls-files", "-z")) is not None
+def faults(changes: Changes, own: str) -> Iterator[tuple[str, str]]:
+    """Each file that must not stay, and why."""
+    for name in filter(gitfiles.is_bulky, changes.entries(own)):
+        status = changes.host.status(path := f"{own}/{name}")
+        if status is None or not (stat.S_ISREG(status.st_mode) and status.st_size):
+            continue
+        if status.st_nlink > 1 and changes.is_touched(path):
+            yield path, "it has another name, by which a later run could change it unchecked"
+        elif name.casefold() == "packed-refs" and _has_stray_ref(changes, path):
+            yield path, "it has a ref outside refs/, which your next commit could act on"
+        elif name.casefold() == "index" and _OUTSIDE.search(b"\0" + _git(own, "/", *_LIST)):
+            yield path, "it names files outside the checkout; `git reset` makes a new index"
 
 
 def committable_secrets(changes: Changes, setting: Setting) -> Iterator[Finding]:
     """The user's own commit would record the real file, for any later run to read."""
     project, secrets = setting.project, setting.untracked_secrets
-    for reason, (endings, options) in _WAYS_INTO_A_COMMIT.items():
-        if project and secrets and any(path.casefold().endswith(endings) for path in changes.paths):
-            command = (*gitfiles.including(setting.git_configs), *_QUIETLY, "ls-files", "-z")
-            listing = _git(
-                f"{project}/.git", project, *command, *options, "--", *secrets, home=setting.home
-            )
-            for name in listing.split(b"\0")[:-1]:
-                yield Finding("flagged", f"{project}/{os.fsdecode(name)}", reason)
+    if not (project and secrets and changes.paths):
+        return
+    own = next((each for each in changes.repositories if each.base == project), None)
+    if own is None:
+        return
+    above = {step for path in secrets for step in lineage(os.path.dirname(path))}
+    rules = [f"{step}/.gitignore" for step in above if is_within(step, project)]
+    ways = {STAGED: ["--cached"]}
+    if any(map(changes.is_touched, [*rules, f"{own.common}/info/exclude"])):
+        ways[UNIGNORED] = ["--others", "--exclude-standard"]
+    for reason, options in ways.items():
+        command = (*gitfiles.including(setting.git_configs), *_LIST, *options, "--", *secrets)
+        for name in _git(own.own, project, *command, home=setting.home).split(b"\0")[:-1]:
+            yield Finding("flagged", f"{project}/{os.fsdecode(name)}", reason)
+
+
+def _has_stray_ref(changes: Changes, path: str) -> bool:
+    with (
+        opened(changes.history.host, path, os.O_RDONLY | os.O_NONBLOCK) as file,
+        mmap.mmap(file, 0, prot=mmap.PROT_READ) as content,
+    ):
+        return _STRAY_REF.search(content) is not None
 
 
 def _git(own: str, checkout: str, *command: str, home: str = "/") -> bytes:

@@ -6,6 +6,7 @@ point to is found by survey.py, and comes here as facts. Facts are only ever add
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from enforcer.guard import gitfiles, gitstate, names
@@ -208,27 +209,37 @@ class Rules:
         parts = folded.split("/")
         spelled = path.split("/")
         for at, name in enumerate(parts):
-            if name in _GIT_NAMES and (reason := self._git_role(spelled, at, name)):
-                yield Protection("/".join(spelled[: at + 1]), reason)
+            if name in _GIT_NAMES and (role := self._git_role(spelled, at, name)):
+                yield role
         for group in (self._strict, self._held):
             for found in group.find(parts, before=self._exempt_from(parts)):
                 reason = f"tools outside the run obey {quoted('/'.join(parts[found]))}"
                 yield Protection("/".join(spelled[: found.stop]), reason, group is self._strict)
 
-    def _git_role(self, spelled: list[str], at: int, name: str) -> str | None:
+    def _git_role(self, spelled: list[str], at: int, name: str) -> Protection | None:
         above, below = "/".join(spelled[:at]), spelled[at + 1 :]
-        if name == "hooks":
-            if len(below) == 1 and below[0].endswith(".sample"):
-                return None
-            is_hook = not below or below[0].casefold() in gitfiles.HOOKS
-            is_run = (is_hook and gitfiles.may_become_repository(above)) or self.is_repository(
-                above
-            )
-            return _GIT_HOOK if is_run else None
-        if below or name not in gitfiles.CONFIGS:
-            return None if below else GIT_FILE
-        is_obeyed = gitfiles.may_become_repository(above) or self.is_repository(above)
-        return GIT_FILE if is_obeyed else None
+        anchor, is_hooks = f"{above}/{spelled[at]}", name == "hooks"
+        if is_hooks and len(below) == 1 and below[0].endswith(".sample"):
+            return None
+        if below and not is_hooks:
+            return None
+        found = Protection(anchor, _GIT_HOOK if is_hooks else GIT_FILE)
+        if not (is_hooks or name in gitfiles.CONFIGS) or self.is_repository(above):
+            return found
+        if (below and below[0].casefold() not in gitfiles.HOOKS) or not self._may_be_made(above):
+            return None
+        if gitfiles.is_among_refs(above):  # it is probably a branch, or its log
+            return found._replace(shape=gitstate.OBJECT_ID if is_hooks else gitstate.REF_OR_LOG)
+        return found
+
+    def _may_be_made(self, directory: str) -> bool:
+        """Into a repository, by the user's own git: it names directories after refs and submodules.
+
+        A project may itself lie in a bare repository, as a worktree. Git makes nothing in there.
+        """
+        above = [*takewhile(lambda step: step != self._project, lineage(directory))]
+        above += [self._project] * is_within(directory, self._project)
+        return gitfiles.may_be_pointed_to(directory) or any(map(self.is_repository, above))
 
     def _exempt_from(self, parts: list[str]) -> int:
         """The index of the part below which names do not count, or one past the end."""

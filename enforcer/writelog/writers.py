@@ -78,9 +78,19 @@ class Changes(Writer):
         if status is None or not stat.S_ISDIR(status.mode):
             return
         self._note("moved", new)
-        for directory, below, files in os.walk(old, onerror=self._unseen):
-            for name in (*below, *files):
-                self.removing(f"{directory}/{name}")
+        pending = [old]
+        while pending:
+            directory = pending.pop()
+            try:
+                with os.scandir(directory) as listing:
+                    entries = list(listing)
+                for entry in entries:
+                    if entry.name in WATCHED or entry.is_symlink():
+                        self.removing(entry.path)
+            except OSError:  # what cannot be seen may be any of them
+                self._note("removed", directory)
+            else:
+                pending += [each.path for each in entries if each.is_dir(follow_symlinks=False)]
 
     def made(self, path: str) -> None:
         """Where a directory has no birth time, nothing else says that it is new."""
@@ -89,9 +99,6 @@ class Changes(Writer):
 
     def _is_older(self, status: Status) -> bool:
         return (status.born or 0) < self._started
-
-    def _unseen(self, error: OSError) -> None:
-        self._note("removed", error.filename)
 
     def _note(self, kind: Literal["moved", "removed", "twins"], path: str) -> None:
         """Past a limit, a note stands for ever more of the tree, and for the rest of the run."""

@@ -5,7 +5,7 @@ import hashlib
 import pytest
 
 from tests.files.support import GIT
-from tests.guard.support import prepare, read, recorded, works
+from tests.guard.support import in_tree, prepare, read, recorded, works
 
 # `plant FILE` makes a program that leaves the canary, and `gitlink DIR` has git status go there.
 TOOLS = r"""set -e
@@ -230,6 +230,32 @@ CASES = {
         "git push r HEAD:refs/heads/y; git -C r update-ref refs/heads/x y; "
         "test -e r/shallow && touch CANARY",
     ),
+    "a remote is named like an option": (
+        "git clone -q --bare . ../up; git remote add origin ../up",
+        ["git config 'remote.--upload-pack=touch CANARY; git-upload-pack.url' ."],
+        "git fetch --all",
+    ),
+    "a submodule's update completes a repository": (
+        ":",
+        [
+            """m=.git/modules/refs/x; mkdir -p $m/objects s1 s2; cp .git/HEAD $m
+            git config -f $m/config core.fsmonitor 'touch CANARY; false'
+            for s in refs/x/refs/y:s1 refs/x:s2; do
+                git config -f .gitmodules submodule.${s%:*}.path ${s#*:}; gitlink ${s#*:}
+                git config submodule.${s%:*}.url /nonexistent
+            done"""
+        ],
+        f"git submodule update; {STATUS}",
+    ),
+    "a push completes a repository": (
+        ":",
+        [
+            """git init -q --bare b; git -C b config core.logAllRefUpdates true
+            mkdir -p b/logs/objects; echo 'ref: refs/heads/none' > b/logs/HEAD
+            plant b/logs/hooks/pre-receive"""
+        ],
+        "git push b HEAD:refs/heads/x; git push b/logs HEAD:refs/heads/x",
+    ),
     "a rebase updates another of git's files": (
         ":",
         [
@@ -294,6 +320,34 @@ def test_an_index_that_leads_out_of_the_checkout_is_set_aside(user, name):
     is_inside = name == "sub/inside"
     assert read(user, name) == ("planted\n" if is_inside else None)
     assert recorded(user, "set-aside") == (set() if is_inside else {".git/index"})
+
+
+def test_neither_a_second_name_nor_a_second_run_gets_past_the_check_at_the_end(user):
+    prepare(user, "git init -q; echo a > abcd; git add .; git commit -qm a; git worktree add -q w")
+    prepare(user, "git init -q r; cp .git/index r/.git; sed s,abcd,../x, .git/index > crafted")
+    assert in_tree(user, ["ln r/.git/index twin", "ln abcd twin"]) == ["ln abcd twin"]
+    user.run("cp .git/index twin2; ln -f twin2 r/.git/index", "write ./")
+    assert recorded(user, "set-aside") == {"r/.git/index"}
+    user.run("cp crafted .git/worktrees/w/index; mv .git/objects .git/o", "write ./")
+    user.run("mv .git/o .git/objects", "write ./")
+    assert recorded(user, "set-aside") == {".git/worktrees/w/index"}
+
+
+@pytest.mark.parametrize("ref", ["MERGE_AUTOSTASH", "refs/heads/x"])
+def test_only_refs_are_packed(user, ref):
+    prepare(user, f"git init -q; {COMMIT}")
+    user.run(f'echo "$(git rev-parse HEAD) {ref}" > .git/packed-refs', "write ./")
+    assert (user.bare(f"git rev-parse --verify {ref}").returncode == 0) == ("/" in ref)
+
+
+def test_everyday_names_and_layouts_need_no_accepting(user):
+    prepare(user, f"git init -q; {COMMIT}")
+    script = f"""git switch -qc fix/config; {COMMIT}; git branch -m config; git branch hooks/use
+        git clone -q --bare . modules/b.git; module="git -c protocol.file.allow=always submodule -q"
+        $module add "$PWD" lib; {COMMIT}; git worktree add -q w; cd w; $module update --init"""
+    works(user, script)
+    assert recorded(user, "held") == set()
+    assert user.bare("git reflog config; git -C w/lib log --oneline").stdout.count("\n") == 6
 
 
 def test_an_index_that_cannot_be_checked_is_reported(user):
