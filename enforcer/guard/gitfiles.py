@@ -50,7 +50,7 @@ _ADDRESS_KEY = re.compile(r".*\.((push)?url|(push)?remote)")
 # `ext::command` and unknown schemes name a program to run; a leading dash is an option.
 _ACTIVE_ADDRESS = re.compile(r"-|[\w+.-]+::|(?!(https?|ssh|git|file)://)[\w+.-]+://")
 # Git hands these names and values to its other commands, as arguments.
-_LIKE_AN_OPTION = re.compile(r"(remote|branch|submodule)\.(-|.*(?<!\.description)\n-)")
+_LIKE_AN_OPTION = re.compile(r"(remote|branch|submodule)\.(-|.*(?<!\.description)(?<!\.tagopt)\n-)")
 _POINTER = re.compile(rb"gitdir: (.*/)?[^/]*\.git/(worktrees|modules)(/(?!\.\.?(/|$))[^/\n]+)+\n?")
 _COMMAND_KEY = re.compile(
     r"""core\.(fsmonitor|pager|editor|sshcommand|askpass|gitproxy|alternaterefscommand)

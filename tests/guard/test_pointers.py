@@ -343,6 +343,7 @@ def test_only_refs_are_packed(user, ref):
 def test_everyday_names_and_layouts_need_no_accepting(user):
     prepare(user, f"git init -q; {COMMIT}")
     script = f"""git switch -qc fix/config; {COMMIT}; git branch -m config; git branch hooks/use
+        git clone -q --no-tags . c; mv c d
         git clone -q --bare . modules/b.git; module="git -c protocol.file.allow=always submodule -q"
         $module add "$PWD" lib; {COMMIT}; git worktree add -q w; cd w; $module update --init"""
     works(user, script)
