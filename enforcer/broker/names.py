@@ -171,6 +171,8 @@ class Names:
         if not nameless:
             site = self._take(call, source, place, origin, Act.WRITE)
             node = call.keep(site.open(os.O_PATH | os.O_NOFOLLOW))
+            if site.is_host:
+                self._keeper.linking(source.path)
         elif os.fstat(node).st_dev != self._device(place):
             fail(errno.EXDEV)
         moves = [] if nameless or not isinstance(route, Tree) else [(source.path, place.path)]

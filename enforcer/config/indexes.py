@@ -94,9 +94,9 @@ def _uv(environment: dict[str, str], project: str | None) -> list[str]:
     own = environment.get("XDG_CONFIG_HOME") or f"{environment.get('HOME')}/.config"
     files = [f"{own}/uv/uv.toml", "/etc/xdg/uv/uv.toml", "/etc/uv/uv.toml"]
     for file in [environment["UV_CONFIG_FILE"]] if "UV_CONFIG_FILE" in environment else files:
-        if not os.path.isabs(file) or _is_in(follow(file), project):
+        if not os.path.isabs(file) or (project and is_within(file, project)):
             continue
-        if not os.path.isfile(real := real_file(file)):
+        if not os.path.isfile(real := real_file(file)) or _is_in(follow(file), project):
             continue
         settings = tomllib.loads(read_start(real, _MAX_SETTINGS_BYTES).decode("utf-8-sig"))
         for index in settings.get("index", []):

@@ -8,11 +8,12 @@ import fnmatch
 import os
 import re
 import stat
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable
-from contextlib import AbstractContextManager
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from enforcer.authority.kinds.base import as_glob, has_wildcard, matches, unescape
@@ -30,6 +31,7 @@ ABSENT = (FileNotFoundError, NotADirectoryError)
 # In bytes. A name in a deeper directory might not fit PATH_MAX, and so could not be masked.
 MAX_DIRECTORY_LENGTH = 3800
 _NAME_MAX = 255
+_LINKS_LOOKED_FOR = 256  # a hidden directory may be a browser's profile
 _VENV = frozenset(
     {"bin", "etc", "include", "lib", "lib64", "man", "share", "src"}
     | {"pyvenv.cfg", ".gitignore", ".lock", "CACHEDIR.TAG"}
@@ -70,8 +72,9 @@ def search(patterns: Iterable[str], places: Places) -> Matches:
 
 
 def hard_links(files: Collection[str], places: Places) -> Matches:
-    """The project's other names for these files."""
-    statuses = filter(None, map(_status, files))
+    """The project's other names for these files, and for the first few in these directories."""
+    below = (path for top in files for path in islice(_nearest_first(top), _LINKS_LOOKED_FOR))
+    statuses = filter(None, map(_status, (*files, *below)))
     inodes = {(s.st_dev, s.st_ino) for s in statuses if stat.S_ISREG(s.st_mode) and s.st_nlink > 1}
     if not (inodes and places.project):
         return Matches()
@@ -236,6 +239,16 @@ def _entries(directory: str) -> AbstractContextManager[Iterable[os.DirEntry[str]
         raise OSError(errno.ENAMETOOLONG, directory)
     # With the dot, a directory that can be listed but not entered fails too.
     return os.scandir(f"{directory}/.")
+
+
+def _nearest_first(top: str) -> Iterator[str]:
+    pending = deque([top])
+    while pending:
+        with suppress(OSError), os.scandir(pending.popleft()) as entries:
+            for entry in entries:
+                yield entry.path
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
 
 
 def remedy(directory: str, error: int) -> str:

@@ -147,6 +147,8 @@ class _Masks:
                 self._refuse([top], "git stores it through a filter")
             elif size is None:
                 self._refuse([top], "git's version is not in the repository")
+            elif not size and os.path.getsize(top) and not repository.sizes([f"HEAD:{name}"]):
+                self._refuse([top], "git has its name, but no version of it yet")
             elif size > min(MAX_BLOB_BYTES, self._room):
                 self._refuse([top], "git's version is too large to show")
             else:

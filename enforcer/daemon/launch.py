@@ -5,6 +5,7 @@ Root never reads that socket, which carries the user's environment. The process 
 gateway reads it as the user, keeps the secrets, and gives the monitor a Plan.
 """
 
+import base64
 from typing import Literal, NamedTuple
 
 from pydantic import Field
@@ -16,6 +17,7 @@ from enforcer.authority.workflows import Workflow
 from enforcer.config.limits import Limits
 from enforcer.daemon.protocol import Model
 from enforcer.guard.guard import Setting
+from enforcer.guard.masks import object_ids
 from enforcer.paths import is_within, lineage
 
 
@@ -137,6 +139,11 @@ class Plan(Model):
         }
         own = (path for path in view.hidden if self.project and is_within(path, self.project))
         return sorted({*own} - tracked - {*view.unreadable})
+
+    @property
+    def stand_in_objects(self) -> list[tuple[str, list[str]]]:
+        shown = self.view.stand_ins.items()
+        return [(path, object_ids(base64.b64decode(content))) for path, (content, _) in shown]
 
     @property
     def setting(self) -> Setting:

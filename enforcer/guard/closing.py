@@ -137,6 +137,7 @@ class _Closer:
                     self._take(Finding("set-aside", path, reason))
         with self._trying(self.setting.base, "git's index could not be checked for hidden files"):
             self._found += indexes.committable_secrets(changes, self.setting)
+            self._found += indexes.committed_stand_ins(changes, self.setting, self._began)
 
     def _flag(self, changes: Changes) -> None:
         told = {*self._held.judged, *(file.path for file in self.files)}

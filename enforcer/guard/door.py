@@ -14,7 +14,7 @@ from enforcer.authority.denials import ONLY_OUTSIDE
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import escape
 from enforcer.authority.selections import as_flag
-from enforcer.guard import exposure, gitfiles
+from enforcer.guard import exposure, gitfiles, masks
 from enforcer.guard.content import Content
 from enforcer.guard.exposure import Affected, Exposure
 from enforcer.guard.guard import Guard
@@ -95,6 +95,8 @@ class Door:
         protection = guard.protection(path, content and content.target)
         self._keep_secrets(path, change)
         self._keep_own_git(path, warrant, change)
+        if change is Act.WRITE:
+            masks.refuse_storing(path)
         if change is Act.WRITE and guard.rules.twins and not protection:
             self._keep_twins(site)
         is_named = protection is not None and warrant.names(protection)

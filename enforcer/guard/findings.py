@@ -9,7 +9,8 @@ from enforcer.text import printable, quoted
 WITHHELD = "it is hidden and git has no copy of your version, so yours stays as it is"
 STAGED = "it is hidden, but now in git's index, so your own `git commit -a` would record it"
 UNIGNORED = "it is hidden, but git does not ignore it now, so your own `git add` would record it"
-_COMMITTABLE = (STAGED, UNIGNORED)
+OUTDATED = "it is hidden, so a commit in the run has the version that the run saw, and not yours"
+_COMMITTABLE = (STAGED, UNIGNORED, OUTDATED)
 _NAMED = 5
 _MAX_NAME = 120
 

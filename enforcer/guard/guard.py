@@ -35,6 +35,7 @@ class Setting(NamedTuple):
     git_configs: Sequence[str] = ()  # the user's and the system's
     search_path: str = ""  # the user's PATH
     untracked_secrets: Sequence[str] = ()
+    stand_in_objects: Sequence[tuple[str, Sequence[str]]] = ()  # tracked secrets, as first shown
 
     @property
     def base(self) -> str:

@@ -8,9 +8,9 @@ import re
 import stat
 from collections.abc import Iterator
 
-from enforcer.guard import gitfiles
-from enforcer.guard.audit import Changes
-from enforcer.guard.findings import STAGED, UNIGNORED, Finding
+from enforcer.guard import gitfiles, masks
+from enforcer.guard.audit import Changes, Repository
+from enforcer.guard.findings import OUTDATED, STAGED, UNIGNORED, Finding
 from enforcer.guard.guard import Setting
 from enforcer.kernel.files import opened
 from enforcer.paths import is_within, lineage
@@ -22,6 +22,8 @@ _STRAY_REF = re.compile(rb"(?m)^[0-9a-fA-F]+\s(?!refs/)")
 # It must start no monitor, and fetch nothing for a partial clone.
 _QUIETLY = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never")
 _LIST = (*_QUIETLY, "--literal-pathspecs", "ls-files", "-z")
+_RAW = ("--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-show-signature")
+_LOG = (*_QUIETLY, "--literal-pathspecs", "log", "--exclude=refs/stash", "--all", *_RAW)
 
 
 def git_directories(changes: Changes) -> list[str]:
@@ -47,10 +49,7 @@ def faults(changes: Changes, own: str) -> Iterator[tuple[str, str]]:
 def committable_secrets(changes: Changes, setting: Setting) -> Iterator[Finding]:
     """The user's own commit would record the real file, for any later run to read."""
     project, secrets = setting.project, setting.untracked_secrets
-    if not (project and secrets and changes.paths):
-        return
-    own = next((each for each in changes.repositories if each.base == project), None)
-    if own is None:
+    if not (project and secrets and (own := _repository(changes, project))):
         return
     above = {step for path in secrets for step in lineage(os.path.dirname(path))}
     rules = [f"{step}/.gitignore" for step in above if is_within(step, project)]
@@ -61,6 +60,28 @@ def committable_secrets(changes: Changes, setting: Setting) -> Iterator[Finding]
         command = (*gitfiles.including(setting.git_configs), *_LIST, *options, "--", *secrets)
         for name in _git(own.own, project, *command, home=setting.home).split(b"\0")[:-1]:
             yield Finding("flagged", f"{project}/{os.fsdecode(name)}", reason)
+
+
+def committed_stand_ins(changes: Changes, setting: Setting, began: int) -> Iterator[Finding]:
+    """As when the user commits a hidden file meanwhile, and the run's commit takes that back."""
+    project = setting.project
+    if not (project and setting.stand_in_objects and (own := _repository(changes, project))):
+        return
+    stale = {}
+    for path, shown in setting.stand_in_objects:
+        now = changes.host.content(path) if is_within(path, project) else None
+        if now and masks.object_ids(now.data) != shown:
+            stale[path] = shown
+    if stale:
+        listing = _git(own.own, project, *_LOG, f"--since=@{began // 10**9} +0000", "--", *stale)
+        rows = re.findall(r":\d+ \d+ \w+ (\w+) [AM]\0([^\0]+)", os.fsdecode(listing))
+        found = {path for blob, name in rows if blob in stale.get(path := f"{project}/{name}", ())}
+        yield from (Finding("flagged", path, OUTDATED) for path in sorted(found))
+
+
+def _repository(changes: Changes, project: str) -> Repository | None:
+    found = changes.repositories if changes.paths else ()
+    return next((each for each in found if each.base == project), None)
 
 
 def _has_stray_ref(changes: Changes, path: str) -> bool:

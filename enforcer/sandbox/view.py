@@ -16,6 +16,7 @@ from typing import NamedTuple
 from enforcer.daemon.launch import Plan, View
 from enforcer.errors import EnforcerError
 from enforcer.gateway.stores import completed
+from enforcer.guard.masks import NOTICE
 from enforcer.kernel import mounts
 from enforcer.kernel.files import open_unlinked, opened, parent_of
 from enforcer.kernel.mounts import (
@@ -45,7 +46,6 @@ _DEVICE_LINKS = {
 # From uid 0, as well as whatever lies directly in /proc that others cannot read.
 _ROOTS_SECRETS = ("/proc/keys", "/proc/tty/driver", "/sys/firmware")
 _MASKS = f"{OWN_DIRECTORY}/.mask"
-_MASK_TEXT = b"# Hidden by enforcer. To show it, the user grants `read` on this path.\n"
 # Mounted over only in our own namespace, and nothing in a view comes from below it.
 _STAGE = "/sys"
 
@@ -62,9 +62,9 @@ def stage() -> Roots:
     mounts.attach_at(view, _STAGE)
     roots = Roots(view, mounts.open_tree(view))
     os.umask(0o022)
-    put_file(roots.backing, f"{_MASKS}/file", _MASK_TEXT, 0o444)
+    put_file(roots.backing, f"{_MASKS}/file", NOTICE, 0o444)
     make_directories(roots.backing, f"{_MASKS}/directory")
-    put_file(roots.backing, f"{_MASKS}/unreadable-file", _MASK_TEXT, 0)
+    put_file(roots.backing, f"{_MASKS}/unreadable-file", NOTICE, 0)
     os.mkdir(f"{_MASKS[1:]}/unreadable-directory", 0, dir_fd=roots.backing)
     return roots
 

@@ -97,6 +97,10 @@ class Keeper:
             self.flush()
             self._write(arrivals[0][0], time.time_ns(), "moved", moved)
 
+    def linking(self, path: str) -> None:
+        """The file is about to get another name."""
+        self._changes.linking(path)
+
     def interrupted(self) -> None:
         """Another of the run's sandboxes had a turn, and may have moved old files anywhere."""
         self.flush()

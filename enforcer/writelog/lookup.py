@@ -99,12 +99,18 @@ class WriteLog:
     def _was_written_by_another_name(self, path: str) -> bool:
         twins = self._summary.twins
         status = lstatx(path) if twins else None
-        if status is None or not stat.S_ISREG(status.mode):
+        if status is None or stat.S_ISDIR(status.mode):
             return False
         # Its change time says little: a new link elsewhere moves that on, and changes no byte.
         until = latest(twins, twin_key(status))
-        is_written = twin_key(status) in twins or (status.links > 1 and self._is_timely(path))
-        return is_written and self.trusted_at(path) < min(until, status.changed + 1)
+        if self.trusted_at(path) >= min(until, status.changed + 1):
+            return False
+        if twin_key(status) in twins or (status.links > 1 and self._is_timely(path)):
+            return True
+        # There were too many to note each. This one may have lost a name since it was written.
+        was_in_reach = (status.born or 0) < until and any(map(self._spans, self._names(path)))
+        starts = self._all_spans[0]
+        return was_in_reach and starts[0] < status.changed != os.lstat(path).st_mtime_ns
 
     def _is_timely(self, path: str) -> bool:
         """Whether one of its times may fall in any span at all."""

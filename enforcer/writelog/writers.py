@@ -72,6 +72,12 @@ class Changes(Writer):
         if status and status.links > 1 and stat.S_ISREG(status.mode) and self._is_older(status):
             self._note("twins", twin_key(status))
 
+    def linking(self, path: str) -> None:
+        """Whoever removes the new name moves the file's change time on, and out of this run."""
+        status = None if "/objects/" in path else lstatx(path)
+        if status and self._is_older(status):
+            self._note("twins", twin_key(status))
+
     def moving(self, old: str, new: str) -> None:
         self.removing(old)
         status = lstatx(old)

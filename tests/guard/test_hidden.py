@@ -128,3 +128,38 @@ def test_a_checkout_is_removed_unless_it_holds_a_secret(user):
     assert result.returncode == 0, result.stderr
     assert not (user.project / "clean").exists()
     assert read(user, "dirty/.env") == "SECRET=1\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "inside"),
+    [
+        ("git add .env; git commit -qm a; git rm -q --cached .env", "git reset -q"),
+        ("git add -N .env", ":"),
+        (":", "git add -f .env"),
+    ],
+)
+def test_no_mask_is_committed(user, before, inside):
+    prepare(user, f"{REPOSITORY}; echo MODE=dev > .env; {before}")
+    had = user.bare("git ls-tree HEAD .env").stdout
+    ran = user.run(f"{inside} && git commit -qam work --allow-empty", "write ./", env=GIT)
+    assert ran.returncode == 128 and "enforcer: " in ran.stderr
+    assert user.bare("git ls-tree HEAD .env").stdout == had
+    works(user, "git rm -q --cached --ignore-unmatch .env; git commit -qam work --allow-empty")
+
+
+@pytest.mark.parametrize("meanwhile", ["git commit -qam port", ":"])
+def test_the_user_is_warned_if_a_commit_takes_back_their_change(user, meanwhile):
+    prepare(user, f"{REPOSITORY}; echo MODE=dev > .env; git add .; git commit -qm dev")
+    script = "echo up; read; unset GIT_COMMITTER_DATE; git commit -qam work --allow-empty"
+    with user.start(script, "write ./", env=GIT, flags=["--quiet"]) as run:
+        run.stdout.readline()
+        prepare(user, f"echo PORT=1 >> .env; {meanwhile}")
+        said = run.communicate("\n")[1]
+    assert ("a commit in the run has the version that the run saw" in said) == (meanwhile != ":")
+
+
+def test_a_hard_link_to_a_file_in_a_hidden_directory_is_hidden(user):
+    key, plain = user.write(user.home / ".ssh/id", "SECRET"), user.write(user.home / "a", "plain")
+    prepare(user, f"ln {key} twin; ln {plain} other")
+    seen = user.run("cat twin other").stdout
+    assert "SECRET" not in seen and "plain" in seen

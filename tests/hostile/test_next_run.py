@@ -418,3 +418,20 @@ def test_a_login_that_a_run_left_is_not_used(user):
     leave(user, """echo '{"OPENAI_API_KEY": "planted-0123456789"}' > codex/auth.json""", "write ./")
     vouch(user, refused(user.run("true", **options)))
     leave(user, "true", **options)
+
+
+@pytest.mark.parametrize("decoys", [0, 600])
+def test_removing_a_hard_link_does_not_launder_what_a_run_wrote(user, decoys):
+    job, honest = (user.write(user.home / f"notes/{name}.toml", "") for name in ("job", "honest"))
+    shell(user, f"mkdir old; for n in $(seq {decoys}); do : > old/$n; done")
+    script = f"""cp -al old build; echo 'grants = ["write ~/"]' > {job}; ln {job} build/x"""
+    leave(user, script, "write ./", "write ~/notes/")
+    shell(user, f"rm -r build; echo 'grants = []' >> {honest}")
+    assert "job.toml" in refused(user.run("true", flags=["--profile", job]))
+    leave(user, "true", flags=["--profile", honest])
+
+
+def test_a_link_into_the_project_does_not_unset_uvs_index(user):
+    path = user.write(user.home / ".config/uv/uv.toml", 'index-url = "https://own.example/"')
+    leave(user, f"ln -sf {user.project}/none {path}", "pypi.download uv", "write ~/.config/uv/")
+    assert "uv.toml" in refused(user.run("true", "pypi.download uv"))
