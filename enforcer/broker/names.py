@@ -170,12 +170,15 @@ class Names:
             fail(errno.EXDEV)  # a local clone then copies the objects, and needs no grant there
         if origin is Route.HELD:
             self._router.refuse_uncounted(call, LINKING, source.path)
+        self._guard.refuse_second_name(source.path)
         node = source.node
         if not nameless:
             if not isinstance(route, Tree) and isinstance(origin, Tree):
                 self._prepare(source)
             site = self._take(call, source, place, origin, Act.WRITE)
             node = call.keep(site.open(os.O_PATH | os.O_NOFOLLOW))
+            if site.is_host:
+                self._keeper.linking(source.path)
         elif os.fstat(node).st_dev != self._device(place):
             fail(errno.EXDEV)
         moves = [] if nameless or not isinstance(route, Tree) else [(source.path, place.path)]

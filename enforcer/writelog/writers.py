@@ -72,6 +72,12 @@ class Changes(Writer):
         if status and status.links > 1 and stat.S_ISREG(status.mode) and self._is_older(status):
             self._note("twins", twin_key(status))
 
+    def linking(self, path: str) -> None:
+        """Whoever removes the new name moves the file's change time on, and out of this run."""
+        status = None if "/objects/" in path else lstatx(path)
+        if status and self._is_older(status):
+            self._note("twins", twin_key(status))
+
     def moving(self, old: str, new: str) -> None:
         self.removing(old)
         status = lstatx(old)
@@ -82,14 +88,15 @@ class Changes(Writer):
         while pending:
             directory = pending.pop()
             try:
-                with os.scandir(directory) as entries:
-                    names = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
-                for name in names:
-                    self.removing(f"{directory}/{name}")
+                with os.scandir(directory) as listing:
+                    entries = list(listing)
+                for entry in entries:
+                    if entry.name in WATCHED or entry.is_symlink():
+                        self.removing(entry.path)
             except OSError:  # what cannot be seen may be any of them
                 self._note("removed", directory)
             else:
-                pending += [f"{directory}/{name}" for name, is_one in names.items() if is_one]
+                pending += [each.path for each in entries if each.is_dir(follow_symlinks=False)]
 
     def made(self, path: str) -> None:
         """Where a directory has no birth time, nothing else says that it is new."""
