@@ -10,3 +10,7 @@ def printable(text: str) -> str:
 
 def quoted(text: str) -> str:
     return f"'{printable(text)}'"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -3,20 +3,19 @@
 Binary content is spelled out like any other: a shell runs a script that holds a zero byte.
 """
 
-import difflib
 import io
 import itertools
 import os
 from collections.abc import Iterable, Iterator
 
 from enforcer.accept.display import rows
+from enforcer.diff.hunks import header, hunks, line_count
 from enforcer.guard.content import Content
 from enforcer.guard.host import Host
 from enforcer.kernel.files import reopening_path
 from enforcer.paths import is_within
 
 _MAX_MATCHED_LINES = 50_000
-_STEPS_PER_LINE = 100
 _BLANK_LINES_SHOWN = 3
 
 
@@ -65,28 +64,18 @@ def _text(content: Content) -> bytes:
 
 
 def _hunks(old: bytes, new: bytes) -> Iterator[str]:
-    """Only a line feed ends a line."""
-    sizes = [data.count(b"\n") + (data[-1:] not in b"\n") for data in (old, new)]
-    if max(sizes) > _MAX_MATCHED_LINES:
-        yield f"@@ -{_range(0, sizes[0])} +{_range(0, sizes[1])} @@"
-        yield from _lines("-", io.BytesIO(old))
-        yield from _lines("+", io.BytesIO(new))
+    if max(sizes := [line_count(old), line_count(new)]) > _MAX_MATCHED_LINES:
+        yield header(*map(range, sizes))
+        yield from spelled_lines("-", io.BytesIO(old))
+        yield from spelled_lines("+", io.BytesIO(new))
         return
-    before, after = io.BytesIO(old).readlines(), io.BytesIO(new).readlines()
-    for group in _Matcher(before, after).get_grouped_opcodes():
-        first, last = group[0], group[-1]
-        yield f"@@ -{_range(first[1], last[2])} +{_range(first[3], last[4])} @@"
-        for tag, old_start, old_end, new_start, new_end in group:
-            yield from _lines(" " if tag == "equal" else "-", before[old_start:old_end])
-            if tag != "equal":
-                yield from _lines("+", after[new_start:new_end])
+    for hunk in hunks(old, new):
+        yield hunk.header
+        for sign, lines in hunk.parts:
+            yield from spelled_lines(sign, lines)
 
 
-def _range(start: int, end: int) -> str:
-    return f"{start + (end > start)},{end - start}"
-
-
-def _lines(sign: str, lines: Iterable[bytes]) -> Iterator[str]:
+def spelled_lines(sign: str, lines: Iterable[bytes]) -> Iterator[str]:
     for is_blank, group in itertools.groupby(lines, bytes.isspace):
         for line in itertools.islice(group, _BLANK_LINES_SHOWN if is_blank else None):
             text = line.removesuffix(b"\n").decode(errors="surrogateescape")
@@ -98,26 +87,6 @@ def _lines(sign: str, lines: Iterable[bytes]) -> Iterator[str]:
             yield f"{sign}«{more:,} more blank line{'s' * (more != 1)}»"
 
 
-class _Matcher(difflib.SequenceMatcher[bytes]):
-    """difflib can take cubic time. Once out of steps this finds no match: the diff is longer."""
-
-    b2j: dict[bytes, list[int]]
-
-    def __init__(self, old: list[bytes], new: list[bytes]) -> None:
-        super().__init__(None, old, new)
-        self._old = old
-        self._steps = _STEPS_PER_LINE * (len(old) + len(new))
-
-    def find_longest_match(
-        self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
-    ) -> difflib.Match:
-        if self._steps >= 0:
-            self._steps -= sum(1 + len(self.b2j.get(line, ())) for line in self._old[alo:ahi])
-        if self._steps < 0:
-            return difflib.Match(alo, blo, 0)
-        return super().find_longest_match(alo, ahi, blo, bhi)
-
-
 def behind_link(host: Host, path: str, target: str, project: str) -> Iterator[str]:
     """What a link would make tools obey. It landed as ordinary files, so nobody has read it."""
     real = host.follow(os.path.dirname(path), target).real
@@ -125,6 +94,6 @@ def behind_link(host: Host, path: str, target: str, project: str) -> Iterator[st
         for file, _ in host.walk(real) if is_within(real, project) else ():
             if content := host.content(file):
                 yield from rows(f"through the link, tools will obey {file}:")
-                yield from _lines(" ", _text(content).splitlines(keepends=True))
+                yield from spelled_lines(" ", _text(content).splitlines(keepends=True))
     except OSError as error:
         yield from rows(f"what it leads to cannot be shown: {error.strerror}")

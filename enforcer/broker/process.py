@@ -72,7 +72,7 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
         layout = Layout(job.plan, Roots(*roots), job.forbidden)
         parts = Parts(job.plan, layout, monitor, job.holder, log, undo, writable)
         door = parts.door
-        parts.keeper.begin()
+        parts.keeper.begin(job.plan.scope)
         for directory in made:
             parts.keeper.made(directory)
         probes = Probes(writable.root, layout, parts.gate)

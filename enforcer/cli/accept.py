@@ -21,7 +21,7 @@ from enforcer.guard.waiting import HeldFile, Waiting
 from enforcer.journal.acceptances import MAX_ACCEPTED
 from enforcer.kernel.files import opened
 from enforcer.paths import lineage
-from enforcer.text import printable, quoted
+from enforcer.text import counted, printable, quoted
 
 MAX_ROWS = 2000  # of one file's diff, unless the user asks for that file
 
@@ -81,12 +81,12 @@ def _accept(run: EndedRun, journal: JournalClient, paths: list[str], *, asks: bo
     if len(changes) > MAX_ACCEPTED:
         raise EnforcerError(f"no more than {MAX_ACCEPTED:,} files can be accepted; name some")
     journal.connect()  # before the question, which would be in vain with no daemon
-    if asks and not confirmed(f"Accept {_files(len(changes))}?"):
+    if asks and not confirmed(f"Accept {counted(len(changes), 'file')}?"):
         return 1
     journal.record(changes)
     done = _apply(host, run, held.project, changes)
     undone = len(left) + len(changes) - done
-    print(f"Accepted {_files(done)}" + (f"; {undone:,} left waiting." if undone else "."))
+    print(f"Accepted {counted(done, 'file')}" + (f"; {undone:,} left waiting." if undone else "."))
     return int(bool(undone))
 
 
@@ -163,7 +163,3 @@ def _apply(host: int, run: EndedRun, project: str, changes: list[Change]) -> int
             applier.close()
             Known(user_directory, project).add(done)
     return len(done)
-
-
-def _files(count: int) -> str:
-    return f"{count:,} file{'s' * (count != 1)}"

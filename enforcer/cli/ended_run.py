@@ -1,8 +1,10 @@
 """What `undo`, `diff` and `accept` share: all work on the user's files, from what a run left."""
 
+import contextlib
 import os
 import pwd
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,14 +51,31 @@ class EndedRun(NamedTuple):
         """The undo data is the user's own, so root must not act on it as root."""
         if os.geteuid() == self.uid:
             return
+        gid = self._join_its_groups()
+        os.setresgid(gid, gid, gid)
+        os.setresuid(self.uid, self.uid, self.uid)
+
+    @contextlib.contextmanager
+    def as_its_user(self) -> Iterator[None]:
+        """For a command that has more to do as root."""
+        with contextlib.ExitStack() as back:
+            if os.geteuid() != self.uid:
+                back.callback(os.setgroups, os.getgroups())
+                back.callback(os.setegid, os.getegid())
+                back.callback(os.seteuid, os.geteuid())
+                os.setegid(self._join_its_groups())
+                os.seteuid(self.uid)
+            yield
+
+    def _join_its_groups(self) -> int:
+        """Returns the primary one."""
         gid = self.directory.stat().st_gid
         try:
             groups = os.getgrouplist(pwd.getpwuid(self.uid).pw_name, gid)
         except KeyError:
             groups = []
         os.setgroups(groups)
-        os.setresgid(gid, gid, gid)
-        os.setresuid(self.uid, self.uid, self.uid)
+        return gid
 
 
 def short(path: str) -> str:

@@ -141,12 +141,14 @@ def _why(options: argparse.Namespace) -> int:
 
 
 def _report(options: argparse.Namespace) -> int:
+    from enforcer.cli.diff import changed_files
     from enforcer.journal import report  # Jinja is slow to import
 
     if not options.output and sys.stdout.isatty():
         raise JournalError("the report is a web page; name a file for it with --output")
     path, verdict = _verified(options)
-    _write(options.output, path, report.page(_checked(path, verdict), verdict))
+    files = changed_files(_locate(options.run)[1], report.MAX_FILES)
+    _write(options.output, path, report.page(_checked(path, verdict), verdict, files))
     if verdict.fault:
         raise JournalError(f"the journal does not verify, and the page says so: {verdict.message}")
     return 0

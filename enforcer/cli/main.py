@@ -14,6 +14,7 @@ COMMANDS = {
     "grant": "allow a run one more thing",
     "revoke": "take a run's grants back",
     "journal": "read and verify what runs did",
+    "diff": "show what a run changed in your files",
     "accept": "show the protected files that a run wrote, and apply them",
     "undo": "restore the files that a run changed",
     "cache": "list and clear the caches that are kept between your runs",

@@ -9,7 +9,7 @@ from datetime import datetime
 
 from enforcer.cli.ended_run import EndedRun, absolute, confirmed, remark, require_changed, short
 from enforcer.errors import EnforcerError
-from enforcer.text import printable
+from enforcer.text import counted, printable
 from enforcer.undo import restoring
 from enforcer.undo.history import History
 from enforcer.undo.proposal import is_chosen, propose
@@ -34,7 +34,7 @@ def main(arguments: list[str]) -> int:
     if any(step.obstacle in FORCEABLE for step in steps):
         remark("with --force, what others changed is set aside, and those files go back too")
     if count := len({each.path for each in versions if each.name}):
-        files, command = _counted(count, "file"), f"enforcer undo {run.id} --versions"
+        files, command = counted(count, "file"), f"enforcer undo {run.id} --versions"
         remark(f"if you edited while the run went on, see what {files} held then: {command}")
     doable = [step for step in steps if not step.obstacle]
     if not doable:
@@ -42,13 +42,13 @@ def main(arguments: list[str]) -> int:
         print("There is nothing to undo." if is_done else "Nothing more can be undone.")
         _tell_of(restoring.conclude(history) if not (steps or chosen) else ())
         return int(not is_done)
-    if not (options.yes or confirmed(f"Undo {_counted(len(doable), 'change')}?")):
+    if not (options.yes or confirmed(f"Undo {counted(len(doable), 'change')}?")):
         return 1
     failures, set_aside = restoring.undo(history, doable, force=options.force)
     for path, reason in failures.items():
         print(printable(f"{'failed':<9}{short(path)}: {reason}"))
     left = len(steps) - len(doable) + len(failures)
-    undone = _counted(len(steps) - left, "change")
+    undone = counted(len(steps) - left, "change")
     print(f"Undid {undone}" + (f"; left {left:,} alone." if left else "."))
     _tell_of(set_aside)
     return int(bool(left or history.doubts))
@@ -61,7 +61,9 @@ def _parser() -> argparse.ArgumentParser:
         "Whatever has changed since is left alone. The exit status is 0 only if all is back.",
     )
     parser.add_argument("run", metavar="RUN", help="an id, a unique prefix, or `last`")
-    parser.add_argument("paths", metavar="PATH", nargs="*", help="only these, and what is below")
+    parser.add_argument(
+        "paths", metavar="PATH", nargs="*", default=[], help="only these, and what is below"
+    )
     parser.add_argument("--yes", action="store_true", help="do not ask first")
     parser.add_argument(
         "--force", action="store_true", help="set aside what has changed since, and undo that too"
@@ -128,7 +130,3 @@ def _describe(history: History, steps: list[Step]) -> Iterator[str]:
         lines[verb, name, why] += 1
     for (verb, path, why), count in lines.items():
         yield f"{verb:<9}{path}{f' ({count:,} entries)' if count > 1 else ''}{why}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -13,6 +13,7 @@ from enforcer.authority.sources import Source, Witness
 from enforcer.authority.workflows import Workflow
 from enforcer.config import additions, catalogue, environment, git, toolchains, trust, workflow
 from enforcer.config.accounts import Choice
+from enforcer.config.additions import anchored
 from enforcer.config.agents import UPKEEP
 from enforcer.config.catalogue import Loaded
 from enforcer.config.hiding import Hiding
@@ -107,6 +108,7 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
         protected=list(dict.fromkeys(profile.view.protected)),
         protected_paths=_protected_paths(files, places),
         held=list(dict.fromkeys(profile.view.held)),
+        hide=list(anchored(profile.view.hide, places)),
         git_configs=settings.configs,
         search_path=launch.environment.get("PATH", ""),
         notices=notices + settings.notices + unseen + reminders.notices(places.project),

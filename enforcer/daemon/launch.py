@@ -17,6 +17,7 @@ from enforcer.config.limits import Limits
 from enforcer.daemon.protocol import Model
 from enforcer.guard.guard import Setting
 from enforcer.paths import is_within, lineage
+from enforcer.undo.scope import Scope
 
 
 class Terminal(Model):
@@ -122,6 +123,7 @@ class Plan(Model):
     protected: list[str] = []  # names to guard at any depth, beyond the built-in ones
     protected_paths: list[str] = []  # absolute, such as the profile files in use
     held: list[str] = []  # names to hold, beyond the built-in ones
+    hide: list[str] = []  # the profiles' patterns, made absolute
     git_configs: list[
         str
     ] = []  # where the user's git looks for their own and the system's settings
@@ -137,6 +139,10 @@ class Plan(Model):
         }
         own = (path for path in view.hidden if self.project and is_within(path, self.project))
         return sorted({*own} - tracked - {*view.unreadable})
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.project or self.cwd, self.view.secrets, self.hide)
 
     @property
     def setting(self) -> Setting:

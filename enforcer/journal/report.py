@@ -10,6 +10,7 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
+from enforcer.diff.listing import Listing
 from enforcer.journal import narrate
 from enforcer.journal.digest import Digest
 from enforcer.journal.records import Record
@@ -19,6 +20,7 @@ from enforcer.text import printable
 MAX_ROWS = 2000
 MAX_LEASES = 500
 MAX_STEPS = 10
+MAX_FILES = 1000
 
 
 @dataclass
@@ -32,7 +34,7 @@ class _Lease:
         return next((step for step in self.steps if step.event == "consumed"), self.issued)
 
 
-def page(records: Iterable[Record], verdict: Verdict) -> Iterator[str]:
+def page(records: Iterable[Record], verdict: Verdict, changed: Listing) -> Iterator[str]:
     digest, timeline, rows, issued = Digest(), list[Record](), 0, 0
     leases: dict[str, _Lease] = {}
     for record in records:
@@ -54,6 +56,7 @@ def page(records: Iterable[Record], verdict: Verdict) -> Iterator[str]:
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         verdict=verdict,
         digest=digest,
+        changed=changed,
         timeline=timeline,
         observed={r.text("observation"): r for r in timeline if r.event == "observed"},
         rows=rows,

@@ -48,7 +48,7 @@ def secure(
         if doomed:
             common = os.path.commonpath([os.path.dirname(step.path) for step in doomed])
             with _explained(common):
-                top = tempfile.mkdtemp(prefix="replaced-", dir=history.directory)
+                top = tempfile.mkdtemp(prefix=store.SET_ASIDE_PREFIX, dir=history.directory)
             on_failure.callback(_remove_tree, history.host, top)
             for step in doomed:
                 with _explained(step.path):

@@ -15,6 +15,7 @@ from enforcer.undo.log import LogReader, LogWriter, logs_in
 from enforcer.undo.quota import LARGE, QUOTA, REWRITES, Worth, is_generated
 from enforcer.undo.replay import Replay
 from enforcer.undo.repositories import is_index
+from enforcer.undo.scope import Scope
 from enforcer.undo.store import State
 from enforcer.undo.syncing import Syncer
 from enforcer.undo.written import Written
@@ -45,13 +46,13 @@ class Keeper:
         self._made: list[str] = []
         self._made_from = self._made_until = 0
         self._rewritten: dict[str, int] = {}
-        self._has_renamed = False
+        self._has_changes = self._has_renamed = False
 
-    def begin(self) -> LogWriter:
+    def begin(self, scope: Scope) -> None:
         """From now on, a log that is not sealed shows that changes may be missing."""
-        if self._log is None:
-            self._log = LogWriter(self._directory, self._log_prefix)
-        return self._log
+        log = self._opened_log()
+        with contextlib.suppress(OSError):  # the line waits for room
+            log.append(time.time_ns(), "scope", *scope)
 
     def made(self, path: str) -> None:
         self._changes.made(path)
@@ -63,7 +64,7 @@ class Keeper:
         self._made_until = now
         self._made.append(path)
         # The first goes out at once, to date the start of the run's work.
-        if len(self._made) >= _BATCH or not (self._log and self._log.lines):
+        if len(self._made) >= _BATCH or not self._has_changes:
             self.flush()
 
     def prepare(self, path: str, *, may_link: bool = False, flags: int = 0) -> None:
@@ -167,13 +168,12 @@ class Keeper:
         self.flush()
         if self._log is None:
             return
-        has_changes = self._log.lines > 0
         with contextlib.suppress(OSError):  # it stays unsealed, and undo says so
             self._log.catch_up()
-            carried = self._note_ends(self._log) if has_changes else None
+            carried = self._note_ends(self._log) if self._has_changes else None
             self._log.append(time.time_ns(), "sealed", self._log.lines, carried, is_last=True)
         self._log.close()
-        if has_changes:
+        if self._has_changes:
             self._syncer.finish()
 
     @functools.cached_property
@@ -182,7 +182,12 @@ class Keeper:
 
     @functools.cached_property
     def _syncer(self) -> Syncer:
-        return Syncer(self._directory, self.begin().descriptor)
+        return Syncer(self._directory, self._opened_log().descriptor)
+
+    def _opened_log(self) -> LogWriter:
+        if self._log is None:
+            self._log = LogWriter(self._directory, self._log_prefix)
+        return self._log
 
     def _note_ends(self, log: LogWriter) -> int | None:
         directory = Path(reopening_path(self._directory))
@@ -315,7 +320,7 @@ class Keeper:
         self._append(path, time.time_ns(), *entry)
 
     def _append(self, path: str, *entry: object) -> None:
-        log = self.begin()
+        log, self._has_changes = self._opened_log(), True
         try:
             log.append(*entry)
         except OSError as error:

@@ -1,5 +1,6 @@
 """One sandbox's list of changes. A line is a CRC-32 in hex, a space, and `[time_ns, kind, ...]`:
 
+    "scope", base, secrets, hide          see scope.py; a sandbox's first line
     "before", path, state or null, fate   the run is about to change this path
     "released", content name              the call failed, and the content is in its inode again
     "made", [path, ...], time of the last it created these

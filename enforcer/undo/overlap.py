@@ -34,16 +34,25 @@ def overlaps(history: History) -> dict[str, list[Overlap]]:
     return found
 
 
-def _simultaneous(history: History) -> Iterator[tuple[Path, list[LogReader]]]:
+def other_directories(history: History) -> list[Path]:
+    """Of the user's other runs. Some may have expired."""
     # The user cannot list the directory of all runs' undo data, but can that of their journals.
     uid = history.directory.parent
-    journals = uid.parent.parent / RUNS / uid.name
-    with contextlib.suppress(FileNotFoundError, PermissionError):
-        for name in sorted(each.name for each in journals.iterdir() if each.is_dir()):
-            with contextlib.suppress(FileNotFoundError):  # its undo data has expired
-                logs = logs_in(uid / name) if name != history.directory.name else []
-                if any(_is_during(log, history) for log in logs):
-                    yield uid / name, logs
+    try:
+        names = {
+            each.name for each in (uid.parent.parent / RUNS / uid.name).iterdir() if each.is_dir()
+        }
+    except (FileNotFoundError, PermissionError):
+        return []
+    return [uid / name for name in sorted(names - {history.directory.name})]
+
+
+def _simultaneous(history: History) -> Iterator[tuple[Path, list[LogReader]]]:
+    for directory in other_directories(history):
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            logs = logs_in(directory)
+            if any(_is_during(log, history) for log in logs):
+                yield directory, logs
 
 
 def _is_during(log: LogReader, history: History) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from enforcer.undo import reach, store
 from enforcer.undo.log import Entry, LogReader
+from enforcer.undo.scope import Scope
 from enforcer.undo.store import State
 
 
@@ -63,6 +64,7 @@ class _Node:
 class Replay:
     def __init__(self, logs: Sequence[LogReader], host: int) -> None:
         self.host = host
+        self.scopes: list[Scope] = []  # the main sandbox's comes first
         self.before: dict[str, State | None] = {}
         self.after: dict[str, State | None] = {}  # some are missing if a broker was killed
         self.originals: dict[str, Original] = {}  # of the regular files in `before`
@@ -133,9 +135,11 @@ class Replay:
         # What the user did between the run and an accept must not pass for the run's work.
         if not log.path.name.startswith(store.ACCEPT_PREFIX):
             self.ended = max(self.ended, time)
-        if entry[1] not in ("after", "sealed"):
+        if entry[1] not in ("scope", "after", "sealed"):
             self.began, self.last_change = self.began or time, time
         match entry[1:]:
+            case ["scope", *scope]:
+                self.scopes.append(Scope(*scope))
             case ["before", path, state, *fate]:
                 self._before(time, path, state and State(*state), fate[0] if fate else None)
             case ["made", paths, *until]:

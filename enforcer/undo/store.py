@@ -16,6 +16,7 @@ from enforcer.undo import reach
 
 LOG_SUFFIX = ".v2.log"
 ACCEPT_PREFIX = "accept-"  # of a log that `enforcer accept` wrote, after the run
+SET_ASIDE_PREFIX = "replaced-"  # of a directory with what an undo replaced or removed
 # Journals share this disk, and a run whose journal is full can do nothing.
 KEEP_FREE = 256 << 20
 _CHUNK = 1 << 20

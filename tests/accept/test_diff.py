@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enforcer.accept import diff
+from enforcer.diff import hunks
 from enforcer.guard.content import MAX_BYTES, link_to
 from tests.accept.support import file
 
@@ -55,7 +56,7 @@ def test_modes_links_and_binary_content_are_told(tmp_path):
 def test_patch_makes_the_new_text_of_the_old_however_soon_matching_stops(
     steps, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(diff, "_STEPS_PER_LINE", steps)
+    monkeypatch.setattr(hunks, "_STEPS_PER_LINE", steps)
 
     @given(_TEXTS, _TEXTS)
     def check(old, new):

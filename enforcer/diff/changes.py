@@ -1,0 +1,203 @@
+"""Pairs each file as a run found it with the same file as the run left it."""
+
+import contextlib
+import fnmatch
+import functools
+import os
+import re
+import stat
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from enforcer.authority.kinds.base import as_glob
+from enforcer.paths import lineage, moved
+from enforcer.undo import store
+from enforcer.undo.history import History
+from enforcer.undo.overlap import other_directories
+from enforcer.undo.proposal import is_chosen
+from enforcer.undo.repositories import git_directory
+from enforcer.undo.sources import Sources, has_content
+from enforcer.undo.steps import Source
+from enforcer.undo.store import State, is_same
+
+
+class Side(NamedTuple):
+    path: str
+    state: State
+    source: Source | None = None  # of a regular file, if its content is to be had
+
+
+class Change(NamedTuple):
+    old: Side | None
+    new: Side | None
+    is_alike: bool = False  # in content
+    is_hidden: bool = False
+    has_changed_since: bool = False
+    shows_present: bool = False  # what the run left is gone, and `new` is what is there now
+
+    @property
+    def sides(self) -> list[Side]:
+        return [side for side in (self.old, self.new) if side]
+
+    @property
+    def path(self) -> str:
+        return self.sides[-1].path
+
+    @property
+    def kind(self) -> str:
+        if not (self.old and self.new):
+            return "new" if self.new else "deleted"
+        return "changed" if self.old.path == self.new.path else "renamed"
+
+
+class Changes:
+    def __init__(self, history: History, cwd: str, chosen: Sequence[str] = ()) -> None:
+        """With `chosen`, only those paths and what is below them."""
+        self.history = history
+        self.base = history.scopes[0].base if history.scopes else cwd
+        self.in_git: Counter[str] = Counter()  # by git directory, the files that are left out
+        self.unreachable: list[str] = []
+        self._chosen = chosen
+        self._present = store.states_of(history.host, sorted(history.before, key=os.path.dirname))
+        self._left = self._present | history.after
+        self._sources = Sources(history, self._present)
+        self._secrets = {path for scope in history.scopes for path in scope.secrets}
+        self._hide = _matcher({pattern for scope in history.scopes for pattern in scope.hide})
+
+    def __iter__(self) -> Iterator[Change]:
+        """In order of path. `in_git` and `unreachable` fill up on the way."""
+        before, left, origins = self.history.before, self._left, self._origins()
+        renamed = set(origins.values())
+        occupied = {
+            side: {os.path.dirname(path) for path, state in states.items() if state}
+            for side, states in (("old", before), ("new", left))
+        }
+        for path in sorted(before.keys() - renamed):
+            origin = origins.get(path, path)
+            old, new = before[origin], left.get(path)
+            if not (old or new or path not in left) or not self._is_wanted(origin, path):
+                continue
+            if path not in left:
+                self.unreachable.append(path)
+            elif old and new and stat.S_IFMT(old.mode) == stat.S_IFMT(new.mode):
+                change = self._change(Side(origin, old), Side(path, new))
+                if not (change.is_alike and origin == path and old.mode == new.mode):
+                    yield change
+            else:
+                # A directory goes without saying if something in it is named.
+                if old and not (old.is_directory and path in occupied["old"]):
+                    yield self._change(Side(path, old), None)
+                if new and not (new.is_directory and path in occupied["new"]):
+                    yield self._change(None, Side(path, new))
+
+    def name(self, path: str) -> str:
+        return os.path.relpath(path, self.base)
+
+    def _is_wanted(self, *paths: str) -> bool:
+        """What is in git's own directory only if that is named, or if a file moved there or out."""
+        if self._chosen and not any(is_chosen(path, self._chosen) for path in paths):
+            return False
+        if not all(homes := [git_directory(path) for path in paths]):
+            return True
+        if any(is_chosen(path, list(filter(git_directory, self._chosen))) for path in paths):
+            return True
+        states = self.history.before[paths[0]], self._left.get(paths[1])
+        if not any(state and state.is_directory for state in states):
+            self.in_git[str(homes[-1])] += 1
+        return False
+
+    def _origins(self) -> dict[str, str]:
+        """For each file that has a new name and no longer its old one."""
+        history, left = self.history, self._left
+        gone = {
+            path: state
+            for path, state in history.before.items()
+            if state and not state.is_directory and path in left and not left[path]
+        }
+        by_content = {state.content: path for path, state in gone.items()}
+        directories, origins = history.moved_directories, {}
+        for path, before in history.before.items():
+            if before or not (state := left.get(path)):
+                continue
+            origin = by_content.get(history.moved.get(path, state.content))
+            if top := next((each for each in lineage(path) if each in directories), None):
+                origin = origin or moved(path, top, directories[top])
+            if origin in gone and stat.S_IFMT(gone[origin].mode) == stat.S_IFMT(state.mode):
+                origins[path] = origin
+                del gone[origin]
+        return origins
+
+    def _change(self, old: Side | None, new: Side | None) -> Change:
+        change = Change(old, new)
+        path, now = change.path, self._present.get(change.path)
+        change = change._replace(
+            is_hidden=any(self._is_hidden(side.path) for side in change.sides),
+            has_changed_since=not is_same(self._left[path], now),
+        )
+        if not change.sides[0].state.is_regular:
+            return change._replace(
+                is_alike=bool(old and new and old.state.target == new.state.target)
+            )
+        if old and new and self._is_untouched(old, new):
+            return change._replace(is_alike=True)
+        if old:
+            old = old._replace(source=self._sources.of(old.path) or self._elsewhere(old))
+        if new:
+            source = self._elsewhere(new) if change.has_changed_since else Source(path, False)
+            new = new._replace(source=source)
+        change = change._replace(old=old, new=new, is_alike=self._is_alike(old, new))
+        # With no scope, nothing says whether the user has since put a secret there.
+        if new and not new.source and now and now.is_regular and self.history.scopes:
+            new = new._replace(source=Source(path, False))
+            change = change._replace(new=new, shows_present=True)
+        return change
+
+    def _is_untouched(self, old: Side, new: Side) -> bool:
+        """The run only moved this inode, or set its mode or time."""
+        original = self.history.originals[old.path]
+        if original.name or original.is_lost or old.state.identity != new.state.identity:
+            return False
+        if original.is_adjusted:
+            return old.state.size == new.state.size
+        # A version 1 log does not say what was kept.
+        is_kept = (self.history.directory / old.state.content).exists()
+        return old.state.stamp == new.state.stamp and not is_kept
+
+    def _is_alike(self, old: Side | None, new: Side | None) -> bool:
+        if old and new and old.source and new.source:
+            with contextlib.suppress(OSError):
+                return has_content(self.history.host, new.source.path, old.source)
+        return False
+
+    def _is_hidden(self, path: str) -> bool:
+        return not self._secrets.isdisjoint(lineage(path)) or bool(self._hide.match(path + "/"))
+
+    def _elsewhere(self, side: Side) -> Source | None:
+        """Undo may have set this content aside, or a later run may have kept it."""
+        places = [f"{top}{side.path}" for top in self._set_aside]
+        for place in (*places, *filter(None, [self._kept_later.get(side.state.content)])):
+            with contextlib.suppress(OSError):
+                state = store.state_of(self.history.host, place)
+                is_dated = state and (place not in places or state.stamp == side.state.stamp)
+                if state and state.is_regular and state.size == side.state.size and is_dated:
+                    return Source(place, is_stored=True)
+        return None
+
+    @functools.cached_property
+    def _set_aside(self) -> list[str]:
+        return [str(top) for top in self.history.directory.glob(store.SET_ASIDE_PREFIX + "*")]
+
+    @functools.cached_property
+    def _kept_later(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for directory in other_directories(self.history):
+            with contextlib.suppress(OSError):  # it has expired
+                found |= {name: f"{directory}/{name}" for name in os.listdir(directory)}
+        return found
+
+
+def _matcher(patterns: set[str]) -> re.Pattern[str]:
+    """For a path with a slash at its end. Here a `*` spans directories, so this errs on hiding."""
+    globs = (as_glob(each.replace("**/", "*").rstrip("/")) + "/*" for each in patterns)
+    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)")
