@@ -1,4 +1,4 @@
-"""`enforcer undo RUN [PATH]... [--force] [--yes]`, and `--versions`"""
+"""`enforcer undo RUN [PATH]... [--force] [--set-aside DIRECTORY] [--yes]`, and `--versions`"""
 
 import argparse
 import fcntl
@@ -9,7 +9,8 @@ from datetime import datetime
 
 from enforcer.cli.ended_run import EndedRun, absolute, confirmed, remark, require_changed, short
 from enforcer.errors import EnforcerError
-from enforcer.text import counted, printable
+from enforcer.paths import lineage
+from enforcer.text import counted, printable, quoted
 from enforcer.undo import restoring
 from enforcer.undo.history import History
 from enforcer.undo.proposal import is_chosen, propose
@@ -28,6 +29,7 @@ def main(arguments: list[str]) -> int:
     if options.versions:
         return _list(history, versions)
     require_changed(history, chosen)
+    aside_in = options.set_aside and _staying(history, options.set_aside)
     steps = propose(history, chosen, force=options.force)
     for line in (*_describe(history, steps), *history.doubts):
         print(printable(line))
@@ -44,7 +46,7 @@ def main(arguments: list[str]) -> int:
         return int(not is_done)
     if not (options.yes or confirmed(f"Undo {counted(len(doable), 'change')}?")):
         return 1
-    failures, set_aside = restoring.undo(history, doable, force=options.force)
+    failures, set_aside = restoring.undo(history, doable, force=options.force, aside_in=aside_in)
     for path, reason in failures.items():
         print(printable(f"{'failed':<9}{short(path)}: {reason}"))
     left = len(steps) - len(doable) + len(failures)
@@ -69,6 +71,11 @@ def _parser() -> argparse.ArgumentParser:
         "--force", action="store_true", help="set aside what has changed since, and undo that too"
     )
     parser.add_argument(
+        "--set-aside",
+        metavar="DIRECTORY",
+        help="where to put what undo replaces or removes (default: with the run's undo data)",
+    )
+    parser.add_argument(
         "--versions",
         action="store_true",
         help="undo nothing; list what files held in the middle of the run, such as your own edits",
@@ -81,6 +88,15 @@ def _take_turn(run: EndedRun) -> None:
         fcntl.flock(os.open(run.directory, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise EnforcerError(f"run {run.id} is being undone already") from None
+
+
+def _staying(history: History, directory: str) -> str:
+    real = os.path.realpath(directory)
+    if not os.path.isdir(real):
+        raise EnforcerError(f"{quoted(directory)} is not a directory")
+    if any(not history.before.get(path, True) for path in lineage(real)):
+        raise EnforcerError(f"the run made {quoted(directory)}; name a directory that stays")
+    return real
 
 
 def _list(history: History, versions: list[Version]) -> int:

@@ -118,7 +118,7 @@ class Changes:
         by_content = {state.content: path for path, state in gone.items()}
         directories, origins = history.moved_directories, {}
         for path, before in history.before.items():
-            if before or not (state := left.get(path)):
+            if before or not (state := left.get(path)) or state.is_directory:
                 continue
             origin = by_content.get(history.moved.get(path, state.content))
             if top := next((each for each in lineage(path) if each in directories), None):

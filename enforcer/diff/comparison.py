@@ -81,7 +81,7 @@ def _read(host: int, side: Side | None, which: str) -> bytes:
     if side.source is None and not side.state.size:
         return b""
     if side.source is None:
-        gone = "it has changed since the run, and what the run left is gone"
+        gone = "it has changed since, and what the run left is gone"
         raise _WithheldError("its old content was not kept" if which == "old" else gone)
     try:
         with reading(host, side.source.path) as file:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from enforcer.errors import EnforcerError
 from enforcer.kernel import copying
-from enforcer.kernel.files import link_descriptor, opened
+from enforcer.kernel.files import link_descriptor, mount_id, opened
 from enforcer.text import quoted
 from enforcer.undo import reach, store
 from enforcer.undo.history import History
@@ -19,10 +19,11 @@ from enforcer.undo.syncing import sync_paths
 
 
 def secure(
-    history: History, steps: list[Step], renames: Mapping[str, str]
+    history: History, steps: list[Step], renames: Mapping[str, str], elsewhere: str | None
 ) -> tuple[list[Step], str | None]:
     """Returns the steps with their sources in the store, and the directory with the files that they
-    replace or remove, if there are any. What `renames` takes back needs neither."""
+    replace or remove, if there are any. What `renames` takes back needs neither.
+    `elsewhere` is the user's choice of a place for that directory."""
     moving = set(renames.values())
     doomed = [
         step
@@ -48,11 +49,14 @@ def secure(
         if doomed:
             common = os.path.commonpath([os.path.dirname(step.path) for step in doomed])
             with _explained(common):
-                top = tempfile.mkdtemp(prefix=store.SET_ASIDE_PREFIX, dir=history.directory)
+                top = tempfile.mkdtemp(
+                    prefix=store.SET_ASIDE_PREFIX, dir=elsewhere or history.directory
+                )
             on_failure.callback(_remove_tree, history.host, top)
+            keep_free = 0 if elsewhere else store.KEEP_FREE
             for step in doomed:
                 with _explained(step.path):
-                    _put(history.host, step, top + step.path, stored.get(step.path))
+                    _put(history.host, step, top + step.path, stored.get(step.path), keep_free)
             written, place = written + [top + step.path for step in doomed], top + common
         with _explained(str(history.directory)):
             sync_paths(history.host, written)
@@ -70,15 +74,16 @@ def _store(history: History, path: str, copy: str, *, may_link: bool) -> None:
         store.keep(node, directory, name, may_link=may_link)
 
 
-def _put(host: int, step: Step, path: str, stored: str | None) -> None:
-    """A moved file is in the store by now, so a link to that will do."""
+def _put(host: int, step: Step, path: str, stored: str | None, keep_free: int) -> None:
+    """A moved file is in the store by now, so a link to that will do, if it is near."""
     reach.make_directories(host, os.path.dirname(path))
+    may_link = not (stored or step.is_in_place)
     with reach.parent(host, path) as (parent, name), reach.node(host, stored or step.path) as node:
         if step.now and step.now.target:
             os.symlink(step.now.target, name, dir_fd=parent)
-        elif stored:
+        elif stored and mount_id(node) == mount_id(parent):
             link_descriptor(node, parent, name)
-        elif not store.keep(node, parent, name, may_link=not step.is_in_place):
+        elif not store.keep(node, parent, name, may_link=may_link, keep_free=keep_free):
             with opened(parent, name, os.O_RDONLY) as copy:
                 copying.copy_attributes(node, copy, times=True)
 
@@ -97,5 +102,5 @@ def _explained(path: str) -> Iterator[None]:
         cause = (error.strerror or "").rpartition(": ")[2]
         raise EnforcerError(
             f"nothing was undone, since {quoted(path)} cannot be set aside first: {cause}\n"
-            "make room there, or move that file away yourself, and undo again"
+            "make room, or name another place with --set-aside DIRECTORY"
         ) from error

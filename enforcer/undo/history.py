@@ -33,7 +33,7 @@ class History(Replay):
     @property
     def doubts(self) -> list[str]:
         """Why the run may have changed more than is known."""
-        gone = self._count_gone(self.carried_along)
+        gone = self.gone_from_moved
         reasons = {
             "The run's list of changes has a gap; what it changed then is not shown.": self.has_gap,
             "The run's list of changes is damaged; some may not be shown.": self.is_damaged,
@@ -43,6 +43,11 @@ class History(Replay):
             f"Of what was in directories that the run moved, {gone:,} cannot be found.": gone > 0,
         }
         return [reason for reason, holds in reasons.items() if holds]
+
+    @property
+    def gone_from_moved(self) -> int:
+        """How many fewer entries the moved directories have now. It is negative for more."""
+        return 0 if self.expected_carried is None else self._count_gone(self.carried_along)
 
     @property
     def overwritten(self) -> list[Version]:

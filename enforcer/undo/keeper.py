@@ -12,7 +12,7 @@ from enforcer.kernel.files import reopening_path
 from enforcer.undo import reach, store
 from enforcer.undo.contents import Contents, Kept
 from enforcer.undo.log import LogReader, LogWriter, logs_in
-from enforcer.undo.quota import LARGE, QUOTA, REWRITES, Worth, is_generated
+from enforcer.undo.quota import LARGE, QUOTA, REWRITES, Worth, tool_worth
 from enforcer.undo.replay import Replay
 from enforcer.undo.repositories import is_index
 from enforcer.undo.scope import Scope
@@ -37,6 +37,7 @@ class Keeper:
         self._directory = directory
         self._host = host
         self._on_loss = on_loss
+        self._base = ""
         self._started = time.time_ns()
         self._changes = Changes()  # for later launches, which need it even when undo is full
         self._log: LogWriter | None = None
@@ -50,7 +51,7 @@ class Keeper:
 
     def begin(self, scope: Scope) -> None:
         """From now on, a log that is not sealed shows that changes may be missing."""
-        log = self._opened_log()
+        log, self._base = self._opened_log(), scope.base
         with contextlib.suppress(OSError):  # the line waits for room
             log.append(time.time_ns(), "scope", *scope)
 
@@ -210,16 +211,14 @@ class Keeper:
 
     def _worth(self, path: str, state: State) -> Worth | None:
         """None: there is nothing to keep."""
-        is_large = state.size > LARGE
+        is_large, of_tool = state.size > LARGE, tool_worth(path, self._base)
         if self._written.when(path) is None:
-            return (
-                Worth.GENERATED if is_generated(path) else Worth.LARGE if is_large else Worth.SMALL
-            )
+            return of_tool or (Worth.LARGE if is_large else Worth.SMALL)
         if not state.size:
             return None
         if not self._written.is_own(path, state):
-            return Worth.LARGE_REWRITE if is_large or is_generated(path) else Worth.SMALL
-        if is_large or "/.git/" in path or is_generated(path):
+            return Worth.LARGE_REWRITE if is_large or of_tool else Worth.SMALL
+        if is_large or "/.git/" in path or of_tool:
             return None
         is_spent = self._contents.quota.is_spent(Worth.SMALL_REWRITE, state.size)
         return None if is_spent else Worth.SMALL_REWRITE
@@ -328,7 +327,7 @@ class Keeper:
 
     def _lose(self, path: str, error: OSError) -> None:
         """Each kind of loss is told once, so that one among generated files hides no worse one."""
-        if (kind := (is_generated(path), error.errno)) not in self._told:
+        if (kind := (bool(tool_worth(path, self._base)), error.errno)) not in self._told:
             self._told.add(kind)
             self._on_loss(path, f"undo cannot restore it, and maybe others: {error.strerror}")
 

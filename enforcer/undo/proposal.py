@@ -23,7 +23,7 @@ def propose(history: History, chosen: Sequence[str] = (), *, force: bool = False
             steps.append(Step(path, before, None, obstacle=Obstacle.UNREACHABLE))
     sources, judge = Sources(history, present, force=force), _Judge(history)
     for path, now in present.items():
-        step = Step(path, history.before[path], now, sources.of(path))
+        step = _past_edits(history, Step(path, history.before[path], now, sources.of(path)))
         if not _is_as_found(history, step):
             step = step if force else judge.judged(step)
             is_lacking = step.before and step.before.is_regular and not step.source
@@ -78,6 +78,16 @@ class _Judge:
     def _changed_at(self, path: str) -> int:
         with reach.node(self._history.host, path) as node:
             return os.fstat(node).st_ctime_ns
+
+
+def _past_edits(history: History, step: Step) -> Step:
+    """If the run only set a file's mode or time, a write to it was the user's, and keeps its date."""
+    before, now, left = step.before, step.now, history.after.get(step.path)
+    if before and now and step.is_adjustment:
+        is_later = left is not None and now.stamp not in (left.stamp, before.stamp)
+        if is_later or now.size != before.size:
+            return step._replace(before=before._replace(size=now.size, modified=now.modified))
+    return step
 
 
 def _is_as_found(history: History, step: Step) -> bool:

@@ -28,16 +28,15 @@ _GENERATED = frozenset(
         ".gradle",
         ".next",
         ".terraform",
-        "build",
-        "dist",
-        "target",
     }
 )
+_BUILT = frozenset({"build", "dist", "target"})  # as a rule; some projects have source there
 
 
 class Worth(Enum):
     SMALL = auto()
     LARGE = auto()
+    BUILT = auto()
     GENERATED = auto()
     # The run wrote these, and the user may have edited them since. Each has an allowance apart.
     SMALL_REWRITE = auto()
@@ -47,16 +46,25 @@ class Worth(Enum):
 _LIMITS = {
     Worth.SMALL: QUOTA + (256 << 20),
     Worth.LARGE: QUOTA,
+    Worth.BUILT: QUOTA,
     Worth.GENERATED: QUOTA,
     Worth.SMALL_REWRITE: 64 << 20,
     Worth.LARGE_REWRITE: 192 << 20,
+}
+# What gives way to each, in this order.
+_YIELDING = {
+    Worth.SMALL: (Worth.GENERATED, Worth.BUILT),
+    Worth.LARGE: (Worth.GENERATED, Worth.BUILT),
+    Worth.BUILT: (Worth.GENERATED,),
 }
 REWRITES = (Worth.SMALL_REWRITE, Worth.LARGE_REWRITE)
 _SMALL_KEEP_FREE = store.KEEP_FREE // 2
 
 
-def is_generated(path: str) -> bool:
-    return not _GENERATED.isdisjoint(path.split("/")[:-1])
+def tool_worth(path: str, base: str) -> Worth | None:
+    """If a tool can probably make it again. The project itself may lie in a `build`."""
+    names = set(path.removeprefix(base + "/").split("/")[:-1])
+    return Worth.GENERATED if names & _GENERATED else Worth.BUILT if names & _BUILT else None
 
 
 class Quota:
@@ -64,8 +72,11 @@ class Quota:
         self._directory = directory
         self._on_eviction = on_eviction
         self._used: Counter[Worth | None] = Counter()  # None stands for all but the rewrites
-        self._generated: list[tuple[str, str, int]] = []  # path, content name, size
-        self._generated_size = 0
+        # Path, content name and size.
+        self._evictable: dict[Worth, list[tuple[str, str, int]]] = {
+            worth: [] for worth in _YIELDING[Worth.SMALL]
+        }
+        self._evictable_size: Counter[Worth] = Counter()
         # The run's other sandboxes draw on the same quota.
         for name in os.listdir(directory):
             with contextlib.suppress(FileNotFoundError):
@@ -73,15 +84,14 @@ class Quota:
 
     def is_spent(self, worth: Worth, size: int) -> bool:
         """Even if all that can give way did."""
-        spare = self._generated_size if worth in (Worth.SMALL, Worth.LARGE) else 0
-        return self._used[_account(worth)] - spare + size + _BLOCK > _LIMITS[worth]
+        return self._used[_account(worth)] - self._spare(worth) + size + _BLOCK > _LIMITS[worth]
 
     def require(self, worth: Worth, size: int) -> None:
         error = OSError(errno.EDQUOT, f"the quota of {QUOTA >> 20} MiB was exceeded")
         if self.is_spent(worth, size):
             raise error
         while self._used[_account(worth)] + size + _BLOCK > _LIMITS[worth]:
-            self._evict(error)
+            self._evict(worth, error)
 
     def require_room(self, worth: Worth, size: int) -> None:
         """On the disk, for a copy."""
@@ -92,20 +102,24 @@ class Quota:
                 store.require_room(self._directory, size, keep_free)
                 return
             except OSError as error:
-                if worth not in (Worth.SMALL, Worth.LARGE) or self._generated_size < size:
+                if self._spare(worth) < size:
                     raise
-                self._evict(error)
+                self._evict(worth, error)
 
     def charge(self, worth: Worth, path: str, name: str, size: int) -> None:
         self._used[_account(worth)] += size + _BLOCK
-        if worth is Worth.GENERATED:
-            self._generated.append((path, name, size + _BLOCK))
-            self._generated_size += size + _BLOCK
+        if worth in self._evictable:
+            self._evictable[worth].append((path, name, size + _BLOCK))
+            self._evictable_size[worth] += size + _BLOCK
 
-    def _evict(self, cause: OSError) -> None:
-        path, name, size = self._generated.pop()
+    def _spare(self, worth: Worth) -> int:
+        return sum(self._evictable_size[each] for each in _YIELDING.get(worth, ()))
+
+    def _evict(self, worth: Worth, cause: OSError) -> None:
+        lesser = next(each for each in _YIELDING[worth] if self._evictable[each])
+        path, name, size = self._evictable[lesser].pop()
         self._used[None] -= size
-        self._generated_size -= size
+        self._evictable_size[lesser] -= size
         with contextlib.suppress(FileNotFoundError):
             os.unlink(name, dir_fd=self._directory)
             self._on_eviction(path, cause)

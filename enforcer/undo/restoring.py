@@ -25,7 +25,7 @@ class Outcome(NamedTuple):
     set_aside: tuple[str, ...]  # directories
 
 
-def undo(history: History, steps: list[Step], *, force: bool) -> Outcome:
+def undo(history: History, steps: list[Step], *, force: bool, aside_in: str | None) -> Outcome:
     """None of the steps may have an obstacle."""
     directory, paths = history.directory, frozenset(step.path for step in steps)
     try:
@@ -34,7 +34,7 @@ def undo(history: History, steps: list[Step], *, force: bool) -> Outcome:
         cause = f"the state directory cannot be written: {error.strerror}"
         raise EnforcerError(f"nothing was undone, since {cause}") from error
     renames = _renames(history.host, steps)
-    steps, place = aside.secure(history, steps, renames)
+    steps, place = aside.secure(history, steps, renames, aside_in)
     earlier = progress.unfinished(directory)
     set_aside = (*earlier.set_aside, *filter(None, [place]))
     with contextlib.suppress(OSError):  # on a full disk; a second attempt may then need force

@@ -136,11 +136,13 @@ def nameless(directory: int) -> int:
     return copy
 
 
-def keep(node: int, directory: int, name: str, *, may_link: bool) -> bool:
+def keep(
+    node: int, directory: int, name: str, *, may_link: bool, keep_free: int = KEEP_FREE
+) -> bool:
     """Put a regular file in the store. Returns whether that took only a link."""
     if may_link and try_linking(node, directory, name):
         return True
-    require_room(directory, os.fstat(node).st_size)
+    require_room(directory, os.fstat(node).st_size, keep_free)
     with open(copying.reader(node), "rb") as source, open(nameless(directory), "wb") as copy:
         copying.copy_content(source.fileno(), copy.fileno())
         link_descriptor(copy.fileno(), directory, name)

@@ -49,7 +49,8 @@ class Machine:
         tops = [psutil.Process(each.pid) for each in (client, self.daemon.process)]
         return [process for top in tops for process in (top, *top.children(recursive=True))]
 
-    def kill(self, victims):
+    @staticmethod
+    def kill(victims):
         """Stopped first, so that none reacts to another's death."""
         for number in (signal.SIGSTOP, signal.SIGKILL):
             for victim in victims:

@@ -111,7 +111,7 @@ def test_it_says_what_has_changed_since_and_shows_no_hidden_file(user, root):
         "# .env.local: new, but not shown: it is a hidden file",
         "# big: changed, but not shown: its old content was not kept",
         "# edited: changed since the run; this shows it as it is NOW",
-        "# gone: changed, but not shown: it has changed since the run, and what the run left is gone",
+        "# gone: changed, but not shown: it has changed since, and what the run left is gone",
         "# later: changed since the run; this shows it as the run left it",
     ]
     assert result.stdout.endswith("-0\n+1\n")

@@ -1,0 +1,132 @@
+"""What undo keeps, and what the user can ask it to take back."""
+
+from enforcer.undo.quota import QUOTA
+from tests.files.support import GIT, PYTHON, differences, hear, snapshot, tell
+from tests.undo.support import COMMITTED, change, prepared, set_aside, undo
+
+DESCEND = "import os\nfor _ in range(1500): {}os.chdir('dir')\n"
+
+
+def kept(user):
+    (directory,) = (user.daemon.state / "undo" / str(user.uid)).iterdir()
+    return directory
+
+
+def test_paths_limit_it_and_force_sets_later_work_aside(user):
+    before = prepared(user)
+    change(user, "echo run > src/a; rm -r docs; mv src/deep/b moved; echo run > made")
+    user.bare("echo mine > src/a")
+    assert "changed nothing at 'typo'" in user.enforcer("undo", "last", "typo").stderr
+    assert user.enforcer("undo", "last", "docs/c", "--yes", "moved").returncode == 0
+    assert differences(before, snapshot(user.project)).keys() == {"src/a", "made"}
+    forced = user.enforcer("undo", "last", "--yes", "--force")
+    assert (forced.returncode, snapshot(user.project)) == (0, before)
+    assert (set_aside(forced) / "src/a").read_text() == "mine\n"
+
+
+def test_of_two_interleaved_runs_neither_undo_takes_the_others_work(user):
+    before = prepared(user, "echo old | tee shared first second")
+    with user.start(
+        "echo 1 >> shared; echo 1 > first; echo done; read; echo 3 >> shared", "write ./"
+    ) as live:
+        hear(live, "done")
+        first = kept(user).name
+        change(user, "echo 2 >> shared; echo 2 > second")
+        tell(live)
+    result = undo(user, first)
+    assert result.returncode == 1
+    assert "leave    shared: another run changed it too" in result.stdout
+    assert undo(user).returncode == 1
+    assert user.bare("cat shared first second").stdout.split() == [
+        "old",
+        "1",
+        "2",
+        "3",
+        "old",
+        "old",
+    ]
+    assert user.enforcer("undo", first, "--yes", "--force").returncode == 0
+    assert snapshot(user.project) == before
+
+
+def test_the_users_edit_that_the_run_then_overwrote_can_be_had_back(user):
+    prepared(user)
+    with user.start("echo 1 > src/a; echo done; read; echo 2 > src/a", "write ./") as live:
+        hear(live, "done")
+        user.bare("echo mine >> src/a")
+        tell(live)
+    assert "--versions" in undo(user).stderr
+    copy = user.enforcer("undo", "last", "--versions").stdout.split()[-1]
+    assert user.bare(["cat", "src/a", copy]).stdout == "one\n1\nmine\n"
+
+
+def test_closed_directories_and_a_tree_1500_deep_go_back(user):
+    make = DESCEND.format("os.mkdir('dir'); ") + "open('end', 'w').write('deep')"
+    assert user.bare([PYTHON, "-c", make]).returncode == 0
+    prepared_ = user.bare(
+        "mkdir src; echo original > src/main; mkdir -p shut/in; echo x > shut/in/f"
+    )
+    assert prepared_.returncode == 0
+    script = """
+        mkdir d; rmdir d; chmod 300 src; mv src d; echo run > d/main; mv d src
+        echo run > shut/in/f; chmod 0 shut/in shut; mv dir moved
+    """
+    try:
+        change(user, script)
+        shown = user.enforcer("diff", "last")
+        assert (shown.returncode, shown.stdout.count("\n+run\n")) == (0, 2)
+        result = undo(user)
+        assert result.returncode == 0, result.stdout[-999:] + result.stderr
+        read = DESCEND.format("") + "print(open('end').read())"
+        assert user.bare([PYTHON, "-c", read]).stdout == "deep\n"
+        assert user.bare("ls; cat src/main shut/in/f").stdout.split() == [
+            "dir",
+            "shut",
+            "src",
+            "original",
+            "x",
+        ]
+    finally:
+        user.bare("rm -rf dir moved")  # too deep for shutil
+
+
+def test_after_git_status_the_index_matches_what_is_restored(user):
+    prepared(user, COMMITTED + "; echo x > other; git add other; git commit -q --amend -m one")
+    change(user, "echo two > a; echo new > b; git add .; git commit -qm two")
+    index = (user.project / ".git/index").read_bytes()
+    user.bare("touch -d yesterday other; git status", env=GIT)
+    assert (user.project / ".git/index").read_bytes() != index
+    assert undo(user).returncode == 0
+    assert user.bare("git fsck; git status --short; git log --format=%s").stdout == "one\n"
+
+
+def test_modes_times_and_a_moved_tree_keep_no_content_and_few_entries(user):
+    before = prepared(
+        user, "mkdir tree; echo x | tee tree/{1..300}; head -c 2M /dev/urandom > pack"
+    )
+    modified = (user.project / "pack").stat().st_mtime_ns
+    change(user, "touch pack; chmod 600 pack; mv tree moved")
+    (log,) = kept(user).glob("*.log")
+    assert len(log.read_bytes().splitlines()) < 12
+    assert sum(file.stat().st_size for file in kept(user).iterdir()) < 20_000
+    result = undo(user)
+    assert result.stdout.splitlines()[:2] == [
+        "move     moved/ back to tree/ (301 entries)",
+        "restore  pack",
+    ]
+    assert (snapshot(user.project), (user.project / "pack").stat().st_mtime_ns) == (
+        before,
+        modified,
+    )
+
+
+def test_generated_files_give_way_to_the_users_own(user):
+    part = QUOTA // 4 - 99_999
+    user.bare(
+        f"mkdir node_modules; truncate -s {part} node_modules/{{1..5}} data; echo old > main.c"
+    )
+    result = change(user, "rm -rf node_modules data; echo run > main.c")
+    assert "node_modules" in result.stderr
+    assert undo(user).returncode == 1
+    assert (user.project / "main.c").read_text() == "old\n"
+    assert (user.project / "data").stat().st_size == part
