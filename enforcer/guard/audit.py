@@ -10,6 +10,7 @@ import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 from enforcer.guard import gitfiles, names
@@ -54,9 +55,10 @@ class Changes:
         self._listings: dict[str, list[str]] = {}
         if setting.project and (history.was_cut_short or not history.is_complete):
             self.paths.update(self._unlogged(setting.project))
-        self.directories = set(filter(None, [setting.project, setting.home]))
+        above: set[str] = set()
         for directory in {path.rpartition("/")[0] for path in self.paths}:
-            self.directories.update(lineage(directory))
+            above.update(takewhile(lambda step: step not in above, lineage(directory)))
+        self.directories = above.union(filter(None, [setting.project, setting.home]))
 
     @cached_property
     def repositories(self) -> list[Repository]:

@@ -4,7 +4,7 @@ from enforcer.undo.quota import QUOTA
 from tests.files.support import GIT, PYTHON, differences, hear, snapshot, tell
 from tests.undo.support import COMMITTED, change, prepared, set_aside, undo
 
-DESCEND = "import os\nfor _ in range(1500): {}os.chdir('dir')\n"
+DESCEND = "import os\nfor _ in range(1500): {}os.chdir('n')\n"
 
 
 def kept(user):
@@ -61,15 +61,13 @@ def test_the_users_edit_that_the_run_then_overwrote_can_be_had_back(user):
 
 
 def test_closed_directories_and_a_tree_1500_deep_go_back(user):
-    make = DESCEND.format("os.mkdir('dir'); ") + "open('end', 'w').write('deep')"
+    make = DESCEND.format("os.mkdir('n'); ") + "open('end', 'w').write('deep')"
     assert user.bare([PYTHON, "-c", make]).returncode == 0
-    prepared_ = user.bare(
-        "mkdir src; echo original > src/main; mkdir -p shut/in; echo x > shut/in/f"
-    )
-    assert prepared_.returncode == 0
+    made = user.bare("mkdir src; echo original > src/main; mkdir -p shut/in; echo x > shut/in/f")
+    assert made.returncode == 0
     script = """
         mkdir d; rmdir d; chmod 300 src; mv src d; echo run > d/main; mv d src
-        echo run > shut/in/f; chmod 0 shut/in shut; mv dir moved
+        echo run > shut/in/f; chmod 0 shut/in shut; mv n moved
     """
     try:
         change(user, script)
@@ -80,14 +78,14 @@ def test_closed_directories_and_a_tree_1500_deep_go_back(user):
         read = DESCEND.format("") + "print(open('end').read())"
         assert user.bare([PYTHON, "-c", read]).stdout == "deep\n"
         assert user.bare("ls; cat src/main shut/in/f").stdout.split() == [
-            "dir",
+            "n",
             "shut",
             "src",
             "original",
             "x",
         ]
     finally:
-        user.bare("rm -rf dir moved")  # too deep for shutil
+        user.bare("rm -rf n moved")  # too deep for shutil
 
 
 def test_after_git_status_the_index_matches_what_is_restored(user):
