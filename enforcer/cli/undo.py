@@ -1,4 +1,4 @@
-"""`enforcer undo RUN [PATH]... [--force] [--yes]`, and `--versions`"""
+"""`enforcer undo RUN [PATH]... [--force] [--set-aside DIRECTORY] [--yes]`, and `--versions`"""
 
 import argparse
 import fcntl
@@ -9,7 +9,8 @@ from datetime import datetime
 
 from enforcer.cli.ended_run import EndedRun, absolute, confirmed, remark, require_changed, short
 from enforcer.errors import EnforcerError
-from enforcer.text import printable
+from enforcer.paths import lineage
+from enforcer.text import counted, printable, quoted
 from enforcer.undo import restoring
 from enforcer.undo.history import History
 from enforcer.undo.proposal import is_chosen, propose
@@ -28,13 +29,14 @@ def main(arguments: list[str]) -> int:
     if options.versions:
         return _list(history, versions)
     require_changed(history, chosen)
+    aside_in = options.set_aside and _staying(history, options.set_aside)
     steps = propose(history, chosen, force=options.force)
     for line in (*_describe(history, steps), *history.doubts):
         print(printable(line))
     if any(step.obstacle in FORCEABLE for step in steps):
         remark("with --force, what others changed is set aside, and those files go back too")
     if count := len({each.path for each in versions if each.name}):
-        files, command = _counted(count, "file"), f"enforcer undo {run.id} --versions"
+        files, command = counted(count, "file"), f"enforcer undo {run.id} --versions"
         remark(f"if you edited while the run went on, see what {files} held then: {command}")
     doable = [step for step in steps if not step.obstacle]
     if not doable:
@@ -42,13 +44,13 @@ def main(arguments: list[str]) -> int:
         print("There is nothing to undo." if is_done else "Nothing more can be undone.")
         _tell_of(restoring.conclude(history) if not (steps or chosen) else ())
         return int(not is_done)
-    if not (options.yes or confirmed(f"Undo {_counted(len(doable), 'change')}?")):
+    if not (options.yes or confirmed(f"Undo {counted(len(doable), 'change')}?")):
         return 1
-    failures, set_aside = restoring.undo(history, doable, force=options.force)
+    failures, set_aside = restoring.undo(history, doable, force=options.force, aside_in=aside_in)
     for path, reason in failures.items():
         print(printable(f"{'failed':<9}{short(path)}: {reason}"))
     left = len(steps) - len(doable) + len(failures)
-    undone = _counted(len(steps) - left, "change")
+    undone = counted(len(steps) - left, "change")
     print(f"Undid {undone}" + (f"; left {left:,} alone." if left else "."))
     _tell_of(set_aside)
     return int(bool(left or history.doubts))
@@ -61,10 +63,17 @@ def _parser() -> argparse.ArgumentParser:
         "Whatever has changed since is left alone. The exit status is 0 only if all is back.",
     )
     parser.add_argument("run", metavar="RUN", help="an id, a unique prefix, or `last`")
-    parser.add_argument("paths", metavar="PATH", nargs="*", help="only these, and what is below")
+    parser.add_argument(
+        "paths", metavar="PATH", nargs="*", default=[], help="only these, and what is below"
+    )
     parser.add_argument("--yes", action="store_true", help="do not ask first")
     parser.add_argument(
         "--force", action="store_true", help="set aside what has changed since, and undo that too"
+    )
+    parser.add_argument(
+        "--set-aside",
+        metavar="DIRECTORY",
+        help="where to put what undo replaces or removes (default: with the run's undo data)",
     )
     parser.add_argument(
         "--versions",
@@ -79,6 +88,15 @@ def _take_turn(run: EndedRun) -> None:
         fcntl.flock(os.open(run.directory, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise EnforcerError(f"run {run.id} is being undone already") from None
+
+
+def _staying(history: History, directory: str) -> str:
+    real = os.path.realpath(directory)
+    if not os.path.isdir(real):
+        raise EnforcerError(f"{quoted(directory)} is not a directory")
+    if any(not history.before.get(path, True) for path in lineage(real)):
+        raise EnforcerError(f"the run made {quoted(directory)}; name a directory that stays")
+    return real
 
 
 def _list(history: History, versions: list[Version]) -> int:
@@ -128,7 +146,3 @@ def _describe(history: History, steps: list[Step]) -> Iterator[str]:
         lines[verb, name, why] += 1
     for (verb, path, why), count in lines.items():
         yield f"{verb:<9}{path}{f' ({count:,} entries)' if count > 1 else ''}{why}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

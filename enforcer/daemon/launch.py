@@ -19,6 +19,7 @@ from enforcer.daemon.protocol import Model
 from enforcer.guard.guard import Setting
 from enforcer.guard.masks import object_ids
 from enforcer.paths import is_within, lineage
+from enforcer.undo.scope import Scope
 
 
 class Terminal(Model):
@@ -124,6 +125,7 @@ class Plan(Model):
     protected: list[str] = []  # names to guard at any depth, beyond the built-in ones
     protected_paths: list[str] = []  # absolute, such as the profile files in use
     held: list[str] = []  # names to hold, beyond the built-in ones
+    hide: list[str] = []  # the profiles' patterns, made absolute
     git_configs: list[
         str
     ] = []  # where the user's git looks for their own and the system's settings
@@ -144,6 +146,10 @@ class Plan(Model):
     def stand_in_objects(self) -> list[tuple[str, list[str]]]:
         shown = self.view.stand_ins.items()
         return [(path, object_ids(base64.b64decode(content))) for path, (content, _) in shown]
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.project or self.cwd, self.view.secrets, self.hide)
 
     @property
     def setting(self) -> Setting:

@@ -12,9 +12,10 @@ from enforcer.kernel.files import reopening_path
 from enforcer.undo import reach, store
 from enforcer.undo.contents import Contents, Kept
 from enforcer.undo.log import LogReader, LogWriter, logs_in
-from enforcer.undo.quota import LARGE, QUOTA, REWRITES, Worth, is_generated
+from enforcer.undo.quota import LARGE, QUOTA, REWRITES, Worth, tool_worth
 from enforcer.undo.replay import Replay
 from enforcer.undo.repositories import is_index
+from enforcer.undo.scope import Scope
 from enforcer.undo.store import State
 from enforcer.undo.syncing import Syncer
 from enforcer.undo.written import Written
@@ -36,6 +37,7 @@ class Keeper:
         self._directory = directory
         self._host = host
         self._on_loss = on_loss
+        self._base = ""
         self._started = time.time_ns()
         self._changes = Changes()  # for later launches, which need it even when undo is full
         self._log: LogWriter | None = None
@@ -45,13 +47,13 @@ class Keeper:
         self._made: list[str] = []
         self._made_from = self._made_until = 0
         self._rewritten: dict[str, int] = {}
-        self._has_renamed = False
+        self._has_changes = self._has_renamed = False
 
-    def begin(self) -> LogWriter:
+    def begin(self, scope: Scope) -> None:
         """From now on, a log that is not sealed shows that changes may be missing."""
-        if self._log is None:
-            self._log = LogWriter(self._directory, self._log_prefix)
-        return self._log
+        log, self._base = self._opened_log(), scope.base
+        with contextlib.suppress(OSError):  # the line waits for room
+            log.append(time.time_ns(), "scope", *scope)
 
     def made(self, path: str) -> None:
         self._changes.made(path)
@@ -63,7 +65,7 @@ class Keeper:
         self._made_until = now
         self._made.append(path)
         # The first goes out at once, to date the start of the run's work.
-        if len(self._made) >= _BATCH or not (self._log and self._log.lines):
+        if len(self._made) >= _BATCH or not self._has_changes:
             self.flush()
 
     def prepare(self, path: str, *, may_link: bool = False, flags: int = 0) -> None:
@@ -171,13 +173,12 @@ class Keeper:
         self.flush()
         if self._log is None:
             return
-        has_changes = self._log.lines > 0
         with contextlib.suppress(OSError):  # it stays unsealed, and undo says so
             self._log.catch_up()
-            carried = self._note_ends(self._log) if has_changes else None
+            carried = self._note_ends(self._log) if self._has_changes else None
             self._log.append(time.time_ns(), "sealed", self._log.lines, carried, is_last=True)
         self._log.close()
-        if has_changes:
+        if self._has_changes:
             self._syncer.finish()
 
     @functools.cached_property
@@ -186,7 +187,12 @@ class Keeper:
 
     @functools.cached_property
     def _syncer(self) -> Syncer:
-        return Syncer(self._directory, self.begin().descriptor)
+        return Syncer(self._directory, self._opened_log().descriptor)
+
+    def _opened_log(self) -> LogWriter:
+        if self._log is None:
+            self._log = LogWriter(self._directory, self._log_prefix)
+        return self._log
 
     def _note_ends(self, log: LogWriter) -> int | None:
         directory = Path(reopening_path(self._directory))
@@ -209,16 +215,14 @@ class Keeper:
 
     def _worth(self, path: str, state: State) -> Worth | None:
         """None: there is nothing to keep."""
-        is_large = state.size > LARGE
+        is_large, of_tool = state.size > LARGE, tool_worth(path, self._base)
         if self._written.when(path) is None:
-            return (
-                Worth.GENERATED if is_generated(path) else Worth.LARGE if is_large else Worth.SMALL
-            )
+            return of_tool or (Worth.LARGE if is_large else Worth.SMALL)
         if not state.size:
             return None
         if not self._written.is_own(path, state):
-            return Worth.LARGE_REWRITE if is_large or is_generated(path) else Worth.SMALL
-        if is_large or "/.git/" in path or is_generated(path):
+            return Worth.LARGE_REWRITE if is_large or of_tool else Worth.SMALL
+        if is_large or "/.git/" in path or of_tool:
             return None
         is_spent = self._contents.quota.is_spent(Worth.SMALL_REWRITE, state.size)
         return None if is_spent else Worth.SMALL_REWRITE
@@ -319,7 +323,7 @@ class Keeper:
         self._append(path, time.time_ns(), *entry)
 
     def _append(self, path: str, *entry: object) -> None:
-        log = self.begin()
+        log, self._has_changes = self._opened_log(), True
         try:
             log.append(*entry)
         except OSError as error:
@@ -327,7 +331,7 @@ class Keeper:
 
     def _lose(self, path: str, error: OSError) -> None:
         """Each kind of loss is told once, so that one among generated files hides no worse one."""
-        if (kind := (is_generated(path), error.errno)) not in self._told:
+        if (kind := (bool(tool_worth(path, self._base)), error.errno)) not in self._told:
             self._told.add(kind)
             self._on_loss(path, f"undo cannot restore it, and maybe others: {error.strerror}")
 
