@@ -14,7 +14,7 @@ define ensure_packages
 		{ apt-get update -qq && $(INSTALL) $(1); }
 endef
 
-.PHONY: demo test check bench eval fuzz test-kernel test-tools
+.PHONY: demo test check bench eval fuzz test-faults test-kernel test-tools
 
 demo:
 	$(call ensure_packages,$(BASE_PACKAGES))
@@ -28,6 +28,11 @@ check: test-tools
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
+
+# Outside CI: the fault test's long form, at about a second a trial.
+FAULT_SEEDS ?= 0:2000
+test-faults: test-tools
+	FAULT_SEEDS=$(FAULT_SEEDS) $(VENV)/bin/pytest -q -n 3 tests/faults
 
 # The enforcement tests on the oldest kernel that we support, under emulation. ARGS go to pytest.
 test-kernel: test-tools

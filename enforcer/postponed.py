@@ -1,8 +1,8 @@
-"""How slow file work tells the broker's loop to serve other calls meanwhile."""
+"""How a call that must wait tells the broker's loop to serve other calls meanwhile."""
 
 
 class Postponed(Exception):
-    """The call waits for work in another thread, and is then decided again from the start.
+    """The call is decided again from the start in a moment, as when another thread works for it.
 
     So raise it before anything is spent or changed.
     """

@@ -26,10 +26,6 @@ class Resume:
     """Let the kernel run the call. Only where that is safe whatever its pointers say by then."""
 
 
-class Later:
-    """Leave the call waiting, and decide it afresh in a moment."""
-
-
 class Elsewhere:
     """Another thread will answer."""
 
@@ -48,7 +44,7 @@ class Handed(NamedTuple):
 
 
 # None is success. A failure is an OSError.
-Answer = type[Resume] | type[Later] | type[Elsewhere] | Handed | None
+Answer = type[Resume] | type[Elsewhere] | Handed | None
 
 
 def fail(code: int) -> NoReturn:

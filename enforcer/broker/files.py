@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from enforcer.authority.denials import Denial
 from enforcer.broker import inodes, umasks
-from enforcer.broker.caller import Answer, Call, Handed, Later, Resume, as_int, fail
+from enforcer.broker.caller import Answer, Call, Handed, Resume, as_int, fail
 from enforcer.broker.gate import Tree
 from enforcer.broker.layout import Zone
 from enforcer.broker.parts import Parts
@@ -23,6 +23,7 @@ from enforcer.guard.site import Site
 from enforcer.kernel import copying
 from enforcer.kernel.copying import SET_ID
 from enforcer.kernel.files import open_unlinked, opened, reopening_path
+from enforcer.postponed import Postponed
 from enforcer.text import quoted
 
 _KEPT_FLAGS = (
@@ -53,12 +54,12 @@ class Files:
         if flags & os.O_ACCMODE or not place.status:
             self._router.require_room(call, place.path)
         if flags & os.O_TMPFILE == os.O_TMPFILE:
-            descriptor: int | None = self._open_nameless(call, place, flags, mode)
+            descriptor = self._open_nameless(call, place, flags, mode)
         elif place.status is None:
             descriptor = self._create(call, place, flags, mode)
         else:
             descriptor = self._open_existing(call, place, place.status, flags, mode)
-        return Later if descriptor is None else Handed(descriptor, bool(flags & os.O_CLOEXEC))
+        return Handed(descriptor, bool(flags & os.O_CLOEXEC))
 
     def try_creating(self, call: Call, path: str, flags: int, mode: int) -> Handed | None:
         """The commonest call of all, a new file in a standing tree, with no look before the leap.
@@ -170,7 +171,7 @@ class Files:
         path = place.path
         return self._is_own_temp(place) or (self._gate.names(path) and not self._gate.preview(path))
 
-    def _create(self, call: Call, place: Place, flags: int, mode: int) -> int | None:
+    def _create(self, call: Call, place: Place, flags: int, mode: int) -> int:
         if not flags & os.O_CREAT:
             fail(errno.ENOENT)
         if flags & os.O_DIRECTORY or place.spelling.endswith("/"):
@@ -193,7 +194,7 @@ class Files:
             # The overlay on /etc can go on hiding a name, so trying again there would never end.
             if flags & os.O_EXCL or path.startswith("/etc/"):
                 raise
-            return None
+            raise Postponed from None
         parts.keeper.made(path)
         return handed
 
@@ -226,7 +227,7 @@ class Files:
 
     def _open_existing(
         self, call: Call, place: Place, status: os.stat_result, flags: int, mode: int
-    ) -> int | None:
+    ) -> int:
         if flags & os.O_CREAT and self._parts.holding.is_seemingly_removed(place.path):
             return self._parts.holding.open(call, place, flags & _KEPT_FLAGS, mode)
         if flags & _CREATING_NEW == _CREATING_NEW:
@@ -283,9 +284,7 @@ class Files:
                 os.chmod(reopening_path(node), stat.S_IMODE(status.st_mode) & ~SET_ID)
             return inodes.reopen(node, flags)
 
-    def _open_fifo(
-        self, call: Call, place: Place, status: os.stat_result, flags: int
-    ) -> int | None:
+    def _open_fifo(self, call: Call, place: Place, status: os.stat_result, flags: int) -> int:
         if not (place.path.startswith("pipe:") or self._parts.is_private(status)):
             cause = f"{quoted(place.path)} is a FIFO that was made outside this run"
             remedy = "no grant opens one; have the user grant a socket or a file instead"
@@ -295,7 +294,7 @@ class Files:
         except OSError as error:
             if error.errno == errno.ENXIO and not flags & os.O_NONBLOCK:
                 call.yield_to_signals()
-                return None  # no reader yet
+                raise Postponed from None  # no reader yet
             raise
 
     def _open_device(self, call: Call, place: Place, status: os.stat_result, flags: int) -> int:

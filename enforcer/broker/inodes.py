@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from enforcer.guard.leftovers import Leftover, Leftovers
 from enforcer.guard.names import OWN_PREFIX
@@ -18,6 +18,8 @@ from enforcer.undo.keeper import Keeper
 
 MAX_HASHED_BYTES = 1 << 30
 _FLAGS_AND_INODE = re.compile(rb"^flags:\s*(\d+)$.*?^ino:\s*(\d+)$", re.MULTILINE | re.DOTALL)
+
+Make = Callable[[int, str], None]  # given a directory and a name in it
 
 
 class Drafts:
@@ -33,8 +35,9 @@ class Drafts:
         return f"{path.rpartition('/')[0]}/{next(self._names)}"
 
     @contextlib.contextmanager
-    def replacing(self, site: Site) -> Iterator[str]:
-        """Yields a free name in the site's directory. What is made there takes the site's name."""
+    def replacing(self, site: Site, give_back: Make | None = None) -> Iterator[str]:
+        """Yields a free name in the site's directory. What is made there takes the site's name.
+        If it cannot, it is removed, or returned by `give_back`."""
         draft = self.name_beside(site.path)
         parent, name = site.parent, os.path.basename(draft)
         if site.is_host:
@@ -45,7 +48,10 @@ class Drafts:
                 os.rename(name, site.name, src_dir_fd=parent, dst_dir_fd=parent)
         except OSError:
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(name, dir_fd=parent)
+                if give_back:
+                    give_back(parent, name)
+                else:
+                    os.unlink(name, dir_fd=parent)
             raise
         finally:
             self._leftovers.drop(draft)

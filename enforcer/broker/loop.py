@@ -12,7 +12,7 @@ import structlog
 from enforcer import clock
 from enforcer.authority.state import MAIN_HOLDER
 from enforcer.broker import courier, holders
-from enforcer.broker.caller import Answer, AwaitsUser, Call, Elsewhere, Handed, Later, Resume
+from enforcer.broker.caller import Answer, AwaitsUser, Call, Elsewhere, Handed, Resume
 from enforcer.broker.calls import FileCalls
 from enforcer.broker.files import Files
 from enforcer.broker.names import Names
@@ -216,8 +216,6 @@ class Loop:
                 courier.deliver(listener, call, answer)
             elif answer is Resume:
                 listener.resume(call.id)
-            elif answer is Later:
-                self._parked.append(waiting)
             elif answer is not Elsewhere:
                 listener.fail(call.id, errno.EACCES)
         except Postponed:

@@ -6,7 +6,6 @@ In scratch these calls are resumed. Whatever their paths say by then, read-only 
 import errno
 import os
 import stat
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import NoReturn
 
@@ -14,6 +13,7 @@ from enforcer.broker import inodes, umasks
 from enforcer.broker.caller import Answer, Call, Resume, fail
 from enforcer.broker.gate import Tree
 from enforcer.broker.holding import is_git
+from enforcer.broker.inodes import Make
 from enforcer.broker.layout import Zone
 from enforcer.broker.parts import Parts
 from enforcer.broker.resolve import Place
@@ -29,8 +29,6 @@ from enforcer.kernel.files import (
     link_descriptor,
     renameat2,
 )
-
-Make = Callable[[int, str], None]  # given a directory and a name in it
 
 
 class Names:
@@ -283,13 +281,17 @@ class Names:
             fail(errno.EXDEV)  # a temp on its way out: the tool can copy it
         self._router.require_parent(call, new.path)
         origin = self._take(call, old, new, source, Act.REMOVE)
-        parts.saves.replace(
-            call,
-            new.path,
-            _arrival(old),
-            lambda at, name: renameat2(origin.parent, origin.name, at, name),
-        )
-        parts.temps.forget(old.path)
+        try:
+            parts.saves.replace(
+                call,
+                new.path,
+                _arrival(old),
+                lambda at, name: renameat2(origin.parent, origin.name, at, name),
+                lambda at, name: renameat2(at, name, origin.parent, origin.name, RENAME_NOREPLACE),
+            )
+        finally:
+            if origin.status() is None:
+                parts.temps.forget(old.path)
 
     def _rename_aside(self, call: Call, old: Place, new: Place) -> None:
         """As vim does: `f` becomes `f~`, and a new `f` follows."""

@@ -12,13 +12,14 @@ import select
 import stat
 from collections.abc import Callable
 
-from enforcer.broker.caller import Answer, Call, Handed, Later, Resume, as_int, fail
+from enforcer.broker.caller import Answer, Call, Handed, Resume, as_int, fail
 from enforcer.broker.files import Files
 from enforcer.broker.lookup import Found, Lookup, path_of
 from enforcer.broker.resolve import Place, Resolver
 from enforcer.broker.turn import Turn
 from enforcer.kernel import files as kernel
 from enforcer.kernel.files import OPEN_HOW, reopening_path
+from enforcer.postponed import Postponed
 
 # As of Linux 6.1. A newer bit gets EINVAL, as it does there.
 _KNOWN_FLAGS = 0o37777703
@@ -84,7 +85,7 @@ class Openat2:
             if not waits:
                 raise
             call.yield_to_signals()
-            return Later  # a file lease is being broken
+            raise Postponed from None  # a file lease is being broken
         if waits:
             os.set_blocking(descriptor, True)
         handed = Handed(descriptor, bool(flags & os.O_CLOEXEC))
@@ -103,7 +104,7 @@ class Openat2:
             os.close(reader.descriptor)
             raise
         self._awaiting_writer[call.id] = reader
-        return Later
+        raise Postponed
 
 
 def _read_how(call: Call, address: int, size: int) -> tuple[int, int, int]:

@@ -21,7 +21,7 @@ from enforcer.broker.caller import Call, fail
 from enforcer.broker.collisions import Collisions
 from enforcer.broker.endings import Endings, Save
 from enforcer.broker.gate import Gate
-from enforcer.broker.inodes import Drafts
+from enforcer.broker.inodes import Drafts, Make
 from enforcer.broker.jobs import Steps
 from enforcer.broker.layout import Layout, Zone
 from enforcer.broker.mirror import Mirror
@@ -125,7 +125,7 @@ class Saves:
         return handed
 
     def replace(
-        self, call: Call, path: str, change: Change, make: Callable[[int, str], None]
+        self, call: Call, path: str, change: Change, make: Make, give_back: Make | None = None
     ) -> None:
         """`make` puts a whole file or a link at the name that it is given."""
         self._require_current(path)
@@ -139,7 +139,7 @@ class Saves:
                 with self._mirror.replacing(path) as (directory, name):
                     make(directory, name)
             else:
-                with self._drafts.replacing(site) as draft:
+                with self._drafts.replacing(site, give_back) as draft:
                     make(site.parent, draft)
             with self._mirror.node(path) if is_private else site.node() as node:
                 if (mode := os.fstat(node).st_mode) & SET_ID:

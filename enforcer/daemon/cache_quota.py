@@ -15,7 +15,6 @@ from enforcer import clock, locations
 from enforcer.authority.denials import Denial
 from enforcer.authority.operations import Effect
 from enforcer.config.limits import in_bytes
-from enforcer.daemon import identity
 from enforcer.daemon.holders import Holder, Run
 from enforcer.daemon.launch import Plan
 from enforcer.daemon.protocol import CacheLimit, Outcome
@@ -182,24 +181,15 @@ class CacheQuota:
     ) -> Line:
         """The run decides how long such work takes, so it is not for the monitor's own loop."""
 
-        def child() -> None:
+        def child(monitor: Channel) -> None:
             process.prctl(process.PR_SET_PDEATHSIG, signal.SIGKILL)
-            work(theirs)
+            work(monitor)
 
-        def closed() -> None:
-            os.kill(pid, signal.SIGKILL)
-            self._run.chores.departed.append(pid)
-            ended()
+        def sift(message: Message) -> None:
+            if message.get("type") != "failed":
+                hear(message)
 
-        ours, theirs = Channel.pair()
-        try:
-            pid = identity.spawn("enforcer-cache", child, [*keep, theirs.fileno()])
-        except OSError:
-            ours.close()
-            raise
-        finally:
-            theirs.close()
-        return self._run.board.connect(ours, hear, closed)
+        return self._run.chores.spawn("enforcer-cache", child, keep, sift, ended)[1]
 
 
 def _label(plan: Plan, path: str) -> dict[str, object]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from enforcer.daemon import identity
 from enforcer.daemon.identity import Identity
 from enforcer.daemon.patience import Patience, Wait
-from enforcer.daemon.switchboard import Switchboard
+from enforcer.daemon.switchboard import Line, Switchboard
 from enforcer.wire import Channel, Message
 
 _LIMIT_SECONDS = 120
@@ -35,15 +35,40 @@ class Chores:
         self._board = board
         self._patience = patience
 
+    def spawn(
+        self,
+        name: str,
+        work: Callable[[Channel], None],
+        keep: Collection[int],
+        hear: Callable[[Message], None],
+        ended: Callable[[], None],
+    ) -> tuple[int, Line]:
+        """A child that starts as root, and its line. Closing that gives the child up."""
+
+        def closed() -> None:
+            os.kill(pid, signal.SIGKILL)
+            self.departed.append(pid)
+            ended()
+
+        ours, theirs = Channel.pair()
+        try:
+            pid = identity.spawn(name, lambda: work(theirs), keep, report=theirs)
+        except OSError:
+            ours.close()
+            raise
+        finally:
+            theirs.close()
+        return pid, self._board.connect(ours, hear, closed)
+
     def start(self, chore: Chore, then: Callable[[Result], None]) -> None:
         items: list[object] = []
         failure: str | None = "did not finish"
 
-        def child() -> None:
+        def child(monitor: Channel) -> None:
             identity.become(self._user)
             for item in chore.work() or ():
-                theirs.send({"item": item})
-            theirs.send({"type": "done"})
+                monitor.send({"item": item})
+            monitor.send({"type": "done"})
 
         def hear(message: Message) -> None:
             nonlocal failure
@@ -61,20 +86,13 @@ class Chores:
 
         def ended() -> None:
             self._patience.end(wait)
-            os.kill(pid, signal.SIGKILL)
-            self.departed.append(pid)
             then(Result(items, failure))
 
-        ours, theirs = Channel.pair()
         try:
-            pid = identity.spawn(chore.process, child, chore.keep, report=theirs)
+            pid, line = self.spawn(chore.process, child, chore.keep, hear, ended)
         except OSError as error:
-            ours.close()
             then(Result([], f"could not be started: {error.strerror}"))
             return
-        finally:
-            theirs.close()
-        line = self._board.connect(ours, hear, ended)
         wait = self._patience.begin(Wait(pid, chore.subject, give_up, _LIMIT_SECONDS))
 
     def do(self, chore: Chore) -> Result:

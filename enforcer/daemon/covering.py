@@ -1,13 +1,10 @@
 """Has a held or granted file mounted for a broker, which cannot mount."""
 
-import os
-import signal
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from enforcer import locations
 from enforcer.authority.state import SERVER_PREFIX
-from enforcer.daemon import identity
 from enforcer.daemon.errands import PATIENCE_SECONDS
 from enforcer.daemon.holders import Holder, Run
 from enforcer.daemon.protocol import Cover, Covered, MountFiles
@@ -52,38 +49,28 @@ def _mount(
 ) -> None:
     errors: list[str | None] = ["its mount could not be made"]
 
-    def work() -> None:
+    def work(monitor: Channel) -> None:
         try:
             make()
         except OSError as error:
             raise EnforcerError(error.strerror) from error
-        theirs.send({"type": "covered"})
+        monitor.send({"type": "covered"})
 
     def hear(message: Message) -> None:
         errors[0] = None if message.get("type") == "covered" else str(message.get("message"))
         line.close()
 
     def ended() -> None:
-        run.chores.departed.append(pid)
         broker.send(Covered(id=number, error=errors[0]).model_dump())
 
-    def give_up() -> None:
-        if line.is_open:
-            os.kill(pid, signal.SIGKILL)
-            line.close()  # it may be stuck in the kernel
-
-    ours, theirs = Channel.pair()
+    kept = [descriptor for each in targets for descriptor in (*each.roots, each.namespace)]
     try:
-        kept = [number for each in targets for number in (*each.roots, each.namespace)]
-        pid = identity.spawn("enforcer-cover", work, kept, theirs)
+        _, line = run.chores.spawn("enforcer-cover", work, kept, hear, ended)
     except OSError as error:
-        ours.close()
-        broker.send(Covered(id=number, error=error.strerror).model_dump())
-        return
-    finally:
-        theirs.close()
-    line = run.board.connect(ours, hear, ended)
-    run.board.later(PATIENCE_SECONDS, give_up)
+        errors[0] = error.strerror
+        ended()
+    else:
+        run.board.later(PATIENCE_SECONDS, line.close)
 
 
 def _is_shown(request: Cover, holder: Holder, asker: Holder) -> bool:

@@ -1,7 +1,5 @@
 """The user's changes to a running run. Each is in force before it is reported done."""
 
-import os
-import signal
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,7 +14,7 @@ from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.authority.selections import MAX_LENGTH, Selection
 from enforcer.authority.sources import Witness
 from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, Grant, State
-from enforcer.daemon import identity, views
+from enforcer.daemon import views
 from enforcer.daemon.errands import PATIENCE_SECONDS, Fitted
 from enforcer.daemon.holders import Holder, Run
 from enforcer.daemon.launch import Offer, View
@@ -177,18 +175,17 @@ class Granting:
         if not holder.is_running:
             then(_OVER)
             return
-        run, (ours, theirs) = self._run, Channel.pair()
+        run = self._run
         errors = ["its path could not be shown to the run"]
 
-        def work() -> None:
+        def work(monitor: Channel) -> None:
             reveal.main(added, run.user, holder.plan.umask, Roots(view, backing), namespace, log)
-            theirs.send({"type": "shown"})
+            monitor.send({"type": "shown"})
 
         def hear(message: Message) -> None:
             errors[:] = [] if message.get("type") == "shown" else [str(message.get("message"))]
 
         def ended() -> None:
-            run.chores.departed.append(pid)
             if not errors and run.holders.get(holder.name) is holder:
                 holder.plan = holder.plan.model_copy(
                     update={"view": views.widened(holder.plan.view, added)}
@@ -199,19 +196,14 @@ class Granting:
         def give_up() -> None:
             if line.is_open and errors:
                 errors[0] += while_waiting(pid)
-                os.kill(pid, signal.SIGKILL)
-                line.close()  # it may be stuck in the kernel
+                line.close()
 
         try:
             (view, backing, namespace), log = holder.roots, holder.second_log()
-            pid = identity.spawn("enforcer-show", work, [*holder.roots, log], theirs)
+            pid, line = run.chores.spawn("enforcer-show", work, [*holder.roots, log], hear, ended)
         except OSError as error:
-            ours.close()
             then(f"{errors[0]}: {error.strerror}")
             return
-        finally:
-            theirs.close()
-        line = run.board.connect(ours, hear, ended)
         run.board.later(PATIENCE_SECONDS, give_up)
 
     def _admit(self, offers: list[Offer], notices: Sequence[str], done: Done) -> None:

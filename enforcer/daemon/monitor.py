@@ -118,7 +118,7 @@ class Monitor:
         self._is_running = self._draining = False
         self._board = board = Switchboard()
         self._client = board.connect(client, self._from_client, self._client_gone)
-        self._patience = patience = Patience(board, self._say)
+        self._patience = patience = Patience(board, self._tell_of_wait)
         self._chores = chores = Chores(user, board, patience)
         plan = self._receive_plan(to_gateway)
         notices = [*plan.notices, *self._terms.apply(plan.limits)]
@@ -296,10 +296,10 @@ class Monitor:
         ended = "the run" if holder is self._main else name
         return f"{ended} was ended: {holder.kill_for_lateness(what)}"
 
-    def _say(self, text: str) -> None:
+    def _tell_of_wait(self, text: str) -> None:
         if self._is_running and self._main.is_over:
             self._client.send({"type": "ending"})
-        self._client.send({"type": "notice", "text": text})
+        self._notify(text)
 
     def _notify(self, text: str) -> None:
         self._client.send({"type": "notice", "text": text})

@@ -281,10 +281,13 @@ def _checkpoint(unread: _Unread) -> list[str]:
 
 
 def _anything(unread: _Unread) -> list[str]:
-    detail = unread.record.table("detail")
+    detail = dict(unread.record.table("detail"))
     if detail:
         unread.skip("detail")
-    return [_join(", ", unread.deed(), unread.papers()), _facts(detail)]
+    # On a line of its own it needs no quotes, which would garble the paths in it.
+    reason = printable(as_text(detail.pop("reason", None)))
+    headline = _join(", ", unread.deed(), unread.papers())
+    return [headline, _facts(detail), reason and f"reason: {reason}"]
 
 
 def _facts(detail: dict[str, object]) -> str:

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from tests.files.support import hear, names, snapshot
+from tests.support.disks import fill
 from tests.support.people import wait_until
 
 # Leaves a detached process, a temp, an empty directory, an unlinked file and an open save.
@@ -120,20 +121,20 @@ def small_disk(user_without_daemon):
 
 def test_a_full_journal_disk_denies(user_without_daemon, small_disk):
     user = user_without_daemon
-    # The journal's last page has room for a few more records.
-    script = "echo x > f0; echo ready; read; for n in $(seq 40); do echo x > f$n; done"
-    run = user.start(script, "write f* uses=99")
+    # The journal has allocated room for some more records.
+    script = "echo x > f0; echo ready; read; for n in $(seq 200); do echo x > f$n; done"
+    run = user.start(script, "write f* uses=999")
     hear(run, "ready")
-    with pytest.raises(OSError, match="No space"):
-        (small_disk / "filler").write_bytes(bytes(2**21))
+    fill(small_disk)
 
     _, summary = run.communicate("\n")
+    fill(small_disk)  # a journal that ends gives back what it had allocated ahead
     another = user.run("echo x > g", "write g")
 
     (small_disk / "filler").unlink()
     saved = names(user.project)
     assert "f0" in saved
-    assert not {"f40", "g"} & set(saved)
+    assert not {"f200", "g"} & set(saved)
     assert (another.returncode, "Traceback" in another.stderr) == (125, False)
     assert "journal" in summary
     recorded = {Path(each["fields"]["path"]["value"]).name for each in user.journal("consumed")}

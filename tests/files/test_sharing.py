@@ -245,3 +245,37 @@ def test_a_moved_project_is_refused_until_it_is_back(user, start, grant):
     assert (user.project / "a").read_text() == "old\nopen\nback\n"
     assert {record["code"] for record in user.journal("denied")} == {"moved"}
     assert "renamed or replaced" in user.journal("failed")[0]["detail"]["reason"]
+
+
+def test_a_held_version_that_the_users_save_displaced_is_kept(user, start):
+    protected = (f".vscode/{name}.json" for name in ("settings", "tasks", "launch"))
+    saved, removed, edited = (user.write(name, "old\n") for name in protected)
+    run = start("write ./")
+    run.ok(f"echo first | tee {saved} {edited}; exec 3> {removed}; echo first >&3")
+    user.bare(f"sed -i s/old/mine/ {saved}; rm {removed}; echo mine >> {edited}")
+
+    run.ok(f"echo second | tee -a {saved} {removed} {edited}; echo late >&3; exec 3>&-")
+
+    assert run.ok(f"cat {saved} {edited}").split() == ["mine", "second", "first", "second"]
+    assert run.close() == 0
+    assert other_versions(user, saved) == ["first\n"]
+    assert other_versions(user, removed) == ["first\nlate\n"]
+    assert other_versions(user, edited) == []
+    assert (saved.read_text(), removed.exists()) == ("mine\n", False)
+
+
+def test_undo_keeps_a_copy_of_a_large_log_only_once_it_is_overwritten(user, start):
+    logs = [user.write(name, "x" * LARGE) for name in ("counted", "tree/log")]
+    run = start("write counted uses=any", "write tree/")
+
+    def copies():
+        kept = (user.daemon.state / "undo" / str(user.uid)).glob("*/*")
+        return sum(path.lstat().st_size >= LARGE for path in kept)
+
+    run.ok("for n in 1 2 3; do echo $n >> counted; echo $n >> tree/log; done")
+    assert copies() == 0
+    run.ok("for f in counted tree/log; do (echo > /dev/stdout) >> $f; done")
+
+    assert (run.close(), copies()) == (0, 2)
+    assert user.enforcer("undo", "last", "--yes").returncode == 0
+    assert [log.read_text() == "x" * LARGE for log in logs] == [True, True]

@@ -14,15 +14,19 @@ QUIET = ["--quiet"]
 
 @pytest.fixture
 def cramped(user):
-    """Out of the run's view, so the program's own writes succeed."""
+    """Out of the run's view, so a temp there is private and the program's own writes succeed."""
     with small_disk(user.outside / "cramped", f"size=64k,uid={user.uid}") as directory:
         yield directory
+
+
+def replacing(target, size):
+    return f"head -c {size}K /dev/zero > {target}.tmp; mv {target}.tmp {target} 2>&-; true"
 
 
 @pytest.mark.parametrize(("size", "status", "expected"), [(1, 0, 0), (999, 0, 125), (999, 7, 7)])
 def test_a_lost_save_turns_success_into_failure(user, cramped, size, status, expected):
     target = cramped / "out"
-    script = f"head -c {size}K /dev/zero > {target}; exit {status}"
+    script = f"{replacing(target, size)}; exit {status}"
     result = user.run(script, f"write {target}", flags=QUIET)
     is_saved = target.exists() and target.stat().st_size == size * 1024
     assert (result.returncode, is_saved) == (expected, size == 1)
@@ -32,7 +36,7 @@ def test_a_lost_save_turns_success_into_failure(user, cramped, size, status, exp
 
 def test_a_delegates_loss_fails_it_and_the_run_that_ignores_it(user, cramped):
     grant = f"write {cramped}/out"
-    inner = f"head -c 1M /dev/zero > {cramped}/out"
+    inner = replacing(cramped / "out", 999)
     script = f"enforcer delegate --grant '{grant}' -- sh -c '{inner}' 2>&1; echo status $?"
     result = user.run(script, grant, flags=QUIET)
     assert result.returncode == 125
@@ -42,9 +46,9 @@ def test_a_delegates_loss_fails_it_and_the_run_that_ignores_it(user, cramped):
 
 def test_many_losses_and_other_outcomes_do_not_hide_each_other(user, cramped):
     temps = "for n in $(seq 100000 100011); do : > kept.$n.tmp; done"
-    losses = f"for n in $(seq 12); do head -c 99K /dev/zero > {cramped}/o$n; done"
+    losses = f"for n in $(seq 12); do {replacing(cramped / '$n.out', 99)}; done"
     result = user.run(
-        f"{temps}; {losses}", "write kept", f"write {cramped}/o* uses=12", flags=QUIET
+        f"{temps}; {losses}", "write kept", f"write {cramped}/*.out uses=12", flags=QUIET
     )
     assert result.returncode == 125
     assert (result.stderr.count("could not save"), result.stderr.count("discarded '")) == (8, 8)
@@ -72,5 +76,5 @@ def test_a_broker_that_dies_after_the_command_fails_the_run(user):
     wait_until(lambda: is_gone(processes["enforcer-init"]))
     processes["enforcer-broker"].kill()
     said = run.communicate()[0]
-    assert (run.returncode, target.exists()) == (125, False)
+    assert (run.returncode, target.read_text()) == (125, "work\n")
     assert f"could not save '{target}': the broker died" in said

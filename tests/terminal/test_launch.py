@@ -102,7 +102,7 @@ def test_a_monitor_that_gives_up_leaves_the_terminal_as_it_was(session, terminal
         session.send("failed", message="disk full")
     session.channel.close()
     assert terminal.wait() == 125
-    terminal.expect(complaint + b"\r\n")
+    terminal.expect(complaint + b"[^\n]*\r\n")
     assert terminal.modes() == terminal.first_modes
     assert os.get_blocking(terminal.device)
 
