@@ -14,9 +14,10 @@ from enforcer.text import counted, printable, quoted
 from enforcer.undo import restoring
 from enforcer.undo.history import History
 from enforcer.undo.proposal import is_chosen, propose
+from enforcer.undo.quota import tool_worth
 from enforcer.undo.replay import Version
 from enforcer.undo.repositories import git_directory
-from enforcer.undo.steps import FORCEABLE, Step
+from enforcer.undo.steps import FORCEABLE, Obstacle, Step
 
 
 def main(arguments: list[str]) -> int:
@@ -122,6 +123,7 @@ def _describe(history: History, steps: list[Step]) -> Iterator[str]:
         for path, origin in history.moved_directories.items()
         if (verbs.get(path), verbs.get(origin)) == ("remove", "recreate")
     }
+    base = history.scopes[0].base if history.scopes else ""
     carried = {each.origin: each.path for each in history.carried_along}
     arrivals = {origin: path for path, origin in moved.items()}
     tops: dict[str, str] = {}  # the outermost directory that comes or goes with each path
@@ -130,6 +132,8 @@ def _describe(history: History, steps: list[Step]) -> Iterator[str]:
         verb, path = "leave" if step.obstacle else step.verb, step.path
         above = path.rpartition("/")[0]
         is_along = verbs.get(above) == verb and not (path in moved or path in arrivals)
+        if step.obstacle is Obstacle.NOT_KEPT and tool_worth(path, base):
+            is_along = verbs.get(above) == "recreate"  # there can be thousands
         shown = tops[path] = tops[above] if is_along else path
         why = f": {step.obstacle}" if step.obstacle else ""
         why += f" ({step.other_run})" if step.other_run else ""

@@ -81,7 +81,7 @@ class _Judge:
 
 
 def _past_edits(history: History, step: Step) -> Step:
-    """If the run only set a file's mode or time, a write to it was the user's, and keeps its date."""
+    """If the run set only a file's mode or time, a write was the user's, and keeps its date."""
     before, now, left = step.before, step.now, history.after.get(step.path)
     if before and now and step.is_adjustment:
         is_later = left is not None and now.stamp not in (left.stamp, before.stamp)

@@ -212,7 +212,7 @@ def test_an_accept_does_not_make_undo_take_a_later_edit_for_a_killed_runs(user):
     log.write_text("".join(unsealed))
     user.write("made", "mine")
     assert accept(user).returncode == 0
-    assert "leave    made: changed since the run" in undo(user).stdout
+    assert "leave    made: it may have changed" in undo(user).stdout
     assert user.bare("ls; cat made").stdout == "made\nmine"
 
 

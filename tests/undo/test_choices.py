@@ -2,7 +2,7 @@
 
 from enforcer.undo.quota import QUOTA
 from tests.files.support import GIT, PYTHON, differences, hear, snapshot, tell
-from tests.undo.support import COMMITTED, change, prepared, set_aside, undo
+from tests.undo.support import COMMITTED, START, change, prepared, set_aside, undo
 
 DESCEND = "import os\nfor _ in range(1500): {}os.chdir('n')\n"
 
@@ -13,14 +13,17 @@ def kept(user):
 
 
 def test_paths_limit_it_and_force_sets_later_work_aside(user):
-    before = prepared(user)
-    change(user, "echo run > src/a; rm -r docs; mv src/deep/b moved; echo run > made")
-    user.bare("echo mine > src/a")
+    before = prepared(user, START + "echo old > tool; touch -d yesterday tool")
+    change(user, "echo run | tee src/a made; rm -r docs; mv src/deep/b moved; chmod +x tool")
+    user.bare("echo mine | tee src/a tool")
+    edited = (user.project / "tool").stat().st_mtime_ns
     assert "changed nothing at 'typo'" in user.enforcer("undo", "last", "typo").stderr
     assert user.enforcer("undo", "last", "docs/c", "--yes", "moved").returncode == 0
-    assert differences(before, snapshot(user.project)).keys() == {"src/a", "made"}
+    assert differences(before, snapshot(user.project)).keys() == {"src/a", "made", "tool"}
     forced = user.enforcer("undo", "last", "--yes", "--force")
-    assert (forced.returncode, snapshot(user.project)) == (0, before)
+    assert (forced.returncode, differences(before, snapshot(user.project)).keys()) == (0, {"tool"})
+    tool = (user.project / "tool").stat()  # the run changed only its mode
+    assert (tool.st_mode, tool.st_mtime_ns) == (0o100644, edited)
     assert (set_aside(forced) / "src/a").read_text() == "mine\n"
 
 
@@ -118,13 +121,19 @@ def test_modes_times_and_a_moved_tree_keep_no_content_and_few_entries(user):
     )
 
 
-def test_generated_files_give_way_to_the_users_own(user):
-    part = QUOTA // 4 - 99_999
-    user.bare(
-        f"mkdir node_modules; truncate -s {part} node_modules/{{1..5}} data; echo old > main.c"
-    )
-    result = change(user, "rm -rf node_modules data; echo run > main.c")
-    assert "node_modules" in result.stderr
-    assert undo(user).returncode == 1
-    assert (user.project / "main.c").read_text() == "old\n"
-    assert (user.project / "data").stat().st_size == part
+def test_generated_files_give_way_to_the_users_own_and_that_is_said_at_once(user):
+    project, part = user.mkdir("node_modules/ours"), QUOTA // 4 - 99_999
+    start = f"""
+        mkdir -p node_modules src/build; truncate -s {part} node_modules/{{1..5}} data src/build/x
+        echo old > main.c
+    """
+    user.bare(start, cwd=project)
+    script = "rm -rf node_modules; read; rm -r data src; echo run > main.c"
+    with user.start(script, "write ./", cwd=project) as live:
+        assert "quota" in live.stderr.readline()
+        tell(live)
+    result = user.enforcer("undo", "last", "--yes", cwd=project)
+    assert result.returncode == 1
+    assert "leave    node_modules/ (3 entries): its old content was not kept" in result.stdout
+    assert (project / "main.c").read_text() == "old\n"
+    assert [(project / name).stat().st_size for name in ("data", "src/build/x")] == [part, part]

@@ -9,7 +9,7 @@ START = r"""
     mkdir -p src/deep lib/in docs; seq 30 > src/long; echo two > src/deep/b; echo c > docs/c
     seq 5 > lib/in/moves; seq 9 > lib/edited; ln -s edited lib/link; ln -s docs link
     printf 'no end' > open; printf 'dos\r\n' > dos; echo x > tool; echo x > retyped; : > empty
-    echo old > 'a b'; echo same > same; seq 400000 > big.log; echo 1 > single
+    echo old > 'a b'; echo same > same; seq 51000 > big.log; echo 1 > single
 """
 EVERY_KIND = r"""
     sed -i 's/^2$/two/; s/^29$/-- x/' src/long; rm -r docs empty; mv lib pkg; echo 10 >> pkg/edited

@@ -1,25 +1,38 @@
+import zlib
 from pathlib import Path
+
+import pytest
 
 from tests.undo.support import change, prepared, undo
 
-SAMPLE = Path(__file__).with_name("format-1")
 AS_THE_RUN_LEFT_IT = """
     umask 022; echo run | tee edited made; echo three > arrived
     touch -d @1700000000 edited made; touch -d @1600000000 arrived
 """
 
 
-def test_format_1_is_still_undone_and_a_later_one_is_not_guessed_at(user):
+def _checksummed(log):
+    """Afresh, since the paths in it have changed."""
+    return b"".join(b"%08x %b\n" % (zlib.crc32(line[9:]), line[9:]) for line in log.splitlines())
+
+
+@pytest.mark.parametrize("sample", ["format-1", "format-2"])
+def test_each_format_is_still_read_and_a_later_one_is_not_guessed_at(user, sample):
     prepared(user, AS_THE_RUN_LEFT_IT)
     change(user, "true")
     (kept,) = (user.daemon.state / "undo" / str(user.uid)).iterdir()
-    for file in SAMPLE.iterdir():
+    for file in Path(__file__).with_name(sample).iterdir():
         here = file.read_bytes().replace(b"/home/user/project", bytes(user.project))
-        user.write(kept / file.name, here)
+        user.write(kept / file.name, _checksummed(here) if ".v2." in file.name else here)
     later = user.write(kept / "0badcafe.v3.log")
     assert "newer enforcer" in undo(user).stderr
     later.unlink()
 
+    listed = user.enforcer("diff", "last", "--stat").stdout
+    assert (
+        "renamed  moved -> arrived\ndeleted  docs/deleted  +0 -1\nchanged  edited  +1 -1\n"
+        in listed
+    )
     assert undo(user).returncode == 0
     shown = user.bare("ls; cat link docs/deleted moved; getfattr --only-values -n user.note edited")
     assert shown.stdout == "docs\nedited\nlink\nmoved\none\ntwo\nthree\nkept"

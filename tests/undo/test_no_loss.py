@@ -137,7 +137,7 @@ def test_with_no_room_for_what_it_would_replace_undo_changes_nothing(apart):
     assert "big" in refused.stderr
     assert "nearly full" in refused.stderr
     assert (names(apart.project), (apart.project / "src/a").read_text()) == (changed, "run\n")
-    (apart.project / "big").unlink()
-    result = undo(apart)
+    result = apart.enforcer("undo", "last", "--yes", "--set-aside", apart.outside)
     assert differences(before, snapshot(apart.project)) == {}
-    assert set_aside(result).joinpath("a").read_text() == "run\n"
+    assert set_aside(result).is_relative_to(apart.outside)
+    assert set_aside(result).joinpath("src/a").read_text() == "run\n"
