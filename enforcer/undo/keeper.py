@@ -147,6 +147,10 @@ class Keeper:
             self.made(new)
             self._written.set(new, when)
 
+    def linking(self, path: str) -> None:
+        """The file is about to get another name."""
+        self._changes.linking(path)
+
     def interrupted(self) -> None:
         """Another of the run's sandboxes had a turn, and may have moved old files anywhere."""
         self.flush()
