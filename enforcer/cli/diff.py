@@ -40,7 +40,7 @@ def main(arguments: list[str]) -> int:
     if count := _count_waiting(run, history.host):
         remark(f"{counted(count, 'held file')} not on your machine yet: enforcer accept {run.id}")
     if inexact := total["inexact"] + len(changes.unreachable):
-        remark(f"{counted(inexact, 'file')} could not be shown as the run changed them")
+        remark(f"the diff is not exact for {counted(inexact, 'file')}; its notes say why")
     if history.doubts:
         remark("the run may have changed more than this")
     elif not (total["files"] or changes.in_git or inexact):

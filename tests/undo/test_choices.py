@@ -1,10 +1,9 @@
 """What undo keeps, and what the user can ask it to take back."""
 
 from enforcer.undo.quota import QUOTA
-from tests.files.support import GIT, PYTHON, differences, hear, snapshot, tell
+from tests.faults.machine import Disk
+from tests.files.support import GIT, differences, hear, snapshot, tell
 from tests.undo.support import COMMITTED, START, change, prepared, set_aside, undo
-
-DESCEND = "import os\nfor _ in range(1500): {}os.chdir('n')\n"
 
 
 def kept(user):
@@ -64,31 +63,22 @@ def test_the_users_edit_that_the_run_then_overwrote_can_be_had_back(user):
 
 
 def test_closed_directories_and_a_tree_1500_deep_go_back(user):
-    make = DESCEND.format("os.mkdir('n'); ") + "open('end', 'w').write('deep')"
-    assert user.bare([PYTHON, "-c", make]).returncode == 0
-    made = user.bare("mkdir src; echo original > src/main; mkdir -p shut/in; echo x > shut/in/f")
-    assert made.returncode == 0
-    script = """
+    disk = Disk(user.home / "disk")  # on ext4 such a tree takes many seconds to remove
+    project, deep = user.mkdir(disk.directory / "project"), "n/" * 1500
+    start = f"mkdir -p src shut/in {deep}; echo old | tee src/main shut/in/f {deep}end"
+    script = f"""set -e
         mkdir d; rmdir d; chmod 300 src; mv src d; echo run > d/main; mv d src
-        echo run > shut/in/f; chmod 0 shut/in shut; mv n moved
+        echo run | tee shut/in/f {deep}end; chmod 0 shut/in shut; mv n moved
     """
     try:
-        change(user, script)
-        shown = user.enforcer("diff", "last")
-        assert (shown.returncode, shown.stdout.count("\n+run\n")) == (0, 2)
-        result = undo(user)
-        assert result.returncode == 0, result.stdout[-999:] + result.stderr
-        read = DESCEND.format("") + "print(open('end').read())"
-        assert user.bare([PYTHON, "-c", read]).stdout == "deep\n"
-        assert user.bare("ls; cat src/main shut/in/f").stdout.split() == [
-            "n",
-            "shut",
-            "src",
-            "original",
-            "x",
-        ]
+        assert user.bare(start, cwd=project).returncode == 0
+        assert user.run(script, "write ./", cwd=project).returncode == 0
+        assert user.enforcer("diff", "last").stdout.count("\n-old\n+run\n") == 3
+        assert undo(user).returncode == 0
+        shown = user.bare(f"ls; cat src/main shut/in/f {deep}end", cwd=project).stdout
+        assert shown.split() == ["n", "shut", "src", "old", "old", "old"]
     finally:
-        user.bare("rm -rf n moved")  # too deep for shutil
+        disk.remove()
 
 
 def test_after_git_status_the_index_matches_what_is_restored(user):
