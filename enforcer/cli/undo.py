@@ -146,7 +146,7 @@ def _describe(history: History, steps: list[Step]) -> Iterator[str]:
         if shown in moved:
             verb, name = "move", f"{name} back to {short(moved[shown])}/"
         elif shown in arrivals:
-            name = f"what the run removed from {name}"
+            name = f"what the run changed or removed in {name}"
         lines[verb, name, why] += 1
     for (verb, path, why), count in lines.items():
         yield f"{verb:<9}{path}{f' ({count:,} entries)' if count > 1 else ''}{why}"

@@ -11,7 +11,7 @@ import pytest
 
 from tests.faults.machine import Machine
 from tests.files.support import differences, hear, snapshot, tell
-from tests.support.people import ENFORCER, User
+from tests.support.people import ENFORCER, User, wait_until
 from tests.undo.support import change, prepared, undo
 
 _EXT4_IOC_SHUTDOWN, _WITHOUT_FLUSHING = 0x8004587D, struct.pack("I", 2)
@@ -100,7 +100,7 @@ def test_after_a_power_cut_what_the_run_overwrote_or_deleted_comes_back(user_wit
             top = psutil.Process(daemon.process.pid)
             Machine.kill([top, *top.children(recursive=True), psutil.Process(live.pid)])
         daemon.process.wait()
-        subprocess.run(["umount", daemon.state], check=True)
+        wait_until(lambda: subprocess.run(["umount", "-q", daemon.state]).returncode == 0)
         subprocess.run(mount, check=True)
         result = undo(user)
     finally:
