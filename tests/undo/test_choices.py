@@ -1,10 +1,9 @@
 """What undo keeps, and what the user can ask it to take back."""
 
 from enforcer.undo.quota import QUOTA
-from tests.files.support import GIT, PYTHON, differences, hear, snapshot, tell
-from tests.undo.support import COMMITTED, change, prepared, set_aside, undo
-
-DESCEND = "import os\nfor _ in range(1500): {}os.chdir('n')\n"
+from tests.faults.machine import Disk
+from tests.files.support import GIT, differences, hear, snapshot, tell
+from tests.undo.support import COMMITTED, START, change, prepared, set_aside, undo
 
 
 def kept(user):
@@ -13,14 +12,17 @@ def kept(user):
 
 
 def test_paths_limit_it_and_force_sets_later_work_aside(user):
-    before = prepared(user)
-    change(user, "echo run > src/a; rm -r docs; mv src/deep/b moved; echo run > made")
-    user.bare("echo mine > src/a")
+    before = prepared(user, START + "echo old > tool; touch -d yesterday tool")
+    change(user, "echo run | tee src/a made; rm -r docs; mv src/deep/b moved; chmod +x tool")
+    user.bare("echo mine | tee src/a tool")
+    edited = (user.project / "tool").stat().st_mtime_ns
     assert "changed nothing at 'typo'" in user.enforcer("undo", "last", "typo").stderr
     assert user.enforcer("undo", "last", "docs/c", "--yes", "moved").returncode == 0
-    assert differences(before, snapshot(user.project)).keys() == {"src/a", "made"}
+    assert differences(before, snapshot(user.project)).keys() == {"src/a", "made", "tool"}
     forced = user.enforcer("undo", "last", "--yes", "--force")
-    assert (forced.returncode, snapshot(user.project)) == (0, before)
+    assert (forced.returncode, differences(before, snapshot(user.project)).keys()) == (0, {"tool"})
+    tool = (user.project / "tool").stat()  # the run changed only its mode
+    assert (tool.st_mode, tool.st_mtime_ns) == (0o100644, edited)
     assert (set_aside(forced) / "src/a").read_text() == "mine\n"
 
 
@@ -61,31 +63,23 @@ def test_the_users_edit_that_the_run_then_overwrote_can_be_had_back(user):
 
 
 def test_closed_directories_and_a_tree_1500_deep_go_back(user):
-    make = DESCEND.format("os.mkdir('n'); ") + "open('end', 'w').write('deep')"
-    assert user.bare([PYTHON, "-c", make]).returncode == 0
-    made = user.bare("mkdir src; echo original > src/main; mkdir -p shut/in; echo x > shut/in/f")
-    assert made.returncode == 0
-    script = """
+    disk = Disk(user.home / "disk")  # on ext4 such a tree takes many seconds to remove
+    project, aside = (user.mkdir(disk.directory / name) for name in ("project", "aside"))
+    deep = "node_modules/" + "n/" * 1500  # which the guard does not have to search
+    start = f"mkdir -p src shut/in {deep}; echo old | tee src/main shut/in/f {deep}end"
+    script = f"""set -e
         mkdir d; rmdir d; chmod 300 src; mv src d; echo run > d/main; mv d src
-        echo run > shut/in/f; chmod 0 shut/in shut; mv n moved
+        echo run | tee shut/in/f {deep}end; chmod 0 shut/in shut; mv node_modules/n node_modules/moved
     """
     try:
-        change(user, script)
-        shown = user.enforcer("diff", "last")
-        assert (shown.returncode, shown.stdout.count("\n+run\n")) == (0, 2)
-        result = undo(user)
-        assert result.returncode == 0, result.stdout[-999:] + result.stderr
-        read = DESCEND.format("") + "print(open('end').read())"
-        assert user.bare([PYTHON, "-c", read]).stdout == "deep\n"
-        assert user.bare("ls; cat src/main shut/in/f").stdout.split() == [
-            "n",
-            "shut",
-            "src",
-            "original",
-            "x",
-        ]
+        assert user.bare(start, cwd=project).returncode == 0
+        assert user.run(script, "write ./", cwd=project).returncode == 0
+        assert user.enforcer("diff", "last").stdout.count("\n-old\n+run\n") == 3
+        assert user.enforcer("undo", "last", "--yes", "--set-aside", aside).returncode == 0
+        shown = user.bare(f"ls node_modules; cat src/main shut/in/f {deep}end", cwd=project).stdout
+        assert shown.split() == ["n", "old", "old", "old"]
     finally:
-        user.bare("rm -rf n moved")  # too deep for shutil
+        disk.remove()
 
 
 def test_after_git_status_the_index_matches_what_is_restored(user):
@@ -118,13 +112,19 @@ def test_modes_times_and_a_moved_tree_keep_no_content_and_few_entries(user):
     )
 
 
-def test_generated_files_give_way_to_the_users_own(user):
-    part = QUOTA // 4 - 99_999
-    user.bare(
-        f"mkdir node_modules; truncate -s {part} node_modules/{{1..5}} data; echo old > main.c"
-    )
-    result = change(user, "rm -rf node_modules data; echo run > main.c")
-    assert "node_modules" in result.stderr
-    assert undo(user).returncode == 1
-    assert (user.project / "main.c").read_text() == "old\n"
-    assert (user.project / "data").stat().st_size == part
+def test_generated_files_give_way_to_the_users_own_and_that_is_said_at_once(user):
+    project, part = user.mkdir("node_modules/ours"), QUOTA // 4 - 99_999
+    start = f"""
+        mkdir -p node_modules src/build; truncate -s {part} node_modules/{{1..5}} data src/build/x
+        echo old > main.c
+    """
+    user.bare(start, cwd=project)
+    script = "rm -rf node_modules; read; rm -r data src; echo run > main.c"
+    with user.start(script, "write ./", cwd=project) as live:
+        assert "quota" in live.stderr.readline()
+        tell(live)
+    result = user.enforcer("undo", "last", "--yes", cwd=project)
+    assert result.returncode == 1
+    assert "leave    node_modules/ (3 entries): its old content was not kept" in result.stdout
+    assert (project / "main.c").read_text() == "old\n"
+    assert [(project / name).stat().st_size for name in ("data", "src/build/x")] == [part, part]
