@@ -50,7 +50,7 @@ def of_making(guard: Guard, path: str, content: Content | None) -> Exposure | No
     elif name in gitfiles.SHAPING and rules.is_repository(directory, name) > rules.is_repository(
         directory
     ):
-        survey.everywhere(directory)
+        survey.repository(directory, directory)
         places.append(directory)
     if content and is_link:
         survey.link(path, os.fsdecode(content.data))

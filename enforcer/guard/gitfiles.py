@@ -71,8 +71,11 @@ _EXPANSION = re.compile(r"""(\$\([^)]*\)|`[^`]*`|\$\{[^}]*\}|\$\w+)(?=["']*/)"""
 _QUOTED = re.compile(r"""(?<![^\s!=])(["'])(.+?)\1""")
 _ESCAPED = re.compile(r"[^\s\\!]*(?:\\.[^\s\\]*)+")
 _COMMAND_WORD = re.compile(r"""[!;&|{][\s"']*([^\s"';&|<>()]+)""")
+_OPERAND = r"[\w.~/][^\s;&|)]*"
+# Any option may take a value, so each word after one could be the script. `-c` takes no file.
 _INTERPRETED = re.compile(
-    r"(?<![\w.-])((ba|da|z|k)?sh|python[\d.]*|node|perl|ruby|source)(\s+-[a-bd-z]+)*\s+([\w.~/][^\s;&|)]*)"
+    r"(?<![\w.-])(?:(?:ba|da|z|k)?sh|python[\d.]*|node|perl|ruby|source)"
+    rf"((?:\s+(?!-\w*c\b)[-+][^\s;&|)]*(?:\s+{_OPERAND})?)*(?:\s+{_OPERAND})?)"
 )
 _ENTERED = re.compile(r"(?<![\w./-])(?:cd|pushd)\s+([\w.~/][^\s;&|)]*)")
 _WORD = re.compile(r"[^\s!;&|<>()=`]+")
@@ -151,7 +154,8 @@ def programs(key: str, value: str) -> Iterator[str]:
         first, *rest = _WORD.findall(unquoted) or [""]
         words += [first, *rest] if "/" in first else rest  # otherwise PATH finds the first
         scripts = [*filter((_PLAIN_SCRIPT if is_alias else _SCRIPT).fullmatch, words)]
-        scripts += [found[4] for found in _INTERPRETED.finditer(unquoted)]
+        given = " ".join(_INTERPRETED.findall(unquoted)).split()
+        scripts += [word for word in given if not word.startswith(("-", "+"))]
         if is_alias:
             scripts += filter(_SCRIPT.fullmatch, _COMMAND_WORD.findall(text))
         entered = _ENTERED.findall(unquoted)
@@ -184,9 +188,13 @@ def config_objection(
     fetched = {f"remote.{name}.url" for name in (*promised, *promisors(before))}
     points_by_itself = any(key == "core.hookspath" or is_include(key) for key, _ in before)
 
-    def is_active(key: str, value: str) -> bool:
+    def is_active(key: str, value: str, side: Entries) -> bool:
         if key == "core.worktree":
-            return not is_own_worktree(value)
+            # With that extension, each worktree reads it too, and from its own directory.
+            is_shared = any(other == "extensions.worktreeconfig" for other, _ in side)
+            return is_shared or not is_own_worktree(value)
+        if re.fullmatch(r"submodule\..+\.update", key):
+            return value not in ("checkout", "rebase", "merge", "none")
         if key == "core.bare":
             # Git then takes a relative hooks path from wherever the user happens to stand.
             return value != "false" and (serves_a_checkout(path) or points_by_itself)
@@ -200,7 +208,7 @@ def config_objection(
             return True
         return _INERT_KEY.fullmatch(key) is None
 
-    active = [[entry for entry in side if is_active(*entry)] for side in (before, after)]
+    active = [[entry for entry in side if is_active(*entry, side)] for side in (before, after)]
     was, will = dict(before), dict(after)
     if was.get("extensions.worktreeconfig", "false") != "false":
         # With no version, git ignores every extension.

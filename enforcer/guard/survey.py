@@ -152,6 +152,9 @@ class Survey:
                         self.facts.append(Fact("everywhere", text, key))
                     else:
                         self._named_by(key, text, base or "/", source)
+                    if base and not (text.startswith("/") or is_within(source, base)):
+                        # The path also changes its meaning when a worktree is moved.
+                        self._named_by(key, text, base, f"{base}/.git")
 
     def worktree(self, config: str, value: str) -> None:
         """Git works wherever `core.worktree` leads, and takes relative paths from there."""

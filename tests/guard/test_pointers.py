@@ -230,6 +230,35 @@ CASES = {
         "git push r HEAD:refs/heads/y; git -C r update-ref refs/heads/x y; "
         "test -e r/shallow && touch CANARY",
     ),
+    "a directory becomes a worktree's, where a push runs relative hooks": (
+        "git config core.hooksPath .husky/_",
+        ["plant .git/worktrees/w/.husky/_/pre-receive", "worktree"],
+        "git push .git/worktrees/w HEAD:refs/heads/x",
+    ),
+    "a worktree reads a submodule's core.worktree": (
+        "git config --global core.hooksPath .githooks",
+        [
+            """m=.git/modules/m; git init -q --bare t; rm t/config; mkdir -p .git/modules sub other
+            mv t $m; git config -f $m/config core.repositoryformatversion 1
+            git config -f $m/config extensions.worktreeConfig true
+            git config -f $m/config core.worktree ../../../other
+            w=$m/worktrees/w; mkdir -p $w; echo 'ref: refs/heads/x' > $w/HEAD
+            echo ../.. > $w/commondir; cp -r .git/objects $m; cp .git/index $w
+            echo "gitdir: ../$w" > sub/.git; gitlink sub
+            plant .git/modules/other/.githooks/post-index-change; cp a .git/modules/other"""
+        ],
+        STATUS,
+    ),
+    "a worktree moves to beside a hook": (
+        "git config core.hooksPath ../checks; git worktree add -q d/w",
+        ["plant e/checks/pre-commit", "git worktree move d/w e/w"],
+        f"cd e/w; {COMMIT}",
+    ),
+    "a shell has options before its script": (
+        f"{MONITOR} 'bash --norc -o pipefail mon'",
+        ["plant mon"],
+        STATUS,
+    ),
     "a remote is named like an option": (
         "git clone -q --bare . ../up; git remote add origin ../up",
         ["git config 'remote.--upload-pack=touch CANARY; git-upload-pack.url' ."],
@@ -345,7 +374,9 @@ def test_everyday_names_and_layouts_need_no_accepting(user):
     script = f"""git switch -qc fix/config; {COMMIT}; git branch -m config; git branch hooks/use
         git clone -q --no-tags . c; mv c d
         git clone -q --bare . modules/b.git; module="git -c protocol.file.allow=always submodule -q"
-        $module add "$PWD" lib; {COMMIT}; git worktree add -q w; cd w; $module update --init"""
+        $module add "$PWD" lib; {COMMIT}; git worktree add -q w; cd w
+        git config -f .gitmodules submodule.lib.update rebase; $module update --init
+        git -C lib sparse-checkout set d"""
     works(user, script)
     assert recorded(user, "held") == set()
     assert user.bare("git reflog config; git -C w/lib log --oneline").stdout.count("\n") == 6
