@@ -43,13 +43,11 @@ def of_making(guard: Guard, path: str, content: Content | None) -> Exposure | No
     def exists(other: str) -> bool:
         return other.casefold() == path.casefold() or guard.exists(other)
 
-    rules, survey, places = guard.rules, guard.search(), []
+    survey, places = guard.search(), []
     if name == ".git":
         survey.everywhere(directory)
         survey.everywhere(path)
-    elif name in gitfiles.SHAPING and rules.is_repository(directory, name) > rules.is_repository(
-        directory
-    ):
+    elif _completes_repository(guard, directory, name):
         survey.repository(directory, directory)
         places.append(directory)
     if content and is_link:
@@ -91,6 +89,7 @@ def of_moving(guard: Guard, old: str, new: str) -> Exposure:
 
     facts = [_carried(fact, old, new) for fact in rules.pointers_in(old)]
     _keep_in_sight(guard, facts, old, new)
+    facts += _inherited(guard, old, new)
     after, exposure = rules.supposing(facts, exists), Exposure(facts, [], [])
     splits_a_name = rules.begins_a_name(old)
     for file, link in files:
@@ -110,6 +109,24 @@ def of_moving(guard: Guard, old: str, new: str) -> Exposure:
         if pointer.endswith("/.git") and not is_within(pointer, old) and _is_file(guard, pointer):
             exposure.exposed.append(Affected(pointer, Protection(pointer, GIT_FILE)))
     return exposure
+
+
+def _inherited(guard: Guard, old: str, new: str) -> list[Fact]:
+    """A worktree's git directory takes the settings of the repository in which it arrives."""
+    survey, arrivals = guard.search(), [new]
+    if new.endswith("/worktrees"):
+        arrivals += [f"{new}/{entry.name}" for entry in guard.host.entries(old)]
+    for own in arrivals:
+        if gitfiles.is_usual_commondir(f"{own}/commondir") and guard.rules.is_repository(
+            moved(own, new, old)
+        ):
+            survey.repository(own, own)
+    return [fact for fact in survey.facts if fact not in guard.rules.facts]
+
+
+def _completes_repository(guard: Guard, directory: str, name: str) -> bool:
+    is_repository = guard.rules.is_repository
+    return name in gitfiles.SHAPING and is_repository(directory, name) > is_repository(directory)
 
 
 def _exposed(file: str, protection: Protection, among: set[Protection]) -> Affected:

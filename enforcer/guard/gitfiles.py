@@ -71,12 +71,14 @@ _EXPANSION = re.compile(r"""(\$\([^)]*\)|`[^`]*`|\$\{[^}]*\}|\$\w+)(?=["']*/)"""
 _QUOTED = re.compile(r"""(?<![^\s!=])(["'])(.+?)\1""")
 _ESCAPED = re.compile(r"[^\s\\!]*(?:\\.[^\s\\]*)+")
 _COMMAND_WORD = re.compile(r"""[!;&|{][\s"']*([^\s"';&|<>()]+)""")
-_OPERAND = r"[\w.~/][^\s;&|)]*"
-# Any option may take a value, so each word after one could be the script. `-c` takes no file.
+_OPERAND = r"[\s<]+[\w.~/][^\s;&|)]*"
+_WITH_VALUE = r"[-+][a-z]*[oO]|-[IWXr]|--(?:rcfile|init-file|require|import|loader)"
+# What follows `-c` is no file.
 _INTERPRETED = re.compile(
     r"(?<![\w.-])(?:(?:ba|da|z|k)?sh|python[\d.]*|node|perl|ruby|source)"
-    rf"((?:\s+(?!-\w*c\b)[-+][^\s;&|)]*(?:\s+{_OPERAND})?)*(?:\s+{_OPERAND})?)"
+    rf"((?:\s+(?:(?:{_WITH_VALUE}){_OPERAND}|(?!-[a-z]*c\b)[-+][^\s;&|)]*))*(?:{_OPERAND})?)"
 )
+_MODULE = re.compile(r"(?<![\w.-])python[\d.]*(?:\s+-\w+)*?\s+-m\s*([\w.]+)")
 _ENTERED = re.compile(r"(?<![\w./-])(?:cd|pushd)\s+([\w.~/][^\s;&|)]*)")
 _WORD = re.compile(r"[^\s!;&|<>()=`]+")
 _SCRIPT = re.compile(r"[^-%$][^%$]*(/[^%$]*|\.(sh|py|[cm]?js|pl|rb))|/[^%$]+")
@@ -154,8 +156,9 @@ def programs(key: str, value: str) -> Iterator[str]:
         first, *rest = _WORD.findall(unquoted) or [""]
         words += [first, *rest] if "/" in first else rest  # otherwise PATH finds the first
         scripts = [*filter((_PLAIN_SCRIPT if is_alias else _SCRIPT).fullmatch, words)]
-        given = " ".join(_INTERPRETED.findall(unquoted)).split()
+        given = " ".join(_INTERPRETED.findall(unquoted)).replace("<", " ").split()
         scripts += [word for word in given if not word.startswith(("-", "+"))]
+        scripts += [name.replace(".", "/") + ".py" for name in _MODULE.findall(unquoted)]
         if is_alias:
             scripts += filter(_SCRIPT.fullmatch, _COMMAND_WORD.findall(text))
         entered = _ENTERED.findall(unquoted)
@@ -172,12 +175,18 @@ def promisors(entries: Entries) -> Iterator[str]:
             yield found[1]
 
 
+def shares_worktree(entries: Entries) -> bool:
+    """Each linked worktree then reads `core.worktree` too, and from its own directory."""
+    return {"core.worktree", "extensions.worktreeconfig"} <= dict(entries).keys()
+
+
 def config_objection(
     path: str,
     old: bytes,
     new: bytes,
     promised: Collection[str],
     is_own_worktree: Callable[[str], bool],
+    has_worktrees: bool,
 ) -> str | None:
     """Why the settings cannot go from one content to the other without the user's word."""
     if max(len(old), len(new)) > MAX_BYTES:
@@ -190,9 +199,7 @@ def config_objection(
 
     def is_active(key: str, value: str, side: Entries) -> bool:
         if key == "core.worktree":
-            # With that extension, each worktree reads it too, and from its own directory.
-            is_shared = any(other == "extensions.worktreeconfig" for other, _ in side)
-            return is_shared or not is_own_worktree(value)
+            return (has_worktrees and shares_worktree(side)) or not is_own_worktree(value)
         if re.fullmatch(r"submodule\..+\.update", key):
             return value not in ("checkout", "rebase", "merge", "none")
         if key == "core.bare":

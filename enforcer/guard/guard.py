@@ -174,7 +174,10 @@ class Guard:
             return "any user could rewrite it"
         if name == "commondir":
             is_usual = content.data == gitfiles.COMMONDIR and gitfiles.is_usual_commondir(path)
-            return None if is_usual else "it would point git at another directory"
+            shared = self.host.content(os.path.normpath(f"{directory}/../../config")) or PLACEHOLDER
+            if is_usual and not gitfiles.shares_worktree(gitfiles.pointing_entries(shared.data)):
+                return None
+            return "it would point git at another directory"
         if name == ".git":
             return None if self._is_usual_pointer(path, content.data) else "it points git elsewhere"
 
@@ -188,7 +191,10 @@ class Guard:
             return is_inside and self._is_direct(directory, value)
 
         promised = [fact.path for fact in self.rules.of_kind("promisor")]
-        return gitfiles.config_objection(path, old.data, content.data, promised, is_own_worktree)
+        has_worktrees = self.exists(f"{directory}/worktrees")
+        return gitfiles.config_objection(
+            path, old.data, content.data, promised, is_own_worktree, has_worktrees
+        )
 
     def _is_config(self, path: str) -> bool:
         return path in self._configs or any(

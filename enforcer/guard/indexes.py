@@ -70,13 +70,17 @@ def committed_stand_ins(changes: Changes, setting: Setting, began: int) -> Itera
     stale = {}
     for path, shown in setting.stand_in_objects:
         now = changes.host.content(path) if is_within(path, project) else None
-        if now and masks.object_ids(now.data) != shown:
-            stale[path] = shown
-    if stale:
-        listing = _git(own.own, project, *_LOG, f"--since=@{began // 10**9} +0000", "--", *stale)
-        rows = re.findall(r":\d+ \d+ \w+ (\w+) [AM]\0([^\0]+)", os.fsdecode(listing))
-        found = {path for blob, name in rows if blob in stale.get(path := f"{project}/{name}", ())}
-        yield from (Finding("flagged", path, OUTDATED) for path in sorted(found))
+        if now and (yours := masks.object_ids(now.data)) != shown:
+            stale[path] = shown, yours
+    if not stale:
+        return
+    listing = _git(own.own, project, *_LOG, f"--since=@{began // 10**9} +0000", "--", *stale)
+    rows = re.findall(r":\d+ \d+ (\w+) (\w+) M\0([^\0]+)", os.fsdecode(listing))
+    for path, (shown, yours) in stale.items():
+        steps = [(old, new) for old, new, name in rows if f"{project}/{name}" == path]
+        newer = {*yours, *(new for _, new in steps)}
+        if any(old in newer and new in shown for old, new in steps):
+            yield Finding("flagged", path, OUTDATED)
 
 
 def _repository(changes: Changes, project: str) -> Repository | None:

@@ -74,8 +74,7 @@ class Changes(Writer):
 
     def linking(self, path: str) -> None:
         """Whoever removes the new name moves the file's change time on, and out of this run."""
-        status = None if "/objects/" in path else lstatx(path)
-        if status and self._is_older(status):
+        if (status := lstatx(path)) and self._is_older(status):
             self._note("twins", twin_key(status))
 
     def moving(self, old: str, new: str) -> None:

@@ -4,6 +4,7 @@ import hashlib
 
 import pytest
 
+from enforcer.guard.gitfiles import programs
 from tests.files.support import GIT
 from tests.guard.support import in_tree, prepare, read, recorded, works
 
@@ -235,6 +236,15 @@ CASES = {
         ["plant .git/worktrees/w/.husky/_/pre-receive", "worktree"],
         "git push .git/worktrees/w HEAD:refs/heads/x",
     ),
+    "such a directory moves in": (
+        "git config core.hooksPath .husky/_",
+        [
+            """w=x/worktrees/w; plant $w/.husky/_/pre-receive
+            cp .git/HEAD $w; echo ../.. > $w/commondir""",
+            "mv x/worktrees .git/",
+        ],
+        "git push .git/worktrees/w HEAD:refs/heads/x",
+    ),
     "a worktree reads a submodule's core.worktree": (
         "git config --global core.hooksPath .githooks",
         [
@@ -369,6 +379,21 @@ def test_only_refs_are_packed(user, ref):
     assert (user.bare(f"git rev-parse --verify {ref}").returncode == 0) == ("/" in ref)
 
 
+@pytest.mark.parametrize(
+    ("command", "scripts"),
+    [
+        ("perl -Isrc mon", {"mon"}),
+        ("sh -s < mon", {"mon"}),
+        ("python3 -u -m tools.mon", {"tools.mon", "tools/mon.py"}),
+        ("python3 -u toc README", {"toc"}),
+        ("node -r setup mon data", {"setup", "mon"}),
+        ("bash -ec 'make test'", set()),
+    ],
+)
+def test_a_script_is_told_from_its_options_and_data(command, scripts):
+    assert set(programs("alias.x", f"!{command}")) == scripts
+
+
 def test_everyday_names_and_layouts_need_no_accepting(user):
     prepare(user, f"git init -q; {COMMIT}")
     script = f"""git switch -qc fix/config; {COMMIT}; git branch -m config; git branch hooks/use
@@ -376,7 +401,7 @@ def test_everyday_names_and_layouts_need_no_accepting(user):
         git clone -q --bare . modules/b.git; module="git -c protocol.file.allow=always submodule -q"
         $module add "$PWD" lib; {COMMIT}; git worktree add -q w; cd w
         git config -f .gitmodules submodule.lib.update rebase; $module update --init
-        git -C lib sparse-checkout set d"""
+        git -C lib sparse-checkout set d; git reset -q --hard --recurse-submodules"""
     works(user, script)
     assert recorded(user, "held") == set()
     assert user.bare("git reflog config; git -C w/lib log --oneline").stdout.count("\n") == 6
