@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from enforcer.guard import gitfiles, names
+from enforcer.guard import commands, gitfiles, names
 from enforcer.guard.guard import Setting
 from enforcer.guard.host import PATH_MAX, Foreign, Host
 from enforcer.guard.names import is_exempt
@@ -233,7 +233,7 @@ def _in_repository(changes: Changes, setting: Setting, repository: Repository) -
     for file, entry in settings:
         key, _, value = entry.partition("\n")
         source = changes.host.follow("/", file).real
-        for word in gitfiles.programs(key, value):
+        for word in commands.programs(key, value):
             route = changes.host.follow(base, _expanded(word, setting))
             if not changes.host.is_directory(route.real):
                 yield from changes.reach(

@@ -10,7 +10,6 @@ import shutil
 import subprocess
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate
 
 from enforcer.locations import SYSTEM_PATH
 from enforcer.text import quoted
@@ -52,38 +51,11 @@ _ACTIVE_ADDRESS = re.compile(r"-|[\w+.-]+::|(?!(https?|ssh|git|file)://)[\w+.-]+
 # Git hands these names and values to its other commands, as arguments.
 _LIKE_AN_OPTION = re.compile(r"(remote|branch|submodule)\.(-|.*(?<!\.description)(?<!\.tagopt)\n-)")
 _POINTER = re.compile(rb"gitdir: (.*/)?[^/]*\.git/(worktrees|modules)(/(?!\.\.?(/|$))[^/\n]+)+\n?")
-_COMMAND_KEY = re.compile(
-    r"""core\.(fsmonitor|pager|editor|sshcommand|askpass|gitproxy|alternaterefscommand)
-    |sequence\.editor|pager\..+|interactive\.difffilter|diff\.(external|.+\.(command|textconv))
-    |filter\..+\.(clean|smudge|process)|merge\..+\.driver|credential\.(.+\.)?helper
-    |gpg\.(.+\.)?(program|defaultkeycommand)|(diff|merge)tool\..+\.(cmd|path)
-    |(hook|trailer)\..+\.(cmd|command)|remote\..+\.(upload|receive)pack""",
-    re.VERBOSE,
-)
 # A key cannot be escaped or split, so a file with none of these words needs no parsing.
 _MAY_POINT = re.compile(
     rb"(?i)path|template|worktree|promisor|partialclone|alias|fsmonitor|pager|editor|command"
-    rb"|askpass|proxy|filter|external|textconv|driver|helper|program|cmd|pack"
+    rb"|askpass|proxy|filter|external|textconv|driver|helper|program|cmd|pack|!"
 )
-_HOME = re.compile(r"\$HOME\b|\$\{HOME\}")
-# As a rule it gives the top of the checkout, which is where git runs the command.
-_EXPANSION = re.compile(r"""(\$\([^)]*\)|`[^`]*`|\$\{[^}]*\}|\$\w+)(?=["']*/)""")
-_QUOTED = re.compile(r"""(?<![^\s!=])(["'])(.+?)\1""")
-_ESCAPED = re.compile(r"[^\s\\!]*(?:\\.[^\s\\]*)+")
-_COMMAND_WORD = re.compile(r"""[!;&|{][\s"']*([^\s"';&|<>()]+)""")
-_OPERAND = r"[\s<]+[\w.~/][^\s;&|)]*"
-_WITH_VALUE = r"[-+][a-z]*[oO]|-[IWXr]|--(?:rcfile|init-file|require|import|loader)"
-# What follows `-c` is no file.
-_INTERPRETED = re.compile(
-    r"(?<![\w.-])(?:(?:ba|da|z|k)?sh|python[\d.]*|node|perl|ruby|source)"
-    rf"((?:\s+(?:(?:{_WITH_VALUE}){_OPERAND}|(?!-[a-z]*c\b)[-+][^\s;&|)]*))*(?:{_OPERAND})?)"
-)
-_MODULE = re.compile(r"(?<![\w.-])python[\d.]*(?:\s+-\w+)*?\s+-m\s*([\w.]+)")
-_ENTERED = re.compile(r"(?<![\w./-])(?:cd|pushd)\s+([\w.~/][^\s;&|)]*)")
-_WORD = re.compile(r"[^\s!;&|<>()=`]+")
-_SCRIPT = re.compile(r"[^-%$][^%$]*(/[^%$]*|\.(sh|py|[cm]?js|pl|rb))|/[^%$]+")
-# An alias also holds refs and pathspecs, so there a slash alone says too little.
-_PLAIN_SCRIPT = re.compile(r"(\.\.?|~)?/[^%$]+|[^-%$][^%$]*\.(sh|py|[cm]?js|pl|rb)")
 
 Entries = Sequence[tuple[str, str]]
 
@@ -143,27 +115,6 @@ def pointing_entries(content: bytes) -> Entries:
 
 def is_include(key: str) -> bool:
     return re.fullmatch(r"include(if\..*)?\.path", key) is not None
-
-
-def programs(key: str, value: str) -> Iterator[str]:
-    """The words of a command that could be files which it runs."""
-    is_alias = key.startswith("alias.")
-    if is_alias or _COMMAND_KEY.fullmatch(key):
-        text = _EXPANSION.sub(".", _HOME.sub("~", value))
-        words = [inner for _, inner in _QUOTED.findall(text)]
-        words += [word.replace("\\", "") for word in _ESCAPED.findall(text)]
-        unquoted = re.sub("[\"']", "", text)
-        first, *rest = _WORD.findall(unquoted) or [""]
-        words += [first, *rest] if "/" in first else rest  # otherwise PATH finds the first
-        scripts = [*filter((_PLAIN_SCRIPT if is_alias else _SCRIPT).fullmatch, words)]
-        given = " ".join(_INTERPRETED.findall(unquoted)).replace("<", " ").split()
-        scripts += [word for word in given if not word.startswith(("-", "+"))]
-        scripts += [name.replace(".", "/") + ".py" for name in _MODULE.findall(unquoted)]
-        if is_alias:
-            scripts += filter(_SCRIPT.fullmatch, _COMMAND_WORD.findall(text))
-        entered = _ENTERED.findall(unquoted)
-        for directory in dict.fromkeys(["", *entered, *accumulate(entered, _joined)]):
-            yield from (_joined(directory, script) for script in scripts)
 
 
 def promisors(entries: Entries) -> Iterator[str]:
@@ -253,10 +204,6 @@ def git(*arguments: str, content: bytes = b"", home: str = "/") -> tuple[bytes, 
     if result.returncode < 0:
         raise OSError(errno.EINTR, "git was killed while it read its settings")
     return result.stdout, not result.returncode
-
-
-def _joined(directory: str, path: str) -> str:
-    return path if path.startswith("~") else os.path.join(directory, path)
 
 
 @lru_cache(maxsize=32)

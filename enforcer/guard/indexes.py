@@ -49,12 +49,15 @@ def faults(changes: Changes, own: str) -> Iterator[tuple[str, str]]:
 def committable_secrets(changes: Changes, setting: Setting) -> Iterator[Finding]:
     """The user's own commit would record the real file, for any later run to read."""
     project, secrets = setting.project, setting.untracked_secrets
-    if not (project and secrets and (own := _repository(changes, project))):
+    if not (project and secrets and changes.paths and changes.host.status(f"{project}/.git")):
         return
+    if (own := _repository(changes, project)) is None:
+        raise OSError(errno.EINVAL, "git cannot read the repository now")
     above = {step for path in secrets for step in lineage(os.path.dirname(path))}
     rules = [f"{step}/.gitignore" for step in above if is_within(step, project)]
     ways = {STAGED: ["--cached"]}
-    if any(map(changes.is_touched, [*rules, f"{own.common}/info/exclude"])):
+    rules += [f"{own.common}/info/exclude", f"{own.common}/config", f"{own.own}/config.worktree"]
+    if any(map(changes.is_touched, rules)):
         ways[UNIGNORED] = ["--others", "--exclude-standard"]
     for reason, options in ways.items():
         command = (*gitfiles.including(setting.git_configs), *_LIST, *options, "--", *secrets)

@@ -6,7 +6,7 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 
-from enforcer.guard import gitfiles
+from enforcer.guard import commands, gitfiles
 from enforcer.guard.host import PATH_MAX, Foreign, Host, Route
 from enforcer.guard.names import is_exempt
 from enforcer.guard.rules import Fact, Kind, Rules
@@ -146,7 +146,7 @@ class Survey:
                     self.worktree(file, value)
                 is_path = key in (_HOOKS_PATH, _TEMPLATES, "commit.template") and value
                 for text in map(
-                    self._expanded, [value] if is_path else gitfiles.programs(key, value)
+                    self._expanded, [value] if is_path else commands.programs(key, value)
                 ):
                     if base is None and not text.startswith("/"):
                         self.facts.append(Fact("everywhere", text, key))

@@ -113,6 +113,13 @@ def test_the_user_is_warned_of_a_secret_in_the_index(user, name):
     assert ("'.env': it is hidden, but now in git's index" in said) == (name == ".env")
 
 
+@pytest.mark.parametrize("script", ["git config core.ignorecase true", "mv .git/objects .git/o"])
+def test_the_user_is_warned_if_ignoring_changes_in_another_way(user, script):
+    prepare(user, f"{REPOSITORY}; echo SECRET=1 > .env; printf '.env\\n!.ENV' > .gitignore")
+    assert works(user, "touch a", flags=["--quiet"]).stderr.count("\n") == 1
+    assert user.run(script, "write ./", flags=["--quiet"]).stderr.count("hidden") == 2
+
+
 @pytest.mark.parametrize("redirect", [">", ">>"])
 def test_the_user_is_warned_of_a_secret_that_git_no_longer_ignores(user, redirect):
     prepare(user, f"{REPOSITORY}; echo SECRET=1 > .env; echo .env > .gitignore")

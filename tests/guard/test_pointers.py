@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from enforcer.guard.gitfiles import programs
+from enforcer.guard.commands import programs
 from tests.files.support import GIT
 from tests.guard.support import in_tree, prepare, read, recorded, works
 
@@ -384,8 +384,9 @@ def test_only_refs_are_packed(user, ref):
     [
         ("perl -Isrc mon", {"mon"}),
         ("sh -s < mon", {"mon"}),
-        ("python3 -u -m tools.mon", {"tools.mon", "tools/mon.py"}),
-        ("python3 -u toc README", {"toc"}),
+        ("python3 -u -m m", {"m", "m.py", "m/__init__.py", "m/__main__.py"}),
+        ("python3 -u toc README", {"toc", "toc/__main__.py"}),
+        ("CI=1 exec scripts/check a/b", {"scripts/check"}),
         ("node -r setup mon data", {"setup", "mon"}),
         ("bash -ec 'make test'", set()),
     ],
