@@ -10,7 +10,6 @@ import shutil
 import subprocess
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate
 
 from enforcer.locations import SYSTEM_PATH
 from enforcer.text import quoted
@@ -52,33 +51,11 @@ _ACTIVE_ADDRESS = re.compile(r"-|[\w+.-]+::|(?!(https?|ssh|git|file)://)[\w+.-]+
 # Git hands these names and values to its other commands, as arguments.
 _LIKE_AN_OPTION = re.compile(r"(remote|branch|submodule)\.(-|.*(?<!\.description)(?<!\.tagopt)\n-)")
 _POINTER = re.compile(rb"gitdir: (.*/)?[^/]*\.git/(worktrees|modules)(/(?!\.\.?(/|$))[^/\n]+)+\n?")
-_COMMAND_KEY = re.compile(
-    r"""core\.(fsmonitor|pager|editor|sshcommand|askpass|gitproxy|alternaterefscommand)
-    |sequence\.editor|pager\..+|interactive\.difffilter|diff\.(external|.+\.(command|textconv))
-    |filter\..+\.(clean|smudge|process)|merge\..+\.driver|credential\.(.+\.)?helper
-    |gpg\.(.+\.)?(program|defaultkeycommand)|(diff|merge)tool\..+\.(cmd|path)
-    |(hook|trailer)\..+\.(cmd|command)|remote\..+\.(upload|receive)pack""",
-    re.VERBOSE,
-)
 # A key cannot be escaped or split, so a file with none of these words needs no parsing.
 _MAY_POINT = re.compile(
     rb"(?i)path|template|worktree|promisor|partialclone|alias|fsmonitor|pager|editor|command"
-    rb"|askpass|proxy|filter|external|textconv|driver|helper|program|cmd|pack"
+    rb"|askpass|proxy|filter|external|textconv|driver|helper|program|cmd|pack|!"
 )
-_HOME = re.compile(r"\$HOME\b|\$\{HOME\}")
-# As a rule it gives the top of the checkout, which is where git runs the command.
-_EXPANSION = re.compile(r"""(\$\([^)]*\)|`[^`]*`|\$\{[^}]*\}|\$\w+)(?=["']*/)""")
-_QUOTED = re.compile(r"""(?<![^\s!=])(["'])(.+?)\1""")
-_ESCAPED = re.compile(r"[^\s\\!]*(?:\\.[^\s\\]*)+")
-_COMMAND_WORD = re.compile(r"""[!;&|{][\s"']*([^\s"';&|<>()]+)""")
-_INTERPRETED = re.compile(
-    r"(?<![\w.-])((ba|da|z|k)?sh|python[\d.]*|node|perl|ruby|source)(\s+-[a-bd-z]+)*\s+([\w.~/][^\s;&|)]*)"
-)
-_ENTERED = re.compile(r"(?<![\w./-])(?:cd|pushd)\s+([\w.~/][^\s;&|)]*)")
-_WORD = re.compile(r"[^\s!;&|<>()=`]+")
-_SCRIPT = re.compile(r"[^-%$][^%$]*(/[^%$]*|\.(sh|py|[cm]?js|pl|rb))|/[^%$]+")
-# An alias also holds refs and pathspecs, so there a slash alone says too little.
-_PLAIN_SCRIPT = re.compile(r"(\.\.?|~)?/[^%$]+|[^-%$][^%$]*\.(sh|py|[cm]?js|pl|rb)")
 
 Entries = Sequence[tuple[str, str]]
 
@@ -140,25 +117,6 @@ def is_include(key: str) -> bool:
     return re.fullmatch(r"include(if\..*)?\.path", key) is not None
 
 
-def programs(key: str, value: str) -> Iterator[str]:
-    """The words of a command that could be files which it runs."""
-    is_alias = key.startswith("alias.")
-    if is_alias or _COMMAND_KEY.fullmatch(key):
-        text = _EXPANSION.sub(".", _HOME.sub("~", value))
-        words = [inner for _, inner in _QUOTED.findall(text)]
-        words += [word.replace("\\", "") for word in _ESCAPED.findall(text)]
-        unquoted = re.sub("[\"']", "", text)
-        first, *rest = _WORD.findall(unquoted) or [""]
-        words += [first, *rest] if "/" in first else rest  # otherwise PATH finds the first
-        scripts = [*filter((_PLAIN_SCRIPT if is_alias else _SCRIPT).fullmatch, words)]
-        scripts += [found[4] for found in _INTERPRETED.finditer(unquoted)]
-        if is_alias:
-            scripts += filter(_SCRIPT.fullmatch, _COMMAND_WORD.findall(text))
-        entered = _ENTERED.findall(unquoted)
-        for directory in dict.fromkeys(["", *entered, *accumulate(entered, _joined)]):
-            yield from (_joined(directory, script) for script in scripts)
-
-
 def promisors(entries: Entries) -> Iterator[str]:
     """The remotes that git fetches from unasked, even for `git status`."""
     for key, value in entries:
@@ -168,12 +126,18 @@ def promisors(entries: Entries) -> Iterator[str]:
             yield found[1]
 
 
+def shares_worktree(entries: Entries) -> bool:
+    """Each linked worktree then reads `core.worktree` too, and from its own directory."""
+    return {"core.worktree", "extensions.worktreeconfig"} <= dict(entries).keys()
+
+
 def config_objection(
     path: str,
     old: bytes,
     new: bytes,
     promised: Collection[str],
     is_own_worktree: Callable[[str], bool],
+    has_worktrees: bool,
 ) -> str | None:
     """Why the settings cannot go from one content to the other without the user's word."""
     if max(len(old), len(new)) > MAX_BYTES:
@@ -184,9 +148,11 @@ def config_objection(
     fetched = {f"remote.{name}.url" for name in (*promised, *promisors(before))}
     points_by_itself = any(key == "core.hookspath" or is_include(key) for key, _ in before)
 
-    def is_active(key: str, value: str) -> bool:
+    def is_active(key: str, value: str, side: Entries) -> bool:
         if key == "core.worktree":
-            return not is_own_worktree(value)
+            return (has_worktrees and shares_worktree(side)) or not is_own_worktree(value)
+        if re.fullmatch(r"submodule\..+\.update", key):
+            return value not in ("checkout", "rebase", "merge", "none")
         if key == "core.bare":
             # Git then takes a relative hooks path from wherever the user happens to stand.
             return value != "false" and (serves_a_checkout(path) or points_by_itself)
@@ -200,7 +166,7 @@ def config_objection(
             return True
         return _INERT_KEY.fullmatch(key) is None
 
-    active = [[entry for entry in side if is_active(*entry)] for side in (before, after)]
+    active = [[entry for entry in side if is_active(*entry, side)] for side in (before, after)]
     was, will = dict(before), dict(after)
     if was.get("extensions.worktreeconfig", "false") != "false":
         # With no version, git ignores every extension.
@@ -238,10 +204,6 @@ def git(*arguments: str, content: bytes = b"", home: str = "/") -> tuple[bytes, 
     if result.returncode < 0:
         raise OSError(errno.EINTR, "git was killed while it read its settings")
     return result.stdout, not result.returncode
-
-
-def _joined(directory: str, path: str) -> str:
-    return path if path.startswith("~") else os.path.join(directory, path)
 
 
 @lru_cache(maxsize=32)
