@@ -83,10 +83,11 @@ class Loop:
         while not self._is_stopped:
             if remasker.descriptor != watched and (watched := remasker.descriptor):
                 everything.register(watched, select.POLLIN)
-            if turn.lock.locked():
+            if is_restless := turn.lock.locked():  # whoever has it may leave work behind
                 ready = dict(calls.poll(self._patience_without_turn()))
             else:
-                ready = dict(everything.poll(self._patience()))
+                is_restless = parts.is_unsettled or remasker.needs_polling
+                ready = dict(everything.poll(self._patience(is_restless)))
             events = ready.pop(trapped, 0)
             if ready.pop(turn.vacated, 0):
                 os.eventfd_read(turn.vacated)
@@ -96,7 +97,9 @@ class Loop:
                 _move(self._parked, due)
             # First, so that a flood of calls cannot keep a revocation unread, and so that the next
             # call finds the last close already dealt with.
-            if (ready or self._needs_upkeep()) and not do(self._keep_up, ready):
+            is_tally_due = gate.has_tally and clock.now() >= self._next_tally
+            needs_upkeep = ready or is_restless or is_tally_due or gate.events
+            if needs_upkeep and not do(self._keep_up, ready):
                 break
             if events & select.POLLIN:
                 if notification := self._listener.receive():
@@ -108,13 +111,13 @@ class Loop:
                 break
         os.eventfd_write(turn.vacated, 1)
 
-    def _patience(self) -> float | None:
+    def _patience(self, is_restless: bool) -> float | None:
         parts = self._parts
         if self._due or parts.gate.events:
             return 0
         if self._parked:
             return _RETRY_SECONDS * 1000
-        if parts.is_unsettled or parts.remasker.needs_polling:
+        if is_restless:
             return _SETTLE_SECONDS * 1000
         return _TALLY_SECONDS * 1000 if parts.gate.has_tally else None
 
@@ -126,15 +129,6 @@ class Loop:
             self._long_turn = number, float("inf")
             self._parts.gate.tell(Stuck())
         return 0 if self._due else (_RETRY_SECONDS if self._parked else _STUCK_SECONDS) * 1000
-
-    def _needs_upkeep(self) -> bool:
-        parts = self._parts
-        return bool(
-            parts.gate.events
-            or parts.is_unsettled
-            or parts.remasker.needs_polling
-            or (parts.gate.has_tally and clock.now() >= self._next_tally)
-        )
 
     def _keep_up(self, ready: Collection[int]) -> None:
         parts, gate = self._parts, self._parts.gate
