@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> int:
         print(printable(line))
     if any(step.obstacle in FORCEABLE for step in steps):
         remark("with --force, what others changed is set aside, and those files go back too")
-    if count := len({each.path for each in versions if each.name}):
+    if count := len({each.path for each in versions if each.name and not git_directory(each.path)}):
         files, command = counted(count, "file"), f"enforcer undo {run.id} --versions"
         remark(f"if you edited while the run went on, see what {files} held then: {command}")
     doable = [step for step in steps if not step.obstacle]

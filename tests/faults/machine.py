@@ -51,9 +51,11 @@ class Machine:
 
     @staticmethod
     def kill(victims):
-        """Stopped first, so that none reacts to another's death."""
-        for number in (signal.SIGSTOP, signal.SIGKILL):
-            for victim in victims:
+        """Stopped first, so that none reacts to another's death. Not those in a sandbox: the
+        client stops with its command, as a shell's job should, and would stay so."""
+        outside = list(filter(_is_outside_sandboxes, victims))
+        for number, targets in ((signal.SIGSTOP, outside), (signal.SIGKILL, victims)):
+            for victim in targets:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     victim.send_signal(number)
         wait_until(lambda: not any(map(_is_alive, victims)))
@@ -74,6 +76,12 @@ def name_of(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         return process.name()
     return None
+
+
+def _is_outside_sandboxes(process):
+    with contextlib.suppress(OSError):
+        return os.path.samefile(f"/proc/{process.pid}/ns/pid", "/proc/self/ns/pid")
+    return False
 
 
 def _is_alive(process):

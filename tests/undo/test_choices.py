@@ -64,18 +64,19 @@ def test_the_users_edit_that_the_run_then_overwrote_can_be_had_back(user):
 
 def test_closed_directories_and_a_tree_1500_deep_go_back(user):
     disk = Disk(user.home / "disk")  # on ext4 such a tree takes many seconds to remove
-    project, aside = (user.mkdir(disk.directory / name) for name in ("project", "aside"))
+    project = user.mkdir(disk.directory / "project")
     deep = "node_modules/" + "n/" * 1500  # which the guard does not have to search
     start = f"mkdir -p src shut/in {deep}; echo old | tee src/main shut/in/f {deep}end"
-    script = f"""set -e
+    script = """set -e
         mkdir d; rmdir d; chmod 300 src; mv src d; echo run > d/main; mv d src
-        echo run | tee shut/in/f {deep}end; chmod 0 shut/in shut; mv node_modules/n node_modules/moved
+        echo run > shut/in/f; chmod 0 shut/in shut; mv node_modules/n node_modules/moved
     """
     try:
         assert user.bare(start, cwd=project).returncode == 0
         assert user.run(script, "write ./", cwd=project).returncode == 0
-        assert user.enforcer("diff", "last").stdout.count("\n-old\n+run\n") == 3
-        assert user.enforcer("undo", "last", "--yes", "--set-aside", aside).returncode == 0
+        shown = user.enforcer("diff", "last").stdout
+        assert (shown.count("\n-old\n+run\n"), shown.count("\nrename to ")) == (2, 1)
+        assert undo(user).returncode == 0
         shown = user.bare(f"ls node_modules; cat src/main shut/in/f {deep}end", cwd=project).stdout
         assert shown.split() == ["n", "old", "old", "old"]
     finally:

@@ -100,7 +100,7 @@ def test_it_says_what_has_changed_since_and_shows_no_hidden_file(user, root):
     prepared(user, "echo 0 | tee edited later gone; echo KEY=old-secret > .env; truncate -s 2G big")
     script = "echo 1 | tee edited later gone big .env.local '<b>'; echo KEY=new-secret > .env"
     change(user, script, "write ./", "write .env")
-    first = user.journal()[0]["run"]
+    (first,) = os.listdir(user.daemon.state / "undo" / str(user.uid))
     change(user, "echo 2 > later")
     user.bare("echo mine >> edited; rm gone; echo KEY=my-secret > .env.local")
 
