@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from enforcer.broker.gate import Gate
 from enforcer.broker.inodes import is_being_written
-from enforcer.broker.jobs import QUICK_BYTES, Steps, off_loop
+from enforcer.broker.jobs import QUICK_BYTES, Steps, off_loop, wait_for
 from enforcer.guard.held import HeldFiles, inode_key, stamp_of
 from enforcer.guard.host import Host
 from enforcer.kernel import copying
@@ -124,6 +124,12 @@ class Collisions:
                 what = "it was replaced or removed while the run's version was held"
                 self._gate.report("collided", path, reason=f"{what}; that is in {quoted(copy)}")
         self._held.put(path, None)
+
+    def keep_overtaken(self, path: str, source: int) -> None:
+        """A file that was renamed to a held name, and written on until that name had another."""
+        copy = wait_for(self.keep(path, source))
+        what = "it was replaced or removed while the run was writing it by its old name"
+        self._gate.report("collided", path, reason=f"{what}; that version is in {quoted(copy)}")
 
     def keep(self, path: str, node: int) -> Steps[str]:
         """Returns the copy's path."""

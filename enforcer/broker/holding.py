@@ -42,6 +42,7 @@ MAX_OPEN = 256
 class _Copy(NamedTuple):
     """An item that was copied from a file which the run was still writing."""
 
+    path: str  # where it was copied to
     source: int
     source_stamp: str
     item_stamp: str
@@ -187,7 +188,7 @@ class Holding:
             except OSError:
                 self._lander.install(site, content_of(node, copying.reader), None)
                 raise
-            self._follow(hold, node)
+            self._follow(path, hold, node)
 
     def remove(self, call: Call, place: Place) -> None:
         path = place.path
@@ -280,31 +281,36 @@ class Holding:
 
     def _hold_copy(self, path: str, source: int, warrant: Warrant) -> None:
         self._require_room(path)
-        self._follow(self._cover(path, self._duplicate(source), warrant), source)
+        self._follow(path, self._cover(path, self._duplicate(source), warrant), source)
 
     def _duplicate(self, node: int) -> str:
         with self._held.new_item() as (directory, item):
             copying.duplicate(node, directory, item)
         return item
 
-    def _follow(self, hold: Hold, source: int) -> None:
+    def _follow(self, path: str, hold: Hold, source: int) -> None:
         """A program may rename a file first, and flush it afterwards."""
         self._changed.add(hold.inode)
         with self._held.node(hold.item) as node:
             status, item_stamp = os.fstat(source), stamp_of(os.fstat(node))
         if earlier := self._copies.get(inode_key(status)):
-            self._copies[hold.inode] = _Copy(
-                os.dup(earlier.source), earlier.source_stamp, item_stamp
-            )
+            kept = os.dup(earlier.source)
+            self._copies[hold.inode] = _Copy(path, kept, earlier.source_stamp, item_stamp)
         elif inodes.is_being_written(source):
-            self._copies[hold.inode] = _Copy(copying.reader(source), stamp_of(status), item_stamp)
+            kept = copying.reader(source)
+            self._copies[hold.inode] = _Copy(path, kept, stamp_of(status), item_stamp)
 
     def _catch_up(self, inode: str, copy: _Copy) -> None:
         path = self._held.path_of(inode)
         with open(copy.source, "rb", buffering=0):
-            if path is None or stamp_of(os.fstat(copy.source)) == copy.source_stamp:
+            if stamp_of(os.fstat(copy.source)) == copy.source_stamp:
                 return
             try:
+                if path is None:
+                    others = (each.source for each in self._copies.values())
+                    if not any(os.path.sameopenfile(copy.source, other) for other in others):
+                        self._collisions.keep_overtaken(copy.path, copy.source)
+                    return
                 with self._held.node(self._held.holds[path].item) as node:
                     if stamp_of(os.fstat(node)) != copy.item_stamp:
                         raise OSError(errno.ESTALE, "the file was also written by its new name")
@@ -312,7 +318,7 @@ class Holding:
                         copying.copy_content(copy.source, item.fileno())
             except OSError as error:
                 reason = f"what was written after it was renamed is lost: {error.strerror}"
-                self._gate.report("failed", path, reason=reason)
+                self._gate.report("failed", path or copy.path, reason=reason)
         self._changed.add(inode)
 
     def _cover(self, path: str, item: str, warrant: Warrant) -> Hold:

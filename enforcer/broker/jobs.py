@@ -28,6 +28,16 @@ def off_loop(size: int, work: Callable[[], Result]) -> Steps[Result]:
     return future.result()
 
 
+def wait_for(steps: Steps[Result]) -> Result:
+    """For rare work that cannot be left half done."""
+    try:
+        while True:
+            next(steps).exception()
+    except StopIteration as end:
+        result: Result = end.value
+        return result
+
+
 @dataclass
 class _Job:
     path: str

@@ -59,8 +59,8 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
     signal.signal(signal.SIGIO, signal.SIG_IGN)  # sent when an open meets one of our file leases
     told_to_stop, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    signal.signal(signal.SIGTERM, lambda *_: os.kill(pid, signal.SIGKILL))
     pidfd, log, parts, loop = os.pidfd_open(pid), Leftovers(job.log), None, None
+    signal.signal(signal.SIGTERM, lambda *_: _kill(pidfd))
     try:
         made = []
         if job.plan.view.missing_trees:
@@ -80,8 +80,7 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
         loop.run(until=[pidfd, told_to_stop])
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+        _kill(pidfd)
         _await_death(pidfd, parts)
         os.waitpid(pid, os.WNOHANG)
         if loop:
@@ -100,6 +99,12 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
     for channel in (monitor, gateway):
         with contextlib.suppress(OSError):
             channel.socket.shutdown(socket.SHUT_RDWR)
+
+
+def _kill(init: int) -> None:
+    """While it is still root we may not. It then exits when it finds its channels closed."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        signal.pidfd_send_signal(init, signal.SIGKILL)
 
 
 def _await_death(init: int, parts: Parts | None) -> None:

@@ -51,7 +51,7 @@ class Summary:
         self._details: dict[str, tuple[Denial, str | None]] = {}
         self._unlisted_refusals = 0
         # Each kind has its own lines, so that a flood of one cannot hide another.
-        self._outcomes: dict[_Kind, Counter[tuple[str, str]]] = {}
+        self._outcomes: dict[_Kind, Counter[tuple[str, str, str]]] = {}
         self._unlisted: Counter[_Kind] = Counter()
 
     def used(self, grant: str, count: int = 1) -> None:
@@ -90,12 +90,12 @@ class Summary:
             remedy = f"to allow it: {as_flag(tree)}" if tree else ONLY_OUTSIDE
         kind = _Kind(outcome.event, outcome.effect.operation == "write")
         listed = self._outcomes.setdefault(kind, Counter())
-        key = headline(outcome, destination), remedy
+        key = *_what_and_why(outcome, destination), remedy
         if key not in listed and len(listed) >= _LINES_OF_A_KIND:
             self._unlisted[kind] += 1
             return
         if key not in listed and (is_loss(outcome) or outcome.event in ("not-kept", "collided")):
-            self.announce(key[0])
+            self.announce(headline(outcome, destination))
         listed[key] += 1
 
     def lines(self, state: State) -> list[str]:
@@ -129,8 +129,8 @@ class Summary:
         for kind, listed in self._outcomes.items():
             if kind.is_warning != is_warning:
                 continue
-            for (text, remedy), count in listed.items():
-                lines.append(text + f" ({_times(count)})" * (count > 1))
+            for (what, why, remedy), count in listed.items():
+                lines.append(what + f", {_times(count)}" * (count > 1) + f": {why}")
                 lines += [f"  {_shortened(remedy, _MAX_LINE)}"] * bool(remedy)
             if more := self._unlisted[kind]:
                 search = f"enforcer journal show {self._run} --event {kind.event}"
@@ -182,10 +182,14 @@ def _refusal(denial: Denial, program: str | None, count: int) -> list[str]:
 
 
 def headline(outcome: Outcome, destination: str) -> str:
+    return ": ".join(_what_and_why(outcome, destination))
+
+
+def _what_and_why(outcome: Outcome, destination: str) -> tuple[str, str]:
     """The reason may name a copy that was set aside, so a long path must not push it out."""
     verb = "could not save" if is_loss(outcome) and outcome.event == "failed" else outcome.event
     reason = _shortened(str(outcome.detail.get("reason", "")), _MAX_REASON)
-    return f"{verb.replace('-', ' ')} {quoted(_shortened(destination, _MAX_PATH))}: {reason}"
+    return f"{verb.replace('-', ' ')} {quoted(_shortened(destination, _MAX_PATH))}", reason
 
 
 def _shortened(text: str, most: int) -> str:

@@ -110,6 +110,11 @@ class Relay:
                 for line in message.get("notices", ()):
                     self._say(line)
                 return message
+            if message["type"] == "exited":
+                *earlier, reason = message.get("warnings") or ["the command never started"]
+                for line in earlier:
+                    self._say(line)
+                raise EnforcerError(reason)
             self._handle(message)
 
     def _attach(self, names: list[str]) -> None:

@@ -77,7 +77,7 @@ def losses(trial, missing, status, said, undo):
             is_named = re.search(rf"\b{name}\b", undo.stdout + undo.stderr)
             if not (is_old and undo.returncode and is_named):
                 yield f"{mark} is lost"
-        elif mark not in trial.at_risk:
+        elif not (mark in trial.at_risk and trial.faults):
             yield f"{mark} is lost, though it had reached its file"
         elif status == 0:
             yield f"{mark} is lost, and the exit status is 0"

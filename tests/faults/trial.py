@@ -35,6 +35,7 @@ class Trial:
         self.has_lost_its_voice = False  # the client or the monitor was killed
         self.undo_data = user.daemon.state / "undo" / str(user.uid)
         self._slots = {}  # the path of each open descriptor; None once its name is gone
+        self._detached = set()  # descriptors whose file is no longer the one at their path
         self._marks = 0
         elsewhere = [HELD, "sub/c"] if self.is_tree else ["../notes/c", user.outside / "d"]
         self.paths = [os.path.normpath(user.project / name) for name in ("a", "b", *elsewhere)]
@@ -85,13 +86,15 @@ class Trial:
             slot = self.random.choice(list(self._slots))
             if self._step("write", slot, text, meanwhile=meanwhile) and self._slots[slot]:
                 self._owe(text, self._slots[slot])
-                if "revoke" in self.faults:
+                if "revoke" in self.faults or slot in self._detached:
                     self.at_risk.add(MARK.match(text)[0])
         elif kind == "move":
             source = self.random.choice([other for other in self.paths if other != path])
             self._give_up(path, is_unlinked=True)
             if self._step("move", path, source, meanwhile=meanwhile):
-                self._slots |= {slot: path for slot, at in self._slots.items() if at == source}
+                moved = [slot for slot, at in self._slots.items() if at == source]
+                self._slots |= dict.fromkeys(moved, path)
+                self._detached.update(moved if path.endswith(HELD) else ())
                 self.edited |= {path} if source in self.edited else set()
         else:
             if kind != "append":
@@ -122,6 +125,7 @@ class Trial:
         self._owe(text, str(path))
         if kind == "save":
             target.rename(path)
+            self._detached |= {slot for slot, at in self._slots.items() if at == str(path)}
             if self.is_tree:  # as with no sandbox, what is written to the old file is nowhere
                 self._slots |= {slot: None for slot, at in self._slots.items() if at == str(path)}
 

@@ -264,6 +264,13 @@ def test_a_held_version_that_the_users_save_displaced_is_kept(user, start):
     assert (saved.read_text(), removed.exists()) == ("mine\n", False)
 
 
+def test_writes_by_a_held_files_old_name_are_kept_once_it_is_replaced(user, start):
+    held = user.write(".vscode/settings.json", "old\n")
+    run = start("write ./")
+    run.ok(f"exec 3> a; mv a {held}; echo late >&3; echo new > b; mv b {held}; exec 3>&-")
+    assert (run.close(), other_versions(user, held)) == (0, ["late\n"])
+
+
 def test_undo_keeps_a_copy_of_a_large_log_only_once_it_is_overwritten(user, start):
     logs = [user.write(name, "x" * LARGE) for name in ("counted", "tree/log")]
     run = start("write counted uses=any", "write tree/")

@@ -50,7 +50,8 @@ def test_a_large_paste_arrives_whole(user, terminal):
 
 @pytest.mark.parametrize(("key", "status"), [("\x03", -signal.SIGINT), ("\x1c", 131)])
 def test_keys_that_kill(user, terminal, key, status):
-    terminal.run(user, f"ulimit -c 0; {READY}; exec sleep 60").expect(b"ready")
+    # Not bash, which ignores SIGQUIT until it has started the next program.
+    terminal.run(user, ["sh", "-c", f"ulimit -c 0; {READY}; exec sleep 60"]).expect(b"ready")
     terminal.send(key)
     assert terminal.wait() == status
     assert terminal.modes() == terminal.first_modes
