@@ -6,7 +6,7 @@ VENV ?= .venv
 CLIENTS = tests/npm/node_modules/.package-lock.json
 BASE_PACKAGES = python3-venv libseccomp2 git gh iproute2
 PACKAGES = $(BASE_PACKAGES) acl attr build-essential busybox-static chromium curl \
-	default-jdk-headless patch perl rsync systemd systemd-container tmux vim
+	default-jdk-headless e2fsprogs mount patch perl rsync systemd systemd-container tmux vim
 INSTALL = DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 
 define ensure_packages

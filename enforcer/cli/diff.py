@@ -9,7 +9,7 @@ from collections import Counter
 
 from enforcer.accept.changes import compare
 from enforcer.accept.display import say
-from enforcer.cli.ended_run import EndedRun, absolute, remark, require_changed
+from enforcer.cli.ended_run import EndedRun, chosen_paths, remark
 from enforcer.diff import listing, patch
 from enforcer.diff.changes import Changes
 from enforcer.diff.comparison import Comparison
@@ -23,10 +23,10 @@ def main(arguments: list[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    run, chosen = EndedRun.find(options.run), list(map(absolute, options.paths))
+    run = EndedRun.find(options.run)
     run.become_its_user()
-    history = run.history()
-    require_changed(history, chosen)
+    history = run.history(with_later=False)
+    chosen = chosen_paths(history, options.paths)
     changes, total = Changes(history, run.cwd, chosen), Counter[str]()
     for change in changes:
         compared = Comparison(history.host, change)
@@ -55,7 +55,7 @@ def changed_files(run_id: str | None, limit: int) -> listing.Listing:
             raise EnforcerError("a journal's file does not have them; name the run instead")
         run = EndedRun.find(run_id)
         with run.as_its_user():
-            return listing.listing(Changes(run.history(), run.cwd), limit)
+            return listing.listing(Changes(run.history(with_later=False), run.cwd), limit)
     except EnforcerError as error:
         return listing.Listing([], [f"The changed files are not known: {error}."])
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from enforcer import locations
 from enforcer.errors import EnforcerError
 from enforcer.journal import runs
-from enforcer.paths import is_within
+from enforcer.paths import is_within, lineage
 from enforcer.text import printable, quoted
 from enforcer.undo import store
 from enforcer.undo.history import History
@@ -39,10 +39,12 @@ class EndedRun(NamedTuple):
         cwd = outline.first.text("cwd") if outline and outline.first else ""
         return cls(run.id, run.uid, directory, int(ended * 1e9), is_finished, cwd or "/")
 
-    def history(self) -> History:
+    def history(self, *, with_later: bool = True) -> History:
         """Call it as the run's user."""
         try:
-            return History(self.directory, self.ended, is_finished=self.is_finished)
+            return History(
+                self.directory, self.ended, is_finished=self.is_finished, with_later=with_later
+            )
         except (OSError, ValueError, TypeError, LookupError) as error:
             cause = f"the undo data of run {self.id} cannot be read: {error}"
             raise EnforcerError(cause) from error
@@ -86,17 +88,27 @@ def short(path: str) -> str:
     return os.path.relpath(path, here) if here != "/" and is_within(path, here) else path
 
 
-def absolute(path: str) -> str:
-    """As a run's logs would have it. The last name may be a link that the run made."""
-    above, name = os.path.split(os.path.abspath(path))
-    return os.path.join(os.path.realpath(above), name)
-
-
-def require_changed(history: History, chosen: list[str]) -> None:
-    """Or a mistyped path would pass for one that needs nothing."""
-    for path in chosen:
-        if not (history.doubts or any(is_within(each, path) for each in history.before)):
+def chosen_paths(history: History, paths: list[str]) -> list[str]:
+    """As the run's logs have them. A mistyped path must not pass for one that needs nothing."""
+    chosen = []
+    for path in map(os.path.abspath, paths):
+        known = (
+            reading
+            for reading in _readings(path)
+            if any(is_within(each, reading) for each in history.before)
+        )
+        if (found := next(known, None)) is None and not history.doubts:
             raise EnforcerError(f"the run changed nothing at {quoted(short(path))}")
+        chosen.append(found or path)
+    return chosen
+
+
+def _readings(path: str) -> Iterator[str]:
+    """First as it is written, then through ever more links, since the run may have made those."""
+    yield path
+    for above in list(lineage(path))[:0:-1]:
+        if os.path.islink(above):
+            yield os.path.realpath(above).rstrip("/") + path[len(above) :]
 
 
 def remark(text: str) -> None:

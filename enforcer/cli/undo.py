@@ -7,30 +7,31 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from enforcer.cli.ended_run import EndedRun, absolute, confirmed, remark, require_changed, short
+from enforcer.cli.ended_run import EndedRun, chosen_paths, confirmed, remark, short
 from enforcer.errors import EnforcerError
-from enforcer.paths import lineage
+from enforcer.paths import is_within, lineage
 from enforcer.text import counted, printable, quoted
 from enforcer.undo import restoring
 from enforcer.undo.history import History
-from enforcer.undo.proposal import is_chosen, propose
+from enforcer.undo.proposal import propose
 from enforcer.undo.quota import tool_worth
 from enforcer.undo.replay import Version
 from enforcer.undo.repositories import git_directory
+from enforcer.undo.selection import is_chosen
 from enforcer.undo.steps import FORCEABLE, Obstacle, Step
 
 
 def main(arguments: list[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
-    run, chosen = EndedRun.find(options.run), list(map(absolute, options.paths))
+    run = EndedRun.find(options.run)
     run.become_its_user()
     _take_turn(run)
     history = run.history()
+    chosen = chosen_paths(history, options.paths)
     versions = [each for each in history.overwritten if not chosen or is_chosen(each.path, chosen)]
     if options.versions:
         return _list(history, versions)
-    require_changed(history, chosen)
-    aside_in = options.set_aside and _staying(history, options.set_aside)
+    aside_in = options.set_aside and _staying(history, options.set_aside, run.cwd)
     steps = propose(history, chosen, force=options.force)
     for line in (*_describe(history, steps), *history.doubts):
         print(printable(line))
@@ -91,12 +92,15 @@ def _take_turn(run: EndedRun) -> None:
         raise EnforcerError(f"run {run.id} is being undone already") from None
 
 
-def _staying(history: History, directory: str) -> str:
+def _staying(history: History, directory: str, cwd: str) -> str:
     real = os.path.realpath(directory)
     if not os.path.isdir(real):
         raise EnforcerError(f"{quoted(directory)} is not a directory")
     if any(not history.before.get(path, True) for path in lineage(real)):
         raise EnforcerError(f"the run made {quoted(directory)}; name a directory that stays")
+    if not history.scopes and is_within(real, cwd):
+        cause = "this run's undo data does not say which files are hidden"
+        raise EnforcerError(f"{cause}; name a directory outside {quoted(cwd)}")
     return real
 
 
@@ -139,7 +143,7 @@ def _describe(history: History, steps: list[Step]) -> Iterator[str]:
         why += f" ({step.other_run})" if step.other_run else ""
         if shown in arrivals and (path == shown or path in carried):
             continue
-        if git := git_directory(shown):
+        if git := step.repository or git_directory(shown):
             shown, verb = git, verb if step.obstacle or shown == git else "restore"
         state = step.before or step.now
         name = short(shown) + ("/" if shown != path or (state and state.is_directory) else "")

@@ -1,22 +1,19 @@
 """Pairs each file as a run found it with the same file as the run left it."""
 
 import contextlib
-import fnmatch
 import functools
 import os
-import re
 import stat
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from enforcer.authority.kinds.base import as_glob
 from enforcer.paths import lineage, moved
 from enforcer.undo import store
 from enforcer.undo.history import History
-from enforcer.undo.overlap import other_directories
-from enforcer.undo.proposal import is_chosen
 from enforcer.undo.repositories import git_directory
+from enforcer.undo.scope import hidden_in
+from enforcer.undo.selection import is_chosen
 from enforcer.undo.sources import Sources, has_content
 from enforcer.undo.steps import Source
 from enforcer.undo.store import State, is_same
@@ -35,6 +32,7 @@ class Change(NamedTuple):
     is_hidden: bool = False
     has_changed_since: bool = False
     shows_present: bool = False  # what the run left is gone, and `new` is what is there now
+    other_names: int = 0  # hard links that changed with it, and that the run did not use
 
     @property
     def sides(self) -> list[Side]:
@@ -62,8 +60,7 @@ class Changes:
         self._present = store.states_of(history.host, sorted(history.before, key=os.path.dirname))
         self._left = self._present | history.after
         self._sources = Sources(history, self._present)
-        self._secrets = {path for scope in history.scopes for path in scope.secrets}
-        self._hide = _matcher({pattern for scope in history.scopes for pattern in scope.hide})
+        self._is_hidden = hidden_in(history.scopes)
 
     def __iter__(self) -> Iterator[Change]:
         """In order of path. `in_git` and `unreachable` fill up on the way."""
@@ -83,7 +80,7 @@ class Changes:
             elif old and new and stat.S_IFMT(old.mode) == stat.S_IFMT(new.mode):
                 change = self._change(Side(origin, old), Side(path, new))
                 if not (change.is_alike and origin == path and old.mode == new.mode):
-                    yield change
+                    yield change._replace(other_names=self._other_names(change, old, new))
             else:
                 # A directory goes without saying if something in it is named.
                 if old and not (old.is_directory and path in occupied["old"]):
@@ -128,6 +125,10 @@ class Changes:
                 del gone[origin]
         return origins
 
+    def _other_names(self, change: Change, old: State, new: State) -> int:
+        is_altered = not change.is_alike or old.mode != new.mode
+        return self.history.unseen_names(old) if is_altered and old.identity == new.identity else 0
+
     def _change(self, old: Side | None, new: Side | None) -> Change:
         change = Change(old, new)
         path, now = change.path, self._present.get(change.path)
@@ -144,7 +145,9 @@ class Changes:
         if old:
             old = old._replace(source=self._sources.of(old.path) or self._elsewhere(old))
         if new:
-            source = self._elsewhere(new) if change.has_changed_since else Source(path, False)
+            # Undo can put other content there with the same size and time, even in place.
+            is_there = self._sources.is_still(path, new.state)
+            source = self._aside(new) or (Source(path, False) if is_there else self._elsewhere(new))
             new = new._replace(source=source)
         change = change._replace(old=old, new=new, is_alike=self._is_alike(old, new))
         # With no scope, nothing says whether the user has since put a secret there.
@@ -170,34 +173,25 @@ class Changes:
                 return has_content(self.history.host, new.source.path, old.source)
         return False
 
-    def _is_hidden(self, path: str) -> bool:
-        return not self._secrets.isdisjoint(lineage(path)) or bool(self._hide.match(path + "/"))
-
     def _elsewhere(self, side: Side) -> Source | None:
         """Undo may have set this content aside, or a later run may have kept it."""
-        places = [f"{top}{side.path}" for top in self._set_aside]
-        for place in (*places, *filter(None, [self._kept_later.get(side.state.content)])):
-            with contextlib.suppress(OSError):
-                state = store.state_of(self.history.host, place)
-                is_dated = state and (place not in places or state.stamp == side.state.stamp)
-                if state and state.is_regular and state.size == side.state.size and is_dated:
-                    return Source(place, is_stored=True)
+        if (source := self._aside(side)) or not (place := self._sources.kept_later(side.state)):
+            return source
+        state = self._regular(place)
+        return Source(place, is_stored=True) if state and state.size == side.state.size else None
+
+    def _aside(self, side: Side) -> Source | None:
+        for place in (f"{top}{side.path}" for top in self._set_aside):
+            if (state := self._regular(place)) and state.stamp == side.state.stamp:
+                return Source(place, is_stored=True)
+        return None
+
+    def _regular(self, path: str) -> State | None:
+        with contextlib.suppress(OSError):
+            if (state := store.state_of(self.history.host, path)) and state.is_regular:
+                return state
         return None
 
     @functools.cached_property
     def _set_aside(self) -> list[str]:
         return [str(top) for top in self.history.directory.glob(store.SET_ASIDE_PREFIX + "*")]
-
-    @functools.cached_property
-    def _kept_later(self) -> dict[str, str]:
-        found: dict[str, str] = {}
-        for directory in other_directories(self.history):
-            with contextlib.suppress(OSError):  # it has expired
-                found |= {name: f"{directory}/{name}" for name in os.listdir(directory)}
-        return found
-
-
-def _matcher(patterns: set[str]) -> re.Pattern[str]:
-    """For a path with a slash at its end. Here a `*` spans directories, so this errs on hiding."""
-    globs = (as_glob(each.replace("**/", "*").rstrip("/")) + "/*" for each in patterns)
-    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)")

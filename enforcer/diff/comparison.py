@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from enforcer.diff.changes import Change, Side
 from enforcer.diff.hunks import Hunk, hunks, line_count
+from enforcer.text import counted
 from enforcer.undo.sources import reading
 
 MAX_BYTES = 64 << 20
@@ -43,7 +44,7 @@ class Comparison:
 
     @property
     def is_exact(self) -> bool:
-        return not (self.withheld or self.change.shows_present)
+        return not (self.withheld or self.change.shows_present or self.change.other_names)
 
     def count(self, sign: str) -> int:
         return sum(len(lines) for hunk in self.hunks for each, lines in hunk.parts if each == sign)
@@ -67,6 +68,8 @@ class Comparison:
             yield f"mode {stat.S_IMODE(old):03o} -> {stat.S_IMODE(new):03o}"
         elif new and not old and new & _UNUSUAL and not stat.S_ISLNK(new):
             yield f"mode {stat.S_IMODE(new):03o}"
+        if change.other_names:
+            yield f"hard-linked: {counted(change.other_names, 'other name')} changed too, not shown"
         if self.withheld:
             yield f"{change.kind}, but not shown: {self.withheld}"
         elif change.shows_present:

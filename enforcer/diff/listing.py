@@ -47,6 +47,4 @@ def remarks(changes: Changes) -> Iterator[str]:
         yield f"{changes.name(git)}/: {counted(count, 'file')} of git's own, not shown unless named"
     for path in changes.unreachable:
         yield f"{changes.name(path)}: not shown: it cannot be reached"
-    if (added := -changes.history.gone_from_moved) > 0:
-        yield f"Of what is shown as renamed with a directory, {added:,} came there after the run."
     yield from changes.history.doubts

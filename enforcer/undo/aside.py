@@ -13,6 +13,7 @@ from enforcer.kernel.files import link_descriptor, mount_id, opened
 from enforcer.text import quoted
 from enforcer.undo import reach, store
 from enforcer.undo.history import History
+from enforcer.undo.scope import hidden_in
 from enforcer.undo.sources import secured_name
 from enforcer.undo.steps import Step
 from enforcer.undo.syncing import sync_paths
@@ -20,10 +21,10 @@ from enforcer.undo.syncing import sync_paths
 
 def secure(
     history: History, steps: list[Step], renames: Mapping[str, str], elsewhere: str | None
-) -> tuple[list[Step], str | None]:
-    """Returns the steps with their sources in the store, and the directory with the files that they
-    replace or remove, if there are any. What `renames` takes back needs neither.
-    `elsewhere` is the user's choice of a place for that directory."""
+) -> tuple[list[Step], list[str]]:
+    """Returns the steps with their sources in the store, and the directories with the files that
+    they replace or remove. What `renames` takes back needs neither. `elsewhere` is the user's
+    choice of a place for those files. A later run may see it, so hidden ones do not go there."""
     moving = set(renames.values())
     doomed = [
         step
@@ -45,23 +46,28 @@ def secure(
                     stored[source.path] = copy
                 step = step._replace(source=source._replace(path=stored.get(source.path, "")))
             ready.append(step)
-        written, place = list(stored.values()), None
-        if doomed:
-            common = os.path.commonpath([os.path.dirname(step.path) for step in doomed])
+        written, places = list(stored.values()), []
+        is_hidden, groups = hidden_in(history.scopes), dict[str | None, list[Step]]()
+        for step in doomed:
+            is_private = not elsewhere or is_hidden(step.path)
+            groups.setdefault(None if is_private else elsewhere, []).append(step)
+        for chosen, group in groups.items():
+            common = os.path.commonpath([os.path.dirname(step.path) for step in group])
             with _explained(common):
                 top = tempfile.mkdtemp(
-                    prefix=store.SET_ASIDE_PREFIX, dir=elsewhere or history.directory
+                    prefix=store.SET_ASIDE_PREFIX, dir=chosen or history.directory
                 )
             on_failure.callback(_remove_tree, history.host, top)
             keep_free = 0 if elsewhere else store.KEEP_FREE
-            for step in doomed:
+            for step in group:
                 with _explained(step.path):
                     _put(history.host, step, top + step.path, stored.get(step.path), keep_free)
-            written, place = written + [top + step.path for step in doomed], top + common
+            written += [top + step.path for step in group]
+            places.append(top + common)
         with _explained(str(history.directory)):
             sync_paths(history.host, written)
         on_failure.pop_all()
-    return ready, place
+    return ready, places
 
 
 def _store(history: History, path: str, copy: str, *, may_link: bool) -> None:

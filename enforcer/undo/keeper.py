@@ -96,6 +96,9 @@ class Keeper:
     def changing(self, path: str, flags: int = 0) -> None:
         """The inode itself is about to change. `flags`: those of the open, if the call is one."""
         self._changes.writing(path)
+        state = store.state_of(self._host, path) if self._written.when(path) is None else None
+        if state and state.is_regular and state.links > 1:
+            self._write(path, "shared", *state.identity)
         if not (_only_appends(flags) and self._let_grow(path)):
             self._preserve(path, may_link=False)
             self._written.note(path)
@@ -143,6 +146,9 @@ class Keeper:
         if moved:
             self._write(moves[0][0], "renamed")
             self._written.move_directories(moves)
+        else:
+            is_link = len(moves) == 1 and store.state_of(self._host, moves[0][0]) is not None
+            self._write(moves[0][0], "passed", moves, is_link)
         for (_, new), when in zip(moves, times, strict=True):
             self.made(new)
             self._written.set(new, when)
@@ -175,8 +181,9 @@ class Keeper:
             return
         with contextlib.suppress(OSError):  # it stays unsealed, and undo says so
             self._log.catch_up()
-            carried = self._note_ends(self._log) if self._has_changes else None
-            self._log.append(time.time_ns(), "sealed", self._log.lines, carried, is_last=True)
+            if self._has_changes:
+                self._note_ends(self._log)
+            self._log.append(time.time_ns(), "sealed", self._log.lines, is_last=True)
         self._log.close()
         if self._has_changes:
             self._syncer.finish()
@@ -194,18 +201,29 @@ class Keeper:
             self._log = LogWriter(self._directory, self._log_prefix)
         return self._log
 
-    def _note_ends(self, log: LogWriter) -> int | None:
+    def _note_ends(self, log: LogWriter) -> None:
         directory = Path(reopening_path(self._directory))
-        # A directory that moved took along what the run's other sandboxes had put there.
-        logs = logs_in(directory) if self._has_renamed else [LogReader(directory / log.name)]
+        logs = logs_in(directory)
         replay = Replay(logs, self._host)
-        paths = sorted(replay.before, key=lambda path: path.rpartition("/")[0])
+        ended = set(replay.before)
+        # A directory that moves takes along what any of the run's sandboxes has changed there.
+        # Otherwise their paths are not looked at again, since the user may have edited them.
+        is_late = self._log_prefix == store.ACCEPT_PREFIX and not self._has_renamed
+        if len(logs) > 1 and (is_late or not replay.has_renames):
+            own = Replay([LogReader(directory / log.name)], self._host).before
+            ended = own.keys() | (ended - replay.after.keys() if replay.has_renames else ())
+        paths = sorted(ended, key=lambda path: path.rpartition("/")[0])
         for at in range(0, len(paths), _BATCH):
             states = store.states_of(self._host, paths[at : at + _BATCH])
             log.append(time.time_ns(), "after", states, is_last=True)
             for path in filter(is_index, states):
                 self._keep_index(path)
-        return replay.carried_count(replay.carried()) if self._has_renamed else None
+        if replay.has_renames and not is_late:
+            names: dict[str, list[str]] = {}
+            for each in replay.carried():
+                above, _, name = each.origin.rpartition("/")
+                names.setdefault(above, []).append(name)
+            log.append(time.time_ns(), "carried", names, is_last=True)
 
     def _keep_index(self, path: str) -> None:
         """Even `git status` rewrites it, and only a copy can tell that from new staged work."""

@@ -5,11 +5,14 @@
     "released", content name              the call failed, and the content is in its inode again
     "made", [path, ...], time of the last it created these
     "wrote", {path: time}                 it changed these again, and nothing had to be kept
+    "shared", device, inode               it is about to write a file that has several names
+    "passed", [[old, new], ...], is_link  a file that is no directory got another name
     "renaming", [[old, new], ...], inode  a directory is about to move; the next of these two says
     "renamed" or "stayed"                 whether it did
     "gap"                                 entries are missing here
     "after", {path: state or null}        how it left them; written when the sandbox has ended
-    "sealed", lines so far, carried       the end; see `Replay.carried_count`
+    "carried", {old directory: [name]}    what had only moved with a directory by then
+    "sealed", lines so far                the end
 
 The fate of a file's content is null if there is nothing to say, and otherwise one of:
 

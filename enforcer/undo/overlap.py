@@ -1,6 +1,7 @@
 """What other runs, going at the same time as this one, did to the same paths."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +46,15 @@ def other_directories(history: History) -> list[Path]:
     except (FileNotFoundError, PermissionError):
         return []
     return [uid / name for name in sorted(names - {history.directory.name})]
+
+
+def kept_by_others(history: History) -> dict[str, str]:
+    """The paths of what the user's other runs have in their stores, by name."""
+    found: dict[str, str] = {}
+    for directory in other_directories(history):
+        with contextlib.suppress(OSError):  # it has expired
+            found |= {name: f"{directory}/{name}" for name in os.listdir(directory)}
+    return found
 
 
 def _simultaneous(history: History) -> Iterator[tuple[Path, list[LogReader]]]:

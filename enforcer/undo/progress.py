@@ -24,7 +24,7 @@ def carried(directory: Path) -> list[Carried] | None:
 
 
 def note_carried(directory: Path, rows: list[Carried]) -> None:
-    if rows and rows != carried(directory):
+    if rows != carried(directory):
         _write(directory / _CARRIED, rows)
 
 

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Sequence
 
-from enforcer.paths import is_within
 from enforcer.undo import progress, reach, repositories
 from enforcer.undo.history import History
 from enforcer.undo.overlap import overlaps
+from enforcer.undo.selection import select
 from enforcer.undo.sources import Sources, has_content
 from enforcer.undo.steps import Obstacle, Step
 from enforcer.undo.store import State, is_same, state_of
@@ -30,11 +30,11 @@ def propose(history: History, chosen: Sequence[str] = (), *, force: bool = False
             steps.append(step.held(Obstacle.NOT_KEPT) if is_lacking else step)
     steps = repositories.spare(history, sorted(steps), force=force)
     steps = _spare_only_copies(history, steps)
-    return _spare_directories(history, _select(history, steps, chosen) if chosen else steps)
-
-
-def is_chosen(path: str, chosen: Sequence[str]) -> bool:
-    return any(is_within(path, each) for each in chosen)
+    steps = select(history, steps, chosen) if chosen else steps
+    # A directory that stays can be in the way of a moved file, which then keeps another in use.
+    while (spared := _spare_directories(history, steps)) != steps:
+        steps = _spare_only_copies(history, spared)
+    return steps
 
 
 class _Judge:
@@ -108,25 +108,6 @@ def _has_attributes(now: State, before: State) -> bool:
     is_groups = now.group == before.group or before.group not in (*os.getgroups(), os.getegid())
     is_file = now.is_regular or now.is_directory
     return not is_file or (is_groups and before.attributes in (None, now.attributes))
-
-
-def _select(history: History, steps: list[Step], chosen: Sequence[str]) -> list[Step]:
-    """Either end of a move stands for both, and a path needs the directories above it."""
-    paths = {step.path for step in steps if is_chosen(step.path, chosen)}
-    ends = [(each.origin, each.path) for each in history.carried_along]
-    ends += history.moved_directories.items()
-    ends += [(s.path, s.source.path) for s in steps if s.source and not s.source.is_stored]
-    paths.update(
-        *(pair for pair in ends if is_chosen(pair[0], chosen) or is_chosen(pair[1], chosen))
-    )
-    needed = set()
-    for step in reversed(steps):
-        is_missing = step.before and not (step.now and step.now.is_directory)
-        if step.path in needed and is_missing:
-            paths.add(step.path)
-        if step.before and step.path in paths:
-            needed.add(step.path.rpartition("/")[0])
-    return [step for step in steps if step.path in paths]
 
 
 def _spare_only_copies(history: History, steps: list[Step]) -> list[Step]:

@@ -57,7 +57,9 @@ class Carried(NamedTuple):
 class _Node:
     is_seen: bool = False  # what is here is accounted for
     is_new: bool = False  # nothing that is here, or below, was here before the run
-    moved_from: str | None = None
+    moved_from: str | None = None  # of a directory
+    came_from: str | None = None  # where the file that was renamed to here was before the run
+    is_vacated: bool = False  # the old file was renamed away from here
     children: dict[str, "_Node"] = field(default_factory=dict)
 
 
@@ -71,8 +73,10 @@ class Replay:
         self.versions: list[Version] = []
         self.spans: dict[str, tuple[int, int]] = {}  # when each path first and last changed
         self.moved: dict[str, str] = {}  # path -> the name of the old content that moved there
-        self.expected_carried: int | None = None
-        self.has_gap = False
+        self.moved_files: list[tuple[str, str]] = []  # where each began and ended, edited or not
+        self.expected_carried: set[str] | None = None  # origins, as of the run's end
+        self.written_shared: set[tuple[int, int]] = set()  # inodes with several names
+        self.has_gap = self.has_renames = False
         self.began = self.ended = self.last_change = 0
         self._root = _Node()
         self._directories: dict[str, tuple[_Node, str | None]] = {}
@@ -81,7 +85,6 @@ class Replay:
         self._named: dict[str, list[Original]] = {}
         self._renaming: dict[LogReader, tuple[list[list[str]], int]] = {}
         self._moved_roots: list[tuple[_Node, str, str]] = []
-        self._changed_after_moving = 0
         for entry, log in heapq.merge(*map(_tagged, logs), key=lambda each: each[0][0]):
             self._apply(entry, log)
         for moves, inode in self._renaming.values():  # the broker died in the middle of these
@@ -117,9 +120,9 @@ class Replay:
                     pending.append((child, below, f"{origin}/{name}"))
         return found
 
-    def carried_count(self, carried: Sequence[Carried]) -> int:
-        """Of the old entries in directories that moved. Only a change outside the run alters it."""
-        return len(carried) + self._changed_after_moving
+    def unseen_names(self, state: State) -> int:
+        """How many hard links an old file had that the run did not use."""
+        return self._linked.get(state.identity, (None, 0))[1]
 
     def add(self, carried: Sequence[Carried]) -> None:
         for origin, _, state in carried:
@@ -135,7 +138,7 @@ class Replay:
         # What the user did between the run and an accept must not pass for the run's work.
         if not log.path.name.startswith(store.ACCEPT_PREFIX):
             self.ended = max(self.ended, time)
-        if entry[1] not in ("scope", "after", "sealed"):
+        if entry[1] not in ("scope", "after", "carried", "sealed"):
             self.began, self.last_change = self.began or time, time
         match entry[1:]:
             case ["scope", *scope]:
@@ -153,6 +156,10 @@ class Replay:
                 for original in self._named.pop(name, []):
                     original.name = None
                     self._waiting.setdefault(original.state.identity, []).append(original)
+            case ["shared", device, inode]:
+                self.written_shared.add((device, inode))
+            case ["passed", moves, is_link]:
+                self._pass(moves, is_link)
             case ["renaming", moves, inode]:
                 self._renaming[log] = moves, inode
             case ["renamed" | "stayed" as outcome] if log in self._renaming:
@@ -161,13 +168,17 @@ class Replay:
                     self._rename(moves)
             case ["after", states]:
                 self.after |= {path: state and State(*state) for path, state in states.items()}
-            case ["sealed", _, count]:
-                self.expected_carried = self.expected_carried if count is None else count
+            case ["carried", names]:
+                self.expected_carried = {f"{at}/{name}" for at in names for name in names[at]}
+            case ["sealed", *_]:
+                pass
             case ["moved", contents]:  # version 1
                 self.moved |= contents
+                for path, name in contents.items():
+                    for original in self._waiting.get(_identity(name), []):
+                        self._find(path)[0].came_from = original.path
             case ["lost", name]:  # version 1
-                device, inode = (int(part, 16) for part in name.split("-")[:2])
-                for original in self._waiting.pop((device, inode), []):
+                for original in self._waiting.pop(_identity(name), []):
                     original.is_lost = True
             case _:
                 self.has_gap = True
@@ -204,7 +215,6 @@ class Replay:
             node.is_seen = True
             if origin:
                 self._first_sight(origin, state)
-                self._changed_after_moving += origin != path and state is not None
             if state is None:
                 node.is_new = True
                 self._directories[path] = node, None
@@ -241,7 +251,19 @@ class Replay:
             self._directories[path] = node, origin
         return node, origin
 
+    def _pass(self, moves: list[list[str]], is_link: bool) -> None:
+        origins = []
+        for node, origin in (self._find(old) for old, _ in moves):
+            is_old = origin and self.before.get(origin) and not node.is_vacated
+            origins.append(node.came_from or (origin if is_old else None))
+            if not is_link:
+                node.came_from, node.is_vacated = None, True
+        for (_, new), origin in zip(moves, origins, strict=True):
+            if origin:  # else it is a new version of what is there, as from `sed -i`
+                self._find(new)[0].came_from = origin
+
     def _rename(self, moves: list[list[str]]) -> None:
+        self.has_renames, self.expected_carried = True, None
         leaving = [self._find(old) for old, _ in moves]
         for old, _ in moves:
             self._put(old, _Node(is_seen=True, is_new=True))
@@ -257,14 +279,27 @@ class Replay:
         self._directories.clear()
 
     def _finish(self) -> None:
-        pending = [(self._root, "")]
+        pending = [(self._root, "", "")]
         while pending:
-            node, path = pending.pop()
+            node, path, origin = pending.pop()
+            origin = node.moved_from or origin
             if node.is_seen:
                 self.before.setdefault(path, None)
             if node.moved_from and node.moved_from != path:
                 self._moved_roots.append((node, path, node.moved_from))
-            pending += [(child, f"{path}/{name}") for name, child in node.children.items()]
+            elif origin != path and self.before.get(origin) and not node.is_vacated:
+                self.moved_files.append((origin, path))
+            if node.came_from:
+                self.moved_files.append((node.came_from, path))
+            pending += [
+                (child, f"{path}/{name}", f"{origin}/{name}")
+                for name, child in node.children.items()
+            ]
+
+
+def _identity(content_name: str) -> tuple[int, int]:
+    device, inode, *_ = content_name.split("-")
+    return int(device, 16), int(inode, 16)
 
 
 def _tagged(log: LogReader) -> Iterator[tuple[Entry, LogReader]]:

@@ -4,17 +4,23 @@ import contextlib
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
+from enforcer.paths import is_within, lineage
 from enforcer.undo import reach
 from enforcer.undo.history import History
 from enforcer.undo.sources import reading
 from enforcer.undo.steps import DRAFT_PREFIX, Obstacle, Step
-from enforcer.undo.store import state_of
+from enforcer.undo.store import State, state_of
 
 _IN_GIT_DIRECTORY = re.compile(r"(.*?/\.git)(?:/|\Z)", re.DOTALL)
 _INDEX = re.compile(r"/\.git/(?:(?:worktrees|modules)/.+/)?index\Z", re.DOTALL)
-_OBJECTS = re.compile(r"/\.git/(?:modules/.+/)?objects(?:/|\Z)", re.DOTALL)
+_HISTORY = re.compile(r"/(?:objects|refs|packed-refs|reftable)(?=/|\Z)")
+# These two are for what follows a git directory's own path.
+_OBJECTS = re.compile(r"(?:/modules/.+)?/objects(?:/|\Z)", re.DOTALL)
+_WORK = re.compile(
+    r"(?:/modules/.+)?/(?:(?:objects|refs|reftable|logs|worktrees)/|packed-refs\Z)", re.DOTALL
+)
 _EXTENDED, _NAME_LENGTH = 0x4000, 0xFFF
 
 
@@ -48,22 +54,59 @@ def is_only_refreshed(history: History, path: str) -> bool:
 
 def spare(history: History, steps: list[Step], *, force: bool) -> list[Step]:
     """With `force`, only objects stay, so that no commit is lost or broken."""
-    homes = [git_directory(step.path) for step in steps]
-    blocked = {git for git, step in zip(homes, steps, strict=True) if step.obstacle}
+    bare = _bare_repositories(history, steps)
+    homes = {step.path: home for step in steps if (home := _home(step.path, bare))}
+    moves = {each.path: each.origin for each in history.carried_along} | history.moved_directories
+    only_moved = {*moves, *moves.values()}
+    blocked = {homes[step.path] for step in steps if step.obstacle and step.path in homes}
+    used = {git for path, git in homes.items() if path not in only_moved}
+    # The run may have packed or removed the others' work afterwards.
+    shared = {
+        git
+        for origin, path in (*((path, path) for path in history.before), *history.moved_files)
+        if _is_fresh(history, history.before[origin])
+        if (git := _home(path, bare)) and _is_work(git, path)
+    }
     spared = {
         git
-        for git in set(homes)
-        if git and _is_directory(history, git)
-        if git in blocked or _has_work_of_others(history, git)
+        for git in blocked | used
+        if _is_directory(history, git)
+        if git in blocked or git in shared or _has_work_of_others(history, git, moves)
     }
+    # One that stays where the run moved it must not come back in part at its old place.
+    for git in [] if force else spared & moves.keys():
+        homes |= {step.path: git for step in steps if is_within(step.path, moves[git])}
 
-    def stays(step: Step) -> bool:
-        return not force or (step.before is None and bool(_OBJECTS.search(step.path)))
+    def judged(step: Step) -> Step:
+        if (git := homes.get(step.path, "")) not in spared:
+            return step
+        if force and (step.before or not _OBJECTS.match(step.path, len(git))):
+            return step
+        return step.held(Obstacle.REPOSITORY)._replace(repository=git)
 
-    return [
-        step.held(Obstacle.REPOSITORY) if git in spared and stays(step) else step
-        for git, step in zip(homes, steps, strict=True)
-    ]
+    return list(map(judged, steps))
+
+
+def _bare_repositories(history: History, steps: list[Step]) -> set[str]:
+    """Git directories that are not named `.git`, and whose objects or refs the run changed."""
+    candidates = {
+        step.path[: found.start()]
+        for step in steps
+        if not git_directory(step.path)
+        for found in _HISTORY.finditer(step.path)
+    }
+    bare = set()
+    for path in candidates:
+        with contextlib.suppress(OSError):
+            if {"HEAD", "objects", "refs"} <= reach.listing(history.host, path).keys():
+                bare.add(path)
+    return bare
+
+
+def _home(path: str, bare: set[str]) -> str | None:
+    """The outermost, so a submodule's goes with the one that holds it."""
+    above = [each for each in lineage(path) if each in bare] if bare else []
+    return above[-1] if above else git_directory(path)
 
 
 def _is_directory(history: History, path: str) -> bool:
@@ -73,20 +116,24 @@ def _is_directory(history: History, path: str) -> bool:
         return True
 
 
-def _has_work_of_others(history: History, git: str) -> bool:
+def _has_work_of_others(history: History, git: str, only_moved: Container[str]) -> bool:
     """Whether a ref or an object was written, during the run or since, and not by the run."""
     try:
-        paths = [f"{git}/packed-refs"]
-        for part in ("refs", "logs", "objects", "worktrees"):
-            if _is_directory(history, top := f"{git}/{part}"):
-                paths += [path for path, is_one in reach.walk(history.host, top) if not is_one]
         return any(
-            (state := state_of(history.host, path)) is not None and state.modified > history.began
-            for path in paths
-            if path not in history.before and not (is_index(path) or _is_draft(path))
+            _is_fresh(history, state_of(history.host, path))
+            for path, _ in reach.walk(history.host, git)
+            if (path not in history.before or path in only_moved) and _is_work(git, path)
         )
     except OSError:
         return True
+
+
+def _is_work(git: str, path: str) -> bool:
+    return bool(_WORK.match(path, len(git))) and not (is_index(path) or _is_draft(path))
+
+
+def _is_fresh(history: History, state: State | None) -> bool:
+    return state is not None and state.is_regular and state.modified > history.began
 
 
 def _is_draft(path: str) -> bool:

@@ -29,14 +29,15 @@ def undo(history: History, steps: list[Step], *, force: bool, aside_in: str | No
     """None of the steps may have an obstacle."""
     directory, paths = history.directory, frozenset(step.path for step in steps)
     try:
-        progress.note_carried(directory, history.carried_along)
+        if history.has_renames:
+            progress.note_carried(directory, history.carried_along)
     except OSError as error:
         cause = f"the state directory cannot be written: {error.strerror}"
         raise EnforcerError(f"nothing was undone, since {cause}") from error
     renames = _renames(history.host, steps)
-    steps, place = aside.secure(history, steps, renames, aside_in)
+    steps, places = aside.secure(history, steps, renames, aside_in)
     earlier = progress.unfinished(directory)
-    set_aside = (*earlier.set_aside, *filter(None, [place]))
+    set_aside = (*earlier.set_aside, *places)
     with contextlib.suppress(OSError):  # on a full disk; a second attempt may then need force
         progress.note_unfinished(directory, Unfinished(earlier.paths | paths, set_aside))
     restorer = _Restorer(history, renames, force)

@@ -1,6 +1,7 @@
 """Finds the content that files had before a run: in its store, or still among the user's files."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator, Mapping
 from typing import BinaryIO
@@ -8,9 +9,10 @@ from typing import BinaryIO
 from enforcer.kernel import copying
 from enforcer.undo import reach, store
 from enforcer.undo.history import History
+from enforcer.undo.overlap import kept_by_others
 from enforcer.undo.replay import Original
 from enforcer.undo.steps import Source
-from enforcer.undo.store import State, is_same
+from enforcer.undo.store import State
 
 _CHUNK = 1 << 16
 
@@ -49,17 +51,37 @@ class Sources:
         self._history = history
         self._present = present
         self._stored = set(os.listdir(history.directory))
-        # By the inode that each file is, and by the one that it stands for, after a later undo.
+        # By the inode that each file is, and by the one that it stands for.
         self._holders: dict[tuple[int, int], list[tuple[str, State]]] = {}
-        self._moved: dict[str, list[str]] = {}
         for path, now in present.items():
             if now and now.is_regular:
                 self._holders.setdefault(now.identity, []).append((path, now))
-                left = history.after.get(path)
-                if left and (is_same(left, now) or (force and left.identity == now.identity)):
+                # With no end on record, it may be the file that the run found.
+                left = history.after.get(path, history.before[path])
+                is_taken = force and path in history.after and left and left.inode == now.inode
+                if left and (is_taken or self.is_still(path, left)):
                     self._holders.setdefault(left.identity, []).append((path, left))
+        self._moved: dict[str, list[str]] = {}
         for path, content in history.moved.items():
             self._moved.setdefault(content, []).append(path)
+
+    def is_still(self, path: str, state: State) -> bool:
+        """Whether the path has that very content. Many files can share a size and a time."""
+        if not ((now := self._present.get(path)) and now.is_regular and now.stamp == state.stamp):
+            return False
+        if now.inode == state.inode:  # a restart can change a device's number
+            return True
+        with contextlib.suppress(OSError):  # a later run's undo puts a copy in its place
+            copy = self.kept_later(state)
+            return bool(copy) and has_content(self._history.host, path, Source(str(copy), True))
+        return False
+
+    def kept_later(self, state: State) -> str | None:
+        return self._of_others.get(state.content) or self._of_others.get(secured_name(state))
+
+    @functools.cached_property
+    def _of_others(self) -> dict[str, str]:
+        return kept_by_others(self._history)
 
     def of(self, path: str) -> Source | None:
         original = self._history.originals.get(path)
@@ -79,13 +101,10 @@ class Sources:
         for holder, held in sorted(holders, key=lambda each: each[0] != path):
             if original.could_be(holder, held):
                 yield holder, False
-        # A restart can change a device's number, and an earlier undo can have copied the file back.
-        is_back = path in history.after and not is_same(history.after[path], self._present[path])
-        is_unmoved = state.content not in self._moved and path not in history.after
-        for holder in (*self._moved.get(state.content, ()), *[path] * (is_back or is_unmoved)):
+        for holder in (path, *self._moved.get(state.content, ())):
             now = self._present.get(holder)
-            is_grown = now and original.prefix and now.size >= state.size
-            if now and now.is_regular and (now.stamp == state.stamp or is_grown):
+            is_grown = now and now.is_regular and original.prefix and now.size >= state.size
+            if is_grown or self.is_still(holder, state):  # a digest vouches for the former
                 yield holder, False
 
     def _checked(self, original: Original, path: str, is_stored: bool) -> Source | None:

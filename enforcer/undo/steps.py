@@ -37,6 +37,7 @@ class Step(NamedTuple):
     source: Source | None = None
     obstacle: Obstacle | None = None
     other_run: str = ""  # for SHARED
+    repository: str = ""  # the git directory that it stays with
 
     @property
     def verb(self) -> str:

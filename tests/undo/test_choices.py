@@ -100,7 +100,7 @@ def test_modes_times_and_a_moved_tree_keep_no_content_and_few_entries(user):
     modified = (user.project / "pack").stat().st_mtime_ns
     change(user, "touch pack; chmod 600 pack; mv tree moved")
     (log,) = kept(user).glob("*.log")
-    assert len(log.read_bytes().splitlines()) < 12
+    assert len(log.read_bytes().splitlines()) < 15
     assert sum(file.stat().st_size for file in kept(user).iterdir()) < 20_000
     result = undo(user)
     assert result.stdout.splitlines()[:2] == [

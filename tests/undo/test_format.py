@@ -9,6 +9,10 @@ AS_THE_RUN_LEFT_IT = """
     umask 022; echo run | tee edited made; echo three > arrived
     touch -d @1700000000 edited made; touch -d @1600000000 arrived
 """
+INODES = {
+    "format-1": {"edited": 2197942, "arrived": 2197943, "made": 2197944},
+    "format-2": {"arrived": 2293862, "edited": 2293860, "made": 2293863},
+}
 
 
 def _checksummed(log):
@@ -16,14 +20,19 @@ def _checksummed(log):
     return b"".join(b"%08x %b\n" % (zlib.crc32(line[9:]), line[9:]) for line in log.splitlines())
 
 
-@pytest.mark.parametrize("sample", ["format-1", "format-2"])
+@pytest.mark.parametrize("sample", INODES)
 def test_each_format_is_still_read_and_a_later_one_is_not_guessed_at(user, sample):
     prepared(user, AS_THE_RUN_LEFT_IT)
     change(user, "true")
     (kept,) = (user.daemon.state / "undo" / str(user.uid)).iterdir()
     for file in Path(__file__).with_name(sample).iterdir():
-        here = file.read_bytes().replace(b"/home/user/project", bytes(user.project))
-        user.write(kept / file.name, _checksummed(here) if ".v2." in file.name else here)
+        here = file.read_text().replace("/home/user/project", str(user.project))
+        name = file.name
+        for each, then in INODES[sample].items():
+            now = (user.project / each).stat().st_ino
+            here = here.replace(f",{then},", f",{now},").replace(f"-{then:x}-", f"-{now:x}-")
+            name = name.replace(f"-{then:x}-", f"-{now:x}-")
+        user.write(kept / name, _checksummed(here.encode()) if ".v2." in name else here)
     later = user.write(kept / "0badcafe.v3.log")
     assert "newer enforcer" in undo(user).stderr
     later.unlink()
