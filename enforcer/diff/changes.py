@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from enforcer.paths import lineage, moved
 from enforcer.undo import store
 from enforcer.undo.history import History
 from enforcer.undo.repositories import git_directory
@@ -112,17 +111,22 @@ class Changes:
             for path, state in history.before.items()
             if state and not state.is_directory and path in left and not left[path]
         }
+        arrived = {
+            path: state
+            for path, before in history.before.items()
+            if not before and (state := left.get(path)) and not state.is_directory
+        }
         by_content = {state.content: path for path, state in gone.items()}
-        directories, origins = history.moved_directories, {}
-        for path, before in history.before.items():
-            if before or not (state := left.get(path)) or state.is_directory:
-                continue
-            origin = by_content.get(history.moved.get(path, state.content))
-            if top := next((each for each in lineage(path) if each in directories), None):
-                origin = origin or moved(path, top, directories[top])
-            if origin in gone and stat.S_IFMT(gone[origin].mode) == stat.S_IFMT(state.mode):
+        origins = {}
+        for origin, path in (  # the surest first
+            *((by_content.get(state.content, ""), path) for path, state in arrived.items()),
+            *((each.origin, each.path) for each in history.carried_along),
+            *history.moved_files,
+        ):
+            old, new = gone.get(origin), arrived.get(path)
+            if old and new and stat.S_IFMT(old.mode) == stat.S_IFMT(new.mode):
                 origins[path] = origin
-                del gone[origin]
+                del gone[origin], arrived[path]
         return origins
 
     def _other_names(self, change: Change, old: State, new: State) -> int:

@@ -5,6 +5,7 @@ point to is found by survey.py, and comes here as facts. Facts are only ever add
 """
 
 import copy
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import Literal, NamedTuple
@@ -188,8 +189,11 @@ class Rules:
     def _pinned(self, path: str, folded: str, link: str | None) -> list[Protection]:
         directory = path.rpartition("/")[0]
         if self._last is None or self._last[0] != directory:
-            above = (self._pin_at(step, step.casefold()) for step in lineage(directory))
-            self._last = directory, [each for each in above if each]
+            # From the top, and only as far as a pin can lie, since a tree may be very deep.
+            steps = itertools.accumulate(directory.split("/"), "{}/{}".format)
+            near = itertools.takewhile(lambda at: not at or at.casefold() in self._leading, steps)
+            above = [pin for step in near if (pin := self._pin_at(step, step.casefold()))]
+            self._last = directory, above[::-1]
         found = self._last[1]
         if found and link is None and gitfiles.is_sample(path):
             found = [each for each in found if each.is_strict or each.anchor != directory]

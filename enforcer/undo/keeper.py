@@ -357,7 +357,8 @@ class Keeper:
         if (kind := (False, None)) not in self._told:
             self._told.add(kind)
             why = "it may hold an edit of yours, so the run could not overwrite or remove it"
-            self._on_loss(path, f"{why}: {error.strerror}")
+            remedy = f"free {store.KEEP_FREE >> 20} MiB there, then try again"
+            self._on_loss(path, f"{why}: {error.strerror}; {remedy}")
 
 
 _NEVER_LOST = (Worth.SMALL, Worth.SMALL_REWRITE)

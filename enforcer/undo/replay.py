@@ -285,12 +285,12 @@ class Replay:
             origin = node.moved_from or origin
             if node.is_seen:
                 self.before.setdefault(path, None)
+            if node.came_from:
+                self.moved_files.append((node.came_from, path))
             if node.moved_from and node.moved_from != path:
                 self._moved_roots.append((node, path, node.moved_from))
             elif origin != path and self.before.get(origin) and not node.is_vacated:
                 self.moved_files.append((origin, path))
-            if node.came_from:
-                self.moved_files.append((node.came_from, path))
             pending += [
                 (child, f"{path}/{name}", f"{origin}/{name}")
                 for name, child in node.children.items()

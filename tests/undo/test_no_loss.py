@@ -129,6 +129,22 @@ def apart(user, workspace):
         yield User(user.uid, user.home.parent, daemon)
 
 
+def test_with_no_room_to_keep_a_fresh_edit_the_run_is_refused_and_the_user_told(apart):
+    script = "echo ready; read; echo run > f || echo refused; read; echo run > f"
+    filler = apart.daemon.state / "filler"
+    with apart.start(script, "write ./", flags=["--quiet"]) as live:
+        hear(live, "ready")
+        mine = apart.write("f", "mine\n")
+        subprocess.run(["fallocate", "-l", "200M", filler], check=True)
+        tell(live)
+        hear(live, "refused")
+        assert mine.read_text() == "mine\n"
+        filler.unlink()
+        tell(live)
+        assert "disk is nearly full; free 256 MiB there, then try again" in live.stderr.read()
+    assert mine.read_text() == "run\n"
+
+
 def test_with_no_room_for_what_it_would_replace_undo_changes_nothing(apart):
     before = prepared(apart, START)
     change(apart, "echo run > src/a; rm docs/c; mv src/deep deep; truncate -s 50M big")
