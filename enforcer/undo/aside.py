@@ -77,7 +77,7 @@ def _store(history: History, path: str, copy: str, *, may_link: bool) -> None:
         reach.parent(history.host, copy) as (directory, name),
         contextlib.suppress(FileExistsError),
     ):  # the file has two names
-        store.keep(node, directory, name, may_link=may_link)
+        _keep(node, directory, name, may_link, store.KEEP_FREE)
 
 
 def _put(host: int, step: Step, path: str, stored: str | None, keep_free: int) -> None:
@@ -89,9 +89,14 @@ def _put(host: int, step: Step, path: str, stored: str | None, keep_free: int) -
             os.symlink(step.now.target, name, dir_fd=parent)
         elif stored and mount_id(node) == mount_id(parent):
             link_descriptor(node, parent, name)
-        elif not store.keep(node, parent, name, may_link=may_link, keep_free=keep_free):
-            with opened(parent, name, os.O_RDONLY) as copy:
-                copying.copy_attributes(node, copy, times=True)
+        else:
+            _keep(node, parent, name, may_link, keep_free)
+
+
+def _keep(node: int, directory: int, name: str, may_link: bool, keep_free: int) -> None:
+    if not store.keep(node, directory, name, may_link=may_link, keep_free=keep_free):
+        with opened(directory, name, os.O_RDONLY) as copy:
+            copying.copy_attributes(node, copy, times=True)
 
 
 def _remove_tree(host: int, top: str) -> None:

@@ -157,3 +157,11 @@ def test_with_no_room_for_what_it_would_replace_undo_changes_nothing(apart):
     assert differences(before, snapshot(apart.project)) == {}
     assert set_aside(result).is_relative_to(apart.outside)
     assert set_aside(result).joinpath("src/a").read_text() == "run\n"
+
+
+def test_the_diff_outlasts_an_undo_that_had_to_copy_moved_files(apart):
+    prepared(apart, "echo 1 > a; echo 2 > b; touch -d 2020-01-01 a b")
+    change(apart, "mv a t; mv b a; mv t b")
+    assert undo(apart).returncode == 0
+    shown = apart.enforcer("diff", "last", "--stat")
+    assert (shown.returncode, shown.stdout.splitlines()[-1]) == (0, "2 files, +2 -2")

@@ -13,7 +13,7 @@ from tests.files.support import differences, snapshot
 from tests.undo.support import change, prepared, undo
 
 SEEDS = range(*map(int, os.environ.get("UNDO_SEEDS", "0:1").split(":")))
-TREES, STEPS = 25, 8
+TREES = 20
 DIRECTORY, NEW = "directory", "new"
 
 
@@ -29,14 +29,16 @@ class Tree:
         self.start += "".join(f"printf '%-20s\\n' {path} > {path}\n" for path in files)
         self.start += f"touch -d 2020-01-01 {' '.join(files)}\n"
         self.now |= {path: path for path in files}
-        while len(self.script) < STEPS and len(self.now) > 1:
+        steps = chance.randrange(4, 24)
+        while len(self.script) < steps and len(self.now) > 1:
             self._step()
 
     def _step(self):
         pick, now = self.chance.choice, self.now
         old = pick([path for path in now if path != self.top])
-        new = pick([path for path in now if now[path] == DIRECTORY]) + "/" + pick("abcde")
-        is_file, verb = now[old] != DIRECTORY, pick(["mv"] * 5 + ["edit", "edit", "rm", "make"])
+        old = pick([old, old, os.path.dirname(old) if old.count("/") > 1 else old])
+        new = pick([path for path in now if now[path] == DIRECTORY]) + "/" + pick("abcd")
+        is_file, verb = now[old] != DIRECTORY, pick(["mv"] * 12 + ["edit", "make"] * 3 + ["rm"])
         is_free = new not in now or (is_file and now[new] != DIRECTORY)
         if verb == "mv" and is_free and not is_within(new, old):
             self.script.append(f"mv -T {old} {new}")
@@ -52,6 +54,10 @@ class Tree:
             self.script.append(f"mkdir {new}" if now[new] == DIRECTORY else f"echo new > {new}")
 
 
+def _contents(tree):
+    return {path: found[3] for path, found in tree.items() if found[3]}
+
+
 def _patch(user):
     shown = user.enforcer("diff", "last")
     assert shown.returncode == 0, shown.stdout
@@ -62,7 +68,7 @@ def _patch(user):
 def test_undo_of_some_paths_and_then_of_all_ends_where_it_began(user, seed):
     chance = random.Random(seed)
     trees = [Tree(f"t{number}", chance) for number in range(TREES)]
-    before = prepared(user, "".join(tree.start for tree in trees))
+    before = prepared(user, "".join(tree.start for tree in trees) + "cp -a . ../copy")
     first, second, third = (
         "\n".join(line for tree in trees for line in tree.script[part])
         for part in (slice(3), slice(3, 6), slice(6, None))
@@ -70,6 +76,8 @@ def test_undo_of_some_paths_and_then_of_all_ends_where_it_began(user, seed):
     delegate = f"enforcer delegate --grant 'write ./' -- sh -ec '{second}'"
     change(user, "\n".join((first, delegate if seed % 2 == 0 else second, third)))
     patch, after = _patch(user), snapshot(user.project)
+    assert user.bare("enforcer diff last | git -C ../copy apply").returncode == 0
+    assert _contents(snapshot(user.home / "copy")) == _contents(after)
     changed = differences(before, after).keys()
     origins = {path: origin for tree in trees for path, origin in tree.now.items()}
     print(*("; ".join(tree.script) for tree in trees), sep="\n")
