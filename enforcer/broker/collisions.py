@@ -126,9 +126,9 @@ class Collisions:
         self._held.put(path, None)
 
     def keep_overtaken(self, path: str, source: int) -> None:
-        """A file that was renamed to a held name, and written on until that name had another."""
+        """A file that was renamed to a held name, and written on while that name changed too."""
         copy = wait_for(self.keep(path, source))
-        what = "it was replaced or removed while the run was writing it by its old name"
+        what = "it changed while the run was still writing it by its old name"
         self._gate.report("collided", path, reason=f"{what}; that version is in {quoted(copy)}")
 
     def keep(self, path: str, node: int) -> Steps[str]:

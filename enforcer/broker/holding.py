@@ -10,11 +10,11 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
 
 from enforcer.broker import inodes, umasks
 from enforcer.broker.caller import Call, fail
 from enforcer.broker.collisions import Collisions
+from enforcer.broker.following import Following
 from enforcer.broker.gate import Gate
 from enforcer.broker.landing import Lander
 from enforcer.broker.layout import Layout
@@ -39,15 +39,6 @@ MAX_MOUNTS = 10_000
 MAX_OPEN = 256
 
 
-class _Copy(NamedTuple):
-    """An item that was copied from a file which the run was still writing."""
-
-    path: str  # where it was copied to
-    source: int
-    source_stamp: str
-    item_stamp: str
-
-
 class Holding:
     def __init__(
         self,
@@ -70,16 +61,16 @@ class Holding:
         self._lander = lander
         self._keeper = keeper
         self._collisions = collisions
-        # These three go by the item's inode, which a rename does not change.
+        self._following = Following(gate, held, collisions)
+        # These two go by the item's inode, which a rename does not change.
         self._changed: set[str] = set()
         self._open: dict[str, int] = {}  # with a read descriptor, while the run can write it
-        self._copies: dict[str, _Copy] = {}
         self._seemingly_removed: set[str] = set()
         self._asked: set[tuple[str, str]] = set()
 
     @property
     def is_unsettled(self) -> bool:
-        return bool(self._changed or self._copies)
+        return bool(self._changed or self._following.copies)
 
     def shown(self, place: Place) -> Hold | None:
         """The hold whose item the run sees at this place."""
@@ -158,7 +149,7 @@ class Holding:
         if not self._guard.host.permits(os.path.dirname(path), os.W_OK):
             fail(errno.EACCES)
         # It may be an item whose own source is still being written.
-        is_followed = inode_key(status) in self._copies
+        is_followed = inode_key(status) in self._following.copies
         if not (self._layout.is_secret(path) or is_followed or inodes.is_being_written(source)):
             content = content_of(source, copying.reader)
             if self._lander.replace(path, content, status.st_mtime_ns):
@@ -230,14 +221,7 @@ class Holding:
                 self._gate.cover(path, hold.item, hold.is_hidden, everywhere=False)
 
     def settle(self, *, is_last: bool = False) -> None:
-        for inode, copy in list(self._copies.items()):
-            is_open = inodes.has_writers(copy.source)
-            if is_open and is_last and (path := self._held.path_of(inode)):
-                reason = "another sandbox still writes it by its old name, and that will be lost"
-                self._gate.report("failed", path, reason=reason)
-            if is_last or not is_open:
-                del self._copies[inode]
-                self._catch_up(inode, copy)
+        self._changed.update(self._following.settle(is_last))
         for inode in list(self._changed):
             if inode in self._open:
                 if inodes.has_writers(self._open[inode]) and not is_last:
@@ -276,7 +260,7 @@ class Holding:
         return self.shown(place) or self._cover(place.path, self._duplicate(place.node), warrant)
 
     def _require_room(self, path: str) -> None:
-        if len(self._open) + len(self._copies) >= MAX_OPEN:
+        if len(self._open) + len(self._following.copies) >= MAX_OPEN:
             raise _too_many(path, f"{MAX_OPEN} protected files are open for writing")
 
     def _hold_copy(self, path: str, source: int, warrant: Warrant) -> None:
@@ -289,37 +273,8 @@ class Holding:
         return item
 
     def _follow(self, path: str, hold: Hold, source: int) -> None:
-        """A program may rename a file first, and flush it afterwards."""
         self._changed.add(hold.inode)
-        with self._held.node(hold.item) as node:
-            status, item_stamp = os.fstat(source), stamp_of(os.fstat(node))
-        if earlier := self._copies.get(inode_key(status)):
-            kept = os.dup(earlier.source)
-            self._copies[hold.inode] = _Copy(path, kept, earlier.source_stamp, item_stamp)
-        elif inodes.is_being_written(source):
-            kept = copying.reader(source)
-            self._copies[hold.inode] = _Copy(path, kept, stamp_of(status), item_stamp)
-
-    def _catch_up(self, inode: str, copy: _Copy) -> None:
-        path = self._held.path_of(inode)
-        with open(copy.source, "rb", buffering=0):
-            if stamp_of(os.fstat(copy.source)) == copy.source_stamp:
-                return
-            try:
-                if path is None:
-                    others = (each.source for each in self._copies.values())
-                    if not any(os.path.sameopenfile(copy.source, other) for other in others):
-                        self._collisions.keep_overtaken(copy.path, copy.source)
-                    return
-                with self._held.node(self._held.holds[path].item) as node:
-                    if stamp_of(os.fstat(node)) != copy.item_stamp:
-                        raise OSError(errno.ESTALE, "the file was also written by its new name")
-                    with open(reopening_path(node), "wb", buffering=0) as item:
-                        copying.copy_content(copy.source, item.fileno())
-            except OSError as error:
-                reason = f"what was written after it was renamed is lost: {error.strerror}"
-                self._gate.report("failed", path or copy.path, reason=reason)
-        self._changed.add(inode)
+        self._following.add(path, hold, source)
 
     def _cover(self, path: str, item: str, warrant: Warrant) -> Hold:
         """Show the item at the path. The host needs something there to mount it on."""

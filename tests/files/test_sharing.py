@@ -264,11 +264,12 @@ def test_a_held_version_that_the_users_save_displaced_is_kept(user, start):
     assert (saved.read_text(), removed.exists()) == ("mine\n", False)
 
 
-def test_writes_by_a_held_files_old_name_are_kept_once_it_is_replaced(user, start):
+def test_writes_by_a_held_files_old_name_are_kept_if_the_new_name_changes_too(user, start):
     held = user.write(".vscode/settings.json", "old\n")
     run = start("write ./")
     run.ok(f"exec 3> a; mv a {held}; echo late >&3; echo new > b; mv b {held}; exec 3>&-")
-    assert (run.close(), other_versions(user, held)) == (0, ["late\n"])
+    run.ok(f"exec 3> a; mv a {held}; echo later >&3; echo more >> {held}; exec 3>&-")
+    assert (run.close(), other_versions(user, held)) == (0, ["late\n", "later\n"])
 
 
 def test_undo_keeps_a_copy_of_a_large_log_only_once_it_is_overwritten(user, start):
