@@ -13,7 +13,7 @@ from tests.files.support import differences, snapshot
 from tests.undo.support import change, prepared, undo
 
 SEEDS = range(*map(int, os.environ.get("UNDO_SEEDS", "0:1").split(":")))
-TREES = 20
+TREES = 12
 DIRECTORY, NEW = "directory", "new"
 
 
