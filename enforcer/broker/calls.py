@@ -22,6 +22,7 @@ from enforcer.kernel.files import (
     AT_SYMLINK_NOFOLLOW,
     reopening_path,
 )
+from enforcer.kernel.statx import cached_inode
 from enforcer.sandbox.syscalls import CHATTR_REQUESTS
 
 Handler = Callable[..., Answer]
@@ -54,6 +55,10 @@ class FileCalls:
             "open": lambda c, p, flags, mode, *_: self._open(c, cwd, p, flags, mode),
             "creat": lambda c, p, mode, *_: self._open(c, cwd, p, _CREAT, mode),
             "ioctl": self._chattr,
+            "ftruncate": lambda c, fd, size, *_: self._overwrite(c, fd, size),
+            "fallocate": lambda c, fd, _, start, *__: self._overwrite(c, fd, start),
+            "fcntl": lambda c, fd, *_: self._overwrite(c, fd, 0),
+            "pwritev2": lambda c, fd, *_: self._overwrite(c, fd, 0),
             "umask": umasks.changing,
             "truncate": lambda c, p, size, *_: self._files.truncate(c, at(c, cwd, p), size),
             "access": lambda c, p, mode, *_: self._access(c, cwd, p, mode),
@@ -184,6 +189,17 @@ class FileCalls:
         except OSError:
             return None
         return None if mount.f_flag & os.ST_RDONLY else Resume
+
+    def _overwrite(self, call: Call, descriptor: int, start: int) -> Answer:
+        """Always resumed, since the descriptor is its own authority. A thread that swaps it
+        meanwhile can only cost undo a copy, and undo checks the content that it relies on."""
+        try:
+            inode = cached_inode(f"/proc/{call.tid}/fd/{as_int(descriptor)}")
+        except OSError:
+            return Resume
+        if not self._files.minds_overwriting(inode):
+            return Resume
+        return self._files.overwrite(self._held(call, descriptor), start)
 
     def _chmod(self, call: Call, place: Place, mode: int) -> Answer:
         return self._files.chmod(call, place, mode & 0o7777)

@@ -106,6 +106,11 @@ class Collisions:
                 reason = f"{what}; their version is in {quoted(copy)}"
                 self._gate.report("collided", path, lease, reason=reason)
 
+    def has_change(self, path: str, base: bytes, changed: bytes | None) -> bool | None:
+        """Whether the file has what turned `base` into `changed`. None if that cannot be told."""
+        now = self._content(path)
+        return None if now is None or changed is None else _has_edit(now, base, changed)
+
     def keep_displaced(self, path: str) -> None:
         """Before the run changes a path where it may have a held version that it no longer sees.
         The mount goes when someone else replaces or removes the file beneath it."""

@@ -19,6 +19,7 @@ from enforcer.broker.parts import Parts
 from enforcer.broker.resolve import Place
 from enforcer.broker.routes import Route
 from enforcer.guard.door import Act
+from enforcer.guard.names import OWN_PREFIX
 from enforcer.guard.site import Site
 from enforcer.kernel import copying
 from enforcer.kernel.copying import SET_ID
@@ -90,6 +91,16 @@ class Files:
         finally:
             os.close(descriptor)
         return None
+
+    def minds_overwriting(self, inode: tuple[int, int]) -> bool:
+        """It needs no turn: a descriptor is handed over only after its inode is known here."""
+        return self._parts.keeper.is_growing(inode) or self._parts.endings.is_open(inode)
+
+    def overwrite(self, place: Place, start: int) -> Answer:
+        """A call on a descriptor that can destroy what lies past `start`, in spite of O_APPEND."""
+        if place.held and place.status and start < place.status.st_size:
+            self._parts.saves.overwriting(place)
+        return Resume
 
     def check_mode(self, call: Call, place: Place, mode: int) -> None:
         if place.is_directory:
@@ -203,10 +214,8 @@ class Files:
         if parts.saves.awaits_content(path) or not parts.is_temp_name(call, path):
             return parts.saves.write(call, place, flags, mode)
         umasks.adopt(call)
-        with parts.temps.adding(call, path) as (site, temp):
-            handed = site.open(flags | _CREATING_NEW, mode)
-            temp.inode, temp.watch = inodes.inode_of(handed), copying.reader(handed)
-        return handed
+        with parts.temps.adding(call, path, is_writable=True) as site:
+            return site.open(flags | _CREATING_NEW, mode)
 
     def _open_nameless(self, call: Call, place: Place, flags: int, mode: int) -> int:
         if not place.is_directory:
@@ -254,6 +263,7 @@ class Files:
             if (handed := parts.saves.reopen(call, place, flags)) is not None:
                 return handed
             if not os.fstat(place.node).st_nlink:
+                self._refuse_superseded(call, place)
                 return inodes.reopen(place.node, flags)
             if hold := parts.holding.shown(place):
                 place = place._replace(path=parts.held.path_of(hold.inode) or fail(errno.EACCES))
@@ -272,6 +282,7 @@ class Files:
                 is_regular = stat.S_ISREG(os.fstat(node).st_mode)
                 return inodes.reopen(node, os.O_RDONLY) if is_regular else fail(errno.EACCES)
         if isinstance(route, Tree):
+            parts.endings.finish_released(place.path)
             parts.keeper.prepare(place.path, flags=flags)
         with self._existing(call, place, route) as site, site.node() as node:
             if isinstance(route, Tree):
@@ -282,7 +293,18 @@ class Files:
             if status.st_mode & SET_ID:
                 # The kernel clears these on write(2), but not on a write through a mapping.
                 os.chmod(reopening_path(node), stat.S_IMODE(status.st_mode) & ~SET_ID)
-            return inodes.reopen(node, flags)
+            handed = inodes.reopen(node, flags)
+        if isinstance(route, Tree) and (file := parts.endings.file((status.st_dev, status.st_ino))):
+            file.opened(route.grant.id, flags)
+        return handed
+
+    def _refuse_superseded(self, call: Call, nameless: Place) -> None:
+        """A private file gets a name of ours as it gives way to the host's copy of it."""
+        directory, name = os.path.split(nameless.path)
+        if name.startswith(OWN_PREFIX):
+            cause = "the descriptor's file has since been saved as a copy, or replaced"
+            denial = Denial("cannot-replace", cause, "open the file by its name")
+            self._gate.refuse(call, directory + "/", denial)
 
     def _open_fifo(self, call: Call, place: Place, status: os.stat_result, flags: int) -> int:
         if not (place.path.startswith("pipe:") or self._parts.is_private(status)):
@@ -331,4 +353,4 @@ class Files:
 
     def _is_own_temp(self, place: Place) -> bool:
         temp = self._parts.temps.files.get(place.path)
-        return temp is not None and temp.inode == place.inode
+        return temp is not None and temp.is_writable and temp.inode == place.inode

@@ -112,6 +112,13 @@ class Gate:
                 return tree
         return None
 
+    def expired_over(self, path: str) -> Iterator[str]:
+        """Used trees around the path that have expired, though the monitor has yet to say so."""
+        for grant, tree in self.trees.items():
+            has_expired = tree.grant.expires is not None and clock.now() >= tree.grant.expires
+            if has_expired and tree.confirmed and is_within(path, tree.root):
+                yield grant
+
     def count(self, call: Call | None, tree: Tree, path: str) -> Warrant:
         """Account for one change in a standing tree, or fail with EACCES."""
         if not tree.confirmed:

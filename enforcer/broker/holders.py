@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from enforcer.broker.gate import Gate
+from enforcer.broker.inodes import is_written_by
 from enforcer.broker.layout import Layout, Zone
 from enforcer.daemon.protocol import MAX_UNFINISHED
 from enforcer.errors import EnforcerError
@@ -19,6 +20,7 @@ Wanted = Callable[[str, tuple[int, int]], bool]  # given a file's path and its i
 
 _STOP_SECONDS = 3
 _DYING_SECONDS = 0.5
+_MAX_SEARCHES = 3
 _SWITCHES = re.compile(rb"^\w+_ctxt_switches:\s*(\d+)", re.MULTILINE)
 _FLAGS = re.compile(rb"^flags:\s*(\d+)", re.MULTILINE)
 _PENDING = re.compile(rb"^(?:Sig|Shd)Pnd:\s*(\w+)", re.MULTILINE)
@@ -49,6 +51,29 @@ def end(layout: Layout, wanted: Wanted) -> int:
     for pid in sorted(paused, key=int, reverse=True):
         _signal(f"{base}/{pid}", signal.SIGCONT)
     return len(killed)
+
+
+def is_writing(layout: Layout, inode: tuple[int, int]) -> bool:
+    """Whether a process was seen with a descriptor for it. One that is passed on can be missed."""
+    for pid in _processes(base := _proc(layout)):
+        with contextlib.suppress(OSError):
+            if is_written_by(f"{base}/{pid}", inode):
+                return True
+    return False
+
+
+def has_let_go(layout: Layout, inode: tuple[int, int]) -> bool:
+    """Whether it is certain that no process holds it. None is paused, so none may have run."""
+    base = _proc(layout)
+    read_only = _read_only_mounts(base)
+    for _ in range(_MAX_SEARCHES):
+        before = _switches(base)
+        processes = (f"{base}/{pid}" for pid in _processes(base) if pid != "1")
+        if any(_holds(each, lambda _, held: held == inode, read_only) for each in processes):
+            return False
+        if all(_state(task) != b"R" for task in before) and before == _switches(base):
+            return True
+    return False
 
 
 def are_all_stuck(layout: Layout) -> bool:

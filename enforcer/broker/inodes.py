@@ -9,6 +9,7 @@ import re
 import stat
 from collections.abc import Callable, Iterator
 
+from enforcer.broker.jobs import QUICK_BYTES
 from enforcer.guard.leftovers import Leftover, Leftovers
 from enforcer.guard.names import OWN_PREFIX
 from enforcer.guard.site import Site
@@ -81,18 +82,19 @@ def is_written_outside(view: int, inode: tuple[int, int]) -> bool:
         with contextlib.suppress(OSError):  # it has ended, or is another user's
             if os.path.samestat(os.stat(f"/proc/{pid}/root"), inside):
                 continue
-            if is_written_by(int(pid), inode):
+            if is_written_by(f"/proc/{pid}", inode):
                 return True
     return False
 
 
-def is_written_by(pid: int, inode: tuple[int, int]) -> bool:
-    return any(_writes(pid, number, inode) for number in os.listdir(f"/proc/{pid}/fd"))
+def is_written_by(process: str, inode: tuple[int, int]) -> bool:
+    """`process` is its directory in a /proc."""
+    return any(_writes(process, number, inode) for number in os.listdir(f"{process}/fd"))
 
 
-def _writes(pid: int, number: str, inode: tuple[int, int]) -> bool:
+def _writes(process: str, number: str, inode: tuple[int, int]) -> bool:
     """Not by stat, which would wait for any mount that hangs."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/fdinfo/{number}", "rb") as info:
+    with contextlib.suppress(OSError), open(f"{process}/fdinfo/{number}", "rb") as info:
         if found := _FLAGS_AND_INODE.search(info.read(4096)):
             return bool(int(found[1], 8) & os.O_ACCMODE) and int(found[2]) == inode[1]
     return False
@@ -109,6 +111,14 @@ def reopen(node: int, flags: int) -> int:
 def inode_of(descriptor: int) -> tuple[int, int]:
     status = os.fstat(descriptor)
     return status.st_dev, status.st_ino
+
+
+def small_content(file: int) -> bytes | None:
+    """Of a read descriptor. None if there is too much to read in the broker's loop."""
+    with contextlib.suppress(OSError):
+        if (size := os.fstat(file).st_size) <= QUICK_BYTES:
+            return os.pread(file, size, 0)
+    return None
 
 
 def fingerprint(node: int) -> dict[str, str | int]:

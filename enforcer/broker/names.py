@@ -101,6 +101,7 @@ class Names:
         route = self._router.route(call, place)
         if route is Route.SCRATCH:
             return Resume
+        self._parts.temps.verify(place.path)
         if route is not Route.COUNTED:
             self._prepare(place, may_link=True)
         if route is Route.HELD:
@@ -160,6 +161,7 @@ class Names:
         route = self._router.route(call, place, link=_target(source))
         if route is Route.SCRATCH:
             return Resume
+        self._parts.temps.verify(source.path)
         origin = route if nameless else self._router.route(call, source)
         if route is Route.HELD and (origin is Route.HELD or isinstance(origin, Tree)):
             self._holding.copy(call, place.path, source.node)
@@ -196,6 +198,7 @@ class Names:
         target = route(call, new, directory=self._in_tree(old, new), link=_target(old))
         if source is Route.SCRATCH and target is Route.SCRATCH:
             return Resume
+        self._parts.temps.verify(old.path, new.path)
         if flags != RENAME_EXCHANGE and old.inode != new.inode:
             self._prepare(new, may_link=True)
         if isinstance(source, Tree) and target is Route.COUNTED:
@@ -299,7 +302,7 @@ class Names:
         if new.status or old.path not in parts.temps.targets(new.path):
             onto = None if self._layout.zone(new.path) is Zone.SCRATCH else new.path
             self._router.refuse_uncounted(call, "moving a file away", old.path, onto=onto)
-        with parts.temps.adding(call, new.path, _arrival(old)) as (site, _):
+        with parts.temps.adding(call, new.path, _arrival(old)) as site:
             parts.saves.set_aside(call, old.path)
             # Not a link: the old inode may come back, and this name may lie in a tree.
             copying.duplicate(old.node, site.parent, site.name)
@@ -335,7 +338,7 @@ class Names:
             return
         self._router.require_parent(call, path)
         if parts.is_temp_name(call, path):
-            with parts.temps.adding(call, path, change) as (site, _):
+            with parts.temps.adding(call, path, change) as site:
                 make(site.parent, site.name)
         else:
             parts.saves.replace(call, path, change, make)

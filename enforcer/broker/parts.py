@@ -94,7 +94,7 @@ class Parts:
         shared = self.mirror, publisher, collisions
         self.endings = Endings(layout, self.gate, self.guard, *shared, watches)
         self.saves = Saves(layout, self.gate, drafts, log, host, self.held, *shared, self.endings)
-        self.temps = Temps(self.sites, self.gate, log)
+        self.temps = Temps(self.sites, self.gate, log, self.endings)
         # FIFOs and sockets that this run made on the host. Any other leads out of the sandbox.
         # Each is held open, so that its inode number cannot pass to another file.
         self.own_endpoints: dict[tuple[int, int], int] = {}
@@ -104,7 +104,8 @@ class Parts:
 
     @property
     def is_unsettled(self) -> bool:
-        return bool(self.saves.is_unsettled or self.temps.files or self.holding.is_unsettled)
+        has_temps = self.temps.files or self.temps.strays
+        return bool(self.saves.is_unsettled or has_temps or self.holding.is_unsettled)
 
     def settle(self) -> None:
         """Finish whatever has been closed, and drop whatever has waited too long."""
@@ -156,14 +157,21 @@ class Parts:
         reason = "the grant expired" if how == "expired" else "the grant was revoked"
         self.gate.send_tallies()
         self.gate.ended.update(grants)
-        self.saves.end(grants, reason)
+        trees = [self.gate.trees.pop(grant) for grant in grants if grant in self.gate.trees]
+        self.saves.end(grants)
         for path in list(self.temps.files):
             if not self._has_live_target(path):
                 self.temps.discard(path, reason)
-        for tree in [self.gate.trees.pop(grant) for grant in grants if grant in self.gate.trees]:
-            if tree.confirmed and (killed := self._end_writers(tree.root)):
+        self.endings.cut_off(reason)
+        for tree in trees:
+            if tree.confirmed and (killed := self._end_writers(root=tree.root)):
                 ended = f"{reason}, which ended the {killed} process(es) that held files there open"
                 self.gate.report("cut-off", tree.root + "/", reason=ended)
+        for stray in self.temps.strays:
+            is_over = stray.has_writers and not self._has_live_target(stray.path)
+            if is_over and (killed := self._end_writers(stray=stray.inode)):
+                ended = f"{reason}, which ended the {killed} process(es) that held it open"
+                self.gate.report("cut-off", stray.path, reason=f"{ended} under its new name")
 
     def finish(self) -> None:
         """The sandbox is gone."""
@@ -188,9 +196,14 @@ class Parts:
             for target in self.temps.targets(temp)
         )
 
-    def _end_writers(self, root: str) -> int:
+    def _end_writers(self, root: str = "", stray: tuple[int, int] | None = None) -> int:
+        """Of the files in a tree, or of one inode, unless a live grant allows them."""
+
         def is_orphaned(path: str, inode: tuple[int, int]) -> bool:
-            if not is_within(path, root) or self.endings.is_open(inode):
+            if not (is_within(path, root) if root else inode == stray):
+                return False
+            file = self.endings.file(inode)
+            if file and path in (file.path, f"{file.path} (deleted)"):
                 return False
             return not self.gate.tree_over(path, naming=self.guard.rules.protection(path))
 

@@ -112,17 +112,32 @@ class Saves:
 
     def reopen(self, call: Call, place: Place, flags: int) -> int | None:
         """More of a save whose descriptor the caller has. None if it has none."""
-        status = os.fstat(place.node)
-        file = self._endings.written_by(call, (status.st_dev, status.st_ino))
+        file = self._endings.written_by(call, place.inode)
         if file is None:
             return None
-        if self._keeper.is_growing(status):
-            self._keeper.prepare(file.path, flags=flags)
-            self._keeper.changing(file.path, flags)
+        if flags & (os.O_ACCMODE | os.O_APPEND | os.O_TRUNC) != os.O_WRONLY | os.O_APPEND:
+            self.overwriting(place)
         handed = inodes.reopen(place.node, flags)
-        if file.overlap:
-            file.overlap.opened(flags)
+        file.opened(file.saves[-1].grant, flags)
         return handed
+
+    def overwriting(self, held: Place) -> None:
+        """Keeps what the run may be about to destroy through a descriptor, in a save or a tree."""
+        status = self._host.status(held.path) if held.path.startswith("/") else None
+        if status is None or (status.st_dev, status.st_ino) != held.inode:
+            return  # it is private, or has lost its name
+        file = self._endings.file(held.inode)
+        if is_growing := self._keeper.is_growing(held.inode):
+            self._keeper.prepare(held.path)
+        if file and file.path == held.path:
+            self._jobs.require_idle(file.path)
+            self._keep_edit(save := file.saves[-1])
+            save.tries = 0
+            self._collisions.opened(file.path, held.node)
+            if file.overlap:
+                file.overlap.can_overwrite = True
+        if is_growing:
+            self._keeper.changing(held.path)
 
     def replace(
         self, call: Call, path: str, change: Change, make: Make, give_back: Make | None = None
@@ -131,6 +146,7 @@ class Saves:
         self._require_current(path)
         save = self._for_content(call, path, may_link=True)
         self._keep_edit(save)
+        self._endings.supersede(path)
         is_private = self._layout.zone(path) is not Zone.HOST
         with self._site(save, change) as site:
             if is_private:
@@ -145,7 +161,8 @@ class Saves:
                 if (mode := os.fstat(node).st_mode) & SET_ID:
                     os.chmod(reopening_path(node), stat.S_IMODE(mode) & ~SET_ID)
                 file = self._endings.add(save, node, is_private=is_private)
-        file.has_arrived = file.is_rewritten = True
+        file.has_arrived = file.is_rewritten = file.is_mappable = True
+        file.base = b""
         self._filled(save)
         self._endings.settle()
         if file.error:
@@ -156,6 +173,7 @@ class Saves:
         self._require_current(path)
         save = self._for_content(call, path, may_link=False)
         self._keep_edit(save)
+        self._endings.supersede(path)
         backup = None
         with self._site(save) as site:
             if site.status():
@@ -197,8 +215,7 @@ class Saves:
                     save.deadline = now + LEASE_SECONDS
             self._close(lambda save: not save.is_open and now >= save.deadline)
 
-    def end(self, grants: Collection[str], reason: str) -> None:
-        self._endings.cut_off(grants, reason)
+    def end(self, grants: Collection[str]) -> None:
         self._close(lambda save: save.grant in grants)
 
     def finish(self) -> None:
@@ -219,6 +236,7 @@ class Saves:
 
     def _require_current(self, path: str) -> None:
         """The call was resolved in the view, so that must show what the host has."""
+        self._endings.finish_released(path)
         self._jobs.require_idle(path)
         self._collisions.keep_displaced(path)
         if self._mirror.refresh(path):
@@ -252,6 +270,7 @@ class Saves:
         self._collisions.left(path)
 
     def _keep_edit(self, save: Save) -> None:
+        self._endings.notice_edits(save.path)
         if self._collisions.notice_edit(save.path):
             self._jobs.run_first(save.path, self._keeping_edit(save))
 

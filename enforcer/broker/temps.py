@@ -6,6 +6,7 @@ They are new, have names that real tools use, are few, and go when the save does
 import contextlib
 import os
 import re
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -16,12 +17,14 @@ from enforcer.authority.kinds.base import unescape
 from enforcer.authority.state import LEASE_SECONDS
 from enforcer.broker import inodes
 from enforcer.broker.caller import Call
+from enforcer.broker.endings import Endings
 from enforcer.broker.gate import Gate
 from enforcer.broker.sites import Sites
 from enforcer.guard import leftovers
 from enforcer.guard.door import Act, Change
 from enforcer.guard.leftovers import Leftover, Leftovers
 from enforcer.guard.site import Site
+from enforcer.kernel import copying
 from enforcer.postponed import Postponed
 
 MAX_TEMPS = 32
@@ -45,14 +48,25 @@ _ANONYMOUS = re.compile(
 
 @dataclass
 class Temp:
-    inode: tuple[int, int] | None = None
-    watch: int | None = None  # a read descriptor; None for what cannot be written
-    deadline: float = 0.0
+    path: str
+    inode: tuple[int, int]
+    watch: int  # a read descriptor, or O_PATH for a link. It keeps the inode's number from reuse.
+    is_regular: bool
+    is_writable: bool  # the run made it by an open, so it is no other file's second name
+    is_host: bool
+    deadline: float
+
+    @property
+    def has_writers(self) -> bool:
+        return self.is_regular and inodes.has_writers(self.watch)
 
 
 class Temps:
-    def __init__(self, sites: Sites, gate: Gate, log: Leftovers) -> None:
+    def __init__(self, sites: Sites, gate: Gate, log: Leftovers, endings: Endings) -> None:
         self.files: dict[str, Temp] = {}
+        # Former temps that are still being written, and that someone else gave another name.
+        self.strays: list[Temp] = []
+        self._endings = endings
         self.directories: set[str] = set()
         self._sites = sites
         self._gate = gate
@@ -97,14 +111,22 @@ class Temps:
 
     @contextlib.contextmanager
     def adding(
-        self, call: Call, path: str, change: Change = Act.WRITE
-    ) -> Iterator[tuple[Site, Temp]]:
+        self, call: Call, path: str, change: Change = Act.WRITE, *, is_writable: bool = False
+    ) -> Iterator[Site]:
+        self.verify(path)
         if len(self.files) >= MAX_TEMPS:
             self._refuse_more(call, path, f"{MAX_TEMPS} temporary files")
-        temp = Temp(deadline=clock.now() + LEASE_SECONDS)
         with self._logged("file", path, change) as site:
-            yield site, temp
-        self.files[path] = temp
+            yield site
+            with site.node() as node:
+                is_regular, inode = stat.S_ISREG(os.fstat(node).st_mode), inodes.inode_of(node)
+                watch = copying.reader(node) if is_regular else os.dup(node)
+        deadline = clock.now() + LEASE_SECONDS
+        self.files[path] = Temp(path, inode, watch, is_regular, is_writable, site.is_host, deadline)
+        if site.is_host:
+            self._endings.exposed.add(inode)
+            with contextlib.suppress(OSError):  # a sweep then goes by the name alone
+                self._log.add(path, Leftover("file", inode=inode[1]))
         self._gate.report("staged", path, pid=call.pid)
 
     @contextlib.contextmanager
@@ -121,15 +143,29 @@ class Temps:
     def forget(self, path: str) -> None:
         """The name is gone, or is no longer temporary."""
         self.directories.discard(path)
-        temp = self.files.pop(path, None)
-        if temp and temp.watch is not None:
-            os.close(temp.watch)
+        if temp := self.files.pop(path, None):
+            is_loose = temp.is_host and not self._endings.is_open(temp.inode)
+            if is_loose and temp.has_writers and _has_a_name(temp):
+                self.strays.append(temp)
+            else:
+                os.close(temp.watch)
         self._log.drop(path)
 
+    def verify(self, *paths: str) -> None:
+        """A name is no longer a temp's once someone else has moved or replaced the file."""
+        for path in self.files.keys() & paths:
+            with contextlib.suppress(OSError), self.site(path) as site:
+                status = site.status()
+                if not status or (status.st_dev, status.st_ino) != self.files[path].inode:
+                    self.forget(path)
+
     def settle(self) -> None:
+        for stray in [stray for stray in self.strays if not stray.has_writers]:
+            self.strays.remove(stray)
+            os.close(stray.watch)
         now = clock.now()
         for path, temp in list(self.files.items()):
-            if temp.watch is not None and inodes.has_writers(temp.watch):
+            if temp.has_writers:
                 temp.deadline = now + LEASE_SECONDS
             elif now >= temp.deadline:
                 self.discard(path, f"it did not become a granted file within {LEASE_SECONDS:.0f} s")
@@ -139,6 +175,9 @@ class Temps:
         return self._sites.enter(path, leftovers.own(path), Act.REMOVE)
 
     def discard(self, path: str, reason: str) -> None:
+        self.verify(path)
+        if path not in self.files:
+            return
         with contextlib.suppress(OSError), self.site(path) as site:
             leftovers.remove(site, path, "file")
         self.forget(path)
@@ -162,6 +201,12 @@ class Temps:
         cause = f"{what} are already waiting for counted saves"
         remedy = "finish those first, or have the user grant the whole tree"
         self._gate.refuse(call, path, Denial("too-many-temps", cause, remedy))
+
+
+def _has_a_name(temp: Temp) -> bool:
+    with contextlib.suppress(OSError):
+        return os.fstat(temp.watch).st_nlink > 0
+    return True
 
 
 def derived_target(path: str) -> str | None:

@@ -31,6 +31,7 @@ class Leftover(NamedTuple):
     kind: Kind
     target: str = ""
     origins: Sequence[str] = ()  # of the grant under which the backup was made
+    inode: int | None = None  # if known, another file of that name is left alone
 
 
 class Leftovers:
@@ -135,4 +136,5 @@ def _swept(door: Door, path: str, leftover: Leftover) -> Iterator[None]:
                 restore(lambda change: door.enter(leftover.target, warrant, change), path)
             else:
                 with door.enter(path, own(path), Act.REMOVE) as site:
-                    remove(site, path, leftover.kind)
+                    if (status := site.status()) and leftover.inode in (None, status.st_ino):
+                        remove(site, path, leftover.kind)

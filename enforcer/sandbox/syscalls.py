@@ -19,8 +19,8 @@ ALLOWED = """
     accept accept4 adjtimex alarm arch_prctl brk capget capset chdir clock_getres clock_gettime
     clock_nanosleep close close_range copy_file_range dup dup2 dup3 epoll_create epoll_create1
     epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 execve execveat exit exit_group
-    fadvise64 fallocate fchdir fcntl fdatasync fgetxattr flistxattr flock fork fstat fstatfs fsync
-    ftruncate futex futex_waitv get_mempolicy get_robust_list getcpu getcwd getdents getdents64
+    fadvise64 fchdir fcntl fdatasync fgetxattr flistxattr flock fork fstat fstatfs fsync
+    futex futex_waitv get_mempolicy get_robust_list getcpu getcwd getdents getdents64
     getegid geteuid getgid getgroups getitimer getpeername getpgid getpgrp getpid getppid
     getpriority getrandom getresgid getresuid getrlimit getrusage getsid getsockname getsockopt
     gettid gettimeofday getuid getxattr inotify_add_watch inotify_init inotify_init1
@@ -31,7 +31,7 @@ ALLOWED = """
     mq_unlink mremap msgctl msgget msgrcv msgsnd msync munlock munlockall munmap nanosleep
     newfstatat pause personality pidfd_getfd pidfd_open pidfd_send_signal pipe pipe2 pkey_alloc
     pkey_free pkey_mprotect poll ppoll pread64 preadv preadv2 prlimit64 process_vm_readv
-    process_vm_writev pselect6 ptrace pwrite64 pwritev pwritev2 read readahead readlink readlinkat
+    process_vm_writev pselect6 ptrace pwrite64 pwritev read readahead readlink readlinkat
     readv recvfrom recvmmsg recvmsg restart_syscall rseq rt_sigaction rt_sigpending rt_sigprocmask
     rt_sigqueueinfo rt_sigreturn rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo
     sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr sched_getparam
@@ -116,6 +116,15 @@ _NAMESPACES = (
 _NO_NAMESPACES = "a new namespace would bring capabilities"
 _FAST_OPEN = "TCP Fast Open connects with no connect"
 _F_SETDELEG = 1040
+_PAST_APPENDING = "it can destroy what O_APPEND would spare, so that is kept first"
+_FALLOC_DESTROYING = 0xBA  # PUNCH_HOLE, COLLAPSE_RANGE, ZERO_RANGE, INSERT_RANGE, WRITE_ZEROES
+_RWF_NOAPPEND = 0x20
+# The two ways in which programs clear O_APPEND. A trapped call can fail with EINTR, so those that
+# set O_NONBLOCK are left alone.
+_CLEARING_APPEND = (
+    Test(2, "masked", os.O_WRONLY, os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK),
+    _is(2, 0),
+)
 # By type and number, whatever the size of the argument.
 _BTRFS_SNAPSHOTS = (0x9401, 0x9417)
 _FSCRYPT_KEYS = (0x6617, 0x6618)
@@ -136,6 +145,10 @@ RULES = [
         None,
         "it changes a file",
     ),
+    Rule("ftruncate", None, _PAST_APPENDING),
+    *_any_bit("fallocate", None, _PAST_APPENDING, 1, _FALLOC_DESTROYING),
+    *_any_bit("pwritev2", None, _PAST_APPENDING, 5, _RWF_NOAPPEND),
+    *(Rule("fcntl", None, _PAST_APPENDING, (_is(1, fcntl.F_SETFL), t)) for t in _CLEARING_APPEND),
     *_any_bit("access", None, "a read-only mount would always say no", 1, os.W_OK),
     *_any_bit("faccessat faccessat2", None, "a read-only mount would always say no", 2, os.W_OK),
     Rule("umask", None, "the broker makes files for the caller, and remembers its umask"),

@@ -100,9 +100,9 @@ class Keeper:
             self._preserve(path, may_link=False)
             self._written.note(path)
 
-    def is_growing(self, status: os.stat_result) -> bool:
-        """Whether undo counts on this inode being only appended to."""
-        return (status.st_dev, status.st_ino) in self._growing
+    def is_growing(self, inode: tuple[int, int] | None) -> bool:
+        """Whether undo counts on it being only appended to. Call `changing` before that ends."""
+        return inode in self._growing
 
     @contextlib.contextmanager
     def replacing(self, path: str) -> Iterator[None]:
