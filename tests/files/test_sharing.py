@@ -1,6 +1,5 @@
 """A granted file has other writers too: more descriptors, other sandboxes, and the user."""
 
-import contextlib
 import hashlib
 import re
 import subprocess
@@ -8,24 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.control.support import Session
 from tests.files.support import PYTHON, names
 from tests.support.people import wait_until
 
 LARGE = 3 << 20  # too much for the broker to copy or hash in its loop
-
-
-@pytest.fixture
-def start(user):
-    with contextlib.ExitStack() as runs:
-
-        def start(*grants, **options):
-            run = Session(user, *grants, **options)
-            runs.callback(run.process.wait)
-            runs.callback(run.process.stdin.close)
-            return run
-
-        yield start
 
 
 @pytest.fixture
