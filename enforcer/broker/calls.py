@@ -195,11 +195,12 @@ class FileCalls:
         meanwhile can only cost undo a copy, and undo checks the content that it relies on."""
         try:
             inode = cached_inode(f"/proc/{call.tid}/fd/{as_int(descriptor)}")
+            if not self._files.minds_overwriting(inode):
+                return Resume
+            place = self._resolver.opened(call, as_int(descriptor))
         except OSError:
-            return Resume
-        if not self._files.minds_overwriting(inode):
-            return Resume
-        return self._files.overwrite(self._held(call, descriptor), start)
+            return Resume  # it is not open for writing, and the kernel has its own word for that
+        return self._files.overwrite(self._in_turn(call, place), start)
 
     def _chmod(self, call: Call, place: Place, mode: int) -> Answer:
         return self._files.chmod(call, place, mode & 0o7777)

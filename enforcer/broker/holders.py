@@ -64,6 +64,8 @@ def is_writing(layout: Layout, inode: tuple[int, int]) -> bool:
 
 def has_let_go(layout: Layout, inode: tuple[int, int]) -> bool:
     """Whether it is certain that no process holds it. None is paused, so none may have run."""
+    if is_writing(layout, inode):  # the usual answer, and much quicker
+        return False
     base = _proc(layout)
     read_only = _read_only_mounts(base)
     for _ in range(_MAX_SEARCHES):
