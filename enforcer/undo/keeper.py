@@ -146,7 +146,7 @@ class Keeper:
         if moved:
             self._write(moves[0][0], "renamed")
             self._written.move_directories(moves)
-        else:
+        elif moves:
             is_link = len(moves) == 1 and store.state_of(self._host, moves[0][0]) is not None
             self._write(moves[0][0], "passed", moves, is_link)
         for (_, new), when in zip(moves, times, strict=True):
