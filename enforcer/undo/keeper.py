@@ -44,6 +44,7 @@ class Keeper:
         self._told: set[tuple[bool, int | None]] = set()  # kinds of loss
         self._written = Written()
         self._growing: set[tuple[int, int]] = set()  # inodes that are appended to, with no copy
+        self._shared: set[tuple[int, int]] = set()  # inodes written under one of several names
         self._made: list[str] = []
         self._made_from = self._made_until = 0
         self._rewritten: dict[str, int] = {}
@@ -98,6 +99,7 @@ class Keeper:
         self._changes.writing(path)
         state = store.state_of(self._host, path) if self._written.when(path) is None else None
         if state and state.is_regular and state.links > 1:
+            self._shared.add(state.identity)
             self._write(path, "shared", *state.identity)
         if not (_only_appends(flags) and self._let_grow(path)):
             self._preserve(path, may_link=False)
@@ -247,7 +249,8 @@ class Keeper:
 
     def _may_link(self, path: str, state: State) -> bool:
         """Not if the run may still have it open for writing."""
-        return self._written.when(path) is None and state.identity not in self._growing
+        is_written = state.identity in self._growing or state.identity in self._shared
+        return self._written.when(path) is None and not is_written
 
     def _needs_digest(self, path: str, state: State) -> bool:
         is_known = self._written.when(path) is not None or state.identity in self._growing
