@@ -334,6 +334,6 @@ class Endings:
 
     def _fingerprint(self, file: OpenFile) -> Steps[dict[str, str | int]]:
         size = os.fstat(file.watch).st_size
-        if size > QUICK_BYTES and not file.is_rewritten:
+        if size > (inodes.MAX_HASHED_BYTES if file.is_rewritten else QUICK_BYTES):
             return {"size": size}
         return (yield from off_loop(size, lambda: inodes.fingerprint(file.watch)))
