@@ -28,6 +28,7 @@ def test_waiting_calls_do_not_get_ahead_of_a_revocation(user):
         wait_until(lambda: is_trapped(processes_of(user, run).get("mkdir")))
         revoking = subprocess.Popen([ENFORCER, "revoke", "last"], **user.options())
         wait_until(lambda: user.journal("revoked"))
+        assert user.enforcer("ps").returncode == 0  # answered only once the broker has been told
     finally:
         broker.resume()
     assert "Permission denied" in run.communicate()[1]
