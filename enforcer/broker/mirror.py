@@ -65,7 +65,8 @@ class Mirror:
     def adopt(self, mounted: Iterable[str]) -> None:
         """Follow the single files among these paths, which are in the view already."""
         for path in mounted:
-            is_alone = self._layout.zone(os.path.dirname(path)) in PRIVATE
+            # Not in a cache, where the name may be that of a file which is kept.
+            is_alone = self._layout.zone(os.path.dirname(path)) in (Zone.SCRATCH, Zone.SKELETON)
             if is_alone and (file := _file_at(self._layout.view, path)):
                 self._shown[path] = _Shown(file, file)
                 self._adopted.add(path)

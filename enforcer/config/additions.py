@@ -67,6 +67,16 @@ def for_offers(offers: Sequence[Offer], places: Places) -> Additions:
     return added
 
 
+def caches_saved_in(offers: Sequence[Offer], caches: Iterable[str]) -> list[str]:
+    """A granted file is shown by taking over its name, which other runs of a cache need too."""
+    saved = [each.split("/") for each in patterns_of(offers, "write") if not each.endswith("/")]
+    return [
+        cache
+        for cache in caches
+        if any(PATH.covers("/".join(names[: cache.count("/") + 1]), cache) for names in saved)
+    ]
+
+
 def for_readable(patterns: Iterable[str], places: Places) -> Additions:
     """What is missing is passed over, so that one list can serve many machines."""
     added = Additions()

@@ -31,6 +31,7 @@ class Fitter:
         self._operations = {**BUILT_IN, **{each.name: each for each in plan.operations}}
         self._places = prepared.hiding.places
         self._private = (plan.home, *SCRATCH, *plan.view.persistent)
+        self._caches = plan.view.persistent
         self._hiding = prepared.hiding
         self._found_at_launch = set(prepared.hiding.found.paths)
         self._forbidden = forbidden
@@ -75,6 +76,11 @@ class Fitter:
         if witness.channel == "approval":
             # The question named no other path, such as a worktree's repository.
             offers = offers[:1]
+        for cache in additions.caches_saved_in(offers, self._caches):
+            raise Malformed(
+                f"that would replace a file in the run's own {quoted(cache)}, which is kept; "
+                "grant its directory, or give it to `enforcer run` with --grant"
+            )
         self._log.allowing(offers)
         added = additions.for_offers(offers, places)
         fitted = Fitted(id=request.id, offers=offers, notices=added.notices)

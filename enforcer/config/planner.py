@@ -13,7 +13,7 @@ from enforcer.authority.sources import Source, Witness
 from enforcer.authority.workflows import Workflow
 from enforcer.config import additions, catalogue, environment, git, toolchains, trust, workflow
 from enforcer.config.accounts import Choice
-from enforcer.config.additions import anchored
+from enforcer.config.additions import anchored, caches_saved_in
 from enforcer.config.agents import UPKEEP
 from enforcer.config.catalogue import Loaded
 from enforcer.config.hiding import Hiding
@@ -113,7 +113,19 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
         search_path=launch.environment.get("PATH", ""),
         notices=notices + settings.notices + unseen + reminders.notices(places.project),
     )
-    return Prepared(housing.move_in(plan, operations), profile, schemas, hiding, housing.choices)
+    plan = _sparing_caches(housing.move_in(plan, operations))
+    return Prepared(plan, profile, schemas, hiding, housing.choices)
+
+
+def _sparing_caches(plan: Plan) -> Plan:
+    spared = caches_saved_in(plan.offers, plan.view.persistent)
+    if not spared:
+        return plan
+    why = "starts empty and is not kept, since a file there is granted; a tree avoids that"
+    kept = [path for path in plan.view.persistent if path not in spared]
+    view = plan.view.model_copy(update={"persistent": kept})
+    notices = [*plan.notices, *(f"this run's {quoted(path)} {why}" for path in spared)]
+    return plan.model_copy(update={"view": view, "notices": notices})
 
 
 def described(files: Sequence[Loaded]) -> tuple[list[OperationSchema], dict[str, Operation]]:

@@ -8,7 +8,6 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Callable
 from functools import partial
 
 from enforcer.daemon import identity
@@ -42,7 +41,7 @@ def main(
         mounts.move_mount(mount, targets[path])
     for path, target in addition.links.items():
         with contextlib.suppress(OSError):  # the real path works without it
-            _create(roots, partial(view.put_link, path=path, target=target))
+            view.create(roots, partial(view.put_link, path=path, target=target))
 
 
 def _prepare(host: int, addition: View) -> dict[str, int]:
@@ -61,7 +60,7 @@ def _mount_point(roots: Roots, path: str, mount: int) -> int:
         try:
             target = open_unlinked(roots.view, path)
         except FileNotFoundError:
-            _create(roots, lambda root: make(root, path))
+            view.create(roots, lambda root: make(root, path))
             target = open_unlinked(roots.view, path)
         if stat.S_ISDIR(os.fstat(target).st_mode) != is_directory:
             raise OSError(errno.EEXIST, "another kind of file")
@@ -70,13 +69,3 @@ def _mount_point(roots: Roots, path: str, mount: int) -> int:
             f"cannot show {quoted(path)}: the run has something of its own in the way"
         ) from error
     return target
-
-
-def _create(roots: Roots, make: Callable[[int], None]) -> None:
-    """Scratch and caches are writable in the view. The rest of it is only from behind."""
-    try:
-        make(roots.view)
-    except OSError as error:
-        if error.errno != errno.EROFS:
-            raise
-        make(roots.backing)

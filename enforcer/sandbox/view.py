@@ -10,7 +10,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from enforcer.daemon.launch import Plan, View
@@ -106,13 +106,23 @@ def attach(roots: Roots, mount: int, path: str) -> None:
         target = open_unlinked(roots.view, path)
     except FileNotFoundError:
         if stat.S_ISDIR(os.fstat(mount).st_mode):
-            make_directories(roots.backing, path)
+            create(roots, lambda root: make_directories(root, path))
         else:
-            put_file(roots.backing, path, b"")
+            create(roots, lambda root: put_file(root, path, b""))
         target = open_unlinked(roots.view, path)
     mounts.move_mount(mount, target)
     os.close(target)
     os.close(mount)
+
+
+def create(roots: Roots, make: Callable[[int], None]) -> None:
+    """Scratch and caches are writable in the view. The rest of it is only from behind."""
+    try:
+        make(roots.view)
+    except OSError as error:
+        if error.errno != errno.EROFS:
+            raise
+        make(roots.backing)
 
 
 def make_directories(root: int, path: str) -> None:

@@ -123,6 +123,7 @@ def test_what_cannot_be_granted_says_why_and_the_run_goes_on(user, other_user, s
             f"connect {run.socket}": "enforcer's own",
             "read ~/": "would replace the run's own",
             "read ~/.cache/": "would replace the run's own",
+            "write ~/.cache/f": "would replace a file in the run's own",
             f"listen {taken.getsockname()[1]}": "another program on the host has that port",
             "write " + "x" * 9000: "longer than 8192",
         }

@@ -130,3 +130,13 @@ def test_a_cache_in_use_stays_and_a_history_goes_only_when_named(subject, worksp
     assert left["path"] == "~/.notes"
     assert subject.enforcer("cache", "clear", left["id"][:6]).returncode == 0
     assert listed(subject) == {}
+
+
+@pytest.mark.parametrize("grant", ["read ~/.cache/d/f", "write ~/.cache/d/*", "write ~/.cache/d/"])
+def test_a_grant_in_a_cache_spares_what_is_kept_there(user, grant):
+    user.write(user.home / ".cache/d/f", "host")
+    assert user.run("cat ~/.cache/d/f", grant).stdout == "host"
+    user.run("mkdir -p ~/.cache/d; printf kept > ~/.cache/d/f")
+    granted = user.run("cat ~/.cache/d/f", grant)
+    assert (granted.stdout, "is not kept" in granted.stderr) == ("host", "*" in grant)
+    assert user.run("cat ~/.cache/d/f").stdout == "kept"
