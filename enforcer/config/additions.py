@@ -60,7 +60,7 @@ def for_offers(offers: Sequence[Offer], places: Places) -> Additions:
                 spelled = not vague and PATH.covers(pattern, path)
                 added.named[path] = path if spelled else added.named.get(path, prefix)
         if selection.operation == "read":
-            # The broker copies in a file that may be saved; a mount would be in its way.
+            # The broker itself shows a file that may be saved, and follows its replacements.
             added.visible.update(path for path in paths if not may_be_saved(path))
         elif selection.operation == "write" and pattern.endswith("/"):
             (added.visible if os.path.isdir(prefix) else added.missing_trees).add(prefix)
