@@ -123,7 +123,7 @@ def _sparing_caches(plan: Plan) -> Plan:
         return plan
     why = "starts empty and is not kept, since a file there is granted; a tree avoids that"
     kept = [path for path in plan.view.persistent if path not in spared]
-    view = plan.view.model_copy(update={"persistent": kept})
+    view = plan.view.model_copy(update={"persistent": kept, "emptied": spared})
     notices = [*plan.notices, *(f"this run's {quoted(path)} {why}" for path in spared)]
     return plan.model_copy(update={"view": view, "notices": notices})
 

@@ -145,7 +145,7 @@ def put_link(root: int, path: str, target: str) -> None:
 
 def _lay_out(roots: Roots, plan: Plan) -> dict[str, bytes]:
     """Fill the root tmpfs. Returns the generated files that belong in /etc."""
-    for path in (*SCRATCH, OWN_DIRECTORY, "/etc", plan.home, plan.cwd):
+    for path in (*SCRATCH, OWN_DIRECTORY, "/etc", plan.home, plan.cwd, *plan.view.emptied):
         make_directories(roots.backing, path)
     for path in ("/tmp", "/var/tmp", "/dev/shm"):
         os.chmod(path[1:], 0o1777, dir_fd=roots.backing)
