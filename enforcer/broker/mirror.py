@@ -57,6 +57,7 @@ class Mirror:
         self._shown: dict[str, _Shown] = {}
         self._adopted: set[str] = set()  # these are followed even while the host has no such file
         self._grants: list[Grant] = []
+        self._kept: dict[str, str] = {}  # a spare name for each file of a cache that is granted
         self._watched: set[str] = set()
         self._failed: set[str] = set()
         self._due = 0.0
@@ -80,6 +81,7 @@ class Mirror:
         self._make_writable()
         if self._layout.zone(prefix) in PRIVATE:
             self._grants.append(grant)
+            self._keep_cached(pattern)
             self._make_directories(deepest_directory(prefix))
 
     def is_private(self, path: str) -> bool:
@@ -148,6 +150,20 @@ class Mirror:
             if self._layout.zone(path) is Zone.CACHE:
                 with contextlib.suppress(OSError):
                     self.remove(path)
+        for path, spare in self._kept.items():
+            with contextlib.suppress(OSError), self._site(path) as site:
+                os.rename(spare, site.name, src_dir_fd=site.parent, dst_dir_fd=site.parent)
+                _remove(site.parent, spare)  # it stays if both were names of one file
+
+    def _keep_cached(self, pattern: str) -> None:
+        """The host's file takes the name, and the cache gets its own back at the end."""
+        found = {f"/{each}" for each in glob.iglob(as_glob(pattern)[1:], dir_fd=self._layout.view)}
+        cached = {path for path in found if self._layout.zone(path) is Zone.CACHE}
+        for path in cached.difference(self._kept, self._shown):
+            with contextlib.suppress(OSError), self._site(path) as site:
+                spare, here = self._spare_name(path), site.parent
+                os.link(site.name, spare, src_dir_fd=here, dst_dir_fd=here, follow_symlinks=False)
+                self._kept[path] = spare
 
     def _make_writable(self) -> None:
         for path in self._adopted:

@@ -76,13 +76,12 @@ class Fitter:
         if witness.channel == "approval":
             # The question named no other path, such as a worktree's repository.
             offers = offers[:1]
-        for cache in additions.caches_saved_in(offers, self._caches):
-            raise Malformed(
-                f"that would replace a file in the run's own {quoted(cache)}, which is kept; "
-                "grant its directory, or give it to `enforcer run` with --grant"
-            )
         self._log.allowing(offers)
         added = additions.for_offers(offers, places)
+        for cache in additions.caches_saved_in(offers, self._caches):
+            added.notices.append(
+                f"until this run ends, other runs that share {quoted(cache)} find that file empty"
+            )
         fitted = Fitted(id=request.id, offers=offers, notices=added.notices)
         if not (added.visible or added.missing_trees or added.named or added.links):
             return fitted

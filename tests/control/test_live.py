@@ -50,6 +50,17 @@ def test_paths_that_were_not_visible_appear(user, start):
     assert [path.name for path in (user.home / "tree").rglob("*")] == ["sub", "new"]
 
 
+def test_a_file_granted_in_a_cache_is_saved_and_the_cache_keeps_its_own(user, start):
+    granted = user.write(user.home / ".cache/f", "host")
+    user.run("printf kept > ~/.cache/f")
+    run = start()
+    assert "find that file empty" in run.grant("write ~/.cache/f").stderr
+    assert run.ok("cat ~/.cache/f; printf new > ~/.cache/f") == "host"
+    run.close()
+    assert granted.read_text() == "new"
+    assert user.run("ls -A ~/.cache; cat ~/.cache/f").stdout == "f\nkept"
+
+
 def test_a_later_grant_does_not_follow_a_link_that_a_counted_save_made(user, start):
     target = user.write(user.outside / "target", "old")
     run = start("write ~/a")
@@ -123,7 +134,6 @@ def test_what_cannot_be_granted_says_why_and_the_run_goes_on(user, other_user, s
             f"connect {run.socket}": "enforcer's own",
             "read ~/": "would replace the run's own",
             "read ~/.cache/": "would replace the run's own",
-            "write ~/.cache/f": "would replace a file in the run's own",
             f"listen {taken.getsockname()[1]}": "another program on the host has that port",
             "write " + "x" * 9000: "longer than 8192",
         }
