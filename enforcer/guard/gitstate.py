@@ -43,7 +43,7 @@ _DATA = re.compile(
         | abort-safety | original-commit | dirtyindex | patch-merge-index)""",
     re.VERBOSE | re.DOTALL,
 )
-# The first name that matches decides.
+# The first name that matches decides. Early Python 3.11 misreads `(...)*+`, hence `(?>(...)*)`.
 _SHAPES = {
     # An update goes through a symbolic ref, to any name in `.git`.
     "refs/.+": rb"(?!ref:).*|ref: %b" % _REF,
@@ -57,10 +57,10 @@ _SHAPES = {
     _WORK + "(git-rebase-)?todo": rb"[ \t]*+([^a-z].*|([presfdbltm]|pick|reword|edit|squash|fixup"
     rb"|drop|revert|break|noop|label|reset|merge)(\s.*)?|u(pdate-ref)? +%b)?" % _REF,
     _WORK + "strategy": _STRATEGY,
-    _WORK + "strategy_opts": rb"""( ?["']?(--)?%b["']?)*+""" % _STRATEGY_OPTION,
+    _WORK + "strategy_opts": rb"""(?>( ?["']?(--)?%b["']?)*)""" % _STRATEGY_OPTION,
     _WORK + "gpg_sign_opt": rb"-S(%b)?" % _KEY,
-    _WORK + "apply-opt": rb"( ?'(-[pC][0-9]+|--whitespace=[a-z-]+|--reject"
-    rb"|--ignore-(space-change|whitespace))')*+",
+    _WORK + "apply-opt": rb"(?>( ?'(-[pC][0-9]+|--whitespace=[a-z-]+|--reject"
+    rb"|--ignore-(space-change|whitespace))')*)",
     _WORK + "opts": rb"\[options\]|\t?((no-commit|edit|signoff|record-origin|mainline"
     rb"|allow-(ff|empty|empty-message|rerere-auto)|(keep|drop)-redundant-commits"
     rb"|default-msg-cleanup) = \w+|strategy = %b|strategy-option = %b|gpg-sign = (%b)?)"
