@@ -115,7 +115,8 @@ def test_an_edit_beside_an_append_descriptor_is_kept(user, start):
         for rewrite in rewrites:
             for edit in (":", f"echo mine >> {path}"):
                 run.ok(f"f={path}; : > $f; exec 3>> $f; echo 1 >&3")
-                user.bare(edit)
+                # Within one tick of the clock the order is unknown, and a second copy is kept.
+                user.bare(f"{edit}; sleep 0.02")
                 run.ok(f"{rewrite}; exec 3>&-")
     with held_by_user(user, "g") as append:
         run.ok("echo 1 >> g")
@@ -124,8 +125,7 @@ def test_an_edit_beside_an_append_descriptor_is_kept(user, start):
         run.ok("echo new > g")
     run.close()
     for path in (*paths, user.project / "g"):
-        versions = other_versions(user, path)  # two checks may each keep the same edit
-        assert set(versions) == {"1\nmine\n"} and len(versions) >= (5 if path in paths else 1)
+        assert other_versions(user, path) == ["1\nmine\n"] * (5 if path in paths else 1)
 
 
 MAPPING = """
