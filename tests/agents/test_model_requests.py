@@ -26,6 +26,7 @@ def said(*parts):
 PLAIN = [
     (f"{ANTHROPIC}?beta=true", said({"type": "text", "text": URL, "citations": [CITATION]})),
     (ANTHROPIC, {"tools": [{"type": "wait_20261101"}, {"type": "browser_toolset_20260801"}]}),
+    (ANTHROPIC, said({"type": "search_result", "source": URL, "content": []})),
     (f"{OPENAI}/input_tokens", {"input": URL, "web_search_options": None}),
     (CHAT, said({"type": "file", "file": {"file_data": "//uQ+A==", "filename": "a.mp3"}})),
     (CHAT, {"model": "x/y:free", "provider": {"order": ["a"]}, "top_k": 4, "enable_search": False}),
@@ -80,6 +81,10 @@ REACHING = [
     (CHAT, said({"type": "file", "file": {"file_id": URL}}), FETCH),
     (CHAT, said({"type": "input_audio", "input_audio": {"data": URL}}), FETCH),
     (CHAT, said({"type": "video_url", "video_url": {"url": URL}}), FETCH),
+    (ANTHROPIC, said({"type": "image", "source": URL}), FETCH),
+    (ANTHROPIC, said({"type": "image", "source": {"type": "url", "data": URL}}), FETCH),
+    (GEMINI, {"contents": [{"parts": [{"inlineData": {"data": URL}}]}]}, FETCH),
+    (GEMINI, {"tools": [{"mcpServers": [{"streamableHttpTransport": {"url": URL}}]}]}, MCP),
     (GEMINI.replace("/m:", "/deep-research-pro:"), {}, SEARCH),
     (
         GEMINI.replace("generateContent", "countTokens"),
@@ -101,7 +106,13 @@ UNKNOWN = [
     (CHAT, {}, ["model.part x-proxy-custom-host"], "-HX-Proxy-Custom-Host: elsewhere.example"),
     (CHAT, {}, ["model.part x-openai-base-url"], "-HX-OpenAI-Base-URL: elsewhere.example"),
     (CHAT, {}, ["model.part anthropic-via"], f"-HAnthropic-Via: {URL}"),
+    (CHAT, {}, ["model.part x-openai-a"], f'-HX-OpenAI-A: {{"url": "{URL}"}}'),
+    (CHAT, {}, ["model.part x-openai-target"], "-HX-OpenAI-Target: elsewhere.example"),
+    (CHAT, {}, ["model.beta a", "model.part x-beta-host"], "-HX-Beta-Host: a"),
+    (ANTHROPIC, {"betas": [f"effort={'a' * 60} roam"]}, [f"model.beta effort_{'a' * 57}"]),
     (CHAT, {"api_base": URL}, ["model.part api_base", FETCH]),
+    (CHAT, {"api_base": f" {URL}?a b"}, ["model.part api_base", FETCH]),
+    (GEMINI, {"tools": [{"googleSearch": {"fileUri": URL}}]}, [SEARCH, FETCH]),
     (CHAT, {"agent": {"tools": [{"type": "web_search"}]}}, ["model.part agent", SEARCH]),
     (CHAT, {"a b\x1b'*": 1}, ["model.part a_b___"]),
     (GEMINI, {"contents": [{"parts": [{"webPage": {"id": 1}}]}]}, ["model.part web_page"]),
@@ -162,6 +173,7 @@ def test_what_cannot_be_read_or_is_no_model_call_is_refused(user, api):
             (OPENAI, twice),
             (OPENAI, {}, "-H", "Content-Encoding: zstd"),
             (GEMINI, {"contents": [{"parts": [{"fileData": {"fileUri": "gs://bucket/a"}}]}]}),
+            (CHAT, {"api_base": "\1ht\ttps://elsewhere.example/"}),
             (f"{GEMINI}?key=another-account", {}),
             ("https://api.example/v1/files", {}),
             (f"{ANTHROPIC}/batches", {"requests": [{"params": said(IMAGE)}]}),
@@ -172,7 +184,7 @@ def test_what_cannot_be_read_or_is_no_model_call_is_refused(user, api):
         ],
     )
 
-    causes = ["appears twice", "compressed", "plain http(s) URL", "'key'", "/v1/files"]
+    causes = ["appears twice", "compressed", *["plain http(s) URL"] * 2, "'key'", "/v1/files"]
     causes += ["/batches", "'plugins'", "two spellings", "1000 grants", "ok"]
     assert all(cause in answer for cause, answer in zip(causes, answers, strict=True)), answers
     assert [seen.path for seen in api.started] == ["/responses"]

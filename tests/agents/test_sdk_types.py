@@ -40,7 +40,8 @@ GATED = {
     "gemini.model": {
         r"\.tools\.google_search": "model.tool web_search",
         r"\.tools\.url_context": "model.tool web_fetch",
-        r"\.tools\.(?!google_search|url_context|function_decl|computer_use)(\w+)": r"model.tool \1",
+        r"\.tools\.(?!google_search|url_con|function_d|computer_use|mcp_)(\w+)": r"model.tool \1",
+        r"\.tools\.mcp_servers": MCP,
         r"\.cached_content$": "model.tool cached_content",
         r"\.file_data\.file_uri$": FETCH,
         # These have the provider write to a bucket.
@@ -52,7 +53,7 @@ GATED = {
 QUOTED = re.compile(
     r"(<(web_search_result(_location)?|web_fetch_result|download_\w+|url_citation|open_page"
     r"|find_in_page|text_result)>|\.tabs|\.sources<url>|\.outputs<image>|\.url_citation)\.url$"
-    r"|\.source_website_url$|^\.tools\.(retrieval|mcp_servers)\.|\.parts\.file_data$"
+    r"|\.source_website_url$|^\.tools\.retrieval\.|\.parts\.file_data$"
     r"|^\.include=|<image_url>\.image_url$"
 )
 # The SDK leaves these open, but they hold references to tools, as `tool_choice` does.
@@ -64,6 +65,19 @@ def of_all(*roots):
         pair for root in roots for pair in fields_of(root).items()
     ):
         yield from ((path, {key: value}) for path, value in samples(annotation, path=f".{key}"))
+
+
+def give_servers_an_address(value, key=""):
+    """A sample has one field, and a server with no address is refused."""
+    if isinstance(value, list):
+        for each in value:
+            give_servers_an_address(each, key)
+    elif isinstance(value, dict):
+        if key in ("mcp_servers", "mcpServers"):
+            transport = next((value[name] for name in value if name.startswith("stream")), value)
+            transport.setdefault("url", URL)
+        for name, each in value.items():
+            give_servers_an_address(each, name)
 
 
 def anthropic_requests():
@@ -134,8 +148,7 @@ def test_each_field_passes_or_is_gated_on_purpose(operation, requests):
         if UNTYPED.search(path) or path == ".betas" or (sample := repr(body)) in seen:
             continue
         seen.add(sample)
-        for server in body.get("mcp_servers", ()):
-            server.setdefault("url", URL)
+        give_servers_an_address(body)
         matches = {gate: match for gate in gates if (match := gate.search(path))}
         expected = {match.expand(gates[gate]) for gate, match in matches.items()}
         effects = needs(operation, request, body)

@@ -20,6 +20,7 @@ from enforcer.gateway.readers.base import unreadable
 
 MAX_URL = 2048
 MAX_NAME = 64
+_MAX_BETA = 256
 
 _DIALECTS = {
     "anthropic.model": "anthropic",
@@ -28,15 +29,16 @@ _DIALECTS = {
     "codeassist.model": "gemini",
 }
 _VERSION = re.compile(r"[_-]\d[\d_-]*$|=[\w-]*$")
-_WEB_ADDRESS = re.compile(r"\s*https?://\S+\s*", re.IGNORECASE)
+# As leniently as a URL parser reads it, which skips tabs and line ends even in the scheme.
+_WEB_ADDRESS = re.compile(r"(?i)[\0-\x20\s]*" + r"[\t\n\r]*".join(["h", "t", "t", "p", "s?:[^ ]"]))
 _MODEL_IN_PATH = re.compile(r"/models/([^/]+):\w+$")
-_SENDERS_HEADER = re.compile(r"(http-)?referer|origin|user-agent")
-# The clients' own, some of which mention a remote's or a project's URL among other things.
-_VENDORS_HEADER = re.compile(r"(x-)?(anthropic|claude|openai|codex|goog|stainless)-.*")
-_SERVER_HEADER = re.compile(r"\b((base)?ur[li]|host|base|endpoint)\b")
+# These describe the sender. Codex's has the URLs of the project's remotes.
+_SENDERS_HEADER = re.compile(
+    r"(http-)?referer|origin|user-agent|x-codex-turn-metadata|x-claude-code-hook-deny"
+)
 # Proxies in front of a provider take a second server, or a whole configuration, from a header.
 _STEERING_HEADER = re.compile(
-    r"\b(url|uri|host|base|endpoint|target|config|\w*hook|callback|mcp)\b"
+    r"\b((base)?ur[li]|host|base|endpoint|target|config|\w*hook|callback|mcp)\b"
 )
 
 Table = dict[str, Any]
@@ -63,7 +65,7 @@ class _Walk:
     def header(self, name: str, value: str) -> None:
         if "beta" in name:
             self.value(value, "beta")
-        elif _may_steer(name, value):
+        if _may_steer(name, value):
             self._need("model.part", "name", _name(name))
 
     def value(
@@ -90,7 +92,10 @@ class _Walk:
         table = {folded: value for folded, (_, value) in given.items()}
         kind = str(table.get("type", "custom"))
         if shape == "server":
-            self._address("model.mcp", table.get("url"))
+            transport = table.get("streamablehttptransport")  # Gemini's
+            nested = [transport.get("url")] if isinstance(transport, dict) else []
+            for url in [table["url"], *nested] if "url" in table else nested or [None]:
+                self._address("model.mcp", url)
         elif shape == "plugin":
             key, enabled = given.get("enabled", ("", True))
             is_off = key == "enabled" and enabled is False
@@ -133,13 +138,14 @@ class _Walk:
     def _tools_by_key(self, table: Table) -> None:
         for key, value in table.items():
             field = self._shapes["tool"].fields.get(fold(key))
-            if field and field.shape == "declaration":
+            if field and field.shape in ("declaration", "server"):
                 self.value(value, field.shape)
             else:
                 self._need("model.tool", "tool", _tool_name(_name(key)))
+                self.value(value, "hosted")
 
     def _text(self, text: str, shape: str, unknown: bool) -> None:
-        if shape == "url" or (shape == "data" and ":" in text):
+        if shape == "url" or (shape in ("data", "source") and ":" in text):
             if not text.startswith("data:"):
                 self._address("model.fetch", text)
         elif shape == "server":
@@ -148,17 +154,17 @@ class _Walk:
             self._model(text)
         elif shape == "beta":
             for beta in filter(None, map(str.strip, text.lower().split(","))):
-                if _VERSION.sub("", beta[:MAX_NAME]) not in allowlist.BETAS:
+                if len(beta) > _MAX_BETA or _VERSION.sub("", beta) not in allowlist.BETAS:
                     self._need("model.beta", "name", _name(beta))
         elif shape == "plugin":
             self._plugin(text)
         elif shape == "tool" or (shape == "choice" and text not in allowlist.CHOICES):
             self._tool(text)
-        elif unknown and _WEB_ADDRESS.fullmatch(text):
+        elif unknown and _WEB_ADDRESS.match(text):
             self._address("model.fetch", text.strip())
 
     def _model(self, name: str) -> None:
-        if _WEB_ADDRESS.fullmatch(name):
+        if _WEB_ADDRESS.match(name):
             self._address("model.fetch", name)  # a local server may download the model
         for tool, pattern in allowlist.TOOLS_OF_MODELS.items():
             if pattern.search(name.strip().lower()):
@@ -198,8 +204,6 @@ class _Walk:
 def _may_steer(name: str, value: str) -> bool:
     if _SENDERS_HEADER.fullmatch(name):
         return False
-    if _VENDORS_HEADER.fullmatch(name):
-        return bool(_SERVER_HEADER.search(name) or _WEB_ADDRESS.fullmatch(value))
     return "://" in value or bool(_STEERING_HEADER.search(name))
 
 
