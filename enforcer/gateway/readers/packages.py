@@ -68,7 +68,7 @@ class _IndexReader(ABC):
             return self._reading(call, call.held.best(effects))
         # An address that is dialled counts as named by the user, so an index cannot name one.
         if literal(request.host) or request.host == "localhost":
-            indexes = {each: None for each in indexes if split_url(each)[1] == request.host}
+            indexes = {each: None for each in indexes if split_url(each)[:3] == split_url(url)[:3]}
         if package := self.package_of_file(unquote(request.path)):
             return await self._listed(call, [self._effect(index, package) for index in indexes])
         return None

@@ -202,6 +202,13 @@ def test_only_what_the_index_lists_is_fetched(desk, url, verdict):
     assert {host for host, _, _ in judge.lookups} <= {"packages.example"}
 
 
+@pytest.mark.parametrize(("port", "verdict"), [("", "allowed"), (":8443", "not-granted")])
+def test_a_local_index_leads_to_no_other_port(desk, port, verdict):
+    judge = desk(f"pypi.download https://localhost{port}/simple/")
+    judge.respond = respond
+    assert judge.send("GET", INWARD[1]) == verdict
+
+
 @pytest.mark.parametrize("page", [b"[" * 100_000, b"\xff", b"[]"], ids=["deep", "binary", "list"])
 def test_a_page_that_cannot_be_read_lists_nothing(desk, page):
     judge = desk(f"npm.download {REGISTRY}")
