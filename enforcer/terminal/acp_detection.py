@@ -1,5 +1,6 @@
 """Tells the Agent Client Protocol from other bytes on a pipe, cheaply and without changing them."""
 
+import contextlib
 import json
 import re
 import select
@@ -33,14 +34,20 @@ def first_line(read: Read, send: Send) -> tuple[bytes, bool]:
         # A program may be waiting for these bytes, so they are held only briefly.
         if not (start and may_hold and ready(0, select.POLLIN, _SPLIT_SECONDS)):
             may_hold = may_hold and not start
-            send(bytes(held))
+            _offer(send, bytes(held))
             held.clear()
     if not _opens_acp(start.partition(b"\n")[0]):
         return bytes(held), False
     # If part of the line has gone, it is spoilt, so that the whole can follow without its offers.
     if not may_hold:
-        send(CUT)
+        _offer(send, CUT)
     return bytes(start), True
+
+
+def _offer(send: Send, data: bytes) -> None:
+    """A command that closes its input must not keep us from deciding."""
+    with contextlib.suppress(BrokenPipeError):
+        send(data)
 
 
 def _opens_acp(line: bytearray) -> bool:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -180,6 +181,19 @@ def test_an_opening_that_comes_slowly_still_loses_its_offers(user):
         output, told = run.communicate(line(INITIALIZE)[9:])
     assert output == ""
     assert '"writeTextFile":false' in told
+
+
+def test_an_agent_gains_nothing_by_closing_its_input(user):
+    user.write("script", line(call("workspace/apply", 1)) + line(UPDATE))
+    script = "exec <&-; echo closed >&2; until [ -e go ]; do sleep .05; done; cat script"
+    with user.start(script, flags=["--quiet"]) as run:
+        assert run.stderr.readline() == "closed\n"
+        for part in ("\n", line(INITIALIZE)):
+            run.stdin.write(part)
+            run.stdin.flush()
+            time.sleep(0.3)  # so that each is read by itself
+        user.write("go")
+        assert [json.loads(each) for each in run.stdout] == [UPDATE]
 
 
 def test_an_agent_that_reads_no_replies_holds_nothing_up(user):
