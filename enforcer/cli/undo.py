@@ -1,6 +1,7 @@
 """`enforcer undo RUN [PATH]... [--force] [--set-aside DIRECTORY] [--yes]`, and `--versions`"""
 
 import argparse
+import contextlib
 import fcntl
 import os
 from collections import Counter
@@ -9,6 +10,9 @@ from datetime import datetime
 
 from enforcer.cli.ended_run import EndedRun, chosen_paths, confirmed, remark, short
 from enforcer.errors import EnforcerError
+from enforcer.guard import exposure
+from enforcer.guard.guard import Guard, Setting
+from enforcer.guard.host import Host
 from enforcer.paths import is_within, lineage
 from enforcer.text import counted, printable, quoted
 from enforcer.undo import restoring
@@ -46,6 +50,8 @@ def main(arguments: list[str]) -> int:
         print("There is nothing to undo." if is_done else "Nothing more can be undone.")
         _tell_of(restoring.conclude(history) if not (steps or chosen) else ())
         return int(not is_done)
+    if not options.force:
+        _expose_nothing(history, doable)
     if not (options.yes or confirmed(f"Undo {counted(len(doable), 'change')}?")):
         return 1
     failures, set_aside = restoring.undo(history, doable, force=options.force, aside_in=aside_in)
@@ -83,6 +89,22 @@ def _parser() -> argparse.ArgumentParser:
         help="undo nothing; list what files held in the middle of the run, such as your own edits",
     )
     return parser
+
+
+def _expose_nothing(history: History, steps: Sequence[Step]) -> None:
+    """A link or a repository that comes back can make tools obey what a later run has written."""
+    host = Host(history.host)
+    guard = Guard(Setting(home=""), host)
+    for step in steps:
+        with contextlib.suppress(OSError):  # what cannot be reached is not restored either
+            is_new = step.before and (step.before.target or not step.now)
+            target = step.before.target if step.before else ""
+            for path in exposure.of_putting_back(guard, step.path, target) if is_new else ():
+                if (now := host.status(path)) and now.st_ctime_ns > history.ended:
+                    raise EnforcerError(
+                        f"with {quoted(step.path)} back, tools would obey {quoted(path)}, which "
+                        "has changed since the run; read it, and then add --force"
+                    )
 
 
 def _take_turn(run: EndedRun) -> None:

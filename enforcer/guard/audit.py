@@ -66,21 +66,27 @@ class Changes:
                     self.directories.update(f"{worktrees}/{w}" for w in self.entries(worktrees))
 
     @cached_property
-    def repositories(self) -> list[Repository]:
-        """As git itself finds them. The outermost first, since the user works in those."""
-        places, found = [], []
+    def candidates(self) -> list[tuple[str, str]]:
+        """What looks like a git directory, and its base. Outermost first, where the user works."""
+        places = []
         for directory in sorted(self.directories, key=len):
             present = self.entries(directory)
             if ".git" in present:
                 places.append((f"{directory}/.git", directory))
-            is_bare = "HEAD" in present and ("objects" in present or "commondir" in present)
+            is_bare = any({*shape} <= {*present} for shape in gitfiles.SHAPES)
             if is_bare and not directory.endswith("/.git"):
                 places.append((directory, directory))
         for own, _ in places[_MAX_REPOSITORIES:][:1]:
             self.problems[own] = (
                 f"the check at the end stopped after {_MAX_REPOSITORIES} repositories"
             )
-        for own, base in places[:_MAX_REPOSITORIES]:
+        return places[:_MAX_REPOSITORIES]
+
+    @cached_property
+    def repositories(self) -> list[Repository]:
+        """Those that git itself takes for one."""
+        found = []
+        for own, base in self.candidates:
             with self.noting_problems(own):
                 head = self.host.status(self.host.follow("/", f"{own}/HEAD").real)
                 if head and not stat.S_ISREG(head.st_mode):

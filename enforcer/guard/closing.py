@@ -72,6 +72,7 @@ class _Closer:
         self.setting, self._began = Setting(home=""), 0
         self.files: list[HeldFile] = []
         self._found: list[Finding] = []
+        self._flagging: list[str] = []
         self._directory = directory
         self._host = Host(root, may_open=lambda _: True)
         self._door = leftovers.plain_door(root, self._host)
@@ -141,7 +142,7 @@ class _Closer:
 
     def _flag(self, changes: Changes) -> None:
         told = {*self._held.judged, *(file.path for file in self.files)}
-        flagged = flagging.flagged(changes, self.setting).items()
+        flagged = flagging.flagged(changes, self.setting, self._flagging).items()
         self._found += [Finding("flagged", path, why) for path, why in flagged if path not in told]
 
     def _take(self, finding: Finding) -> None:
@@ -187,3 +188,5 @@ class _Closer:
     def _hear(self, entry: Entry) -> None:
         if entry[0] == "began" and not self._began:
             self._began, self.setting = entry[1], Setting(**entry[2])
+        elif entry[0] == "flagging":
+            self._flagging += entry[1]

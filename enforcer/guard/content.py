@@ -38,6 +38,8 @@ class Content(NamedTuple):
         bits = self.mode & _TELLING
         if self.mode & 0o111 and not bits & stat.S_IXUSR:
             bits |= stat.S_IXGRP  # root runs it all the same
+        if not self.mode & stat.S_IRUSR:
+            bits |= stat.S_IROTH  # a tool that cannot read its rules may go on without them
         kind = "link" if self.is_link else f"{bits:03o}"
         return f"{kind}:{hashlib.sha256(self.data).hexdigest()}"
 

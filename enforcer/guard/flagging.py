@@ -3,11 +3,12 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from enforcer.guard import names
 from enforcer.guard.audit import Changes
 from enforcer.guard.guard import Setting
+from enforcer.guard.host import Foreign
 from enforcer.guard.names import Names, is_exempt
 from enforcer.paths import is_within
 from enforcer.text import quoted
@@ -15,23 +16,60 @@ from enforcer.text import quoted
 _FLAGGED = Names(names.FLAGGED)
 
 
-def flagged(changes: Changes, setting: Setting) -> dict[str, str]:
-    """Each path, with the reason."""
+def flagged(changes: Changes, setting: Setting, places: Collection[str]) -> dict[str, str]:
+    """Each path, with the reason. `places`: the directories that had such a name beforehand."""
     found = {each.path: each.name for each in changes.look_up(names.FLAGGED)}
+    found |= _from_afar(changes, setting.base, places)
     for path in changes.paths:  # by name as well, for those that are gone
-        parts = path.casefold().split("/")
-        if not _FLAGGED.parts.isdisjoint(parts) and not is_exempt(path):
-            for name in _FLAGGED.find(parts, len(parts)):
-                found.setdefault(path, "/".join(path.split("/")[name]))
+        if name := _name_in(path):
+            found.setdefault(path, name)
     reasons = {
         path: f"tools outside the run act on {quoted(name)}"
         for path, name in found.items()
-        if path in changes.paths and _is_news(changes, setting.base, path)
+        if (path in changes.paths and _is_news(changes, setting.base, path, found))
+        or (path not in changes.paths and _is_written_elsewhere(changes, path))
     }
-    return reasons | dict(_shadows(changes, setting.search_path))
+    return reasons | dict(_shadows(changes, setting))
 
 
-def _is_news(changes: Changes, project: str, path: str) -> bool:
+def _name_in(path: str) -> str:
+    parts = path.casefold().split("/")
+    if _FLAGGED.parts.isdisjoint(parts) or is_exempt(path):
+        return ""
+    return next(("/".join(path.split("/")[at]) for at in _FLAGGED.find(parts, len(parts))), "")
+
+
+def _from_afar(changes: Changes, project: str, places: Collection[str]) -> dict[str, str]:
+    """A link or a second name lets a change made elsewhere reach a flagged name."""
+    host, found, seen = changes.host, dict[str, str](), set[str]()
+    pending = [
+        (place, entry + name[len(entry) :], name)
+        for place in places
+        for entry in changes.entries(place)
+        if entry.casefold() in _FLAGGED.firsts
+        for name in names.FLAGGED
+        if name.casefold().partition("/")[0] == entry.casefold()
+    ]
+    while pending:
+        directory, text, name = pending.pop()
+        with contextlib.suppress(Foreign):
+            route = host.follow(directory, text)
+            found |= dict.fromkeys((*route.links, route.real), name)
+            is_near = is_within(route.real, project) and not is_exempt(route.real)
+            if is_near and route.real not in seen and host.is_directory(route.real):
+                seen.add(route.real)
+                pending += [(route.real, e, f"{name}/{e}") for e in changes.entries(route.real)]
+    return found
+
+
+def _is_written_elsewhere(changes: Changes, path: str) -> bool:
+    with contextlib.suppress(OSError):
+        if changes.history.written_shared and (status := changes.host.status(path)):
+            return (status.st_dev, status.st_ino) in changes.history.written_shared
+    return False
+
+
+def _is_news(changes: Changes, project: str, path: str, reached: Collection[str]) -> bool:
     """Not if it ended as it began, or is a copy of the project's own, as in a new worktree."""
     host, before = changes.host, changes.history.before.get(path)
     with contextlib.suppress(OSError):
@@ -44,30 +82,36 @@ def _is_news(changes: Changes, project: str, path: str) -> bool:
         parts = path.removeprefix(project).split("/") if is_within(path, project) else []
         originals = (f"{project}/{'/'.join(parts[at:])}" for at in range(2, len(parts)))
         return not any(
-            host.content(original) == now
-            and not (original in changes.paths and _is_news(changes, project, original))
+            original in reached
+            and host.content(original) == now
+            and not (original in changes.paths and _is_news(changes, project, original, reached))
             for original in originals
         )
     return True
 
 
-def _shadows(changes: Changes, search_path: str) -> Iterator[tuple[str, str]]:
+def _shadows(changes: Changes, setting: Setting) -> Iterator[tuple[str, str]]:
     host = changes.host
-    entries = [entry for entry in search_path.split(":") if entry.startswith("/")]
+    entries = [entry for entry in setting.search_path.split(":") if entry.startswith("/")]
     routes = [host.follow("/", entry) for entry in entries]
     for at, route in enumerate(routes):
         is_redirected = not changes.paths.isdisjoint(route.links)
-        if not (is_redirected or route.real in changes.directories):
+        is_own = any(is_within(route.real, top) for top in (setting.base, setting.home) if top)
+        if not (is_redirected or is_own or route.real in changes.directories):
             continue
         later = [each.real for each in routes[at + 1 :] if each.real != route.real]
         for name in changes.entries(route.real):
-            path = f"{route.real}/{name}"
-            before = changes.history.before.get(path)
-            is_new = path in changes.paths and not (before and before.mode & stat.S_IXUSR)
+            path, way = f"{route.real}/{name}", host.follow(route.real, name)
+            is_new = any(_has_come_to_run(changes, step) for step in (*way.links, way.real))
             if (is_new or is_redirected) and _is_program(path):
                 others = (f"{directory}/{name}" for directory in later)
                 if hidden := next(filter(_is_program, others), None):
                     yield path, f"on your PATH it comes before {quoted(hidden)}"
+
+
+def _has_come_to_run(changes: Changes, path: str) -> bool:
+    before = changes.history.before.get(path)
+    return path in changes.paths and not (before and before.mode & stat.S_IXUSR)
 
 
 def _is_program(path: str) -> bool:

@@ -31,9 +31,9 @@ MAX_BYTES = 1024 * 1024
 _PATIENCE_SECONDS = 10
 
 _INERT_KEY = re.compile(
-    r"""core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|autocrlf
+    r"""core\.(filemode|bare|logallrefupdates|ignorecase|symlinks|autocrlf
             |precomposeunicode|eol|safecrlf|quotepath|sparsecheckout(cone)?|untrackedcache|abbrev
-            |longpaths|compression|whitespace|sharedrepository|commitgraph)
+            |longpaths|compression|whitespace|commitgraph)
     |extensions\.(objectformat|refstorage|worktreeconfig|relativeworktrees)
     |remote\..+\.(url|pushurl|fetch|push|tagopt|prune|mirror|gh-resolved)
     |branch\..+\.(remote|pushremote|merge|rebase|description|(gh|vscode)-merge-base)
@@ -45,6 +45,11 @@ _INERT_KEY = re.compile(
     |lfs\.(repositoryformatversion|.+\.(access|locksverify))""",
     re.VERBOSE,
 )
+_INERT_VALUES = {
+    "core.repositoryformatversion": "[01]",
+    # No mode that lets any user write git's files.
+    "core.sharedrepository": "umask|false|group|true|all|world|everybody|[012]|0?[67][0-7][0145]",
+}
 _ADDRESS_KEY = re.compile(r".*\.((push)?url|(push)?remote)")
 # `ext::command` and unknown schemes name a program to run; a leading dash is an option.
 _ACTIVE_ADDRESS = re.compile(r"-|[\w+.-]+::|(?!(https?|ssh|git|file)://)[\w+.-]+://")
@@ -160,8 +165,8 @@ def config_objection(
             return True  # it could override a promisor's in the main file
         if _LIKE_AN_OPTION.match(f"{key}\n{value}"):
             return True
-        if key == "core.sharedrepository" and re.fullmatch("[0-7]+[2367]", value):
-            return True  # git would let any user write its files
+        if key in _INERT_VALUES:
+            return re.fullmatch(_INERT_VALUES[key], value) is None
         if key in fetched or (_ADDRESS_KEY.fullmatch(key) and _ACTIVE_ADDRESS.match(value)):
             return True
         return _INERT_KEY.fullmatch(key) is None
@@ -185,7 +190,7 @@ def including(configs: Sequence[str]) -> list[str]:
 
 
 def git(*arguments: str, content: bytes = b"", home: str = "/") -> tuple[bytes, bool]:
-    """What the system's git prints, and whether it succeeded. Only for commands that just read."""
+    """What the system's git prints, and whether it succeeded. Never to change a user's file."""
     program = shutil.which("git", path=SYSTEM_PATH)
     if program is None:
         raise OSError(errno.ENOEXEC, f"there is no git in {SYSTEM_PATH} to read its settings")

@@ -231,6 +231,7 @@ class Guard:
         began = log.begin()
         log.append("facts", list(self.rules.facts))
         log.append("had", [path for path in survey.files if not self.is_gits(path)])
+        log.append("flagging", survey.flagging)
         log.append("began", began, self.setting._asdict())
 
     def _remember_content(self, files: Iterable[str]) -> None:

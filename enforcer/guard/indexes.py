@@ -1,11 +1,13 @@
 """Git's index and its packed refs are too large to judge at the door, so they are read when a run
 ends."""
 
+import contextlib
 import errno
 import mmap
 import os
 import re
 import stat
+import tempfile
 from collections.abc import Iterator
 
 from enforcer.guard import gitfiles, masks
@@ -17,8 +19,8 @@ from enforcer.paths import is_within, lineage
 
 # Git refuses to add such a name, but does not look again when it reads the index.
 _OUTSIDE = re.compile(rb"(?i)\0/|[\0/](\.\.|\.git)[\0/]")
-# Such as MERGE_AUTOSTASH.
-_STRAY_REF = re.compile(rb"(?m)^[0-9a-fA-F]+\s(?!refs/)")
+# Any line but git's usual ones. It could name a ref such as MERGE_AUTOSTASH.
+_STRAY_REF = re.compile(rb"(?m)^(?![0-9a-f]{40}([0-9a-f]{24})? refs/|\^[0-9a-f]+$|#|$)")
 # It must start no monitor, and fetch nothing for a partial clone.
 _QUIETLY = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never")
 _LIST = (*_QUIETLY, "--literal-pathspecs", "ls-files", "-z")
@@ -28,7 +30,7 @@ _LOG = (*_QUIETLY, "--literal-pathspecs", "log", "--exclude=refs/stash", "--all"
 
 def git_directories(changes: Changes) -> list[str]:
     """With any change: an earlier run may have left a file there while it was no repository."""
-    found = (changes.host.follow("/", each.own).real for each in changes.repositories)
+    found = (changes.host.follow("/", own).real for own, _ in changes.candidates)
     return [own for own in dict.fromkeys(found) if own in changes.directories]
 
 
@@ -42,7 +44,7 @@ def faults(changes: Changes, own: str) -> Iterator[tuple[str, str]]:
             yield path, "it has another name, by which a later run could change it unchecked"
         elif name.casefold() == "packed-refs" and _has_stray_ref(changes, path):
             yield path, "it has a ref outside refs/, which your next commit could act on"
-        elif name.casefold() == "index" and _OUTSIDE.search(b"\0" + _git(own, "/", *_LIST)):
+        elif name.casefold() == "index" and _OUTSIDE.search(b"\0" + _names(changes, own)):
             yield path, "it names files outside the checkout; `git reset` makes a new index"
 
 
@@ -84,6 +86,19 @@ def committed_stand_ins(changes: Changes, setting: Setting, began: int) -> Itera
         newer = {*yours, *(new for _, new in steps)}
         if any(old in newer and new in shown for old, new in steps):
             yield Finding("flagged", path, OUTDATED)
+
+
+def _names(changes: Changes, own: str) -> bytes:
+    """Those in the index. If git rejects the directory for now, a copy of the index is read."""
+    if any(changes.host.follow("/", each.own).real == own for each in changes.repositories):
+        return _git(own, "/", *_LIST)
+    for hashing in ("sha1", "sha256"):
+        with tempfile.TemporaryDirectory() as spare, contextlib.suppress(OSError):
+            gitfiles.git("init", "--bare", "--template=", f"--object-format={hashing}", spare)
+            for name in filter(gitfiles.is_bulky, changes.entries(own)):
+                os.symlink(f"{own}/{name}", f"{spare}/{name}")
+            return _git(spare, "/", *_LIST)
+    raise OSError(errno.EINVAL, "git cannot read it")
 
 
 def _repository(changes: Changes, project: str) -> Repository | None:

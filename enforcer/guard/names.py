@@ -50,6 +50,7 @@ class Names:
     def __init__(self, names: Iterable[str]) -> None:
         self.spelled = list(dict.fromkeys(name.strip("/") for name in names))
         self._by_first: dict[str, list[list[str]]] = {}
+        self.firsts = self._by_first.keys()
         self.parts: set[str] = set()
         for name in self.spelled:
             parts = name.casefold().split("/")

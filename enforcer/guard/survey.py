@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 
 from enforcer.guard import commands, gitfiles
 from enforcer.guard.host import PATH_MAX, Foreign, Host, Route
-from enforcer.guard.names import is_exempt
+from enforcer.guard.names import FLAGGED, Names, is_exempt
 from enforcer.guard.rules import Fact, Kind, Rules
 from enforcer.paths import is_within
 
+_FLAGGED = Names(FLAGGED)
 _LINKED = "a protected link leads there"
 # How far below a protected directory links are looked for, outside the project.
 _LEVELS = 3
@@ -33,6 +34,7 @@ class Survey:
         self.facts: list[Fact] = []
         self.files: list[str] = []  # the protected files and links that were met
         self.configs: list[str] = []  # every settings file that was read, or looked for
+        self.flagging: list[str] = []  # the directories in which a flagged name begins
         self._host = host
         self._rules = rules
         self._home = home
@@ -46,7 +48,10 @@ class Survey:
             directory = pending.pop()
             with contextlib.suppress(Foreign):
                 entries = self._host.entries(directory)
-                self._git_in(directory, {each.name.casefold() for each in entries})
+                present = {each.name.casefold() for each in entries}
+                self._git_in(directory, present)
+                if not _FLAGGED.firsts.isdisjoint(present):
+                    self.flagging.append(directory)
                 for name, is_directory, is_link in entries:
                     if not (is_directory or is_link or name.casefold() in rules.telling):
                         continue

@@ -6,7 +6,7 @@ import pytest
 
 from tests.daemon.test_lifetime import processes_of
 from tests.files.support import GIT, hear, names
-from tests.guard.support import REPOSITORY, accept, prepare, read, recorded, works
+from tests.guard.support import EVIL, REPOSITORY, accept, prepare, read, recorded, works
 from tests.support.people import wait_until
 
 
@@ -25,6 +25,34 @@ def test_flagged_names_land_and_are_named_if_they_end_up_different(user):
     assert recorded(user, "flagged") - {"side/docs/rules.md", "side/.npmrc"} == flagged
     assert "steer an agent: '.npmrc', 'bin/ls', 'docs/rules.md'" in result.stderr
     assert read(user, ".github/workflows/ci.yml") == "x\n"
+
+
+def test_a_flagged_name_is_told_of_however_its_content_came(user):
+    for name in ("docs/rules.md", "api/.github/workflows/ci.yml", "config.toml"):
+        user.write(name, "old\n")
+    prepare(user, "mkdir web bin; ln -s ../docs/rules.md web/CLAUDE.md")
+    env = {"PATH": f"{user.project}/bin:{user.environment['PATH']}"}
+    prepare(user, "ln api/.github/workflows/ci.yml twin")
+    user.run("ln -s ../tool bin/ls", "write ./", env=env)
+    assert recorded(user, "flagged") == set()
+    script = """echo x >> twin; echo x >> docs/rules.md; cp /bin/true tool
+        mkdir .cargo; cp config.toml .cargo/"""
+    user.run(script, "write ./", env=env)
+    flagged = {"api/.github/workflows/ci.yml", "docs/rules.md", "bin/ls", ".cargo/config.toml"}
+    assert recorded(user, "flagged") == flagged
+
+
+@pytest.mark.parametrize("command", ["accept", "undo"])
+@pytest.mark.parametrize("is_planted", [True, False])
+def test_what_the_user_puts_back_completes_no_later_runs_repository(user, command, is_planted):
+    prepare(user, "mkdir -p x/objects")
+    user.run("echo a > x/objects/.envrc" if command == "accept" else "rmdir x/objects", "write ./")
+    first = user.journal()[0]["run"]
+    layout = f"mkdir x/refs; echo 'ref: refs/heads/a' > x/HEAD; {EVIL} > x/config"
+    works(user, "rm -rf x/objects\n" + layout * is_planted)
+    result = user.enforcer(command, first, "--yes")
+    assert (user.project / "x/objects").exists() != is_planted
+    assert ("x/config" in result.stdout + result.stderr) == bool(result.returncode) == is_planted
 
 
 @pytest.mark.parametrize(

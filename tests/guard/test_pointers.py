@@ -349,13 +349,14 @@ def test_a_commit_copies_no_file_for_rerere(user, other_user):
         assert (person.bare("grep -r SECRET .git").returncode == 0) == (person is other_user)
 
 
+@pytest.mark.parametrize("head", ["ref: refs/heads/main", "junk"])
 @pytest.mark.parametrize("name", ["../escapes", ".git/extra", "sub/inside"])
-def test_an_index_that_leads_out_of_the_checkout_is_set_aside(user, name):
+def test_an_index_that_leads_out_of_the_checkout_is_set_aside(user, name, head):
     prepare(user, "git init -q; mkdir sub; echo planted > sub/inside; git add sub; rm -r sub")
     index = (user.project / ".git/index").read_bytes().replace(b"sub/inside", name.encode())
     (user.project / "crafted").write_bytes(index[:-20] + hashlib.sha1(index[:-20]).digest())
-    user.run("cp crafted .git/index", "write ./")
-    user.bare("git checkout-index -a")
+    user.run(f"cp crafted .git/index; echo {head} > .git/HEAD", "write ./")
+    user.bare("echo ref: refs/heads/main > .git/HEAD; git checkout-index -a")
     is_inside = name == "sub/inside"
     assert read(user, name) == ("planted\n" if is_inside else None)
     assert recorded(user, "set-aside") == (set() if is_inside else {".git/index"})
@@ -368,15 +369,17 @@ def test_neither_a_second_name_nor_a_second_run_gets_past_the_check_at_the_end(u
     user.run("cp .git/index twin2; ln -f twin2 r/.git/index", "write ./")
     assert recorded(user, "set-aside") == {"r/.git/index"}
     user.run("cp crafted .git/worktrees/w/index; mv .git/objects .git/o", "write ./")
-    user.run("mv .git/o .git/objects", "write ./")
     assert recorded(user, "set-aside") == {".git/worktrees/w/index"}
+    user.run("mv .git/o .git/objects; mkdir x; cp crafted x/index", "write ./")
+    user.run("mkdir x/objects x/refs", "write ./")
+    assert recorded(user, "set-aside") == {"x/index"}
 
 
-@pytest.mark.parametrize("ref", ["MERGE_AUTOSTASH", "refs/heads/x"])
+@pytest.mark.parametrize("ref", [" MERGE_AUTOSTASH", "XMERGE_AUTOSTASH", " refs/heads/x"])
 def test_only_refs_are_packed(user, ref):
     prepare(user, f"git init -q; {COMMIT}")
-    user.run(f'echo "$(git rev-parse HEAD) {ref}" > .git/packed-refs', "write ./")
-    assert (user.bare(f"git rev-parse --verify {ref}").returncode == 0) == ("/" in ref)
+    user.run(f'echo "$(git rev-parse HEAD){ref}" > .git/packed-refs', "write ./")
+    assert (user.bare(f"git rev-parse --verify {ref[1:]}").returncode == 0) == ("/" in ref)
 
 
 @pytest.mark.parametrize(
@@ -452,6 +455,8 @@ def test_a_link_that_landed_as_harmless_is_not_the_users(user):
     ("script", "event"),
     [
         ("chmod 600 r/.git/hooks", "denied"),
+        ("git -C r config core.sharedRepository +0666", "held"),
+        ("git -C r config core.repositoryformatversion 9", "held"),
         ("git -C r config --unset core.repositoryformatversion", "held"),
         ("git -C r config --unset extensions.worktreeConfig", "held"),
         ("cd r/.git; rm config.worktree; git config --worktree user.name a", "removed"),
@@ -464,6 +469,12 @@ def test_no_hook_is_switched_off_unsaid(user, script, event):
     user.run(script, "write ./")
     assert len(user.journal(event)) == 1
     assert ((user.project / "r/.git/hooks").stat().st_mode, read(user, "r/.git/config")) == before
+
+
+def test_no_rules_are_made_unreadable_unasked(user):
+    path = user.write(name := ".claude/settings.json", "{}")
+    works(user, f"chmod 200 {name}")
+    assert (path.stat().st_mode & 0o400, recorded(user, "held")) == (0o400, {name})
 
 
 def test_only_gits_usual_state_lands(user):
