@@ -73,6 +73,8 @@ class Hiding:
                 f"{brief(first, places)}{more} is hidden whole, since it cannot be searched for "
                 f"files to hide: {remedy(first, self.found.closed[first])}"
             )
+        for link in sorted(self.found.spared)[:1]:
+            yield f"{brief(link, places)} is not hidden, since it leads to a file of the system's"
         own = [p for p in hidden if places.project and is_within(p, places.project)]
         own = sorted(set(own) - set(closed), key=lambda path: (path.count("/"), path))
         if not own:

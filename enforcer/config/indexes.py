@@ -114,17 +114,34 @@ def _uv(environment: dict[str, str], project: str | None) -> list[str]:
 
 
 def _npm(environment: dict[str, str], project: str | None) -> list[tuple[str, str]]:
-    command = [_program("npm", environment, project), "config", "list", "--json", "--global"]
+    command = [_program("npm", environment, project), "config", "list", "--global"]
     given = {name.lower(): value for name, value in environment.items()}
-    _vet([given.get("npm_config_userconfig") or "~/.npmrc"], environment.get("HOME", ""))
-    settings: dict[str, Any] = json.loads(_ask(command, environment))
-    _vet([settings["globalconfig"]])
+    home, variable = environment.get("HOME", ""), "npm_config_globalconfig"
+    others = {name: value for name, value in environment.items() if name.lower() != variable}
+
+    def ask(global_file: str, *options: str) -> str:
+        """With the flag alone, the user's own setting would win."""
+        words = [*command, *options, f"--globalconfig={global_file}"]
+        return _ask(words, others | {variable: global_file})
+
+    _vet([given.get("npm_config_userconfig") or "~/.npmrc"], home)
+    # npm acts on its global file as it loads it, so first it is asked only where that is.
+    file = given.get(variable) or _npm_global_file(ask(os.devnull, "--long", "--no-json"))
+    _vet([file], home)
+    settings: dict[str, Any] = json.loads(ask(file, "--json"))
     scoped = [
         (url, f" package={key.removesuffix(':registry')}/*")
         for key, url in settings.items()
         if re.fullmatch(r"@[\w.~-]+:registry", key)
     ]
     return [(settings["registry"], ""), *scoped]
+
+
+def _npm_global_file(listing: str) -> str:
+    """The listing has each layer of settings, the weakest first."""
+    files = map(json.loads, re.findall(r'^; globalconfig = (".*") ; overridden', listing, re.M))
+    prefix = json.loads(re.findall(r'^prefix = (".*?")\s*$', listing, re.M)[-1])
+    return [f"{prefix}/etc/npmrc", *(each for each in files if each != os.devnull)][-1]
 
 
 def _default(usage: str) -> str:

@@ -6,6 +6,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from importlib.machinery import EXTENSION_SUFFIXES
 
 from enforcer.config.files import follow, peek
 from enforcer.config.provenance import Untrusted, planted_below, planted_file
@@ -13,6 +14,7 @@ from enforcer.kernel.statx import lstatx
 
 VENV_HOME = re.compile(r"^home *= *(/[^\r\n]*)", re.MULTILINE)
 _JAVASCRIPT = (".js", ".mjs", ".cjs", ".ts")
+_INITIAL = (".py", ".pyc", *EXTENSION_SUFFIXES)
 MODULE_ENDINGS = (
     *(".py", ".pyc", ".pth", ".so", *_JAVASCRIPT, ".node", "/package.json"),
     *(".rb", ".pl", ".pm", ".php", ".lua", ".sh", ".jar", ".class"),
@@ -26,7 +28,7 @@ class Code:
     files: set[str] = field(default_factory=set)
     installs: set[str] = field(default_factory=set)  # directories of which all is code
     searched: set[str] = field(default_factory=set)  # directories on PATH
-    # Directories in which only modules count -> whether those below count too.
+    # Paths at which only modules count -> whether all below count too, or only packages.
     beside: dict[str, bool] = field(default_factory=dict)
 
     def add_program(self, path: str, search_path: str) -> None:
@@ -65,8 +67,25 @@ class Code:
             yield planted_file(follow(file), installs=True)
         for directory in sorted(self.searched):
             yield planted_program(directory)
-        for directory, deep in self.beside.items():
-            yield planted_below(directory, deep=deep, counts=_may_be_loaded)
+        for path, deep in self.beside.items():
+            yield from _planted_modules(path, deep)
+
+
+def _planted_modules(top: str, deep: bool) -> Iterator[Untrusted | None]:
+    if not os.path.isdir(top):
+        yield planted_file(follow(top), installs=True) if _may_be_loaded(top) else None
+        return
+    yield planted_below(top, deep=deep, counts=_may_be_loaded)
+    for path in sorted(f"{top}/{name}" for name in os.listdir(top)):
+        if is_module(path) and os.path.islink(path):
+            yield planted_file(follow(path), installs=True)
+        elif (os.path.islink(path) or not deep) and is_package(path):
+            yield planted_below(path, counts=_may_be_loaded)
+
+
+def is_package(path: str) -> bool:
+    """One of Python's, which comes before an installed one of its name."""
+    return any(os.path.lexists(f"{path}/__init__{ending}") for ending in _INITIAL)
 
 
 def is_module(path: str) -> bool:

@@ -43,10 +43,14 @@ class Matches:
     paths: set[str] = field(default_factory=set)  # free of links
     links: set[str] = field(default_factory=set)  # on the way from a pattern to one of the paths
     closed: dict[str, int] = field(default_factory=dict)  # not searched, directory -> errno
+    spared: set[str] = field(default_factory=set)  # links that match, but lead into the system
 
     def __or__(self, other: "Matches") -> "Matches":
         return Matches(
-            self.paths | other.paths, self.links | other.links, self.closed | other.closed
+            self.paths | other.paths,
+            self.links | other.links,
+            self.closed | other.closed,
+            self.spared | other.spared,
         )
 
 
@@ -87,7 +91,8 @@ class _Search:
         self._found = Matches()
         self._by_pattern: dict[str, set[str]] = {}
         self._pending: list[tuple[str, frozenset[_Rest], tuple[str, ...]]] = []
-        self._followed: set[tuple[str, frozenset[_Rest]]] = set()
+        # The links of each way to a directory. Only the first is walked.
+        self._followed: dict[tuple[str, frozenset[_Rest]], list[tuple[str, ...]]] = {}
 
     def run(self, patterns: Iterable[str]) -> Matches:
         self._pending.append(("", frozenset(map(_start, patterns)), ()))
@@ -99,6 +104,7 @@ class _Search:
                 continue
             except OSError as error:
                 self._close(directory, error, links)
+        self._add_other_ways()
         return self._result()
 
     def for_inodes(self, inodes: Collection[tuple[int, int]], top: str) -> Matches:
@@ -160,11 +166,22 @@ class _Search:
             if not rest.names:
                 self._add(path, name, links, rest.pattern)
         rests = deep.union(rest for rest in met if rest.names)
-        if rests and stat.S_ISDIR(kind) and (path, rests) not in self._followed:
-            if is_link:
-                self._followed.add((path, rests))
-            if not self._is_misled(path, links):
-                self._pending.append((path.rstrip("/"), rests, links))
+        if not (rests and stat.S_ISDIR(kind)) or self._is_misled(path, links):
+            return
+        if (path, rests) in self._followed:
+            self._followed[path, rests].append(links)
+            return
+        if is_link:
+            self._followed[path, rests] = [links]
+        self._pending.append((path.rstrip("/"), rests, links))
+
+    def _add_other_ways(self) -> None:
+        """A way that was not walked leads to the same files, so its links must stay as well."""
+        found, waiting = self._found.links, [*self._followed.values()]
+        while leading := [ways for ways in waiting if found.issuperset(ways[0])]:
+            waiting = [ways for ways in waiting if not found.issuperset(ways[0])]
+            found.update(link for ways in leading for way in ways for link in way)
+        self._by_pattern["links lead to hidden files by"] = found
 
     def _is_tucked_away(self, real: str) -> bool:
         """A run can move a directory to where `**` does not go, and leave a link in its place."""
@@ -194,6 +211,7 @@ class _Search:
 
     def _add(self, path: str, name: str, links: tuple[str, ...], pattern: str) -> None:
         if self._is_misled(path, links) or (links and path == self._places.project):
+            self._found.spared.update(links[-1:] if os.path.isfile(path) else ())
             return
         paths = [path]
         # `python -m venv .env` is common. Only what a venv is made of holds no secret.

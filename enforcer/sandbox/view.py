@@ -86,7 +86,13 @@ def build(plan: Plan, caches: Mapping[str, int]) -> Roots:
     settings = etc.overlay(f"{_STAGE}/etc", own_files, READ_ONLY, roots=plan.view.managed)
     layers += [("/etc", settings), *_system_layers(host)]
     for path, mount in sorted(layers):
-        attach(roots, mount, path)
+        try:
+            attach(roots, mount, path)
+        except OSError as error:
+            if caches.keys().isdisjoint(lineage(os.path.dirname(path))):
+                raise
+            cause = "an earlier run left something in the way; `enforcer cache clear` removes it"
+            raise EnforcerError(f"cannot show {quoted(path)}: {cause}") from error
     if os.geteuid() == 0:
         _mask_roots_secrets(roots)
     mask_hidden(roots, plan.view)

@@ -297,6 +297,18 @@ def test_a_run_neither_sets_nor_unsets_an_index(user, grant, file, text):
         assert "a run removed" in refused(user.run("true", grant))
 
 
+@pytest.mark.parametrize("own", ["prefix=~/global", "globalconfig=~/global/etc/npmrc"])
+def test_npm_is_not_started_with_a_runs_global_settings(user, own):
+    user.write(user.home / ".npmrc", own)
+    user.write(user.home / "global/etc/npmrc", "registry=https://own.example/")
+    leave(user, "true", "npm.download npm")
+    assert "own.example" in destinations(user)[0]
+    settings = f"globalconfig=/none\\nlogs-dir={user.outside}/logs\\n"
+    leave(user, f"printf '{settings}' >> ~/global/etc/npmrc", "write ~/global/")
+    assert "global/etc/npmrc" in refused(user.run("true", "npm.download npm"))
+    assert not (user.outside / "logs").exists()
+
+
 @pytest.mark.parametrize("name", ["npm", "node"])
 def test_a_client_that_a_run_left_is_not_asked(user, name):
     user.write(user.home / ".npmrc", "registry=https://own.example/")
@@ -355,6 +367,48 @@ def test_nor_a_module_by_another_name_or_from_above(user, plant):
     leave(user, plant, "write ./")
     vouch(user, refused(user.run("true", flags=["--profile", "tools"])))
     leave(user, "true", flags=["--profile", "tools"])
+
+
+@pytest.mark.parametrize(
+    ("script", "shown", "module"),
+    [
+        ("tools/notes.py", "tools/helper.py", "tools/helper.py"),
+        ("tools/notes.py", "tools/helper/", "tools/helper/__init__.py"),
+        ("tools/notes.py", "tools/", "project/linked.py"),
+        ("notes.py", "", "helper/__init__.py"),
+        ("notes.py", "helper/", "helper/__init__.py"),
+    ],
+)
+def test_nor_a_module_in_any_part_that_it_sees(user, script, shown, module):
+    for file in (script, module, "tools/other"):
+        user.write(user.home / file)
+    shell(user, "ln -s ~/project/linked.py ~/tools/")
+    declare(user, f'[mcp.notes]\ncommand = ["python3", "~/{script}"]\ngrants = ["read ~/{shown}"]')
+    leave(user, "echo > ~/project/other.py", "write ./")
+    leave(user, "true", flags=["--profile", "tools"])
+    leave(user, f"echo >> ~/{module}", f"write ~/{module}")
+    assert module in refused(user.run("true", flags=["--profile", "tools"]))
+
+
+def test_every_link_to_a_hidden_file_stays(user):
+    user.write("deep/x/.env", "SECRET=1")
+    shell(user, "for n in a b c; do ln -s deep/x $n; done; ln -s deep other")
+    user.run("rm a b c other", "write ./")
+    assert sorted(path.name for path in user.project.iterdir()) == ["a", "b", "c", "deep"]
+
+
+def test_a_link_into_the_system_is_said_not_to_be_hidden(user):
+    shell(user, "ln -s /usr/lib/os-release .env")
+    assert "'.env' is not hidden" in user.run("true").stderr
+
+
+@pytest.mark.parametrize("plant", ["ln -s ../project", "touch"])
+def test_what_a_run_left_in_the_way_in_a_cache_is_named(user, plant):
+    user.write(user.home / ".cache/models/a", "mine")
+    leave(user, f"{plant} ~/.cache/models")
+    assert "enforcer cache clear" in refused(user.run("true", "read ~/.cache/models/"))
+    assert user.enforcer("cache", "clear").returncode == 0
+    assert user.run("cat ~/.cache/models/a", "read ~/.cache/models/").stdout == "mine"
 
 
 def test_nor_code_that_its_own_run_left_before_it_starts(user):

@@ -19,14 +19,21 @@ from enforcer.config.mcp import Server
 from enforcer.config.offers import accept, patterns_of
 from enforcer.config.places import Places, locate, too_wide, within_any
 from enforcer.config.profile import ViewSection
-from enforcer.config.programs import Code, interpreter_of, is_javascript, is_module, planted_program
+from enforcer.config.programs import (
+    Code,
+    interpreter_of,
+    is_javascript,
+    is_module,
+    is_package,
+    planted_program,
+)
 from enforcer.config.provenance import looking, planted_below
 from enforcer.config.view import plan_view, shows
 from enforcer.daemon import launch as launches
 from enforcer.daemon.launch import Launch, Offer, Plan, View
 from enforcer.errors import EnforcerError
 from enforcer.kernel.statx import lstatx
-from enforcer.paths import lineage
+from enforcer.paths import is_within, lineage
 from enforcer.text import quoted
 
 # Where programs and interpreters look for code.
@@ -161,8 +168,8 @@ class Planner:
                 self.code.append(file)
             real = follow(file).real
             directory = os.path.dirname(real)
-            if (is_module(real) or interpreter_of(real)) and shows(view.visible, directory, home):
-                code.beside[directory] = not too_wide(directory, home)
+            if is_module(real) or interpreter_of(real):
+                code.beside |= _seen_beside(real, view.visible, home)
             # Node looks for packages in every directory above a script.
             for above in lineage(directory) if is_javascript(real) else ():
                 if shows(view.visible, above, home):
@@ -193,6 +200,18 @@ class Planner:
             else:
                 kept.append(entry)
         return ":".join(kept)
+
+
+def _seen_beside(script: str, visible: Sequence[str], home: str) -> dict[str, bool]:
+    """In a directory as wide as the home, only the modules and packages at the top count."""
+    directory = os.path.dirname(script)
+    is_narrow = not too_wide(directory, home)
+    if shows(visible, directory, home):
+        return {directory: is_narrow}
+    parts = [path for path in visible if path != script and is_within(path, directory)]
+    at_top = (path for path in parts if os.path.dirname(path) == directory)
+    counted = parts if is_narrow else [p for p in at_top if is_module(p) or is_package(p)]
+    return dict.fromkeys(counted, True)
 
 
 def _candidates(program: str, search_path: str, cwd: str) -> list[str]:
