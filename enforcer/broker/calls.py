@@ -10,6 +10,7 @@ from enforcer.broker.caller import Answer, Call, Handed, Resume, as_int, fail
 from enforcer.broker.files import Files
 from enforcer.broker.names import Names
 from enforcer.broker.openat2 import Openat2
+from enforcer.broker.renames import Renames
 from enforcer.broker.resolve import Place, Resolver
 from enforcer.broker.turn import Turn
 from enforcer.kernel import files as kernel
@@ -37,11 +38,14 @@ _CREAT = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
 class FileCalls:
     """Each handler takes the call and its six registers. It finds its paths before the turn."""
 
-    def __init__(self, resolver: Resolver, files: Files, names: Names, turn: Turn) -> None:
+    def __init__(
+        self, resolver: Resolver, files: Files, names: Names, renames: Renames, turn: Turn
+    ) -> None:
         self._turn = turn
         self._resolver = resolver
         self._files = files
         self._names = names
+        self._renames = renames
 
     def table(self) -> dict[str, Handler]:
         at, entry, held, names = self._at, self._entry, self._held, self._names
@@ -167,7 +171,7 @@ class FileCalls:
         self._resolver.require_parent(source)
         target = self._find_entry(call, new_at, new)
         self._turn.take(call, source, target)
-        return self._names.rename(call, source, target, as_int(flags))
+        return self._renames.rename(call, source, target, as_int(flags))
 
     def _link(
         self, call: Call, old_at: int, old: int, new_at: int, new: int, flags: int = 0, *_: int

@@ -19,6 +19,7 @@ from enforcer.broker.names import Names
 from enforcer.broker.parts import Parts
 from enforcer.broker.probes import Probes
 from enforcer.broker.relief import Relief
+from enforcer.broker.renames import Renames
 from enforcer.broker.sockets import Sockets
 from enforcer.broker.turn import Queued, Stale, Turn
 from enforcer.broker.uplink import Uplink
@@ -50,7 +51,8 @@ class Loop:
         self._relief = Relief(self._serve)
         self._turn = Turn(parts, probes, self._relief.is_on_duty)
         names = Names(parts)
-        table = FileCalls(parts.resolver, Files(parts), names, self._turn).table()
+        renames = Renames(parts, names)
+        table = FileCalls(parts.resolver, Files(parts), names, renames, self._turn).table()
         table |= Sockets(parts, names, self._turn, listener, uplink).table()
         self._handlers = {number_of(name): handler for name, handler in table.items()}
         self._due: deque[Waiting] = deque()
