@@ -166,10 +166,17 @@ class _Conversation:
     async def _refresh_login(self, request: Request, body: HeldBody, reading: Reading) -> Response:
         web = self._web
         keeper, asked = web.credentials.keeper_at(request), await body.whole(MAX_BODY)
-        await self._actor.check("use", reading.effects)
+        reserved = await self._actor.check("reserve", reading.effects)
         given = self._actor.was_given
         dial = partial(Upstream.open, dialler=web.dialler, trust=web.trust, was_given=given)
-        return await keeper.refresh(request, asked, dial)
+        with contextlib.ExitStack() as preparing:
+            preparing.enter_context(self._actor.preparing(reserved))
+
+            async def spend() -> None:
+                preparing.close()
+                await self._actor.check("use", reading.effects, reserved)
+
+            return await keeper.refresh(request, asked, dial, spend)
 
     async def _read_or_ask(self, request: Request, body: HeldBody) -> Reading:
         """A look-up that lacks its grant is refused, or put to the user, as its effect would be."""

@@ -14,6 +14,7 @@ import json
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack
 from urllib.parse import parse_qsl, urlencode
 
 from enforcer.config import settings
@@ -40,6 +41,7 @@ _PASSED_HEADERS = (b"user-agent", b"accept", b"originator")
 _PASSED_FIELDS = ("client_id", "client_secret")
 
 Dial = Callable[[Request], Awaitable[Upstream]]
+Spend = Callable[[], Awaitable[None]]
 
 
 class Keeper:
@@ -62,8 +64,8 @@ class Keeper:
         tokens = (self.login.token(self._document, key) for key in (keys.access, keys.refresh))
         return [token.encode(errors="replace") for token in tokens if token]
 
-    async def refresh(self, request: Request, body: bytes, dial: Dial) -> Response:
-        """Raises Unreadable, Guarded or OSError."""
+    async def refresh(self, request: Request, body: bytes, dial: Dial, spend: Spend) -> Response:
+        """`spend` is awaited just before sending. Raises Unreadable, Guarded or OSError."""
         is_json = body.lstrip().startswith(b"{")
         try:
             asked = json.loads(body) if is_json else dict(parse_qsl(body.decode()))
@@ -75,38 +77,48 @@ class Keeper:
         fields = {key: asked[key] for key in _PASSED_FIELDS if isinstance(asked.get(key), str)}
         headers = [header for header in request.headers if header[0] in _PASSED_HEADERS]
         request = request._replace(headers=[*headers, _JSON if is_json else _FORM])
-        if self._renewal is None or self._renewal.done():
-            self._renewal = asyncio.create_task(self._renew(request, fields, dial))
+        async with AsyncExitStack() as held:
+            upstream = await self._prepare(request, dial, held)
+            await spend()
+            if upstream is None:
+                return self._answer(asked.get("scope"))
+            renewing = self._renew(request, fields, upstream, held.pop_all())
+            self._renewal = asyncio.create_task(renewing)
         # Once the old token is sent, the new one must be saved even if the agent hangs up.
         return await asyncio.shield(self._renewal) or self._answer(asked.get("scope"))
 
-    async def _renew(self, request: Request, fields: dict[str, str], dial: Dial) -> Response | None:
-        """Returns the server's refusal, if any."""
-        try:
-            async with asyncio.timeout(_PATIENCE_SECONDS), self._locked():
+    async def _prepare(self, request: Request, dial: Dial, held: AsyncExitStack) -> Upstream | None:
+        """Takes the locks and, if a refresh is due, connects."""
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            await held.enter_async_context(self._locked())
+            try:
                 self._document = settings.load(self.login.path)
-                return await self._rotate(request, fields, dial) if self._is_due() else None
-        except EnforcerError as error:
-            raise OSError(errno.EIO, str(error)) from None
+            except EnforcerError as error:
+                raise OSError(errno.EIO, str(error)) from None
+            if not self._is_due():
+                return None
+            if not os.access(self.login.path, os.W_OK):
+                raise OSError(errno.EACCES, "the login's file is read-only, so it is not refreshed")
+            upstream = await dial(request)
+            held.callback(upstream.peer.abort)
+            return upstream
 
     def _is_due(self) -> bool:
         expiry = self.login.expiry(self._document)
         near = expiry is None or expiry - time.time() < EARLIEST_SECONDS
         return near and time.monotonic() >= self._not_before
 
-    async def _rotate(
-        self, request: Request, fields: dict[str, str], dial: Dial
+    async def _renew(
+        self, request: Request, fields: dict[str, str], upstream: Upstream, held: AsyncExitStack
     ) -> Response | None:
-        if not os.access(self.login.path, os.W_OK):
-            raise OSError(errno.EACCES, "the login's file is read-only, so it is not refreshed")
-        token = self.login.token(self._document, self.login.keys.refresh)
-        fields = {"grant_type": "refresh_token", "refresh_token": token, **fields}
-        body = json.dumps(fields) if _JSON in request.headers else urlencode(fields)
-        upstream = await dial(request)
-        try:
-            response = await upstream.ask(request, body.encode(), None)
-        finally:
-            upstream.peer.abort()
+        """Returns the server's refusal, if any."""
+        async with held, asyncio.timeout(_PATIENCE_SECONDS):
+            token = self.login.token(self._document, self.login.keys.refresh)
+            fields = {"grant_type": "refresh_token", "refresh_token": token, **fields}
+            body = json.dumps(fields) if _JSON in request.headers else urlencode(fields)
+            return self._take(await upstream.ask(request, body.encode(), None))
+
+    def _take(self, response: Response) -> Response | None:
         if response.status >= 400:
             return Response(response.status, [_JSON], Mask(self.secrets()).whole(response.body))
         try:

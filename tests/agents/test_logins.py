@@ -3,6 +3,8 @@
 import json
 import time
 
+import pytest
+
 from tests.agents.clients import CLAUDE
 from tests.support.people import wait_until
 
@@ -26,7 +28,7 @@ def test_runs_that_refresh_at_once_spend_the_token_once(user, provider):
     script = f"echo ready; {REFRESH}; {REFRESH}; {CALL}; cat ~/.claude/.credentials.json"
     runs = [user.start(script, flags=flags(provider)) for _ in range(2)]
     assert [run.stdout.readline() for run in runs] == ["ready\n"] * 2
-    wait_until(lambda: "login.refresh" in json.dumps(user.journal("consumed")))
+    wait_until(lambda: "login.refresh" in json.dumps(user.journal("issued")))
     assert not provider.refreshes
     lock.rmdir()
     outputs = "".join(run.communicate()[0] for run in runs)
@@ -72,6 +74,21 @@ def test_a_refused_refresh_changes_nothing_and_shows_no_token(user, provider):
 
     assert json.loads(output) == {"error": "invalid_grant", "token": "*" * len("REAL-refresh-0")}
     assert login.read_text() == before
+
+
+@pytest.mark.parametrize("is_revoked", [True, False])
+def test_a_refresh_that_waits_for_the_agents_lock_ends_with_its_grant(user, provider, is_revoked):
+    login = CLAUDE.log_in(user, seconds=-60)
+    lock = user.mkdir(login.parent / ".oauth_refresh.lock")
+    with user.start(f"echo ready; {REFRESH}; read", flags=flags(provider)) as run:
+        run.stdout.readline()
+        wait_until(lambda: "login.refresh" in json.dumps(user.journal("issued")))
+        if is_revoked:
+            assert user.enforcer("revoke", "last").returncode == 0
+        lock.rmdir()
+        assert ("access_token" in run.stdout.readline()) != is_revoked
+        run.communicate("\n")
+    assert bool(provider.refreshes) != is_revoked
 
 
 def test_a_login_that_could_not_be_saved_is_not_refreshed(user, provider):
