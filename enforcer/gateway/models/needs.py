@@ -38,7 +38,7 @@ _SENDERS_HEADER = re.compile(
 )
 # Proxies in front of a provider take a second server, or a whole configuration, from a header.
 _STEERING_HEADER = re.compile(
-    r"\b((base)?ur[li]|host|base|endpoint|target|config|\w*hook|callback|mcp)\b"
+    r"\b((base)?ur[li]|host\w*|base|endpoint|target|config|\w*hook|callback|mcp)\b"
 )
 
 Table = dict[str, Any]
@@ -72,9 +72,13 @@ class _Walk:
         self, value: Any, shape: str, *, unknown: bool = False, is_plain: bool = False
     ) -> None:
         """`unknown`: within a part whose grant covers all in it but tools and addresses."""
-        if shape == "any" or value is None:
+        if value is None or (shape == "any" and not unknown):
             return
-        if isinstance(value, list):
+        if shape == "any":
+            self.value(value, "everywhere", unknown=True)
+        elif shape == "variables" and isinstance(value, dict):
+            self.value(list(value.values()), "part", unknown=unknown)
+        elif isinstance(value, list):
             for item in value:
                 self.value(item, shape, unknown=unknown, is_plain=is_plain)
         elif not isinstance(value, dict):
@@ -129,7 +133,7 @@ class _Walk:
                     self._tool(field.tool)
                 self.value(value, field.shape, unknown=unknown, is_plain=field.is_plain)
             elif shape.is_open:
-                self.value(value, name)
+                self.value(value, name, unknown=unknown)
             else:
                 if not unknown:
                     self._need("model.part", "name", _name(key))
@@ -204,7 +208,7 @@ class _Walk:
 def _may_steer(name: str, value: str) -> bool:
     if _SENDERS_HEADER.fullmatch(name):
         return False
-    return "://" in value or bool(_STEERING_HEADER.search(name))
+    return "://" in unquote(value) or bool(_STEERING_HEADER.search(name))
 
 
 def _folded(table: Table) -> _Folded:
