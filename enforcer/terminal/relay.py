@@ -59,6 +59,7 @@ class Relay:
         from enforcer.terminal.job import RootsJob
 
         self._signal_job = RootsJob().signal
+        self._tell_of_silence()
 
     def run(self) -> int:
         """The command's exit status. However this ends, the terminal is as it was."""
@@ -97,10 +98,13 @@ class Relay:
         elif signal.SIGINT in self._forwarded:
             os.kill(os.getpid(), signal.SIGINT)
 
-    def _await_start(self) -> Message:
-        # A monitor that is at work says sooner than this what it waits for.
+    def _tell_of_silence(self) -> None:
+        """A monitor that is at work says sooner than this what it waits for."""
         if not self._nested and not ready(self._channel.fileno(), select.POLLIN, _SILENT_SECONDS):
             self._say("the launch waits for the daemon to answer; Ctrl-C gives up")
+
+    def _await_start(self) -> Message:
+        self._tell_of_silence()
         while True:
             try:
                 message = self._channel.receive()

@@ -50,6 +50,18 @@ def test_with_pipes(sudo):
         assert lines.read() == b"b\n"
 
 
+def test_a_wait_for_the_daemon_is_told(workspace, user_without_daemon):
+    daemon = user_without_daemon.daemon.start()
+    root = User(0, workspace / "root", daemon)
+    daemon.process.send_signal(signal.SIGSTOP)
+    with root.start("true", cwd=root.outside, env={"SUDO_UID": str(NOBODY)}) as run:
+        said = run.stderr.readline()
+        daemon.process.send_signal(signal.SIGCONT)
+        run.communicate()
+    daemon.stop()
+    assert ("waits for the daemon" in said, run.returncode) == (True, 0)
+
+
 def test_on_a_terminal(sudo, terminal):
     terminal.run(sudo, "echo ready; read; echo got $REPLY").expect(b"ready")
     assert identity_of(terminal.process) == DROPPED
