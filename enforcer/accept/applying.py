@@ -8,13 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from enforcer.accept.changes import Change, content_at
-from enforcer.guard import exposure
 from enforcer.guard.content import Content, create
-from enforcer.guard.guard import Guard, Setting
-from enforcer.guard.host import Host
 from enforcer.kernel.files import opened, parent_of
 from enforcer.paths import lineage
-from enforcer.text import quoted
 from enforcer.undo import store
 from enforcer.undo.keeper import Keeper
 
@@ -25,15 +21,11 @@ class Applier:
     def __init__(self, host: int, directory: Path, on_loss: Callable[[str, str], None]) -> None:
         self._host = host
         self._directory = directory
-        self._applied: set[str] = set()
-        self._guard = Guard(Setting(home=""), Host(host))
         self._keeper = Keeper(os.open(directory, os.O_RDONLY), host, on_loss, store.ACCEPT_PREFIX)
 
     def apply(self, change: Change) -> str | None:
         """Returns where the user's own edit was kept, if it replaced one."""
         self._make_parents(change.path)
-        if not (change.old or change.path.endswith("/commondir")):  # that says where it points
-            self._expose_nothing(change.path)
         with parent_of(self._host, change.path) as (parent, name):
             copy = self._keep(change.old, name) if change.old and change.is_conflict else None
             draft = f".enforcer-accept-{os.urandom(8).hex()}"
@@ -48,7 +40,6 @@ class Applier:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(draft, dir_fd=parent)
                 raise
-        self._applied.add(change.path)
         return copy
 
     def close(self) -> None:
@@ -60,16 +51,9 @@ class Applier:
                 try:
                     os.lstat(name, dir_fd=parent)
                 except FileNotFoundError:
-                    self._expose_nothing(above)
                     with contextlib.suppress(FileExistsError):
                         os.mkdir(name, dir_fd=parent)
                         self._keeper.made(above)
-
-    def _expose_nothing(self, path: str) -> None:
-        """A name such as `objects` can complete a repository that a later run has laid out."""
-        for other in sorted({*exposure.of_putting_back(self._guard, path)} - self._applied):
-            cause = f"making {quoted(path)} would have git obey {quoted(other)}; move that away"
-            raise OSError(errno.EACCES, cause)
 
     def _keep(self, content: Content, name: str) -> str:
         """Not left to the undo log, whose quota the run may have used up."""

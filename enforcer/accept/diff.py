@@ -11,9 +11,7 @@ from collections.abc import Iterable, Iterator
 from enforcer.accept.display import rows
 from enforcer.diff.hunks import header, hunks, line_count
 from enforcer.guard.content import Content
-from enforcer.guard.host import Host
 from enforcer.kernel.files import reopening_path
-from enforcer.paths import is_within
 
 _MAX_MATCHED_LINES = 50_000
 _BLANK_LINES_SHOWN = 3
@@ -87,13 +85,7 @@ def spelled_lines(sign: str, lines: Iterable[bytes]) -> Iterator[str]:
             yield f"{sign}«{more:,} more blank line{'s' * (more != 1)}»"
 
 
-def behind_link(host: Host, path: str, target: str, project: str) -> Iterator[str]:
-    """What a link would make tools obey. It landed as ordinary files, so nobody has read it."""
-    real = host.follow(os.path.dirname(path), target).real
-    try:
-        for file, _ in host.walk(real) if is_within(real, project) else ():
-            if content := host.content(file):
-                yield from rows(f"through the link, tools will obey {file}:")
-                yield from spelled_lines(" ", _text(content).splitlines(keepends=True))
-    except OSError as error:
-        yield from rows(f"what it leads to cannot be shown: {error.strerror}")
+def whole(name: str, content: Content) -> Iterator[str]:
+    """A file that is not held, but that tools will come to obey."""
+    yield from rows(f"tools will also obey {name}:")
+    yield from spelled_lines(" ", _text(content).splitlines(keepends=True))

@@ -14,7 +14,7 @@ from enforcer.accept.display import say
 from enforcer.accept.recording import JournalClient
 from enforcer.cli.ended_run import EndedRun, confirmed, short
 from enforcer.errors import EnforcerError
-from enforcer.guard import closing, waiting
+from enforcer.guard import closing, foresight, waiting
 from enforcer.guard.host import Host
 from enforcer.guard.known import Known
 from enforcer.guard.waiting import HeldFile, Waiting
@@ -64,14 +64,17 @@ def _accept(run: EndedRun, journal: JournalClient, paths: list[str], *, asks: bo
     for each in compare(host, run.directory / waiting.DIRECTORY, sorted(files)):
         if isinstance(each, Refused):
             left.append(each)
-        elif cause := _show(each, Host(host), held.project, is_named=each.path in named, asks=asks):
+        elif cause := _show(each, is_named=each.path in named, asks=asks):
             left.append(Refused(each.path, cause))
         else:
             changes.append(each)
+    armed = _show_armed(host, run, changes, asks=asks) if changes else []
     # Again, just above the question, since one diff can push another off the screen.
     for change in changes:
         warning = " (it changed since the run found it)" * change.is_conflict
         say(f"{'replace' if change.old else 'create':<9}{short(change.path)}{warning}")
+    for path in armed:
+        say(f"{'arm':<9}{short(path)}")
     for path, cause in left:
         say(f"{'leave':<9}{short(path)}: {cause}")
     if not changes:
@@ -122,7 +125,7 @@ def _places(file: HeldFile) -> list[str]:
     return [*lineage(file.path), "/"]
 
 
-def _show(change: Change, host: Host, project: str, *, is_named: bool, asks: bool) -> str | None:
+def _show(change: Change, *, is_named: bool, asks: bool) -> str | None:
     """Returns why the file cannot be accepted unless it is named, if that is so."""
     name = short(change.path)
     say(f"held: {name}")
@@ -131,8 +134,6 @@ def _show(change: Change, host: Host, project: str, *, is_named: bool, asks: boo
         kept = "; accepting keeps a copy of what is there now" if change.old else ""
         print(f"It was {'changed' if change.old else 'deleted'} since the run found it{kept}.")
     rows = diff.unified(change.path, name, change.old, change.new)
-    if target := change.new.target:
-        rows = itertools.chain(rows, diff.behind_link(host, change.path, target, project))
     for row in itertools.islice(rows, None if is_named and asks else MAX_ROWS):
         print(row)
     is_cut = next(rows, None) is not None
@@ -142,6 +143,22 @@ def _show(change: Change, host: Host, project: str, *, is_named: bool, asks: boo
     if change.is_conflict and not (asks or is_named):
         return "it changed since the run found it; name this file to accept it all the same"
     return None
+
+
+def _show_armed(root: int, run: EndedRun, changes: list[Change], *, asks: bool) -> list[str]:
+    """The files that these would make tools obey. They landed as ordinary, so nobody read them."""
+    pending, host = {change.path: change.new for change in changes}, Host(root)
+    obeyed = foresight.newly_obeyed(root, foresight.setting_of(root, run.directory), pending)
+    armed = [path for path in obeyed if path not in pending]
+    contents = ((path, host.content(path)) for path in armed)
+    rows = (row for path, each in contents if each for row in diff.whole(short(path), each))
+    for row in itertools.islice(rows, MAX_ROWS):
+        print(row)
+    if next(rows, None) is not None:
+        print(f"\\ These files go on past {MAX_ROWS:,} rows, and the rest is NOT SHOWN.")
+        if asks:
+            raise EnforcerError("read them yourself, and then add --yes; or name fewer files")
+    return armed
 
 
 def _apply(host: int, run: EndedRun, project: str, changes: list[Change]) -> int:

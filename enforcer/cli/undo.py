@@ -1,7 +1,6 @@
 """`enforcer undo RUN [PATH]... [--force] [--set-aside DIRECTORY] [--yes]`, and `--versions`"""
 
 import argparse
-import contextlib
 import fcntl
 import os
 from collections import Counter
@@ -10,8 +9,8 @@ from datetime import datetime
 
 from enforcer.cli.ended_run import EndedRun, chosen_paths, confirmed, remark, short
 from enforcer.errors import EnforcerError
-from enforcer.guard import exposure
-from enforcer.guard.guard import Guard, Setting
+from enforcer.guard import foresight
+from enforcer.guard.content import Content
 from enforcer.guard.host import Host
 from enforcer.paths import is_within, lineage
 from enforcer.text import counted, printable, quoted
@@ -51,7 +50,7 @@ def main(arguments: list[str]) -> int:
         _tell_of(restoring.conclude(history) if not (steps or chosen) else ())
         return int(not is_done)
     if not options.force:
-        _expose_nothing(history, doable)
+        _arm_nothing(history, doable)
     if not (options.yes or confirmed(f"Undo {counted(len(doable), 'change')}?")):
         return 1
     failures, set_aside = restoring.undo(history, doable, force=options.force, aside_in=aside_in)
@@ -91,20 +90,31 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _expose_nothing(history: History, steps: Sequence[Step]) -> None:
-    """A link or a repository that comes back can make tools obey what a later run has written."""
-    host = Host(history.host)
-    guard = Guard(Setting(home=""), host)
-    for step in steps:
-        with contextlib.suppress(OSError):  # what cannot be reached is not restored either
-            is_new = step.before and (step.before.target or not step.now)
-            target = step.before.target if step.before else ""
-            for path in exposure.of_putting_back(guard, step.path, target) if is_new else ():
-                if (now := host.status(path)) and now.st_ctime_ns > history.ended:
-                    raise EnforcerError(
-                        f"with {quoted(step.path)} back, tools would obey {quoted(path)}, which "
-                        "has changed since the run; read it, and then add --force"
-                    )
+def _arm_nothing(history: History, steps: Sequence[Step]) -> None:
+    """What comes back can make tools obey a file that a later run was free to write."""
+    host, pending = Host(history.host), {step.path: _pending(step) for step in steps}
+    from_afar = {
+        step.path: step.source.path
+        for step in steps
+        if step.source and not (step.source.is_stored or step.is_adjustment)
+    }
+    try:
+        setting = foresight.setting_of(history.host, history.directory)
+        for path in foresight.newly_obeyed(history.host, setting, pending):
+            file = from_afar.get(path, None if path in pending else path)
+            if file and (now := host.status(file)) and now.st_ctime_ns > history.ended:
+                cause = f"tools would come to obey {quoted(file)}, which changed after the run"
+                raise EnforcerError(f"{cause}; read it, and then add --force")
+    except OSError as error:
+        remark(f"what tools will obey afterwards could not be checked: {error.strerror}")
+
+
+def _pending(step: Step) -> foresight.Pending:
+    if step.source or not step.before:
+        return step.source.path if step.source else None
+    if step.before.is_directory:
+        return foresight.DIRECTORY
+    return Content(step.before.mode, os.fsencode(step.before.target))
 
 
 def _take_turn(run: EndedRun) -> None:

@@ -141,7 +141,7 @@ class _Closer:
             self._found += indexes.committed_stand_ins(changes, self.setting, self._began)
 
     def _flag(self, changes: Changes) -> None:
-        told = {*self._held.judged, *(file.path for file in self.files)}
+        told = {file.path for file in self.files}
         flagged = flagging.flagged(changes, self.setting, self._flagging).items()
         self._found += [Finding("flagged", path, why) for path, why in flagged if path not in told]
 

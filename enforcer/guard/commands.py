@@ -9,7 +9,8 @@ _COMMAND_KEY = re.compile(
     r"""core\.(fsmonitor|pager|editor|askpass|gitproxy)|sequence\.editor|pager\..+
     |interactive\.difffilter|diff\.(external|.+\.textconv)|filter\..+\.(clean|smudge|process)
     |merge\..+\.driver|((diff|merge)tool|browser|man)\..+\.path|remote\..+\.(upload|receive)pack
-    |.+(cmd|command|program|helper)""",
+    |lfs\.(customtransfer\..+\.path|extension\..+\.(clean|smudge))|instaweb\.httpd
+    |.+(cmd|command|program|helper|hook|tunnel|smtpserver)""",
     re.VERBOSE,
 )
 _HOME = re.compile(r"\$HOME\b|\$\{HOME\}")

@@ -99,11 +99,11 @@ class Door:
         self._keep_own_git(path, warrant, change)
         if change is Act.WRITE:
             masks.refuse_storing(path)
-        if change is Act.WRITE and guard.rules.twins and not protection:
-            self._keep_twins(site)
         is_named = protection is not None and warrant.names(protection)
         if protection and not is_named:
             self._require_harmless(path, warrant, change, protection)
+        if change is Act.WRITE and guard.rules.twins:
+            self._keep_twins(site, warrant)
         if change is not Act.REMOVE and (making := exposure.of_making(guard, path, content)):
             self._settle(making, path, warrant, warrant)
         if isinstance(change, Arrive):
@@ -155,15 +155,15 @@ class Door:
             cause = f"a directory cannot be moved while it holds the hidden {quoted(secret)}"
             raise Refusal(path, "hidden", cause, "that can be done only outside a run")
 
-    def _keep_twins(self, site: Site) -> None:
-        status = site.status()
-        if (
-            status
-            and status.st_nlink > 1
-            and (twin := self._guard.rules.twins.get(inode_key(status)))
-        ):
-            cause = f"{quoted(site.path)} is a hard link to the protected {quoted(twin)}"
-            raise Refusal(site.path, "protected", cause, "remove this name first, or use a copy")
+    def _keep_twins(self, site: Site, warrant: Warrant) -> None:
+        rules, status = self._guard.rules, site.status()
+        if status is None or status.st_nlink == 1:
+            return
+        for twin in rules.twins.get(inode_key(status), ()):
+            if not warrant.names(rules.protection(twin) or Protection(twin, "")):
+                cause = f"{quoted(site.path)} is a hard link to the protected {quoted(twin)}"
+                remedy = "remove this name first, or use a copy"
+                raise Refusal(site.path, "protected", cause, remedy)
 
     def _keep_own_git(self, path: str, warrant: Warrant, change: Change) -> None:
         """The next run finds its project by this `.git`, and the user's git its settings."""

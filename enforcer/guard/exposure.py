@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from enforcer.guard import gitfiles
-from enforcer.guard.content import PLACEHOLDER, Content, link_to
+from enforcer.guard.content import PLACEHOLDER, Content
 from enforcer.guard.guard import Guard
 from enforcer.guard.refusal import Refusal
 from enforcer.guard.rules import GIT_FILE, PINNING, Fact, Protection
@@ -67,15 +67,8 @@ def of_making(guard: Guard, path: str, content: Content | None) -> Exposure | No
         for file, link in _files(guard, place) if place != path else ():
             has = {*after.protections(file, link)}
             if gained := has - {*guard.rules.protections(file, link)}:
-                exposed[file] = _exposed(file, max(gained, key=lambda each: each.is_strict), has)
+                exposed[file] = _exposed(file, max(gained, key=after.weight), has)
     return Exposure(facts, list(exposed.values()), [])
-
-
-def of_putting_back(guard: Guard, path: str, target: str = "") -> list[str]:
-    """The files that tools would come to obey if the user made a name here, or a link."""
-    guard.protection(path)  # surveys the way there
-    found = of_making(guard, path, link_to(target) if target else None)
-    return [each.path for each in found.exposed] if found else []
 
 
 def of_moving(guard: Guard, old: str, new: str) -> Exposure:

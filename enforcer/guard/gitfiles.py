@@ -60,6 +60,7 @@ _POINTER = re.compile(rb"gitdir: (.*/)?[^/]*\.git/(worktrees|modules)(/(?!\.\.?(
 _MAY_POINT = re.compile(
     rb"(?i)path|template|worktree|promisor|partialclone|alias|fsmonitor|pager|editor|command"
     rb"|askpass|proxy|filter|external|textconv|driver|helper|program|cmd|pack|!"
+    rb"|hook|tunnel|smtpserver|httpd|clean|smudge"
 )
 
 Entries = Sequence[tuple[str, str]]

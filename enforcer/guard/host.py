@@ -55,6 +55,9 @@ class Host:
     def content(self, path: str) -> Content | None:
         return self._look(path, content_of)
 
+    def target(self, path: str) -> str | None:
+        return self._look(path, _target)
+
     def entries(self, directory: str) -> list[Entry]:
         return self._look(directory, _listing) or []
 
@@ -101,7 +104,7 @@ class Host:
                 step = f"{real}/{name}"
                 target = None
                 with contextlib.suppress(Foreign):
-                    target = self._look(step, _target)
+                    target = self.target(step)
                 if target is None:
                     real = step
                     continue

@@ -33,6 +33,7 @@ class Protection(NamedTuple):
     reason: str
     is_strict: bool = False  # never held, only refused
     shape: gitstate.Shape | None = None  # content that has it is harmless
+    is_by_name: bool = False  # the path's own words make it so, and nothing that a run could
 
 
 class Fact(NamedTuple):
@@ -60,7 +61,7 @@ class Rules:
         self, project: str, strict: Sequence[str], held: Sequence[str], exists: Exists
     ) -> None:
         self.facts: dict[Fact, None] = {}
-        self.twins: dict[str, str] = {}
+        self.twins: dict[str, tuple[str, ...]] = {}  # each inode's protected names
         self._project = project
         self._exists = exists
         self._strict = Names([*names.OWN, *strict])
@@ -85,7 +86,7 @@ class Rules:
             if fact.kind == "opened":
                 self._opened.add(folded)
             if fact.kind == "twin":
-                self.twins[fact.path] = fact.reason
+                self.twins[fact.path] = (*self.twins.get(fact.path, ()), fact.reason)
             if fact.kind == "leading" or fact.kind in PINNING:
                 self._leading.update(lineage(folded))
                 self._leading.update(lineage(fact.source.casefold().rpartition("/")[0]))
@@ -106,7 +107,7 @@ class Rules:
     def protection(self, path: str, link: str | None = None) -> Protection | None:
         """The one that a grant has to name. `link`: the path is to be a link with this target."""
         found = self.protections(path, link)
-        return max(found, key=self._weight) if found else None
+        return max(found, key=self.weight) if found else None
 
     def protections(self, path: str, link: str | None = None) -> list[Protection]:
         folded = path.casefold()
@@ -183,8 +184,12 @@ class Rules:
             return []
         return [fact for fact in self.facts if fact.source and is_within(fact.source, directory)]
 
-    def _weight(self, protection: Protection) -> tuple[bool, bool]:
-        return not self.is_around_project(protection), protection.is_strict
+    def weight(self, protection: Protection) -> tuple[bool, bool, bool, int]:
+        """A grant that names the heaviest names them all. A run can put a protection around a
+        grant, as by a link to it, so of those the innermost counts."""
+        depth = -len(protection.anchor) if protection.is_by_name else len(protection.anchor)
+        is_inside = not self.is_around_project(protection)
+        return is_inside, protection.is_strict, protection.is_by_name, depth
 
     def _pinned(self, path: str, folded: str, link: str | None) -> list[Protection]:
         directory = path.rpartition("/")[0]
@@ -218,7 +223,8 @@ class Rules:
         for group in (self._strict, self._held):
             for found in group.find(parts, before=self._exempt_from(parts)):
                 reason = f"tools outside the run obey {quoted('/'.join(parts[found]))}"
-                yield Protection("/".join(spelled[: found.stop]), reason, group is self._strict)
+                anchor = "/".join(spelled[: found.stop])
+                yield Protection(anchor, reason, group is self._strict, is_by_name=True)
 
     def _git_role(self, spelled: list[str], at: int, name: str) -> Protection | None:
         above, below = "/".join(spelled[:at]), spelled[at + 1 :]
@@ -227,7 +233,8 @@ class Rules:
             return None
         if below and not is_hooks:
             return None
-        found = Protection(anchor, _GIT_HOOK if is_hooks else GIT_FILE)
+        is_by_name = above.casefold().endswith("/.git")
+        found = Protection(anchor, _GIT_HOOK if is_hooks else GIT_FILE, is_by_name=is_by_name)
         if not (is_hooks or name in gitfiles.CONFIGS) or self.is_repository(above):
             return found
         if (below and below[0].casefold() not in gitfiles.HOOKS) or not self._may_be_made(above):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.daemon.test_lifetime import processes_of
-from tests.files.support import GIT, hear, names
+from tests.files.support import GIT, hear, names, snapshot
 from tests.guard.support import EVIL, REPOSITORY, accept, prepare, read, recorded, works
 from tests.support.people import wait_until
 
@@ -36,23 +36,47 @@ def test_a_flagged_name_is_told_of_however_its_content_came(user):
     user.run("ln -s ../tool bin/ls", "write ./", env=env)
     assert recorded(user, "flagged") == set()
     script = """echo x >> twin; echo x >> docs/rules.md; cp /bin/true tool
-        mkdir .cargo; cp config.toml .cargo/"""
+        mkdir .cargo; cp config.toml .cargo/; mkdir node_modules; : > node_modules/f
+        ln -s node_modules/f AGENTS.md; rm AGENTS.md; echo x > AGENTS.md"""
     user.run(script, "write ./", env=env)
     flagged = {"api/.github/workflows/ci.yml", "docs/rules.md", "bin/ls", ".cargo/config.toml"}
-    assert recorded(user, "flagged") == flagged
+    assert recorded(user, "flagged") == {*flagged, "AGENTS.md"}
 
 
-@pytest.mark.parametrize("command", ["accept", "undo"])
-@pytest.mark.parametrize("is_planted", [True, False])
-def test_what_the_user_puts_back_completes_no_later_runs_repository(user, command, is_planted):
-    prepare(user, "mkdir -p x/objects")
-    user.run("echo a > x/objects/.envrc" if command == "accept" else "rmdir x/objects", "write ./")
+LAYOUT = f"mkdir x/refs; echo 'ref: refs/heads/a' > x/HEAD; {EVIL} > x/config"
+
+
+def test_accept_shows_a_later_runs_repository_that_it_would_complete(user):
+    works(user, "mkdir -p x/objects; echo a > x/objects/.envrc")
     first = user.journal()[0]["run"]
-    layout = f"mkdir x/refs; echo 'ref: refs/heads/a' > x/HEAD; {EVIL} > x/config"
-    works(user, "rm -rf x/objects\n" + layout * is_planted)
-    result = user.enforcer(command, first, "--yes")
-    assert (user.project / "x/objects").exists() != is_planted
-    assert ("x/config" in result.stdout + result.stderr) == bool(result.returncode) == is_planted
+    assert "x/config" not in user.enforcer("accept", first).stdout
+    works(user, f"rmdir x/objects; {LAYOUT}")
+    assert "x/config:\n [core]\n" in user.enforcer("accept", first).stdout
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "armed"),
+    [
+        ("rmdir x/objects", LAYOUT, "x/config"),
+        ("mv .vscode old", "echo evil > old/tasks.json", "old/tasks.json"),
+        ("rm .gitconfig", "mkdir tools; echo evil > tools/update", "tools/update"),
+        ("rm .envrc", "echo evil > env", "env"),
+    ],
+)
+def test_undo_arms_no_later_runs_file_unasked(user, first, later, armed):
+    user.write(".gitconfig", "[core]\nhooksPath = tools\n")
+    user.write(".vscode/tasks.json", "mine")
+    prepare(user, "git init -q; git config include.path ../.gitconfig; mkdir -p x/objects")
+    prepare(user, "echo mine > env; ln -s env .envrc")
+    works(user, first)
+    assert user.enforcer("undo", "last", "--yes").returncode == 0
+    works(user, first)
+    run = user.journal()[0]["run"]
+    works(user, later)
+    before = snapshot(user.project)
+    assert f"{armed}', which changed" in user.enforcer("undo", run, "--yes").stderr
+    assert snapshot(user.project) == before
+    assert user.enforcer("undo", run, "--yes", "--force").returncode == 0
 
 
 @pytest.mark.parametrize(

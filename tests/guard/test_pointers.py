@@ -398,6 +398,13 @@ def test_a_script_is_told_from_its_options_and_data(command, scripts):
     assert set(programs("alias.x", f"!{command}")) == scripts
 
 
+@pytest.mark.parametrize("key", ["uploadpack.packObjectsHook", "imap.tunnel", "instaweb.httpd"])
+def test_a_rarer_setting_names_a_script_too(user, key):
+    prepare(user, f"git init -q; git config {key} ./script")
+    works(user, "echo x > script; echo x > other")
+    assert recorded(user, "held") == {"script"}
+
+
 def test_everyday_names_and_layouts_need_no_accepting(user):
     prepare(user, f"git init -q; {COMMIT}")
     script = f"""git switch -qc fix/config; {COMMIT}; git branch -m config; git branch hooks/use
@@ -510,9 +517,33 @@ def test_renaming_a_skill_holds_it_under_its_new_name(user):
     assert read(user, ".claude/skills/b/SKILL.md") == "mine"
 
 
-def test_a_held_link_is_shown_with_what_it_leads_to(user):
-    user.run("mkdir tools; echo planted > tools/env; ln -s tools/env .envrc", "write ./")
-    assert "tools/env:\n planted\n" in user.enforcer("accept", "last").stdout
+@pytest.mark.parametrize(
+    "pointing", ["ln -s tools/update .envrc", "git config core.hooksPath tools"]
+)
+def test_a_held_pointer_is_shown_with_what_it_leads_to(user, pointing):
+    prepare(user, "git init -q")
+    works(user, f"mkdir tools; echo planted > tools/update; {pointing}")
+    shown = user.enforcer("accept", "last").stdout
+    assert "tools/update:\n planted\n" in shown and "\narm      tools/update\n" in shown
+
+
+@pytest.mark.parametrize(
+    "pinning",
+    [
+        "ln -s . prompts; mkdir .claude; ln -s ../prompts .claude/commands",
+        """mkdir -p x.git/modules/m/hooks; ln -s $PWD x.git/modules/m/hooks/a.sample
+        mv x.git y.git; : > y.git/modules/m/f""",
+    ],
+    ids=["known link", "sample"],
+)
+def test_a_link_to_the_granted_tree_does_not_make_the_grant_name_all_in_it(user, pinning):
+    prepare(user, "mkdir .claude prompts; ln -s ../prompts .claude/commands; git init -q lib")
+    prepare(user, "echo mine > lib/.profile; ln lib/.profile lib/twin")
+    script = "echo x > .envrc; echo x > .git/hooks/update; echo x >> twin; echo x > CLAUDE.md"
+    user.run(f"cd lib; {pinning}; {script}", "write lib/")
+    assert {"lib/.envrc", "lib/.git/hooks/update"} <= recorded(user, "held")
+    assert (read(user, "lib/.profile"), read(user, "lib/CLAUDE.md")) == ("mine\n", "x\n")
+    assert "lib/CLAUDE.md" in recorded(user, "flagged")
 
 
 def test_no_execute_bit_arms_a_hook_for_root(root):

@@ -1,0 +1,105 @@
+"""What tools would come to obey if the user put files in place, by `accept` or by `undo`.
+
+A link, a git setting or a directory called `objects` can give power to files that a run was free to
+write. So the survey is made twice: of the host, and of the host as it would be.
+"""
+
+import os
+import stat
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from enforcer.guard.content import Content
+from enforcer.guard.guard import Guard, Setting
+from enforcer.guard.host import Entry, Host
+from enforcer.guard.runlog import RunLog
+from enforcer.kernel.files import opened
+from enforcer.paths import is_within, lineage
+
+DIRECTORY = Content(stat.S_IFDIR | 0o700, b"")
+# What is to be at a path: this content, that of the file at this other path, or nothing.
+Pending = Content | str | None
+
+
+def setting_of(root: int, directory: Path) -> Setting:
+    """That of the run with this undo directory. One that changed no tree has none on record."""
+    found = [Setting(home="")]
+    with opened(root, str(directory), os.O_RDONLY | os.O_DIRECTORY) as run:
+        log = RunLog(run)
+        log.readers.append(lambda e: found.append(Setting(**e[2])) if e[0] == "began" else None)
+        log.catch_up()
+    return found[-1]
+
+
+def newly_obeyed(root: int, setting: Setting, pending: Mapping[str, Pending]) -> list[str]:
+    """Any of the pending files that is obeyed counts as new. Raises OSError."""
+    above = {step for path in pending for step in lineage(os.path.dirname(path))}
+    now = _obeyed(Host(root), setting, above).difference(pending)
+    return sorted(_obeyed(_Supposed(root, pending), setting, above) - now)
+
+
+def _obeyed(host: Host, setting: Setting, directories: Collection[str]) -> set[str]:
+    guard = Guard(setting, host)
+    guard.protection(setting.base)  # reads the user's own git settings
+    survey = guard.search()
+    survey.settings(setting.git_configs, None)
+    if setting.project:
+        survey.directory(setting.project, deep=True)
+    for directory in sorted(directories):
+        is_done = setting.project and is_within(directory, setting.project)
+        is_direct = not (is_done or host.follow("/", directory).links)
+        if is_direct and host.is_directory(directory):
+            survey.directory(directory)
+    return set(survey.files)
+
+
+class _Supposed(Host):
+    def __init__(self, root: int, pending: Mapping[str, Pending]) -> None:
+        super().__init__(root)
+        self._real = Host(root)
+        self._pending = dict(pending)
+        self._changed_in: dict[str, set[str]] = {}
+        for path in [path for path in pending if pending[path] is not None]:
+            for step in lineage(os.path.dirname(path)):
+                if step in self._pending or self._real.status(step):
+                    break
+                self._pending[step] = DIRECTORY
+        for directory, name in map(os.path.split, self._pending):
+            self._changed_in.setdefault(directory, set()).add(name)
+
+    def status(self, path: str) -> os.stat_result | None:
+        found = self._at(path)
+        if isinstance(found, Content):
+            return os.stat_result((found.mode, 0, 0, 1, 0, 0, len(found.data), 0, 0, 0))
+        return self._real.status(found) if found else None
+
+    def content(self, path: str) -> Content | None:
+        found = self._at(path)
+        return self._real.content(found) if isinstance(found, str) else found
+
+    def target(self, path: str) -> str | None:
+        found = self._at(path)
+        return self._real.target(found) if isinstance(found, str) else found and found.target
+
+    def entries(self, directory: str) -> list[Entry]:
+        changed = self._changed_in.get(directory, set())
+        had = self._real.entries(directory) if self._is_kept(directory) else []
+        entries = [entry for entry in had if entry.name not in changed]
+        for name in sorted(changed):
+            if status := self.status(f"{directory}/{name}"):
+                kind = status.st_mode
+                entries.append(Entry(name, stat.S_ISDIR(kind), stat.S_ISLNK(kind)))
+        return entries
+
+    def _at(self, path: str) -> Pending:
+        if path in self._pending:
+            return self._pending[path]
+        return path if self._is_kept(os.path.dirname(path)) else None
+
+    def _is_kept(self, directory: str) -> bool:
+        """Whether what the host has in this directory is to stay there."""
+        steps = [step for step in lineage(directory) if step in self._pending]
+        return all(
+            self._pending[step] == DIRECTORY and self._real.is_directory(step)
+            for step in reversed(steps)
+        )
