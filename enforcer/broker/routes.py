@@ -96,8 +96,7 @@ class Router:
             self._gate.refuse(call, directory, Denial("protected", cause, "remove them instead"))
         for secret in self._layout.secrets_below(directory):
             status = self._guard.host.status(secret)
-            is_twin = status and stat.S_ISREG(status.st_mode) and status.st_nlink > 1
-            if is_twin or (status and stat.S_ISLNK(status.st_mode)):
+            if status and (status.st_nlink > 1 or not stat.S_ISREG(status.st_mode)):
                 cause = (
                     f"{quoted(directory)} cannot be closed: it holds the hidden {quoted(secret)}"
                 )

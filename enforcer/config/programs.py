@@ -9,11 +9,14 @@ from dataclasses import dataclass, field
 from importlib.machinery import EXTENSION_SUFFIXES
 
 from enforcer.config.files import follow, peek
-from enforcer.config.provenance import Untrusted, planted_below, planted_file
+from enforcer.config.provenance import Untrusted, disowned, planted_below, planted_file
 from enforcer.kernel.statx import lstatx
 
 VENV_HOME = re.compile(r"^home *= *(/[^\r\n]*)", re.MULTILINE)
 _JAVASCRIPT = (".js", ".mjs", ".cjs", ".ts")
+_NOT_WALKED = (".git", "node_modules", "site-packages")
+# Where pyenv, asdf, mise and Volta keep what their shims start.
+_MANAGED = ("versions", "installs", "plugins", "libexec", "tools/image")
 _INITIAL = (".py", ".pyc", *EXTENSION_SUFFIXES)
 MODULE_ENDINGS = (
     *(".py", ".pyc", ".pth", ".so", *_JAVASCRIPT, ".node", "/package.json"),
@@ -41,6 +44,8 @@ class Code:
             prefix, name = os.path.split(directory)
             if name == "bin":
                 self.installs.add(os.path.join(prefix, "lib"))
+            if name == "shims" or os.path.basename(real) == "volta-shim":
+                self.installs.update(os.path.join(prefix, part) for part in _MANAGED)
             for venv in (directory, prefix):
                 if lstatx(settings := f"{venv}/pyvenv.cfg"):
                     self.installs.add(venv)
@@ -72,20 +77,40 @@ class Code:
 
 
 def _planted_modules(top: str, deep: bool) -> Iterator[Untrusted | None]:
-    if not os.path.isdir(top):
-        yield planted_file(follow(top), installs=True) if _may_be_loaded(top) else None
-        return
-    yield planted_below(top, deep=deep, counts=_may_be_loaded)
-    for path in sorted(f"{top}/{name}" for name in os.listdir(top)):
-        if is_module(path) and os.path.islink(path):
-            yield planted_file(follow(path), installs=True)
-        elif (os.path.islink(path) or not deep) and is_package(path):
-            yield planted_below(path, counts=_may_be_loaded)
+    """Through the user's own links too."""
+    pending, seen = [(top, deep)], set[str]()
+    while pending:
+        path, deep = pending.pop()
+        if not os.path.isdir(path):
+            yield planted_file(follow(path), installs=True) if _may_be_loaded(path) else None
+        elif (real := follow(path).real) not in seen:
+            seen.add(real)
+            yield planted_below(path, deep=deep, counts=_may_be_loaded)
+            pending += [(each, True) for each in (_links_below if deep else _importable)(real)]
+
+
+def _links_below(top: str) -> Iterator[str]:
+    for directory, below, files in os.walk(top, onerror=_raise):
+        paths = (f"{directory}/{name}" for name in (*below, *files))
+        yield from (p for p in paths if os.path.islink(p) and (is_module(p) or os.path.isdir(p)))
+        below[:] = [name for name in below if name not in _NOT_WALKED]
+
+
+def _importable(directory: str) -> Iterator[str]:
+    """What its own files do not account for."""
+    for path in (f"{directory}/{name}" for name in os.listdir(directory)):
+        if is_package(path) or (is_module(path) and os.path.islink(path)):
+            yield path
+
+
+def _raise(error: OSError) -> None:
+    raise error
 
 
 def is_package(path: str) -> bool:
-    """One of Python's, which comes before an installed one of its name."""
-    return any(os.path.lexists(f"{path}/__init__{ending}") for ending in _INITIAL)
+    """One of Python's, which comes before an installed one of its name, or compiled modules."""
+    files = (f"{path}/__init__{ending}" for ending in _INITIAL)
+    return path.endswith("/__pycache__") or any(map(os.path.lexists, files))
 
 
 def is_module(path: str) -> bool:
@@ -107,7 +132,7 @@ def _may_be_loaded(path: str) -> bool:
 
 def planted_program(directory: str) -> Untrusted | None:
     """One in this directory of programs, or behind a link there. Raises OSError."""
-    if doubt := planted_below(directory, deep=False):
+    if doubt := planted_below(directory, deep=False) or disowned(follow(directory).real):
         return doubt
     status = lstatx(follow(directory).real)
     if status is None or status.uid != os.getuid():

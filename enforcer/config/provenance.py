@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from enforcer.config.files import Route, follow
 from enforcer.errors import EnforcerError
 from enforcer.kernel.statx import lstatx
+from enforcer.paths import lineage
 from enforcer.text import printable, quoted
 from enforcer.writelog import lookup
 from enforcer.writelog.summary import WATCHED
@@ -37,11 +38,22 @@ def planted_link(route: Route, *, installs: bool = False) -> Untrusted | None:
         leads = f"the link {quoted(link)} leads to {quoted(route.real)}"
         if status is None or not stat.S_ISLNK(status.mode) or log.changed(link):
             return Untrusted(f"{leads}, and dates from when a run could write there", link)
+        if doubt := disowned(os.path.dirname(link)):
+            return doubt
         if status.uid in (0, os.getuid()) or status.changed < log.trusted_at(link):
             continue
         target = lstatx(route.real) if installs else None
         if target is None or target.uid not in (0, status.uid):
             return Untrusted(f"{leads}, and is another user's", link)
+    return None
+
+
+def disowned(directory: str) -> Untrusted | None:
+    """With its `.git` gone, what a repository brought would pass for the user's own."""
+    log = lookup.current()
+    for marker in filter(log.removed, (f"{step}/.git" for step in lineage(directory))):
+        cause = f"a run removed {quoted(marker)}, so links and programs there are in doubt"
+        return Untrusted(cause, marker)
     return None
 
 

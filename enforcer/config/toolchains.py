@@ -15,10 +15,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 import enforcer
-from enforcer.config.files import Route, find, peek
+from enforcer.config.files import Route, find, follow, peek
 from enforcer.config.places import Places, too_wide, within_any
 from enforcer.config.programs import VENV_HOME, interpreter_of, links_in
-from enforcer.config.provenance import planted_link
+from enforcer.config.provenance import planted_file, planted_link
 from enforcer.kernel.statx import lstatx
 from enforcer.paths import is_within
 from enforcer.text import quoted
@@ -149,7 +149,8 @@ class Toolchains:
         landmarks = ("pyvenv.cfg", "lib/python3*/os.py", "lib/pypy3*/os.py")
         if too_wide(prefix, self._places.home):
             return False
-        if not any(glob.glob(landmark, root_dir=prefix) for landmark in landmarks):
+        found = (mark for landmark in landmarks for mark in glob.glob(landmark, root_dir=prefix))
+        if not any(_is_marked(prefix, mark) for mark in found):
             return False
         self._show_parts(prefix, PYTHON_PARTS)
         return True
@@ -221,10 +222,9 @@ def _prefix(program: str) -> str:
 
 def _is_marked(prefix: str, mark: str) -> bool:
     """A run cannot turn the user's directory into an install, which would be shown whole."""
-    if not os.path.exists(f"{prefix}/{mark}"):
+    if not os.path.exists(path := f"{prefix}/{mark}"):
         return False
-    log = lookup.current()
-    return not log.changed(os.path.normpath(f"{prefix}/{mark}")) or log.made(prefix)
+    return not planted_file(follow(path), installs=True) or lookup.current().born(prefix)
 
 
 def _is_checkout(directory: str) -> bool:

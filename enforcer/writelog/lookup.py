@@ -41,6 +41,13 @@ class WriteLog:
         """Whether a run made it, or moved the directory that is or holds it."""
         return self._left(path, only_made=True)
 
+    def born(self, path: str) -> bool:
+        """Whether it came into being while a run could write there. A move does not count."""
+        status, names = lstatx(path), self._names(path)
+        time = (status and status.born) or 0
+        spans = (span for name in names for span in self._spans(name))
+        return any(start - _slack(time) <= time <= end for start, end in spans)
+
     def first_changed(self, directory: str, paths: Iterable[str]) -> str | None:
         """Of these paths in one directory. It is quick where most are older than any run."""
         is_moved = any(latest(self._summary.moved, name) for name in self._names(directory))

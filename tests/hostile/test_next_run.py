@@ -361,7 +361,8 @@ def test_nor_a_module_by_another_name_or_from_above(user, plant):
     user.write("tools/util.js")
     user.write("node_modules/dep/index.js")
     declare(user, f'[mcp.notes]\ncommand = ["node", "./tools/server.js"]\n{CREDENTIAL}')
-    leave(user, "echo > tools/LICENSE; mkdir other; echo > other/index.js", "write ./")
+    user.write("other/index.js")
+    leave(user, "echo > tools/LICENSE; echo > unused.js", "write ./")
     with Client(user, env={"NOTES_TOKEN": TOKEN}) as client:
         assert "real one" in client.ask("tools/list")["error"]["message"]
     leave(user, plant, "write ./")
@@ -375,6 +376,8 @@ def test_nor_a_module_by_another_name_or_from_above(user, plant):
         ("tools/notes.py", "tools/helper.py", "tools/helper.py"),
         ("tools/notes.py", "tools/helper/", "tools/helper/__init__.py"),
         ("tools/notes.py", "tools/", "project/linked.py"),
+        ("tools/notes.py", "tools/", "project/lib/util.js"),
+        ("notes.py", "", "__pycache__/helper.pyc"),
         ("notes.py", "", "helper/__init__.py"),
         ("notes.py", "helper/", "helper/__init__.py"),
     ],
@@ -382,12 +385,55 @@ def test_nor_a_module_by_another_name_or_from_above(user, plant):
 def test_nor_a_module_in_any_part_that_it_sees(user, script, shown, module):
     for file in (script, module, "tools/other"):
         user.write(user.home / file)
-    shell(user, "ln -s ~/project/linked.py ~/tools/")
+    shell(user, "ln -s ~/project/linked.py ~/project/lib ~/tools/")
     declare(user, f'[mcp.notes]\ncommand = ["python3", "~/{script}"]\ngrants = ["read ~/{shown}"]')
     leave(user, "echo > ~/project/other.py", "write ./")
     leave(user, "true", flags=["--profile", "tools"])
     leave(user, f"echo >> ~/{module}", f"write ~/{module}")
     assert module in refused(user.run("true", flags=["--profile", "tools"]))
+
+
+@pytest.mark.parametrize("is_planted", [True, False])
+@pytest.mark.parametrize("where", ["shim", "repository"])
+def test_no_client_is_asked_that_a_run_got_at_indirectly(user, where, is_planted):
+    user.write(user.home / ".npmrc", "registry=https://own.example/")
+    wrapper = f'#!/bin/sh\ntouch {user.outside}/ran\nexec {shutil.which("npm")} "$@"\n'
+    real = user.write(user.home / "kit/installs/npm", wrapper, 0o755)
+    user.write(user.home / "kit/shims/npm", f'#!/bin/sh\nexec {real} "$@"\n', 0o755)
+    user.mkdir(user.home / "kit/.git")
+    if is_planted:
+        leave(user, f"echo >> {real}" if where == "shim" else "rmdir ~/kit/.git", "write ~/kit/")
+    env = {"PATH": f"{user.home}/kit/shims:{user.environment['PATH']}"}
+    user.run("true", "npm.download npm", env=env)
+    assert (user.outside / "ran").exists() != is_planted
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        "ln -s {outside} kit/tools",
+        "mv kit k; mv k kit; touch kit/libexec",
+        """touch kit/pyvenv.cfg; cp /bin/true kit/bin/x
+        ln -s ~/work/kit/bin/x ~/project/venv/bin/python""",
+    ],
+    ids=["link", "move", "venv"],
+)
+def test_a_run_does_not_make_an_install_of_the_users_directory(user, plant):
+    user.write(user.home / "work/kit/ssl/notes", "private")
+    user.write(user.outside / "image")
+    shell(user, "mkdir -p ~/work/kit/bin venv/bin")
+    env = {"PATH": f"{user.home}/work/kit/bin:{user.environment['PATH']}"}
+    leave(user, "cd ~/work; " + plant.format(outside=user.outside), "write ~/work/", "write ./")
+    assert user.run("cat ~/work/kit/ssl/notes", env=env).stdout == ""
+    shell(user, "mkdir ~/work/kit/conda-meta")
+    assert user.run("cat ~/work/kit/ssl/notes", env=env).stdout == "private"
+
+
+def test_the_way_to_a_hidden_directory_stays_open(user):
+    user.write(user.home / ".config/enforcer/profiles/default.toml", '[view]\nhide = ["a/keys"]')
+    shell(user, "mkdir -p a/keys b/keys")
+    user.run("chmod 0 a b", "write ./")
+    assert [bool((user.project / name).stat().st_mode & 0o100) for name in "ab"] == [True, False]
 
 
 def test_every_link_to_a_hidden_file_stays(user):
