@@ -91,8 +91,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _arm_nothing(history: History, steps: Sequence[Step]) -> None:
-    """What comes back can make tools obey a file that a later run was free to write."""
-    host, pending = Host(history.host), {step.path: _pending(step) for step in steps}
+    """What comes back can make tools obey a file that a run was free to write."""
+    host, pending = (
+        Host(history.host, lambda _: True),
+        {step.path: _pending(step) for step in steps},
+    )
     from_afar = {
         step.path: step.source.path
         for step in steps
@@ -102,11 +105,13 @@ def _arm_nothing(history: History, steps: Sequence[Step]) -> None:
         setting = foresight.setting_of(history.host, history.directory)
         for path in foresight.newly_obeyed(history.host, setting, pending):
             file = from_afar.get(path, None if path in pending else path)
-            if file and (now := host.status(file)) and now.st_ctime_ns > history.ended:
-                cause = f"tools would come to obey {quoted(file)}, which changed after the run"
+            is_runs = path in history.before and path not in pending
+            if file and (now := host.status(file)) and (is_runs or now.st_ctime_ns > history.ended):
+                cause = f"tools would come to obey {quoted(file)}, which a run may have written"
                 raise EnforcerError(f"{cause}; read it, and then add --force")
     except OSError as error:
-        remark(f"what tools will obey afterwards could not be checked: {error.strerror}")
+        cause = f"what tools would obey afterwards cannot be checked: {error.strerror}"
+        raise EnforcerError(f"{cause}; add --force to go on") from error
 
 
 def _pending(step: Step) -> foresight.Pending:

@@ -83,6 +83,10 @@ class Changes:
         return places[:_MAX_REPOSITORIES]
 
     @cached_property
+    def git_directories(self) -> set[str]:
+        return {self.host.follow("/", own).real for own, _ in self.candidates}
+
+    @cached_property
     def repositories(self) -> list[Repository]:
         """Those that git itself takes for one."""
         found = []

@@ -73,6 +73,7 @@ class _Closer:
         self.files: list[HeldFile] = []
         self._found: list[Finding] = []
         self._flagging: list[str] = []
+        self._repositories: list[str] = []
         self._directory = directory
         self._host = Host(root, may_open=lambda _: True)
         self._door = leftovers.plain_door(root, self._host)
@@ -132,7 +133,7 @@ class _Closer:
         self._found += [Finding("removed", path, "it is protected") for path in sorted(gone)]
 
     def _check_indexes(self, changes: Changes) -> None:
-        for own in indexes.git_directories(changes):
+        for own in indexes.directories(changes, self._repositories):
             with self._trying(own, "git's index or packed refs could not be checked"):
                 for path, reason in indexes.faults(changes, own):
                     self._take(Finding("set-aside", path, reason))
@@ -188,5 +189,6 @@ class _Closer:
     def _hear(self, entry: Entry) -> None:
         if entry[0] == "began" and not self._began:
             self._began, self.setting = entry[1], Setting(**entry[2])
-        elif entry[0] == "flagging":
+        elif entry[0] == "surveyed":
             self._flagging += entry[1]
+            self._repositories += entry[2]

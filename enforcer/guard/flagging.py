@@ -92,8 +92,7 @@ def _is_news(changes: Changes, project: str, path: str, reached: Collection[str]
 
 def _shadows(changes: Changes, setting: Setting) -> Iterator[tuple[str, str]]:
     host = changes.host
-    entries = [entry for entry in setting.search_path.split(":") if entry.startswith("/")]
-    routes = [host.follow("/", entry) for entry in entries]
+    routes = [host.follow(setting.base, entry) for entry in setting.search_path.split(":")]
     for at, route in enumerate(routes):
         is_redirected = not changes.paths.isdisjoint(route.links)
         is_own = any(is_within(route.real, top) for top in (setting.base, setting.home) if top)

@@ -12,6 +12,7 @@ from pathlib import Path
 from enforcer.guard.content import Content
 from enforcer.guard.guard import Guard, Setting
 from enforcer.guard.host import Entry, Host
+from enforcer.guard.rules import PINNING
 from enforcer.guard.runlog import RunLog
 from enforcer.kernel.files import opened
 from enforcer.paths import is_within, lineage
@@ -33,13 +34,21 @@ def setting_of(root: int, directory: Path) -> Setting:
 
 def newly_obeyed(root: int, setting: Setting, pending: Mapping[str, Pending]) -> list[str]:
     """Any of the pending files that is obeyed counts as new. Raises OSError."""
+    host = Host(root, may_open=lambda _: True)
+    before, after = Guard(setting, host), Guard(setting, _Supposed(root, host, pending))
     above = {step for path in pending for step in lineage(os.path.dirname(path))}
-    now = _obeyed(Host(root), setting, above).difference(pending)
-    return sorted(_obeyed(_Supposed(root, pending), setting, above) - now)
+    found = _survey(after, above) - _survey(before, above).difference(pending)
+    # The survey lists only so much below a path that a pointer leads to.
+    pins = (each for each in after.rules.facts if each not in before.rules.facts)
+    for top in {each.path for each in pins if each.kind in PINNING}:
+        for path, _ in after.host.walk(top):
+            if after.rules.protection(path) and not before.rules.protection(path):
+                found.add(path)
+    return sorted(found)
 
 
-def _obeyed(host: Host, setting: Setting, directories: Collection[str]) -> set[str]:
-    guard = Guard(setting, host)
+def _survey(guard: Guard, directories: Collection[str]) -> set[str]:
+    host, setting = guard.host, guard.setting
     guard.protection(setting.base)  # reads the user's own git settings
     survey = guard.search()
     survey.settings(setting.git_configs, None)
@@ -50,13 +59,14 @@ def _obeyed(host: Host, setting: Setting, directories: Collection[str]) -> set[s
         is_direct = not (is_done or host.follow("/", directory).links)
         if is_direct and host.is_directory(directory):
             survey.directory(directory)
+    guard.learn(survey.facts)
     return set(survey.files)
 
 
 class _Supposed(Host):
-    def __init__(self, root: int, pending: Mapping[str, Pending]) -> None:
+    def __init__(self, root: int, real: Host, pending: Mapping[str, Pending]) -> None:
         super().__init__(root)
-        self._real = Host(root)
+        self._real = real
         self._pending = dict(pending)
         self._changed_in: dict[str, set[str]] = {}
         for path in [path for path in pending if pending[path] is not None]:

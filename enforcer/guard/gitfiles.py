@@ -50,6 +50,8 @@ _INERT_VALUES = {
     # No mode that lets any user write git's files.
     "core.sharedrepository": "umask|false|group|true|all|world|everybody|[012]|0?[67][0-7][0145]",
 }
+# Another destination could be any file in `.git`.
+_REFSPEC = re.compile(r"[^:]*(:(refs/[^:]+)?)?")
 _ADDRESS_KEY = re.compile(r".*\.((push)?url|(push)?remote)")
 # `ext::command` and unknown schemes name a program to run; a leading dash is an option.
 _ACTIVE_ADDRESS = re.compile(r"-|[\w+.-]+::|(?!(https?|ssh|git|file)://)[\w+.-]+://")
@@ -165,6 +167,10 @@ def config_objection(
         if key.endswith(".url") and path.endswith(".worktree"):
             return True  # it could override a promisor's in the main file
         if _LIKE_AN_OPTION.match(f"{key}\n{value}"):
+            return True
+        if re.fullmatch(r"remote\..*:.*", key):
+            return True  # with no URL, git takes the name for one
+        if re.fullmatch(r"remote\..+\.(fetch|push)", key) and not _REFSPEC.fullmatch(value):
             return True
         if key in _INERT_VALUES:
             return re.fullmatch(_INERT_VALUES[key], value) is None

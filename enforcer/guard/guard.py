@@ -231,7 +231,7 @@ class Guard:
         began = log.begin()
         log.append("facts", list(self.rules.facts))
         log.append("had", [path for path in survey.files if not self.is_gits(path)])
-        log.append("flagging", survey.flagging)
+        log.append("surveyed", survey.flagging, sorted(survey.repositories))
         log.append("began", began, self.setting._asdict())
 
     def _remember_content(self, files: Iterable[str]) -> None:
@@ -244,6 +244,7 @@ class Guard:
                 for path, content in read
                 # A run's link among installed packages may have landed as harmless.
                 if content
+                and content != PLACEHOLDER  # another run's
                 and any(
                     e.reason != INTO_EXEMPT for e in self.rules.protections(path, content.target)
                 )

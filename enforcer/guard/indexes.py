@@ -8,7 +8,7 @@ import os
 import re
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from enforcer.guard import gitfiles, masks
 from enforcer.guard.audit import Changes, Repository
@@ -19,6 +19,7 @@ from enforcer.paths import is_within, lineage
 
 # Git refuses to add such a name, but does not look again when it reads the index.
 _OUTSIDE = re.compile(rb"(?i)\0/|[\0/](\.\.|\.git)[\0/]")
+_INDEX = re.compile(rb"\ADIRC")
 # Any line but git's usual ones. It could name a ref such as MERGE_AUTOSTASH.
 _STRAY_REF = re.compile(rb"(?m)^(?![0-9a-f]{40}([0-9a-f]{24})? refs/|\^[0-9a-f]+$|#|$)")
 # It must start no monitor, and fetch nothing for a partial clone.
@@ -28,24 +29,44 @@ _RAW = ("--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-show-si
 _LOG = (*_QUIETLY, "--literal-pathspecs", "log", "--exclude=refs/stash", "--all", *_RAW)
 
 
-def git_directories(changes: Changes) -> list[str]:
-    """With any change: an earlier run may have left a file there while it was no repository."""
-    found = (changes.host.follow("/", own).real for own, _ in changes.candidates)
-    return [own for own in dict.fromkeys(found) if own in changes.directories]
+def directories(changes: Changes, known: Collection[str]) -> list[str]:
+    """With any change, repository or not: a later run, an accept or an undo could complete one.
+    Of the `known` ones, also those whose files may have changed by another name."""
+    found = {each for each in changes.directories if any(_bulky(changes, each))}
+    is_shared = bool(changes.history.written_shared) or not changes.history.is_complete
+    for own in known if is_shared else ():
+        found.update([own] * any(map(changes.is_touched, _bulky(changes, own))))
+    return sorted(found, key=len)
 
 
 def faults(changes: Changes, own: str) -> Iterator[tuple[str, str]]:
     """Each file that must not stay, and why."""
-    for name in filter(gitfiles.is_bulky, changes.entries(own)):
-        status = changes.host.status(path := f"{own}/{name}")
-        if status is None or not (stat.S_ISREG(status.st_mode) and status.st_size):
+    for path in _bulky(changes, own):
+        name, status = os.path.basename(path).casefold(), changes.host.status(path)
+        if status is None or not stat.S_ISREG(status.st_mode):
             continue
-        if status.st_nlink > 1 and changes.is_touched(path):
+        if status.st_nlink > 1 and path in changes.paths and own in changes.git_directories:
             yield path, "it has another name, by which a later run could change it unchecked"
-        elif name.casefold() == "packed-refs" and _has_stray_ref(changes, path):
+        elif not (status.st_size and _is_news(changes, own)):
+            continue
+        elif name == "packed-refs" and _has(changes, path, _STRAY_REF):
             yield path, "it has a ref outside refs/, which your next commit could act on"
-        elif name.casefold() == "index" and _OUTSIDE.search(b"\0" + _names(changes, own)):
+        elif name == "index" and _leads_outside(changes, own, path):
             yield path, "it names files outside the checkout; `git reset` makes a new index"
+
+
+def _bulky(changes: Changes, directory: str) -> Iterator[str]:
+    return (f"{directory}/{name}" for name in changes.entries(directory) if gitfiles.is_bulky(name))
+
+
+def _is_news(changes: Changes, own: str) -> bool:
+    """A split index has its names in a second file."""
+    return own in changes.git_directories or any(map(changes.is_touched, _bulky(changes, own)))
+
+
+def _leads_outside(changes: Changes, own: str, path: str) -> bool:
+    is_index = own in changes.git_directories or _has(changes, path, _INDEX)
+    return is_index and _OUTSIDE.search(b"\0" + _names(changes, own)) is not None
 
 
 def committable_secrets(changes: Changes, setting: Setting) -> Iterator[Finding]:
@@ -106,12 +127,12 @@ def _repository(changes: Changes, project: str) -> Repository | None:
     return next((each for each in found if each.base == project), None)
 
 
-def _has_stray_ref(changes: Changes, path: str) -> bool:
+def _has(changes: Changes, path: str, pattern: re.Pattern[bytes]) -> bool:
     with (
         opened(changes.history.host, path, os.O_RDONLY | os.O_NONBLOCK) as file,
         mmap.mmap(file, 0, prot=mmap.PROT_READ) as content,
     ):
-        return _STRAY_REF.search(content) is not None
+        return pattern.search(content) is not None
 
 
 def _git(own: str, checkout: str, *command: str, home: str = "/") -> bytes:

@@ -35,6 +35,7 @@ class Survey:
         self.files: list[str] = []  # the protected files and links that were met
         self.configs: list[str] = []  # every settings file that was read, or looked for
         self.flagging: list[str] = []  # the directories in which a flagged name begins
+        self.repositories: set[str] = set()  # git directories
         self._host = host
         self._rules = rules
         self._home = home
@@ -117,6 +118,7 @@ class Survey:
                 paths += [f"{shared}/hooks", f"{shared}/config"]
             if self._rules.is_repository(own):
                 paths.append(f"{own}/config.worktree")
+        self.repositories.update(map(os.path.dirname, paths))
         for path in paths:
             self._obeyed(path, is_strict=False)
         configs = [path for path in paths if not path.endswith("/hooks")]

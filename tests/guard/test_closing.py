@@ -31,7 +31,7 @@ def test_a_flagged_name_is_told_of_however_its_content_came(user):
     for name in ("docs/rules.md", "api/.github/workflows/ci.yml", "config.toml"):
         user.write(name, "old\n")
     prepare(user, "mkdir web bin; ln -s ../docs/rules.md web/CLAUDE.md")
-    env = {"PATH": f"{user.project}/bin:{user.environment['PATH']}"}
+    env = {"PATH": f"./bin:{user.environment['PATH']}"}
     prepare(user, "ln api/.github/workflows/ci.yml twin")
     user.run("ln -s ../tool bin/ls", "write ./", env=env)
     assert recorded(user, "flagged") == set()
@@ -61,22 +61,42 @@ def test_accept_shows_a_later_runs_repository_that_it_would_complete(user):
         ("mv .vscode old", "echo evil > old/tasks.json", "old/tasks.json"),
         ("rm .gitconfig", "mkdir tools; echo evil > tools/update", "tools/update"),
         ("rm .envrc", "echo evil > env", "env"),
+        ("rm app", "echo evil > node_modules/p/.envrc", "node_modules/p/.envrc"),
     ],
 )
 def test_undo_arms_no_later_runs_file_unasked(user, first, later, armed):
     user.write(".gitconfig", "[core]\nhooksPath = tools\n")
     user.write(".vscode/tasks.json", "mine")
     prepare(user, "git init -q; git config include.path ../.gitconfig; mkdir -p x/objects")
-    prepare(user, "echo mine > env; ln -s env .envrc")
+    prepare(user, "echo mine > env; ln -s env .envrc; mkdir -p node_modules/p; ln -s n*/p app")
     works(user, first)
     assert user.enforcer("undo", "last", "--yes").returncode == 0
     works(user, first)
     run = user.journal()[0]["run"]
     works(user, later)
     before = snapshot(user.project)
-    assert f"{armed}', which changed" in user.enforcer("undo", run, "--yes").stderr
+    assert f"{armed}', which a run may" in user.enforcer("undo", run, "--yes").stderr
     assert snapshot(user.project) == before
     assert user.enforcer("undo", run, "--yes", "--force").returncode == 0
+
+
+def test_nor_does_a_partial_undo_arm_the_runs_own(user):
+    prepare(user, "git init -q --bare x")
+    works(user, "rm -r x/objects; echo evil > x/hooks/update")
+    assert "x/hooks/update" in user.enforcer("undo", "last", "x/objects", "--yes").stderr
+    assert not (user.project / "x/objects").exists()
+    assert user.enforcer("undo", "last", "--yes").returncode == 0
+
+
+def test_another_runs_placeholder_is_not_content_that_the_user_had(user):
+    with user.start("echo mine > .envrc; echo ready; read", "write ./") as run:
+        hear(run, "ready")
+        first = user.journal()[0]["run"]
+        works(user, "touch other")
+        run.communicate("\n")
+    assert user.enforcer("accept", first, "--yes").returncode == 0
+    works(user, ": > .envrc")
+    assert read(user, ".envrc") == "mine\n"
 
 
 @pytest.mark.parametrize(

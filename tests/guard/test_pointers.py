@@ -370,9 +370,13 @@ def test_neither_a_second_name_nor_a_second_run_gets_past_the_check_at_the_end(u
     assert recorded(user, "set-aside") == {"r/.git/index"}
     user.run("cp crafted .git/worktrees/w/index; mv .git/objects .git/o", "write ./")
     assert recorded(user, "set-aside") == {".git/worktrees/w/index"}
-    user.run("mv .git/o .git/objects; mkdir x; cp crafted x/index", "write ./")
-    user.run("mkdir x/objects x/refs", "write ./")
+    user.run("mv .git/o .git/objects; mkdir x; cp crafted x/index; echo a > index", "write ./")
     assert recorded(user, "set-aside") == {"x/index"}
+    user.run(": > empty; ln empty r/.git/index", "write ./")
+    assert recorded(user, "set-aside") == {"r/.git/index"}
+    prepare(user, "ln .git/index backup")
+    user.run("cat crafted > backup", "write ./")
+    assert recorded(user, "set-aside") == {".git/index"}
 
 
 @pytest.mark.parametrize("ref", [" MERGE_AUTOSTASH", "XMERGE_AUTOSTASH", " refs/heads/x"])
@@ -462,6 +466,8 @@ def test_a_link_that_landed_as_harmless_is_not_the_users(user):
     ("script", "event"),
     [
         ("chmod 600 r/.git/hooks", "denied"),
+        ("git -C r config remote.o.fetch +refs/a:MERGE_AUTOSTASH", "held"),
+        ("git -C r config remote.ext::a.prune true", "held"),
         ("git -C r config core.sharedRepository +0666", "held"),
         ("git -C r config core.repositoryformatversion 9", "held"),
         ("git -C r config --unset core.repositoryformatversion", "held"),
