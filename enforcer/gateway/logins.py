@@ -34,6 +34,7 @@ EARLIEST_SECONDS = 15 * 60
 PAUSE_SECONDS = 60
 _PATIENCE_SECONDS = 60
 _STALE_LOCK_SECONDS = 60
+_USUAL_LIFETIME_SECONDS = 3600  # for a server that gives none
 _JSON = (b"content-type", b"application/json")
 _FORM = (b"content-type", b"application/x-www-form-urlencoded")
 _PASSED_HEADERS = (b"user-agent", b"accept", b"originator")
@@ -132,9 +133,11 @@ class Keeper:
         return None
 
     def _save(self, issued: Document) -> None:
-        keys, lifetime = self.login.keys, issued.get("expires_in")
+        keys, lifetime = self.login.keys, _USUAL_LIFETIME_SECONDS
+        with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
+            lifetime = int(issued["expires_in"])
         now = datetime.datetime.now(datetime.UTC)
-        expires = int((now.timestamp() + lifetime) * 1000) if isinstance(lifetime, int) else None
+        expires = int((now.timestamp() + lifetime) * 1000)
         with contextlib.suppress(EnforcerError):  # its other keys may have changed meanwhile
             self._document = settings.load(self.login.path)
         for key, value in (

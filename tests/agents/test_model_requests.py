@@ -71,6 +71,7 @@ REACHING = [
     (OPENAI, {"prompt": {"id": "p"}}, "model.tool stored_prompt"),
     (CHAT, {"model": "x/y:Online:free"}, SEARCH),
     (CHAT, {"model": "x/y", "models": ["x/z", "perplexity/sonar-pro"]}, SEARCH),
+    (CHAT, {"model": "x/y,perplexity/sonar,x/z"}, SEARCH),
     (CHAT, {"model": "@preset/mine"}, "model.tool stored_prompt"),
     (CHAT, {"plugins": [{"id": "web", "max_results": 1}]}, SEARCH),
     (CHAT, {"plugins": [{"id": "web", "enabled": 0}]}, SEARCH),
@@ -178,6 +179,8 @@ def test_what_cannot_be_read_or_is_no_model_call_is_refused(user, api):
             (OPENAI, {}, "-H", "Content-Encoding: zstd"),
             (GEMINI, {"contents": [{"parts": [{"fileData": {"fileUri": "gs://bucket/a"}}]}]}),
             (CHAT, {"api_base": "\1ht\ttps://elsewhere.example/"}),
+            (CHAT, said({"type": "image_url", "image_url": f"{URL}/.. "})),
+            (GEMINI, {"tools": [{"functionDeclarations": [], "function_declarations": []}]}),
             (f"{GEMINI}?key=another-account", {}),
             ("https://api.example/v1/files", {}),
             (f"{ANTHROPIC}/batches", {"requests": [{"params": said(IMAGE)}]}),
@@ -188,8 +191,8 @@ def test_what_cannot_be_read_or_is_no_model_call_is_refused(user, api):
         ],
     )
 
-    causes = ["appears twice", "compressed", *["plain http(s) URL"] * 2, "'key'", "/v1/files"]
-    causes += ["/batches", "'plugins'", "two spellings", "1000 grants", "ok"]
+    causes = ["appears twice", "compressed", *["plain http(s) URL"] * 3, "two spellings", "'key'"]
+    causes += ["/v1/files", "/batches", "'plugins'", "two spellings", "1000 grants", "ok"]
     assert all(cause in answer for cause, answer in zip(causes, answers, strict=True)), answers
     assert [seen.path for seen in api.started] == ["/responses"]
 

@@ -84,7 +84,7 @@ class _Walk:
         elif not isinstance(value, dict):
             self._text(str(value), "" if is_plain else shape, unknown)
         elif shape == "tool" and self._keys_name_tools:
-            self._tools_by_key(value)
+            self._tools_by_key(_folded(value), unknown)
         else:
             table = _folded(value)
             self._table(table, self._shape_of(table, shape), unknown)
@@ -139,14 +139,14 @@ class _Walk:
                     self._need("model.part", "name", _name(key))
                 self.value(value, "everywhere", unknown=True)
 
-    def _tools_by_key(self, table: Table) -> None:
-        for key, value in table.items():
-            field = self._shapes["tool"].fields.get(fold(key))
+    def _tools_by_key(self, table: _Folded, unknown: bool) -> None:
+        for folded, (key, value) in table.items():
+            field = self._shapes["tool"].fields.get(folded)
             if field and field.shape in ("declaration", "server"):
-                self.value(value, field.shape)
+                self.value(value, field.shape, unknown=unknown)
             else:
                 self._need("model.tool", "tool", _tool_name(_name(key)))
-                self.value(value, "hosted")
+                self.value(value, "hosted", unknown=unknown)
 
     def _text(self, text: str, shape: str, unknown: bool) -> None:
         if shape == "url" or (shape in ("data", "source") and ":" in text):
@@ -171,7 +171,7 @@ class _Walk:
         if _WEB_ADDRESS.match(name):
             self._address("model.fetch", name)  # a local server may download the model
         for tool, pattern in allowlist.TOOLS_OF_MODELS.items():
-            if pattern.search(name.strip().lower()):
+            if any(pattern.search(each.strip()) for each in name.lower().split(",")):
                 self._tool(tool)
 
     def _plugin(self, name: str) -> bool:
@@ -191,7 +191,8 @@ class _Walk:
         """As under `http`, any query may follow a granted URL."""
         try:
             address = re.split(r"[?#]", url, maxsplit=1)[0] if isinstance(url, str) else ""
-            if len(address) > MAX_URL or "\\" in address or not address.isprintable():
+            is_plain = address.isprintable() and "\\" not in address and not address.endswith(" ")
+            if len(address) > MAX_URL or not is_plain:
                 raise Malformed(address)
             self._need(operation, "url", KINDS["url"].pattern(address, NOWHERE))
         except Malformed:
