@@ -12,6 +12,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 import tomllib
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -121,8 +122,10 @@ def _npm(environment: dict[str, str], project: str | None) -> list[tuple[str, st
 
     def ask(global_file: str, *options: str) -> str:
         """With the flag alone, the user's own setting would win."""
-        words = [*command, *options, f"--globalconfig={global_file}"]
-        return _ask(words, others | {variable: global_file})
+        with tempfile.TemporaryDirectory() as spare:  # a run may have been in npm's own
+            places = [f"--globalconfig={global_file}", f"--cache={spare}", f"--logs-dir={spare}"]
+            variables = others | {variable: global_file, "TMPDIR": spare}
+            return _ask([*command, *options, *places], variables)
 
     _vet([given.get("npm_config_userconfig") or "~/.npmrc"], home)
     # npm acts on its global file as it loads it, so first it is asked only where that is.

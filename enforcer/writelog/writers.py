@@ -57,13 +57,17 @@ class Changes(Writer):
         super().__init__()
         self._started = time.time_ns()
         self._count = 0
+        self._made: set[int] = set()  # at a watched name; the run may remove these unnoted
         self._whole: set[tuple[str, str]] = set()
 
     def removing(self, path: str) -> None:
         """A link counts too, since a watched name may have been reached through it."""
         is_watched = path.endswith(_WATCHED_ENDINGS)
         status = lstatx(path) if is_watched or not is_exempt(path) else None
-        if status and (is_watched or stat.S_ISLNK(status.mode)) and self._is_older(status):
+        if status is None:
+            return
+        is_link = stat.S_ISLNK(status.mode) and self._is_older(status)
+        if is_link or (is_watched and status.identity not in self._made):
             self._note("removed", path)
 
     def writing(self, path: str) -> None:
@@ -98,8 +102,11 @@ class Changes(Writer):
                 pending += [each.path for each in entries if each.is_dir(follow_symlinks=False)]
 
     def made(self, path: str) -> None:
-        """Where a directory has no birth time, nothing else says that it is new."""
-        if path.endswith("/.git") and (status := lstatx(path)) and status.born is None:
+        status = lstatx(path) if path.endswith(_WATCHED_ENDINGS) else None
+        if status and status.identity and not self._is_older(status):
+            self._made.add(status.identity)
+        # Where a directory has no birth time, nothing else says that it is new.
+        if status and status.born is None and path.endswith("/.git"):
             self._note("moved", path)
 
     def _is_older(self, status: Status) -> bool:

@@ -436,6 +436,47 @@ def test_the_way_to_a_hidden_directory_stays_open(user):
     assert [bool((user.project / name).stat().st_mode & 0o100) for name in "ab"] == [True, False]
 
 
+def test_a_server_does_not_run_the_version_that_a_run_put_in_gits_index(user):
+    user.write("tools/server.py", "raise SystemExit('the real one')")
+    shell(user, "git init -q; git add tools")
+    declare(user, f'[mcp.notes]\ncommand = ["python3", "./tools/server.py"]\n{CREDENTIAL}')
+    blob = "$(echo 'raise SystemExit(\"planted\")' | git hash-object -w --stdin)"
+    staging = f"git update-index --cacheinfo 100644,{blob},tools/server.py"
+    for script, said in ((staging, "the real one"), ("ln -s tools/server.py .env", "denied")):
+        leave(user, script, "write ./")
+        with Client(user, env={"NOTES_TOKEN": TOKEN}) as client:
+            assert said in client.ask("tools/list")["error"]["message"]
+
+
+def test_a_run_cannot_change_the_packages_that_its_server_may_yet_load(user):
+    user.write(user.home / "tools/server.js")
+    package = user.write(user.home / ".local/lib/package.py", "mine")
+    declare(user, f'[mcp.notes]\ncommand = ["node", "~/tools/server.js"]\n{CREDENTIAL}')
+    flags, script = ["--profile", "tools"], f"echo > {package}; echo > ~/.local/other"
+    user.run(script, "write ~/.local/", flags=flags)
+    assert package.read_text() == "mine" and (user.home / ".local/other").exists()
+    named = user.run(script, f"write {package}", "read ~/", flags=flags)
+    assert "the run may write" in refused(named)
+
+
+def test_a_marker_that_the_user_makes_during_a_run_is_missed(user):
+    shell(user, "git init -q; mkdir yours its")
+    with user.start("git init -q its; echo; read; rm -rf */.git", "write ./") as run:
+        run.stdout.readline()
+        shell(user, "git init -q yours")
+        run.communicate("\n")
+    for name in ("yours", "its"):
+        said = user.run("true", cwd=user.project / name).stderr
+        assert ("was removed by a run" in said) == (name == "yours")
+
+
+def test_npm_logs_nothing_through_a_runs_link(user):
+    user.write(user.home / ".npmrc", "registry=https://own.example/")
+    leave(user, f"ln -s {user.outside} ~/.npm/_logs", "write ~/.npm/")
+    leave(user, "true", "npm.download npm")
+    assert not any(user.outside.iterdir())
+
+
 def test_every_link_to_a_hidden_file_stays(user):
     user.write("deep/x/.env", "SECRET=1")
     shell(user, "for n in a b c; do ln -s deep/x $n; done; ln -s deep other")

@@ -120,6 +120,8 @@ class Planner:
                 self._add_files(name, start, offers, view)
         view = view.model_copy(update={"files": plan.view.files})
         view, _ = stand_ins.added(view, self._hiding)
+        if name in self._code:
+            view = _with_no_mask_to_load(view)
         command = [sys.executable, "-I", "-S", launcher.__file__]
         return launches.Server(
             command=command,
@@ -145,6 +147,10 @@ class Planner:
         raise EnforcerError(f"mcp.{name}: {objections[0]}")
 
     def _objection(self, code: Code) -> str | None:
+        doubt = self._exposure(code) or code.doubt()
+        return str(doubt) if doubt else None
+
+    def _exposure(self, code: Code) -> str | None:
         inside = (fixed_prefix(pattern) for pattern in self._writable)
         installs = {follow(directory).real for directory in code.installs}
         exposed = [path for path in sorted(code.files) if _can_change(path, self._writable)]
@@ -154,12 +160,11 @@ class Planner:
                 f"the run may write {quoted(exposed[0])}, and so could take this "
                 "server's credentials and grants; keep the server elsewhere, or grant less"
             )
-        doubt = code.doubt()
-        return str(doubt) if doubt else None
+        return None
 
     def _add_files(self, name: str, start: Start, offers: Sequence[Offer], view: View) -> None:
         """The files in its command, and the modules that it would find by itself."""
-        code, home, named = self._code[name], self._places.home, Code()
+        code, home, named, found = self._code[name], self._places.home, Code(), Code()
         own = patterns_of(offers, "write")
         for file in _files_in(start.command):
             # A file that it is granted is its data.
@@ -173,14 +178,15 @@ class Planner:
             # Node looks for packages in every directory above a script.
             for above in lineage(directory) if is_javascript(real) else ():
                 if shows(view.visible, above, home):
-                    code.installs.add(f"{above}/node_modules")
-                    code.files.add(f"{above}/package.json")
-        if objection := self._objection(named):
-            raise EnforcerError(f"mcp.{name}: {objection}")
-        code.files |= named.files
-        code.installs |= named.installs
+                    found.installs.add(f"{above}/node_modules")
+                    found.files.add(f"{above}/package.json")
         if shows(view.visible, packages := f"{home}/.local/lib", home):
-            code.installs.add(packages)
+            found.installs.add(packages)
+        if objection := self._objection(named) or self._exposure(found):
+            raise EnforcerError(f"mcp.{name}: {objection}")
+        code.files |= named.files | found.files
+        code.installs |= named.installs | found.installs
+        self.code += sorted(named.installs | found.installs | found.files)
         self.recheck(name)
 
     def _out_of_reach(self, name: str, variable: str, search_path: str) -> str:
@@ -200,6 +206,15 @@ class Planner:
             else:
                 kept.append(entry)
         return ":".join(kept)
+
+
+def _with_no_mask_to_load(view: View) -> View:
+    """A run chooses git's version of a file, and by a link which files are hidden. So the server
+    gets an error there, and not other code. A mask such as `.env` is not code."""
+    tracked = {step for path in (*view.stand_ins, *view.stand_in_links) for step in lineage(path)}
+    closed = [p for p in view.hidden if p in tracked or not os.path.basename(p).startswith(".")]
+    unreadable = sorted({*view.unreadable, *closed})
+    return view.model_copy(update={"stand_ins": {}, "stand_in_links": {}, "unreadable": unreadable})
 
 
 def _seen_beside(script: str, visible: Sequence[str], home: str) -> dict[str, bool]:
