@@ -15,6 +15,7 @@ from enforcer.accept.recording import JournalClient
 from enforcer.cli.ended_run import EndedRun, confirmed, short
 from enforcer.errors import EnforcerError
 from enforcer.guard import closing, foresight, waiting
+from enforcer.guard.content import MAX_BYTES
 from enforcer.guard.host import Host
 from enforcer.guard.known import Known
 from enforcer.guard.waiting import HeldFile, Waiting
@@ -152,10 +153,11 @@ def _show_armed(root: int, run: EndedRun, changes: list[Change], *, asks: bool) 
     armed = [path for path in obeyed if path not in pending]
     contents = ((path, host.content(path)) for path in armed)
     rows = (row for path, each in contents if each for row in diff.whole(short(path), each))
+    is_large = any((status := host.status(path)) and status.st_size > MAX_BYTES for path in armed)
     for row in itertools.islice(rows, MAX_ROWS):
         print(row)
-    if next(rows, None) is not None:
-        print(f"\\ These files go on past {MAX_ROWS:,} rows, and the rest is NOT SHOWN.")
+    if is_large or next(rows, None) is not None:
+        print("\\ These files are too long, and the rest is NOT SHOWN.")
         if asks:
             raise EnforcerError("read them yourself, and then add --yes; or name fewer files")
     return armed

@@ -72,6 +72,7 @@ class _Closer:
         self.setting, self._began = Setting(home=""), 0
         self.files: list[HeldFile] = []
         self._found: list[Finding] = []
+        self._unjudged: dict[str, str] = {}  # by path, content that only later came to be obeyed
         self._flagging: list[str] = []
         self._repositories: list[str] = []
         self._directory = directory
@@ -115,7 +116,12 @@ class _Closer:
                 pass
 
     def _audit(self, changes: Changes) -> None:
-        for path, reason in audit.unjudged(changes, self.setting, self._held.judged).items():
+        judged = dict(self._held.judged)
+        for path, fingerprint in self._unjudged.items():
+            content = self._host.content(path) if self._stamp(path) else None
+            if content and content.fingerprint == fingerprint and not judged.get(path):
+                judged.pop(path, None)
+        for path, reason in audit.unjudged(changes, self.setting, judged).items():
             with self._trying(path, f"{reason}, and it could not be set aside"):
                 self._take(Finding("set-aside", path, reason))
         self._found += [Finding("failed", *problem) for problem in changes.problems.items()]
@@ -150,8 +156,10 @@ class _Closer:
         path = finding.path
         with self._removing(path) as site, site.node() as node:
             if stat.S_IFMT(os.fstat(node).st_mode) in (stat.S_IFREG, stat.S_IFLNK):
-                with self._held.new_item() as (directory, item):
-                    copying.duplicate(node, directory, item)
+                # If the run has a later version, that one waits, and undo keeps this one.
+                if not (item := next((f.item for f in self.files if f.path == path), "")):
+                    with self._held.new_item() as (directory, item):
+                        copying.duplicate(node, directory, item)
                 self.files = [file for file in self.files if file.path != path]
                 self._wait(finding, item, None)
 
@@ -189,6 +197,8 @@ class _Closer:
     def _hear(self, entry: Entry) -> None:
         if entry[0] == "began" and not self._began:
             self._began, self.setting = entry[1], Setting(**entry[2])
+        elif entry[0] == "unjudged":
+            self._unjudged[entry[1]] = entry[2]
         elif entry[0] == "surveyed":
             self._flagging += entry[1]
             self._repositories += entry[2]

@@ -10,10 +10,12 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from enforcer.guard.content import Content
+from enforcer.guard.gitstate import has_shape
 from enforcer.guard.guard import Guard, Setting
 from enforcer.guard.host import Entry, Host
 from enforcer.guard.rules import PINNING
 from enforcer.guard.runlog import RunLog
+from enforcer.guard.survey import Survey
 from enforcer.kernel.files import opened
 from enforcer.paths import is_within, lineage
 
@@ -37,17 +39,25 @@ def newly_obeyed(root: int, setting: Setting, pending: Mapping[str, Pending]) ->
     host = Host(root, may_open=lambda _: True)
     before, after = Guard(setting, host), Guard(setting, _Supposed(root, host, pending))
     above = {step for path in pending for step in lineage(os.path.dirname(path))}
-    found = _survey(after, above) - _survey(before, above).difference(pending)
-    # The survey lists only so much below a path that a pointer leads to.
-    pins = (each for each in after.rules.facts if each not in before.rules.facts)
-    for top in {each.path for each in pins if each.kind in PINNING}:
-        for path, _ in after.host.walk(top):
-            if after.rules.protection(path) and not before.rules.protection(path):
-                found.add(path)
-    return sorted(found)
+    had, has = _survey(before, above), _survey(after, above)
+    # The survey lists only so much below a path that a pointer leads to, and none of git's state.
+    facts = (each for each in after.rules.facts if each not in before.rules.facts)
+    tops = {each.path for each in facts if each.kind in PINNING}
+    tops |= has.repositories - had.repositories
+    files = {*has.files, *(path for top in tops for path, _ in after.host.walk(top))}
+    return sorted(path for path in files if _gains(before, after, path, path in pending))
 
 
-def _survey(guard: Guard, directories: Collection[str]) -> set[str]:
+def _gains(before: Guard, after: Guard, path: str, is_pending: bool) -> bool:
+    link = after.host.target(path)
+    gained = {*after.rules.protections(path, link)}
+    if gained and not is_pending:
+        gained.difference_update(before.rules.protections(path, link))
+    content = after.host.content(path) if any(each.shape for each in gained) else None
+    return not all(content and each.shape and has_shape(content, each.shape) for each in gained)
+
+
+def _survey(guard: Guard, directories: Collection[str]) -> Survey:
     host, setting = guard.host, guard.setting
     guard.protection(setting.base)  # reads the user's own git settings
     survey = guard.search()
@@ -60,7 +70,7 @@ def _survey(guard: Guard, directories: Collection[str]) -> set[str]:
         if is_direct and host.is_directory(directory):
             survey.directory(directory)
     guard.learn(survey.facts)
-    return set(survey.files)
+    return survey
 
 
 class _Supposed(Host):

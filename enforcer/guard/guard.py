@@ -56,7 +56,7 @@ class Guard:
         self._log = log
         self._is_prepared = self._is_surveyed = False
         self._surveyed: _Surveyed = {}
-        self._survey_count = 0
+        self._survey_count = self._began = 0
         self._last_directory: str | None = None
         self._configs: dict[str, tuple[int, ...] | None] = {}
         self._next_review = 0.0
@@ -214,12 +214,22 @@ class Guard:
             if setting.project and self.exists(f"{setting.project}/.git"):
                 survey.checkout(setting.project)
             self._configs = {file: self._stamp(file) for file in survey.configs}
-            self.learn(survey.facts)
+            self._learn_late(survey)
             self._survey_down_to(setting.home)
             self._is_prepared = True
         if self.needs_survey and not self._is_surveyed and self._log:
             self._survey_project(self._log)
         self._next_review = clock.now() + _REVIEW_SECONDS
+
+    def _learn_late(self, survey: Survey) -> None:
+        """What was written as ordinary and is now obeyed stays unjudged, whatever touches it."""
+        is_new = self._began and any(fact not in self.rules.facts for fact in survey.facts)
+        for path in survey.files if is_new else ():
+            is_recent = (status := self.host.status(path)) and status.st_ctime_ns >= self._began
+            content = self.host.content(path) if is_recent else None
+            if content and self._log and not self.rules.protection(path, content.target):
+                self._log.append("unjudged", path, content.fingerprint)
+        self.learn(survey.facts)
 
     def _survey_project(self, log: RunLog) -> None:
         """Once for the run, and before its first change, so it can have hidden nothing."""
@@ -254,8 +264,8 @@ class Guard:
         match entry:
             case ["facts", facts]:
                 self.rules.add(map(Fact._make, facts))
-            case ["began", *_]:
-                self._is_surveyed = True
+            case ["began", began, _]:
+                self._is_surveyed, self._began = True, self._began or began
                 if self.known:
                     self.known.forget()
             case ["moved", moves]:
@@ -293,7 +303,7 @@ class Guard:
                     return
                 survey = self.search()
                 survey.directory(path)
-                self.learn(survey.facts)
+                self._learn_late(survey)
                 level[name] = {}
                 self._survey_count += 1
             level = level[name]

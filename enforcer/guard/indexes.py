@@ -19,6 +19,7 @@ from enforcer.paths import is_within, lineage
 
 # Git refuses to add such a name, but does not look again when it reads the index.
 _OUTSIDE = re.compile(rb"(?i)\0/|[\0/](\.\.|\.git)[\0/]")
+_OF_BRANCHES = re.compile(r"/\.git/(.*/)?refs/")
 _INDEX = re.compile(rb"\ADIRC")
 # Any line but git's usual ones. It could name a ref such as MERGE_AUTOSTASH.
 _STRAY_REF = re.compile(rb"(?m)^(?![0-9a-f]{40}([0-9a-f]{24})? refs/|\^[0-9a-f]+$|#|$)")
@@ -33,6 +34,7 @@ def directories(changes: Changes, known: Collection[str]) -> list[str]:
     """With any change, repository or not: a later run, an accept or an undo could complete one.
     Of the `known` ones, also those whose files may have changed by another name."""
     found = {each for each in changes.directories if any(_bulky(changes, each))}
+    found -= set(filter(_OF_BRANCHES.search, found)) - changes.git_directories
     is_shared = bool(changes.history.written_shared) or not changes.history.is_complete
     for own in known if is_shared else ():
         found.update([own] * any(map(changes.is_touched, _bulky(changes, own))))

@@ -26,9 +26,10 @@ class Known:
         return bool(self.originals(path, content))
 
     def originals(self, path: str, content: Content) -> list[str]:
-        """Where the user had it. A copy of the project, such as a worktree, has the same names."""
+        """Where the user had it. A copy further down, such as a worktree, has the same names."""
         names = self._load().get(content.fingerprint, ()) if content.is_whole else ()
-        found = (name for name in names if path == name or path.endswith("/" + name))
+        inside = path.removeprefix(self._project) if is_within(path, self._project) else ""
+        found = (name for name in names if path == name or inside.endswith("/" + name))
         return [os.path.join(self._project, name) for name in found]
 
     def add(self, files: Iterable[tuple[str, Content]]) -> None:

@@ -35,6 +35,8 @@ def is_index(path: str) -> bool:
 
 def is_only_refreshed(history: History, path: str) -> bool:
     """Whether an index stages what the run left in it. Even `git status` rewrites the file."""
+    if git_directory(path) and os.path.basename(path).startswith("sharedindex."):
+        return True  # it is named after its content, and each reader sets its time
     if not is_index(path) or ((left := history.after.get(path)) is None and path in history.after):
         return False
     try:

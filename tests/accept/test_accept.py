@@ -27,7 +27,8 @@ def asked(user, *arguments):
 def is_known(user, name, wanted, project=None):
     directory = os.open(user.daemon.state / "users" / str(user.uid), os.O_PATH)
     try:
-        return Known(directory, project or str(user.project)).has(f"{user.project}/{name}", wanted)
+        project = project or str(user.project)
+        return Known(directory, project).has(f"{project}/{name}", wanted)
     finally:
         os.close(directory)
 

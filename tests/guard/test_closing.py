@@ -61,13 +61,15 @@ def test_accept_shows_a_later_runs_repository_that_it_would_complete(user):
         ("mv .vscode old", "echo evil > old/tasks.json", "old/tasks.json"),
         ("rm .gitconfig", "mkdir tools; echo evil > tools/update", "tools/update"),
         ("rm .envrc", "echo evil > env", "env"),
+        ("rmdir y/objects", "mkdir y/rebase-merge; echo x a > y/rebase-merge/todo", "merge/todo"),
         ("rm app", "echo evil > node_modules/p/.envrc", "node_modules/p/.envrc"),
     ],
 )
 def test_undo_arms_no_later_runs_file_unasked(user, first, later, armed):
     user.write(".gitconfig", "[core]\nhooksPath = tools\n")
     user.write(".vscode/tasks.json", "mine")
-    prepare(user, "git init -q; git config include.path ../.gitconfig; mkdir -p x/objects")
+    prepare(user, "git init -q; git config include.path ../.gitconfig")
+    prepare(user, "mkdir -p {x,y}/objects y/refs")
     prepare(user, "echo mine > env; ln -s env .envrc; mkdir -p node_modules/p; ln -s n*/p app")
     works(user, first)
     assert user.enforcer("undo", "last", "--yes").returncode == 0
@@ -121,6 +123,33 @@ def test_what_tools_came_to_obey_meanwhile_is_set_aside(user, pointing, name):
     assert recorded(user, "set-aside") == {name}
     accept(user)
     assert read(user, name) == "[a]b\n"
+
+
+@pytest.mark.parametrize("then", ["touch tools/update", "echo more >> tools/update"])
+def test_touching_it_again_does_not_make_it_judged(user, then):
+    prepare(user, "git init -q; mkdir tools")
+    script = f"echo first > tools/update; echo ready; read; sleep .1; {then}; cp tools/update seen"
+    with user.start(script, "write ./") as run:
+        hear(run, "ready")
+        prepare(user, "git config core.hooksPath tools")
+        run.communicate("\n")
+    assert (read(user, "tools/update"), recorded(user, "set-aside")) == (None, {"tools/update"})
+    accept(user)
+    assert read(user, "tools/update") == read(user, "seen")
+
+
+def test_what_the_project_had_is_not_known_outside_it(user):
+    user.write(".bashrc", "the project's")
+    works(user, "mkdir copy; cp .bashrc copy/; cp .bashrc ~/", "write ~/")
+    assert (read(user, "copy/.bashrc"), read(user, "../.bashrc")) == ("the project's", None)
+
+
+def test_a_split_index_and_an_oddly_named_branch_are_undone_like_any(user):
+    prepare(user, f"{REPOSITORY}; git config core.splitIndex true; git update-index --split-index")
+    works(user, "touch a; git add a; git commit -qm a; git branch fix/packed-refs")
+    prepare(user, "git status")
+    assert user.enforcer("undo", "last", "--yes").returncode == 0
+    assert user.bare("git status -s; git log --format=%s --all").stdout == "first\n"
 
 
 def test_a_call_that_failed_sets_nothing_aside(user):

@@ -533,6 +533,15 @@ def test_a_held_pointer_is_shown_with_what_it_leads_to(user, pointing):
     assert "tools/update:\n planted\n" in shown and "\narm      tools/update\n" in shown
 
 
+def test_nor_does_another_role_or_its_size_keep_such_a_file_from_being_told_of(user):
+    prepare(user, "git init -q; mkdir -p t/objects t/refs")
+    works(user, "printf '[user]\\nname = x\\n' > t/config; ln -s ../../t/config .git/hooks/update")
+    assert "t/config:\n [user]" in user.enforcer("accept", "last").stdout
+    works(user, "yes '' | head -c 17M > large; ln -s large .envrc")
+    refused = user.enforcer("accept", "last")
+    assert "NOT SHOWN" in refused.stdout and "then add --yes" in refused.stderr
+
+
 @pytest.mark.parametrize(
     "pinning",
     [
