@@ -114,6 +114,7 @@ UNKNOWN = [
     (OPENAI, {"prompt": {"variables": {"schema": {"file_url": URL}}}}, [FETCH]),
     (ANTHROPIC, said({"type": "hologram", "input": {"at": URL}}), ["model.part hologram", FETCH]),
     (CHAT, {}, ["model.part x-hostname"], "-HX-Hostname: elsewhere.example"),
+    (CHAT, {}, ["model.part x-via"], r'-HX-Via: ["\u0068ttps:\/\/elsewhere.example"]'),
     (CHAT, {}, ["model.part x-via"], "-HX-Via: https%3A%2F%2Felsewhere.example"),
     (CHAT, {"api_base": URL}, ["model.part api_base", FETCH]),
     (CHAT, {"api_base": f" {URL}?a b"}, ["model.part api_base", FETCH]),

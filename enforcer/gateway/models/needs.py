@@ -40,6 +40,8 @@ _SENDERS_HEADER = re.compile(
 _STEERING_HEADER = re.compile(
     r"\b((base)?ur[li]|host\w*|base|endpoint|target|config|\w*hook|callback|mcp)\b"
 )
+# A URL, or an escape that could spell one.
+_STEERING_VALUE = re.compile(r"(?i)://|https?:|\\")
 
 Table = dict[str, Any]
 _Folded = dict[str, tuple[str, Any]]  # by folded key: the key as it was spelt, and its value
@@ -209,7 +211,7 @@ class _Walk:
 def _may_steer(name: str, value: str) -> bool:
     if _SENDERS_HEADER.fullmatch(name):
         return False
-    return "://" in unquote(value) or bool(_STEERING_HEADER.search(name))
+    return bool(_STEERING_VALUE.search(unquote(value)) or _STEERING_HEADER.search(name))
 
 
 def _folded(table: Table) -> _Folded:

@@ -53,7 +53,10 @@ class Site:
 
     def any_granted(self) -> str:
         """A repository that is granted here. With none, nothing at all is sent to this host."""
-        for repository in reversed(list(self.call.held.destinations(LOOKUP))):
+        held = self.call.held
+        granted = zip(held.of(LOOKUP), held.destinations(LOOKUP), strict=True)
+        # The latest, but first of those that cannot be spent.
+        for _, repository in sorted(granted, key=lambda pair: pair[0].uses is None)[::-1]:
             if site_of(repository) == self.name:
                 return repository
         prefix = "" if self.name == GITHUB else f"{self.name}/"

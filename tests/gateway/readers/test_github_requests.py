@@ -259,6 +259,11 @@ def test_what_a_read_grant_reaches_by_rest(desk, path, verdict):
     assert desk(CREATE).send("GET", API + path) != "allowed"
 
 
+def test_a_spent_look_up_grant_does_not_stop_a_standing_one(desk):
+    judge = desk("github.read org/proj", "github.lookup org/other uses=1")
+    assert [judge.send("GET", API + "/rate_limit") for _ in range(3)] == ["allowed"] * 3
+
+
 def test_with_no_grant_github_is_described_and_asked_nothing(desk):
     judge = desk()
     assert judge.describes("api.github.com") == "https"
