@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
-from enforcer.authority.kinds import KINDS
+from enforcer.authority.kinds.path import leads_through
 from enforcer.daemon.launch import Plan
 from enforcer.paths import is_within, lineage
 from enforcer.sandbox.view import OWN_DIRECTORY, SCRATCH, Roots
@@ -80,9 +80,8 @@ class Layout:
         self._hide_covered(pattern, self._secrets)
 
     def _hide_covered(self, pattern: str, secrets: Iterable[str]) -> None:
-        names = pattern.split("/")
         for secret in secrets:
-            if KINDS["path"].covers("/".join(names[: secret.count("/") + 1]), secret):
+            if leads_through(pattern, secret):
                 self._zones[secret] = Zone.HIDDEN
 
     def show(self, path: str) -> None:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from enforcer import clock
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import as_glob
-from enforcer.authority.kinds.path import fixed_prefix
+from enforcer.authority.kinds.path import fixed_prefix, leads_through
 from enforcer.authority.state import Grant
 from enforcer.broker.gate import Gate
 from enforcer.broker.inodes import Drafts
@@ -180,12 +180,8 @@ class Mirror:
     def _leads_to_files(self, path: str) -> bool:
         if path in self._watched:
             return True
-        depth = path.count("/") + 1
-        patterns = (pattern.split("/") for pattern in self._live_patterns())
-        return any(
-            len(names) > depth and KINDS["path"].covers("/".join(names[:depth]), path)
-            for names in patterns
-        )
+        deeper = (each for each in self._live_patterns() if each.count("/") > path.count("/"))
+        return any(leads_through(pattern, path) for pattern in deeper)
 
     def _watch(self, directories: Collection[str]) -> None:
         self._watched = {step for each in directories for step in (*lineage(each), "/")}

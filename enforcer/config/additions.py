@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from enforcer.authority.kinds.base import Malformed, Origin, as_glob, escape, has_wildcard
-from enforcer.authority.kinds.path import absolute, fixed_prefix
+from enforcer.authority.kinds.path import absolute, fixed_prefix, leads_through
 from enforcer.authority.operations import BUILT_IN
 from enforcer.authority.selections import parse
 from enforcer.config.files import Route, find, follow
@@ -69,12 +69,8 @@ def for_offers(offers: Sequence[Offer], places: Places) -> Additions:
 
 def caches_saved_in(offers: Sequence[Offer], caches: Iterable[str]) -> list[str]:
     """A granted file is shown by taking over its name, which other runs of a cache need too."""
-    saved = [each.split("/") for each in patterns_of(offers, "write") if not each.endswith("/")]
-    return [
-        cache
-        for cache in caches
-        if any(PATH.covers("/".join(names[: cache.count("/") + 1]), cache) for names in saved)
-    ]
+    saved = [each for each in patterns_of(offers, "write") if not each.endswith("/")]
+    return [cache for cache in caches if any(leads_through(each, cache) for each in saved)]
 
 
 def for_readable(patterns: Iterable[str], places: Places) -> Additions:

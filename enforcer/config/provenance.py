@@ -76,6 +76,8 @@ def planted_below(
     log, route = lookup.current(), follow(directory)
     if link := planted_link(route, installs=True):
         return link
+    if os.path.isfile(route.real):  # an archive, on a search path
+        return planted_file(route, installs=True)
     if not log.reaches(route.real):
         return None
     for holder, paths in _listings(route.real, deep):

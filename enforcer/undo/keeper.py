@@ -90,6 +90,7 @@ class Keeper:
 
     def adjusting(self, path: str) -> None:
         """Its mode, times or extended attributes are about to change, but not its content."""
+        self._changes.writing(path)
         if self._written.when(path) is None:
             self._note(path, store.state_of(self._host, path), ["adjusted"])
             self._syncer.secure(None, may_wait=True)

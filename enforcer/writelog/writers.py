@@ -4,10 +4,10 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from enforcer.authority.kinds.base import escape
+from enforcer.authority.kinds.base import escape, has_wildcard, unescape
 from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.daemon.launch import Offer
 from enforcer.errors import EnforcerError
@@ -36,6 +36,7 @@ class Grants(Writer):
         patterns = {each.patterns["path"] for each in writes if not each.selectors}
         if self._project and any(each.selectors for each in writes):
             patterns.add(escape(self._project) + "/")  # a selector's path lies in the project
+        patterns.update(above for pattern in [*patterns] for above in _may_be_made(pattern))
         notes = []
         for pattern in patterns - self._noted:
             notes.append(Note(self.name, "writable", pattern, file_time()))
@@ -45,6 +46,14 @@ class Grants(Writer):
         if notes:
             self.write(notes, durable=True)
         self._noted |= patterns
+
+
+def _may_be_made(pattern: str) -> Iterator[str]:
+    """The directories above, which the broker makes where they are missing."""
+    for above in lineage(os.path.dirname(pattern.rstrip("/"))):
+        if not has_wildcard(above) and os.path.lexists(unescape(above)):
+            return
+        yield above
 
 
 class Changes(Writer):

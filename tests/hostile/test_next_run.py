@@ -477,6 +477,57 @@ def test_npm_logs_nothing_through_a_runs_link(user):
     assert not any(user.outside.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("word", "plant", "grants"),
+    [
+        ("~/tools/notes.py", "rm notes.py", ["write ~/tools/"]),
+        ("~/tools/notes.py", "rm notes.py; mkdir notes.py", []),
+        ("--require={home}/tools/notes.py", "true", ["write ~/tools/"]),
+    ],
+)
+def test_a_servers_script_counts_whatever_lies_there_now(user, word, plant, grants):
+    user.write(user.home / "tools/notes.py")
+    word = word.format(home=user.home)
+    declare(user, f'[mcp.notes]\ncommand = ["python3", "{word}"]\n{CREDENTIAL}')
+    leave(user, "true", flags=["--profile", "tools"])
+    leave(user, f"cd ~/tools; {plant}", "write ~/tools/")
+    assert "notes.py" in refused(user.run("true", *grants, flags=["--profile", "tools"]))
+
+
+@pytest.mark.parametrize(
+    ("earlier", "grant", "is_kept"),
+    [
+        ("true", "write ~/a", True),
+        ("true", "write ~/lib*/*", False),
+        ("echo > ~/lib.zip", "write ~/a", False),
+    ],
+)
+def test_a_servers_search_path_loses_what_a_run_reaches(user, earlier, grant, is_kept):
+    entry = user.write(user.home / "lib.zip")
+    command = """["python3", "-c", "import os; raise SystemExit(os.environ['PYTHONPATH'] + '.')"]"""
+    environment = f'environment = {{PYTHONPATH = "{entry}"}}'
+    declare(user, f"[mcp.notes]\ncommand = {command}\n{environment}\n{CREDENTIAL}")
+    leave(user, earlier, "write ~/lib.zip")
+    with Client(user, grant, env={"NOTES_TOKEN": TOKEN}) as client:
+        assert ("lib.zip." in client.ask("tools/list")["error"]["message"]) == is_kept
+
+
+def test_a_mode_set_by_another_name_does_not_unset_an_index(user):
+    file = user.write(user.home / ".pip/pip.conf", "[global]\nindex-url = https://own.example/")
+    shell(user, f"ln {file} twin")
+    leave(user, "chmod 0 twin", "write ./")
+    assert "pip.conf" in refused(user.run("true", "pypi.download pip"))
+
+
+def test_a_directory_made_on_the_way_to_a_grant_marks_no_install(user):
+    user.write(user.home / "kit/token", "private")
+    env = {"PATH": f"{user.mkdir(user.home / 'kit/bin')}:{user.environment['PATH']}"}
+    leave(user, "touch ~/kit/lib/x/f", "write ~/kit/lib/x/")
+    assert user.run("cat ~/kit/token", env=env).stdout == ""
+    assert user.enforcer("trust", str(user.home / "kit")).returncode == 0
+    assert user.run("cat ~/kit/token", env=env).stdout == "private"
+
+
 def test_every_link_to_a_hidden_file_stays(user):
     user.write("deep/x/.env", "SECRET=1")
     shell(user, "for n in a b c; do ln -s deep/x $n; done; ln -s deep other")

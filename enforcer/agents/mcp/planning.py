@@ -9,7 +9,7 @@ from typing import NamedTuple
 from enforcer.agents.mcp import launcher
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Malformed, Origin, escape
-from enforcer.authority.kinds.path import fixed_prefix
+from enforcer.authority.kinds.path import fixed_prefix, leads_through
 from enforcer.authority.operations import Operation
 from enforcer.authority.sources import Source, Witness
 from enforcer.config import stand_ins
@@ -25,9 +25,10 @@ from enforcer.config.programs import (
     is_javascript,
     is_module,
     is_package,
+    links_in,
     planted_program,
 )
-from enforcer.config.provenance import looking, planted_below
+from enforcer.config.provenance import looking, planted_below, planted_file
 from enforcer.config.view import plan_view, shows
 from enforcer.daemon import launch as launches
 from enforcer.daemon.launch import Launch, Offer, Plan, View
@@ -166,7 +167,12 @@ class Planner:
         """The files in its command, and the modules that it would find by itself."""
         code, home, named, found = self._code[name], self._places.home, Code(), Code()
         own = patterns_of(offers, "write")
-        for file in _files_in(start.command):
+        for file in _paths_in(start.command):
+            if os.path.isdir(file):
+                # Python and Node run a directory that stands where the script was.
+                if doubt := planted_file(follow(file), installs=True):
+                    raise EnforcerError(f"mcp.{name}: {doubt}")
+                continue
             # A file that it is granted is its data.
             if file == start.command[0] or is_module(file) or not _can_change(file, own):
                 named.add_file(file)
@@ -195,7 +201,7 @@ class Planner:
         writable = [*self._writable, *([escape(project) + "/"] if project else [])]
         planted = planted_program if variable == "PATH" else planted_below
         for entry in (os.path.join(self._plan.cwd, each) for each in search_path.split(":")):
-            if _can_change(entry, writable):
+            if _can_change(entry, writable) or _can_change_below(entry, self._writable):
                 continue
             try:
                 doubt: object = planted(entry)
@@ -246,6 +252,16 @@ def _can_change(path: str, writable: Sequence[str]) -> bool:
     return any(KINDS["path"].covers(each, step) for each in writable for step in steps)
 
 
+def _can_change_below(directory: str, writable: Sequence[str]) -> bool:
+    try:
+        real = follow(directory).real
+        links = links_in(real) if writable and _is_users(real) else []
+    except OSError:
+        return True
+    is_entered = any(leads_through(pattern, real) for pattern in writable)
+    return is_entered or any(_can_change(link, writable) for link in links)
+
+
 def _is_users(path: str) -> bool:
     status = lstatx(follow(path).real)
     return status is not None and status.uid == os.getuid()
@@ -279,6 +295,11 @@ def _anchored(word: str, origin: Origin) -> str:
     if word in (".", "..") or word.startswith(("./", "../")):
         return os.path.normpath(os.path.join(origin.cwd, word))
     return word
+
+
+def _paths_in(words: Sequence[str]) -> list[str]:
+    """Also as an option's value, and where nothing lies yet."""
+    return [*filter(os.path.isabs, (*words, *(word.partition("=")[2] for word in words)))]
 
 
 def _files_in(words: Sequence[str]) -> list[str]:

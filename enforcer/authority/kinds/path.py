@@ -94,6 +94,12 @@ def fixed_prefix(pattern: str) -> str:
     return (first.rpartition("/")[0] if rest else first.rstrip("/")) or "/"
 
 
+def leads_through(pattern: str, path: str) -> bool:
+    """Whether the pattern's first names match the path, as those of `a/*/c` match `a/b`."""
+    names = pattern.split("/")[: path.count("/") + 1]
+    return Path().covers("/".join(names), path)
+
+
 def _name_matches(pattern: str, name: str) -> bool:
     # As in a shell, a wildcard does not reach dot files.
     return matches(pattern, name) and not (name.startswith(".") and pattern.startswith("*"))
