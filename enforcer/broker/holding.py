@@ -91,7 +91,7 @@ class Holding:
         found, known = self._guard.host.content(path), self._guard.known
         if found is None or found.data in (b"", self._committed(path)):
             return False
-        return not (known and known.has(path, found))
+        return not (known and known.is_committed(path, found))
 
     def is_seemingly_removed(self, path: str) -> bool:
         return path in self._seemingly_removed
@@ -240,6 +240,8 @@ class Holding:
         try:
             if not hold.is_withheld:
                 self._lander.land(path, hold)
+                if path in self.stand_ins:
+                    self._remember_committed(path, self._held.content(hold.item))
             elif self._held.content(hold.item).data != self._committed(path):
                 self._gate.report("discarded", path, reason=WITHHELD)
         except OSError as error:
@@ -315,7 +317,7 @@ class Holding:
 
     def _remember_committed(self, path: str, found: Content | None) -> None:
         if found and path in self.stand_ins and self._guard.known:
-            self._guard.known.add([(path, found)])
+            self._guard.known.add_committed(path, found)
 
     def _set_by(self, site: Site) -> None:
         """Git replaces a file by removing it first. The host is to keep the old one meanwhile."""

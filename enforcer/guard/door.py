@@ -5,6 +5,7 @@ judges each change afresh, against the user's own grant and not a narrower copy 
 """
 
 import errno
+import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from enforcer.authority.denials import ONLY_OUTSIDE
 from enforcer.authority.kinds import KINDS
-from enforcer.authority.kinds.base import escape
+from enforcer.authority.kinds.base import escape, has_wildcard
 from enforcer.authority.selections import as_flag
 from enforcer.guard import exposure, gitfiles, masks
 from enforcer.guard.content import Content
@@ -22,7 +23,7 @@ from enforcer.guard.held import HeldFiles, Removed, inode_key
 from enforcer.guard.refusal import Refusal
 from enforcer.guard.rules import Protection
 from enforcer.guard.site import Site
-from enforcer.paths import is_within, lineage
+from enforcer.paths import is_within, lineage, moved
 from enforcer.text import quoted
 
 _MAX_CAPTURED = 1000
@@ -40,7 +41,13 @@ class Warrant(NamedTuple):
 
     def names(self, protection: Protection) -> bool:
         anchor = escape(protection.anchor) + "/"
-        return any(KINDS["path"].includes(anchor, origin) for origin in self.origins)
+        # A run can make a repository around `src/hooks/`, so there only a file's own grant counts.
+        origins = filter(_is_one_file, self.origins) if protection.is_by_shape else self.origins
+        return any(KINDS["path"].includes(anchor, origin) for origin in origins)
+
+
+def _is_one_file(pattern: str) -> bool:
+    return not (pattern.endswith("/") or has_wildcard(pattern))
 
 
 class Act(Enum):
@@ -108,9 +115,25 @@ class Door:
             self._settle(making, path, warrant, warrant)
         if isinstance(change, Arrive):
             moving = exposure.of_moving(guard, change.source, path)
+            known = {each.path for each in moving.exposed}
+            carried = self._carried_unasked(change.source, path)
+            moving.exposed.extend(each for each in carried if each.path not in known)
             self._settle(moving, path, warrant, Warrant(change.source, change.origins))
         if protection and self._held and (content or change is Act.WRITE):
             self._held.note_judged(path, is_named)
+
+    def _carried_unasked(self, old: str, new: str) -> Iterator[Affected]:
+        """A directory keeps its protected files. Not those that a grant allowed only where they
+        are, nor any that would take the place of one that the user had."""
+        had, judged = (self._held.had, self._held.judged) if self._held else ({}, {})
+        replaced = set(had.values())
+        for path in sorted(each for each in {*had, *judged} if is_within(each, old)):
+            arrival = moved(path, old, new)
+            if judged.get(path) or (arrival in replaced and had.get(path) != arrival):
+                is_direct = not self._guard.host.follow("/", os.path.dirname(path)).links
+                found = self._guard.rules.protection(path) if is_direct else None
+                if found and self._guard.exists(path) and not self._guard.host.is_directory(path):
+                    yield Affected(path, found._replace(anchor=moved(found.anchor, old, new)))
 
     def _require_harmless(
         self, path: str, warrant: Warrant, change: Change, protection: Protection

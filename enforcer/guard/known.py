@@ -13,6 +13,8 @@ from collections.abc import Iterable
 from enforcer.guard.content import Content
 from enforcer.paths import is_within
 
+_COMMITTED = "//committed"  # after a name; no path ends so
+
 
 class Known:
     def __init__(self, directory: int, project: str) -> None:
@@ -45,6 +47,13 @@ class Known:
             with open(os.open(self._file, flags, 0o600, dir_fd=self._directory), "w") as file:
                 os.fchmod(file.fileno(), 0o600)  # whatever the umask
                 file.write("".join(lines))
+
+    def add_committed(self, path: str, content: Content) -> None:
+        """A hidden file's content that a run could read in git, or wrote itself."""
+        self.add([(path, content), (path + _COMMITTED, content)])
+
+    def is_committed(self, path: str, content: Content) -> bool:
+        return self.has(path + _COMMITTED, content)
 
     def forget(self) -> None:
         """Another process may have added to the file."""

@@ -64,6 +64,9 @@ class Names:
                 if path[at : at + len(parts)] == parts:
                     yield slice(at, at + len(parts))
 
+    def ends(self, path: Sequence[str]) -> bool:
+        return any(found.stop == len(path) for found in self.find(path, len(path)))
+
     def after(self, part: str) -> Iterator[str]:
         """What follows this part in the names that lead through it."""
         for name in self.spelled if part in self.parts else ():

@@ -24,7 +24,9 @@ LEADS_ON = "the link decides what a protected name below it means"
 INTO_EXEMPT = "the link leads among installed packages, where settings are not held"
 
 Exists = Callable[[str], bool]
-Kind = Literal["held", "strict", "program", "leading", "opened", "twin", "everywhere", "promisor"]
+Kind = Literal[
+    "held", "strict", "program", "leading", "opened", "twin", "everywhere", "hooks", "promisor"
+]
 PINNING = ("held", "strict", "program", "opened")
 
 
@@ -34,6 +36,7 @@ class Protection(NamedTuple):
     is_strict: bool = False  # never held, only refused
     shape: gitstate.Shape | None = None  # content that has it is harmless
     is_by_name: bool = False  # the path's own words make it so, and nothing that a run could
+    is_by_shape: bool = False  # only its neighbours do, so the user may have meant something else
 
 
 class Fact(NamedTuple):
@@ -45,6 +48,7 @@ class Fact(NamedTuple):
     opened         the path is among installed packages, but a link leads there from outside
     twin           the inode, as `device:number`, has a protected name and another one too
     everywhere     the user's own git settings name this path relative to every checkout
+    hooks          a relative hooks path; outside a work tree, git takes it from any directory
     promisor       git fetches from the remote of this name unasked
     """
 
@@ -66,6 +70,7 @@ class Rules:
         self._exists = exists
         self._strict = Names([*names.OWN, *strict])
         self._held = Names([*names.HELD, *held])
+        self._hooks = Names([])
         self.telling = self._strict.parts | self._held.parts | _GIT_NAMES
         # All of these are case-folded, since the file system may be.
         self._pins: dict[str, Fact] = {}
@@ -83,6 +88,10 @@ class Rules:
                 self._pins[folded], self._last = fact, None
             if fact.kind == "program":
                 self._programs.setdefault(folded, fact)
+            if fact.kind == "hooks":
+                hooks = (f"{fact.path}/{hook}" for hook in gitfiles.HOOKS)
+                self._hooks = Names([*self._hooks.spelled, *hooks])
+                self.telling = self.telling | self._hooks.parts
             if fact.kind == "opened":
                 self._opened.add(folded)
             if fact.kind == "twin":
@@ -114,6 +123,8 @@ class Rules:
         found = [*self._pinned(path, folded, link)]
         if "/" + OWN_PREFIX in folded or not self.telling.isdisjoint(folded.split("/")):
             found += self._named(path, folded)
+            if not found and self._hooks.ends(folded.split("/")):
+                found.append(Protection(path, _GIT_HOOK))
         if link is not None:
             found += [Protection(path, LEADS_ON, True) for _, strict in self.below(path) if strict]
             if self.leads_on(path):
@@ -136,7 +147,7 @@ class Rules:
         """What would be obeyed below a link at this path, and whether strictly protected."""
         folded = path.casefold()
         if not self.is_exempt(path):
-            for group in (self._strict, self._held):
+            for group in (self._strict, self._held, self._hooks):
                 for rest in group.after(folded.rpartition("/")[2]):
                     yield rest, group is self._strict
         for pinned, fact in (
@@ -234,13 +245,15 @@ class Rules:
         if below and not is_hooks:
             return None
         is_by_name = above.casefold().endswith("/.git")
-        found = Protection(anchor, _GIT_HOOK if is_hooks else GIT_FILE, is_by_name=is_by_name)
+        is_by_shape = ".git/" not in anchor.casefold()
+        reason = _GIT_HOOK if is_hooks else GIT_FILE
+        found = Protection(anchor, reason, is_by_name=is_by_name, is_by_shape=is_by_shape)
         if not (is_hooks or name in gitfiles.CONFIGS) or self.is_repository(above):
             return found
         if (below and below[0].casefold() not in gitfiles.HOOKS) or not self._may_be_made(above):
             return None
         if gitfiles.is_among_refs(above):  # it is probably a branch, or its log
-            return found._replace(shape=gitstate.OBJECT_ID if is_hooks else gitstate.REF_OR_LOG)
+            return found._replace(shape=gitstate.OBJECT_ID if below else gitstate.REF_OR_LOG)
         return found
 
     def _may_be_made(self, directory: str) -> bool:

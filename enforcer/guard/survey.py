@@ -155,6 +155,8 @@ class Survey:
                 for text in map(
                     self._expanded, [value] if is_path else commands.programs(key, value)
                 ):
+                    if key == _HOOKS_PATH and not text.startswith("/"):
+                        self.facts.append(Fact("hooks", os.path.normpath(f"/{text}")[1:]))
                     if base is None and not text.startswith("/"):
                         self.facts.append(Fact("everywhere", text, key))
                     else:

@@ -409,9 +409,40 @@ def test_a_rarer_setting_names_a_script_too(user, key):
     assert recorded(user, "held") == {"script"}
 
 
+def test_a_relative_hooks_path_counts_from_any_directory(user):
+    prepare(user, "git init -q; git config core.hooksPath ./checks/")
+    script = """mkdir -p .git/src/checks a/checks; ln -s .git/src src
+        echo x | tee src/checks/pre-push a/checks/update a/checks/other.js"""
+    works(user, script)
+    assert recorded(user, "held") == {".git/src/checks/pre-push", "a/checks/update"}
+
+
+@pytest.mark.parametrize(
+    ("script", "held"),
+    [
+        ("echo x > demo/.mcp.json; mv demo new", {"new/.mcp.json"}),
+        ("mv app old; mv sample app", {"app/.mcp.json"}),
+        ("mv app old; mv sample new; mv old app", set()),
+    ],
+)
+def test_a_rename_brings_no_content_to_where_it_was_not_allowed(user, script, held):
+    for name in ("app", "demo", "sample"):
+        user.write(f"{name}/.mcp.json", name)
+    works(user, script, "write demo/.mcp.json")
+    assert recorded(user, "held") == held
+
+
+def test_a_repository_made_around_a_granted_tree_does_not_make_it_name_hooks(user):
+    prepare(user, "mkdir -p src/hooks; git init -q --bare up.git")
+    script = "mkdir src/objects src/refs; echo x | tee src/hooks/update up.git/hooks/update"
+    works(user, script, "write src/hooks/", "write up.git/hooks/")
+    assert recorded(user, "held") == {"src/hooks/update"}
+
+
 def test_everyday_names_and_layouts_need_no_accepting(user):
     prepare(user, f"git init -q; {COMMIT}")
-    script = f"""git switch -qc fix/config; {COMMIT}; git branch -m config; git branch hooks/use
+    script = f"""git switch -qc fix/config; {COMMIT}; git branch -m config; git branch a/hooks
+        git branch hooks/use
         git clone -q --no-tags . c; mv c d
         git clone -q --bare . modules/b.git; module="git -c protocol.file.allow=always submodule -q"
         $module add "$PWD" lib; {COMMIT}; git worktree add -q w; cd w
