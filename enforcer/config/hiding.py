@@ -76,6 +76,7 @@ class Hiding:
         for link in sorted(self.found.spared)[:1]:
             yield f"{brief(link, places)} is not hidden, since it leads to a file of the system's"
         own = [p for p in hidden if places.project and is_within(p, places.project)]
+        own += self.found.linked.intersection(hidden)
         own = sorted(set(own) - set(closed), key=lambda path: (path.count("/"), path))
         if not own:
             return

@@ -44,6 +44,7 @@ class Matches:
     links: set[str] = field(default_factory=set)  # on the way from a pattern to one of the paths
     closed: dict[str, int] = field(default_factory=dict)  # not searched, directory -> errno
     spared: set[str] = field(default_factory=set)  # links that match, but lead into the system
+    linked: set[str] = field(default_factory=set)  # the paths to which a project's link led
 
     def __or__(self, other: "Matches") -> "Matches":
         return Matches(
@@ -51,6 +52,7 @@ class Matches:
             self.links | other.links,
             self.closed | other.closed,
             self.spared | other.spared,
+            self.linked | other.linked,
         )
 
 
@@ -220,6 +222,8 @@ class _Search:
             paths = [entry.path for entry in others if not entry.is_symlink()]
         self._found.paths.update(paths)
         self._found.links.update(links if paths else ())
+        if any(is_within(link, self._places.base) for link in links):
+            self._found.linked.update(paths)
         self._by_pattern.setdefault(f"{quoted(pattern)} matches", set()).update(paths)
 
     def _close(self, directory: str, error: OSError, links: tuple[str, ...]) -> None:

@@ -528,6 +528,30 @@ def test_a_directory_made_on_the_way_to_a_grant_marks_no_install(user):
     assert user.run("cat ~/kit/token", env=env).stdout == "private"
 
 
+def test_a_servers_packages_count_when_only_they_are_shown(user):
+    user.write(user.home / "kit/dist/server.js")
+    user.write(user.home / "kit/node_modules/a/index.js")
+    server = 'command = ["node", "~/kit/dist/server.js"]\ngrants = ["read ~/kit/node_modules/a/"]'
+    declare(user, f"[mcp.notes]\n{server}")
+    leave(user, "true", flags=["--profile", "tools"])
+    leave(user, "echo > ~/kit/node_modules/a/index.js", "write ~/kit/")
+    assert "a/index.js" in refused(user.run("true", flags=["--profile", "tools"]))
+
+
+def test_what_a_link_hides_outside_the_project_is_named(user):
+    user.write(user.home / "notes/a", "mine")
+    leave(user, "ln -s ~/notes/a .env.local", "write ./")
+    assert f"this run: '{user.home}/notes/a'" in user.run("true", "read ~/notes/").stderr
+
+
+def test_a_file_that_an_earlier_run_saw_is_as_hidden_as_any(user):
+    shell(user, "git init -q; echo public > .envrc; git add .envrc; echo SECRET > .envrc")
+    leave(user, "touch other", "write ./")
+    user.write(user.home / ".config/enforcer/profiles/default.toml", '[view]\nhide = [".envrc"]')
+    assert user.run("cat .envrc; rm .envrc", "write ./").stdout == "public\n"
+    assert (user.project / ".envrc").read_text() == "SECRET\n"
+
+
 def test_every_link_to_a_hidden_file_stays(user):
     user.write("deep/x/.env", "SECRET=1")
     shell(user, "for n in a b c; do ln -s deep/x $n; done; ln -s deep other")

@@ -183,11 +183,9 @@ class Planner:
                 code.beside |= _seen_beside(real, view.visible, home)
             # Node looks for packages in every directory above a script.
             for above in lineage(directory) if is_javascript(real) else ():
-                if shows(view.visible, above, home):
-                    found.installs.add(f"{above}/node_modules")
-                    found.files.add(f"{above}/package.json")
-        if shows(view.visible, packages := f"{home}/.local/lib", home):
-            found.installs.add(packages)
+                found.installs.update(_seen(f"{above}/node_modules", view.visible, home))
+                found.files.update(_seen(f"{above}/package.json", view.visible, home))
+        found.installs.update(_seen(f"{home}/.local/lib", view.visible, home))
         if objection := self._objection(named) or self._exposure(found):
             raise EnforcerError(f"mcp.{name}: {objection}")
         code.files |= named.files | found.files
@@ -223,13 +221,18 @@ def _with_no_mask_to_load(view: View) -> View:
     return view.model_copy(update={"stand_ins": {}, "stand_in_links": {}, "unreadable": unreadable})
 
 
+def _seen(top: str, visible: Sequence[str], home: str) -> list[str]:
+    """The path, or else those parts of it that are shown."""
+    return [top] if shows(visible, top, home) else [p for p in visible if is_within(p, top)]
+
+
 def _seen_beside(script: str, visible: Sequence[str], home: str) -> dict[str, bool]:
     """In a directory as wide as the home, only the modules and packages at the top count."""
     directory = os.path.dirname(script)
     is_narrow = not too_wide(directory, home)
     if shows(visible, directory, home):
         return {directory: is_narrow}
-    parts = [path for path in visible if path != script and is_within(path, directory)]
+    parts = [path for path in _seen(directory, visible, home) if path != script]
     at_top = (path for path in parts if os.path.dirname(path) == directory)
     counted = parts if is_narrow else [p for p in at_top if is_module(p) or is_package(p)]
     return dict.fromkeys(counted, True)
