@@ -25,6 +25,7 @@ _TOO_LONG = f"a line from the editor was withheld: it is longer than {MAX_LINE >
 _OPENING_SECONDS = 2  # for the editor's first line, if the agent's came before it
 _MAX_UNREAD_REPLIES = 10_000
 _MAX_NOTICES = 50
+_MANY = "further refused calls are only in the journal"
 _TAIL = 512  # more than a match can take, with every letter escaped
 
 
@@ -132,10 +133,11 @@ class Editor:
     def _refuse(self, refusal: "Refusal") -> None:
         effect, denial = ("acp.call", refusal.fields), (refusal.code, refusal.cause, refusal.remedy)
         self._report({"type": "refused", "effect": effect, "denial": denial})
-        self._tell(f"refused: {refusal.cause}; {refusal.remedy}")
+        is_many = len(self._said) >= _MAX_NOTICES
+        self._tell(_MANY if is_many else f"refused: {refusal.cause}; {refusal.remedy}")
 
     def _tell(self, text: str) -> None:
-        if text not in self._said and len(self._said) < _MAX_NOTICES:
+        if text not in self._said:
             self._said.add(text)
             self._say(text)
 

@@ -30,7 +30,7 @@ _DIALECTS = {
 }
 _VERSION = re.compile(r"[_-]\d[\d_-]*$|=[\w-]*$")
 # As leniently as a URL parser reads it, which skips tabs and line ends even in the scheme.
-_WEB_ADDRESS = re.compile(r"(?i)[\0-\x20\s]*" + r"[\t\n\r]*".join(["h", "t", "t", "p", "s?:[^ ]"]))
+_WEB_ADDRESS = re.compile(r"(?i)[\0-\x20\s]*" + r"[\t\n\r]*".join([*"http", "s?", ":[^ ]"]))
 _MODEL_IN_PATH = re.compile(r"/models/([^/]+):\w+$")
 # These describe the sender. Codex's has the URLs of the project's remotes.
 _SENDERS_HEADER = re.compile(
@@ -211,7 +211,8 @@ class _Walk:
 def _may_steer(name: str, value: str) -> bool:
     if _SENDERS_HEADER.fullmatch(name):
         return False
-    return bool(_STEERING_VALUE.search(unquote(value)) or _STEERING_HEADER.search(name))
+    text = "".join(unquote(value).split())
+    return bool(_STEERING_VALUE.search(text) or _STEERING_HEADER.search(name))
 
 
 def _folded(table: Table) -> _Folded:
