@@ -1,7 +1,7 @@
 """The second check, once a run has ended: what would tools now obey where it made changes?
 
 It uses nothing that the door found out. It takes the changed paths from the undo log, looks the
-listed names up as a tool would, and asks git itself. It should find nothing.
+listed names up as a tool would, asks git itself, and surveys the project again.
 """
 
 import contextlib
@@ -14,7 +14,8 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from enforcer.guard import commands, gitfiles, names
-from enforcer.guard.guard import Setting
+from enforcer.guard.foresight import survey_afresh
+from enforcer.guard.guard import Guard, Setting
 from enforcer.guard.host import PATH_MAX, Foreign, Host
 from enforcer.guard.names import is_exempt
 from enforcer.paths import is_within, lineage
@@ -110,9 +111,11 @@ class Changes:
 
     def is_touched(self, path: str) -> bool:
         """By the run or by anyone else while it went on, and under any of the file's names."""
+        return path in self.paths or self.is_recent(path)
+
+    def is_recent(self, path: str) -> bool:
         status = self.host.status(path)
-        is_recent = status is not None and status.st_ctime_ns >= self._began > 0
-        return path in self.paths or is_recent
+        return status is not None and status.st_ctime_ns >= self._began > 0
 
     def is_as_found(self, path: str) -> bool:
         """The undo log also has the paths of calls that then failed."""
@@ -201,7 +204,8 @@ class Changes:
 def unjudged(changes: Changes, setting: Setting, judged: Mapping[str, bool]) -> dict[str, str]:
     """Each path that tools obey, that the run changed and that the door took for ordinary."""
     listed = [*names.HELD, *names.OWN, *setting.protected, *setting.held]
-    reached = [*changes.look_up(listed), *_obeyed_by_git(changes, setting)]
+    reached = [*_surveyed(changes, setting, judged), *changes.look_up(listed)]
+    reached += _obeyed_by_git(changes, setting)
     return {
         each.path: f"tools outside the run obey it as {quoted(each.name)}"
         for each in reached
@@ -209,6 +213,18 @@ def unjudged(changes: Changes, setting: Setting, judged: Mapping[str, bool]) -> 
         and not (each.path in judged or judged.get(each.source) or _is_idle(each))
         and not (changes.is_as_found(each.path) or changes.is_only_carried(each))
     }
+
+
+def _surveyed(changes: Changes, setting: Setting, judged: Mapping[str, bool]) -> Iterator[Reached]:
+    """The user, or another run, may have made a pointer where this run changed nothing."""
+    if not changes.paths:
+        return
+    with changes.noting_problems(setting.base):
+        survey = survey_afresh(Guard(setting, changes.host), ())
+        allowed = {fact.path for fact in survey.facts if judged.get(fact.source)}
+        for path in changes.paths.intersection(survey.files):
+            if changes.is_recent(path) and allowed.isdisjoint(lineage(path)):
+                yield Reached(path, os.path.basename(path))
 
 
 def _is_idle(reached: Reached) -> bool:

@@ -21,7 +21,7 @@ from enforcer.guard import (
 from enforcer.guard.audit import Changes
 from enforcer.guard.door import Act
 from enforcer.guard.findings import Finding
-from enforcer.guard.guard import Setting
+from enforcer.guard.guard import Guard, Setting
 from enforcer.guard.held import HeldFiles, stamp_of
 from enforcer.guard.host import Host
 from enforcer.guard.runlog import Entry, RunLog
@@ -121,7 +121,12 @@ class _Closer:
             content = self._host.content(path) if self._stamp(path) else None
             if content and content.fingerprint == fingerprint and not judged.get(path):
                 judged.pop(path, None)
+        rules = Guard(self.setting, self._host).rules
         for path, reason in audit.unjudged(changes, self.setting, judged).items():
+            # Only its time points to the run. The door would have noted a write to this name.
+            is_guessed = path not in changes.history.before and path not in self._unjudged
+            if is_guessed and (path in self._held.had or rules.protection(path)):
+                continue
             with self._trying(path, f"{reason}, and it could not be set aside"):
                 self._take(Finding("set-aside", path, reason))
         self._found += [Finding("failed", *problem) for problem in changes.problems.items()]

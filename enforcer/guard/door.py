@@ -42,7 +42,7 @@ class Warrant(NamedTuple):
     def names(self, protection: Protection) -> bool:
         anchor = escape(protection.anchor) + "/"
         # A run can make a repository around `src/hooks/`, so there only a file's own grant counts.
-        origins = filter(_is_one_file, self.origins) if protection.is_by_shape else self.origins
+        origins = filter(_is_one_file, self.origins) if protection.is_casual else self.origins
         return any(KINDS["path"].includes(anchor, origin) for origin in origins)
 
 

@@ -39,7 +39,7 @@ def newly_obeyed(root: int, setting: Setting, pending: Mapping[str, Pending]) ->
     host = Host(root, may_open=lambda _: True)
     before, after = Guard(setting, host), Guard(setting, _Supposed(root, host, pending))
     above = {step for path in pending for step in lineage(os.path.dirname(path))}
-    had, has = _survey(before, above), _survey(after, above)
+    had, has = survey_afresh(before, above), survey_afresh(after, above)
     # The survey lists only so much below a path that a pointer leads to, and none of git's state.
     facts = (each for each in after.rules.facts if each not in before.rules.facts)
     tops = {each.path for each in facts if each.kind in PINNING}
@@ -57,7 +57,8 @@ def _gains(before: Guard, after: Guard, path: str, is_pending: bool) -> bool:
     return not all(content and each.shape and has_shape(content, each.shape) for each in gained)
 
 
-def _survey(guard: Guard, directories: Collection[str]) -> Survey:
+def survey_afresh(guard: Guard, directories: Collection[str]) -> Survey:
+    """Of the whole project, and of these directories outside it."""
     host, setting = guard.host, guard.setting
     guard.protection(setting.base)  # reads the user's own git settings
     survey = guard.search()

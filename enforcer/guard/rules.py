@@ -36,7 +36,7 @@ class Protection(NamedTuple):
     is_strict: bool = False  # never held, only refused
     shape: gitstate.Shape | None = None  # content that has it is harmless
     is_by_name: bool = False  # the path's own words make it so, and nothing that a run could
-    is_by_shape: bool = False  # only its neighbours do, so the user may have meant something else
+    is_casual: bool = False  # a run could have made it so, and its name would not warn the user
 
 
 class Fact(NamedTuple):
@@ -220,8 +220,13 @@ class Rules:
         return found
 
     def _pin_at(self, path: str, folded: str) -> Protection | None:
-        fact = self._pins.get(folded)
-        return Protection(path, fact.reason, fact.kind == "strict") if fact else None
+        if (fact := self._pins.get(folded)) is None:
+            return None
+        # A run can make a repository, or copy a link, further down in the project.
+        source, place = (each.removeprefix(self._project) for each in (fact.source, path))
+        is_nested = is_within(fact.source, self._project) and not source.startswith("/.")
+        is_casual = is_nested and "/." not in place and not is_within(self._project, path)
+        return Protection(path, fact.reason, fact.kind == "strict", is_casual=is_casual)
 
     def _named(self, path: str, folded: str) -> Iterator[Protection]:
         if "/" + OWN_PREFIX in folded:
@@ -245,9 +250,9 @@ class Rules:
         if below and not is_hooks:
             return None
         is_by_name = above.casefold().endswith("/.git")
-        is_by_shape = ".git/" not in anchor.casefold()
+        is_casual = ".git/" not in anchor.casefold()
         reason = _GIT_HOOK if is_hooks else GIT_FILE
-        found = Protection(anchor, reason, is_by_name=is_by_name, is_by_shape=is_by_shape)
+        found = Protection(anchor, reason, is_by_name=is_by_name, is_casual=is_casual)
         if not (is_hooks or name in gitfiles.CONFIGS) or self.is_repository(above):
             return found
         if (below and below[0].casefold() not in gitfiles.HOOKS) or not self._may_be_made(above):

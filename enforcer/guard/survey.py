@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from enforcer.guard import commands, gitfiles
 from enforcer.guard.host import PATH_MAX, Foreign, Host, Route
-from enforcer.guard.names import FLAGGED, Names, is_exempt
+from enforcer.guard.names import FLAGGED, OWN_PREFIX, Names, is_exempt
 from enforcer.guard.rules import Fact, Kind, Rules
 from enforcer.paths import is_within
 
@@ -56,6 +56,8 @@ class Survey:
                 for name, is_directory, is_link in entries:
                     if not (is_directory or is_link or name.casefold() in rules.telling):
                         continue
+                    if name.startswith(OWN_PREFIX):
+                        continue  # a draft or a backup of ours, which no tool obeys
                     path = f"{directory}/{name}"
                     if is_link:
                         self._existing_link(path)

@@ -107,6 +107,10 @@ def test_another_runs_placeholder_is_not_content_that_the_user_had(user):
         ("git config core.hooksPath tools", "tools/pre-commit"),
         ("git config include.path ../tools/settings", "tools/settings"),
         ("ln -s tools .vscode", "tools/tasks.json"),
+        ("ln -s ../../tools/check .git/hooks/update", "tools/check"),
+        ("mkdir web; ln -s ../tools/env web/.envrc", "tools/env"),
+        ("git init -q sub; git -C sub config core.hooksPath ../tools", "tools/check"),
+        ("git config --global init.templateDir $PWD/tools", "tools/check"),
     ],
 )
 def test_what_tools_came_to_obey_meanwhile_is_set_aside(user, pointing, name):
@@ -150,6 +154,16 @@ def test_a_split_index_and_an_oddly_named_branch_are_undone_like_any(user):
     prepare(user, "git status")
     assert user.enforcer("undo", "last", "--yes").returncode == 0
     assert user.bare("git status -s; git log --format=%s --all").stdout == "first\n"
+
+
+def test_a_killed_brokers_last_moments_do_not_cost_the_user_an_edit(user):
+    prepare(user, "git init -q")
+    with user.start("echo x > a; echo ready; read", "write ./") as run:
+        hear(run, "ready")
+        prepare(user, "echo mine > .envrc; git config core.pager less")
+        processes_of(user, run)["enforcer-broker"].kill()
+        run.communicate()
+    assert (read(user, ".envrc"), recorded(user, "set-aside")) == ("mine\n", set())
 
 
 def test_a_call_that_failed_sets_nothing_aside(user):

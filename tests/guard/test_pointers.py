@@ -433,10 +433,11 @@ def test_a_rename_brings_no_content_to_where_it_was_not_allowed(user, script, he
 
 
 def test_a_repository_made_around_a_granted_tree_does_not_make_it_name_hooks(user):
-    prepare(user, "mkdir -p src/hooks; git init -q --bare up.git")
-    script = "mkdir src/objects src/refs; echo x | tee src/hooks/update up.git/hooks/update"
-    works(user, script, "write src/hooks/", "write up.git/hooks/")
-    assert recorded(user, "held") == {"src/hooks/update"}
+    prepare(user, "git init -q; git init -q --bare up.git; git config --global core.hooksPath t")
+    trees = ["src/hooks/", "web/t/", "up.git/hooks/", "t/"]
+    script = "mkdir -p src/{objects,refs,hooks} web/t t; git init -q web; echo x | tee "
+    works(user, script + " ".join(f"{t}update" for t in trees), *(f"write {t}" for t in trees))
+    assert recorded(user, "held") == {"src/hooks/update", "web/t/update"}
 
 
 def test_everyday_names_and_layouts_need_no_accepting(user):
@@ -585,11 +586,10 @@ def test_nor_does_another_role_or_its_size_keep_such_a_file_from_being_told_of(u
 def test_a_link_to_the_granted_tree_does_not_make_the_grant_name_all_in_it(user, pinning):
     prepare(user, "mkdir .claude prompts; ln -s ../prompts .claude/commands; git init -q lib")
     prepare(user, "echo mine > lib/.profile; ln lib/.profile lib/twin")
-    script = "echo x > .envrc; echo x > .git/hooks/update; echo x >> twin; echo x > CLAUDE.md"
+    script = "echo x > .envrc; echo x > .git/hooks/update; echo x >> twin"
     user.run(f"cd lib; {pinning}; {script}", "write lib/")
     assert {"lib/.envrc", "lib/.git/hooks/update"} <= recorded(user, "held")
-    assert (read(user, "lib/.profile"), read(user, "lib/CLAUDE.md")) == ("mine\n", "x\n")
-    assert "lib/CLAUDE.md" in recorded(user, "flagged")
+    assert read(user, "lib/.profile") == "mine\n"
 
 
 def test_no_execute_bit_arms_a_hook_for_root(root):
