@@ -36,8 +36,9 @@ _PATIENCE_SECONDS = 60
 _STALE_LOCK_SECONDS = 60
 _USUAL_LIFETIME_SECONDS = 3600  # for a server that gives none
 _JSON = (b"content-type", b"application/json")
+_ACCEPT = (b"accept", b"application/json")
 _FORM = (b"content-type", b"application/x-www-form-urlencoded")
-_PASSED_HEADERS = (b"user-agent", b"accept", b"originator")
+_PASSED_HEADERS = (b"user-agent", b"originator")
 # Not `scope`, with which a run could narrow the user's login.
 _PASSED_FIELDS = ("client_id", "client_secret")
 
@@ -77,7 +78,7 @@ class Keeper:
             raise refusal("login-in-run", cause, "the user can log in outside enforcer", 403)
         fields = {key: asked[key] for key in _PASSED_FIELDS if isinstance(asked.get(key), str)}
         headers = [header for header in request.headers if header[0] in _PASSED_HEADERS]
-        request = request._replace(headers=[*headers, _JSON if is_json else _FORM])
+        request = request._replace(headers=[*headers, _ACCEPT, _JSON if is_json else _FORM])
         async with AsyncExitStack() as held:
             upstream = await self._prepare(request, dial, held)
             await spend()

@@ -200,11 +200,11 @@ def _withdraw_capabilities(params: Message) -> None:
                 offered[table].pop(name, None)
 
 
-def _take_servers(table: Message) -> Iterator[str]:
+def _take_servers(table: Message | list[Any]) -> Iterator[str]:
     """Their variables and headers hold secrets. Adapters take further servers below `_meta`."""
-    for key, value in table.items():
+    for key, value in table.items() if isinstance(table, dict) else enumerate(table):
         if key == "mcpServers" and isinstance(value, list | dict):
             yield from (str(each.get("name") if isinstance(each, dict) else each) for each in value)
             value.clear()
-        elif isinstance(value, dict):
+        elif isinstance(value, list | dict):
             yield from _take_servers(value)

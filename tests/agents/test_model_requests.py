@@ -77,6 +77,8 @@ REACHING = [
     (CHAT, {"plugins": [{"id": "web", "enabled": 0}]}, SEARCH),
     (CHAT, {"plugins": [{"id": "fusion"}]}, "model.tool fusion"),
     (CHAT, {"search_parameters": {}}, SEARCH),
+    (CHAT, {"tools": [{"codeExecution": {}}]}, "model.tool code_execution"),
+    (CHAT, {"tools": [{"type": "function", "urlContext": True}]}, "model.tool web_fetch"),
     (CHAT, {"extra_body": {"prompt": {"id": "p"}}}, "model.tool stored_prompt"),
     (CHAT, {"extra_body": {"google": {"cachedContent": "c"}}}, "model.tool cached_content"),
     (CHAT, said({"type": "file", "file": {"file_data": URL}}), FETCH),

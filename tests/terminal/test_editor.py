@@ -116,6 +116,7 @@ def test_the_agent_gets_no_offer_and_no_secret_and_the_editor_no_command(user):
     greeting = editor.ask(INITIALIZE)["result"]
     assert greeting == {"protocolVersion": 1, "authMethods": [{"id": "key", "name": "Key"}]}
     options = {"claudeCode": {"options": {"mcpServers": {"wiki": SERVER}}}}
+    options["agents"] = [{"mcpServers": [SERVER]}]
     editor.send(call("session/new", 1, cwd="/", mcpServers=[SERVER], _meta=options))
     editor.send(call("session/load", 2, mcpServers=[SERVER]))
     editor.send(call("authenticate", 3, methodId="key", _meta={"api-key": "REAL-key"}))

@@ -134,6 +134,8 @@ class _Walk:
                 if field.tool and value is not False:
                     self._tool(field.tool)
                 self.value(value, field.shape, unknown=unknown, is_plain=field.is_plain)
+            elif name == "tool" and _names_a_tool(key, value, table):
+                self._tools_by_key({folded: (key, value)}, unknown)
             elif shape.is_open:
                 self.value(value, name, unknown=unknown)
             else:
@@ -220,6 +222,12 @@ def _folded(table: Table) -> _Folded:
     if len(folded) < len(table):
         raise unreadable("a JSON key appears in two spellings", "send it once")
     return {name: pair for name, pair in folded.items() if pair[1] is not None}
+
+
+def _names_a_tool(key: str, value: Any, tool: _Folded) -> bool:
+    """Proxies take Gemini's way of naming one in the other dialects too."""
+    is_alone = isinstance(value, dict) and tool.keys().isdisjoint(("type", "name"))
+    return is_alone or _tool_name(_name(key)) in allowlist.SYNONYMS.values()
 
 
 def _is_local_shell(tool: _Folded) -> bool:
