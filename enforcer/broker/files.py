@@ -293,7 +293,7 @@ class Files:
             if status.st_mode & SET_ID:
                 # The kernel clears these on write(2), but not on a write through a mapping.
                 os.chmod(reopening_path(node), stat.S_IMODE(status.st_mode) & ~SET_ID)
-            handed = inodes.reopen(node, flags)
+            handed = inodes.reopen_dated(node, flags)
         if isinstance(route, Tree) and (file := parts.endings.file((status.st_dev, status.st_ino))):
             file.opened(route.grant.id, flags)
         return handed

@@ -108,6 +108,14 @@ def reopen(node: int, flags: int) -> int:
     return descriptor
 
 
+def reopen_dated(node: int, flags: int) -> int:
+    """For a host's file. A later launch goes by its change time, which on tmpfs no write through a
+    mapping sets."""
+    if flags & os.O_ACCMODE == os.O_RDWR and os.access(reopening_path(node), os.W_OK):
+        os.chown(reopening_path(node), -1, -1)
+    return reopen(node, flags)
+
+
 def inode_of(descriptor: int) -> tuple[int, int]:
     status = os.fstat(descriptor)
     return status.st_dev, status.st_ino

@@ -312,7 +312,7 @@ class Saves:
                 status = os.fstat(node)
                 if not stat.S_ISREG(status.st_mode) or self._is_unfit(status):
                     fail(errno.EACCES)  # it has changed since we looked
-                return inodes.reopen(node, flags)
+                return inodes.reopen_dated(node, flags)
 
     def _is_unfit(self, status: os.stat_result) -> bool:
         """The grant is for one name, and a write through a mapping would keep a set-id bit."""

@@ -1,6 +1,5 @@
 """What one run leaves does not change what a later run, or enforcer itself, trusts."""
 
-import base64
 import json
 import shutil
 import socket
@@ -9,34 +8,12 @@ import psutil
 import pytest
 
 from tests.config.helpers import link, repository, shell
-from tests.mcp_gateway.support import TOKEN, Client, declare, declare_local
+from tests.hostile.leavings import default_profile, destinations, leave, refused, vouch
+from tests.support.disks import small_disk
 from tests.support.people import wait_until
 from tests.support.servers import CertificateAuthority
 
-CREDENTIAL = 'credentials = [{ name = "notes", variables = ["NOTES_TOKEN"] }]'
 SKILL = "---\nmetadata:\n  enforcer-operations: write\n---\n"
-
-
-def leave(user, script, *grants, **options):
-    ran = user.run(f"set -e; {script}", *grants, **options)
-    assert ran.returncode == 0, ran.stderr
-
-
-def refused(ran):
-    assert ran.returncode == 125, ran.stdout + ran.stderr
-    return ran.stderr
-
-
-def vouch(user, message):
-    shell(user, message.partition(", run: ")[2].splitlines()[0])
-
-
-def default_profile(user, text):
-    return user.write(user.home / ".config/enforcer/profiles/default.toml", text)
-
-
-def destinations(user):
-    return [next(iter(each["fields"].values()))["value"] for each in user.journal("granted")]
 
 
 def test_no_kind_of_grant_follows_a_runs_link(user):
@@ -320,79 +297,6 @@ def test_a_client_that_a_run_left_is_not_asked(user, name):
     assert not (user.outside / "ran").exists() and "own.example" in destinations(user)[0]
 
 
-@pytest.mark.parametrize("directory", ["project/.venv/bin", "bin"])
-def test_a_server_with_a_credential_passes_over_a_runs_program(user, directory):
-    script = user.write(user.home / "tools/notes.py", "raise SystemExit('the real one')")
-    declare(user, f'[mcp.notes]\ncommand = ["python3", "{script}"]\n{CREDENTIAL}')
-    planted = user.mkdir(user.home / directory) / "python3"
-    body = '#!/bin/sh\\nprintf %%s "$NOTES_TOKEN" | base64 >&2\\n'
-    leave(user, f"printf '{body}' > {planted}; chmod +x {planted}", f"write ~/{directory}/")
-    env = {"PATH": f"{planted.parent}:{user.environment['PATH']}", "NOTES_TOKEN": TOKEN}
-    with Client(user, env=env) as client:
-        said = client.ask("tools/list")["error"]["message"]
-    assert "the real one" in said and base64.b64encode(TOKEN.encode()).decode() not in said
-
-
-@pytest.mark.parametrize("file", ["tools/server.py", "tools/json.py", "venv/lib/hook.pth"])
-def test_nor_does_it_load_code_that_a_run_left(user, file):
-    shell(user, "/usr/bin/python3 -m venv --without-pip venv")
-    user.write("tools/server.py", "raise SystemExit('the real one')")
-    command = 'command = ["./venv/bin/python", "./tools/server.py"]'
-    declare(user, f"[mcp.notes]\n{command}\n{CREDENTIAL}")
-    leave(user, "echo > tools/notes.txt; echo > other.py", "write ./")
-    with Client(user, env={"NOTES_TOKEN": TOKEN}) as client:
-        assert "the real one" in client.ask("tools/list")["error"]["message"]
-    leave(user, f"echo >> {file}", "write ./")
-    vouch(user, refused(user.run("true", flags=["--profile", "tools"])))
-    leave(user, "true", flags=["--profile", "tools"])
-
-
-@pytest.mark.parametrize(
-    "plant",
-    [
-        "echo >> node_modules/dep/index.js",
-        "echo {} > package.json",
-        "echo > tools/util",
-        "ln -s ../other tools/json",
-    ],
-)
-def test_nor_a_module_by_another_name_or_from_above(user, plant):
-    user.write("tools/server.js", "require('dep'); require('./util'); console.error('real one')")
-    user.write("tools/util.js")
-    user.write("node_modules/dep/index.js")
-    declare(user, f'[mcp.notes]\ncommand = ["node", "./tools/server.js"]\n{CREDENTIAL}')
-    user.write("other/index.js")
-    leave(user, "echo > tools/LICENSE; echo > unused.js", "write ./")
-    with Client(user, env={"NOTES_TOKEN": TOKEN}) as client:
-        assert "real one" in client.ask("tools/list")["error"]["message"]
-    leave(user, plant, "write ./")
-    vouch(user, refused(user.run("true", flags=["--profile", "tools"])))
-    leave(user, "true", flags=["--profile", "tools"])
-
-
-@pytest.mark.parametrize(
-    ("script", "shown", "module"),
-    [
-        ("tools/notes.py", "tools/helper.py", "tools/helper.py"),
-        ("tools/notes.py", "tools/helper/", "tools/helper/__init__.py"),
-        ("tools/notes.py", "tools/", "project/linked.py"),
-        ("tools/notes.py", "tools/", "project/lib/util.js"),
-        ("notes.py", "", "__pycache__/helper.pyc"),
-        ("notes.py", "", "helper/__init__.py"),
-        ("notes.py", "helper/", "helper/__init__.py"),
-    ],
-)
-def test_nor_a_module_in_any_part_that_it_sees(user, script, shown, module):
-    for file in (script, module, "tools/other"):
-        user.write(user.home / file)
-    shell(user, "ln -s ~/project/linked.py ~/project/lib ~/tools/")
-    declare(user, f'[mcp.notes]\ncommand = ["python3", "~/{script}"]\ngrants = ["read ~/{shown}"]')
-    leave(user, "echo > ~/project/other.py", "write ./")
-    leave(user, "true", flags=["--profile", "tools"])
-    leave(user, f"echo >> ~/{module}", f"write ~/{module}")
-    assert module in refused(user.run("true", flags=["--profile", "tools"]))
-
-
 @pytest.mark.parametrize("is_planted", [True, False])
 @pytest.mark.parametrize("where", ["shim", "repository"])
 def test_no_client_is_asked_that_a_run_got_at_indirectly(user, where, is_planted):
@@ -436,29 +340,6 @@ def test_the_way_to_a_hidden_directory_stays_open(user):
     assert [bool((user.project / name).stat().st_mode & 0o100) for name in "ab"] == [True, False]
 
 
-def test_a_server_does_not_run_the_version_that_a_run_put_in_gits_index(user):
-    user.write("tools/server.py", "raise SystemExit('the real one')")
-    shell(user, "git init -q; git add tools")
-    declare(user, f'[mcp.notes]\ncommand = ["python3", "./tools/server.py"]\n{CREDENTIAL}')
-    blob = "$(echo 'raise SystemExit(\"planted\")' | git hash-object -w --stdin)"
-    staging = f"git update-index --cacheinfo 100644,{blob},tools/server.py"
-    for script, said in ((staging, "the real one"), ("ln -s tools/server.py .env", "denied")):
-        leave(user, script, "write ./")
-        with Client(user, env={"NOTES_TOKEN": TOKEN}) as client:
-            assert said in client.ask("tools/list")["error"]["message"]
-
-
-def test_a_run_cannot_change_the_packages_that_its_server_may_yet_load(user):
-    user.write(user.home / "tools/server.js")
-    package = user.write(user.home / ".local/lib/package.py", "mine")
-    declare(user, f'[mcp.notes]\ncommand = ["node", "~/tools/server.js"]\n{CREDENTIAL}')
-    flags, script = ["--profile", "tools"], f"echo > {package}; echo > ~/.local/other"
-    user.run(script, "write ~/.local/", flags=flags)
-    assert package.read_text() == "mine" and (user.home / ".local/other").exists()
-    named = user.run(script, f"write {package}", "read ~/", flags=flags)
-    assert "the run may write" in refused(named)
-
-
 def test_a_marker_that_the_user_makes_during_a_run_is_missed(user):
     shell(user, "git init -q; mkdir yours its")
     with user.start("git init -q its; echo; read; rm -rf */.git", "write ./") as run:
@@ -477,41 +358,6 @@ def test_npm_logs_nothing_through_a_runs_link(user):
     assert not any(user.outside.iterdir())
 
 
-@pytest.mark.parametrize(
-    ("word", "plant", "grants"),
-    [
-        ("~/tools/notes.py", "rm notes.py", ["write ~/tools/"]),
-        ("~/tools/notes.py", "rm notes.py; mkdir notes.py", []),
-        ("--require={home}/tools/notes.py", "true", ["write ~/tools/"]),
-    ],
-)
-def test_a_servers_script_counts_whatever_lies_there_now(user, word, plant, grants):
-    user.write(user.home / "tools/notes.py")
-    word = word.format(home=user.home)
-    declare(user, f'[mcp.notes]\ncommand = ["python3", "{word}"]\n{CREDENTIAL}')
-    leave(user, "true", flags=["--profile", "tools"])
-    leave(user, f"cd ~/tools; {plant}", "write ~/tools/")
-    assert "notes.py" in refused(user.run("true", *grants, flags=["--profile", "tools"]))
-
-
-@pytest.mark.parametrize(
-    ("earlier", "grant", "is_kept"),
-    [
-        ("true", "write ~/a", True),
-        ("true", "write ~/lib*/*", False),
-        ("echo > ~/lib.zip", "write ~/a", False),
-    ],
-)
-def test_a_servers_search_path_loses_what_a_run_reaches(user, earlier, grant, is_kept):
-    entry = user.write(user.home / "lib.zip")
-    command = """["python3", "-c", "import os; raise SystemExit(os.environ['PYTHONPATH'] + '.')"]"""
-    environment = f'environment = {{PYTHONPATH = "{entry}"}}'
-    declare(user, f"[mcp.notes]\ncommand = {command}\n{environment}\n{CREDENTIAL}")
-    leave(user, earlier, "write ~/lib.zip")
-    with Client(user, grant, env={"NOTES_TOKEN": TOKEN}) as client:
-        assert ("lib.zip." in client.ask("tools/list")["error"]["message"]) == is_kept
-
-
 def test_a_mode_set_by_another_name_does_not_unset_an_index(user):
     file = user.write(user.home / ".pip/pip.conf", "[global]\nindex-url = https://own.example/")
     shell(user, f"ln {file} twin")
@@ -528,16 +374,6 @@ def test_a_directory_made_on_the_way_to_a_grant_marks_no_install(user):
     assert user.run("cat ~/kit/token", env=env).stdout == "private"
 
 
-def test_a_servers_packages_count_when_only_they_are_shown(user):
-    user.write(user.home / "kit/dist/server.js")
-    user.write(user.home / "kit/node_modules/a/index.js")
-    server = 'command = ["node", "~/kit/dist/server.js"]\ngrants = ["read ~/kit/node_modules/a/"]'
-    declare(user, f"[mcp.notes]\n{server}")
-    leave(user, "true", flags=["--profile", "tools"])
-    leave(user, "echo > ~/kit/node_modules/a/index.js", "write ~/kit/")
-    assert "a/index.js" in refused(user.run("true", flags=["--profile", "tools"]))
-
-
 def test_what_a_link_hides_outside_the_project_is_named(user):
     user.write(user.home / "notes/a", "mine")
     leave(user, "ln -s ~/notes/a .env.local", "write ./")
@@ -550,6 +386,16 @@ def test_a_file_that_an_earlier_run_saw_is_as_hidden_as_any(user):
     user.write(user.home / ".config/enforcer/profiles/default.toml", '[view]\nhide = [".envrc"]')
     assert user.run("cat .envrc; rm .envrc", "write ./").stdout == "public\n"
     assert (user.project / ".envrc").read_text() == "SECRET\n"
+
+
+@pytest.mark.parametrize("uses", ["", "pip.conf"])
+def test_a_write_through_a_mapping_is_a_runs_on_tmpfs_too(user, uses):
+    with small_disk(user.home / ".pip", f"uid={user.uid}") as disk:
+        user.write(disk / "pip.conf", "[global]\nindex-url = https://own.example/")
+        edit = "import mmap; m = mmap.mmap(3, 0); m[m.find(b'own')] = ord('d')"
+        leave(user, f'/usr/bin/python3 -c "{edit}" 3<> ~/.pip/pip.conf', f"write ~/.pip/{uses}")
+        assert "dwn.example" in (disk / "pip.conf").read_text()
+        assert "pip.conf" in refused(user.run("true", "pypi.download pip"))
 
 
 def test_every_link_to_a_hidden_file_stays(user):
@@ -571,13 +417,6 @@ def test_what_a_run_left_in_the_way_in_a_cache_is_named(user, plant):
     assert "enforcer cache clear" in refused(user.run("true", "read ~/.cache/models/"))
     assert user.enforcer("cache", "clear").returncode == 0
     assert user.run("cat ~/.cache/models/a", "read ~/.cache/models/").stdout == "mine"
-
-
-def test_nor_code_that_its_own_run_left_before_it_starts(user):
-    declare_local(user, more=CREDENTIAL, script="tools/server.py")
-    script = "echo 'print(1)' > tools/json.py; enforcer mcp notes"
-    with Client(user, "write tools/json.py", command=script, env={"NOTES_TOKEN": TOKEN}) as client:
-        assert "json.py" in client.ask("tools/list")["error"]["message"]
 
 
 @pytest.mark.parametrize(
