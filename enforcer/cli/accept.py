@@ -149,7 +149,8 @@ def _show(change: Change, *, is_named: bool, asks: bool) -> str | None:
 def _show_armed(root: int, run: EndedRun, changes: list[Change], *, asks: bool) -> list[str]:
     """The files that these would make tools obey. They landed as ordinary, so nobody read them."""
     pending, host = {change.path: change.new for change in changes}, Host(root)
-    obeyed = foresight.newly_obeyed(root, foresight.setting_of(root, run.directory), pending)
+    setting, _ = foresight.as_recorded(root, run.directory)
+    obeyed = foresight.newly_obeyed(root, setting, pending)
     armed = [path for path in obeyed if path not in pending]
     contents = ((path, host.content(path)) for path in armed)
     rows = (row for path, each in contents if each for row in diff.whole(short(path), each))

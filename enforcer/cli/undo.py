@@ -7,11 +7,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from enforcer import locations
 from enforcer.cli.ended_run import EndedRun, chosen_paths, confirmed, remark, short
 from enforcer.errors import EnforcerError
-from enforcer.guard import foresight
+from enforcer.guard import foresight, rearming
 from enforcer.guard.content import Content
-from enforcer.guard.host import Host
+from enforcer.kernel.files import opened
 from enforcer.paths import is_within, lineage
 from enforcer.text import counted, printable, quoted
 from enforcer.undo import restoring
@@ -50,7 +51,7 @@ def main(arguments: list[str]) -> int:
         _tell_of(restoring.conclude(history) if not (steps or chosen) else ())
         return int(not is_done)
     if not options.force:
-        _arm_nothing(history, doable)
+        _arm_nothing(history, run.uid, doable)
     if not (options.yes or confirmed(f"Undo {counted(len(doable), 'change')}?")):
         return 1
     failures, set_aside = restoring.undo(history, doable, force=options.force, aside_in=aside_in)
@@ -90,23 +91,11 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _arm_nothing(history: History, steps: Sequence[Step]) -> None:
-    """What comes back can make tools obey a file that a run was free to write."""
-    host, pending = (
-        Host(history.host, lambda _: True),
-        {step.path: _pending(step) for step in steps},
-    )
-    from_afar = {
-        step.path: step.source.path
-        for step in steps
-        if step.source and not (step.source.is_stored or step.is_adjustment)
-    }
+def _arm_nothing(history: History, uid: int, steps: Sequence[Step]) -> None:
+    pending = {step.path: _pending(step) for step in steps}
     try:
-        setting = foresight.setting_of(history.host, history.directory)
-        for path in foresight.newly_obeyed(history.host, setting, pending):
-            file = from_afar.get(path, None if path in pending else path)
-            is_runs = path in history.before and path not in pending
-            if file and (now := host.status(file)) and (is_runs or now.st_ctime_ns > history.ended):
+        with opened(history.host, locations.user_directory(uid)) as own:
+            for file in rearming.unread(history.host, history.directory, own, pending):
                 cause = f"tools would come to obey {quoted(file)}, which a run may have written"
                 raise EnforcerError(f"{cause}; read it, and then add --force")
     except OSError as error:

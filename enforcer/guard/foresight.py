@@ -9,12 +9,12 @@ import stat
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from enforcer.guard import runlog
 from enforcer.guard.content import Content
 from enforcer.guard.gitstate import has_shape
 from enforcer.guard.guard import Guard, Setting
 from enforcer.guard.host import Entry, Host
-from enforcer.guard.rules import PINNING
-from enforcer.guard.runlog import RunLog
+from enforcer.guard.rules import PINNING, Fact, Rules
 from enforcer.guard.survey import Survey
 from enforcer.kernel.files import opened
 from enforcer.paths import is_within, lineage
@@ -24,14 +24,25 @@ DIRECTORY = Content(stat.S_IFDIR | 0o700, b"")
 Pending = Content | str | None
 
 
-def setting_of(root: int, directory: Path) -> Setting:
-    """That of the run with this undo directory. One that changed no tree has none on record."""
-    found = [Setting(home="")]
+def as_recorded(root: int, directory: Path) -> tuple[Setting, Rules]:
+    """Of the run with this undo directory. One that changed no tree has little on record."""
+    entries: list[runlog.Entry] = []
     with opened(root, str(directory), os.O_RDONLY | os.O_DIRECTORY) as run:
-        log = RunLog(run)
-        log.readers.append(lambda e: found.append(Setting(**e[2])) if e[0] == "began" else None)
+        log = runlog.RunLog(run)
+        log.readers.append(entries.append)
         log.catch_up()
-    return found[-1]
+    setting = next((Setting(**each[2]) for each in entries if each[0] == "began"), Setting(home=""))
+    repositories = {own for each in entries if each[0] == "surveyed" for own in each[2]}
+
+    def existed(path: str) -> bool:
+        """Only what gave a directory a repository's shape is asked for."""
+        directory = os.path.dirname(path)
+        is_unsurveyed = directory.endswith(".git") and not is_within(path, setting.base)
+        return directory in repositories or is_unsurveyed
+
+    rules = Rules(setting.base, setting.protected, setting.held, existed)
+    rules.add(Fact._make(fact) for each in entries if each[0] == "facts" for fact in each[1])
+    return setting, rules
 
 
 def newly_obeyed(root: int, setting: Setting, pending: Mapping[str, Pending]) -> list[str]:
@@ -45,6 +56,7 @@ def newly_obeyed(root: int, setting: Setting, pending: Mapping[str, Pending]) ->
     tops = {each.path for each in facts if each.kind in PINNING}
     tops |= has.repositories - had.repositories
     files = {*has.files, *(path for top in tops for path, _ in after.host.walk(top))}
+    files.update(path for path, what in pending.items() if what not in (None, DIRECTORY))
     return sorted(path for path in files if _gains(before, after, path, path in pending))
 
 

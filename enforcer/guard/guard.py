@@ -134,10 +134,9 @@ class Guard:
             if (end := self.host.status(route.real)) and stat.S_ISREG(end.st_mode):
                 return None
         # An earlier version of an included file may point to other paths.
-        may_point = not content.is_link and self._is_config(path)
         if (
-            may_point
-            and gitfiles.pointing_entries(content.data)
+            self._leads_to_config(path)
+            and (content.is_link or gitfiles.pointing_entries(content.data))
             and self._git_objection(path, content)
         ):
             return reason
@@ -196,10 +195,9 @@ class Guard:
             path, old.data, content.data, promised, is_own_worktree, has_worktrees
         )
 
-    def _is_config(self, path: str) -> bool:
-        return path in self._configs or any(
-            fact.path == path and "include" in fact.reason for fact in self.rules.facts
-        )
+    def _leads_to_config(self, path: str) -> bool:
+        included = (fact.path for fact in self.rules.facts if "include" in fact.reason)
+        return any(is_within(file, path) for file in (*self._configs, *included))
 
     def _review(self) -> None:
         """The user may change git's settings while the run goes on, as `husky` does."""

@@ -61,6 +61,8 @@ def test_accept_shows_a_later_runs_repository_that_it_would_complete(user):
         ("mv .vscode old", "echo evil > old/tasks.json", "old/tasks.json"),
         ("rm .gitconfig", "mkdir tools; echo evil > tools/update", "tools/update"),
         ("rm .envrc", "echo evil > env", "env"),
+        ("mv .git/info saved", "echo evil > saved/grafts", "saved/grafts"),
+        ("rm deep/.envrc", "rm -r a; mv b a", "a/env"),
         ("rmdir y/objects", "mkdir y/rebase-merge; echo x a > y/rebase-merge/todo", "merge/todo"),
         ("rm app", "echo evil > node_modules/p/.envrc", "node_modules/p/.envrc"),
     ],
@@ -71,6 +73,7 @@ def test_undo_arms_no_later_runs_file_unasked(user, first, later, armed):
     prepare(user, "git init -q; git config include.path ../.gitconfig")
     prepare(user, "mkdir -p {x,y}/objects y/refs")
     prepare(user, "echo mine > env; ln -s env .envrc; mkdir -p node_modules/p; ln -s n*/p app")
+    prepare(user, "mkdir a b deep; echo mine > a/env; echo x > b/env; ln -s ../a/env deep/.envrc")
     works(user, first)
     assert user.enforcer("undo", "last", "--yes").returncode == 0
     works(user, first)
@@ -88,6 +91,41 @@ def test_nor_does_a_partial_undo_arm_the_runs_own(user):
     assert "x/hooks/update" in user.enforcer("undo", "last", "x/objects", "--yes").stderr
     assert not (user.project / "x/objects").exists()
     assert user.enforcer("undo", "last", "--yes").returncode == 0
+
+
+def test_nor_does_it_restore_an_ordinary_file_into_a_repository(user):
+    works(user, f"mkdir x; {EVIL} > x/config")
+    works(user, "rm x/config; mkdir x/objects x/refs")
+    assert "x/config', which" in user.enforcer("undo", "last", "x/config", "--yes").stderr
+    assert user.enforcer("undo", "last", "--yes").returncode == 0
+
+
+def test_undoing_the_latest_first_needs_no_force(user):
+    user.write(".vscode/tasks.json", "mine")
+    works(user, "mv .vscode old")
+    first = user.journal()[0]["run"]
+    works(user, "echo x > old/tasks.json")
+    assert [user.enforcer("undo", run, "--yes").returncode for run in ("last", first)] == [0, 0]
+    assert read(user, ".vscode/tasks.json") == "mine"
+
+
+def test_nor_does_undoing_a_hook_that_a_grant_named(user):
+    user.write("tools/update", "mine")
+    prepare(user, "git init -q; git config core.hooksPath tools")
+    for grant in ("write tools/update", "write tools/"):
+        assert user.run("echo x > tools/update", grant).returncode == 0
+        assert user.enforcer("undo", "last", "--yes").returncode == 0
+        assert read(user, "tools/update") == "mine"
+
+
+def test_a_link_to_included_settings_does_not_come_back_unasked(user):
+    user.write("settings", "[core]\nhooksPath = tools\n")
+    prepare(user, "git init -q; ln -s settings .gitconfig; git config include.path ../.gitconfig")
+    works(user, "rm .gitconfig; ln -s settings .gitconfig")
+    assert recorded(user, "held") == set()
+    works(user, "rm .gitconfig")
+    works(user, "ln -s settings .gitconfig")
+    assert recorded(user, "held") == {".gitconfig"}
 
 
 def test_another_runs_placeholder_is_not_content_that_the_user_had(user):
