@@ -120,6 +120,8 @@ UNKNOWN = [
     (CHAT, {}, ["model.part x-hostname"], "-HX-Hostname: elsewhere.example"),
     (CHAT, {}, ["model.part x-via"], r'-HX-Via: ["\u0068ttps:\/\/elsewhere.example"]'),
     (CHAT, {}, ["model.part x-via"], "-HX-Via: https%3A%2F%2Felsewhere.example"),
+    (CHAT, {"tools": [{"type": "web_search", "urlContext": {}}]}, ["model.tool web_fetch", SEARCH]),
+    (CHAT, {"model": "perplexity:sonar@latest"}, [SEARCH]),
     (CHAT, {"api_base": URL}, ["model.part api_base", FETCH]),
     (CHAT, {"api_base": f" {URL}?a b"}, ["model.part api_base", FETCH]),
     (GEMINI, {"tools": [{"googleSearch": {"fileUri": URL}}]}, [SEARCH, FETCH]),

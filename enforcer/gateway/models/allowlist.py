@@ -55,6 +55,7 @@ DIALECTS = {name: _dialect(_DATA[name]) for name in ("anthropic", "openai", "gem
 BETAS = frozenset(_words(_DATA["betas"]["known"]))
 HARMLESS_TOOLS = frozenset(_words(_DATA["tools"]["harmless"]))
 HARMLESS_PLUGINS = frozenset(_words(_DATA["tools"]["plugins"]))
+TOOL_KEYS = frozenset(map(fold, _words(_DATA["tools"]["keys"])))
 CHOICES = frozenset(_words(_DATA["tools"]["choices"]))
 SYNONYMS: Mapping[str, str] = _DATA["tools"]["synonyms"]
 TOOLS_OF_MODELS = {tool: re.compile(pattern) for tool, pattern in _DATA["tools"]["models"].items()}

@@ -89,6 +89,9 @@ class _Walk:
             self._tools_by_key(_folded(value), unknown)
         else:
             table = _folded(value)
+            if shape == "tool":  # proxies take Gemini's way of naming one in any dialect
+                keyed = sorted(allowlist.TOOL_KEYS.intersection(table))
+                self._tools_by_key({key: table.pop(key) for key in keyed}, unknown)
             self._table(table, self._shape_of(table, shape), unknown)
 
     def _shape_of(self, given: _Folded, shape: str) -> str:
@@ -134,8 +137,6 @@ class _Walk:
                 if field.tool and value is not False:
                     self._tool(field.tool)
                 self.value(value, field.shape, unknown=unknown, is_plain=field.is_plain)
-            elif name == "tool" and _names_a_tool(key, value, table):
-                self._tools_by_key({folded: (key, value)}, unknown)
             elif shape.is_open:
                 self.value(value, name, unknown=unknown)
             else:
@@ -222,12 +223,6 @@ def _folded(table: Table) -> _Folded:
     if len(folded) < len(table):
         raise unreadable("a JSON key appears in two spellings", "send it once")
     return {name: pair for name, pair in folded.items() if pair[1] is not None}
-
-
-def _names_a_tool(key: str, value: Any, tool: _Folded) -> bool:
-    """Proxies take Gemini's way of naming one in the other dialects too."""
-    is_alone = isinstance(value, dict) and tool.keys().isdisjoint(("type", "name"))
-    return is_alone or _tool_name(_name(key)) in allowlist.SYNONYMS.values()
 
 
 def _is_local_shell(tool: _Folded) -> bool:
