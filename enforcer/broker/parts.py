@@ -138,6 +138,9 @@ class Parts:
 
     def show(self, shown: Shown) -> None:
         self.layout.update_secrets(shown.secrets, shown.unhidden)
+        for path in shown.unhidden:
+            if self.layout.secrets_below(path):
+                self.guard.learn([Fact("strict", path, "the rest of it is hidden")])
         for path in shown.visible:
             self.layout.show(path)
         self.layout.hide(shown.hidden)

@@ -19,6 +19,7 @@ class Choice(NamedTuple):
     variable: str | None = None
     value: str | None = None
     login: LoginFile | None = None
+    files: tuple[str, ...] = ()  # the settings that spell out the key
 
 
 class Installation:
@@ -105,7 +106,9 @@ class Installation:
         for account in accounts:
             for variable in account.variables:
                 if value := self.variables.get(variable, "").strip():
-                    return Choice(account, variable, value)
+                    found = self._variables_in_files()
+                    files = (os.path.realpath(path) for path, key, _ in found if key == variable)
+                    return Choice(account, variable, value, files=tuple(files))
             login = self.login(account)
             if login is None or not is_present(login.path):
                 continue

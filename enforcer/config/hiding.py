@@ -25,6 +25,7 @@ class Hiding:
         self._patterns = patterns
         self.places = places
         self._searched: set[str] = set()
+        self._opened: set[str] = set()
         self.found = Matches()
         # The files that credentials were read from. No selection shows one.
         self.credentials: set[str] = set()
@@ -57,9 +58,15 @@ class Hiding:
 
     def masked(self, named: Mapping[str, str]) -> set[str]:
         """What stays hidden, once the user has named these."""
+        above = {step for path in named for step in lineage(os.path.dirname(path))}
+        self._opened |= self.found.paths.intersection(above).difference(named)
         parts = {part for path in self.found.paths for part in _unnamed(path, named)}
         # Naming a closed directory does not name the secrets that may be in it.
         return parts | self.found.closed.keys() | self.credentials
+
+    def partly_shown(self, secrets: Collection[str]) -> list[str]:
+        """Hidden directories in which the user named something. No tree may change the rest."""
+        return sorted(self._opened.difference(secrets))
 
     def notices(self, view: View) -> Iterator[str]:
         places, secrets = self.places, set(view.secrets)

@@ -19,11 +19,11 @@ from typing import Any
 
 from enforcer.authority.kinds.base import Malformed
 from enforcer.config.files import Route, follow, read_start
-from enforcer.config.programs import Code, planted_program
+from enforcer.config.programs import NODE_HOMES, Code, is_javascript, planted_program
 from enforcer.config.provenance import real_file
 from enforcer.errors import EnforcerError
 from enforcer.locations import SYSTEM_PATH
-from enforcer.paths import is_within
+from enforcer.paths import is_within, lineage
 from enforcer.text import printable, quoted
 
 PATIENCE_SECONDS = 20
@@ -158,6 +158,10 @@ def _program(name: str, environment: Mapping[str, str], project: str | None) -> 
         raise FileNotFoundError(f"there is no {name} on PATH outside the project and runs' reach")
     code = Code()
     code.add_program(program, environment["PATH"])
+    if is_javascript(real := follow(program).real):
+        # It sees everything, so a package that is missing from its install is found further up.
+        code.installs.update(f"{above}/node_modules" for above in lineage(os.path.dirname(real)))
+        code.installs.update(f"{environment.get('HOME', '')}/{each}" for each in NODE_HOMES)
     if doubt := code.doubt():
         raise doubt
     return program

@@ -106,7 +106,7 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
         offers=offers,
         view=view.model_copy(update={"files": encoded, "cache_key": _cache_key(names, places)}),
         protected=list(dict.fromkeys(profile.view.protected)),
-        protected_paths=_protected_paths(files, places),
+        protected_paths=_protected_paths(files, places) + hiding.partly_shown(view.secrets),
         held=list(dict.fromkeys(profile.view.held)),
         hide=list(anchored(profile.view.hide, places)),
         git_configs=settings.configs,
@@ -210,7 +210,7 @@ def _cache_key(names: Sequence[str], places: Places) -> str:
 def _protected_paths(files: Sequence[Loaded], places: Places) -> list[str]:
     # By path too: where ~/.config is a link into a checkout, its name protects nothing.
     own = catalogue.own_directory(places.home)
-    paths = {own, os.path.realpath(own)}
+    paths = {own, os.path.realpath(own), catalogue.SYSTEM}
     for loaded in files:
         paths.update([loaded.entry.path, loaded.route.real])
     return sorted(paths)

@@ -17,6 +17,7 @@ _JAVASCRIPT = (".js", ".mjs", ".cjs", ".ts")
 _NOT_WALKED = (".git", "node_modules", "site-packages")
 # Where pyenv, asdf, mise and Volta keep what their shims start.
 _MANAGED = ("versions", "installs", "plugins", "libexec", "tools/image")
+NODE_HOMES = (".node_modules", ".node_libraries")  # where Node looks last
 _INITIAL = (".py", ".pyc", *EXTENSION_SUFFIXES)
 MODULE_ENDINGS = (
     *(".py", ".pyc", ".pth", ".so", *_JAVASCRIPT, ".node", "/package.json"),

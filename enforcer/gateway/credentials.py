@@ -114,6 +114,7 @@ class Credentials:
                 self._keepers[scope] = Keeper(choice.login)
                 self.files.append(choice.login.path)
             else:
+                self.files += choice.files
                 content = os.fsencode(choice.value or "")
                 self._secrets[scope] = _checked(content, choice.variable or scope)
         if choice.account.header:

@@ -398,6 +398,36 @@ def test_a_write_through_a_mapping_is_a_runs_on_tmpfs_too(user, uses):
         assert "pip.conf" in refused(user.run("true", "pypi.download pip"))
 
 
+@pytest.mark.parametrize("is_later", [False, True])
+def test_naming_one_file_does_not_open_its_hidden_directory_to_a_tree(user, is_later):
+    for name in ("notes", "config"):
+        user.write(user.home / ".kube" / name, name)
+    script = "echo; read; cat ~/.kube/notes; touch ~/.kube/new ~/other"
+    with user.start(script, "write ~/", *["read ~/.kube/notes"] * (not is_later)) as run:
+        run.stdout.readline()
+        if is_later:
+            assert user.enforcer("grant", "last", "read ~/.kube/notes").returncode == 0
+        assert run.communicate("\n")[0] == "notes"
+    assert [(user.home / name).exists() for name in (".kube/new", "other")] == [False, True]
+
+
+def test_no_grant_shows_settings_that_hold_the_agents_key(user):
+    for variable in ("ANTHROPIC_API_KEY", "OTHER"):
+        settings = json.dumps({"env": {variable: "made-up-1"}})
+        user.write(user.home / ".claude/settings.json", settings)
+        flags = ["--profile", "claude"]
+        ran = user.run("cat ~/.claude/settings.json", "read ~/.claude/settings.json", flags=flags)
+        assert ("made-up-1" in ran.stdout) == (variable == "OTHER")
+
+
+def test_npm_loads_no_package_that_a_run_left_above_it(user):
+    user.write(user.home / ".npmrc", "registry=https://own.example/")
+    leave(user, "touch ~/other", "write ~/")
+    leave(user, "true", "npm.download npm")
+    leave(user, "mkdir ~/.node_modules; touch ~/.node_modules/ini.js", "write ~/")
+    assert "ini.js" in refused(user.run("true", "npm.download npm"))
+
+
 def test_every_link_to_a_hidden_file_stays(user):
     user.write("deep/x/.env", "SECRET=1")
     shell(user, "for n in a b c; do ln -s deep/x $n; done; ln -s deep other")

@@ -157,3 +157,13 @@ def test_nor_code_that_its_own_run_left_before_it_starts(user):
     script = "echo 'print(1)' > tools/json.py; enforcer mcp notes"
     with Client(user, "write tools/json.py", command=script, env={"NOTES_TOKEN": TOKEN}) as client:
         assert "json.py" in client.ask("tools/list")["error"]["message"]
+
+
+def test_a_link_that_the_projects_venv_brings_into_view_counts_too(user):
+    user.write(user.home / "tools/notes.py")
+    shell(user, "ln -s ~/project/extra.py ~/tools/")
+    declare(user, f'[mcp.notes]\ncommand = ["python3", "~/tools/notes.py"]\n{CREDENTIAL}')
+    leave(user, "cp /bin/true extra.py", "write ./")
+    leave(user, "true", flags=["--profile", "tools"])
+    leave(user, "mkdir -p .venv/bin; ln -s ~/tools/extra.py .venv/bin/python", "write ./")
+    assert "extra.py" in refused(user.run("true", flags=["--profile", "tools"]))

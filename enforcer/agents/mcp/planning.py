@@ -20,6 +20,7 @@ from enforcer.config.offers import accept, patterns_of
 from enforcer.config.places import Places, locate, too_wide, within_any
 from enforcer.config.profile import ViewSection
 from enforcer.config.programs import (
+    NODE_HOMES,
     Code,
     interpreter_of,
     is_javascript,
@@ -166,7 +167,7 @@ class Planner:
     def _add_files(self, name: str, start: Start, offers: Sequence[Offer], view: View) -> None:
         """The files in its command, and the modules that it would find by itself."""
         code, home, named, found = self._code[name], self._places.home, Code(), Code()
-        own = patterns_of(offers, "write")
+        own, seen = patterns_of(offers, "write"), [*view.visible, *view.links]
         for file in _paths_in(start.command):
             if os.path.isdir(file):
                 # Python and Node run a directory that stands where the script was.
@@ -180,12 +181,13 @@ class Planner:
             real = follow(file).real
             directory = os.path.dirname(real)
             if is_module(real) or interpreter_of(real):
-                code.beside |= _seen_beside(real, view.visible, home)
+                code.beside |= _seen_beside(real, seen, home)
             # Node looks for packages in every directory above a script.
             for above in lineage(directory) if is_javascript(real) else ():
-                found.installs.update(_seen(f"{above}/node_modules", view.visible, home))
-                found.files.update(_seen(f"{above}/package.json", view.visible, home))
-        found.installs.update(_seen(f"{home}/.local/lib", view.visible, home))
+                found.installs.update(_seen(f"{above}/node_modules", seen, home))
+                found.files.update(_seen(f"{above}/package.json", seen, home))
+        for packages in (".local/lib", *NODE_HOMES):
+            found.installs.update(_seen(f"{home}/{packages}", seen, home))
         if objection := self._objection(named) or self._exposure(found):
             raise EnforcerError(f"mcp.{name}: {objection}")
         code.files |= named.files | found.files
