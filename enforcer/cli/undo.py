@@ -10,7 +10,7 @@ from datetime import datetime
 from enforcer import locations
 from enforcer.cli.ended_run import EndedRun, chosen_paths, confirmed, remark, short
 from enforcer.errors import EnforcerError
-from enforcer.guard import foresight, rearming
+from enforcer.guard import closing, foresight, rearming, waiting
 from enforcer.guard.content import Content
 from enforcer.kernel.files import opened
 from enforcer.paths import is_within, lineage
@@ -30,6 +30,7 @@ def main(arguments: list[str]) -> int:
     run = EndedRun.find(options.run)
     run.become_its_user()
     _take_turn(run)
+    _close_if_abandoned(run)
     history = run.history()
     chosen = chosen_paths(history, options.paths)
     versions = [each for each in history.overwritten if not chosen or is_chosen(each.path, chosen)]
@@ -89,6 +90,14 @@ def _parser() -> argparse.ArgumentParser:
         help="undo nothing; list what files held in the middle of the run, such as your own edits",
     )
     return parser
+
+
+def _close_if_abandoned(run: EndedRun) -> None:
+    """Made later, the check at the end would take what undo restores for the run's."""
+    if not run.is_finished and (run.directory / waiting.DIRECTORY).is_dir():
+        run.history()  # refuses while a broker is still at work
+        for line in closing.close_abandoned(run.directory, run.cwd):
+            print(line)
 
 
 def _arm_nothing(history: History, uid: int, steps: Sequence[Step]) -> None:

@@ -76,6 +76,8 @@ def _is_news(changes: Changes, project: str, path: str, reached: Collection[str]
         now = None if host.follow("/", os.path.dirname(path)).links else host.content(path)
         if now is None or stat.S_ISDIR(now.mode):
             return before is not None and not before.is_directory
+        if before and (status := host.status(path)) and status.st_nlink > before.links:
+            return True
         if before and now.mode == before.mode:
             kept = host.content(f"{changes.history.directory}/{before.content}")
             return now.data != (kept.data if kept else os.fsencode(before.target) or None)

@@ -14,7 +14,8 @@ from enforcer.guard.content import Content
 Shape = re.Pattern[bytes]  # of each line that is not empty
 
 _ID = rb"[0-9a-f]{40,64}"
-_REF = rb"refs/(?!.*\.\.).+"
+# Git follows a symbolic ref without checking its name.
+_REF = rb"refs/(?!.*(?:\.\.|(?i:\.lock)$))[^\0- \x7f]+"
 _STRATEGY = rb"(ort|recursive|resolve|octopus|ours|subtree)"
 _STRATEGY_OPTION = (
     rb"(ours|theirs|patience|histogram|ignore-[a-z-]+|(no-)?renormalize|no-renames"
@@ -28,10 +29,10 @@ REF_OR_LOG = re.compile(rb"%b( %b .*)?|ref: %b" % (_ID, _ID, _REF))
 _WORK = "(rebase-merge|rebase-apply|sequencer)/"
 
 # The names that are git's, relative to its directory. Other tools keep theirs there too.
-_OWN = rf"""[a-z]+(_[a-z]+)+ | {_WORK}[a-z0-9_-]+ | refs/.+ | (info|remotes|branches)/[^/]+
+_OWN = rf"""head | [a-z]+(_[a-z]+)+ | {_WORK}[a-z0-9_-]+ | refs/.+ | (info|remotes|branches)/[^/]+
     | objects/info/(http-)?alternates | reftable/tables\.list"""
 _DATA = re.compile(
-    rf"""refs/.*\.lock | fetch_head | merge_mode | \w+_(edit)?msg | edit_description
+    rf"""fetch_head | merge_mode | \w+_(edit)?msg | edit_description
     | bisect_(log|names|terms|run|ancestors_ok|first_parent) | (shallow|sharedindex)_\w+
     | info/(exclude|attributes|sparse-checkout|refs|refs_.{{6}}|.*[.~].*)
     | {_WORK}(\d+ | done | end | msgnum | message(-squash|-fixup)? | current-fixups | amend | patch
@@ -71,14 +72,17 @@ _COMPILED = [(re.compile(name, re.DOTALL), re.compile(line)) for name, line in _
 _OWN_ENDING = re.compile(rf"/(?=({_OWN})\Z)", re.VERBOSE | re.DOTALL)
 
 
-def readings(folded: str) -> Iterator[tuple[int, Shape]]:
+def readings(path: str) -> Iterator[tuple[int, Shape]]:
     """Each depth at which a git directory would make the path its own, with the shape it needs."""
+    folded, is_lock = path.casefold(), path.endswith(".lock")
     for found in _OWN_ENDING.finditer(folded):
-        if not _DATA.fullmatch(found[1]):
+        if not (_DATA.fullmatch(found[1]) or (is_lock and found[1].startswith("refs/"))):
             shape = next(line for name, line in _COMPILED if name.fullmatch(found[1]))
             yield folded.count("/", 0, found.end()), shape
 
 
 def has_shape(content: Content, shape: Shape) -> bool:
-    lines = filter(None, content.data.split(b"\n"))
+    lines = [*filter(None, content.data.split(b"\n"))]
+    if content.data.startswith(b"ref:") and len(lines) > 1:
+        return False  # git reads it all as one name
     return stat.S_ISREG(content.mode) and content.is_whole and all(map(shape.fullmatch, lines))

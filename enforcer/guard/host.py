@@ -9,7 +9,7 @@ import errno
 import os
 import shlex
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from enforcer.guard.content import Content, content_of
@@ -41,6 +41,7 @@ class Route(NamedTuple):
     real: str  # need not exist
     links: list[str]
     reach: str  # the highest directory that a relative path passed through; else empty
+    left: Sequence[str] = ()  # directories that it went out of by `..`
 
 
 class Host:
@@ -94,10 +95,12 @@ class Host:
         is_relative = not text.startswith("/")
         real = reach = base if is_relative else ""
         links: list[str] = []
+        left: list[str] = []
         pending = text.split("/")[::-1]
         while pending and len(links) <= _MAX_LINKS:
             name = pending.pop()
             if name == "..":
+                left.append(real)
                 real = real.rpartition("/")[0]
                 reach = min(reach, real or "/", key=len) if is_relative else reach
             elif name not in ("", "."):
@@ -112,7 +115,7 @@ class Host:
                 if target.startswith("/"):
                     real, is_relative = "", False
                 pending += target.split("/")[::-1]
-        return Route(real or "/", links, reach)
+        return Route(real or "/", links, reach, left)
 
     def _look(self, path: str, read: Callable[[int], Result]) -> Result | None:
         try:

@@ -133,7 +133,7 @@ class Rules:
                 found.append(Protection(path, _IN_GIT))
             if self.enters_exempt(path, link):
                 found.append(Protection(path, INTO_EXEMPT))
-        for depth, shape in gitstate.readings(folded):
+        for depth, shape in gitstate.readings(path):
             *directory, rest = path.split("/", depth)
             if self.is_repository("/".join(directory), adding=rest.partition("/")[0]):
                 found.append(Protection(path, GIT_STATE, shape=shape))

@@ -237,6 +237,7 @@ class Survey:
         reach = ""
         if route.reach and source:
             reach = os.path.commonpath([route.reach, os.path.dirname(source)])
+        self.facts += [Fact("leading", directory) for directory in route.left if directory]
         self.facts += [
             Fact(kind, path, reason, source, reach) for path in (*route.links, route.real)
         ]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.daemon.test_lifetime import processes_of
+from tests.daemon.test_lifetime import is_gone, processes_of
 from tests.files.support import GIT, hear, names, snapshot
 from tests.guard.support import EVIL, REPOSITORY, accept, prepare, read, recorded, works
 from tests.support.people import wait_until
@@ -202,6 +202,19 @@ def test_a_killed_brokers_last_moments_do_not_cost_the_user_an_edit(user):
         processes_of(user, run)["enforcer-broker"].kill()
         run.communicate()
     assert (read(user, ".envrc"), recorded(user, "set-aside")) == ("mine\n", set())
+
+
+def test_what_undo_restores_after_a_kill_is_not_taken_for_the_runs(user):
+    user.write(".mcp.json", "mine")
+    with user.start("rm .mcp.json; echo x > .envrc; echo ready; read", "write ./") as run:
+        hear(run, "ready")
+        processes = processes_of(user, run)
+        processes["monitor"].kill()
+        wait_until(lambda: all(map(is_gone, processes.values())))
+        run.communicate()
+    user.enforcer("undo", "last", "--yes")
+    assert user.run("true").returncode == 0
+    assert (read(user, ".mcp.json"), read(user, ".envrc")) == ("mine", None)
 
 
 def test_a_call_that_failed_sets_nothing_aside(user):

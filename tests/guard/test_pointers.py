@@ -409,6 +409,27 @@ def test_a_rarer_setting_names_a_script_too(user, key):
     assert recorded(user, "held") == {"script"}
 
 
+@pytest.mark.parametrize(
+    ("script", "held"),
+    [
+        ("echo 'ref: refs/heads/../../x' > HEAD", "HEAD"),
+        ("printf 'ref: refs/heads/a\\n/../../x' > refs/heads/main", "refs/heads/main"),
+        ("echo 'ref: refs/heads/a.lock' > refs/heads/main", "refs/heads/main"),
+        ("echo 'ref: refs/../../x' > refs/heads/a.LOCK", "refs/heads/a.LOCK"),
+    ],
+)
+def test_no_symbolic_ref_leads_a_commit_elsewhere(user, script, held):
+    prepare(user, "git init -qb main")
+    works(user, f"git switch -qc été/a-1; git symbolic-ref refs/b refs/heads/c; cd .git; {script}")
+    assert recorded(user, "held") == {f".git/{held}"}
+
+
+def test_a_directory_that_a_pointer_passes_through_cannot_become_a_link(user):
+    prepare(user, "mkdir -p sub a b x/y; ln -s ../a/../env sub/.envrc; echo planted > x/env")
+    works(user, "rmdir a b; ln -s x/y a; ln -s x/y b")
+    assert (recorded(user, "held"), read(user, "sub/.envrc")) == ({"a"}, None)
+
+
 def test_a_relative_hooks_path_counts_from_any_directory(user):
     prepare(user, "git init -q; git config core.hooksPath ./checks/")
     script = """mkdir -p .git/src/checks a/checks; ln -s .git/src src
