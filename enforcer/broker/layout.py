@@ -91,6 +91,8 @@ class Layout:
             if self._zones[covered] in PRIVATE:
                 del self._zones[covered]
         self._zones[path] = Zone.HOST
+        below = {other for other in self.mount_points if is_within(other, path)}
+        self.mount_points -= {each for each in below if self._zones.get(each) is Zone.HOST}
         self.mount_points.add(path)
 
     def unshow(self, path: str) -> None:

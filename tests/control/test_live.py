@@ -61,6 +61,13 @@ def test_a_file_granted_in_a_cache_is_saved_and_the_cache_keeps_its_own(user, st
     assert user.run("ls -A ~/.cache; cat ~/.cache/f").stdout == "f\nkept"
 
 
+def test_a_later_tree_can_replace_a_file_that_was_shown_by_itself(user, start):
+    paper = user.write(user.home / "papers/a", "old")
+    run = start("read ~/papers/a")
+    run.give("write ~/papers/")
+    assert run.ok("sed -i s/old/new/ ~/papers/a; cat ~/papers/a") == paper.read_text() == "new"
+
+
 def test_a_later_grant_does_not_follow_a_link_that_a_counted_save_made(user, start):
     target = user.write(user.outside / "target", "old")
     run = start("write ~/a")
