@@ -121,15 +121,23 @@ class _Closer:
             content = self._host.content(path) if self._stamp(path) else None
             if content and content.fingerprint == fingerprint and not judged.get(path):
                 judged.pop(path, None)
-        rules = Guard(self.setting, self._host).rules
         for path, reason in audit.unjudged(changes, self.setting, judged).items():
-            # Only its time points to the run. The door would have noted a write to this name.
-            is_guessed = path not in changes.history.before and path not in self._unjudged
-            if is_guessed and (path in self._held.had or rules.protection(path)):
+            if self._is_users(path, changes.history):
                 continue
             with self._trying(path, f"{reason}, and it could not be set aside"):
                 self._take(Finding("set-aside", path, reason))
         self._found += [Finding("failed", *problem) for problem in changes.problems.items()]
+
+    def _is_users(self, path: str, history: History) -> bool:
+        """The run did not write it, as far as is logged, and the door would have noted that."""
+        if path in self._unjudged:
+            return False
+        if path in self._held.removed:
+            return True
+        origin = next((each.origin for each in history.carried_along if each.path == path), None)
+        is_unwritten = origin is not None or path not in history.before
+        protection = Guard(self.setting, self._host).rules.protection(origin or path)
+        return is_unwritten and (protection is not None or path in self._held.had)
 
     def _name_removed(self, changes: Changes) -> None:
         history, gone = changes.history, set[str]()

@@ -1,5 +1,6 @@
 """What a run changed, from its logs and the directories that it moved, and what may be missing."""
 
+import contextlib
 import functools
 import os
 from pathlib import Path
@@ -9,6 +10,7 @@ from enforcer.text import quoted
 from enforcer.undo import progress
 from enforcer.undo.log import logs_in
 from enforcer.undo.replay import Carried, Replay, Version
+from enforcer.undo.store import state_of
 
 _MAX_NAMED = 5
 
@@ -56,7 +58,7 @@ class History(Replay):
             ),
             f"Of what was in directories that the run moved, {len(gone):,} cannot be found: "
             f"{_some(gone)}.": bool(gone),
-            "The run wrote hard-linked files and then moved or removed them; their other names "
+            "The run wrote hard-linked files that were then moved or removed; their other names "
             f"keep the change: {_some(parted)}.": bool(parted),
         }
         return [reason for reason, holds in reasons.items() if holds]
@@ -96,8 +98,14 @@ class History(Replay):
             inode
             for path, inode in shared.items()
             if (left := self.after.get(path, self.before[path])) and left.identity == inode
+            if self._identity(path) == inode
         }
         return sorted(path for path, inode in shared.items() if inode not in in_place)
+
+    def _identity(self, path: str) -> tuple[int, int] | None:
+        with contextlib.suppress(OSError):
+            return (now := state_of(self.host, path)) and now.identity
+        return None
 
 
 def _some(paths: list[str]) -> str:

@@ -217,6 +217,17 @@ def test_what_undo_restores_after_a_kill_is_not_taken_for_the_runs(user):
     assert (read(user, ".mcp.json"), read(user, ".envrc")) == ("mine", None)
 
 
+def test_the_users_edits_stay_where_the_run_moved_or_removed_things(user):
+    for name in ("d/.vscode/tasks.json", ".mcp.json"):
+        user.write(name, "old")
+    with user.start("rm .mcp.json; mv d e; echo ready; read", "write ./") as run:
+        hear(run, "ready")
+        edited = [".mcp.json", "e/.envrc", "e/.vscode/tasks.json"]
+        prepare(user, "echo mine | tee " + " ".join(edited))
+        run.communicate("\n")
+    assert {read(user, name) for name in edited} == {"mine\n"}
+
+
 def test_a_call_that_failed_sets_nothing_aside(user):
     user.write(".envrc", "mine")
     works(user, "mkdir d; perl -e 'rename d, q{.envrc} and die'")

@@ -88,3 +88,14 @@ def test_other_names_of_a_changed_file_do_not_go_unmentioned(user):
     assert result.returncode == 1
     assert f"keep the change: '{user.project}/c'." in result.stdout
     assert user.bare("cat a b c e f").stdout == "1\n" * 5
+
+
+def test_a_change_that_stays_under_another_name_is_told_after_a_later_replacement(user):
+    stored = user.write(user.outside / "stored", "old\n")
+    assert user.bare(f"ln {stored} h").returncode == 0
+    user.run("echo new >> h", "write ./")
+    first = user.journal()[0]["run"]
+    assert user.bare("rm h").returncode == 0
+    undone = user.enforcer("undo", first, "--yes", "--force")
+    assert (undone.returncode, "their other names keep the change" in undone.stdout) == (1, True)
+    assert ((user.project / "h").read_text(), stored.read_text()) == ("old\n", "old\nnew\n")
