@@ -67,6 +67,7 @@ def _refuse(effects: list[Effect], held: Held, denial: Denial, index: int) -> Re
     if lacking and denial.selection:
         selections = (" ".join([each.operation, *each.fields.values()]) for each in lacking)
         flags = " ".join([*map(as_flag, selections)][:_FURTHER_GRANTS])
+        flags += f" and {len(lacking) - _FURTHER_GRANTS} more" * (len(lacking) > _FURTHER_GRANTS)
         denial = denial._replace(cause=f"{denial.cause} (the request also needs {flags})")
     return _answer(denial)
 
