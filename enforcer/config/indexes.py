@@ -25,6 +25,7 @@ from enforcer.errors import EnforcerError
 from enforcer.locations import SYSTEM_PATH
 from enforcer.paths import is_within, lineage
 from enforcer.text import printable, quoted
+from enforcer.writelog import lookup
 
 PATIENCE_SECONDS = 20
 _BY_CLIENT = re.compile(r"\s*(pypi\.download\s+(?:pip|uv)|npm\.download\s+npm)(\s.*)?", re.DOTALL)
@@ -158,6 +159,9 @@ def _program(name: str, environment: Mapping[str, str], project: str | None) -> 
         raise FileNotFoundError(f"there is no {name} on PATH outside the project and runs' reach")
     code = Code()
     code.add_program(program, environment["PATH"])
+    for path in sorted({*code.files, *code.installs}):
+        if lookup.current().is_open(follow(path).real):
+            raise EnforcerError(f"a run that is still going may write {quoted(path)}")
     if is_javascript(real := follow(program).real):
         # It sees everything, so a package that is missing from its install is found further up.
         code.installs.update(f"{above}/node_modules" for above in lineage(os.path.dirname(real)))
@@ -177,7 +181,9 @@ def _may_search(entry: str, project: str | None) -> bool:
     """A client starts other programs by name: its interpreter, or what a shim stands for."""
     try:
         is_outside = os.path.isabs(entry) and not _is_in(follow(entry), project)
-        return is_outside and not planted_program(entry)
+        # A run that is still going could put a program there between our look and its start.
+        is_open = is_outside and lookup.current().is_open(follow(entry).real)
+        return is_outside and not (is_open or planted_program(entry))
     except OSError:
         return False
 

@@ -13,14 +13,14 @@ from enforcer.config.provenance import Untrusted, disowned, planted_below, plant
 from enforcer.kernel.statx import lstatx
 
 VENV_HOME = re.compile(r"^home *= *(/[^\r\n]*)", re.MULTILINE)
-_JAVASCRIPT = (".js", ".mjs", ".cjs", ".ts")
+_JAVASCRIPT = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 _NOT_WALKED = (".git", "node_modules", "site-packages")
 # Where pyenv, asdf, mise and Volta keep what their shims start.
 _MANAGED = ("versions", "installs", "plugins", "libexec", "tools/image")
 NODE_HOMES = (".node_modules", ".node_libraries")  # where Node looks last
 _INITIAL = (".py", ".pyc", *EXTENSION_SUFFIXES)
 MODULE_ENDINGS = (
-    *(".py", ".pyc", ".pth", ".so", *_JAVASCRIPT, ".node", "/package.json"),
+    *(".py", ".pyc", ".pth", ".so", *_JAVASCRIPT, ".node", ".wasm", "/package.json"),
     *(".rb", ".pl", ".pm", ".php", ".lua", ".sh", ".jar", ".class"),
 )
 

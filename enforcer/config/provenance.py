@@ -138,6 +138,10 @@ def _listings(top: str, deep: bool) -> Iterator[tuple[str, list[str]]]:
                 kinds = {entry.path: entry.is_dir(follow_symlinks=False) for entry in entries}
         except (FileNotFoundError, NotADirectoryError):
             continue
+        except PermissionError:
+            if os.lstat(directory).st_uid == os.getuid() or os.access(directory, os.X_OK):
+                raise
+            continue  # no run closed it, and nothing is loaded from it
         yield directory, [path for path, is_directory in kinds.items() if not is_directory]
         if deep:
             pending += [path for path in kinds if kinds[path] and not path.endswith("/.git")]

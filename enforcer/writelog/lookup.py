@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 
 from enforcer.authority.kinds import KINDS
-from enforcer.authority.kinds.path import fixed_prefix
+from enforcer.authority.kinds.path import fixed_prefix, leads_through
 from enforcer.kernel.statx import Status, lstatx
 from enforcer.paths import is_within, lineage
 from enforcer.writelog import store
-from enforcer.writelog.summary import Span, Summary, latest, twin_key
+from enforcer.writelog.summary import STILL_GOING, Span, Summary, latest, twin_key
 
 _PATH = KINDS["path"]
 _SECOND = 10**9
@@ -81,11 +81,19 @@ class WriteLog:
     def reaches(self, directory: str) -> bool:
         """Whether any run could write in this directory, or below it, by any name."""
         names = self._names(directory)
-        return bool(self._summary.twins) or any(
+        status = lstatx(directory) if self._summary.twins else None
+        # The system's trees are large, and hold no file that this user's runs could write.
+        return (status is not None and (status.uid != 0 or os.getuid() == 0)) or any(
             is_within(name, place) or is_within(place, name)
             for name in names
             for place in self._patterns
         )
+
+    def is_open(self, path: str) -> bool:
+        """Whether a run that is still going can write it, or in it."""
+        writable = self._summary.writable.items()
+        going = (each for each, spans in writable if any(end == STILL_GOING for _, end in spans))
+        return any(leads_through(each, path) or _PATH.covers(each, path) for each in going)
 
     def trusted_at(self, path: str) -> int:
         return max(latest(self._summary.trusted, name) for name in self._names(path))

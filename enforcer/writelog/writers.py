@@ -66,7 +66,7 @@ class Changes(Writer):
         super().__init__()
         self._started = time.time_ns()
         self._count = 0
-        self._made: set[int] = set()  # at a watched name; the run may remove these unnoted
+        self._made: set[int] = set()  # new at a watched name, or linked while new; not noted
         self._whole: set[tuple[str, str]] = set()
 
     def removing(self, path: str) -> None:
@@ -82,12 +82,17 @@ class Changes(Writer):
     def writing(self, path: str) -> None:
         """In place, and so under the file's other names too, wherever those lie."""
         status = lstatx(path)
-        if status and status.links > 1 and stat.S_ISREG(status.mode) and self._is_older(status):
+        is_shared = status and status.links > 1 and stat.S_ISREG(status.mode)
+        if status and is_shared and status.identity not in self._made:
             self._note("twins", twin_key(status))
 
     def linking(self, path: str) -> None:
         """Whoever removes the new name moves the file's change time on, and out of this run."""
-        if (status := lstatx(path)) and self._is_older(status):
+        if (status := lstatx(path)) is None or status.identity in self._made:
+            return
+        if status.identity and status.links == 1 and not self._is_older(status):
+            self._made.add(status.identity)
+        else:
             self._note("twins", twin_key(status))
 
     def moving(self, old: str, new: str) -> None:

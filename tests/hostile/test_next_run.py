@@ -428,6 +428,29 @@ def test_npm_loads_no_package_that_a_run_left_above_it(user):
     assert "ini.js" in refused(user.run("true", "npm.download npm"))
 
 
+def test_no_client_is_taken_from_where_a_run_can_still_write(user):
+    user.write(user.home / ".npmrc", "registry=https://own.example/")
+    wrapper = f'#!/bin/sh\ntouch {user.outside}/ran\nexec {shutil.which("npm")} "$@"\n'
+    user.write(user.home / "bin/npm", wrapper, 0o755)
+    env = {"PATH": f"{user.home}/bin:{user.environment['PATH']}"}
+    with user.start("echo; read", "write ~/bin/") as run:
+        run.stdout.readline()
+        leave(user, "true", "npm.download npm", env=env)
+        assert not (user.outside / "ran").exists()
+        run.communicate("\n")
+    leave(user, f"ln {user.write('old')} twin", "write ./")  # after which every install is searched
+    leave(user, "true", "npm.download npm", env=env)
+    assert (user.outside / "ran").exists()
+
+
+def test_a_hard_link_that_the_user_makes_during_a_run_counts_too(user):
+    with user.start("echo; read; echo >> twin", "write ./") as run:
+        run.stdout.readline()
+        shell(user, "mkdir ~/.pip; touch ~/.pip/pip.conf; ln ~/.pip/pip.conf twin")
+        run.communicate("\n")
+    assert "pip.conf" in refused(user.run("true", "pypi.download pip"))
+
+
 def test_every_link_to_a_hidden_file_stays(user):
     user.write("deep/x/.env", "SECRET=1")
     shell(user, "for n in a b c; do ln -s deep/x $n; done; ln -s deep other")

@@ -180,7 +180,7 @@ class Planner:
                 self.code.append(file)
             real = follow(file).real
             directory = os.path.dirname(real)
-            if is_module(real) or interpreter_of(real):
+            if is_module(real) or interpreter_of(real) or os.path.lexists(f"{real}.js"):
                 code.beside |= _seen_beside(real, seen, home)
             # Node looks for packages in every directory above a script.
             for above in lineage(directory) if is_javascript(real) else ():
