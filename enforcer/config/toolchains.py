@@ -95,7 +95,7 @@ class Toolchains:
             if found:
                 self.paths.add(f"{packages}/node_modules")
             self._add_install(os.path.dirname(route.real))
-        elif self._add_python(_prefix(route.real)):
+        elif not _is_checkout(prefix := _prefix(route.real)) and self._add_python(prefix):
             self.links.update(route.links)
         else:
             self.withheld.append(route.real)

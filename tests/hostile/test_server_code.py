@@ -167,3 +167,12 @@ def test_a_link_that_the_projects_venv_brings_into_view_counts_too(user):
     leave(user, "true", flags=["--profile", "tools"])
     leave(user, "mkdir -p .venv/bin; ln -s ~/tools/extra.py .venv/bin/python", "write ./")
     assert "extra.py" in refused(user.run("true", flags=["--profile", "tools"]))
+
+
+@pytest.mark.parametrize(("venv", "is_kept"), [("project/.venv", False), ("venv", True)])
+def test_a_variable_that_leads_into_the_project_is_unset(user, venv, is_kept):
+    command = """["sh", "-c", "echo ${VIRTUAL_ENV-unset}. >&2"]"""
+    declare(user, f"[mcp.notes]\ncommand = {command}\n{CREDENTIAL}")
+    env = {"NOTES_TOKEN": TOKEN, "VIRTUAL_ENV": str(user.mkdir(user.home / venv))}
+    with Client(user, env=env) as client:
+        assert ("venv." if is_kept else "unset.") in client.ask("tools/list")["error"]["message"]

@@ -15,11 +15,12 @@ def main() -> None:
     while (byte := os.read(0, 1)) not in (b"", b"\n"):
         line += byte
     command, directory, variables = json.loads(line)
+    given = os.environ | variables | {"PWD": directory}
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
         os.chdir(directory)
-        os.execvpe(command[0], command, os.environ | variables | {"PWD": directory})
+        os.execvpe(command[0], command, {k: v for k, v in given.items() if v is not None})
     except OSError as error:
         sys.exit(f"cannot run {command[0]!a}: {error.strerror}")
 

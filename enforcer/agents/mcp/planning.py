@@ -40,6 +40,7 @@ from enforcer.text import quoted
 
 # Where programs and interpreters look for code.
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH")
+_NO_CODE = ("HOME", "PWD", "TMPDIR")
 
 
 class Start(NamedTuple):
@@ -47,7 +48,7 @@ class Start(NamedTuple):
 
     command: list[str]
     directory: str
-    variables: dict[str, str]
+    variables: dict[str, str | None]  # None: unset
 
 
 class Planner:
@@ -78,7 +79,7 @@ class Planner:
         given = plan.environment | server.environment
         found = _candidates(program, given["PATH"], plan.cwd)
         if not (server.credentials or server.grants):
-            return Start([found[0], *arguments], plan.cwd, server.environment)
+            return Start([found[0], *arguments], plan.cwd, {**server.environment})
         # It holds more than the run does, so nothing that a run can write may become its code.
         with looking():
             paths = {
@@ -86,12 +87,19 @@ class Planner:
                 for key in _SEARCH_PATHS
                 if key in given
             }
+            # Such as VIRTUAL_ENV, by which uv would start the project's Python.
+            unset = dict.fromkeys(
+                key
+                for key, value in plan.environment.items()
+                if key not in (*_SEARCH_PATHS, *_NO_CODE, *server.environment)
+                if os.path.isabs(value) and not self._out_of_reach(name, key, value)
+            )
             program, code = self._first_safe(name, found, paths["PATH"])
         code.searched.update(filter(None, paths["PATH"].split(":")))
         for key in paths.keys() - {"PATH"}:
             code.installs.update(filter(None, paths[key].split(":")))
         self._code[name] = code
-        return Start([program, *arguments], "/", server.environment | paths)
+        return Start([program, *arguments], "/", {**server.environment, **paths, **unset})
 
     def recheck(self, name: str) -> None:
         """At each start, since this run and others have gone on. Raises EnforcerError."""
@@ -113,7 +121,7 @@ class Planner:
             section,
             [*plan.offers, *offers],
             self._places,
-            plan.environment | start.variables,
+            {k: v for k, v in (plan.environment | start.variables).items() if v is not None},
             self._forbidden,
             self._hiding,
         )
