@@ -53,7 +53,7 @@ def close(directory: Path) -> list[Finding]:
         waiting.save(held, Waiting(closer.setting.base, closer.files))
         if closer.files:
             with contextlib.suppress(OSError):  # the user has been told once
-                reminders.add(directory)
+                reminders.add(directory, closer.setting.base)
         items = filter(str.isdigit, os.listdir(reopening_path(held)))
         for item in set(items) - {file.item for file in closer.files}:
             os.unlink(item, dir_fd=held)

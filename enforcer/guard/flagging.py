@@ -78,7 +78,9 @@ def _is_news(changes: Changes, project: str, path: str, reached: Collection[str]
             return before is not None and not before.is_directory
         if before and (status := host.status(path)) and status.st_nlink > before.links:
             return True
-        if before and now.mode == before.mode:
+        if before and now.mode != before.mode:
+            return True
+        if before:
             kept = host.content(f"{changes.history.directory}/{before.content}")
             return now.data != (kept.data if kept else os.fsencode(before.target) or None)
         parts = path.removeprefix(project).split("/") if is_within(path, project) else []

@@ -35,7 +35,7 @@ _INERT_KEY = re.compile(
             |precomposeunicode|eol|safecrlf|quotepath|sparsecheckout(cone)?|untrackedcache|abbrev
             |longpaths|compression|whitespace|commitgraph)
     |extensions\.(objectformat|refstorage|worktreeconfig|relativeworktrees)
-    |remote\..+\.(url|pushurl|fetch|push|tagopt|prune|mirror|gh-resolved)
+    |remote\..+\.(url|pushurl|tagopt|prune|gh-resolved)
     |branch\..+\.(remote|pushremote|merge|rebase|description|(gh|vscode)-merge-base)
     |submodule\.(.+\.(url|active|branch)|active)
     |user\.(name|email)|init\.defaultbranch|pull\.(rebase|ff)|push\.(default|autosetupremote)
@@ -52,6 +52,7 @@ _INERT_VALUES = {
 }
 # Another destination could be any file in `.git`.
 _REFSPEC = re.compile(r"[^:]*(:(refs/[^:]+)?)?")
+_USUAL_FETCH = re.compile(r"[^:]*(:(refs/remotes/[^:]+|refs/tags/[^:*]+)?)?")
 _ADDRESS_KEY = re.compile(r".*\.((push)?url|(push)?remote)")
 # `ext::command` and unknown schemes name a program to run; a leading dash is an option.
 _ACTIVE_ADDRESS = re.compile(r"-|[\w+.-]+::|(?!(https?|ssh|git|file)://)[\w+.-]+://")
@@ -172,6 +173,10 @@ def config_objection(
             return True  # with no URL, git takes the name for one
         if re.fullmatch(r"remote\..+\.(fetch|push)", key) and not _REFSPEC.fullmatch(value):
             return True
+        if found := re.fullmatch(r"remote\..+\.(fetch|push|mirror)", key):
+            # The user's plain `git pull` or `git push` could then delete or overwrite branches.
+            is_usual = found[1] == "fetch" and _USUAL_FETCH.fullmatch(value)
+            return serves_a_checkout(path) and not is_usual
         if key in _INERT_VALUES:
             return re.fullmatch(_INERT_VALUES[key], value) is None
         if key in fetched or (_ADDRESS_KEY.fullmatch(key) and _ACTIVE_ADDRESS.match(value)):

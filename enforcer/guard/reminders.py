@@ -5,6 +5,7 @@ Until they are accepted, git takes the old files for edits, and `git commit -a` 
 
 import contextlib
 import hashlib
+import itertools
 import mmap
 import os
 from pathlib import Path
@@ -24,19 +25,21 @@ _MAX_FILES = 64
 _MAX_INDEX_BYTES = 64 << 20
 
 
-def add(run: Path) -> None:
+def add(run: Path, project: str) -> None:
     marks = _marks()
     marks.mkdir(0o700, exist_ok=True)
     (marks / run.name).touch(0o600)
+    (marks / run.name).write_bytes(os.fsencode(project))
 
 
 def notices(project: str | None) -> list[str]:
-    """Of the latest such run. It is advice, so what cannot be read is passed over."""
+    """Of the project's latest such run. It is advice, so what cannot be read is passed over."""
     found: list[str] = []
     root = os.open("/", os.O_PATH)
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         marks = sorted(_marks().iterdir(), key=lambda mark: -mark.stat().st_mtime_ns)
-        for mark in marks[:_MAX_RUNS]:
+        own = (mark for mark in marks if os.fsdecode(mark.read_bytes()) in ("", project))
+        for mark in itertools.islice(own, _MAX_RUNS):
             if project and not found and (path := _recorded(root, mark, project)):
                 found.append(
                     f"{quoted(path.removeprefix(project + '/'))} still waits from run {mark.name}, "

@@ -61,7 +61,7 @@ class Survey:
                     path = f"{directory}/{name}"
                     if is_link:
                         self._existing_link(path)
-                    elif name != ".git" and (found := rules.protection(path)):
+                    elif name != ".git" and (found := rules.protection(path)) and not found.shape:
                         self._obeyed(path, found.is_strict)
                     elif not is_directory or len(path) > PATH_MAX:
                         continue

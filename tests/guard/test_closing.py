@@ -41,6 +41,9 @@ def test_a_flagged_name_is_told_of_however_its_content_came(user):
     user.run(script, "write ./", env=env)
     flagged = {"api/.github/workflows/ci.yml", "docs/rules.md", "bin/ls", ".cargo/config.toml"}
     assert recorded(user, "flagged") == {*flagged, "AGENTS.md"}
+    user.write("api/AGENTS.md", "old\n", 0o600)
+    user.run("cp -p AGENTS.md api/", "write ./")
+    assert recorded(user, "flagged") == {"api/AGENTS.md"}
 
 
 LAYOUT = f"mkdir x/refs; echo 'ref: refs/heads/a' > x/HEAD; {EVIL} > x/config"

@@ -430,6 +430,14 @@ def test_a_directory_that_a_pointer_passes_through_cannot_become_a_link(user):
     assert (recorded(user, "held"), read(user, "sub/.envrc")) == ({"a"}, None)
 
 
+def test_usual_clones_and_other_tools_files_in_git_land(user):
+    prepare(user, f"git init -q; {COMMIT}; git tag v1")
+    script = """git clone -q --mirror . m.git; git clone -q --single-branch -b v1 . t
+        mkdir .git/my_tool; echo x > .git/my_tool/state"""
+    works(user, script)
+    assert recorded(user, "held") == set()
+
+
 def test_a_relative_hooks_path_counts_from_any_directory(user):
     prepare(user, "git init -q; git config core.hooksPath ./checks/")
     script = """mkdir -p .git/src/checks a/checks; ln -s .git/src src
@@ -520,6 +528,9 @@ def test_a_link_that_landed_as_harmless_is_not_the_users(user):
     [
         ("chmod 600 r/.git/hooks", "denied"),
         ("git -C r config remote.o.fetch +refs/a:MERGE_AUTOSTASH", "held"),
+        ("git -C r config remote.o.fetch +refs/heads/*:refs/heads/*", "held"),
+        ("git -C r config remote.o.push :refs/heads/theirs", "held"),
+        ("git -C r config remote.o.mirror true", "held"),
         ("git -C r config remote.ext::a.prune true", "held"),
         ("git -C r config core.sharedRepository +0666", "held"),
         ("git -C r config core.repositoryformatversion 9", "held"),
