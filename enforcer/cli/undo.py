@@ -12,6 +12,7 @@ from enforcer.cli.ended_run import EndedRun, chosen_paths, confirmed, remark, sh
 from enforcer.errors import EnforcerError
 from enforcer.guard import closing, foresight, rearming, waiting
 from enforcer.guard.content import Content
+from enforcer.guard.host import Host
 from enforcer.kernel.files import opened
 from enforcer.paths import is_within, lineage
 from enforcer.text import counted, printable, quoted
@@ -103,6 +104,8 @@ def _close_if_abandoned(run: EndedRun) -> None:
 def _arm_nothing(history: History, uid: int, steps: Sequence[Step]) -> None:
     pending = {step.path: _pending(step) for step in steps}
     try:
+        if Host(history.host).status(locations.user_directory(uid)) is None:
+            return  # every run so far was by a release that kept no write log
         with opened(history.host, locations.user_directory(uid)) as own:
             for file in rearming.unread(history.host, history.directory, own, pending):
                 cause = f"tools would come to obey {quoted(file)}, which a run may have written"

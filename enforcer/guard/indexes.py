@@ -112,7 +112,7 @@ def committed_stand_ins(changes: Changes, setting: Setting, began: int) -> Itera
 
 
 def _names(changes: Changes, own: str) -> bytes:
-    """Those in the index. If git rejects the directory for now, a copy of the index is read."""
+    """Those in the index. If git rejects the directory for now, it is read from a spare one."""
     if any(changes.host.follow("/", each.own).real == own for each in changes.repositories):
         return _git(own, "/", *_LIST)
     for hashing in ("sha1", "sha256"):

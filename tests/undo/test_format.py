@@ -1,3 +1,4 @@
+import shutil
 import zlib
 from pathlib import Path
 
@@ -36,6 +37,8 @@ def test_each_format_is_still_read_and_a_later_one_is_not_guessed_at(user, sampl
     later = user.write(kept / "0badcafe.v3.log")
     assert "newer enforcer" in undo(user).stderr
     later.unlink()
+    if sample == "format-1":  # the release that wrote it kept nothing there
+        shutil.rmtree(user.daemon.state / "users" / str(user.uid))
 
     listed = user.enforcer("diff", "last", "--stat").stdout
     assert (
