@@ -9,11 +9,9 @@ from enforcer.guard import names
 from enforcer.guard.audit import Changes
 from enforcer.guard.guard import Setting
 from enforcer.guard.host import Foreign
-from enforcer.guard.names import Names, is_exempt
+from enforcer.guard.names import FLAGGED_NAMES, is_exempt
 from enforcer.paths import is_within
 from enforcer.text import quoted
-
-_FLAGGED = Names(names.FLAGGED)
 
 
 def flagged(changes: Changes, setting: Setting, places: Collection[str]) -> dict[str, str]:
@@ -34,9 +32,10 @@ def flagged(changes: Changes, setting: Setting, places: Collection[str]) -> dict
 
 def _name_in(path: str) -> str:
     parts = path.casefold().split("/")
-    if _FLAGGED.parts.isdisjoint(parts) or is_exempt(path):
+    if FLAGGED_NAMES.parts.isdisjoint(parts) or is_exempt(path):
         return ""
-    return next(("/".join(path.split("/")[at]) for at in _FLAGGED.find(parts, len(parts))), "")
+    found = FLAGGED_NAMES.find(parts, len(parts))
+    return next(("/".join(path.split("/")[at]) for at in found), "")
 
 
 def _from_afar(changes: Changes, project: str, places: Collection[str]) -> dict[str, str]:
@@ -46,7 +45,7 @@ def _from_afar(changes: Changes, project: str, places: Collection[str]) -> dict[
         (place, entry + name[len(entry) :], name)
         for place in places
         for entry in changes.entries(place)
-        if entry.casefold() in _FLAGGED.firsts
+        if entry.casefold() in FLAGGED_NAMES.firsts
         for name in names.FLAGGED
         if name.casefold().partition("/")[0] == entry.casefold()
     ]

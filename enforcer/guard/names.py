@@ -74,3 +74,6 @@ class Names:
             for at, each in enumerate(parts[:-1]):
                 if each.casefold() == part:
                     yield "/".join(parts[at + 1 :])
+
+
+FLAGGED_NAMES = Names(FLAGGED)

@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 
 from enforcer.guard import commands, gitfiles
 from enforcer.guard.host import PATH_MAX, Foreign, Host, Route
-from enforcer.guard.names import FLAGGED, OWN_PREFIX, Names, is_exempt
+from enforcer.guard.names import FLAGGED_NAMES, OWN_PREFIX, is_exempt
 from enforcer.guard.rules import Fact, Kind, Rules
 from enforcer.paths import is_within
 
-_FLAGGED = Names(FLAGGED)
 _LINKED = "a protected link leads there"
 # How far below a protected directory links are looked for, outside the project.
 _LEVELS = 3
@@ -51,7 +50,7 @@ class Survey:
                 entries = self._host.entries(directory)
                 present = {each.name.casefold() for each in entries}
                 self._git_in(directory, present)
-                if not _FLAGGED.firsts.isdisjoint(present):
+                if not FLAGGED_NAMES.firsts.isdisjoint(present):
                     self.flagging.append(directory)
                 for name, is_directory, is_link in entries:
                     if not (is_directory or is_link or name.casefold() in rules.telling):
