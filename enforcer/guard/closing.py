@@ -135,9 +135,13 @@ class _Closer:
         if path in self._held.removed:
             return True
         origin = next((each.origin for each in history.carried_along if each.path == path), None)
-        is_unwritten = origin is not None or path not in history.before
-        protection = Guard(self.setting, self._host).rules.protection(origin or path)
-        return is_unwritten and (protection is not None or path in self._held.had)
+        if origin is None and path in history.before:
+            return False
+        try:
+            rules = Guard(self.setting, self._host).rules
+            return path in self._held.had or rules.protection(origin or path) is not None
+        except OSError:
+            return False  # a run can cause that, and must not end the check by it
 
     def _name_removed(self, changes: Changes) -> None:
         history, gone = changes.history, set[str]()
