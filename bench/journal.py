@@ -10,8 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from enforcer.journal import processes, store
-from enforcer.journal.writer import Journal
+from enforcer.journal import store
+from enforcer.service.journal.writer import Journal
+from enforcer.service.monitor import processes
 
 COMMANDS = (
     "verify",

@@ -1,3 +1,3 @@
-from enforcer.cli.main import main
+from enforcer.main import main
 
 raise SystemExit(main())

@@ -11,22 +11,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from enforcer import clock
-from enforcer.agents import advice
-from enforcer.agents.toolcalls import effects_of
 from enforcer.authority import checker, grants, leases, observations
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import Malformed, Origin
 from enforcer.authority.operations import Effect, Operation
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, Call, State
-from enforcer.cli import inside
-from enforcer.config import offers, results
+from enforcer.authority.toolcalls import effects_of
+from enforcer.config import results
 from enforcer.config.operations import OperationSchema, all_schemas, to_operations
-from enforcer.config.workflow import WorkflowSection, from_profile
-from enforcer.daemon.launch import Offer
+from enforcer.config.workflow import WorkflowSection
 from enforcer.errors import EnforcerError
+from enforcer.inside import advice, monitor_client
+from enforcer.protocol.plan import Offer
+from enforcer.protocol.wire import Message
 from enforcer.text import printable
-from enforcer.wire import Message
+from enforcer.user.lib.planning import offers
+from enforcer.user.lib.planning.workflows import from_profile
 
 __all__ = ["Guard", "Permit", "Refused", "Run"]
 
@@ -189,9 +190,9 @@ def _refusal(denial: Mapping[str, Any], seen_in: str | None = None) -> Refused:
 
 def _ask(message: Message) -> Message:
     try:
-        monitor = inside.connect()
+        monitor = monitor_client.connect()
         try:
-            return inside.ask(monitor, message)
+            return monitor_client.ask(monitor, message)
         finally:
             monitor.close()
     except EnforcerError as error:

@@ -5,7 +5,7 @@ Nothing is raised, and an address that is given out stands for exactly the name 
 
 from dnslib import QTYPE, DNSRecord
 
-from enforcer.gateway.names import Names
+from enforcer.user.gateway.dns import Names
 
 SEEDS = [
     bytes(DNSRecord.question(name, kind).pack())

@@ -7,9 +7,9 @@ come at once. Whatever came before, a selection that is typed afterwards is gran
 import re
 from collections.abc import Iterable
 
-from enforcer.terminal.keys import KeyDecoder
-from enforcer.terminal.markers import MarkerFilter
-from enforcer.terminal.typed import Line
+from enforcer.user.lib.terminal.keys import KeyDecoder
+from enforcer.user.lib.terminal.markers import MarkerFilter
+from enforcer.user.lib.terminal.typed import Line
 from fuzz.world import pieces
 
 SEEDS = [

@@ -15,14 +15,14 @@ from enforcer.authority import leases
 from enforcer.authority.selections import parse
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, State
-from enforcer.daemon.approvals import Approvals
-from enforcer.daemon.inquiries import Inquiries
-from enforcer.daemon.launch import Plan, View
-from enforcer.daemon.ledger import Ledger
-from enforcer.daemon.recorder import Recorder
-from enforcer.daemon.siblings import Siblings
-from enforcer.daemon.sightings import Sightings
-from enforcer.daemon.switchboard import Switchboard
+from enforcer.protocol.plan import Plan, View
+from enforcer.service.monitor.approvals import Approvals
+from enforcer.service.monitor.event_loop import Switchboard
+from enforcer.service.monitor.ledger import Ledger
+from enforcer.service.monitor.provenance_hints import Sightings
+from enforcer.service.monitor.recorder import Recorder
+from enforcer.service.monitor.sandbox_api import Inquiries
+from enforcer.service.monitor.siblings import Siblings
 from fuzz.world import OPERATIONS, ORIGIN
 
 SEEDS = [

@@ -8,7 +8,7 @@ query whose reply nobody would read. It must end at rest, and see the same whate
 import re
 from collections.abc import Iterator
 
-from enforcer.terminal.output import OutputFilter
+from enforcer.user.lib.terminal.output import OutputFilter
 from fuzz.world import as_text, pieces
 
 SEEDS = [

@@ -5,8 +5,8 @@ finds in it. No cut of an accepted list is accepted with fewer.
 """
 
 from enforcer.authority.kinds import KINDS
-from enforcer.gateway.exchange import Unreadable
-from enforcer.gateway.readers import git
+from enforcer.user.gateway.exchange import Unreadable
+from enforcer.user.gateway.readers import git
 
 _OLD, _NEW, _NONE = b"1" * 40, b"2" * 40, b"0" * 40
 SEEDS = [

@@ -11,8 +11,8 @@ import h11
 
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.web import join_url
-from enforcer.gateway.exchange import Request, Unreadable
-from enforcer.gateway.requests import Site, normalise
+from enforcer.user.gateway.exchange import Request, Unreadable
+from enforcer.user.gateway.requests import Site, normalise
 from fuzz.world import ORIGIN
 
 SEEDS = [

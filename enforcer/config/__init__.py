@@ -1,1 +1,1 @@
-"""Turns a user's flags and profiles into a plan. Runs with that user's rights, never root's."""
+"""What profiles and the administrator's policy may say."""

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 
 from enforcer.authority.observations import MAX_VALUES
-from enforcer.wire import SMALL
+from enforcer.protocol.wire import SMALL
 
 _EACH = "*"
 

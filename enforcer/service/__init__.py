@@ -1,1 +1,1 @@
-"""The machine's side: the administrator's policy, systemd, and clearing up."""
+"""Processes that run under service accounts and seccomp, with no capability."""

@@ -2,9 +2,9 @@
 
 import os
 
-from enforcer.guard import waiting
-from enforcer.guard.content import Content, content_of, create
-from enforcer.guard.waiting import HeldFile, Waiting
+from enforcer.user.lib.guard import waiting
+from enforcer.user.lib.guard.content import Content, content_of, create
+from enforcer.user.lib.guard.waiting import HeldFile, Waiting
 
 
 def file(data, mode=0o644):

@@ -4,8 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
-from enforcer.guard.content import MAX_BYTES, link_to
-from enforcer.guard.known import Known
+from enforcer.user.lib.guard.content import MAX_BYTES, link_to
+from enforcer.user.lib.guard.known import Known
 from tests.accept.support import accept, content, file, held_directory, hold
 from tests.files.support import snapshot
 from tests.support.people import ENFORCER, run_line

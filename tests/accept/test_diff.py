@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.accept import diff
-from enforcer.diff import hunks
-from enforcer.guard.content import MAX_BYTES, link_to
+from enforcer.user.lib.accept import diff
+from enforcer.user.lib.diff import hunks
+from enforcer.user.lib.guard.content import MAX_BYTES, link_to
 from tests.accept.support import file
 
 _TEXTS = st.lists(st.sampled_from(["a\n", "b\n", "c d\n", "@@\n", "\\ x\n", "e"])).map("".join)

@@ -127,10 +127,10 @@ def test_a_failing_hook_never_blocks_the_call(user):
 
 
 def test_the_hook_imports_nothing_slow():
-    code = "import sys, enforcer.cli.main, enforcer.cli.hook; print(*sys.modules)"
+    code = "import sys, enforcer.main, enforcer.inside.hooks.command; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
-    assert "enforcer.agents.hooks" in loaded
+    assert "enforcer.inside.hooks.events" in loaded
     assert {"pydantic", "typing", "argparse", "dataclasses"}.isdisjoint(loaded)
 
 

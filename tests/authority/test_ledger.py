@@ -5,14 +5,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from enforcer.config.workflow import WorkflowSection, from_profile
-from enforcer.daemon.dispatch import Dispatcher
-from enforcer.daemon.ledger import Ledger
-from enforcer.daemon.protocol import Check
-from enforcer.daemon.recorder import Recorder
-from enforcer.daemon.switchboard import OutOfTurn
+from enforcer.config.workflow import WorkflowSection
 from enforcer.journal import records, store
-from enforcer.journal.writer import Journal, JournalError
+from enforcer.protocol.messages import Check
+from enforcer.service.journal.writer import Journal, JournalError
+from enforcer.service.monitor.dispatch import Dispatcher
+from enforcer.service.monitor.event_loop import OutOfTurn
+from enforcer.service.monitor.ledger import Ledger
+from enforcer.service.monitor.recorder import Recorder
+from enforcer.user.lib.planning.workflows import from_profile
 from tests.authority.support import OPERATIONS, PROJECT, Desk, effect, said, selection
 
 BUILD = effect("ci.build", "web", id="7")
@@ -83,7 +84,7 @@ def test_polling_and_tool_calls_under_standing_grants_do_not_fill_the_journal(jo
 
 
 def test_requests_are_limited_for_the_whole_run(journal, monkeypatch):
-    monkeypatch.setattr("enforcer.daemon.ledger.MAX_REQUESTS", 1)
+    monkeypatch.setattr("enforcer.service.monitor.ledger.MAX_REQUESTS", 1)
     ledger, wanted = ledger_with(journal, "write ./"), selection("write a")
     ledger.delegate("main", "d1", [wanted], None)
     assert ledger.request(wanted, "main", None).id == "l1"

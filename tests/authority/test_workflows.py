@@ -3,7 +3,8 @@
 import pytest
 
 from enforcer.authority.kinds.base import Malformed
-from enforcer.config.workflow import WorkflowSection, from_profile, from_skill
+from enforcer.config.workflow import WorkflowSection
+from enforcer.user.lib.planning.workflows import from_profile, from_skill
 from tests.authority.support import OPERATIONS, PROJECT, Desk
 
 SKILL = """\

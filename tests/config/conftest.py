@@ -4,8 +4,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
-from enforcer.config import planner
-from enforcer.daemon.launch import Launch
+from enforcer.protocol.plan import Launch
+from enforcer.user.lib.planning import launch as planner
 
 
 def _become(uid):

@@ -10,8 +10,8 @@ from enforcer.authority.kinds.base import Origin
 from enforcer.authority.operations import BUILT_IN
 from enforcer.authority.state import State
 from enforcer.config.files import follow
-from enforcer.daemon.launch import Plan
 from enforcer.errors import EnforcerError
+from enforcer.protocol.plan import Plan
 from tests.config.helpers import destinations, link, repository, sees, shell
 
 

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from enforcer.config import catalogue
 from enforcer.config.profile import merge, parse
 from enforcer.errors import EnforcerError
+from enforcer.user.lib.planning import catalogue
 from tests.config.helpers import destinations
 
 SAMPLE = (Path(__file__).parent / "samples/reports.toml").read_bytes()

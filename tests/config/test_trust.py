@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from enforcer.config import trust
-from enforcer.config.catalogue import Entry, Loaded
 from enforcer.errors import EnforcerError
+from enforcer.user.lib.planning import trust
+from enforcer.user.lib.planning.catalogue import Entry, Loaded
 from tests.config.helpers import destinations, link
 
 CONTENT = 'grants = ["write out/"]\n'

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from enforcer.config import additions
 from enforcer.errors import EnforcerError
+from enforcer.user.lib.planning import additions
 from tests.config.helpers import link, sees, shell
 
 

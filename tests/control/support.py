@@ -6,7 +6,7 @@ import subprocess
 import sys
 from typing import NamedTuple
 
-from enforcer.wire import Channel
+from enforcer.protocol.wire import Channel
 from tests.support.people import wait_until
 from tests.terminal.support import Reader
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from enforcer.daemon.approvals import MAX_OPEN, MAX_REFUSED_A_MINUTE
+from enforcer.service.monitor.approvals import MAX_OPEN, MAX_REFUSED_A_MINUTE
 from tests.support.people import wait_until
 
 ASK = ["--ask"]

@@ -5,7 +5,7 @@ import shlex
 
 import psutil
 
-from enforcer.daemon import siblings
+from enforcer.service.monitor import siblings
 from tests.control.support import INQUIRER
 from tests.support.people import wait_until
 

@@ -6,9 +6,9 @@ import textwrap
 from enforcer.authority.kinds.base import Origin
 from enforcer.authority.operations import BUILT_IN, Effect
 from enforcer.authority.state import State
-from enforcer.daemon import sightings
-from enforcer.daemon.switchboard import Switchboard
-from enforcer.wire import Channel
+from enforcer.protocol.wire import Channel
+from enforcer.service.monitor import provenance_hints
+from enforcer.service.monitor.event_loop import Switchboard
 
 
 def preview(path, **more):
@@ -49,14 +49,14 @@ def test_each_refusal_is_news_once(user, start):
 
 
 def test_sightings_match_whole_words_and_forget_the_oldest():
-    seen, state = sightings.Sightings(), State(BUILT_IN, Origin("/p", "/home"))
+    seen, state = provenance_hints.Sightings(), State(BUILT_IN, Origin("/p", "/home"))
     effect = Effect("connect", {"endpoint": "db.example:5432"})
     seen.results.add("near miss", "db.example2")
     assert seen.origin(state, effect, None) is None
     seen.results.add("Fetch", "ask DB.example, please")
     assert seen.origin(state, effect, None) == "a result of Fetch"
     for _ in range(100):
-        seen.results.add("filler", "x" * sightings.MAX_TEXT)
+        seen.results.add("filler", "x" * provenance_hints.MAX_TEXT)
     assert seen.origin(state, effect, None) is None
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from enforcer.config.stand_ins import MAX_BLOB_BYTES
+from enforcer.user.lib.planning.stand_ins import MAX_BLOB_BYTES
 from tests.config.helpers import link, shell
 from tests.control.test_hiding import SECRET, credential, hide
 

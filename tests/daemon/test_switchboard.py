@@ -3,8 +3,8 @@
 import os
 import threading
 
-from enforcer.daemon.switchboard import Switchboard
-from enforcer.wire import Channel
+from enforcer.protocol.wire import Channel
+from enforcer.service.monitor.event_loop import Switchboard
 
 
 def test_what_a_worker_is_slow_to_read_arrives_whole_and_in_order():

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.gateway.masking import Mask
+from enforcer.user.gateway.masking import Mask
 from tests.gateway.inside import words
 from tests.support.servers import HttpServer, Reply
 

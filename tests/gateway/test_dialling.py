@@ -6,8 +6,8 @@ import errno
 import pytest
 
 from enforcer.errors import EnforcerError
-from enforcer.gateway.dialling import Dialler, Guarded
-from enforcer.gateway.proxy import Proxies
+from enforcer.user.gateway.dialling import Dialler, Guarded
+from enforcer.user.gateway.proxy import Proxies
 
 PUBLIC = "93.184.216.34"
 

@@ -5,7 +5,7 @@ from dnslib import QTYPE, RCODE, DNSLabel, DNSQuestion, DNSRecord
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.gateway.names import Names
+from enforcer.user.gateway.dns import Names
 from tests.gateway.inside import python, words
 
 

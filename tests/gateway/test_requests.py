@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.gateway.clients import Allowance, Client, HeldBody
-from enforcer.gateway.exchange import Unreadable
-from enforcer.gateway.requests import Site, normalise
+from enforcer.user.gateway.clients import Allowance, Client, HeldBody
+from enforcer.user.gateway.exchange import Unreadable
+from enforcer.user.gateway.requests import Site, normalise
 from tests.gateway.inside import ANYTHING, python, words
 
 SITE = Site("https", ("api.example",), 443)

@@ -10,13 +10,14 @@ from enforcer.authority.selections import parse
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import State
 from enforcer.config.operations import all_schemas, to_operations
-from enforcer.config.workflow import WorkflowSection, from_profile
-from enforcer.daemon.ledger import Ledger
-from enforcer.daemon.protocol import Check
-from enforcer.daemon.recorder import Recorder
+from enforcer.config.workflow import WorkflowSection
 from enforcer.journal import store
 from enforcer.journal.verify import verify
-from enforcer.journal.writer import Journal
+from enforcer.protocol.messages import Check
+from enforcer.service.journal.writer import Journal
+from enforcer.service.monitor.ledger import Ledger
+from enforcer.service.monitor.recorder import Recorder
+from enforcer.user.lib.planning.workflows import from_profile
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 SCHEMA = json.loads((Path(__file__).parents[2] / "docs/journal.schema.json").read_text())

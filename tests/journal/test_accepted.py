@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.journal import acceptances, chain, records, runs, store
+from enforcer.journal import chain, records, runs, store
 from enforcer.journal.chain import JournalError
 from enforcer.journal.verify import verify
+from enforcer.service.journal import reopening
 from tests.journal import sample
 from tests.journal.sample import parsed
 from tests.journal.test_export import published, validator
@@ -26,7 +27,7 @@ FILE = {"path": "/p/f", "sha256": "0" * 64, "size": 1, "mode": "100644"}
 ASK = """
 import contextlib, json, sys
 from enforcer import locations
-from enforcer.wire import Channel, ChannelClosed
+from enforcer.protocol.wire import Channel, ChannelClosed
 channel = Channel.connect(locations.control_socket())
 for message in json.loads(sys.argv[1]):
     with contextlib.suppress(ChannelClosed):
@@ -43,7 +44,7 @@ def request(run, owner, files=(FILE,), **more):
 
 
 def add(state, journal, count=1):
-    acceptances.append(state, journal.directory, [{"uid": 1}] * count)
+    reopening.append(state, journal.directory, [{"uid": 1}] * count)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +105,7 @@ def test_a_live_run_takes_none_and_a_killed_one_stays_unfinished(state, reader):
 
 
 def test_their_number_is_bounded(state, finished, monkeypatch):
-    monkeypatch.setattr(acceptances, "MAX_ACCEPTED", 3)
+    monkeypatch.setattr(reopening, "MAX_ACCEPTED", 3)
     add(state, finished, 2)
     with pytest.raises(JournalError, match="no more than 3"):
         add(state, finished, 2)

@@ -5,7 +5,7 @@ import json
 import jsonschema
 import pytest
 
-from enforcer.journal import writer
+from enforcer.service.journal import writer
 from tests.files.support import hear, tell
 from tests.journal import sample
 from tests.journal.sample import parsed

@@ -201,9 +201,7 @@ def test_a_damaged_line_is_reported_and_hides_no_other(copy, reader):
 
 def test_memory_does_not_grow_with_the_journal(state, reader):
     def peak_kilobytes(command, size):
-        measure = (
-            "from enforcer.cli.main import main; main(); print(open('/proc/self/status').read())"
-        )
+        measure = "from enforcer.main import main; main(); print(open('/proc/self/status').read())"
         shown = reader.bare([sys.executable, "-c", measure, "journal", *command.split()])
         assert shown.stderr == "", size
         return int(shown.stdout.rpartition("VmHWM:")[2].split()[0])

@@ -1,8 +1,9 @@
 import subprocess
 from html.parser import HTMLParser
 
-from enforcer.journal import report, store
+from enforcer.journal import store
 from enforcer.text import printable
+from enforcer.user.cli import journal_report
 from tests.journal import sample
 
 
@@ -75,7 +76,7 @@ def test_a_changed_journal_is_reported_as_such(finished, reader):
 def test_a_long_run_says_what_is_left_out_and_keeps_a_late_refusal(state, reader):
     journal = sample.start(state, reader.uid)
     fields = {"path": sample.users("/a", "write /a")}
-    for number in range(report.MAX_ROWS // 2):
+    for number in range(journal_report.MAX_ROWS // 2):
         sample.use(journal, f"l{number}", "g1", "write", fields)
     sample.deny(journal, "connect", "endpoint", "late.example:443", None)
     journal.close(status=0)

@@ -11,9 +11,9 @@ from enforcer.authority.operations import Effect
 from enforcer.authority.selections import parse
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import State
-from enforcer.daemon.ledger import Ledger
-from enforcer.daemon.protocol import Check, Outcome
-from enforcer.daemon.recorder import Recorder
+from enforcer.protocol.messages import Check, Outcome
+from enforcer.service.monitor.ledger import Ledger
+from enforcer.service.monitor.recorder import Recorder
 from tests.files.support import hear
 from tests.journal import sample
 from tests.support.disks import daemon_on_small_disk

@@ -9,8 +9,9 @@ import time
 
 import pytest
 
-from enforcer.journal import chain, runs, store, writer
-from enforcer.journal.writer import JournalError
+from enforcer.journal import chain, runs, store
+from enforcer.service.journal import writer
+from enforcer.service.journal.writer import JournalError
 from tests.journal import sample
 from tests.support.people import wait_until
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.agents.mcp.http import Events
-from enforcer.agents.mcp.rpc import MAX_MESSAGE
+from enforcer.user.gateway.mcp.http import Events
+from enforcer.user.gateway.mcp.rpc import MAX_MESSAGE
 from tests.mcp_gateway.hostile import CURRENT
 from tests.mcp_gateway.support import (
     TOKEN,

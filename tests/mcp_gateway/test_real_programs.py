@@ -9,8 +9,8 @@ import threading
 
 import pytest
 
-from enforcer.agents.mcp.descriptions import completed
 from enforcer.config.mcp import Server
+from enforcer.config.mcp_operations import completed
 from tests.mcp_gateway.support import HERE, Client, declare
 from tests.support.people import wait_until
 

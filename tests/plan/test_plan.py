@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from enforcer.cli import plan, run
+from enforcer.user.cli import plan, run
 from tests.support.people import ENFORCER
 from tests.support.servers import HttpServer, Reply
 from tests.terminal.support import Terminal

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from enforcer.agents.compiler.rounds import MAX_PROPOSALS, MAX_ROUNDS, compile_text
-from enforcer.agents.compiler.spans import Text
-from enforcer.agents.compiler.vetting import vet
 from enforcer.authority.kinds.base import Malformed, Origin
 from enforcer.config.operations import all_schemas, to_operations
+from enforcer.user.cli.compiler.rounds import MAX_PROPOSALS, MAX_ROUNDS, compile_text
+from enforcer.user.cli.compiler.spans import Text
+from enforcer.user.cli.compiler.vetting import vet
 
 OPERATIONS = to_operations(all_schemas())
 

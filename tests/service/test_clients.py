@@ -11,7 +11,7 @@ import sys
 import psutil
 import pytest
 
-from enforcer.daemon.listener import SPARE_CONNECTIONS
+from enforcer.privileged.launcher.listener import SPARE_CONNECTIONS
 from tests.support.people import ENFORCER, wait_until
 
 GREETING = b'{"type":"run","version":1}\n'

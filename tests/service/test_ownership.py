@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from enforcer.service.ownership import weak_spot
+from enforcer.privileged.install.ownership import weak_spot
 
 
 @pytest.fixture

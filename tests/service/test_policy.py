@@ -3,17 +3,17 @@
 import contextlib
 import os
 import re
-from pathlib import Path
 
 import pytest
 
+from enforcer.config import policy
 from enforcer.config.profile import parse_as
-from enforcer.service import policy
 from tests.control.support import Session
+from tests.support.isolation import CHECKOUT
 from tests.support.servers import TcpServer
 from tests.terminal.support import Terminal
 
-SHIPPED = Path(policy.__file__).with_name("systemd") / "policy.toml"
+SHIPPED = CHECKOUT / "systemd" / "policy.toml"
 TOUCH = ("echo x > out.txt", "write out.txt")
 
 

@@ -4,8 +4,8 @@ import time
 import pytest
 
 from enforcer.journal import store
-from enforcer.journal.writer import Journal
-from enforcer.service import retention
+from enforcer.privileged.launcher import retention
+from enforcer.service.journal.writer import Journal
 from tests.support.people import wait_until
 
 DAY = 86400

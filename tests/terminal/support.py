@@ -9,7 +9,7 @@ import subprocess
 import termios
 import time
 
-from enforcer.wire import LARGE, Channel
+from enforcer.protocol.wire import LARGE, Channel
 from tests.support.people import run_line
 
 PATIENCE = 20

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from enforcer.terminal.keys import Key
-from enforcer.terminal.prompt import Prompt
+from enforcer.user.lib.terminal.keys import Key
+from enforcer.user.lib.terminal.prompt import Prompt
 from tests.support.people import wait_until
 
 

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from enforcer.terminal.acp_detection import MAX_LINE
+from enforcer.user.lib.terminal.acp_detection import MAX_LINE
 from tests.support.editor import INITIALIZE, SERVER, Editor, call
 from tests.support.people import wait_until
 

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from enforcer.cli.run import parse
-from enforcer.daemon.launch import Launch
+from enforcer.protocol.plan import Launch
+from enforcer.user.cli.run import parse
 from tests.support.people import User
 
 
@@ -112,5 +112,5 @@ def test_starting_loads_nothing_slow(user_without_daemon, monitor):
     monitor.accept().send("started", run="r", streams=[])
     monitor.send("exited", status=0, summary=[])
     loaded = {line.split("|")[-1].strip() for line in client.communicate()[1].splitlines()}
-    assert "enforcer.terminal.relay" in loaded
+    assert "enforcer.user.lib.terminal.relay" in loaded
     assert not loaded & {"pydantic", "typing", "argparse", "subprocess", "shutil", "threading"}

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.terminal.output import OutputFilter
+from enforcer.user.lib.terminal.output import OutputFilter
 
 ON = b"\x1b[?2004h"
 

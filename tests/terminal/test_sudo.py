@@ -89,7 +89,7 @@ def test_ctrl_z_and_ctrl_c_reach_a_script_of_roots(sudo, terminal):
 
 
 def test_ps_grant_and_revoke_reach_every_run_and_end_as_the_user(user, root):
-    program = "from enforcer.cli.main import main; main(); print(open('/proc/self/status').read())"
+    program = "from enforcer.main import main; main(); print(open('/proc/self/status').read())"
 
     def sudo(*arguments):
         done = root.bare([sys.executable, "-c", program, *arguments], env={"SUDO_UID": str(NOBODY)})

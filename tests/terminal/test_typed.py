@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.terminal.keys import KeyDecoder
-from enforcer.terminal.markers import MarkerFilter
-from enforcer.terminal.typed import EDITED, MAX_LINE, PASTED, Found, Line
+from enforcer.user.lib.terminal.keys import KeyDecoder
+from enforcer.user.lib.terminal.markers import MarkerFilter
+from enforcer.user.lib.terminal.typed import EDITED, MAX_LINE, PASTED, Found, Line
 
 START, END = b"\x1b[200~", b"\x1b[201~"
 LEFT = "\x1b[D"

@@ -1,6 +1,6 @@
 """What undo keeps, and what the user can ask it to take back."""
 
-from enforcer.undo.quota import QUOTA
+from enforcer.user.lib.undo.quota import QUOTA
 from tests.faults.machine import Disk
 from tests.files.support import GIT, differences, hear, snapshot, tell
 from tests.undo.support import COMMITTED, START, change, prepared, set_aside, undo

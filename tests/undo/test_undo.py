@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from enforcer.undo.keeper import QUOTA
+from enforcer.user.lib.undo.keeper import QUOTA
 from tests.files.support import GIT, PYTHON, differences, names, snapshot
 from tests.support.isolation import CHECKOUT
 from tests.undo.support import COMMITTED, change, prepared, undo

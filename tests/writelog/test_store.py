@@ -6,9 +6,9 @@ import pytest
 
 from enforcer.authority.kinds import KINDS
 from enforcer.errors import EnforcerError
-from enforcer.writelog import store
-from enforcer.writelog.summary import MAX_PATHS, MAX_SPANS, STILL_GOING, Summary, latest
-from enforcer.writelog.writers import Changes
+from enforcer.user.lib.writelog import store
+from enforcer.user.lib.writelog.summary import MAX_PATHS, MAX_SPANS, STILL_GOING, Summary, latest
+from enforcer.user.lib.writelog.writers import Changes
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from enforcer.config.indexes import spell_out
+from enforcer.user.lib.planning.indexes import spell_out
 from tests.gateway.inside import python
 from tests.support.people import BIN, wait_until
 from tests.support.servers import HttpServer, Reply

@@ -1,0 +1,1 @@
+"""Answers an agent's hooks. They preview and explain; the broker and the gateway enforce."""

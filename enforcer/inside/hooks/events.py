@@ -1,0 +1,133 @@
+"""Answers an agent's hooks. They preview and explain; the broker and the gateway enforce.
+
+This runs around every tool call, so it imports next to nothing.
+"""
+
+import os
+import shlex
+from collections.abc import Iterator
+
+from enforcer.inside import advice
+from enforcer.inside.advice import Ask
+from enforcer.inside.hooks import dialects
+from enforcer.inside.hooks.dialects import ToolCall
+from enforcer.protocol.wire import Message
+from enforcer.text import printable
+
+MAX_PATHS = 50  # of one patch; the broker judges the rest
+MAX_EXPLAINED = 8
+_MAX_PAGES = 50
+_REFUSED = "enforcer, the sandbox around this session, refused:"
+_READ_ONLY = "enforcer: nothing may be written yet; type [[write ./]] or [[write FILE]] to allow it"
+
+
+def answer(agent: str, event: Message, ask: Ask) -> Message | None:
+    name = event.get("hook_event_name")
+    if name in dialects.BEFORE:
+        refusals = list(_previewed(ToolCall(event), ask))
+        if refusals:
+            heading = "enforcer stopped this call, and nothing was changed:"
+            return dialects.denial(agent, _explain(heading, refusals, ask))
+    elif name in dialects.AFTER:
+        call = ToolCall(event)
+        refusals = _recent_refusals(call, ask)
+        # A failure quotes what was refused, which would then seem to have come from there.
+        if not refusals and not call.name.startswith("mcp_"):
+            advice.observe("result", call.label, dialects.text_of(event.get("tool_response")), ask)
+        if refusals:
+            return dialects.context(event, _explain(_REFUSED, refusals, ask))
+    elif name in dialects.PROMPT:
+        advice.observe("prompt", "", dialects.text_of(event.get("prompt")), ask)
+        # Codex calls no hook after a failed edit. The rest is an agent's own traffic at its start.
+        refusals = _recent_refusals(ToolCall({}), ask)
+        if writes := [refusal for refusal in refusals if refusal["operation"] == "write"]:
+            return dialects.context(event, _explain(_REFUSED, writes, ask))
+    elif name == "SessionStart" and _is_read_only(ask):
+        # The run has said so, but a full-screen agent draws over that.
+        return {"systemMessage": _READ_ONLY}
+    return None
+
+
+def _is_read_only(ask: Ask) -> bool:
+    run, count = ask({"type": "run"}), 0
+    if run["ask"] or not run["typed"] or run["holder"] != "main":
+        return False
+    while page := ask({"type": "grants", "start": count})["items"]:
+        if any(grant["selection"].startswith("write ") for grant in page):
+            return False
+        count += len(page)
+    return True
+
+
+def _previewed(call: ToolCall, ask: Ask) -> Iterator[Message]:
+    effects = [("write", {"path": path}) for path in call.paths()[:MAX_PATHS] if _needs_grant(path)]
+    if call.searches:
+        effects.append(("model.tool", {"tool": "web_search"}))
+    return filter(None, (advice.refusal(operation, fields, ask) for operation, fields in effects))
+
+
+def _needs_grant(path: str) -> bool:
+    """The host's files are mounted read-only. In scratch, only the broker can tell."""
+    while not os.path.exists(path):
+        path = os.path.dirname(path)
+    return bool(os.statvfs(path).f_flag & os.ST_RDONLY)
+
+
+def _recent_refusals(call: ToolCall, ask: Ask) -> list[Message]:
+    refusals: dict[str, Message] = {}
+    for _ in range(_MAX_PAGES):
+        if not (page := ask({"type": "refusals-since"})["items"]):
+            break
+        refusals |= {refusal["cause"]: refusal for refusal in page}
+    # A refused connection cannot know its URL, and one page is a narrower grant than its host.
+    url = call.url.partition("#")[0].partition("?")[0].replace("http://", "https://", 1)
+    endpoint = f"connect {url.removeprefix('https://').partition('/')[0].lower()}:443"
+    return [
+        {**refusal, "selection": f"http {shlex.quote(url)}"}
+        if url and refusal["selection"] == endpoint
+        else refusal
+        for refusal in refusals.values()
+    ]
+
+
+def _explain(heading: str, refusals: list[Message], ask: Ask) -> str:
+    run = ask({"type": "run"})
+    lines = [heading]
+    for refusal in refusals[:MAX_EXPLAINED]:
+        seen = f" (first seen in {refusal['seen_in']})" if refusal.get("seen_in") else ""
+        lines.append(printable(f"- {refusal['cause']}{seen}. {_remedy(refusal, run)}"))
+    if len(refusals) > MAX_EXPLAINED:
+        lines.append(f"- and {len(refusals) - MAX_EXPLAINED} more; see `enforcer lease why`.")
+    lines.append(
+        "Another tool or command would be refused too, and you cannot grant this yourself. "
+        "If the task needs it, tell the user exactly what to enter, and wait. Otherwise go on."
+    )
+    return "\n".join(lines)
+
+
+def _remedy(refusal: Message, run: Message) -> str:
+    # The user's later grants reach only the main sandbox.
+    if not (selection := refusal["selection"]) or run["holder"] != "main":
+        return f"Remedy: {refusal['remedy']}."
+    flag = f"--grant {shlex.quote(selection)}"
+    # Some tools save by removing first, so a refused removal names two grants.
+    both = printable(f"the user can allow replacing it with {flag}, or deleting it with --grant ")
+    more = advice.one_more(refusal["code"], selection)
+    if refusal["remedy"].startswith(both):
+        try:
+            (tree,) = shlex.split(refusal["remedy"].removeprefix(both))
+        except ValueError:  # a very long one is cut short
+            return f"Remedy: {refusal['remedy']}."
+        return (
+            f"The user can allow deleting it {_way(tree, run)}, or replacing it {_way(more, run)}."
+        )
+    if refusal["remedy"].startswith(printable(f"the user can allow replacing it with {flag}; ")):
+        return f"The user can allow replacing it {_way(more, run)}. No grant lets it be deleted."
+    afresh = "" if run["typed"] else f", or start with {flag}"
+    return f"The user can allow it {_way(more, run)}{afresh}."
+
+
+def _way(selection: str, run: Message) -> str:
+    if run["typed"]:
+        return f"by typing (not pasting) [[{selection}]] in a message"
+    return f"with `{shlex.join(['enforcer', 'grant', run['run'], selection])}`"

@@ -1,0 +1,1 @@
+"""Process 1 of a sandbox, once it has given up its capabilities."""

@@ -1,0 +1,1 @@
+"""All that holds a capability: as root, or with no service in a user namespace."""

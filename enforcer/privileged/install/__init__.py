@@ -1,0 +1,1 @@
+"""`enforcer install`, which an administrator runs as root."""

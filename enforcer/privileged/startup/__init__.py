@@ -1,0 +1,1 @@
+"""Loads every process's code once, before the first caller is accepted."""

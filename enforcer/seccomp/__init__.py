@@ -1,0 +1,1 @@
+"""Syscall policies as data, and how they are compiled and installed."""

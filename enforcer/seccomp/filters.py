@@ -1,0 +1,74 @@
+"""Compiles the syscall policy, and installs it.
+
+There are two filters, and the kernel takes the stricter answer: the first knows only names, the
+second only exceptions. Neither then depends on how libseccomp orders overlapping rules.
+"""
+
+import errno
+import os
+from functools import cache
+from typing import Any
+
+import pyseccomp
+
+from enforcer.errors import EnforcerError
+from enforcer.kernel import seccomp
+from enforcer.seccomp.sandbox_policy import ALLOWED, NUMBERS, RULES, Test
+
+
+def number_of(name: str) -> int | None:
+    """None for a call that this architecture lacks, such as `open` on arm64."""
+    number: int = NUMBERS.get(name) or pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name)
+    return number if number >= 0 else None
+
+
+@cache
+def compiled() -> tuple[bytes, bytes]:
+    names = _new_filter(pyseccomp.ERRNO(errno.ENOSYS))
+    exceptions = _new_filter(pyseccomp.ALLOW)
+    known = {*ALLOWED, *(name for rule in RULES for name in rule.calls.split())}
+    numbers = {name: number for name in known if (number := number_of(name)) is not None}
+    for number in numbers.values():
+        names.add_rule(pyseccomp.ALLOW, number)
+    for rule in RULES:
+        action = pyseccomp.NOTIFY if rule.errno is None else pyseccomp.ERRNO(rule.errno)
+        for name in numbers.keys() & rule.calls.split():
+            exceptions.add_rule(action, numbers[name], *map(_comparison, rule.tests))
+    return _export(names), _export(exceptions)
+
+
+def install() -> int:
+    """Confine this process and all that it starts. Returns the broker's listener."""
+    names, exceptions = compiled()
+    seccomp.load_filter(names)
+    flags = (
+        seccomp.SECCOMP_FILTER_FLAG_NEW_LISTENER | seccomp.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+    )
+    try:
+        return seccomp.load_filter(exceptions, flags)
+    except OSError as error:
+        cause = {
+            errno.EBUSY: "another seccomp listener already supervises the daemon; "
+            "start it outside that sandbox or container",
+            errno.EINVAL: "this kernel is too old; Linux 6.1 or newer is needed",
+        }.get(error.errno or 0, str(error))
+        raise EnforcerError(f"cannot install the syscall filter: {cause}") from error
+
+
+def _new_filter(default: int) -> Any:
+    rules = pyseccomp.SyscallFilter(default)
+    rules.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.ERRNO(errno.ENOSYS))
+    return rules
+
+
+def _comparison(test: Test) -> Any:
+    if test.relation == "above":
+        return pyseccomp.Arg(test.argument, pyseccomp.GT, test.value)
+    return pyseccomp.Arg(test.argument, pyseccomp.MASKED_EQ, test.mask, test.value)
+
+
+def _export(rules: Any) -> bytes:
+    with open(os.memfd_create("filter"), "w+b") as file:
+        rules.export_bpf(file)
+        file.seek(0)
+        return file.read()

@@ -1,0 +1,1 @@
+"""Writes one run's journal, and alone holds the signing key."""

@@ -1,0 +1,1 @@
+"""One run's ledger, checker and approvals."""

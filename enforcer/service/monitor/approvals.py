@@ -1,0 +1,253 @@
+"""`--ask`: an effect that no grant allows waits for the user.
+
+A question never changes and its number is never reused, so an answer binds what was shown. A yes
+is an ordinary grant, after which the effect is judged afresh. Everything else is a no.
+"""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from enforcer import clock
+from enforcer.authority import checker, denials, grants
+from enforcer.authority.denials import Denial
+from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.operations import Effect
+from enforcer.authority.selections import Selection, spell
+from enforcer.authority.sources import Source, Witness
+from enforcer.authority.state import MAIN_HOLDER
+from enforcer.protocol.messages import Answered, Check, Model, Verdict
+from enforcer.protocol.wire import Message
+from enforcer.service.monitor import question_text, views
+from enforcer.service.monitor.event_loop import Line
+from enforcer.service.monitor.granting import SHOWING, Granting, Result
+from enforcer.service.monitor.provenance_hints import Sightings
+from enforcer.service.monitor.sandbox_lifecycle import Run
+from enforcer.text import quoted
+
+ANSWER_SECONDS = 120
+MAX_OPEN = 8
+MAX_WAITING = 256
+# Once this many have ended in a no within a minute, nothing new is asked.
+MAX_REFUSED_A_MINUTE = 10
+# Tools try again at once, in another way, when a save fails.
+_AFTER_TIMEOUT_SECONDS = 30
+_MAX_SELECTION = 2000
+
+
+class Answer(Model):
+    type: Literal["answer"]
+    id: int
+    choice: Literal["once", "run", "no"]
+
+
+@dataclass
+class Question:
+    id: int
+    selection: Selection
+    text: str
+    lines: list[str]
+    deadline: float
+    waiting: list[tuple[Line, Check]] = field(default_factory=list)
+    is_answered: bool = False
+
+
+class Approvals:
+    def __init__(
+        self,
+        run: Run,
+        granting: Granting,
+        sightings: Sightings,
+        tell: Callable[[Message], None],
+        judge: Callable[[Line, Check], None],
+        *,
+        enabled: bool,
+        can_prompt: bool,
+    ) -> None:
+        """`tell` reaches the run's terminal. `judge` takes a Check as if it had just come."""
+        self._run = run
+        self._granting = granting
+        self._sightings = sightings
+        self._tell = tell
+        self._judge = judge
+        self._enabled = enabled
+        self.can_prompt = can_prompt
+        self._ids = itertools.count(1)
+        self._open: dict[str, Question] = {}
+        self._refused_until: dict[str, float] = {}
+        self._refused_at: deque[float] = deque(maxlen=MAX_REFUSED_A_MINUTE)
+        self._warned_until = 0.0
+
+    @property
+    def questions(self) -> list[Question]:
+        return [each for each in self._open.values() if not each.is_answered]
+
+    def would_ask(self, effect: Effect, denial: Denial, holder: str) -> bool:
+        text = self._cure(effect, denial, holder)
+        return text is not None and (text in self._open or self._has_room())
+
+    def hold(self, line: Line, check: Check) -> bool:
+        """Whether the Check now waits for the user. If not, it is still to be judged."""
+        if not (self._enabled and check.may_ask) or check.step == "preview" or check.leases:
+            return False
+        verdict = self._preview(check)
+        effect, denial = check.effects[verdict.denied_effect], verdict.denial
+        if denial is None or (text := self._cure(effect, denial, check.holder)) is None:
+            return False
+        waiting = sum(len(each.waiting) for each in self._open.values())
+        if waiting >= MAX_WAITING or not (text in self._open or self._has_room()):
+            self._warn_of_flood()
+            return False
+        question = self._open.get(text) or self._ask(text, effect, denial, check)
+        question.waiting.append((line, check))
+        if check.parks:
+            line.send(verdict.model_copy(update={"waiting": True}).model_dump())
+        return True
+
+    def answer(self, answer: Answer, place: str) -> bool:
+        """False if it came too late."""
+        question = next((each for each in self.questions if each.id == answer.id), None)
+        if question is None:
+            return False
+        self._settle(question, answer.choice, place)
+        if answer.choice == "no":
+            self._refuse(question, float("inf"))
+            return True
+        selection = question.selection._replace(uses=1 if answer.choice == "once" else None)
+        span = spell(selection, self._run.ledger.state.operations[selection.operation])
+        witness = Witness(Source.USER, "approval", f"question {question.id}, {place}", span)
+
+        def granted(result: Result) -> None:
+            if result.error:
+                self._tell({"type": "notice", "text": f"not granted: {result.error}"})
+                self._refuse(question, _AFTER_TIMEOUT_SECONDS)
+            else:
+                self._release(question, allowed=True)
+                self.review()
+
+        self._granting.approve(selection, witness, granted)
+        return True
+
+    def review(self) -> None:
+        """Close the questions that are overdue, or that events have overtaken."""
+        for question in self.questions:
+            if clock.now() >= question.deadline:
+                self._settle(question, "timeout")
+                self._refuse(question, _AFTER_TIMEOUT_SECONDS)
+            elif not any(_is_alive(check.pid) for _, check in question.waiting):
+                self._settle(question, "withdrawn")
+                self._refuse(question, 0)
+            elif any(not self._preview(check).denial for _, check in question.waiting):
+                self._settle(question, "granted")
+                self._release(question, allowed=True)
+
+    def close(self) -> None:
+        """The command is gone, so nothing more is asked."""
+        self._enabled = False
+        for question in self.questions:
+            self._settle(question, "withdrawn")
+            self._release(question, allowed=False)
+
+    def _preview(self, check: Check) -> Verdict:
+        return self._run.ledger.check(check.model_copy(update={"step": "preview", "lend_to": None}))
+
+    def _cure(self, effect: Effect, denial: Denial, holder: str) -> str | None:
+        """The selection to ask for, if a yes would really let the effect through."""
+        if not self._enabled or holder != MAIN_HOLDER or denial.selection is None:
+            return None
+        state, now = self._run.ledger.state, clock.now()
+        selection = denials.narrowest(state, effect)
+        text = spell(selection, state.operations[effect.operation])
+        if len(text) > _MAX_SELECTION or now < self._refused_until.get(text, 0):
+            return None
+        try:
+            state, _ = grants.admit(state, selection, Witness(Source.USER, "", "", text), now)
+        except Malformed:
+            return None
+        return (
+            None if isinstance(checker.attempt(state, effect, None, holder, now), Denial) else text
+        )
+
+    def _has_room(self) -> bool:
+        recent = sum(clock.now() - moment < 60 for moment in self._refused_at)
+        return len(self._open) < MAX_OPEN and recent < MAX_REFUSED_A_MINUTE
+
+    def _warn_of_flood(self) -> None:
+        if clock.now() >= self._warned_until:
+            self._warned_until = clock.now() + 60
+            text = "the run asks for too much at once, so some of it is refused without asking"
+            self._tell({"type": "notice", "text": text})
+
+    def _ask(self, text: str, effect: Effect, denial: Denial, check: Check) -> Question:
+        state, process = self._run.ledger.state, self._run.ledger.recorder.process(check.pid)
+        selection = denials.narrowest(state, effect)
+        seen_in = self._sightings.origin(state, effect, denial.field)
+        origin = (
+            f"{seen_in}, not in your request" if seen_in and self._sightings.prompts else seen_in
+        )
+        lines = question_text.lines(
+            state,
+            effect,
+            denial,
+            process,
+            origin,
+            unlinks=check.unlinks,
+            leads_to=check.leads_to,
+            sight=self._sight(effect),
+        )
+        question = Question(next(self._ids), selection, text, lines, clock.now() + ANSWER_SECONDS)
+        self._open[text] = question
+        self._run.ledger.recorder.note(
+            "asked",
+            question=question.id,
+            operation=effect.operation,
+            selection=text,
+            holder=MAIN_HOLDER,
+            process=process,
+            seen_in=seen_in,
+        )
+        if self.can_prompt:
+            self._tell({"type": "ask", "id": question.id, "lines": lines})
+        else:
+            notice = f"{quoted(text)} waits for your answer in `enforcer watch`"
+            self._tell({"type": "notice", "text": notice})
+        return question
+
+    def _sight(self, effect: Effect) -> views.Sight:
+        """What the run has now of the path that a yes would bring into its view."""
+        path, main = next(iter(effect.fields.values()), ""), self._run.holders.get(MAIN_HOLDER)
+        if effect.operation not in SHOWING or not path.startswith("/"):
+            return "seen"
+        sight = views.sight(main.plan.view, path.rstrip("/"), main.plan.home) if main else "outside"
+        # Naming a path unmasks it, but only a write brings it in from outside.
+        return "seen" if sight == "outside" and effect.operation != "write" else sight
+
+    def _settle(self, question: Question, how: str, place: str | None = None) -> None:
+        question.is_answered = True
+        self._run.ledger.recorder.note(
+            "answered", question=question.id, selection=question.text, answer=how, place=place
+        )
+        if self.can_prompt:
+            self._tell({"type": "ask-closed", "id": question.id})
+
+    def _refuse(self, question: Question, seconds: float) -> None:
+        now = clock.now()
+        self._refused_at.append(now)
+        self._refused_until = {text: end for text, end in self._refused_until.items() if end > now}
+        self._refused_until[question.text] = now + seconds
+        self._release(question, allowed=False)
+
+    def _release(self, question: Question, *, allowed: bool) -> None:
+        del self._open[question.text]
+        for line, check in question.waiting:
+            if check.parks:
+                line.send(Answered(id=check.id, allowed=allowed).model_dump())
+            else:
+                self._judge(line, check.model_copy(update={"may_ask": allowed}))
+
+
+def _is_alive(pid: int | None) -> bool:
+    return pid is None or os.path.exists(f"/proc/{pid}")

@@ -1,0 +1,241 @@
+"""The user's changes to a running run. Each is in force before it is reported done."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import structlog
+
+from enforcer import clock
+from enforcer.authority import denials, grants
+from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.kinds.path import fixed_prefix
+from enforcer.authority.selections import MAX_LENGTH, Selection
+from enforcer.authority.sources import Witness
+from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, Grant, State
+from enforcer.privileged.sandbox import reveal
+from enforcer.privileged.sandbox.view import Roots
+from enforcer.protocol.plan import Offer, View
+from enforcer.protocol.wire import Channel, Message
+from enforcer.service.journal.writer import JournalError
+from enforcer.service.monitor import views
+from enforcer.service.monitor.planner_client import PATIENCE_SECONDS, Fitted
+from enforcer.service.monitor.sandbox_lifecycle import Holder, Run
+from enforcer.service.monitor.watchdog import while_waiting
+from enforcer.text import quoted
+
+MAX_QUEUED = 256
+# An approval of one of these can widen the view.
+SHOWING = ("write", "connect")
+_OVER = "the run is ending"
+_READ_STAYS = "what a `read` has shown stays visible until the run ends"
+
+log = structlog.get_logger()
+
+
+class Result(NamedTuple):
+    grants: Sequence[Grant] = ()
+    notices: Sequence[str] = ()
+    error: str | None = None
+
+
+Done = Callable[[Result], None]
+
+
+class _Job(NamedTuple):
+    witness: Witness
+    cwd: str
+    exactly: Selection | None
+    done: Done
+
+
+class Granting:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        # One at a time, since each is planned against the view that the last one left.
+        self._queue: deque[_Job] = deque()
+        self._unusable: dict[str, str] = {}
+
+    def grant(self, witness: Witness, cwd: str, done: Done) -> None:
+        """The witness's span is the selection."""
+        if len(witness.span) > MAX_LENGTH:
+            done(Result(error=f"a selection is longer than {MAX_LENGTH} characters"))
+        else:
+            self._enqueue(_Job(witness, cwd, None, done))
+
+    def approve(self, selection: Selection, witness: Witness, done: Done) -> None:
+        """This selection and no other, whatever its path has come to lead to."""
+        if selection.operation in SHOWING:
+            self._enqueue(_Job(witness, "/", selection, done))
+        else:
+            self._admit([Offer(selection, witness)], (), done)
+
+    def revoke(self, name: str | None, uid: int, done: Done) -> None:
+        """A grant, a lease, all that one holder has, or everything."""
+        ledger, state = self._run.ledger, self._run.ledger.state
+        if name and name in state.leases:
+            ledger.drop(state.leases[name], "revoked", uid=uid)
+            done(Result(notices=[f"revoked lease {name}; its grant stands"]))
+            return
+        named = [each for each in state.grants.values() if name in (None, each.id, each.holder)]
+        ids = {grant.id for grant in named if grant.operation != "read"}
+        if name and not named:
+            done(Result(error=f"the run has no grant, open lease or holder {quoted(name)}"))
+        elif name and not ids:
+            done(Result(error=_READ_STAYS))
+        else:
+            ended = ledger.end(ids, "revoked", uid=uid)
+            log.info("revoked", grants=len(ended))
+            notices = [_READ_STAYS] if len(ids) < len(named) else []
+            self._run.workers.cut_off(
+                ended, "revoked", lambda more: done(Result(ended, notices + more))
+            )
+
+    def unusable(self, grant: str, why: str) -> None:
+        main = self._run.holders.get(MAIN_HOLDER)
+        if main and not main.is_running:
+            main.abandon(why)
+        self._unusable[grant] = why
+        self._run.workers.cut_off(self._run.ledger.end({grant}, "revoked", reason=why), "revoked")
+
+    def _enqueue(self, job: _Job) -> None:
+        if len(self._queue) >= MAX_QUEUED:
+            job.done(Result(error=f"{MAX_QUEUED} other grants are still waiting their turn"))
+            return
+        self._queue.append(job)
+        if len(self._queue) == 1:
+            self._start(job)
+
+    def _start(self, job: _Job) -> None:
+        run, main = self._run, self._run.holders.get(MAIN_HOLDER)
+        if main is None or not main.is_running:
+            self._finish(job, Result(error=_OVER))
+            return
+        writable = _ever_writable(run.ledger.state)
+        run.errands.resolve(
+            job.witness, job.cwd, main.plan.view, writable, partial(self._fitted, job)
+        )
+
+    def _finish(self, job: _Job, result: Result) -> None:
+        self._queue.popleft()
+        if self._queue:
+            following = self._queue[0]
+            self._run.board.later(0, lambda: self._start(following))
+        job.done(result)
+
+    def _fitted(self, job: _Job, reply: Fitted) -> None:
+        offers, error = reply.offers[: 1 if job.exactly else None], reply.error
+        if not error and job.exactly and [each.selection for each in offers] != [job.exactly]:
+            error = "on the host, that path leads somewhere else"
+        if error := error or self._objection(offers):
+            self._finish(job, Result(error=error))
+            return
+        run, servers = self._run, list[Holder]()
+
+        def shown_to_main(error: str | None) -> None:
+            if error:
+                self._finish(job, Result(error=error))
+                return
+            run.revealed.append(reply.view)
+            # An MCP server works on the agent's files, so it keeps the same view.
+            servers.extend(h for name, h in run.holders.items() if name.startswith(SERVER_PREFIX))
+            go_on()
+
+        def shown_to_server(error: str | None) -> None:
+            server = servers.pop()
+            if error:
+                server.abandon(error)  # it is started afresh, with the new view, when next called
+            go_on()
+
+        def go_on() -> None:
+            if servers:
+                self._reveal(servers[-1], reply.view, shown_to_server)
+            else:
+                self._admit(offers, reply.notices, lambda result: self._finish(job, result))
+
+        if MAIN_HOLDER not in run.holders:
+            self._finish(job, Result(error=_OVER))
+        elif reply.view == View():
+            go_on()
+        else:
+            self._reveal(run.holders[MAIN_HOLDER], reply.view, shown_to_main)
+
+    def _objection(self, offers: list[Offer]) -> str | None:
+        """Asked before anything is shown, since that cannot be taken back."""
+        state = self._run.ledger.state
+        try:
+            for selection, witness in offers:
+                state, _ = grants.admit(state, selection, witness, clock.now())
+        except Malformed as error:
+            return str(error)
+        return None
+
+    def _reveal(self, holder: Holder, added: View, then: Callable[[str | None], None]) -> None:
+        if not holder.is_running:
+            then(_OVER)
+            return
+        run = self._run
+        errors = ["its path could not be shown to the run"]
+
+        def work(monitor: Channel) -> None:
+            reveal.main(added, run.user, holder.plan.umask, Roots(view, backing), namespace, log)
+            monitor.send({"type": "shown"})
+
+        def hear(message: Message) -> None:
+            errors[:] = [] if message.get("type") == "shown" else [str(message.get("message"))]
+
+        def ended() -> None:
+            if not errors and run.holders.get(holder.name) is holder:
+                holder.plan = holder.plan.model_copy(
+                    update={"view": views.widened(holder.plan.view, added)}
+                )
+                run.workers.show(holder.name, added)
+            then(errors[0] if errors else None)
+
+        def give_up() -> None:
+            if line.is_open and errors:
+                errors[0] += while_waiting(pid)
+                line.close()
+
+        try:
+            (view, backing, namespace), log = holder.roots, holder.second_log()
+            pid, line = run.chores.spawn("enforcer-show", work, [*holder.roots, log], hear, ended)
+        except OSError as error:
+            then(f"{errors[0]}: {error.strerror}")
+            return
+        run.board.later(PATIENCE_SECONDS, give_up)
+
+    def _admit(self, offers: list[Offer], notices: Sequence[str], done: Done) -> None:
+        run = self._run
+        try:
+            admitted = [grant for offer in offers for grant in run.ledger.admit(*offer)]
+        except Malformed as error:
+            done(Result(error=str(error)))
+            return
+        except JournalError as error:
+            # Something may be visible by now that the journal does not know of.
+            run.abort(str(error))
+            done(Result(error=str(error)))
+            return
+
+        named = (offer.selection.operation for offer in offers)
+        notices = [*notices, *denials.in_vain(run.ledger.state, named)]
+
+        def report() -> None:
+            failures = [self._unusable.pop(g.id) for g in admitted if g.id in self._unusable]
+            done(Result(error=failures[0]) if failures else Result(admitted, notices))
+
+        log.info("granted", grants=len(admitted), channel=offers[0].witness.channel)
+        run.workers.announce(admitted)
+        run.workers.sync(report)
+
+
+def _ever_writable(state: State) -> list[str]:
+    """Where the run could have made a link. A counted save can make one too."""
+    places = {
+        state.project if grant.selectors else fixed_prefix(grant.patterns["path"])
+        for grant in state.grants.values()
+        if grant.operation == "write" and grant.parent is None
+    }
+    return sorted(filter(None, places))

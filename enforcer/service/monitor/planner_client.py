@@ -1,0 +1,71 @@
+"""Root opens no path of the user's. Where a running run needs that, the gateway is sent."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from enforcer.authority.sources import Witness
+from enforcer.protocol.messages import Model, Resolve, Survey
+from enforcer.protocol.plan import Offer, View
+from enforcer.service.monitor.event_loop import Line, Switchboard
+from enforcer.service.monitor.watchdog import while_waiting
+
+PATIENCE_SECONDS = 30
+
+
+class Fitted(Model):
+    """The gateway's reply to Resolve and to Survey."""
+
+    type: Literal["fitted"] = "fitted"
+    id: int
+    error: str | None = None
+    offers: list[Offer] = []
+    view: View = View()  # for Resolve, only what is to be added
+    notices: list[str] = []
+
+
+class Errands:
+    def __init__(self, board: Switchboard, gateway: Line, pid: int) -> None:
+        """`pid` is the gateway's."""
+        self._pid = pid
+        self._board = board
+        self._gateway = gateway
+        self._ids = itertools.count(1)
+        self._waiting: dict[int, Callable[[Fitted], None]] = {}
+
+    def resolve(
+        self,
+        witness: Witness,
+        cwd: str,
+        view: View,
+        writable: list[str],
+        then: Callable[[Fitted], None],
+    ) -> None:
+        number, shown = next(self._ids), [*view.visible, *view.missing_trees]
+        errand = Resolve(
+            id=number,
+            witness=witness,
+            cwd=cwd,
+            visible=shown,
+            hidden=view.hidden,
+            secrets=view.secrets,
+            writable=writable,
+        )
+        self._send(errand, then)
+
+    def survey(self, offers: Iterable[Offer], then: Callable[[Fitted], None]) -> None:
+        self._send(Survey(id=next(self._ids), offers=[(*offer,) for offer in offers]), then)
+
+    def finish(self, reply: Fitted) -> None:
+        if then := self._waiting.pop(reply.id, None):
+            then(reply)
+
+    def _send(self, errand: Resolve | Survey, then: Callable[[Fitted], None]) -> None:
+        self._waiting[errand.id] = then
+        self._gateway.send(errand.model_dump())
+        self._board.later(PATIENCE_SECONDS, lambda: self._give_up(errand.id))
+
+    def _give_up(self, number: int) -> None:
+        if number in self._waiting:
+            error = f"its path could not be looked up in time{while_waiting(self._pid)}"
+            self.finish(Fitted(id=number, error=error))

@@ -1,0 +1,96 @@
+"""What the user is shown of an effect that waits for approval. It decides nothing."""
+
+import json
+import re
+from typing import Any
+
+from enforcer.authority import denials
+from enforcer.authority.denials import Denial
+from enforcer.authority.operations import Effect
+from enforcer.authority.sources import Source
+from enforcer.authority.state import State
+from enforcer.service.monitor.views import Sight
+from enforcer.text import quoted
+
+_MAX_CONTENT = 100
+# A space before another, whatever is beyond ASCII and no letter, and the letters that draw nothing.
+_BLANK = re.compile(r" (?= )|[^\w\0-\x7f]|[\u115f\u1160\u3164\uffa0]")
+_WHY = {
+    "budget-spent": "its grant has no uses left",
+    "grant-expired": "its grant has expired",
+    "grant-revoked": "you revoked its grant",
+    "protected": "PROTECTED: a program outside the run may execute or trust this file",
+}
+_DIRECTORY = [
+    ("once", "one save of ANY file in or below this directory"),
+    ("for the run", "any change in or below it, deleting too"),
+    ("either way", "the run can read all of it"),
+]
+_UNSEEN = {"hidden": "HIDDEN from the run", "outside": "outside the run's view"}
+
+
+def lines(
+    state: State,
+    effect: Effect,
+    denial: Denial,
+    process: dict[str, Any] | None,
+    seen_in: str | None,
+    *,
+    unlinks: bool,
+    sight: Sight,
+    leads_to: str | None = None,
+) -> list[str]:
+    operation = state.operations[effect.operation]
+    rows = [("operation", effect.operation)]
+    for each in (each for each in operation.fields if each.name in effect.fields):
+        value = effect.fields[each.name]
+        if each.owner is Source.USER:
+            rows += [(each.name, quoted(value)), *_cautions(each.kind, value)]
+        else:
+            start = quoted(value[:_MAX_CONTENT])
+            rows.append((each.name, f"{start} (not limited by your answer)"))
+    is_tree = effect.operation == "write" and effect.fields["path"].endswith("/")
+    if sight != "seen":
+        what = "all that is in or below it" if is_tree else "what is there"
+        rows.append(("also shows", f"it is {_UNSEEN[sight]}; a yes lets the run READ {what}"))
+    if is_tree:
+        rows += _DIRECTORY
+    elif unlinks:
+        rows += _removal(state, effect)
+    if operation.brings:
+        rows.append(("with", f"{', '.join(operation.brings)} there, for the run"))
+    if leads_to:
+        rows.append(("next", f"probably {quoted(leads_to)}, which a yes does not allow"))
+    if process:
+        above = [each["name"] for each in process["ancestors"][:-1][:3]]
+        started = f", under {' < '.join(above)}" if above else ""
+        rows.append(("process", f"{process['name']} ({process['exe'] or '?'}){started}"))
+    rows.append(("why", _WHY.get(denial.code, "you have not granted it")))
+    if seen_in:
+        rows.append(("first seen", f"in {seen_in}"))
+    width = max(len(label) for label, _ in rows)
+    return [f"{label:<{width}}  {_unpadded(text)}" for label, text in rows]
+
+
+def _removal(state: State, effect: Effect) -> list[tuple[str, str]]:
+    """Some tools save by removing first, so a yes is of use. But it is not what `rm` wants."""
+    tree = denials.deleting(state, effect)
+    return [
+        ("removal", "a yes lets it be replaced, NOT deleted: otherwise it is put back"),
+        ("to delete", f"grant {quoted(tree)} instead" if tree else denials.ONLY_OUTSIDE),
+    ]
+
+
+def _cautions(kind: str, value: str) -> list[tuple[str, str]]:
+    """What the value, as it is drawn, would not tell."""
+    rows = [] if value.isascii() else [("spelled", ascii(value))]
+    if kind == "url" and value.endswith("/"):
+        rows.append(("", "and every URL below it"))
+    if kind == "arguments" and None in json.loads(value).values():
+        rows.append(("", "null stands for any value at all"))
+    return rows
+
+
+def _unpadded(text: str) -> str:
+    """With blanks of any kind, a value could wrap around and pass for a row of ours."""
+    return _BLANK.sub(lambda blank: f"\\u{ord(blank[0]):04x}", text)

@@ -1,0 +1,275 @@
+"""What a process inside the run may ask the monitor. It can narrow and look, never grant."""
+
+import re
+import socket
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import Field
+
+from enforcer import clock
+from enforcer.authority import checker, leases
+from enforcer.authority.denials import Denial, addressed
+from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.operations import Effect
+from enforcer.authority.selections import Selection, parse
+from enforcer.authority.state import Lease, State
+from enforcer.protocol.messages import Directory, Model, one_of
+from enforcer.protocol.wire import MAX_FROM_SANDBOX, Channel, Message
+from enforcer.service.monitor import listings
+from enforcer.service.monitor.approvals import Approvals
+from enforcer.service.monitor.event_loop import Line
+from enforcer.service.monitor.processes import INIT_NAME, describe
+from enforcer.service.monitor.provenance_hints import Sightings
+from enforcer.service.monitor.sandbox_lifecycle import Holder, Run
+from enforcer.service.monitor.siblings import Delegate, Siblings
+
+# With every delegate's, they stay within the monitor's 1,024 descriptors.
+MAX_CONNECTIONS = 64
+MAX_SIBLING_CONNECTIONS = 16
+_GO_BETWEENS = ("sh", "dash", "bash", "zsh", "enforcer", INIT_NAME)
+_MAX_FIELDS = 64
+_MAX_FIELD_TEXT = 16_384
+
+
+class About(Model):
+    type: Literal["run"]
+
+
+class LeaseRequest(Model):
+    type: Literal["lease-request"]
+    selection: str
+    cwd: Directory
+
+
+class Preview(Model):
+    """Of an effect, or else of a selection."""
+
+    type: Literal["preview"]
+    operation: str = ""
+    fields: dict[str, str] = Field(default={}, max_length=_MAX_FIELDS)
+    protected_by: str | None = None
+    holds: bool = False  # in a standing tree, the write would be held and not refused
+    selection: str | None = None
+    cwd: Directory = "/"
+    final: bool = False  # the caller will give up on a denial, so the journal should have it
+
+
+class Listing(Model):
+    """Answered a page at a time."""
+
+    type: Literal["grants", "leases", "refusals"]
+    start: int = Field(default=0, ge=0)
+
+
+class News(Model):
+    type: Literal["refusals-since"]
+    cursor: int | None = None  # None: since the last such inquiry, for hooks, which keep no state
+
+
+class Report(Model):
+    type: Literal["observed"]
+    kind: Literal["prompt", "result"] = "result"
+    tool: str = ""
+    text: str
+
+
+_INQUIRY = one_of(About | LeaseRequest | Preview | Listing | News | Report | Delegate)
+
+
+class Inquiries:
+    """One sandbox's socket. Whoever can reach it is that holder."""
+
+    def __init__(
+        self,
+        run: Run,
+        holder: Holder,
+        listener: int,
+        approvals: Approvals,
+        siblings: Siblings,
+        sightings: Sightings,
+    ) -> None:
+        self._run = run
+        self._ledger = run.ledger
+        self._holder = holder
+        self._approvals = approvals
+        self._siblings = siblings
+        self._sightings = sightings
+        self._lines: dict[Line, None] = {}
+        self._cursor = run.ledger.recorder.refusal_count
+        self._told: set[int] = set()
+        self._listener = socket.socket(fileno=listener)
+        self._listener.setblocking(False)
+        # The broker makes the connection, so SO_PEERCRED would name it and not the caller.
+        self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        run.board.watch(listener, self._accept)
+
+    def close(self) -> None:
+        self._run.board.unwatch(self._listener.fileno())
+        self._listener.close()
+        for line in list(self._lines):
+            line.close()
+
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._listener.accept()
+        except OSError:
+            return
+        if len(self._lines) >= (
+            MAX_SIBLING_CONNECTIONS if self._holder.parent else MAX_CONNECTIONS
+        ):
+            next(iter(self._lines)).close()
+        line: Line = self._run.board.connect(
+            Channel(connection, MAX_FROM_SANDBOX),
+            lambda message: self._answer(line, message),
+            lambda: self._lines.pop(line, None),
+            peer="run",
+        )
+        self._lines[line] = None
+
+    def _answer(self, line: Line, message: Message) -> None:
+        match inquiry := _INQUIRY.validate_python(message):
+            case About():
+                line.send(self._about())
+            case LeaseRequest():
+                line.send(self._request(inquiry, line.channel.sender_pid))
+            case Preview():
+                line.send(self._preview(inquiry, line.channel.sender_pid))
+            case Listing():
+                line.send({"items": listings.page(self._list(inquiry))})
+            case News():
+                line.send(self._news(inquiry.cursor))
+            case Report():
+                seen = self._sightings
+                texts = seen.prompts if inquiry.kind == "prompt" else seen.results
+                texts.add(inquiry.tool, inquiry.text)
+                line.send({})
+            case Delegate():
+                del self._lines[line]
+                self._siblings.delegate(self._holder, line, inquiry)
+
+    def _basics(self) -> Message:
+        typed = self._approvals.can_prompt and self._holder.parent is None
+        return {"run": self._run.id, "holder": self._holder.name, "typed": typed}
+
+    def _about(self) -> Message:
+        plan = self._holder.plan
+        return {
+            **self._basics(),
+            **{key: getattr(plan, key) for key in ("ask", "cwd", "home", "project")},
+            "visible": listings.page([*plan.view.visible, *plan.view.missing_trees]),
+            "hidden": listings.page(plan.view.hidden),
+            "protected": listings.page(plan.protected),
+            "protected_paths": listings.page(plan.protected_paths),
+            "held": listings.page(plan.held),
+            "cursor": self._ledger.recorder.refusal_count,
+        }
+
+    def _parse(self, text: str, cwd: str) -> Selection | Denial:
+        state = self._ledger.state
+        try:
+            return parse(text, state.operations, state.origin._replace(cwd=cwd))
+        except Malformed as error:
+            return Denial("malformed", str(error), "correct the selection")
+
+    def _request(self, request: LeaseRequest, pid: int | None) -> Message:
+        if isinstance(wanted := self._parse(request.selection, request.cwd), Denial):
+            return {"denied": wanted._asdict()}
+        if isinstance(result := self._ledger.request(wanted, self._holder.name, pid), Denial):
+            return {"denied": result._asdict()}
+        return {"lease": listings.describe(self._ledger.state, result)}
+
+    def _preview(self, preview: Preview, pid: int | None) -> Message:
+        state, holder, now = self._ledger.state, self._holder.name, clock.now()
+        effect = Effect(preview.operation, preview.fields, preview.protected_by)
+        texts = (
+            effect.operation,
+            effect.protected_by or "",
+            *effect.fields,
+            *effect.fields.values(),
+        )
+        if sum(map(len, texts)) > _MAX_FIELD_TEXT:
+            cause = f"the effect has more than {_MAX_FIELD_TEXT} characters"
+            return _refusal(Denial("request-too-large", cause, "leave out its content"))
+        result: Lease | Denial
+        if preview.selection is None:
+            if not _has_plain_values(state, effect):
+                return _refusal(
+                    Denial("malformed", "a value cannot be read", "preview a selection")
+                )
+            tried = checker.attempt(state, effect, None, holder, now)
+            if isinstance(tried, Denial) and preview.holds:
+                plain = checker.attempt(
+                    state, effect._replace(protected_by=None), None, holder, now
+                )
+                grant = None if isinstance(plain, Denial) else state.grants[plain.lease.grant]
+                if grant and grant.uses is None and grant.patterns.get("path", "").endswith("/"):
+                    tried = plain
+            result = tried if isinstance(tried, Denial) else tried.lease
+        elif isinstance(wanted := self._parse(preview.selection, preview.cwd), Denial):
+            return _refusal(wanted)
+        else:
+            effect = Effect(wanted.operation, wanted.patterns)
+            minted = leases.request(state, wanted, holder, now)
+            result = minted if isinstance(minted, Denial) else minted[1]
+        if not isinstance(result, Denial):
+            return {"allowed": True, "grant": result.grant}
+        asks = self._approvals.would_ask(effect, result, holder)
+        result = addressed(result, holder)
+        if preview.final and not asks:
+            recorder = self._ledger.recorder
+            recorder.denied(state, effect, result, holder, _behind_hook(pid))
+            oldest = recorder.refusal_count - len(recorder.recent_refusals)
+            self._told = {n for n in self._told if n > oldest} | {recorder.refusal_count}
+        return _refusal(result, asks, self._sightings.origin(state, effect, result.field))
+
+    def _list(self, listing: Listing) -> Iterator[Message]:
+        state, holder = self._ledger.state, self._holder.name
+        if listing.type == "refusals":
+            own = [
+                each for each in self._ledger.recorder.recent_refusals if each["holder"] == holder
+            ]
+            return map(listings.refusal, own[listing.start :])
+        everything = state.grants.values() if listing.type == "grants" else state.leases.values()
+        held = listings.in_order(each for each in everything if each.holder == holder)
+        return (listings.describe(state, each) for each in held[listing.start :])
+
+    def _news(self, cursor: int | None) -> Message:
+        recorder, state = self._ledger.recorder, self._ledger.state
+        position = self._cursor if cursor is None else cursor
+
+        def unread() -> Iterator[Message]:
+            nonlocal position
+            first = recorder.refusal_count - len(recorder.recent_refusals) + 1
+            for number, record in enumerate(recorder.recent_refusals, first):
+                if number <= position:
+                    continue
+                position = number
+                if record["holder"] == self._holder.name and number not in self._told:
+                    values = {name: field["value"] for name, field in record["fields"].items()}
+                    effect = Effect(record["operation"], values)
+                    seen_in = self._sightings.origin(state, effect, record["field"])
+                    yield {**listings.refusal(record), "seen_in": seen_in}
+
+        items = listings.page(unread())
+        if cursor is None:
+            self._cursor = position
+        return {**self._basics(), "items": items, "cursor": position}
+
+
+def _has_plain_values(state: State, effect: Effect) -> bool:
+    """The checker trusts the form of a value, as the broker and the gateway make it."""
+    operation = state.operations.get(effect.operation)
+    kinds = {field.kind for field in operation.fields} if operation else set()
+    text = "".join(effect.fields.values())
+    return "arguments" not in kinds and not re.search("[\ud800-\udc7f\udd00-\udfff]", text)
+
+
+def _behind_hook(pid: int | None) -> int | None:
+    """The agent, which starts its hooks through a shell."""
+    above = (describe(pid) or {}).get("ancestors", ())
+    return next((each["pid"] for each in above if each["name"] not in _GO_BETWEENS), None)
+
+
+def _refusal(denial: Denial, asks: bool = False, seen_in: str | None = None) -> Message:
+    return {"allowed": False, "denied": denial._asdict(), "asks": asks, "seen_in": seen_in}

@@ -1,0 +1,200 @@
+"""The few lines that the user reads when a run ends."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from enforcer.authority.denials import ONLY_OUTSIDE, Denial, deleting
+from enforcer.authority.selections import as_flag, spell
+from enforcer.authority.state import State
+from enforcer.protocol import findings
+from enforcer.protocol.findings import Finding
+from enforcer.protocol.messages import Outcome
+from enforcer.service.monitor.lost_saves import is_loss
+from enforcer.text import printable, quoted
+
+_LINES_OF_A_KIND = 8
+_MAX_LINE = 600
+_MAX_PATH = 300
+_MAX_REASON = 1000
+_USES = re.compile(r" uses=([0-9]+)(?: ttl=\S+)?\Z")
+_WHY = {
+    "not-granted": "not granted",
+    "not-selected": "no allowed call returned it",
+    "budget-spent": "no uses left",
+    "grant-expired": "the grant had expired",
+    "grant-revoked": "the grant was revoked",
+}
+
+
+class _Kind(NamedTuple):
+    event: str
+    is_of_file: bool
+
+    @property
+    def is_warning(self) -> bool:
+        """Only of a failed request does the program itself hear."""
+        return self.is_of_file or self.event != "failed"
+
+
+class Summary:
+    def __init__(self, run: str) -> None:
+        self.findings: list[Finding] = []
+        self.alerts: list[str] = []
+        # Tells the user during the run. What it is given is also among the warnings at the end.
+        self.announce: Callable[[str], None] = lambda text: None
+        self._uncovered: dict[str, int] = {}
+        self._run = run
+        self._uses: Counter[str] = Counter()
+        self._refusals: Counter[str] = Counter()
+        self._details: dict[str, tuple[Denial, str | None]] = {}
+        self._unlisted_refusals = 0
+        # Each kind has its own lines, so that a flood of one cannot hide another.
+        self._outcomes: dict[_Kind, Counter[tuple[str, str, str]]] = {}
+        self._unlisted: Counter[_Kind] = Counter()
+
+    def used(self, grant: str, count: int = 1) -> None:
+        self._uses[grant] += count
+
+    def refused(self, denial: Denial, program: str | None) -> None:
+        key = denial.selection or denial.cause
+        if key not in self._details and len(self._details) >= _LINES_OF_A_KIND:
+            self._unlisted_refusals += 1
+            return
+        self._details.setdefault(key, (denial, program))
+        self._refusals[key] += 1
+
+    def alert(self, text: str) -> None:
+        if text not in self.alerts and len(self.alerts) < _LINES_OF_A_KIND:
+            self.alerts.append(text)
+            self.announce(text)
+
+    def outcome(self, state: State, outcome: Outcome, destination: str) -> None:
+        if outcome.event in ("staged", "saved", "described", "looked-up", "downloaded"):
+            return
+        if outcome.event == "uncovered":
+            took = outcome.detail.get("milliseconds")
+            earlier = self._uncovered.get(destination, 0)
+            self._uncovered[destination] = earlier + (took if isinstance(took, int) else 0)
+            return
+        if outcome.detail.get("reason") == findings.WITHHELD:
+            alert = f"git's change to {quoted(destination)} was not applied: {findings.WITHHELD}"
+            self.alerts += [alert] * (
+                alert not in self.alerts and len(self.alerts) < _LINES_OF_A_KIND
+            )
+            return
+        remedy = ""
+        if outcome.event == "restored":
+            tree = deleting(state, outcome.effect)
+            remedy = f"to allow it: {as_flag(tree)}" if tree else ONLY_OUTSIDE
+        kind = _Kind(outcome.event, outcome.effect.operation == "write")
+        listed = self._outcomes.setdefault(kind, Counter())
+        key = *_what_and_why(outcome, destination), remedy
+        if key not in listed and len(listed) >= _LINES_OF_A_KIND:
+            self._unlisted[kind] += 1
+            return
+        if key not in listed and (is_loss(outcome) or outcome.event in ("not-kept", "collided")):
+            self.announce(headline(outcome, destination))
+        listed[key] += 1
+
+    def lines(self, state: State) -> list[str]:
+        lines = self._use_lines(state)
+        for key, (denial, program) in self._details.items():
+            lines += _refusal(denial, program, self._refusals[key])
+        if self._unlisted_refusals:
+            lines.append(f"{self._unlisted_refusals:,} more were refused")
+        lines += self._outcome_lines(is_warning=False)
+        lines += findings.remarks(self.findings, self._run, state.origin.cwd)
+        if lines:
+            lines.append(f"details: enforcer journal show {self._run}")
+        return [printable(_shortened(line, _MAX_LINE)) for line in lines]
+
+    def warnings(self, state: State) -> list[str]:
+        """What is said even under --quiet."""
+        uncovered = [
+            f"the hidden {quoted(path)} was replaced from outside, "
+            f"and the run could read it for about {milliseconds:,} ms"
+            for path, milliseconds in list(self._uncovered.items())[:_LINES_OF_A_KIND]
+        ]
+        return [
+            *self._outcome_lines(is_warning=True),
+            *uncovered,
+            *self.alerts,
+            *findings.warnings(self.findings, self._run, state.origin.cwd),
+        ]
+
+    def _outcome_lines(self, *, is_warning: bool) -> list[str]:
+        lines = []
+        for kind, listed in self._outcomes.items():
+            if kind.is_warning != is_warning:
+                continue
+            for (what, why, remedy), count in listed.items():
+                lines.append(what + f", {_times(count)}" * (count > 1) + f": {why}")
+                lines += [f"  {_shortened(remedy, _MAX_LINE)}"] * bool(remedy)
+            if more := self._unlisted[kind]:
+                search = f"enforcer journal show {self._run} --event {kind.event}"
+                lines.append(f"and {more:,} more like that: {search}")
+        return lines
+
+    def _use_lines(self, state: State) -> list[str]:
+        """Each operation that changes something gets a line, however many others there are."""
+        ranks: dict[str, tuple[bool, int, bool]] = {}
+        earlier: Counter[tuple[str, bool]] = Counter()
+        for grant in map(state.grants.__getitem__, self._uses):
+            is_uncounted = state.available(grant) is None
+            is_look_up = is_uncounted and state.operations[grant.operation].standing
+            ranks[grant.id] = is_look_up, earlier[grant.operation, is_uncounted], is_uncounted
+            earlier[grant.operation, is_uncounted] += 1
+        shown = set(sorted(ranks, key=ranks.__getitem__)[:_LINES_OF_A_KIND])
+        shown |= {name for name, rank in ranks.items() if rank[:2] == (False, 0)}
+        lines = [self._use(state, grant) for grant in self._uses if grant in shown]
+        if rest := Counter(state.grants[name].operation for name in ranks if name not in shown):
+            each = ", ".join(f"{count:,} of {operation}" for operation, count in rest.items())
+            lines.append(f"used {rest.total():,} more grants: {each}")
+        return lines
+
+    def _use(self, state: State, grant_id: str) -> str:
+        grant, count = state.grants[grant_id], self._uses[grant_id]
+        operation = state.operations[grant.operation]
+        text = spell(grant.selection._replace(uses=1), operation, state.origin)
+        amount = f"{count:,} of {grant.uses:,}" if grant.uses else _times(count)
+        return f"used {text.removesuffix(' uses=1')} ({amount})"
+
+
+def _refusal(denial: Denial, program: str | None, count: int) -> list[str]:
+    by = f" from {program}" if program else ""
+    repeated = f", {_times(count)}" if count > 1 else ""
+    if denial.selection is None:
+        return [f"refused a call{by}{repeated}: {denial.cause}", f"  {denial.remedy}"]
+    what = denial.selection.rsplit(" uses=", 1)[0]
+    # A refused look-up suggests another operation than the one that was tried.
+    is_what_was_tried = denial.cause.startswith(what.partition(" ")[0])
+    why = _WHY.get(denial.code) if is_what_was_tried else None
+    headline = f"refused {what if why else 'a call'}{by}{repeated}: {why or denial.cause}"
+    flag = as_flag(denial.selection)
+    is_the_flag = denial.remedy.endswith(f"allow it with {flag}")
+    remedy = f"to allow it: {flag}" if is_the_flag else denial.remedy
+    # The flag stays narrow, since the repeats may be retries of one thing.
+    if denial.code == "budget-spent" and count > 1 and (uses := _USES.search(denial.selection)):
+        remedy += f" (uses={int(uses[1]) + count - 1} for all {count:,})"
+    return [headline, f"  {remedy}"]
+
+
+def headline(outcome: Outcome, destination: str) -> str:
+    return ": ".join(_what_and_why(outcome, destination))
+
+
+def _what_and_why(outcome: Outcome, destination: str) -> tuple[str, str]:
+    """The reason may name a copy that was set aside, so a long path must not push it out."""
+    verb = "could not save" if is_loss(outcome) and outcome.event == "failed" else outcome.event
+    reason = _shortened(str(outcome.detail.get("reason", "")), _MAX_REASON)
+    return f"{verb.replace('-', ' ')} {quoted(_shortened(destination, _MAX_PATH))}", reason
+
+
+def _shortened(text: str, most: int) -> str:
+    return text[:most] + "..." * (len(text) > most)
+
+
+def _times(count: int) -> str:
+    return "once" if count == 1 else f"{count:,} times"

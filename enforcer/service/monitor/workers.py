@@ -1,0 +1,159 @@
+"""Keeps the gateway and the brokers abreast of the ledger."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+from enforcer.authority.state import Grant
+from enforcer.protocol.messages import Detach, Ended, Granted, Model, Ready, Shown, Sync
+from enforcer.protocol.plan import View
+from enforcer.service.monitor.event_loop import Line, Switchboard
+from enforcer.text import quoted
+
+# The rest of the 5 s that a revocation may take is for ending the run instead.
+CUT_OFF_SECONDS = 4
+_GRANTS_A_MESSAGE = 10
+_IDS_A_MESSAGE = 5000
+_PATHS_A_MESSAGE = 10
+
+Item = TypeVar("Item")
+How = Literal["expired", "revoked"]
+
+
+@dataclass
+class _Question:
+    lines: set[Line]  # those that have yet to answer
+    then: Callable[[list[str]], None]
+    is_cut_off: bool = False
+    notices: list[str] = field(default_factory=list)
+
+
+class Workers:
+    def __init__(
+        self,
+        board: Switchboard,
+        gateway: Line,
+        origin: Callable[[Grant], str | None],
+        on_late: Callable[[Line, How], str | None],
+    ) -> None:
+        """`on_late` deals with a worker that has not cut off in time, and says how; or with None,
+        gives it longer."""
+        self.gateway = gateway
+        self.brokers: dict[str, Line] = {}  # by holder
+        self._board = board
+        self._origin = origin
+        self._on_late = on_late
+        self._ids = itertools.count()
+        self._awaited: dict[int, _Question] = {}
+        # Brokers with news that no Sync has followed. No other is asked, as it might be stuck.
+        self._behind: set[str] = set()
+
+    def announce(self, grants: Iterable[Grant]) -> None:
+        real = [grant for grant in grants if not grant.selectors]
+        for batch in _batches(real, _GRANTS_A_MESSAGE):
+            self.gateway.send(Granted(grants=batch).model_dump())
+        for holder in self.brokers.keys() & {grant.holder for grant in real}:
+            self.brief(holder, real)
+
+    def brief(self, holder: str, grants: Iterable[Grant]) -> None:
+        """Tell one broker which of these grants are its business."""
+        for batch in _batches(_writes_of(holder, grants), _GRANTS_A_MESSAGE):
+            self._behind.add(holder)
+            origins = {grant.id: given for grant in batch if (given := self._origin(grant))}
+            self.brokers[holder].send(Granted(grants=batch, origins=origins).model_dump())
+
+    def show(self, holder: str, added: View) -> None:
+        line = self.brokers[holder]
+        self._behind.add(holder)
+        # The parts of a directory become secrets before the whole ceases to be one.
+        for batch in _batches(added.secrets, _PATHS_A_MESSAGE):
+            line.send(Shown(visible=[], secrets=batch).model_dump())
+        for batch in _batches(added.unhidden, _PATHS_A_MESSAGE):
+            line.send(Shown(visible=[], unhidden=batch).model_dump())
+        for batch in _batches(added.visible, _PATHS_A_MESSAGE):
+            line.send(Shown(visible=batch).model_dump())
+        for batch in _batches(added.missing_trees, _PATHS_A_MESSAGE):
+            line.send(Shown(visible=batch, made=batch).model_dump())
+        for batch in _batches(added.hidden, _PATHS_A_MESSAGE):
+            line.send(Shown(visible=[], hidden=batch).model_dump())
+
+    def cut_off(
+        self, grants: Sequence[Grant], how: How, then: Callable[[list[str]], None] | None = None
+    ) -> None:
+        """`then` gets what the user should know, once this and every earlier cut-off is done."""
+        if not (grants or then):
+            return
+        shares = {line: _writes_of(holder, grants) for holder, line in self.brokers.items()}
+        shares[self.gateway] = list(grants)
+        for line, share in shares.items():
+            for batch in _batches([grant.id for grant in share], _IDS_A_MESSAGE):
+                line.send(Ended(grants=batch, how=how).model_dump())
+        lines = {line for line, share in shares.items() if share}
+        if then:
+            lines.update(*(each.lines for each in self._awaited.values() if each.is_cut_off))
+        number = next(self._ids)
+        question = _Question(lines, then or (lambda _: None), is_cut_off=True)
+        self._ask(number, Sync(id=number, after_cut_off=True), question)
+        self._board.later(CUT_OFF_SECONDS, lambda: self._press(number, how))
+
+    def sync(self, then: Callable[[], None], holder: str | None = None) -> None:
+        """Go on once the gateway and this broker, or all, have acted on what they were sent."""
+        names = {holder} if holder else self._behind & self.brokers.keys()
+        self._behind = self._behind - names if holder else set()
+        lines, number = {self.gateway, *(self.brokers[name] for name in names)}, next(self._ids)
+        self._ask(number, Sync(id=number), _Question(lines, lambda _: then()))
+
+    def detach(self, holder: str, then: Callable[[], None]) -> None:
+        number, question = next(self._ids), _Question({self.gateway}, lambda _: then())
+        self._ask(number, Detach(id=number, holder=holder), question)
+
+    def ready(self, line: Line, reply: Ready) -> None:
+        if question := self._awaited.get(reply.id):
+            question.notices += map(_unfinished, reply.unfinished)
+            question.lines.discard(line)
+            self._settle(reply.id)
+
+    def gone(self, line: Line, notice: str | None = None) -> None:
+        """A worker that has died can do nothing more, so nobody need wait for it."""
+        for number, question in list(self._awaited.items()):
+            if line in question.lines:
+                question.lines.remove(line)
+                question.notices += [notice] if notice else []
+                self._settle(number)
+
+    def _ask(self, number: int, message: Model, question: _Question) -> None:
+        self._awaited[number] = question
+        question.lines = {line for line in question.lines if line.is_open}
+        for line in question.lines:
+            line.send(message.model_dump())
+        self._settle(number)
+
+    def _settle(self, number: int) -> None:
+        if (question := self._awaited.get(number)) and not question.lines:
+            del self._awaited[number]
+            question.then(question.notices)
+
+    def _press(self, number: int, how: How) -> None:
+        question = self._awaited.get(number)
+        for line in list(question.lines) if question else ():
+            if line.is_open and (notice := self._on_late(line, how)):
+                self.gone(line, notice)
+        if number in self._awaited:
+            self._board.later(CUT_OFF_SECONDS, lambda: self._press(number, how))
+
+
+def _writes_of(holder: str, grants: Iterable[Grant]) -> list[Grant]:
+    return [
+        grant
+        for grant in grants
+        if grant.holder == holder and grant.operation == "write" and not grant.selectors
+    ]
+
+
+def _unfinished(path: str) -> str:
+    return f"a killed process is stuck in the kernel, and may yet write once to {quoted(path)}"
+
+
+def _batches(items: list[Item], size: int) -> Iterator[list[Item]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -1,0 +1,1 @@
+"""Processes that run as the user, outside the sandbox, with no capability."""

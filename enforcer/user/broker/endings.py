@@ -1,0 +1,339 @@
+"""Follows each file that saves have open, until its last close or the end of their grants.
+
+All saves of one inode end together, since nothing tells whose descriptor is still open.
+"""
+
+import contextlib
+import fcntl
+import functools
+import os
+import stat
+import time
+from dataclasses import dataclass, field
+
+from enforcer import clock
+from enforcer.authority.state import LEASE_SECONDS
+from enforcer.kernel import copying
+from enforcer.kernel.files import opened, reopening_path
+from enforcer.kernel.statx import lstatx
+from enforcer.protocol import messages
+from enforcer.text import quoted
+from enforcer.user.broker import inodes, kill_writers
+from enforcer.user.broker.caller import Call
+from enforcer.user.broker.collisions import Collisions
+from enforcer.user.broker.jobs import QUICK_BYTES, Jobs, Steps, off_loop, wait_for
+from enforcer.user.broker.layout import Layout
+from enforcer.user.broker.mirror import Mirror
+from enforcer.user.broker.monitor_client import Gate
+from enforcer.user.broker.overlap import Overlap
+from enforcer.user.broker.publishing import Publisher
+from enforcer.user.broker.watches import Watches
+from enforcer.user.lib.guard.door import Warrant
+from enforcer.user.lib.guard.guard import Guard
+from enforcer.user.lib.guard.held import stamp_of
+from enforcer.user.lib.guard.names import OWN_PREFIX
+
+# A file's times come from a clock that can be this far behind.
+_TICK_NANOSECONDS = 20_000_000
+
+Inode = tuple[int, int]
+
+
+@dataclass
+class Save:
+    path: str
+    lease: str
+    grant: str
+    warrant: Warrant
+    pid: int
+    deadline: float  # until then, its next step or its own chmod may follow
+    has_content: bool = False
+    is_open: bool = False
+    tries: int = 0  # at keeping an edit from outside the run
+
+
+@dataclass
+class OpenFile:
+    path: str
+    inode: Inode
+    is_regular: bool
+    watch: int  # a read descriptor, or O_PATH for a link
+    stamp: str  # as the first of its saves found it
+    base: bytes | None = None  # likewise, if it was small
+    began: int = field(default_factory=time.time_ns)
+    saves: list[Save] = field(default_factory=list)
+    grants: set[str] = field(default_factory=set)  # of its saves, and of trees that opened it too
+    is_mappable: bool = False  # so it can change while its mtime does not
+    is_superseded: bool = False  # the run itself has replaced or unlinked it
+    is_private: bool = False  # it lies in scratch, and the host is yet to get a copy
+    has_arrived: bool = False  # by a rename or a link
+    is_rewritten: bool = False  # so hashing it costs no more than writing it did
+    overlap: Overlap | None = None
+    error: OSError | None = None
+
+    @property
+    def has_writers(self) -> bool:
+        """It asks nothing of the file system, which may have stopped answering."""
+        return self.is_regular and inodes.has_writers(self.watch)
+
+    def opened(self, grant: str, flags: int) -> None:
+        self.grants.add(grant)
+        self.is_mappable |= flags & os.O_ACCMODE == os.O_RDWR
+        if self.overlap:
+            self.overlap.opened(flags)
+
+
+class Endings:
+    def __init__(
+        self,
+        layout: Layout,
+        gate: Gate,
+        guard: Guard,
+        mirror: Mirror,
+        publisher: Publisher,
+        collisions: Collisions,
+        watches: Watches,
+    ) -> None:
+        self.jobs = Jobs()
+        # The run may have kept a descriptor of these, on a writable mount.
+        self.exposed: set[Inode] = set()
+        self._open: dict[Inode, OpenFile] = {}
+        self._layout = layout
+        self._gate = gate
+        self._guard = guard
+        self._mirror = mirror
+        self._publisher = publisher
+        self._collisions = collisions
+        self._watches = watches
+        self._read_only = os.open("/", os.O_PATH)
+
+    def __bool__(self) -> bool:
+        return bool(self._open or self.jobs)
+
+    def is_open(self, inode: Inode | None) -> bool:
+        return inode in self._open
+
+    def file(self, inode: Inode | None) -> OpenFile | None:
+        return self._open.get(inode) if inode else None
+
+    def add(self, save: Save, node: int, *, is_private: bool = False) -> OpenFile:
+        """The save has this file as its content."""
+        status, inode = os.fstat(node), inodes.inode_of(node)
+        if inode not in self._open:
+            is_regular = stat.S_ISREG(status.st_mode)
+            watch = copying.reader(node) if is_regular else os.dup(node)
+            self._open[inode] = file = OpenFile(
+                save.path, inode, is_regular, watch, stamp_of(status), is_private=is_private
+            )
+            file.base = inodes.small_content(watch)
+            file.grants.update(self._gate.expired_over(save.path))
+        file = self._open[inode]
+        file.saves.append(save)
+        save.has_content = save.is_open = True
+        if is_private:
+            self._mirror.unpublished.add(save.path)
+        else:
+            self.exposed.add(inode)
+            self._collisions.opened(save.path, node)
+            if file.overlap is None and file.has_writers:
+                file.overlap = Overlap(self._watches, file.watch)
+        file.opened(save.grant, fcntl.fcntl(node, fcntl.F_GETFL))
+        return file
+
+    def written_by(self, call: Call, inode: Inode | None) -> OpenFile | None:
+        file = self.file(inode)
+        return file if file and inodes.is_written_by(f"/proc/{call.tid}", file.inode) else None
+
+    def finish_released(self, path: str) -> None:
+        """Before the run opens it again. A save that it has closed stays open here while someone
+        else writes the file, or where leases fail, and must not be taken to go on."""
+        for file in self._on_host_at(path):
+            if not self.jobs.is_busy(path) and kill_writers.has_let_go(self._layout, file.inode):
+                self._finish(file)
+
+    def notice_edits(self, path: str) -> None:
+        """Before the run overwrites a file that it has open: has someone else written it too?"""
+        for file in self._on_host_at(path):
+            if file.overlap and self._has_its_name(file):
+                is_held = functools.partial(kill_writers.is_writing, self._layout, file.inode)
+                wait_for(self._keep_overwritten(file, file.overlap.collect(is_held)))
+
+    def supersede(self, path: str) -> None:
+        """The run is about to replace or unlink the file."""
+        for file in self._on_host_at(path):
+            file.is_superseded |= self._has_its_name(file)
+
+    def settle(self) -> None:
+        self.jobs.advance()
+        for file in list(self._open.values()):
+            if not self.jobs.is_busy(file.path) and not file.has_writers:
+                self._finish(file)
+            elif file.overlap:
+                file.overlap.look()
+
+    def cut_off(self, reason: str) -> None:
+        """Grants have ended. On return, every open file is one that a live grant allows."""
+        self.settle()
+        for file in list(self._open.values()):
+            if not self._is_covered(file):
+                self._cut_off(file, f"{reason} while the file was still being written")
+
+    def finish(self) -> None:
+        """The sandbox is gone, so any writer that is left is not one of its own."""
+        self.jobs.finish()
+        for file in list(self._open.values()):
+            self._finish(file)
+            self.jobs.finish()
+
+    def _on_host_at(self, path: str) -> list[OpenFile]:
+        return [file for file in self._open.values() if file.path == path and not file.is_private]
+
+    def _is_covered(self, file: OpenFile) -> bool:
+        """Whether the run may go on writing it. This is asked again whenever a grant ends."""
+        if file.grants.isdisjoint(self._gate.ended):
+            return True
+        naming = self._guard.rules.protection(file.path)
+        if not file.is_private and self._gate.tree_over(file.path, naming):
+            return True
+        # The live grant's own descriptor may be closed by now, so a spent one covers no other.
+        is_shared = any(save.grant not in self._gate.ended for save in file.saves)
+        return is_shared and not self._gate.preview(file.path)
+
+    def _cut_off(self, file: OpenFile, reason: str) -> None:
+        """A copy takes the file's place if that is quick and hurts nobody. Else its writers die."""
+        if not file.has_writers:
+            self._finish(file)
+            return
+        status, inode = os.fstat(file.watch), file.inode
+        is_swappable = status.st_size <= QUICK_BYTES and status.st_uid == os.geteuid()
+        if is_swappable and file.is_private:
+            self._finish(file, reason)
+        elif is_swappable and status.st_nlink == 1 and self._swap(file):
+            self._finish(file, reason, is_swapped=True)
+        elif killed := kill_writers.end(self._layout, lambda _, held: held == inode):
+            self._finish(file, f"{reason}, which ended the {killed} process(es) that held it open")
+        else:
+            self._finish(file)
+
+    def _swap(self, file: OpenFile) -> bool:
+        try:
+            view = self._layout.view
+            if not self._has_its_name(file) or inodes.is_written_outside(view, file.inode):
+                return False
+            self.jobs.start(file.path, self._publish(file))
+            return not self._has_its_name(file)
+        except OSError:
+            return False
+
+    def _finish(self, file: OpenFile, cut_off: str = "", *, is_swapped: bool = False) -> None:
+        del self._open[file.inode]
+        self.jobs.start(file.path, self._complete(file, cut_off, is_swapped))
+
+    def _complete(self, file: OpenFile, cut_off: str, is_swapped: bool) -> Steps[None]:
+        event: messages.OutcomeEvent = "cut-off" if cut_off else "saved"
+        try:
+            if file.overlap:
+                yield from self._keep_overwritten(file, file.overlap.end())
+            if not is_swapped:
+                yield from self._land(file)
+            if cut_off:
+                # Its writers may still be at work on an inode that the host no longer has.
+                detail = self._as_it_stands(file.path) | {"reason": cut_off}
+            else:
+                detail = yield from self._fingerprint(file)
+        except OSError as error:
+            file.error, reason = error, f"the save could not be completed: {error.strerror}"
+            with contextlib.suppress(OSError):
+                if file.is_private and file.is_regular:
+                    copy = yield from self._collisions.keep(file.path, file.watch)
+                    reason += f"; what the run wrote is in {quoted(copy)}"
+            event, detail = "failed", {"reason": reason}
+        finally:
+            os.close(file.watch)
+        for save in file.saves:
+            save.is_open, save.deadline = False, clock.now() + LEASE_SECONDS
+            self._gate.report(event, save.path, save.lease, save.pid, **detail)
+        self._collisions.report_lost_edits(file.path)
+        if not any(each.is_private and each.path == file.path for each in self._open.values()):
+            self._mirror.unpublished.discard(file.path)
+            self._mirror.follow([file.path])
+
+    def _land(self, file: OpenFile) -> Steps[None]:
+        status = os.fstat(file.watch)
+        if file.is_private:
+            if status.st_nlink:
+                yield from self._publish(file)
+            else:
+                yield from self._keep(file)
+        elif not self._has_its_name(file):
+            if self._has_collided(file, status):
+                yield from self._keep(file)
+        elif file.has_arrived and status.st_nlink > 1:
+            # Another name for the same inode would be a way to go on writing it.
+            yield from self._publish(file)
+        else:
+            self._collisions.left(file.path)
+
+    def _publish(self, file: OpenFile) -> Steps[None]:
+        if not file.is_private:
+            self._collisions.left(file.path)
+        save = file.saves[-1]
+        yield from self._publisher.publish(save.path, save.lease, save.warrant, file.watch)
+
+    def _has_its_name(self, file: OpenFile) -> bool:
+        status = self._guard.host.status(file.path)
+        return status is not None and os.path.samestat(status, os.fstat(file.watch))
+
+    def _has_collided(self, file: OpenFile, status: os.stat_result) -> bool:
+        """Whether the run wrote something that the file's successor cannot have been made from."""
+        if not file.is_regular:
+            return False
+        if not (status.st_nlink or file.is_superseded) and self._is_missing_from_successor(file):
+            return True
+        if stamp_of(status) == file.stamp:
+            return False
+        # Losing its name set the ctime, unless a write has done so since.
+        successor = lstatx(file.path)
+        parted = min(status.st_ctime_ns, (successor and successor.born) or status.st_ctime_ns)
+        return not file.began - _TICK_NANOSECONDS <= status.st_mtime_ns < parted
+
+    def _is_missing_from_successor(self, file: OpenFile) -> bool:
+        """Times show neither a write through a mapping, nor a successor made from older content."""
+        content = inodes.small_content(file.watch)
+        if content is not None and content == file.base:
+            return False
+        has_change = self._collisions.has_change(file.path, file.base or b"", content)
+        return file.is_mappable if has_change is None else not has_change
+
+    def _keep(self, file: OpenFile) -> Steps[None]:
+        where = os.readlink(reopening_path(file.watch))
+        if where.endswith(" (deleted)") or os.path.basename(where).startswith(OWN_PREFIX):
+            where = yield from self._collisions.keep(file.path, file.watch)
+        elif os.path.basename(where) == os.path.basename(file.path):
+            return  # its directory was moved, with the file in it
+        what = "it was replaced or removed while the run was writing it"
+        reason = f"{what}; that version is in {quoted(where)}"
+        self._gate.report("collided", file.path, file.saves[-1].lease, reason=reason)
+
+    def _keep_overwritten(self, file: OpenFile, versions: list[bytes] | None) -> Steps[None]:
+        if versions is None:
+            return
+        save = file.saves[-1]
+        self._collisions.edited(save.path)
+        for content in versions:
+            copy = yield from self._collisions.keep_content(save.path, content)
+            what = "someone else changed it while the run was writing it"
+            reason = f"{what}; the version that was overwritten is in {quoted(copy)}"
+            self._gate.report("collided", save.path, save.lease, reason=reason)
+
+    def _as_it_stands(self, path: str) -> dict[str, str | int]:
+        with contextlib.suppress(OSError), opened(self._read_only, path) as node:
+            size = os.fstat(node).st_size
+            return inodes.fingerprint(node) if size <= QUICK_BYTES else {"size": size}
+        return {}
+
+    def _fingerprint(self, file: OpenFile) -> Steps[dict[str, str | int]]:
+        size = os.fstat(file.watch).st_size
+        if size > (inodes.MAX_HASHED_BYTES if file.is_rewritten else QUICK_BYTES):
+            return {"size": size}
+        return (yield from off_loop(size, lambda: inodes.fingerprint(file.watch)))

@@ -1,0 +1,361 @@
+"""Changes to protected files in a standing tree: they succeed in the run, and wait for the host.
+
+The run's version is a private item, mounted over the host's file or over a placeholder. Whenever
+it is closed, its content is offered to the door, and lands if the door takes it.
+"""
+
+import base64
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator, Mapping
+
+from enforcer.kernel import copying
+from enforcer.kernel.files import opened, reopening_path
+from enforcer.paths import is_within
+from enforcer.protocol.findings import WITHHELD
+from enforcer.text import quoted
+from enforcer.user.broker import inodes, umasks
+from enforcer.user.broker.caller import Call, fail
+from enforcer.user.broker.collisions import Collisions
+from enforcer.user.broker.following import Following
+from enforcer.user.broker.landing import Lander
+from enforcer.user.broker.layout import Layout
+from enforcer.user.broker.monitor_client import Gate
+from enforcer.user.broker.resolve import Place
+from enforcer.user.lib.guard import content as contents
+from enforcer.user.lib.guard import gitstate
+from enforcer.user.lib.guard.content import PLACEHOLDER, Content, content_of
+from enforcer.user.lib.guard.door import Act, Door, Warrant
+from enforcer.user.lib.guard.exposure import Affected
+from enforcer.user.lib.guard.guard import Guard
+from enforcer.user.lib.guard.held import HeldFiles, Hold, Removed, inode_key, stamp_of
+from enforcer.user.lib.guard.refusal import Refusal
+from enforcer.user.lib.guard.site import Site
+from enforcer.user.lib.undo.keeper import Keeper
+
+MAX_MOUNTS = 10_000
+MAX_OPEN = 256
+
+
+class Holding:
+    def __init__(
+        self,
+        layout: Layout,
+        gate: Gate,
+        guard: Guard,
+        door: Door,
+        held: HeldFiles,
+        lander: Lander,
+        keeper: Keeper,
+        collisions: Collisions,
+    ) -> None:
+        # Hidden files that git tracks, each with the content that the run was first shown.
+        self.stand_ins: Mapping[str, tuple[str, bool]] = {}
+        self._layout = layout
+        self._gate = gate
+        self._guard = guard
+        self._door = door
+        self._held = held
+        self._lander = lander
+        self._keeper = keeper
+        self._collisions = collisions
+        self._following = Following(gate, held, collisions)
+        # These two go by the item's inode, which a rename does not change.
+        self._changed: set[str] = set()
+        self._open: dict[str, int] = {}  # with a read descriptor, while the run can write it
+        self._seemingly_removed: set[str] = set()
+        self._asked: set[tuple[str, str]] = set()
+
+    @property
+    def is_unsettled(self) -> bool:
+        return bool(self._changed or self._following.copies)
+
+    def shown(self, place: Place) -> Hold | None:
+        """The hold whose item the run sees at this place."""
+        if not (self._held.holds and place.status):
+            return None
+        path = self._held.path_of(inode_key(place.status))
+        if path and path != place.path and not place.held:
+            self._held.note_moves((path, place.path))  # the user has moved its directory
+            path = place.path
+        return self._held.holds[path] if path else None
+
+    def is_secret(self, path: str) -> bool:
+        """A tracked file is no secret while it has content that the run can read in git."""
+        if not self._layout.is_secret(path):
+            return False
+        if path not in self.stand_ins:
+            return True
+        found, known = self._guard.host.content(path), self._guard.known
+        if found is None or found.data in (b"", self._committed(path)):
+            return False
+        return not (known and known.is_committed(path, found))
+
+    def is_seemingly_removed(self, path: str) -> bool:
+        return path in self._seemingly_removed
+
+    def open(self, call: Call, place: Place, flags: int, mode: int) -> int:
+        """Returns the descriptor to hand over."""
+        self._require_room(place.path)
+        warrant = self._admit(call, place.path)
+        with contextlib.ExitStack() as undo:
+            if place.status is None or place.path in self._seemingly_removed:
+                umasks.adopt(call)
+                with self._held.new_item() as (directory, item):
+                    handed = os.open(item, flags | os.O_CREAT | os.O_EXCL, mode, dir_fd=directory)
+                undo.callback(os.close, handed)
+                hold = self._cover(place.path, item, warrant)
+            else:
+                if not (self.shown(place) or self._guard.host.permits(place.path, os.W_OK)):
+                    fail(errno.EACCES)
+                hold = self._copy_up(place, warrant)
+                with self._held.node(hold.item) as node:
+                    handed = os.open(reopening_path(node), flags)
+                undo.callback(os.close, handed)
+            if hold.inode not in self._open:
+                self._open[hold.inode] = copying.reader(handed)
+            undo.pop_all()
+        self._changed.add(hold.inode)
+        return handed
+
+    def adjust(self, call: Call, place: Place, change: Callable[[int], None]) -> None:
+        warrant = self._admit(call, place.path)
+        status = self._guard.host.status(place.path)
+        if status and status.st_uid != os.geteuid():
+            fail(errno.EPERM)
+        hold = self._copy_up(place, warrant)
+        with self._held.node(hold.item) as node:
+            change(node)
+        self._changed.add(hold.inode)
+
+    def link(self, call: Call, path: str, target: str) -> None:
+        warrant, content = self._admit(call, path), contents.link_to(target)
+        if self._layout.is_secret(path) or not self._lander.replace(path, content, None):
+            with self._held.new_item() as (directory, item):
+                contents.create(content, directory, item)
+            self._changed.add(self._cover(path, item, warrant).inode)
+
+    def copy(self, call: Call, path: str, source: int) -> None:
+        """For a rename or a hard link. What was judged must lie in an inode of our own."""
+        status = os.fstat(source)
+        if stat.S_ISLNK(status.st_mode):
+            self.link(call, path, os.readlink("", dir_fd=source))
+            return
+        if not stat.S_ISREG(status.st_mode):
+            raise _special_file(path)
+        warrant = self._admit(call, path)
+        if not self._guard.host.permits(os.path.dirname(path), os.W_OK):
+            fail(errno.EACCES)
+        # It may be an item whose own source is still being written.
+        is_followed = inode_key(status) in self._following.copies
+        if not (self._layout.is_secret(path) or is_followed or inodes.is_being_written(source)):
+            content = content_of(source, copying.reader)
+            if self._lander.replace(path, content, status.st_mtime_ns):
+                return
+        self._hold_copy(path, source, warrant)
+
+    def capture(self, exposed: Affected, warrant: Warrant) -> None:
+        """A file is about to be obeyed. No descriptor or link that the run has reaches it after."""
+        path, shape = exposed.path, exposed.protection.shape
+        with self._door.enter(path, warrant, PLACEHOLDER) as site, site.node() as node:
+            if shape and path not in self._held.holds and _stays_harmless(node, shape):
+                return
+            if not content_of(node, copying.reader).is_whole:
+                raise _too_many(path, f"it is larger than {contents.MAX_BYTES >> 20} MiB")
+            if stat.S_IFMT(os.fstat(node).st_mode) not in (stat.S_IFREG, stat.S_IFLNK):
+                raise _special_file(path)
+            self._require_room(path)
+            self._collisions.keep_displaced(path)
+            hold = self._held.holds.get(path)
+            if hold and hold.stamp == stamp_of(os.fstat(node)):
+                item = hold.item
+            else:
+                item = self._duplicate(node)
+            self._lander.install(site, PLACEHOLDER, None)
+            try:
+                hold = self._mount(path, item, Hold("", "", "", None, stamp_of(site.status()), 0))
+            except OSError:
+                self._lander.install(site, content_of(node, copying.reader), None)
+                raise
+            self._follow(path, hold, node)
+
+    def remove(self, call: Call, place: Place) -> None:
+        path = place.path
+        warrant = self._gate.count(call, self._gate.tree_over(path) or fail(errno.EACCES), path)
+        if self.is_secret(path) and is_git(call):
+            # Git rewrites a file by removing it first, and stops if it cannot.
+            self._seemingly_removed.add(path)
+            return
+        with self.leaving(path, warrant) as site, self._keeper.replacing(path):
+            os.unlink(site.name, dir_fd=site.parent)
+
+    @contextlib.contextmanager
+    def leaving(self, path: str, warrant: Warrant) -> Iterator[Site]:
+        """Around taking the host's file from its name, which also detaches what covers it."""
+        with self._door.enter(path, warrant, Act.REMOVE) as site:
+            if not os.access(".", os.W_OK, dir_fd=site.parent):
+                fail(errno.EACCES)
+            self._collisions.keep_displaced(path)
+            self._set_by(site)
+            yield site
+        self._held.put(path, None)
+
+    def moved(self, directory: str) -> None:
+        """What is held below it may land there, if it is no longer protected."""
+        holds = self._held.holds.items()
+        self._changed.update(hold.inode for path, hold in holds if is_within(path, directory))
+
+    def show_all(self) -> None:
+        """For a view that was built after the run began to hold files."""
+        for path, hold in self._held.holds.items():
+            try:
+                with opened(self._layout.view, path) as node:
+                    seen = inode_key(os.fstat(node))
+                is_current = hold.stamp == stamp_of(self._guard.host.status(path))
+            except OSError:
+                continue  # this sandbox cannot see it
+            if is_current and seen != hold.inode and (seen, hold.inode) not in self._asked:
+                self._asked.add((seen, hold.inode))  # the monitor may decline to show it
+                self._gate.cover(path, hold.item, hold.is_hidden, everywhere=False)
+
+    def settle(self, *, is_last: bool = False) -> None:
+        self._changed.update(self._following.settle(is_last))
+        for inode in list(self._changed):
+            if inode in self._open:
+                if inodes.has_writers(self._open[inode]) and not is_last:
+                    continue
+                os.close(self._open.pop(inode))
+            self._changed.remove(inode)
+            if path := self._held.path_of(inode):
+                self._offer(path, self._held.holds[path])
+        while is_last and self._seemingly_removed:
+            self._gate.report("discarded", self._seemingly_removed.pop(), reason=WITHHELD)
+
+    def _committed(self, path: str) -> bytes | None:
+        return base64.b64decode(self.stand_ins[path][0]) if path in self.stand_ins else None
+
+    def _offer(self, path: str, hold: Hold) -> None:
+        try:
+            if not hold.is_withheld:
+                self._lander.land(path, hold)
+                if path in self.stand_ins:
+                    self._remember_committed(path, self._held.content(hold.item))
+            elif self._held.content(hold.item).data != self._committed(path):
+                self._gate.report("discarded", path, reason=WITHHELD)
+        except OSError as error:
+            with contextlib.suppress(OSError):  # it stays held all the same
+                self._held.put(path, hold._replace(reason=error.strerror or hold.reason))
+
+    def _admit(self, call: Call, path: str) -> Warrant:
+        """Holding may leave the host as it is, but is only for paths that the door would take."""
+        warrant = self._gate.count(call, self._gate.tree_over(path) or fail(errno.EACCES), path)
+        if not (self.is_secret(path) and is_git(call)):
+            self._door.enter(path, warrant, PLACEHOLDER).close()
+        self._collisions.keep_displaced(path)
+        return warrant
+
+    def _copy_up(self, place: Place, warrant: Warrant) -> Hold:
+        if not (place.is_regular or place.is_link):
+            raise _special_file(place.path)
+        return self.shown(place) or self._cover(place.path, self._duplicate(place.node), warrant)
+
+    def _require_room(self, path: str) -> None:
+        if len(self._open) + len(self._following.copies) >= MAX_OPEN:
+            raise _too_many(path, f"{MAX_OPEN} protected files are open for writing")
+
+    def _hold_copy(self, path: str, source: int, warrant: Warrant) -> None:
+        self._require_room(path)
+        self._follow(path, self._cover(path, self._duplicate(source), warrant), source)
+
+    def _duplicate(self, node: int) -> str:
+        with self._held.new_item() as (directory, item):
+            copying.duplicate(node, directory, item)
+        return item
+
+    def _follow(self, path: str, hold: Hold, source: int) -> None:
+        self._changed.add(hold.inode)
+        self._following.add(path, hold, source)
+
+    def _cover(self, path: str, item: str, warrant: Warrant) -> Hold:
+        """Show the item at the path. The host needs something there to mount it on."""
+        host, earlier = self._guard.host, self._held.holds.get(path)
+        is_new = host.status(path) is None
+        with contextlib.ExitStack() as undo:
+            undo.callback(self._held.discard, item)
+            is_placeholder = is_new and not self._lander.put_back(path, warrant)
+            if is_placeholder:
+                self._lander.make(path, warrant, PLACEHOLDER, None)
+                undo.callback(self._lander.take_back, path, warrant)
+            stamp, is_withheld = stamp_of(host.status(path)), self.is_secret(path)
+            if earlier is None or earlier.stamp != stamp or is_new:
+                found = None if is_placeholder or is_withheld else host.content(path)
+                earlier = Hold("", "", "", found and found.fingerprint, stamp, 0, is_withheld)
+                self._remember_committed(path, found)
+            hold = self._mount(path, item, earlier)
+            undo.pop_all()
+        self._seemingly_removed.discard(path)
+        return hold
+
+    def _mount(self, path: str, item: str, beneath: Hold) -> Hold:
+        if sum(hold.mounts for hold in self._held.holds.values()) >= MAX_MOUNTS:
+            raise _too_many(path, f"the run has written {MAX_MOUNTS:,} protected files")
+        with self._held.node(item) as node:
+            inode = inode_key(os.fstat(node))
+        protection, is_hidden = self._guard.protection(path), self._layout.is_secret(path)
+        hold = beneath._replace(
+            item=item,
+            inode=inode,
+            reason=protection.reason if protection else "tools outside the run would obey it",
+            mounts=beneath.mounts + 1,
+            is_hidden=is_hidden,
+        )
+        self._gate.cover(path, item, is_hidden)
+        self._held.put(path, hold)
+        return hold
+
+    def _remember_committed(self, path: str, found: Content | None) -> None:
+        if found and path in self.stand_ins and self._guard.known:
+            self._guard.known.add_committed(path, found)
+
+    def _set_by(self, site: Site) -> None:
+        """Git replaces a file by removing it first. The host is to keep the old one meanwhile."""
+        path, hold = site.path, self._held.holds.get(site.path)
+        if hold and hold.found is None and hold.stamp == stamp_of(site.status()):
+            return  # a placeholder
+        protection = self._guard.protection(path)
+        if protection is None or protection.shape:
+            return  # a ref, or unfinished work, is git's to remove
+        with site.node() as node:
+            status, found = os.fstat(node), content_of(node, copying.reader)
+        is_file = stat.S_ISREG(status.st_mode) or found.is_link
+        if self._guard.is_gits(path) or not (is_file and found.is_whole):
+            self._held.note_removed(path, Removed(None))
+            return
+        self._remember_committed(path, found)
+        with self._held.new_item() as (directory, item):
+            contents.create(found, directory, item)
+        self._held.note_removed(path, Removed(item, found.fingerprint, status.st_mtime_ns))
+
+
+def _special_file(path: str) -> Refusal:
+    cause = f"{quoted(path)} is protected, and only a file or a link can be held there"
+    return Refusal(path, "protected", cause, "make the FIFO or the socket under another name")
+
+
+def _too_many(path: str, why: str) -> Refusal:
+    remedy = "the user can let such files land at once, with a grant that names them"
+    return Refusal(path, "protected", f"{quoted(path)} cannot be held: {why}", remedy)
+
+
+def _stays_harmless(node: int, shape: gitstate.Shape) -> bool:
+    """Writers first: once there are none, only a call that we judge can change the content."""
+    if os.fstat(node).st_nlink > 1 or inodes.is_being_written(node):
+        return False
+    return gitstate.has_shape(content_of(node, copying.reader), shape)
+
+
+def is_git(call: Call) -> bool:
+    """Only to choose the more useful answer. A secret file is left as it is either way."""
+    return call.about("comm") == b"git\n"

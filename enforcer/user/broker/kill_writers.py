@@ -1,0 +1,225 @@
+"""Ends the processes that still hold a file which the run may no longer write."""
+
+import contextlib
+import os
+import re
+import signal
+import time
+from collections.abc import Callable, Iterator
+
+from enforcer.errors import EnforcerError
+from enforcer.kernel.files import mount_id, reopening_path
+from enforcer.kernel.mountinfo import mounts_of
+from enforcer.kernel.statx import cached_inode
+from enforcer.protocol.messages import MAX_UNFINISHED
+from enforcer.user.broker.inodes import is_written_by
+from enforcer.user.broker.layout import Layout, Zone
+from enforcer.user.broker.monitor_client import Gate
+
+Wanted = Callable[[str, tuple[int, int]], bool]  # given a file's path and its inode
+
+_STOP_SECONDS = 3
+_DYING_SECONDS = 0.5
+_MAX_SEARCHES = 3
+_SWITCHES = re.compile(rb"^\w+_ctxt_switches:\s*(\d+)", re.MULTILINE)
+_FLAGS = re.compile(rb"^flags:\s*(\d+)", re.MULTILINE)
+_PENDING = re.compile(rb"^(?:Sig|Shd)Pnd:\s*(\w+)", re.MULTILINE)
+_IN_FLIGHT = re.compile(rb"^scm_fds:\s*[1-9]", re.MULTILINE)
+
+
+def end(layout: Layout, wanted: Wanted) -> int:
+    """Returns how many were killed. All stand still meanwhile, so that none can pass it on."""
+    base = _proc(layout)
+    paused: set[str] = set()
+    killed: set[str] = set()
+    searched = None
+    deadline = time.monotonic() + _STOP_SECONDS
+    # A timer's SIGCONT can wake a process, so a search counts only if none ran during it.
+    while (moving := _moving(base)) or searched != _switches(base):
+        if time.monotonic() > deadline:
+            raise EnforcerError("it would not pause for a revocation")
+        # Parents first, and last to go on, or they would take the pause for a Ctrl-Z.
+        for pid in sorted(moving, key=int):
+            _signal(f"{base}/{pid}", signal.SIGSTOP)
+        paused |= moving
+        if not moving:
+            searched, read_only = _switches(base), _read_only_mounts(base)
+            for pid in _processes(base):
+                if pid != "1" and _holds(f"{base}/{pid}", wanted, read_only):
+                    _signal(f"{base}/{pid}", signal.SIGKILL)
+                    killed.add(pid)
+    for pid in sorted(paused, key=int, reverse=True):
+        _signal(f"{base}/{pid}", signal.SIGCONT)
+    return len(killed)
+
+
+def is_writing(layout: Layout, inode: tuple[int, int]) -> bool:
+    """Whether a process was seen with a descriptor for it. One that is passed on can be missed."""
+    for pid in _processes(base := _proc(layout)):
+        with contextlib.suppress(OSError):
+            if is_written_by(f"{base}/{pid}", inode):
+                return True
+    return False
+
+
+def has_let_go(layout: Layout, inode: tuple[int, int]) -> bool:
+    """Whether it is certain that no process holds it. None is paused, so none may have run."""
+    if is_writing(layout, inode):  # the usual answer, and much quicker
+        return False
+    base = _proc(layout)
+    read_only = _read_only_mounts(base)
+    for _ in range(_MAX_SEARCHES):
+        before = _switches(base)
+        processes = (f"{base}/{pid}" for pid in _processes(base) if pid != "1")
+        if any(_holds(each, lambda _, held: held == inode, read_only) for each in processes):
+            return False
+        if all(_state(task) != b"R" for task in before) and before == _switches(base):
+            return True
+    return False
+
+
+def are_all_stuck(layout: Layout) -> bool:
+    """Of a sandbox that was killed: whether none of its processes gets any nearer to its end."""
+    before = _switches(base := _proc(layout))
+    time.sleep(_DYING_SECONDS)
+    return before == _switches(base) and all(_state(task) != b"R" for task in before)
+
+
+def report_unfinished(layout: Layout, gate: Gate) -> list[str]:
+    """A kill does not stop a write that waits in the kernel. Returns the files that may get one."""
+    deadline = time.monotonic() + _DYING_SECONDS
+    while (paths := _open_in_the_killed(layout)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    for path in paths:
+        reason = "its writer was killed while stuck in the kernel, so one more write may land"
+        gate.report("cut-off", path, reason=reason)
+    return paths
+
+
+def _open_in_the_killed(layout: Layout) -> list[str]:
+    paths: set[str] = set()
+    for task in _tasks(_proc(layout)):
+        if _is_pending(task, signal.SIGKILL) and _state(task) != b"R":
+            with contextlib.suppress(PermissionError, FileNotFoundError, ProcessLookupError):
+                paths.update(map(os.readlink, filter(_is_for_writing, _entries(f"{task}/fd"))))
+    return sorted(path for path in paths if layout.zone(path) is Zone.HOST)[:MAX_UNFINISHED]
+
+
+def _proc(layout: Layout) -> str:
+    return f"{reopening_path(layout.view)}/proc"
+
+
+def _tasks(base: str) -> Iterator[str]:
+    return (task for pid in _processes(base) for task in _entries(f"{base}/{pid}/task"))
+
+
+def _state(task: str) -> bytes:
+    return _read(f"{task}/stat").rpartition(b") ")[2][:1]
+
+
+def _is_pending(task: str, number: int) -> bool:
+    """Also for a task that is gone."""
+    masks = _PENDING.findall(_read(f"{task}/status"))
+    return not masks or any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
+
+
+def _processes(base: str) -> list[str]:
+    return [name for name in os.listdir(base) if name.isdigit()]
+
+
+def _signal(process: str, number: int) -> None:
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        descriptor = os.open(process, os.O_RDONLY)
+        try:
+            signal.pidfd_send_signal(descriptor, number)
+        finally:
+            os.close(descriptor)
+
+
+def _entries(directory: str) -> Iterator[str]:
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        yield from (f"{directory}/{name}" for name in os.listdir(directory))
+
+
+def _read(path: str) -> bytes:
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError), open(path, "rb") as file:
+        return file.read()
+    return b""
+
+
+def _moving(base: str) -> set[str]:
+    return {pid for pid in _processes(base) if _is_moving(f"{base}/{pid}")}
+
+
+def _switches(base: str) -> dict[str, list[bytes]]:
+    """How often each thread has left the processor."""
+    return {task: _SWITCHES.findall(_read(f"{task}/status")) for task in _tasks(base)}
+
+
+def _is_moving(process: str) -> bool:
+    for task in _entries(f"{process}/task"):
+        state = _state(task)
+        # A vfork parent sleeps in state D until its child, which we stopped, goes on.
+        if state in (b"R", b"S") or (state == b"D" and not _stop_is_pending(task)):
+            return True
+    return False
+
+
+def _stop_is_pending(task: str) -> bool:
+    others_stopped = any(_state(other) == b"T" for other in _entries(os.path.dirname(task)))
+    return others_stopped or _is_pending(task, signal.SIGSTOP)
+
+
+def _holds(process: str, wanted: Wanted, read_only: set[int]) -> bool:
+    try:
+        return any(_task_holds(task, wanted, read_only) for task in _entries(f"{process}/task"))
+    except PermissionError:
+        # A zombie holds nothing. Any other process that we cannot look into might.
+        return b") Z " not in _read(f"{process}/stat") or len(os.listdir(f"{process}/task")) > 1
+
+
+def _task_holds(task: str, wanted: Wanted, read_only: set[int]) -> bool:
+    """It asks nothing of the files' own file systems, any of which may have stopped answering."""
+    for link in (f"{task}/exe", *_entries(f"{task}/fd")):
+        with contextlib.suppress(FileNotFoundError):
+            if (path := os.readlink(link)).startswith("socket:"):
+                # A descriptor in a socket's queue could be anything.
+                if _IN_FLIGHT.search(_fdinfo(link)):
+                    return True
+            elif wanted(path, cached_inode(link)) and not _is_read_only(link, read_only):
+                return True
+    for line in _read(f"{task}/maps").split(b"\n"):
+        _, access, _, device, number, name = [*line.split(maxsplit=5), *[b""] * 6][:6]
+        if access.endswith(b"s"):
+            inode = os.makedev(*(int(part, 16) for part in device.split(b":"))), int(number)
+            if wanted(os.fsdecode(name).replace("\\012", "\n"), inode):
+                return True
+    return False
+
+
+def _read_only_mounts(base: str) -> set[int]:
+    try:
+        return {mount.id for mount in mounts_of(f"{base}/1") if mount.is_read_only}
+    except OSError:
+        return set()  # init is gone
+
+
+def _is_read_only(link: str, read_only: set[int]) -> bool:
+    node = os.open(link, os.O_PATH)
+    try:
+        if mount_id(node) in read_only:
+            return True
+        # A mount that has been taken out of the view is not listed.
+        return not _is_for_writing(link) and bool(os.fstatvfs(node).f_flag & os.ST_RDONLY)
+    finally:
+        os.close(node)
+
+
+def _is_for_writing(link: str) -> bool:
+    flags = _FLAGS.search(_fdinfo(link)) if not link.endswith("/exe") else None
+    return flags is not None and int(flags[1], 8) & os.O_ACCMODE != os.O_RDONLY
+
+
+def _fdinfo(link: str) -> bytes:
+    task, _, number = link.rpartition("/fd/")
+    return _read(f"{task}/fdinfo/{number}")

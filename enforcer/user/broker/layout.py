@@ -1,0 +1,127 @@
+"""What lies behind each path of the view, and so where the broker must act."""
+
+import os
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+
+from enforcer.authority.kinds.path import leads_through
+from enforcer.paths import is_within, lineage
+from enforcer.privileged.sandbox.view import OWN_DIRECTORY, SCRATCH, Roots
+from enforcer.protocol.plan import Plan
+
+
+class Zone(Enum):
+    HOST = auto()  # a read-only bind of the host's file at the same path
+    SCRATCH = auto()  # private, and gone with the run
+    CACHE = auto()  # private, and kept for later runs
+    SKELETON = auto()  # stands in for a host directory that the run does not see
+    SYSTEM = auto()  # /proc, /sys, /dev and our own files
+    HIDDEN = auto()
+
+
+PRIVATE = (Zone.SCRATCH, Zone.CACHE, Zone.SKELETON)
+
+
+class Layout:
+    def __init__(self, plan: Plan, roots: Roots, forbidden: Sequence[str]) -> None:
+        self.view = roots.view
+        self.backing = roots.backing
+        self.scratch_device = os.fstat(roots.backing).st_dev
+        self.home = plan.home
+        self._forbidden = set(forbidden)
+        self._home_names = set(plan.view.home_names)
+        self._zones = dict.fromkeys(("/proc", "/sys", "/dev", OWN_DIRECTORY), Zone.SYSTEM)
+        self._zones |= dict.fromkeys((*SCRATCH, plan.home), Zone.SCRATCH)
+        self._zones |= dict.fromkeys(plan.view.persistent, Zone.CACHE)
+        self.mount_points = set(self._zones)
+        self._secrets = set(plan.view.secrets)
+        self._masked: set[str] = set()
+        self._last_plain: str | None = None  # a directory known to be no secret
+        self._granted: set[str] = set()
+        for path in (*plan.view.visible, *plan.view.missing_trees, "/etc"):
+            self.show(path)
+        for path in (plan.home, plan.cwd):
+            self.mirror(path)
+        self.hide((*plan.view.hidden, *forbidden))
+
+    def hide(self, paths: Sequence[str]) -> None:
+        """Record these masks. It follows each `show`, which may have brought a secret in."""
+        self._masked.update(paths)
+        self._zones |= dict.fromkeys(paths, Zone.HIDDEN)
+        # In scratch, the name of a secret is the run's own, such as its ~/.npmrc.
+        exposed = [path for path in self._secrets if self.zone(path) in (Zone.HOST, Zone.SKELETON)]
+        self._zones |= dict.fromkeys(exposed, Zone.HIDDEN)
+
+    def is_secret(self, path: str) -> bool:
+        """Whether the host's file at this path, or a directory above it, is hidden from the run."""
+        directory = path.rpartition("/")[0]
+        if directory != self._last_plain:
+            if any(step in self._secrets or step in self._forbidden for step in lineage(directory)):
+                return True
+            self._last_plain = directory
+        return path in self._secrets or path in self._forbidden
+
+    def secrets_below(self, directory: str) -> list[str]:
+        return [path for path in (*self._secrets, *self._forbidden) if is_within(path, directory)]
+
+    def update_secrets(self, added: Sequence[str], named: Sequence[str]) -> None:
+        self._last_plain = None
+        self._secrets.update(added)
+        self._secrets.difference_update(named)
+        for path in named:
+            if self._zones.get(path) is Zone.HIDDEN and path not in self._masked:
+                del self._zones[path]
+        for pattern in self._granted if added else ():
+            self._hide_covered(pattern, added)
+
+    def hide_granted_secrets(self, pattern: str) -> None:
+        """A grant makes a name in scratch stand for the host's file."""
+        self._granted.add(pattern)
+        self._hide_covered(pattern, self._secrets)
+
+    def _hide_covered(self, pattern: str, secrets: Iterable[str]) -> None:
+        for secret in secrets:
+            if leads_through(pattern, secret):
+                self._zones[secret] = Zone.HIDDEN
+
+    def show(self, path: str) -> None:
+        """Record that the host's path is now mounted in the view."""
+        self.mirror(os.path.dirname(path))
+        for covered in [other for other in self._zones if is_within(other, path)]:
+            if self._zones[covered] in PRIVATE:
+                del self._zones[covered]
+        self._zones[path] = Zone.HOST
+        below = {other for other in self.mount_points if is_within(other, path)}
+        self.mount_points -= {each for each in below if self._zones.get(each) is Zone.HOST}
+        self.mount_points.add(path)
+
+    def unshow(self, path: str) -> None:
+        """A file that is mounted on its own counts as part of its private directory again."""
+        self._zones.pop(path, None)
+        self.mount_points.discard(path)
+
+    def mirror(self, directory: str) -> None:
+        """This directory looks like the host's, so a file put there must not quietly vanish."""
+        for path in lineage(directory):
+            parent, _, name = path.rpartition("/")
+            is_dot_directory = parent == self.home and name.startswith(".")
+            if self._zones.get(parent) is Zone.SCRATCH and not is_dot_directory:
+                self._zones.setdefault(path, Zone.SKELETON)
+
+    def zone(self, path: str) -> Zone:
+        zones, name = self._zones, ""
+        while (zone := zones.get(path)) is None:
+            path, _, name = path.rpartition("/")
+            if not path:
+                return Zone.SKELETON
+        if zone is Zone.SCRATCH and path == self.home and name[:1] not in ("", "."):
+            return Zone.SCRATCH if name in self._home_names else Zone.SKELETON
+        return zone
+
+    def may_be_named(self, path: str) -> bool:
+        """Whether a grant at launch would bring this hidden path into view."""
+        return self._forbidden.isdisjoint(lineage(path))
+
+    def private_root(self, path: str) -> int:
+        """Where a change must be made for the sandbox to see it, unless the path is the host's."""
+        return self.view if self.zone(path) is Zone.CACHE else self.backing

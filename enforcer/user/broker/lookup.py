@@ -1,0 +1,179 @@
+"""Follows a path one name at a time, as openat2 would for the caller.
+
+The kernel cannot do it for us: it would take `/` and `/proc/self` to be the broker's.
+"""
+
+import errno
+import os
+import re
+import stat
+from typing import NamedTuple
+
+from enforcer.kernel import files as kernel
+from enforcer.kernel.files import (
+    AT_FDCWD,
+    RESOLVE_BENEATH,
+    RESOLVE_IN_ROOT,
+    RESOLVE_NO_MAGICLINKS,
+    RESOLVE_NO_SYMLINKS,
+    RESOLVE_NO_XDEV,
+    reopening_path,
+)
+from enforcer.user.broker.caller import Call, fail
+from enforcer.user.broker.resolve import own_entry
+
+_MAX_LINKS = 40
+_ST_NOSYMFOLLOW = 0x2000
+_SCOPED = RESOLVE_BENEATH | RESOLVE_IN_ROOT
+# The part of /proc that is the same whoever opens it. `sys` and `sysvipc` would show the broker's
+# IPC namespace, and Yama lets the broker open a `mem` that it denies the caller.
+_SHARED_PROC = re.compile(r"/proc(/[^/]+|/\d+/(?!(task/\d+/)?mem\b).*)?")
+_OF_A_PROCESS = re.compile(r"/proc/\d+/.*")
+
+
+class Found(NamedTuple):
+    node: int  # O_PATH, and open until the call is answered
+    missing: tuple[str, ...] = ()  # the names below `node` that do not exist
+    by_magic_link: bool = False
+
+
+class Lookup:
+    """Serves one call. ENOSYS means that only the caller itself can get the true result."""
+
+    def __init__(self, call: Call, resolve: int) -> None:
+        self._call = call
+        self._resolve = resolve
+        self._links = 0
+        self._real_root = self._root = self._here = self._callers("root")
+        # In a scope, `..` goes back along these, so that no rename can lead out of it.
+        self._above: list[int] = []
+
+    def find(self, directory: int, text: str, *, follow: bool, creating: bool) -> Found:
+        self._start(directory, text)
+        pending, magic = _reversed_names(text), False
+        needs_directory = text.endswith("/")
+        while pending:
+            name, magic = pending.pop(), False
+            if name in (".", ".."):
+                self._stay_or_climb(name)
+                continue
+            if creating and needs_directory and not pending:
+                self._stay_or_climb(".")
+                fail(errno.EISDIR)
+            try:
+                node = self._step(name)
+            except FileNotFoundError:
+                return Found(self._here, (name, *reversed(pending)))
+            if not stat.S_ISLNK(os.fstat(node).st_mode) or not (
+                pending or follow or needs_directory
+            ):
+                self._above.append(self._here)
+                self._here = node
+            elif (target := self._target(name, node, is_last=not pending)) is None:
+                self._here, magic = self._through_magic_link(name), True
+            else:
+                needs_directory |= not pending and target.endswith("/")
+                pending += _reversed_names(target)
+                if target.startswith("/"):
+                    self._jump_to_root()
+        if needs_directory and not stat.S_ISDIR(os.fstat(self._here).st_mode):
+            fail(errno.ENOTDIR)
+        return Found(self._here, by_magic_link=magic)
+
+    def _start(self, directory: int, text: str) -> None:
+        if not text:
+            fail(errno.ENOENT)
+        if text[0] != "/" or self._resolve & RESOLVE_IN_ROOT:
+            try:
+                self._here = self._callers("cwd" if directory == AT_FDCWD else f"fd/{directory}")
+            except FileNotFoundError:
+                fail(errno.EBADF)
+            self._check(self._here)
+            if self._resolve & _SCOPED:
+                self._root = self._here
+        elif self._resolve & RESOLVE_BENEATH:
+            fail(errno.EXDEV)
+
+    def _callers(self, entry: str) -> int:
+        link = f"/proc/{self._call.tid}/{entry}"
+        node = self._call.keep(os.open(link, os.O_PATH | os.O_DIRECTORY))
+        self._call.require_waiting()
+        return node
+
+    def _step(self, name: str, flags: int = os.O_NOFOLLOW) -> int:
+        resolve = RESOLVE_NO_SYMLINKS | self._resolve & RESOLVE_NO_XDEV
+        node = kernel.openat2(self._here, name, os.O_PATH | flags, 0, resolve)
+        return self._check(self._call.keep(node))
+
+    def _check(self, node: int) -> int:
+        """Any procfs but the run's own could hold the broker's entries."""
+        if kernel.is_procfs(node) and not (
+            os.fstat(node).st_dev == os.stat("proc", dir_fd=self._real_root).st_dev
+            and _SHARED_PROC.fullmatch(path_of(node))
+        ):
+            fail(errno.ENOSYS)
+        return node
+
+    def _stay_or_climb(self, name: str) -> None:
+        os.stat(".", dir_fd=self._here)  # it must be a directory that can be searched
+        if name == ".":
+            return
+        if not self._resolve & _SCOPED:
+            if not (os.path.sameopenfile(self._here, self._root) and self._on_mount_of(self._root)):
+                self._here = self._step("..")
+        elif self._above:
+            self._here = self._above.pop()
+        elif self._resolve & RESOLVE_BENEATH:
+            fail(errno.EXDEV)
+
+    def _target(self, name: str, link: int, *, is_last: bool) -> str | None:
+        """None for a magic link, which leads to a file and not to a path."""
+        self._links += 1
+        if self._links > _MAX_LINKS:
+            fail(errno.ELOOP)
+        if is_last:
+            self._obey_protected_symlinks(name)
+        if self._resolve & RESOLVE_NO_SYMLINKS or os.fstatvfs(link).f_flag & _ST_NOSYMFOLLOW:
+            fail(errno.ELOOP)
+        path = path_of(link) if kernel.is_procfs(link) else ""
+        if _OF_A_PROCESS.fullmatch(path):
+            return None
+        return own_entry(self._call, path) or os.readlink("", dir_fd=link)
+
+    def _obey_protected_symlinks(self, name: str) -> None:
+        """The kernel applies that sysctl, with EACCES, before it applies RESOLVE_NO_SYMLINKS."""
+        try:
+            self._step(name, 0)
+        except OSError as error:
+            if error.errno != errno.ELOOP:
+                raise
+
+    def _through_magic_link(self, name: str) -> int:
+        node = self._call.keep(os.open(name, os.O_PATH, dir_fd=self._here))
+        if self._resolve & RESOLVE_NO_MAGICLINKS:
+            fail(errno.ELOOP)
+        if self._resolve & _SCOPED:
+            fail(errno.EXDEV)
+        self._obey_no_xdev(node)
+        return self._check(node)
+
+    def _jump_to_root(self) -> None:
+        if self._resolve & RESOLVE_BENEATH:
+            fail(errno.EXDEV)
+        self._obey_no_xdev(self._root)
+        self._here, self._above = self._root, []
+
+    def _obey_no_xdev(self, node: int) -> None:
+        if self._resolve & RESOLVE_NO_XDEV and not self._on_mount_of(node):
+            fail(errno.EXDEV)
+
+    def _on_mount_of(self, node: int) -> bool:
+        return kernel.mount_id(self._here) == kernel.mount_id(node)
+
+
+def path_of(node: int) -> str:
+    return os.readlink(reopening_path(node))
+
+
+def _reversed_names(text: str) -> list[str]:
+    return [name for name in reversed(text.split("/")) if name]

@@ -1,0 +1,270 @@
+"""The broker's line to the monitor. Nothing on the host changes without a verdict from there."""
+
+import errno
+import itertools
+import select
+import threading
+from collections import deque
+from collections.abc import Iterator
+from typing import Literal, NoReturn, TypeVar
+
+from enforcer import clock
+from enforcer.authority.denials import Denial
+from enforcer.authority.kinds import KINDS
+from enforcer.authority.kinds.base import escape
+from enforcer.authority.kinds.path import fixed_prefix
+from enforcer.authority.operations import Effect
+from enforcer.authority.state import Grant
+from enforcer.paths import is_within, lineage
+from enforcer.protocol import messages as protocol
+from enforcer.protocol.messages import (
+    Check,
+    Cover,
+    Covered,
+    MountFiles,
+    Outcome,
+    Permit,
+    Refused,
+    Release,
+    Tally,
+    Verdict,
+)
+from enforcer.protocol.wire import Channel
+from enforcer.text import quoted
+from enforcer.user.broker.caller import AwaitsUser, Call, fail
+from enforcer.user.lib.guard.door import Warrant
+from enforcer.user.lib.guard.guard import Guard
+from enforcer.user.lib.guard.refusal import Refusal
+from enforcer.user.lib.guard.rules import Protection
+
+_SAMPLES = 8
+_PATH = KINDS["path"]
+
+Reply = TypeVar("Reply", Verdict, Covered)
+
+
+class Tree:
+    """A standing grant on a directory. After one verdict, its changes are only counted."""
+
+    def __init__(self, grant: Grant, origins: list[str]) -> None:
+        self.grant = grant
+        self.root = fixed_prefix(grant.patterns["path"])
+        self.warrant = Warrant(self.root, origins, is_standing=True)
+        self.confirmed = False
+        self.count = 0
+        self.samples: list[str] = []
+
+
+class Gate:
+    def __init__(self, monitor: Channel, holder: str, guard: Guard) -> None:
+        self.events: deque[protocol.Model] = deque()
+        self.trees: dict[str, Tree] = {}
+        self.has_tally = False
+        self.descriptor = monitor.fileno()
+        self._monitor = monitor
+        self._sending = threading.Lock()
+        self._holder = holder
+        self._guard = guard
+        self._ids = itertools.count(1)
+        # Ended grants stay, so that their paths never turn back into plain scratch.
+        self._filed: dict[str, list[Grant]] = {}
+        self._origins: dict[str, list[str]] = {}
+        self.ended: set[str] = set()
+        self._below: dict[str, list[str]] = {}  # directory -> ids of the grants it leads to
+
+    def learn(self, grant: Grant, origin: str | None) -> None:
+        """`origin` is the pattern that the user gave, unless a selector chose the path."""
+        pattern = grant.patterns["path"]
+        self._origins[grant.id] = [origin] if origin else []
+        self._filed.setdefault(_PATH.key(pattern), []).append(grant)
+        for directory in lineage(fixed_prefix(pattern)):
+            if escape(directory) != pattern:  # a granted file is no directory
+                self._below.setdefault(directory, []).append(grant.id)
+        if grant.uses is None and pattern.endswith("/"):
+            self.trees[grant.id] = Tree(grant, self._origins[grant.id])
+
+    def grants_near(self, path: str) -> Iterator[Grant]:
+        """Those that could cover the path or, if it is a directory, a file directly in it."""
+        for key in _PATH.keys(path):
+            yield from self._filed.get(key, ())
+
+    def grants_in(self, directory: str) -> Iterator[Grant]:
+        for key, grants in self._filed.items():
+            if is_within(directory, key) or key.rpartition("/")[0] == directory:
+                yield from grants
+
+    def names(self, path: str) -> bool:
+        """Whether any grant, live or not, was about this path."""
+        return any(_PATH.covers(grant.patterns["path"], path) for grant in self.grants_near(path))
+
+    def leads_to_grant(self, directory: str) -> bool:
+        return not self.ended.issuperset(self._below.get(directory, ()))
+
+    def tree_over(self, path: str, naming: Protection | None = None) -> Tree | None:
+        """A live standing tree that holds the path. With `naming`, one by which the user did."""
+        for tree in self.trees.values():
+            expires = tree.grant.expires
+            if (
+                is_within(path, tree.root)
+                and (naming is None or tree.warrant.names(naming))
+                and (expires is None or clock.now() < expires)
+            ):
+                return tree
+        return None
+
+    def expired_over(self, path: str) -> Iterator[str]:
+        """Used trees around the path that have expired, though the monitor has yet to say so."""
+        for grant, tree in self.trees.items():
+            has_expired = tree.grant.expires is not None and clock.now() >= tree.grant.expires
+            if has_expired and tree.confirmed and is_within(path, tree.root):
+                yield grant
+
+    def count(self, call: Call | None, tree: Tree, path: str) -> Warrant:
+        """Account for one change in a standing tree, or fail with EACCES."""
+        if not tree.confirmed:
+            around = self._guard.protection(tree.root)
+            named = around if around and tree.warrant.names(around) else None
+            self._require(call, "use", _effect(path, named))
+            tree.confirmed = True
+            return tree.warrant
+        tree.count += 1
+        self.has_tally = True
+        if len(tree.samples) < _SAMPLES and path not in tree.samples:
+            tree.samples.append(path)
+        return tree.warrant
+
+    def send_tallies(self) -> None:
+        for tree in self.trees.values():
+            if tree.count:
+                self.tell(Tally(grant=tree.grant.id, count=tree.count, samples=tree.samples))
+                tree.count, tree.samples = 0, []
+        self.has_tally = False
+
+    def spend(self, call: Call, path: str) -> tuple[Permit, Warrant]:
+        """Use a lease on the path, or fail with EACCES. It is in the journal on return."""
+        permit = self._require(call, "use", self.effect(path))
+        return permit, Warrant(path, self._origins.get(permit.grant, ()))
+
+    def spend_naming(self, path: str, protection: Protection) -> tuple[Warrant, str | None] | None:
+        """Draw on a grant that names a protected path, if any does. A counted one has a lease."""
+        if tree := self.tree_over(path, naming=protection):
+            return self.count(None, tree, path), None
+        effect = _effect(path, protection)
+        if self._ask("preview", effect, None).denial:
+            return None
+        permit = self._require(None, "use", effect)
+        return Warrant(path, self._origins.get(permit.grant, ())), permit.lease
+
+    def towards_a_save(self, path: str) -> Warrant:
+        """For a temp or a missing parent, which the caller has found to lead to a granted file."""
+        live = (origins for grant, origins in self._origins.items() if grant not in self.ended)
+        return Warrant(path, [origin for origins in live for origin in origins])
+
+    def insist(self, call: Call, path: str) -> None:
+        """Like `spend`, with the same refusal in the journal, but nothing is used up."""
+        if self.preview(path):
+            permit = self._require(call, "reserve", self.effect(path))
+            self.tell(Release(leases=[permit.lease]))
+
+    def preview(self, path: str) -> Denial | None:
+        return self._ask("preview", self.effect(path), None).denial
+
+    def refuse(self, call: Call, path: str, denial: Denial) -> NoReturn:
+        self.record_refusal(call, path, denial)
+        fail(errno.EACCES)
+
+    def record_refusal(self, call: Call, path: str, denial: Denial) -> None:
+        effect = Effect("write", {"path": path})
+        self.tell(Refused(effect=effect, denial=denial, holder=self._holder, pid=call.pid))
+
+    def cover(
+        self, path: str, item: str | None, is_hidden: bool, *, everywhere: bool = True
+    ) -> None:
+        """Have a held file, or else the path's mask, mounted over the host's file."""
+        number = next(self._ids)
+        self.tell(
+            Cover(id=number, path=path, item=item, is_hidden=is_hidden, everywhere=everywhere)
+        )
+        if error := self._await(Covered, number).error:
+            cause = f"{quoted(path)} is protected, and could not be held: {error}"
+            raise Refusal(path, "protected", cause, "the user can allow it with a grant of its own")
+
+    def mirror(self, names: dict[str, str]) -> None:
+        """Have each of the host's files mounted on a placeholder beside its path in the view."""
+        number = next(self._ids)
+        self.tell(MountFiles(id=number, names=names))
+        if error := self._await(Covered, number).error:
+            raise OSError(errno.EIO, error)
+
+    def report(
+        self,
+        event: protocol.OutcomeEvent,
+        path: str,
+        lease: str | None = None,
+        pid: int | None = None,
+        **detail: str | int,
+    ) -> None:
+        # What would let a file be deleted depends on whether it is protected.
+        effect = self.effect(path) if event == "restored" else Effect("write", {"path": path})
+        self.tell(Outcome(event=event, effect=effect, lease=lease, pid=pid, detail=detail))
+
+    def tell(self, message: protocol.Model) -> None:
+        """Any thread may. Only the one that has the turn may wait for a reply."""
+        with self._sending:
+            protocol.send(self._monitor, message)
+
+    def effect(self, path: str) -> Effect:
+        return _effect(path, self._guard.protection(path.rstrip("/")))
+
+    def listen(self, readable: bool) -> None:
+        """Queue in `events` what the monitor has sent unasked."""
+        # A wait for a reply may since have read what made it readable.
+        readable = readable and bool(select.select([self._monitor], [], [], 0)[0])
+        messages = self._monitor.drain() if readable else self._monitor.buffered()
+        self.events.extend(map(protocol.FROM_MONITOR.validate_python, messages))
+
+    def _require(
+        self, call: Call | None, step: Literal["use", "reserve"], effect: Effect
+    ) -> Permit:
+        verdict = self._ask(step, effect, call)
+        if verdict.waiting:
+            raise AwaitsUser(verdict.id)
+        if verdict.denial:
+            # Not EPERM or EXDEV, which tools work around by writing some other way.
+            fail(errno.EACCES)
+        return verdict.permits[0]
+
+    def _ask(
+        self,
+        step: Literal["use", "reserve", "preview"],
+        effect: Effect,
+        call: Call | None,
+    ) -> Verdict:
+        number = next(self._ids)
+        self.tell(
+            Check(
+                id=number,
+                step=step,
+                effects=[effect],
+                holder=self._holder,
+                pid=call.pid if call else None,
+                parks=True,
+                may_ask=call is not None and call.may_ask,
+                unlinks=call is not None and call.unlinks,
+            )
+        )
+        return self._await(Verdict, number)
+
+    def _await(self, kind: type[Reply], number: int) -> Reply:
+        while True:
+            message = protocol.FROM_MONITOR.validate_python(self._monitor.receive())
+            if isinstance(message, kind) and message.id == number:
+                self.listen(readable=False)
+                return message
+            self.events.append(message)
+
+
+def _effect(path: str, protection: Protection | None) -> Effect:
+    if protection is None:
+        return Effect("write", {"path": path})
+    return Effect("write", {"path": path}, escape(protection.anchor) + "/", protection.is_strict)

@@ -1,0 +1,73 @@
+"""Notices that someone else wrote a file while the run had it open.
+
+The kernel does not say who writes. But if writers closed the file more often than the run opened
+it, one of them was not the run.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable
+
+from enforcer.user.broker.jobs import QUICK_BYTES
+from enforcer.user.broker.watches import Watches
+from enforcer.user.lib.guard.held import stamp_of
+
+_MAX_VERSIONS = 8
+
+
+class Overlap:
+    def __init__(self, watches: Watches, file: int) -> None:
+        """`file` is a read descriptor."""
+        # Content that the file had at some close, and no longer begins with.
+        self._overwritten: list[bytes] = []
+        self._watches = watches
+        self._file = file
+        self._opens = self._closes = 0
+        self.can_overwrite = False
+        self._stamp = ""  # at the last close
+        self._content = b""
+        self._watch: int | None = None
+        with contextlib.suppress(OSError):  # the user has no more watches
+            self._watch = watches.add_file(file)
+
+    def opened(self, flags: int) -> None:
+        self._opens += 1
+        self.can_overwrite |= not flags & os.O_APPEND
+
+    def look(self) -> None:
+        if self._watch is None or self._watches.closes[self._watch] == self._closes:
+            return
+        self._closes = self._watches.closes[self._watch]
+        self._stamp = stamp_of(os.fstat(self._file))
+        if not self.can_overwrite:
+            return
+        content = os.pread(self._file, QUICK_BYTES, 0)
+        if not content.startswith(self._content) and len(self._overwritten) < _MAX_VERSIONS:
+            self._overwritten.append(self._content)
+        self._content = content if os.fstat(self._file).st_size <= QUICK_BYTES else b""
+
+    def collect(self, is_held: Callable[[], bool]) -> list[bytes] | None:
+        """None unless someone else has written since the last call. Else the versions that were
+        overwritten. `is_held`: whether the run still has a descriptor to close."""
+        self._watches.read()
+        self.look()
+        if self._closes < self._opens:
+            return None
+        own_closes = self._opens - is_held()
+        if self._closes == own_closes and not self._has_changed_since_closing():
+            return None
+        self._opens += self._closes - own_closes
+        overwritten, self._overwritten, self._content = self._overwritten, [], b""
+        return overwritten
+
+    def end(self) -> list[bytes] | None:
+        """As `collect`, once the run has let go."""
+        overwritten = self.collect(lambda: False)
+        if self._watch is not None:
+            self._watches.remove_file(self._watch)
+        return overwritten
+
+    def _has_changed_since_closing(self) -> bool:
+        """As it does under a writer that keeps it open."""
+        before, self._stamp = self._stamp, stamp_of(os.fstat(self._file))
+        return before != self._stamp

@@ -1,0 +1,57 @@
+"""Tries a file system before a change is begun on it, so that a call that must wait waits alone."""
+
+import contextlib
+import os
+
+from enforcer import clock
+from enforcer.kernel.files import is_remote, opened, reopening_path
+from enforcer.user.broker.layout import Layout, Zone
+from enforcer.user.broker.monitor_client import Gate
+from enforcer.user.broker.resolve import Place
+
+_FRESH_SECONDS = 0.02
+# Removing it takes a capability that the broker lacks. The kernel finds that out only after it has
+# waited for a frozen file system to thaw, and for the directory's lock.
+_UNREMOVABLE = "trusted.enforcer"
+
+
+class Probes:
+    def __init__(self, root: int, layout: Layout, gate: Gate) -> None:
+        """`root` must be writable: a read-only mount refuses without waiting."""
+        self._root = root
+        self._layout = layout
+        self._gate = gate
+        self._directories: dict[str, bool] = {}
+        self._devices: dict[int, bool] = {}
+        self._stale_at = 0.0
+
+    def await_answer(self, place: Place) -> None:
+        """Blocks for as long as a change there would."""
+        path = place.path
+        directory = path if place.is_directory else path.rpartition("/")[0]
+        # Of what the run cannot see, only a granted name stands for a file of the host's.
+        is_unseen = not self.is_local(directory) and self._layout.zone(directory) is not Zone.HOST
+        if is_unseen and self._gate.names(path):
+            self._probe(directory)
+
+    def is_local(self, directory: str) -> bool:
+        """Whether it is the host's, reached by no link, and has no server. Blocks likewise."""
+        if (now := clock.now()) >= self._stale_at:
+            self._directories, self._devices, self._stale_at = {}, {}, now + _FRESH_SECONDS
+        if (is_local := self._directories.get(directory)) is None:
+            is_local = self._layout.zone(directory) is Zone.HOST and self._probe(directory)
+            self._directories[directory] = is_local
+        return is_local
+
+    def _probe(self, directory: str) -> bool:
+        try:
+            with opened(self._root, directory, os.O_PATH | os.O_DIRECTORY) as node:
+                device = os.fstat(node).st_dev
+                if (is_local := self._devices.get(device)) is None:
+                    with contextlib.suppress(OSError):
+                        os.removexattr(reopening_path(node), _UNREMOVABLE)
+                    # This asks the server, whatever the kernel has cached.
+                    is_local = self._devices[device] = not is_remote(node)
+                return is_local
+        except OSError:
+            return False  # an error is an answer, and the call itself will meet it

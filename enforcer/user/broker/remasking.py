@@ -1,0 +1,121 @@
+"""Masks a hidden file again when something outside the run replaces it, as editors do.
+
+A mask is a mount on the file's name, and goes when that name does. Until it is back the run can
+read the new file, so the user is told. The mirror's mounts are renewed on the same occasions.
+"""
+
+import errno
+import os
+import stat
+import time
+from collections.abc import Collection, Sequence
+
+from enforcer import clock
+from enforcer.errors import EnforcerError
+from enforcer.kernel import inotify
+from enforcer.kernel.files import opened
+from enforcer.paths import lineage
+from enforcer.text import quoted
+from enforcer.user.broker.layout import Layout, Zone
+from enforcer.user.broker.mirror import Mirror
+from enforcer.user.broker.monitor_client import Gate
+from enforcer.user.broker.watches import Watches
+from enforcer.user.lib.guard.held import HeldFiles, stamp_of
+from enforcer.user.lib.guard.refusal import Refusal
+
+_POLL_SECONDS = 0.02
+_ATTEMPTS = 5
+
+
+class Remasker:
+    def __init__(
+        self, layout: Layout, gate: Gate, held: HeldFiles, watches: Watches, mirror: Mirror
+    ) -> None:
+        self._polls = False  # a watch could not be set, as when the user has no more
+        self._watches = watches
+        self._mirror = mirror
+        self._layout = layout
+        self._gate = gate
+        self._held = held
+        self._paths: set[str] = set()
+        self._names = {""}
+        self._due = 0.0
+
+    @property
+    def descriptor(self) -> int | None:
+        return self._watches.descriptor
+
+    @property
+    def needs_polling(self) -> bool:
+        return self._polls or self._mirror.needs_polling or bool(self._watches.changed)
+
+    def watch(self, paths: Sequence[str]) -> None:
+        self._paths.update(paths)
+        self._names.update(name for path in paths for name in path.split("/"))
+
+    def react(self) -> None:
+        self._watches.read()
+        changed, self._watches.changed = self._watches.changed, set()
+        heard = set(map(os.path.basename, changed))
+        if not self._names.isdisjoint(heard) or (self._polls and clock.now() >= self._due):
+            self._review_masks(heard)
+        self._mirror.react(changed)
+
+    def review(self) -> None:
+        self._review_masks(())
+        self._mirror.review()
+
+    def _review_masks(self, heard: Collection[str]) -> None:
+        """Raises EnforcerError, which ends the run, if a file cannot be hidden again."""
+        zone, self._polls = self._layout.zone, False
+        self._due = clock.now() + _POLL_SECONDS
+        # The overlay on /etc does not follow the host's changes.
+        paths = [p for p in self._paths if zone(p) is Zone.HIDDEN and not p.startswith("/etc/")]
+        paths = [path for path in paths if zone(os.path.dirname(path)) is Zone.HOST]
+        for directory in {s for path in paths for s in lineage(path) if zone(s) is Zone.HOST}:
+            self._watch(directory)
+        for path in paths:
+            try:
+                if status := self._uncovered(path):
+                    self._mask(path, status)
+            except OSError as error:
+                # The run has closed or moved a directory above it, but may still be inside.
+                self._polls = True
+                if isinstance(error, Refusal) or os.path.basename(path) in heard:
+                    cause = f"the hidden {quoted(path)} was replaced, and could not be hidden again"
+                    raise EnforcerError(cause) from error
+
+    def _watch(self, directory: str) -> None:
+        try:
+            self._watches.add_directory(directory, inotify.IN_CREATE | inotify.IN_MOVED_TO)
+        except OSError:
+            self._polls = True
+
+    def _uncovered(self, path: str) -> os.stat_result | None:
+        directory, name = os.path.split(path)
+        try:
+            real = os.lstat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if stat.S_ISLNK(real.st_mode):
+            return None  # a link has no mask; what it led to at the launch has
+        with opened(self._layout.view, directory) as parent:
+            if not os.path.samestat(os.fstat(parent), os.lstat(directory)):
+                raise OSError(errno.ESTALE, "the run sees another directory there")
+            return real if os.path.samestat(os.lstat(name, dir_fd=parent), real) else None
+
+    def _mask(self, path: str, status: os.stat_result) -> None:
+        hold = self._held.holds.get(path)
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                self._gate.cover(path, hold and hold.item, is_hidden=True, everywhere=False)
+                break
+            except Refusal:
+                # An editor may take the name away, or replace the file again, meanwhile.
+                if self._uncovered(path) is None:
+                    break
+                if not attempts_left:
+                    raise
+        if not (hold and hold.stamp == stamp_of(status)):
+            milliseconds = max(time.time_ns() - status.st_ctime_ns, 0) // 10**6 + 1
+            self._gate.report("uncovered", path, milliseconds=milliseconds)

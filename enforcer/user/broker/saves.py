@@ -1,0 +1,378 @@
+"""Counted saves: one use covers every step by which a tool changes one file.
+
+A save begins with the first change to its target, when the use is spent. It takes new content
+once: written in place, renamed over it, or created after an unlink. It ends at the last close.
+
+Any step may be postponed after the use is spent. Decided again, it finds its process's save.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from enforcer import clock
+from enforcer.authority.denials import Denial
+from enforcer.authority.state import LEASE_SECONDS
+from enforcer.kernel.copying import SET_ID
+from enforcer.kernel.files import reopening_path
+from enforcer.text import quoted
+from enforcer.user.broker import inodes, umasks
+from enforcer.user.broker.caller import Call, fail
+from enforcer.user.broker.collisions import Collisions
+from enforcer.user.broker.endings import Endings, Save
+from enforcer.user.broker.inodes import Drafts, Make
+from enforcer.user.broker.jobs import Steps
+from enforcer.user.broker.layout import Layout, Zone
+from enforcer.user.broker.mirror import Mirror
+from enforcer.user.broker.monitor_client import Gate
+from enforcer.user.broker.publishing import Publisher
+from enforcer.user.broker.resolve import Place
+from enforcer.user.lib.guard import leftovers
+from enforcer.user.lib.guard.door import Act, Change
+from enforcer.user.lib.guard.held import HeldFiles
+from enforcer.user.lib.guard.host import Host
+from enforcer.user.lib.guard.leftovers import Leftover, Leftovers
+from enforcer.user.lib.guard.postponed import Postponed
+from enforcer.user.lib.guard.site import Site
+
+_REVIEW_SECONDS = 0.1
+_MAX_TRIES = 3
+
+
+class _Unlinked(NamedTuple):
+    save: Save
+    backup: str | None  # where the host's file waits, if it had one
+
+
+class Saves:
+    def __init__(
+        self,
+        layout: Layout,
+        gate: Gate,
+        drafts: Drafts,
+        log: Leftovers,
+        host: Host,
+        held: HeldFiles,
+        mirror: Mirror,
+        publisher: Publisher,
+        collisions: Collisions,
+        endings: Endings,
+    ) -> None:
+        self._latest: dict[tuple[str, int], Save] = {}  # by path and process
+        self._unlinked: dict[str, _Unlinked] = {}
+        self._next_review = 0.0
+        self._layout = layout
+        self._gate = gate
+        self._drafts = drafts
+        self._keeper = drafts.keeper
+        self._log = log
+        self._host = host
+        self._held = held
+        self._mirror = mirror
+        self._publisher = publisher
+        self._collisions = collisions
+        self._endings = endings
+        self._jobs = endings.jobs
+
+    @property
+    def is_unsettled(self) -> bool:
+        return bool(self._latest or self._unlinked or self._endings)
+
+    def awaits_content(self, path: str) -> bool:
+        return path in self._unlinked
+
+    def write(self, call: Call, place: Place, flags: int, mode: int) -> int:
+        """Returns the descriptor to hand over. It is on an inode with no other name."""
+        path = place.path
+        self._require_current(path)
+        is_private = place.status is not None and self._mirror.is_private(path)
+        if place.status and not self._permits(place, _needed_access(flags)):
+            self._gate.insist(call, path)
+            fail(errno.EACCES)
+        save = self._for_content(call, path, may_link=is_private, flags=0 if is_private else flags)
+        if is_private:
+            self._begin_privately(path)
+        elif flags & (os.O_APPEND | os.O_TRUNC) != os.O_APPEND:
+            self._keep_edit(save)
+        with contextlib.ExitStack() as undo:
+            if is_private:
+                handed = inodes.reopen(place.node, flags & ~os.O_EXCL)
+            else:
+                handed = self._open_on_host(call, save, place, flags, mode)
+            undo.callback(os.close, handed)
+            file = self._endings.add(save, handed, is_private=is_private)
+            file.is_rewritten |= not os.fstat(handed).st_size
+            self._filled(save)
+            self._mirror.refresh(path)
+            undo.pop_all()
+        return handed
+
+    def reopen(self, call: Call, place: Place, flags: int) -> int | None:
+        """More of a save whose descriptor the caller has. None if it has none."""
+        file = self._endings.written_by(call, place.inode)
+        if file is None:
+            return None
+        if flags & (os.O_ACCMODE | os.O_APPEND | os.O_TRUNC) != os.O_WRONLY | os.O_APPEND:
+            self.overwriting(place)
+        handed = inodes.reopen(place.node, flags)
+        file.opened(file.saves[-1].grant, flags)
+        return handed
+
+    def overwriting(self, held: Place) -> None:
+        """Keeps what the run may be about to destroy through a descriptor, in a save or a tree."""
+        status = self._host.status(held.path) if held.path.startswith("/") else None
+        if status is None or (status.st_dev, status.st_ino) != held.inode:
+            return  # it is private, or has lost its name
+        file = self._endings.file(held.inode)
+        if is_growing := self._keeper.is_growing(held.inode):
+            self._keeper.prepare(held.path)
+        if file and file.path == held.path:
+            self._jobs.require_idle(file.path)
+            self._keep_edit(save := file.saves[-1])
+            save.tries = 0
+            self._collisions.opened(file.path, held.node)
+            if file.overlap:
+                file.overlap.can_overwrite = True
+        if is_growing:
+            self._keeper.changing(held.path)
+
+    def replace(
+        self, call: Call, path: str, change: Change, make: Make, give_back: Make | None = None
+    ) -> None:
+        """`make` puts a whole file or a link at the name that it is given."""
+        self._require_current(path)
+        save = self._for_content(call, path, may_link=True)
+        self._keep_edit(save)
+        self._endings.supersede(path)
+        is_private = self._layout.zone(path) is not Zone.HOST
+        with self._site(save, change) as site:
+            if is_private:
+                # It comes from scratch, so the host can get only a copy, once it is closed.
+                self._begin_privately(path)
+                with self._mirror.replacing(path) as (directory, name):
+                    make(directory, name)
+            else:
+                with self._drafts.replacing(site, give_back) as draft:
+                    make(site.parent, draft)
+            with self._mirror.node(path) if is_private else site.node() as node:
+                if (mode := os.fstat(node).st_mode) & SET_ID:
+                    os.chmod(reopening_path(node), stat.S_IMODE(mode) & ~SET_ID)
+                file = self._endings.add(save, node, is_private=is_private)
+        file.has_arrived = file.is_rewritten = file.is_mappable = True
+        file.base = b""
+        self._filled(save)
+        self._endings.settle()
+        if file.error:
+            raise file.error
+
+    def set_aside(self, call: Call, path: str) -> None:
+        """An unlink. The file comes back unless something replaces it in time."""
+        self._require_current(path)
+        save = self._for_content(call, path, may_link=False)
+        self._keep_edit(save)
+        self._endings.supersede(path)
+        backup = None
+        with self._site(save) as site:
+            if site.status():
+                backup = self._drafts.name_beside(path)
+                self._keeper.changing(path)
+                self._log.add(backup, Leftover("backup", path, save.warrant.origins))
+                name = os.path.basename(backup)
+                os.rename(site.name, name, src_dir_fd=site.parent, dst_dir_fd=site.parent)
+        self._drop_backup(save)  # the user may have made the file again since an earlier unlink
+        self._unlinked[path] = _Unlinked(save, backup)
+        self._collisions.left(path)
+        if self._layout.zone(path) is not Zone.HOST:
+            self._mirror.remove(path)
+
+    def adjust(self, call: Call, place: Place, change: Callable[[int], None]) -> None:
+        """A chmod or the like: free for the process that is saving, otherwise a use."""
+        path = place.path
+        self._require_current(path)
+        save = self._latest.get((path, call.pid)) or self._begin(call, path)
+        if not self._mirror.is_private(path):
+            self._collisions.notice_edit(path)
+            with self._site(save, Act.DIRECTORY if place.is_directory else Act.WRITE) as site:
+                self._keeper.adjusting(path)
+                with site.node() as node:
+                    change(node)
+            self._collisions.adjusted(path)
+            return
+        change(place.node)
+        if (place.is_regular or place.is_link) and not self._endings.is_open(place.inode):
+            self._begin_privately(path)
+            self._endings.add(save, place.node, is_private=True)
+
+    def settle(self) -> None:
+        self._endings.settle()
+        if (now := clock.now()) >= self._next_review:
+            self._next_review = now + _REVIEW_SECONDS
+            for save in self._latest.values():
+                if self._jobs.is_busy(save.path):
+                    save.deadline = now + LEASE_SECONDS
+            self._close(lambda save: not save.is_open and now >= save.deadline)
+
+    def end(self, grants: Collection[str]) -> None:
+        self._close(lambda save: save.grant in grants)
+
+    def finish(self) -> None:
+        """The sandbox is gone."""
+        self._mirror.close()
+        self._endings.finish()
+        self._close(lambda _: True)
+
+    def _site(self, save: Save, change: Change = Act.WRITE) -> Site:
+        return self._publisher.enter(save.path, save.warrant, change)
+
+    def _permits(self, place: Place, access: int) -> bool:
+        """Not by the view's node: on its read-only mount the answer would always be no."""
+        if not self._mirror.is_private(place.path):
+            return self._host.permits(place.path, access)
+        with self._mirror.node(place.path) as node:
+            return os.access(reopening_path(node), access)
+
+    def _require_current(self, path: str) -> None:
+        """The call was resolved in the view, so that must show what the host has."""
+        self._endings.finish_released(path)
+        self._jobs.require_idle(path)
+        self._collisions.keep_displaced(path)
+        if self._mirror.refresh(path):
+            raise Postponed
+
+    def _for_content(self, call: Call, path: str, *, may_link: bool, flags: int = 0) -> Save:
+        if path in self._unlinked:
+            return self._unlinked[path].save
+        save = self._latest.get((path, call.pid))
+        if save and save.has_content:
+            save = None
+        if save is None:
+            self._gate.insist(call, path)
+        if obstacle := self._publisher.obstacle(path):
+            cause = f"cannot save {quoted(path)}: {obstacle}"
+            remedy = "a counted save may have to replace the file, so the user must be able to"
+            self._gate.refuse(call, path, Denial("cannot-replace", cause, remedy))
+        self._keeper.prepare(path, may_link=may_link, flags=flags)
+        return save or self._begin(call, path)
+
+    def _begin(self, call: Call, path: str) -> Save:
+        permit, warrant = self._gate.spend(call, path)
+        deadline = clock.now() + LEASE_SECONDS
+        save = Save(path, permit.lease, permit.grant, warrant, call.pid, deadline)
+        self._latest[path, call.pid] = save
+        return save
+
+    def _begin_privately(self, path: str) -> None:
+        """Whatever changes the host's file from now until the copy lands collides with it."""
+        self._collisions.notice_edit(path)
+        self._collisions.left(path)
+
+    def _keep_edit(self, save: Save) -> None:
+        self._endings.notice_edits(save.path)
+        if self._collisions.notice_edit(save.path):
+            self._jobs.run_first(save.path, self._keeping_edit(save))
+
+    def _keeping_edit(self, save: Save) -> Steps[None]:
+        save.tries += 1
+        try:
+            if save.tries > _MAX_TRIES:
+                raise OSError(errno.EBUSY, "it keeps changing")
+            yield from self._collisions.keep_edit(save.path, save.lease)
+        except OSError as error:
+            save.tries = 0
+            reason = f"someone else changed it, so it was left as it is: {error.strerror}"
+            self._gate.report("failed", save.path, save.lease, save.pid, reason=reason)
+            raise
+
+    def _open_on_host(self, call: Call, save: Save, place: Place, flags: int, mode: int) -> int:
+        path = save.path
+        self._collisions.notice_edit(path)
+        with self._site(save) as site:
+            if (status := site.status()) is None:
+                umasks.adopt(call)
+                try:
+                    handed = site.open(flags | os.O_CREAT | os.O_EXCL, mode or _mode_of(place))
+                except FileExistsError:
+                    raise Postponed from None
+                self._keeper.made(path)
+                return handed
+            if flags & os.O_EXCL:
+                fail(errno.EEXIST)
+            inode = status.st_dev, status.st_ino
+            if place.status and path in self._held.holds and place.inode != inode:
+                # The run sees a version that another of its sandboxes holds.
+                self._jobs.run_first(path, self._renew(save, os.dup(place.node), flags))
+            elif self._is_unfit(status):
+                node = site.open(os.O_PATH | os.O_NOFOLLOW)
+                self._jobs.run_first(path, self._renew(save, node, flags))
+            self._keeper.changing(path, flags)
+            with site.node() as node:
+                status = os.fstat(node)
+                if not stat.S_ISREG(status.st_mode) or self._is_unfit(status):
+                    fail(errno.EACCES)  # it has changed since we looked
+                return inodes.reopen_dated(node, flags)
+
+    def _is_unfit(self, status: os.stat_result) -> bool:
+        """The grant is for one name, and a write through a mapping would keep a set-id bit."""
+        is_open = self._endings.is_open((status.st_dev, status.st_ino))
+        return bool(status.st_mode & SET_ID) or (status.st_nlink > 1 and not is_open)
+
+    def _renew(self, save: Save, node: int, flags: int) -> Steps[None]:
+        """Puts a copy in the file's place, and closes `node`."""
+        try:
+            self._collisions.left(save.path)
+            with_content = not flags & os.O_TRUNC
+            yield from self._publisher.publish(
+                save.path, save.lease, save.warrant, node, with_content=with_content
+            )
+        finally:
+            os.close(node)
+
+    def _filled(self, save: Save) -> None:
+        self._held.put(save.path, None)  # what another sandbox held there is overwritten
+        self._drop_backup(save)
+
+    def _drop_backup(self, save: Save) -> None:
+        unlinked = self._unlinked.pop(save.path, None)
+        if unlinked and unlinked.backup:
+            with contextlib.suppress(OSError), self._site(save) as site:
+                leftovers.remove(site, unlinked.backup, "file")
+            self._log.drop(unlinked.backup)
+
+    def _close(self, is_over: Callable[[Save], bool]) -> None:
+        for path, (save, backup) in list(self._unlinked.items()):
+            if is_over(save):
+                del self._unlinked[path]
+                if backup:
+                    self._restore(save, backup)
+        for key, save in list(self._latest.items()):
+            if is_over(save):
+                del self._latest[key]
+                if not save.has_content:
+                    self._collisions.report_lost_edits(save.path)
+
+    def _restore(self, save: Save, backup: str) -> None:
+        try:
+            self._collisions.notice_edit(save.path)
+            leftovers.restore(lambda change: self._site(save, change), backup)
+            self._collisions.left(save.path)
+        except OSError as error:
+            name = quoted(os.path.basename(backup))
+            why = f"it was unlinked and could not be put back from {name}: {error.strerror}"
+            self._gate.report("failed", save.path, save.lease, save.pid, reason=why)
+        else:
+            self._log.drop(backup)
+            self._mirror.follow([save.path])
+            why = "it was unlinked but never replaced, and a counted grant does not delete"
+            self._gate.report("restored", save.path, save.lease, save.pid, reason=why)
+
+
+def _mode_of(place: Place) -> int:
+    """For a file that the user removed since the call was resolved."""
+    return stat.S_IMODE(place.status.st_mode) & ~SET_ID if place.status else 0
+
+
+def _needed_access(flags: int) -> int:
+    return os.W_OK if flags & os.O_ACCMODE == os.O_WRONLY else os.R_OK | os.W_OK

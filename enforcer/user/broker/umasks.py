@@ -1,0 +1,38 @@
+"""Each caller's umask. Reading one from /proc takes as long as making the file it is wanted for."""
+
+import os
+
+from enforcer import clock
+from enforcer.user.broker.caller import Answer, Call, Resume
+
+# Too short for a thread id to pass to another process.
+_FRESH_SECONDS = 0.05
+# A resumed umask call takes effect a moment later, for all the threads of its process.
+_SETTLING_SECONDS = 1.0
+
+
+class _Umasks:
+    def __init__(self) -> None:
+        self._known: dict[int, int] = {}
+        self._stale_at = self._settled_at = 0.0
+
+    def adopt(self, call: Call) -> None:
+        """The kernel then applies it, or a default ACL, just as it would have for the caller."""
+        now = clock.now()
+        if now >= self._stale_at:
+            self._known, self._stale_at = {}, now + _FRESH_SECONDS
+        mask = self._known.get(call.tid)
+        if mask is None:
+            mask = int(call.status(b"Umask")[0], 8)
+            if now >= self._settled_at or call.status(b"Threads") == [b"1"]:
+                self._known[call.tid] = mask
+        os.umask(mask)
+
+    def changing(self, *_: object) -> Answer:
+        self._known, self._settled_at = {}, clock.now() + _SETTLING_SECONDS
+        return Resume
+
+
+# A process has one umask, and a broker one sandbox.
+_umasks = _Umasks()
+adopt, changing = _umasks.adopt, _umasks.changing

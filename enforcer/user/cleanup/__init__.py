@@ -1,0 +1,1 @@
+"""Short jobs on the user's files, such as closing a run."""

@@ -1,0 +1,145 @@
+"""`enforcer run`. Every start pays for what this imports, so most of it is loaded late."""
+
+import gc
+import os
+import pwd
+
+from enforcer.errors import EnforcerError
+from enforcer.protocol.wire import LARGE, Channel, ChannelClosed, Message
+from enforcer.text import quoted
+from enforcer.user.cli import sudo
+from enforcer.user.cli.connection import Connection
+from enforcer.user.lib.terminal import streams
+
+USAGE = """\
+usage: enforcer run [OPTION]... -- COMMAND...
+
+Run COMMAND so that it can write a file or reach the network only where you said so.
+
+  --grant SELECTION        allow one thing, such as 'write out/report.csv' or 'write ./'
+  --profile NAME|FILE      add a profile's grants and settings
+  --skill PATH             hold the run to the steps that a Skill's SKILL.md lists
+  --ask                    ask you about what nothing allows, instead of refusing it
+  --quiet                  leave out the summary at the end, but not warnings
+  --credential NAME=env:VAR|file:PATH
+                           a secret that is added to allowed requests and never enters the run
+  --connect-to HOST:PORT=ADDR:PORT
+                           dial ADDR:PORT where the run is allowed HOST:PORT
+  --upstream-ca FILE       trust these certificate authorities for the servers we dial
+
+--grant, --profile, --skill, --credential and --connect-to may be repeated.
+The exit status is the command's, or 125 if enforcer itself failed. A command that exits 0
+gives 125 too if one of its saves was lost or cut off."""
+
+_REPEATED = {
+    "--profile": "profiles",
+    "--grant": "grants",
+    "--skill": "skills",
+    "--credential": "credentials",
+    "--connect-to": "connect_to",
+}
+_SWITCHES = ("--ask", "--quiet", "--help", "-h")
+
+
+def main(arguments: list[str]) -> int:
+    streams.fill_closed()
+    launch, switches = parse(arguments)
+    if switches & {"--help", "-h"}:
+        print(USAGE)
+        return 0
+    sudo_uid = sudo.caller()
+    layout = streams.Layout()
+    launch |= _surroundings(sudo_uid) | {"streams": layout.describe()}
+    if "--ask" in switches:
+        launch["ask"] = True
+    request = {"type": "run", "version": 1, "sudo_uid": sudo_uid, "can_prompt": layout.exclusive}
+    with Connection(may_start_monitor=True) as channel:
+        _send(channel, request, launch)
+
+        # Loaded while the sandbox is being built.
+        from enforcer.user.lib.terminal.relay import Relay
+
+        relay = Relay(channel, layout, quiet="--quiet" in switches)
+        if sudo_uid is not None:
+            relay.prepare_to_drop_root()
+            sudo.drop_root(sudo_uid, [channel])
+        status = relay.run()
+    relay.pass_on_interrupt(status)
+    gc.freeze()  # Spares the interpreter its last collection, about 2 ms.
+    return status
+
+
+def parse(arguments: list[str]) -> tuple[Message, set[str]]:
+    """The part of a Launch that the command line gives, and the switches on it."""
+    launch: Message = {key: [] for key in _REPEATED.values()}
+    switches = set()
+    position = 0
+    while position < len(arguments) and arguments[position].startswith("-"):
+        word = arguments[position]
+        position += 1
+        if word == "--":
+            break
+        if word in _SWITCHES:
+            switches.add(word)
+            continue
+        flag, equals, value = word.partition("=")
+        if flag in _SWITCHES:
+            raise _misuse(f"{flag} takes no value")
+        if flag not in _REPEATED and flag != "--upstream-ca":
+            raise _misuse(f"there is no option {quoted(flag)}")
+        if not equals:
+            if arguments[position : position + 1] in ([], ["--"]):
+                raise _misuse(f"{flag} needs a value")
+            value = arguments[position]
+            position += 1
+        if flag in _REPEATED:
+            launch[_REPEATED[flag]].append(value)
+        elif "upstream_ca" in launch:
+            raise _misuse("--upstream-ca was given twice: put the certificates in one file")
+        else:
+            launch["upstream_ca"] = value
+    else:
+        # `--grant write out.csv -- cmd` would otherwise run out.csv.
+        if launch["grants"] and "--" in arguments[position:]:
+            raise _misuse(
+                f"{quoted(arguments[position])} is not an option: quote a whole selection, "
+                "as in --grant 'write out.csv', and put -- before the command"
+            )
+    launch["command"] = arguments[position:]
+    if not launch["command"] and not switches & {"--help", "-h"}:
+        raise _misuse("no command was given")
+    return launch, switches
+
+
+def _misuse(complaint: str) -> EnforcerError:
+    return EnforcerError(f"{complaint}\nusage: enforcer run [OPTION]... -- COMMAND... (see --help)")
+
+
+def _surroundings(sudo_uid: int | None) -> Message:
+    try:
+        cwd = os.getcwd()
+    except OSError as error:
+        raise EnforcerError(f"cannot find the current directory: {error.strerror}") from error
+    environment = dict(os.environ)
+    if sudo_uid is not None:
+        try:
+            entry = pwd.getpwuid(sudo_uid)
+        except KeyError:
+            raise EnforcerError(f"SUDO_UID is {sudo_uid}, but no user has that id") from None
+        environment |= {"HOME": entry.pw_dir, "USER": entry.pw_name, "LOGNAME": entry.pw_name}
+    umask = os.umask(0o077)
+    os.umask(umask)
+    return {"cwd": cwd, "environment": environment, "umask": umask}
+
+
+def _send(channel: Channel, request: Message, launch: Message) -> None:
+    ours, theirs = Channel.pair(LARGE)
+    try:
+        channel.send(request, [theirs.fileno()])
+        theirs.close()
+        ours.send(launch)
+    except ChannelClosed:
+        pass  # The monitor's reason is waiting on the channel, and the relay reports it.
+    finally:
+        theirs.close()
+        ours.close()

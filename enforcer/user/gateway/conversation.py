@@ -1,0 +1,302 @@
+"""One HTTP connection from a sandbox. Each request on it is read, judged, and only then sent."""
+
+import asyncio
+import contextlib
+import errno
+import socket
+import ssl
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import h11
+
+from enforcer.authority.denials import Denial
+from enforcer.authority.kinds.web import join_url
+from enforcer.authority.operations import Effect
+from enforcer.authority.selections import as_flag
+from enforcer.protocol.messages import Permit
+from enforcer.user.gateway.clients import Client, HeldBody
+from enforcer.user.gateway.dialling import Guarded
+from enforcer.user.gateway.disconnect_watcher import Vigil
+from enforcer.user.gateway.exchange import (
+    Credential,
+    Reading,
+    Request,
+    Response,
+    Ungranted,
+    Unreadable,
+)
+from enforcer.user.gateway.forwarding import LoginWanted, forward
+from enforcer.user.gateway.logins import MAX_BODY, REFRESH
+from enforcer.user.gateway.monitor_client import Actor, Denied
+from enforcer.user.gateway.peers import Peer
+from enforcer.user.gateway.readers import dialects, scopes
+from enforcer.user.gateway.requests import Incoming, Site, answer, normalise, refusal
+from enforcer.user.gateway.streams import Streams
+from enforcer.user.gateway.upstreams import Upstream
+from enforcer.user.gateway.web import Web, named_in_handshake
+
+_LOOKUP_SECONDS = 60
+_PROMPT_SECONDS = 1  # a verdict that takes longer has waited for the user
+
+
+async def converse(
+    stream: socket.socket, site: Site, actor: Actor, web: Web, streams: Streams
+) -> None:
+    with contextlib.suppress(OSError):
+        try:
+            peer = await Peer.accept(stream, web.standing_in_for(site))
+        except ssl.SSLError as error:
+            actor.refused(_at_the_root(site), _no_handshake(site, error))
+        else:
+            await _Conversation(Client(peer), site, actor, web, streams).hold()
+
+
+class _Conversation:
+    def __init__(
+        self, client: Client, site: Site, actor: Actor, web: Web, streams: Streams
+    ) -> None:
+        self._client = client
+        self._site = site
+        self._actor = actor
+        self._web = web
+        self._streams = streams
+        self._vigil = Vigil(client.peer, streams.departed)
+        self._upstream: Upstream | None = None
+        self._looking_up = asyncio.Lock()  # they share the one connection
+
+    async def hold(self) -> None:
+        try:
+            while await self._take_request() and self._client.next_request():
+                pass
+            self._hang_up()
+            await self._client.close()
+        finally:
+            self._client.peer.abort()
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        if self._upstream:
+            self._upstream.peer.abort()
+            self._upstream = None
+
+    async def _take_request(self) -> bool:
+        event, request, body = None, None, None
+        try:
+            if not (head := await self._client.head()):
+                return False
+            event = head[0]
+            site = named_in_handshake(self._client.peer, self._site)
+            incoming = normalise(*head, site, self._web.secret_headers)
+            request = incoming.request
+            body = HeldBody(self._client, incoming.length, self._streams.allowance)
+            response = await self._carry(incoming, body)
+            # A `connect` grant may have come since, and that needs a new connection.
+            last = bool(response) and self._actor.was_given(f"{request.host}:{request.port}")
+        except Unreadable as problem:
+            self._actor.refused(self._as_effect(request), problem.denial)
+            response, last = problem.response or answer(problem.denial, 403), True
+        finally:
+            if body:
+                body.release()
+        if response:
+            if self._client.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
+                raise ConnectionAbortedError("the server's answer has begun")
+            head_only = event is not None and event.method == b"HEAD"
+            await self._client.respond(response, head_only=head_only, last=last)
+        return True
+
+    async def _carry(self, incoming: Incoming, body: HeldBody) -> Response | None:
+        """Returns the gateway's own answer, where the server's was not passed on."""
+        request = incoming.request
+        try:
+            reading = await self._read_or_ask(request, body)
+        except Denied as denied:
+            return dialects.as_json(denied.denial)
+        reused = False
+        try:
+            if reading.effects[0].operation == REFRESH:
+                return await self._refresh_login(request, body, reading)
+            reserved: Sequence[Permit] = ()
+            if not (reading.standing and self._upstream and self._upstream.can_take(request)):
+                while not (reserved := await self._reserve(request, body, reading)):
+                    reading = await self._read(request, body)
+            # A use is spent only once there is a connection to send on.
+            with self._actor.preparing(reserved):
+                operation = reading.effects[0].operation
+                credential = self._credential(request, reading.credential, operation)
+                lacks_login = not credential and scopes.is_of_a_host(reading.credential or "")
+                if lacks_login and reading.private:
+                    raise LoginWanted
+                await self._reach(request)
+            permits = await self._actor.check("use", reading.effects, reserved)
+            with self._actor.acting(permits), self._streams.delivering(reading.effects[0]):
+                upstream = await self._reach(request)
+                reused = upstream.reused
+                awaited = any(permit.observe for permit in permits)
+                witness = partial(self._report, reading, permits) if awaited else None
+                if reading.headers is not None:
+                    incoming = incoming._replace(request=request._replace(headers=reading.headers))
+                if reading.is_download:
+                    origin = join_url(request.scheme, request.host, request.port, "/")
+                    lease = None if reading.standing else permits[0].lease
+                    self._actor.reached("downloaded", reading.effects[0], origin, lease)
+                exchange = self._client, upstream, incoming, body
+                await forward(*exchange, credential, self._vigil, witness, lacks_login=lacks_login)
+        except Denied as denied:
+            return reading.refuse(denied.denial, denied.effect)
+        except Guarded as guarded:
+            self._actor.refused(reading.effects[0], guarded.denial)
+            return reading.refuse(guarded.denial, 0)
+        except LoginWanted:
+            self._hang_up()
+            denial = scopes.missing(reading.credential or "", request.host)
+            self._actor.refused(reading.effects[0], denial)
+            return reading.refuse(denial, 0)
+        except OSError as error:
+            self._hang_up()
+            # A kept connection that closes is passed on as it is: clients know to try again.
+            # Trying again here would send twice what was allowed once.
+            passed_on = reused and error.errno != errno.EPROTO
+            if self._client.peer.gone or (passed_on and reading.standing):
+                raise
+            denial = _unreachable(request, error)
+            self._actor.failed(reading.effects[0], f"{denial.cause}; {denial.remedy}")
+            if passed_on:
+                raise
+            response = reading.refuse(denial, 0)
+            return response._replace(status=502) if response.status >= 400 else response
+        return None
+
+    async def _refresh_login(self, request: Request, body: HeldBody, reading: Reading) -> Response:
+        web = self._web
+        keeper, asked = web.credentials.keeper_at(request), await body.whole(MAX_BODY)
+        reserved = await self._actor.check("reserve", reading.effects)
+        given = self._actor.was_given
+        dial = partial(Upstream.open, dialler=web.dialler, trust=web.trust, was_given=given)
+        with contextlib.ExitStack() as preparing:
+            preparing.enter_context(self._actor.preparing(reserved))
+
+            async def spend() -> None:
+                preparing.close()
+                await self._actor.check("use", reading.effects, reserved)
+
+            return await keeper.refresh(request, asked, dial, spend)
+
+    async def _read_or_ask(self, request: Request, body: HeldBody) -> Reading:
+        """A look-up that lacks its grant is refused, or put to the user, as its effect would be."""
+        try:
+            return await self._read(request, body)
+        except Ungranted as lack:
+            self._actor.release(await self._actor.check("reserve", [lack.effect]))
+        return await self._read(request, body)
+
+    async def _read(self, request: Request, body: HeldBody) -> Reading:
+        """By the live grants or, where none is about this site, by all, so as to say why not."""
+        live, ever = self._actor.live_grants, self._actor.grants
+        read = self._web.interpreter.read
+        if len(live) == len(ever) or self._web.site(self._site.hosts[0], self._site.port, live):
+            return await read(request, body, self._look_up, live)
+        return (await read(request, body, _no_look_up, ever))._replace(standing=False)
+
+    async def _reserve(self, request: Request, body: HeldBody, reading: Reading) -> list[Permit]:
+        """The verdict may wait minutes for the user. Empty if the reading is outdated by then."""
+        grants, asked = self._actor.live_grants, time.monotonic()
+        reserved = await self._actor.check("reserve", reading.effects, leads_to=reading.leads_to)
+        with self._actor.preparing(reserved):
+            if self._actor.live_grants is grants:
+                return reserved
+            if self._client.peer.ended and time.monotonic() - asked > _PROMPT_SECONDS:
+                self._client.peer.abort()
+                raise ConnectionAbortedError("the client gave up, and may be trying again")
+            # With no grant, a reader asks the server nothing, and so has had to guess.
+            if (await self._read(request, body)).effects != reading.effects:
+                self._actor.release(reserved)
+                return []
+        return reserved
+
+    async def _report(self, reading: Reading, permits: Sequence[Permit], document: Any) -> None:
+        for index, permit in enumerate(permits):
+            if permit.observe:
+                records = []
+                if document is not None and reading.results:
+                    with contextlib.suppress(Unreadable):
+                        records = await reading.results(index, permit.observe, document)
+                await self._actor.observed(permit, records)
+
+    async def _reach(self, request: Request) -> Upstream:
+        if not (self._upstream and self._upstream.can_take(request)):
+            self._hang_up()
+            web = self._web
+            self._upstream = await Upstream.open(
+                request, web.dialler, web.trust, self._actor.was_given
+            )
+        return self._upstream
+
+    def _credential(
+        self, request: Request, scope: str | None, operation: str | None
+    ) -> Credential | None:
+        credential = self._web.credentials.find(scope, operation)
+        exposed = credential and request.scheme != "https"
+        if exposed and not self._web.dialler.is_direct(request.host, request.port):
+            cause = f"the credential would cross the network to {request.host} unencrypted"
+            remedy = "use https, or the user can name the server's address with --connect-to"
+            raise refusal("credential-in-clear", cause, remedy, 403)
+        return credential
+
+    async def _look_up(self, request: Request, body: bytes, credential: str | None) -> Response:
+        """It spends no use, but goes out only while what it serves would be allowed."""
+        if (effect := request.serves) is None:
+            return await _no_look_up(request, body, credential)
+        secret = self._credential(request, credential, None)
+        url = join_url(request.scheme, request.host, request.port, request.path)
+        try:
+            async with self._looking_up, asyncio.timeout(_LOOKUP_SECONDS):
+                with self._actor.acting(await self._actor.check("preview", [effect])):
+                    self._actor.reached("looked-up", effect, url)
+                    return await (await self._reach(request)).ask(request, body, secret)
+        except Denied as denied:
+            raise Ungranted(denied.denial, effect) from None
+        except Guarded as guarded:
+            raise Unreadable(guarded.denial) from None
+        except OSError as error:
+            self._hang_up()
+            raise Unreadable(_unreachable(request, error)) from None
+
+    def _as_effect(self, request: Request | None) -> Effect:
+        """As much as is known of a request that could not be read."""
+        if request is None:
+            return _at_the_root(self._site)
+        url = join_url(request.scheme, request.host, request.port, request.path)
+        return Effect("http", {"url": url, "method": request.method})
+
+
+def _at_the_root(site: Site) -> Effect:
+    return Effect("http", {"url": join_url(site.scheme, site.hosts[0], site.port, "/")})
+
+
+def _no_handshake(site: Site, error: ssl.SSLError) -> Denial:
+    endpoint = f"{site.hosts[0]}:{site.port}"
+    return Denial(
+        "tls-failed",
+        f"the program did not accept the gateway's TLS for {endpoint} ({error.reason})",
+        "have it trust $SSL_CERT_FILE or, if it pins its certificates, the user can replace "
+        f"the grants there with {as_flag(f'connect {endpoint}')}",
+    )
+
+
+async def _no_look_up(request: Request, body: bytes, credential: str | None) -> Response:
+    cause = f"no grant for {request.host} is still in force"
+    raise Unreadable(Denial("grant-ended", cause, "the user can grant it again"))
+
+
+def _unreachable(request: Request, error: OSError) -> Denial:
+    reason = error.strerror or "the connection broke"
+    remedy = "try again later"
+    if error.errno == errno.EKEYREJECTED:
+        remedy = "if it comes from a private authority, the user can pass --upstream-ca FILE"
+    return Denial(
+        "upstream-failed", f"cannot reach {request.host}:{request.port}: {reason}", remedy
+    )

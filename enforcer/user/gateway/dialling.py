@@ -1,0 +1,210 @@
+"""Opens the outside end of a connection. It is called only after a verdict."""
+
+import asyncio
+import errno
+import os
+import socket
+import stat
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from ipaddress import ip_address
+from itertools import chain, zip_longest
+
+from enforcer.authority.denials import Denial
+from enforcer.authority.kinds import KINDS
+from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.kinds.endpoint import canonical_host
+from enforcer.authority.selections import NOWHERE
+from enforcer.errors import EnforcerError
+from enforcer.kernel.files import open_unlinked, reopening_path
+from enforcer.paths import is_within
+from enforcer.text import quoted
+from enforcer.user.gateway.addresses import is_loopback, is_public, literal
+from enforcer.user.gateway.proxy import Proxies, Proxy
+from enforcer.user.gateway.tasks import send_at_once, writable
+
+# Less than a lease's life, so that the reserved use is still good when the dial succeeds.
+DIAL_SECONDS = 20
+_SECONDS_BEFORE_NEXT_ADDRESS = 3
+
+Resolve = Callable[[str], Awaitable[list[str]]]
+Connect = Callable[[str, int], Awaitable[socket.socket]]
+
+
+class Guarded(Exception):
+    """The grant covers the name, but not the place that it leads to."""
+
+    def __init__(self, denial: Denial) -> None:
+        super().__init__(denial.cause)
+        self.denial = denial
+
+
+async def system_resolve(name: str) -> list[str]:
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
+    except socket.gaierror as error:
+        raise OSError(errno.EHOSTUNREACH, f"cannot resolve {name}: {error.strerror}") from None
+    return [str(entry[4][0]) for entry in found]
+
+
+async def system_connect(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    stream = socket.socket(family, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    try:
+        code = stream.connect_ex((host.strip("[]"), port))
+        if code == errno.EINPROGRESS:
+            await writable(stream.fileno())
+            code = stream.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        if code:
+            raise OSError(code, os.strerror(code))
+        send_at_once(stream)
+        stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    except BaseException:
+        stream.close()
+        raise
+    return stream
+
+
+class Dialler:
+    def __init__(
+        self,
+        connect_to: Iterable[str],
+        proxies: Proxies,
+        forbidden: Sequence[str],
+        resolve: Resolve = system_resolve,
+        connect: Connect = system_connect,
+    ) -> None:
+        self._routes = _routes(connect_to)
+        self._proxies = proxies
+        self._forbidden = forbidden
+        self._resolve = resolve
+        self._connect = connect
+
+    def proxy_for(self, scheme: str | None, host: str, port: int) -> Proxy | None:
+        return None if self._route(host, port) else self._proxies.choose(scheme, host, port)
+
+    def is_direct(self, host: str, port: int) -> bool:
+        """Whether this is the user's own machine, or a place to which they laid the route."""
+        return is_loopback(host) or self._route(host, port) is not None
+
+    async def dial(
+        self, host: str, port: int, scheme: str | None, was_given: Callable[[str], bool]
+    ) -> socket.socket:
+        """Raises Guarded or OSError. For "http" through a proxy, the stream ends at the proxy."""
+        try:
+            async with asyncio.timeout(DIAL_SECONDS):
+                if proxy := self.proxy_for(scheme, host, port):
+                    return await self._through(proxy, f"{host}:{port}", tunnel=scheme != "http")
+                if route := self._route(host, port):
+                    return await self._first(await self._addresses(route[0]), route[1])
+                addresses = await self._addresses(host)
+                # A verdict on an address, or on `localhost`, means that the user wrote it.
+                if not literal(host) and host != "localhost":
+                    addresses = _guard(host, port, addresses, was_given)
+                return await self._first(addresses, port)
+        except TimeoutError:
+            raise OSError(errno.ETIMEDOUT, os.strerror(errno.ETIMEDOUT)) from None
+
+    def dial_socket(self, path: str) -> socket.socket:
+        if any(is_within(path, directory) for directory in self._forbidden):
+            cause = f"the socket {quoted(path)} is enforcer's own"
+            raise Guarded(Denial("forbidden", cause, "no grant can allow it"))
+        found = _find_socket(path)
+        stream = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        try:
+            stream.connect(reopening_path(found))
+        except OSError:
+            stream.close()
+            raise
+        finally:
+            os.close(found)
+        return stream
+
+    def _route(self, host: str, port: int) -> tuple[str, int] | None:
+        keys = KINDS["endpoint"].keys(f"{host}:{port}") if self._routes else ()
+        return next((self._routes[key] for key in keys if key in self._routes), None)
+
+    async def _addresses(self, host: str) -> list[str]:
+        if literal(host):
+            return [host]
+        if host == "localhost":
+            return ["127.0.0.1", "[::1]"]
+        answers = (answer.partition("%")[0] for answer in await self._resolve(host))
+        found = list(dict.fromkeys(map(canonical_host, answers)))
+        # Families take turns, so that a broken one costs a single wait.
+        first = [address for address in found if (":" in address) == (":" in found[0])]
+        second = [address for address in found if address not in first]
+        return [address for address in chain(*zip_longest(first, second)) if address]
+
+    async def _first(self, addresses: list[str], port: int) -> socket.socket:
+        failures = []
+        for address in addresses:
+            last = address == addresses[-1]
+            try:
+                async with asyncio.timeout(None if last else _SECONDS_BEFORE_NEXT_ADDRESS):
+                    return await self._connect(address, port)
+            except OSError as error:
+                failures.append(error)
+        raise failures[0] if failures else OSError(errno.EHOSTUNREACH, "the name has no address")
+
+    async def _through(self, proxy: Proxy, endpoint: str, *, tunnel: bool) -> socket.socket:
+        stream = await self._first(await self._addresses(proxy.host), proxy.port)
+        try:
+            if tunnel:
+                await proxy.tunnel(stream, endpoint)
+        except BaseException:
+            stream.close()
+            raise
+        return stream
+
+
+def socket_exists(path: str) -> bool:
+    try:
+        os.close(_find_socket(path))
+    except OSError:
+        return False
+    return True
+
+
+def _find_socket(path: str) -> int:
+    """No link is followed, so the path that was judged is the one that is reached."""
+    root = os.open("/", os.O_PATH)
+    try:
+        found = open_unlinked(root, path)
+    finally:
+        os.close(root)
+    if not stat.S_ISSOCK(os.fstat(found).st_mode):
+        os.close(found)
+        raise OSError(errno.ECONNREFUSED, os.strerror(errno.ECONNREFUSED))
+    return found
+
+
+def _guard(name: str, port: int, found: list[str], was_given: Callable[[str], bool]) -> list[str]:
+    allowed = [
+        address
+        for address in found
+        if is_public(ip_address(address.strip("[]"))) or was_given(f"{address}:{port}")
+    ]
+    if found and not allowed:
+        cause = (
+            f"{quoted(name)} leads to the private address {found[0]}, which the user did not name"
+        )
+        remedy = f"the user can allow it with --connect-to '{name}:{port}={found[0]}:{port}'"
+        raise Guarded(Denial("private-address", cause, remedy))
+    return allowed
+
+
+def _routes(flags: Iterable[str]) -> dict[str, tuple[str, int]]:
+    routes: dict[str, tuple[str, int]] = {}
+    for flag in flags:
+        sides = [side.strip() for side in flag.split("=")]
+        try:
+            if len(sides) != 2 or any(side.startswith(("/", ".", "~")) for side in sides):
+                raise Malformed("write HOST:PORT=ADDRESS:PORT")
+            source, target = (KINDS["endpoint"].pattern(side, NOWHERE) for side in sides)
+            host, _, port = target.rpartition(":")
+            route = canonical_host(host), int(port)
+            if routes.setdefault(source, route) != route:
+                raise Malformed(f"{source} already leads somewhere else")
+        except Malformed as error:
+            raise EnforcerError(f"--connect-to {quoted(flag)}: {error}") from error
+    return routes

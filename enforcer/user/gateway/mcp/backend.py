@@ -1,0 +1,129 @@
+"""One declared server: started when first needed, and shared by all of the run's clients."""
+
+import asyncio
+import json
+from collections.abc import Callable
+
+from enforcer.authority.kinds.web import join_authority, split_url
+from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX
+from enforcer.config.mcp import Server
+from enforcer.config.operations import CredentialSchema
+from enforcer.errors import EnforcerError
+from enforcer.text import quoted
+from enforcer.user.gateway.exchange import Credential
+from enforcer.user.gateway.mcp.http import Http
+from enforcer.user.gateway.mcp.rpc import Fault, Lost
+from enforcer.user.gateway.mcp.session import Session
+from enforcer.user.gateway.mcp.stdio import Stdio
+from enforcer.user.gateway.mcp.transport import Transport
+from enforcer.user.gateway.monitor_client import Actor, Judge
+from enforcer.user.gateway.web import Web
+from enforcer.user.lib.planning.mcp_servers import Start
+
+MAX_STARTS = 10
+STARTING_SECONDS = 120
+
+
+class Backend:
+    def __init__(
+        self,
+        name: str,
+        server: Server,
+        start: Start | None,
+        web: Web,
+        on_change: Callable[[], None],
+        recheck: Callable[[str], None],
+    ) -> None:
+        # Where it is lent what a call allows. A remote server acts beyond our reach.
+        self.holder = SERVER_PREFIX + name if start else None
+        self._name = name
+        self._server = server
+        self._start = start
+        self._web = web
+        self._on_change = on_change
+        self._recheck = recheck
+        self._opening: asyncio.Task[Session] | None = None
+        self._starts = 0
+
+    async def session(self, judge: Judge) -> Session:
+        """A client that gives up waiting does not stop the start."""
+        opening = self._opening
+        if opening is None or (opening.done() and not _is_up(opening)):
+            opening = self._opening = asyncio.create_task(self._open(judge))
+        return await asyncio.shield(opening)
+
+    async def _open(self, judge: Judge) -> Session:
+        try:
+            return await self._try(judge, probe=True)
+        except Lost:
+            # Some older servers exit when their first request is not `initialize`.
+            if not self._start:
+                raise
+            return await self._try(judge, probe=False)
+
+    async def _try(self, judge: Judge, *, probe: bool) -> Session:
+        session = Session(self._on_change)
+        transport = await self._transport(judge, session)
+        try:
+            async with asyncio.timeout(STARTING_SECONDS):
+                await session.open(transport, probe=probe)
+        except TimeoutError:
+            transport.close()
+            raise Fault(f"it did not answer within {STARTING_SECONDS} s") from None
+        except BaseException:
+            transport.close()
+            raise
+        return session
+
+    async def _transport(self, judge: Judge, session: Session) -> Transport:
+        scopes = self._server.credentials
+        if url := self._server.url:
+            headers = [self._header(url, scope) for scope in scopes]
+            was_given = Actor(judge, MAIN_HOLDER).was_given
+            return Http(url, self._web, headers, was_given, session.hear)
+        assert self._start
+        try:
+            await asyncio.to_thread(self._recheck, self._name)
+        except EnforcerError as error:
+            raise Fault(str(error)) from error
+        secrets = [self._secret(scope).decode() for scope in scopes]
+        variables = {
+            name: secret
+            for scope, secret in zip(scopes, secrets, strict=True)
+            for name in scope.variables
+        }
+        self._starts += 1
+        if self._starts > MAX_STARTS:
+            raise Fault(f"it has been started {MAX_STARTS} times in this run, and keeps exiting")
+        spellings = [spelling for secret in secrets for spelling in _spellings(secret)]
+        stdio = Stdio(self._name, judge, spellings, session.hear)
+        await stdio.start(self._start._replace(variables=self._start.variables | variables))
+        return stdio
+
+    def _header(self, url: str, scope: CredentialSchema) -> Credential:
+        scheme, host, port, _ = split_url(url.partition("?")[0])
+        if scope.hosts and join_authority(host, port) not in scope.hosts:
+            raise Fault(f"the credential {quoted(scope.name)} is not for {host}")
+        if scheme == "http" and not self._web.dialler.is_direct(host, port):
+            raise Fault("a credential is not sent over plain HTTP; give the server an https:// url")
+        secret, header = self._secret(scope), scope.header.lower()
+        usual = "Bearer " if header == "authorization" else ""
+        prefix = usual if scope.prefix is None else scope.prefix
+        return Credential((header.encode(), prefix.encode() + secret), _spellings(secret.decode()))
+
+    def _secret(self, scope: CredentialSchema) -> bytes:
+        if (secret := self._web.credentials.secret(scope.name)) is None:
+            raise Fault(
+                f"it needs the credential {quoted(scope.name)}; "
+                f"the user can give it with --credential {scope.name}=env:VARIABLE"
+            )
+        return secret
+
+
+def _is_up(opening: asyncio.Task[Session]) -> bool:
+    failed = opening.cancelled() or opening.exception()
+    return not failed and opening.result().transport.is_open
+
+
+def _spellings(secret: str) -> list[bytes]:
+    return [secret.encode(), json.dumps(secret)[1:-1].encode()]

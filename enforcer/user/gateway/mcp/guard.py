@@ -1,0 +1,137 @@
+"""What a client may have of one server. Nothing that it wrote reaches the server unjudged."""
+
+import json
+from collections.abc import Sequence
+
+from enforcer.authority.operations import Effect
+from enforcer.config.mcp_operations import USE
+from enforcer.config.results import extract
+from enforcer.protocol.messages import Permit, Repay, Seen
+from enforcer.user.gateway.mcp import rpc
+from enforcer.user.gateway.mcp.backend import Backend
+from enforcer.user.gateway.mcp.calls import Reader, Reading
+from enforcer.user.gateway.mcp.rpc import Fault, Json
+from enforcer.user.gateway.mcp.session import Progress, Session
+from enforcer.user.gateway.mcp.toolbox import Toolbox
+from enforcer.user.gateway.monitor_client import Actor, Denied
+
+_SEEN_CHARACTERS = 16 * 1024
+
+
+class Guard:
+    def __init__(self, name: str, backend: Backend, toolbox: Toolbox, reader: Reader) -> None:
+        self.name = name
+        self.toolbox = toolbox
+        self._backend = backend
+        self._reader = reader
+
+    async def admit(self, actor: Actor) -> list[Permit]:
+        """Every request starts here, so a revocation counts at once."""
+        return await actor.check("use", [Effect(USE.name, {"server": self.name})])
+
+    async def session(self, actor: Actor, *, afresh: bool = False) -> Session:
+        session = await self._backend.session(actor.judge)
+        await self.toolbox.load(session, actor, afresh=afresh)
+        return session
+
+    async def call(self, actor: Actor, params: Json, progress: Progress | None) -> Json:
+        name, given = _text(params, "name"), _arguments(params)
+        session = await self.session(actor)
+        tool = await self.toolbox.tool(name, actor)
+        readings, misfit = self._reader.described(name, given)
+        readings = readings or [self._reader.undescribed(name, given, actor.live_grants)]
+        reading = await _likeliest(readings, actor)
+        request = {"name": name, "arguments": reading.arguments}
+        schema = rpc.table(tool, "inputSchema")
+        try:
+            result = await self._perform(
+                actor, session, reading, "tools/call", request, schema, progress
+            )
+        except Denied as denied:
+            if misfit and reading.effects[0].operation == "mcp.call":
+                cause = f"{misfit}, so each argument needs the user's word. {denied.denial.cause}"
+                raise Denied(denied.denial._replace(cause=cause)) from None
+            raise
+        return {"content": []} | rpc.only(result, "content", "structuredContent", "isError")
+
+    async def read(self, actor: Actor, params: Json, progress: Progress | None) -> Json:
+        request = {"uri": _text(params, "uri")}
+        reading = self._reader.undescribed("resources/read", request, actor.live_grants)
+        session = await self.session(actor)
+        result = await self._perform(
+            actor, session, reading, "resources/read", request, {}, progress
+        )
+        return rpc.only(result, "contents")
+
+    async def prompt(self, actor: Actor, params: Json, progress: Progress | None) -> Json:
+        name, given = _text(params, "name"), _arguments(params)
+        if len(name) > 128 or not name.isprintable():
+            raise Fault("a prompt's name is one line of 128 characters at most", rpc.INVALID_PARAMS)
+        reading = self._reader.undescribed(f"prompts/{name}", given, actor.live_grants)
+        session, request = await self.session(actor), {"name": name, "arguments": given}
+        result = await self._perform(actor, session, reading, "prompts/get", request, {}, progress)
+        return rpc.only(result, "description", "messages")
+
+    async def _perform(
+        self,
+        actor: Actor,
+        session: Session,
+        reading: Reading,
+        method: str,
+        request: Json,
+        schema: Json,
+        progress: Progress | None,
+    ) -> Json:
+        permits, loans = await self._spend(actor, session, reading.effects)
+        try:
+            with actor.acting(permits):
+                result = await session.ask(method, request, schema, progress)
+        finally:
+            if loans:
+                actor.judge.send(Repay(loans=loans))
+        structured = None if result.get("isError") else result.get("structuredContent")
+        for permit in permits:
+            if permit.observe:
+                paths = {k: path for k, path in reading.results.items() if k in permit.observe}
+                found = extract(structured, paths) if paths and structured is not None else []
+                await actor.observed(permit, found)
+        text = json.dumps(result, ensure_ascii=False)[:_SEEN_CHARACTERS]
+        tool = f"{self.name}/{request.get('name', method)}"
+        actor.judge.send(Seen(holder=actor.holder, tool=tool, text=text))
+        return result
+
+    async def _spend(
+        self, actor: Actor, session: Session, effects: list[Effect]
+    ) -> tuple[list[Permit], list[str]]:
+        """A local server is lent the effects that were just paid for, until the call returns."""
+        if not effects:
+            return [], []
+        reserved = await actor.check("reserve", effects)
+        with actor.preparing(reserved):
+            await session.transport.prepare()
+        verdict = await actor.verdict("use", effects, reserved, lend_to=self._backend.holder)
+        return verdict.permits, verdict.loans
+
+
+async def _likeliest(readings: Sequence[Reading], actor: Actor) -> Reading:
+    """Of the forms that a call fits, one that would be allowed. Else the first is refused."""
+    for reading in readings if len(readings) > 1 else ():
+        try:
+            if reading.effects:
+                await actor.check("preview", reading.effects)
+        except Denied:
+            continue
+        return reading
+    return readings[0]
+
+
+def _text(params: Json, key: str) -> str:
+    if not isinstance(value := params.get(key), str):
+        raise Fault(f"the request needs a {key}", rpc.INVALID_PARAMS)
+    return value
+
+
+def _arguments(params: Json) -> Json:
+    if not isinstance(params.get("arguments"), dict | None):
+        raise Fault("the arguments must be an object", rpc.INVALID_PARAMS)
+    return rpc.table(params, "arguments")

@@ -1,0 +1,79 @@
+"""Adds to the reading of a model request whatever else it needs a grant for."""
+
+import json
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from enforcer.authority.denials import Denial
+from enforcer.authority.operations import Effect, Operation
+from enforcer.authority.selections import as_flag
+from enforcer.authority.state import Grant
+from enforcer.config.agents import MODEL_APIS
+from enforcer.user.gateway.exchange import (
+    Body,
+    Interpreter,
+    Lookup,
+    Reading,
+    Request,
+    Response,
+    Unreadable,
+)
+from enforcer.user.gateway.models.needs import needs
+from enforcer.user.gateway.readers import dialects
+from enforcer.user.gateway.readers.base import Call, Held, unreadable
+from enforcer.user.gateway.readers.documents import json_object
+
+MAX_BODY = 64 << 20
+_FURTHER_GRANTS = 8
+
+
+class Screen:
+    """An Interpreter that wraps another."""
+
+    def __init__(self, inner: Interpreter, operations: Mapping[str, Operation]) -> None:
+        self._inner = inner
+        self._operations = operations
+
+    def describes(self, host: str, port: int, grants: Iterable[Grant]) -> str | None:
+        return self._inner.describes(host, port, grants)
+
+    async def read(
+        self, request: Request, body: Body, lookup: Lookup, grants: Iterable[Grant]
+    ) -> Reading:
+        reading = await self._inner.read(request, body, lookup, grants)
+        if (operation := reading.effects[0].operation) not in MODEL_APIS:
+            return reading
+        call = Call(request, body, lookup, Held(grants, self._operations))
+        try:
+            if request.websocket:
+                cause = "a model's WebSocket would carry requests that are not read"
+                raise unreadable(cause, "use POST", "model-websocket")
+            further = needs(operation, request, await json_object(call, MAX_BODY))
+        except Unreadable as problem:
+            # 426 is what makes a client turn to POST at once.
+            response = _answer(problem.denial)._replace(status=426 if request.websocket else 400)
+            raise Unreadable(problem.denial, response) from None
+        effects = [*reading.effects, *further]
+        return reading._replace(
+            effects=effects,
+            refuse=partial(_refuse, effects, call.held),
+            standing=reading.standing and not further,
+        )
+
+
+def _refuse(effects: list[Effect], held: Held, denial: Denial, index: int) -> Response:
+    """The checker stops at the first effect, and the user should have to start again only once."""
+    lacking = [effect for effect in effects[index + 1 :] if not held.covering(effect)]
+    if lacking and denial.selection:
+        selections = (" ".join([each.operation, *each.fields.values()]) for each in lacking)
+        flags = " ".join([*map(as_flag, selections)][:_FURTHER_GRANTS])
+        flags += f" and {len(lacking) - _FURTHER_GRANTS} more" * (len(lacking) > _FURTHER_GRANTS)
+        denial = denial._replace(cause=f"{denial.cause} (the request also needs {flags})")
+    return _answer(denial)
+
+
+def _answer(denial: Denial) -> Response:
+    """Not 403, which agents take for a bad login."""
+    error = {"type": "invalid_request_error", "code": 400, "message": dialects.sentence(denial)}
+    content = json.dumps({"type": "error", "error": error}).encode()
+    return dialects.respond(400, "application/json", content, denial)

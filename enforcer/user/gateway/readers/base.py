@@ -1,0 +1,93 @@
+"""What all readers share."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+from enforcer.authority.denials import Denial
+from enforcer.authority.kinds import KINDS
+from enforcer.authority.kinds.web import join_authority, join_url, split_url
+from enforcer.authority.operations import Effect, Operation
+from enforcer.authority.state import Grant
+from enforcer.text import quoted
+from enforcer.user.gateway.exchange import Body, Lookup, Reading, Request, Unreadable
+
+
+class Held:
+    """The grants of a sandbox. They choose among readings; only the checker allows one."""
+
+    def __init__(self, grants: Iterable[Grant], operations: Mapping[str, Operation]) -> None:
+        self._operations = operations
+        self._grants: dict[str, list[Grant]] = {}
+        for grant in grants:
+            self._grants.setdefault(grant.operation, []).append(grant)
+        self.operations = self._grants.keys()
+
+    def of(self, operation: str) -> list[Grant]:
+        return self._grants.get(operation, [])
+
+    def destinations(self, *operations: str) -> Iterator[str]:
+        for operation in operations:
+            for grant in self.of(operation):
+                yield grant.patterns[self._operations[operation].destination.name]
+
+    def covering(self, effect: Effect) -> list[Grant]:
+        fields = self._operations[effect.operation].user_fields
+        return [
+            grant
+            for grant in self.of(effect.operation)
+            if all(
+                KINDS[f.kind].covers(grant.patterns[f.name], effect.fields[f.name]) for f in fields
+            )
+        ]
+
+    def best(self, effects: list[Effect]) -> Effect:
+        """Of several true descriptions of one request, a granted one, or else the first."""
+        return next((effect for effect in effects if self.covering(effect)), effects[0])
+
+
+class Call(NamedTuple):
+    request: Request
+    body: Body
+    lookup: Lookup
+    held: Held
+
+    @property
+    def url(self) -> str:
+        request = self.request
+        return join_url(request.scheme, request.host, request.port, request.path)
+
+    @property
+    def site(self) -> str:
+        return join_authority(self.request.host, self.request.port)
+
+    def header(self, name: bytes) -> str:
+        values = (value for key, value in self.request.headers if key == name)
+        return b", ".join(values).decode("latin-1")
+
+    @property
+    def summary(self) -> str:
+        return f"{self.request.method} {quoted(self.url[:300])}"
+
+    async def has_body(self) -> bool:
+        return bool(await self.body.start(1))
+
+
+class Reader(Protocol):
+    def scheme(self, host: str, port: int, held: Held) -> str | None:
+        """The scheme that this reader expects at an endpoint, if a grant leads there."""
+
+    async def read(self, call: Call) -> Reading | None:
+        """None: not a request of this protocol. Raises Unreadable."""
+
+
+def scheme_among(urls: Iterable[str], host: str, port: int) -> str | None:
+    return next((url[0] for url in map(split_url, urls) if url[1:3] == (host, port)), None)
+
+
+def unreadable(cause: str, remedy: str, code: str = "unreadable-request") -> Unreadable:
+    return Unreadable(Denial(code, cause, remedy))
+
+
+def undescribed(cause: str) -> Unreadable:
+    remedy = "leave that out, or the user can describe the operation in a profile"
+    return unreadable(cause, remedy, "unknown-effect")

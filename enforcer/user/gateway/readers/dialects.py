@@ -1,0 +1,39 @@
+"""A refusal, in a form that the client will print."""
+
+import json
+
+from enforcer.authority.denials import Denial
+from enforcer.text import printable
+from enforcer.user.gateway.exchange import Response
+
+
+def sentence(denial: Denial) -> str:
+    return printable(f"enforcer: {denial.cause}; {denial.remedy}")
+
+
+def plain(denial: Denial, index: int = 0) -> Response:
+    """curl prints the body, and git prints it when it asks for refs."""
+    return respond(403, "text/plain; charset=utf-8", f"{sentence(denial)}\n".encode(), denial)
+
+
+def as_json(denial: Denial, index: int = 0) -> Response:
+    """gh prints `message`, npm prints `error`, and most SDKs print the whole."""
+    text = sentence(denial)
+    document = {"message": text, "error": text, "code": denial.code, "field": denial.field}
+    return respond(403, "application/json", f"{json.dumps(document)}\n".encode(), denial)
+
+
+def as_graphql(denial: Denial, index: int = 0) -> Response:
+    """As GitHub reports a field that it forbids."""
+    document = {"errors": [{"type": "FORBIDDEN", "message": sentence(denial)}]}
+    return respond(200, "application/json", f"{json.dumps(document)}\n".encode(), denial)
+
+
+def respond(status: int, media_type: str, body: bytes, denial: Denial) -> Response:
+    headers = [
+        (b"content-type", media_type.encode()),
+        (b"x-content-type-options", b"nosniff"),
+        (b"cache-control", b"no-store"),
+        (b"enforcer-refusal", denial.code.encode()),
+    ]
+    return Response(status, headers, body)

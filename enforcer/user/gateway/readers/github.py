@@ -1,0 +1,94 @@
+"""GitHub's REST and GraphQL APIs. Both lead to the same operations, and so to one budget."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cached_property
+
+from enforcer.authority.kinds.git import GITHUB, site_of
+from enforcer.authority.kinds.web import join_authority
+from enforcer.authority.operations import Effect
+from enforcer.config.operations import OperationSchema
+from enforcer.user.gateway.exchange import Reading, Unreadable
+from enforcer.user.gateway.readers import dialects, results
+from enforcer.user.gateway.readers.base import Call, Held, undescribed
+from enforcer.user.gateway.readers.github_site import LOOKUP, MAX_BODY, Site, api_of
+from enforcer.user.gateway.readers.patterns import Route, effects_of
+from enforcer.user.gateway.readers.scopes import scope_of
+
+LOADED_ON_FIRST_USE = (
+    "graphql",
+    "enforcer.user.gateway.readers.graphql",
+    "enforcer.user.gateway.readers.github_graphql",
+)
+_REPOSITORY_PATH = re.compile(r"/repos/([^/]+)/([^/]+)(/.*)?")
+_NUMBERED_PATH = re.compile(r"/repositories/([0-9]{1,18})(/.*)?")
+_ABOUT_THE_HOST = ("", "/", "/meta", "/rate_limit")
+
+
+class GitHubReader:
+    def __init__(self, schemas: Sequence[OperationSchema]) -> None:
+        self._schemas = {schema.name: schema for schema in schemas if schema.reader == "github"}
+        self._routes = [
+            Route(schema, request, request.url.partition("}")[2])
+            for schema in self._schemas.values()
+            for request in schema.requests
+        ]
+
+    @cached_property
+    def _graphql(self) -> Callable[[Site], Awaitable[Reading]]:
+        from enforcer.user.gateway.readers.github_graphql import GraphQLReader
+
+        return GraphQLReader(self._schemas).read
+
+    def scheme(self, host: str, port: int, held: Held) -> str | None:
+        apis = (api_of(site)[0] for site in self._granted_sites(held))
+        return "https" if join_authority(host, port) in apis else None
+
+    async def read(self, call: Call) -> Reading | None:
+        sites = (GITHUB, *self._granted_sites(call.held))
+        name = next((site for site in sites if api_of(site)[0] == call.site), None)
+        if name is None or call.request.scheme != "https" or call.request.websocket:
+            return None
+        site, path = Site(name, call), call.request.path
+        try:
+            if path == site.graphql_path:
+                return await self._graphql(site)
+            if not f"{path}/".startswith(f"{site.rest_prefix}/"):
+                return None
+            effect = await self._rest(site, path.removeprefix(site.rest_prefix))
+        except Unreadable as problem:
+            response = problem.response or dialects.as_json(problem.denial)
+            raise Unreadable(problem.denial, response) from problem
+        found = results.of_json(self._schemas[effect.operation])
+        return Reading([effect], scope_of(name), dialects.as_json, found)
+
+    def _granted_sites(self, held: Held) -> set[str]:
+        return {site_of(repository) for repository in held.destinations(*self._schemas)}
+
+    async def _rest(self, site: Site, path: str) -> Effect:
+        call = site.call
+        if call.request.method == "GET":
+            if path in _ABOUT_THE_HOST:
+                return Effect(LOOKUP, {"repository": site.any_granted()})
+            if numbered := _NUMBERED_PATH.fullmatch(path):
+                path = f"/repos/{await site.path_of(numbered[1])}{numbered[2] or ''}"
+        matches = []
+        if named := _REPOSITORY_PATH.fullmatch(path):
+            repository = site.repository(named[1], named[2])
+            for route in self._routes:
+                if (found := route.finds(call, named[3] or "")) is not None:
+                    matches.append((route, {**found, route.schema.fields[0].name: repository}))
+        candidates = await effects_of(call, matches, MAX_BODY)
+        typed = next((effect for route, effect in candidates if route.request.type), None)
+        if typed and self._is_known(call.held, [effect for _, effect in candidates]):
+            repository = typed.fields[self._schemas[typed.operation].fields[0].name]
+            actual = await site.type_of(repository, typed.fields["number"])
+            candidates = [pair for pair in candidates if pair[0].request.type in (None, actual)]
+        if not candidates:
+            raise undescribed(f"no GitHub operation describes {call.summary}")
+        return call.held.best([effect for _, effect in candidates])
+
+    def _is_known(self, held: Held, effects: list[Effect]) -> bool:
+        """Whether GitHub may be asked about the repository that these effects share."""
+        repository = effects[0].fields[self._schemas[effects[0].operation].fields[0].name]
+        return any(map(held.covering, [Effect(LOOKUP, {"repository": repository}), *effects]))

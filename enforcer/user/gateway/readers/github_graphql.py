@@ -1,0 +1,195 @@
+"""GitHub's GraphQL API. It is loaded at the first such request, since the parser is large."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from enforcer.authority.operations import Effect
+from enforcer.config.operations import OperationSchema
+from enforcer.config.results import extract
+from enforcer.text import quoted
+from enforcer.user.gateway.exchange import Reading, Records, Request, Results, Unreadable
+from enforcer.user.gateway.readers import dialects, graphql
+from enforcer.user.gateway.readers.base import undescribed, unreadable
+from enforcer.user.gateway.readers.documents import json_object
+from enforcer.user.gateway.readers.github_site import LOOKUP, MAX_BODY, Site, at
+from enforcer.user.gateway.readers.patterns import capture, to_effect
+from enforcer.user.gateway.readers.scopes import scope_of
+
+_READ = "github.read"
+# Plain words, and qualifiers that only narrow. Anything else could widen a search past `repo:`.
+_SEARCH_TERM = re.compile(
+    r"-?(?:assignee|author|base|closed|commenter|comments|created|draft|head|in|involves|is|label"
+    r"|linked|mentions|merged|milestone|no|reason|review|review-requested|reviewed-by|sort|state"
+    r'|status|type|updated):(?:[\w@./,<>=*-]+|"[\w@./ -]+")'
+    r'|repo:([\w.-]+)/([\w.-]+)|(?!(?i:or|not)\b)\w[\w.-]*|"[\w./ -]+"|[()]'
+)
+_GENERATED = re.compile(r"(?:query|mutation) \w+(?:\([^\s)]*\))?\{\S")
+# gh looks a repository up before it says what for, but the fields that it selects are a sign.
+# The first row that fits counts: an operation in it that is granted elsewhere, or else its last.
+_PURPOSES = (
+    ("mergeStateStatus", ("github.pr.merge",)),
+    ("pullRequest", ("github.pr.comment",)),
+    ("pullRequests", ("github.pr.comment",)),
+    ("issueOrPullRequest", ("github.issue.comment",)),
+    ("sshUrl", ("github.pr.create", LOOKUP)),
+    ("mergeCommitAllowed", ("github.issue.create", "github.pr.create", LOOKUP)),
+    ("hasIssuesEnabled", ("github.issue.create",)),
+)
+
+
+class GraphQLReader:
+    def __init__(self, schemas: Mapping[str, OperationSchema]) -> None:
+        self._schemas = schemas
+        self._shapes = {
+            name: graphql.parse_shapes(
+                self._schemas[each].shapes
+                for each in (LOOKUP, *schema.brings, name)
+                if each in self._schemas
+            )
+            for name, schema in self._schemas.items()
+        }
+
+    async def read(self, site: Site) -> Reading:
+        request = site.call.request
+        if request.method != "POST" or request.query:
+            raise unreadable("GraphQL is read only from a POST with no query string", "POST it")
+        document = await json_object(site.call, MAX_BODY)
+        refuse = dialects.as_graphql if _is_generated(request, document) else dialects.as_json
+        try:
+            asked = await self._asked(site, graphql.roots(document))
+        except Unreadable as problem:
+            raise Unreadable(problem.denial, refuse(problem.denial)) from problem
+        results = _results(site, [(self._schemas[each.operation], root) for each, root in asked])
+        effects = [effect for effect, _ in asked]
+        first = next((pair for pair in asked if not site.call.held.covering(pair[0])), None)
+        leads_to = _purpose(site, *first) if first else None
+        scope = scope_of(site.name)
+        return Reading(effects, scope, refuse, results, leads_to=leads_to, private=True)
+
+    async def _asked(
+        self, site: Site, roots: list[graphql.Root]
+    ) -> list[tuple[Effect, graphql.Root]]:
+        asked = []
+        for root in roots:
+            if root.name == "__typename":
+                continue
+            if root.is_mutation:
+                asked.append((await self._mutation(site, root), root))
+            elif (effect := await self._query(site, root)) not in (each for each, _ in asked):
+                asked.append((effect, root))
+        return asked or [(Effect(LOOKUP, {"repository": site.any_granted()}), roots[0])]
+
+    async def _mutation(self, site: Site, root: graphql.Root) -> Effect:
+        described = [
+            (schema, mutation)
+            for schema in self._schemas.values()
+            for mutation in schema.mutations
+            if mutation.name == root.name
+        ]
+        given = root.arguments.get("input")
+        if not described:
+            raise undescribed(f"no GitHub operation describes {quoted(root.name[:60])}")
+        if not isinstance(given, dict) or len(root.arguments) != 1:
+            raise unreadable(f"{root.name} takes one argument, an input object", "pass that")
+        given = {key: value for key, value in given.items() if value not in (None, [])}
+        key = described[0][1].node
+        node = await site.node(given.get(key))
+        effects = []
+        for schema, mutation in described:
+            if (mutation.node, mutation.type) != (key, node.type):
+                continue
+            if beyond := root.beyond(self._shapes[schema.name], "Payload"):
+                raise undescribed(f"{schema.name} does not include reading {quoted(beyond[:80])}")
+            pattern = {key: "*", "clientMutationId": "*", **mutation.input}
+            from_node = {schema.fields[0].name: node.repository, "number": node.number}
+            effects.append(to_effect(schema, from_node | capture(schema.name, pattern, given)))
+        if not effects:
+            raise undescribed(f"no GitHub operation describes {root.name} on that kind of node")
+        return site.call.held.best(effects)
+
+    async def _query(self, site: Site, root: graphql.Root) -> Effect:
+        if root.name in ("__schema", "__type"):
+            return Effect(LOOKUP, {"repository": site.any_granted()})
+        fitting, beyond = [], None
+        for name, schema in self._schemas.items():
+            shape = self._shapes[name]["Query"].get(root.name) if schema.shapes else None
+            if shape and not (beyond := root.beyond(self._shapes[name], shape)):
+                fitting.append(schema)
+        if not fitting:
+            field = quoted((beyond or root.name)[:80])
+            raise undescribed(f"no GitHub operation reads {field}, which may leave the repository")
+        repository = await _repository_of(site, root.name, root.arguments)
+        if repository is None:
+            return Effect(LOOKUP, {"repository": site.any_granted()})
+        effects = [to_effect(schema, {schema.fields[0].name: repository}) for schema in fitting]
+        return site.call.held.best(effects)
+
+
+def _is_generated(request: Request, document: Mapping[str, Any]) -> bool:
+    """The half of gh that generates its queries prints a 403 as escaped JSON."""
+    is_gh = any(n == b"user-agent" and v.startswith(b"GitHub CLI") for n, v in request.headers)
+    query = document.get("query")
+    return is_gh and isinstance(query, str) and bool(_GENERATED.match(query))
+
+
+async def _repository_of(site: Site, root: str, arguments: dict[str, Any]) -> str | None:
+    if root == "repository":
+        return site.repository(arguments.get("owner"), arguments.get("name"))
+    if root == "node":
+        return (await site.node(arguments.get("id"))).repository
+    if root == "search" and arguments.get("type") in ("ISSUE", "ISSUE_ADVANCED"):
+        return site.repository(*_searched(str(arguments.get("query"))))
+    if root in ("viewer", "user", "rateLimit"):
+        return None
+    raise undescribed(f"the repository that {quoted(root[:60])} reads cannot be told")
+
+
+def _searched(query: str) -> tuple[str, str]:
+    terms = [_SEARCH_TERM.fullmatch(term) for term in re.findall(r'(?:"[^"]*"|\S)+', query[:1024])]
+    named = [(term[1], term[2]) for term in terms if term and term[1]]
+    if len(query) > 1024 or not all(terms) or len(named) != 1:
+        cause = "a search may reach beyond one repository"
+        raise unreadable(cause, "use one repo:OWNER/NAME, with plain words and no OR or NOT")
+    return named[0]
+
+
+def _purpose(site: Site, effect: Effect, root: graphql.Root) -> str | None:
+    """The grant that a look-up is most likely a step towards."""
+    if effect.operation != LOOKUP:
+        return None
+    selected = root.selected()
+    likely = next((names for field, names in _PURPOSES if field in selected), (_READ,))
+    operation = next(filter(site.call.held.of, likely), likely[-1])
+    if operation == LOOKUP:
+        return None
+    number = at(selected, "pullRequest", "number") or at(selected, "issueOrPullRequest", "number")
+    narrowing = f" number={number}" if type(number) is int and number > 0 else ""
+    return f"{operation} {effect.fields['repository']}{narrowing}"
+
+
+def _results(site: Site, roots: list[tuple[OperationSchema, graphql.Root]]) -> Results:
+    """The sandbox chose the answer's keys, so they are first put back to the fields' own names."""
+
+    async def results(index: int, wanted: list[str], answer: Any) -> Records:
+        schema, root = roots[index]
+        if not (root.is_mutation and root.has_own_key) or at(answer, "errors"):
+            return []
+        payload = root.unaliased(at(answer, "data", root.key))
+        paths = {r.name: r.graphql for r in schema.results if r.graphql and r.name in wanted}
+        for path in paths.values():
+            # gh selects little more than the id of what it made.
+            made, *below = path.split(".")
+            if below and at(payload, made, *below) is None and (node := at(payload, made, "id")):
+                _put(payload, [made, *below], await site.field_of(node, below))
+        return extract(payload, paths)
+
+    return results
+
+
+def _put(document: dict[str, Any], keys: list[str], value: Any) -> None:
+    for key in keys[:-1]:
+        if not isinstance(document.get(key), dict):
+            document[key] = {}
+        document = document[key]
+    document[keys[-1]] = value

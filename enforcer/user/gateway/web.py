@@ -1,0 +1,92 @@
+"""What all of a run's HTTP connections share."""
+
+import socket
+import ssl
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cached_property, lru_cache
+
+from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.kinds.endpoint import canonical_host
+from enforcer.authority.state import Grant
+from enforcer.config.operations import OperationSchema, to_operations
+from enforcer.user.gateway.certificates import Authority
+from enforcer.user.gateway.credentials import Credentials
+from enforcer.user.gateway.dialling import Dialler
+from enforcer.user.gateway.exchange import Interpreter
+from enforcer.user.gateway.models.screening import Screen
+from enforcer.user.gateway.monitor_client import Actor
+from enforcer.user.gateway.needless import Needless
+from enforcer.user.gateway.peers import Peer
+from enforcer.user.gateway.readers import interpreter
+from enforcer.user.gateway.requests import Site, mismatch
+from enforcer.user.gateway.trust import Trust
+
+_LOCALHOST = ("127.0.0.1", "[::1]")
+_KEPT_CERTIFICATES = 64
+
+
+class Web:
+    def __init__(
+        self,
+        schemas: Sequence[OperationSchema],
+        dialler: Dialler,
+        credentials: Credentials,
+        trust: Trust,
+        authority: Authority,
+        *,
+        asks: bool = False,
+    ) -> None:
+        self.dialler = dialler
+        self.credentials = credentials
+        self.trust = trust
+        self.needless = Needless({})
+        self.mcp: Callable[[socket.socket, Actor], Awaitable[None]] | None = None
+        self.secret_headers = frozenset(
+            schema.credential.header.lower().replace("_", "-").encode()
+            for schema in schemas
+            if schema.credential
+        )
+        self._schemas = schemas
+        self._asks = asks
+        self._authority = authority
+        self._context = lru_cache(_KEPT_CERTIFICATES)(self._new_context)
+
+    @cached_property
+    def interpreter(self) -> Interpreter:
+        return Screen(interpreter(self._schemas, asks=self._asks), to_operations(self._schemas))
+
+    def site(self, host: str, port: int, grants: Sequence[Grant]) -> Site | None:
+        """None, unless these grants have requests to the endpoint judged one by one."""
+        # Nothing tells whether a process that dials the loopback meant `localhost`.
+        hosts = (host, "localhost") if host in _LOCALHOST else (host,)
+        schemes = (self.interpreter.describes(each, port, grants) for each in hosts)
+        scheme = next(filter(None, schemes), None)
+        return Site(scheme, hosts, port) if scheme else None
+
+    def standing_in_for(self, site: Site) -> ssl.SSLContext | None:
+        return self._context(site.hosts) if site.scheme == "https" else None
+
+    def _new_context(self, hosts: tuple[str, ...]) -> ssl.SSLContext:
+        context = self._authority.context(hosts)
+        context.sni_callback = _note_server_name
+        return context
+
+
+def named_in_handshake(peer: Peer, site: Site) -> Site:
+    """Narrowed to the server name that the client asked for, if any. Raises Unreadable."""
+    asked = getattr(peer.tls, "server_name", None)
+    if asked is None:
+        return site
+    if asked in site.hosts:
+        return site._replace(hosts=(asked,))
+    try:
+        host = canonical_host(asked)
+    except Malformed:
+        host = ""
+    if host not in site.hosts:
+        raise mismatch("the TLS handshake", asked, site)
+    return site._replace(hosts=(host,))
+
+
+def _note_server_name(tls: ssl.SSLObject | ssl.SSLSocket, name: str | None, _: object) -> None:
+    vars(tls)["server_name"] = name

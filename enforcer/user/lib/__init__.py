@@ -1,0 +1,1 @@
+"""What several of the user's processes share. None of it is a process."""

@@ -1,0 +1,1 @@
+"""The checks at a run's end, and before `accept` or `undo` puts a file in place."""

@@ -1,0 +1,22 @@
+"""What the guard needs of a plan."""
+
+import base64
+
+from enforcer.protocol.plan import Plan
+from enforcer.user.lib.guard.guard import Setting
+from enforcer.user.lib.guard.masks import object_ids
+
+
+def setting_of(plan: Plan) -> Setting:
+    shown = plan.view.stand_ins.items()
+    return Setting(
+        plan.home,
+        plan.project,
+        plan.protected,
+        plan.held,
+        plan.protected_paths,
+        plan.git_configs,
+        plan.search_path,
+        plan.untracked_secrets,
+        [(path, object_ids(base64.b64decode(content))) for path, (content, _) in shown],
+    )

@@ -1,0 +1,319 @@
+"""The guard knows what is protected, and what content may land there without the user's word."""
+
+import os
+import re
+import stat
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from enforcer import clock
+from enforcer.paths import is_within
+from enforcer.text import quoted
+from enforcer.user.lib.guard import gitfiles, gitstate
+from enforcer.user.lib.guard.content import PLACEHOLDER, Content
+from enforcer.user.lib.guard.host import Host
+from enforcer.user.lib.guard.known import Known
+from enforcer.user.lib.guard.refusal import Refusal
+from enforcer.user.lib.guard.rules import GIT_FILE, GIT_STATE, INTO_EXEMPT, Fact, Protection, Rules
+from enforcer.user.lib.guard.runlog import Entry, RunLog
+from enforcer.user.lib.guard.survey import Survey, is_passed_over
+
+_MAX_REMEMBERED = 50_000
+_REVIEW_SECONDS = 0.05
+
+_Surveyed = dict[str, "_Surveyed"]
+
+
+class Setting(NamedTuple):
+    """What the guard needs of a plan. The run's log keeps it for whoever closes the run."""
+
+    home: str
+    project: str | None = None
+    protected: Sequence[str] = ()  # names, beyond the built-in ones
+    held: Sequence[str] = ()
+    protected_paths: Sequence[str] = ()
+    git_configs: Sequence[str] = ()  # the user's and the system's
+    search_path: str = ""  # the user's PATH
+    untracked_secrets: Sequence[str] = ()
+    stand_in_objects: Sequence[tuple[str, Sequence[str]]] = ()  # tracked secrets, as first shown
+
+    @property
+    def base(self) -> str:
+        return self.project or self.home
+
+
+class Guard:
+    def __init__(
+        self, setting: Setting, host: Host, log: RunLog | None = None, known: Known | None = None
+    ) -> None:
+        self.setting = setting
+        self.host = host
+        self.known = known
+        self.rules = Rules(setting.base, setting.protected, setting.held, self.exists)
+        # Set once a grant reaches paths that the user has not spelled out.
+        self.needs_survey = False
+        self.is_secret: Callable[[str], bool] = lambda _: False
+        self._log = log
+        self._is_prepared = self._is_surveyed = False
+        self._surveyed: _Surveyed = {}
+        self._survey_count = self._began = 0
+        self._last_directory: str | None = None
+        self._configs: dict[str, tuple[int, ...] | None] = {}
+        self._next_review = 0.0
+        if log:
+            log.readers.append(self._hear)
+
+    def protection(self, path: str, link: str | None = None) -> Protection | None:
+        """`link`: the path is to be a link with this target."""
+        if clock.now() >= self._next_review or self.needs_survey > self._is_surveyed:
+            self._review()
+        if (directory := path.rpartition("/")[0]) != self._last_directory:
+            self._survey_down_to(directory)
+        return self.rules.protection(path, link)
+
+    def objection(self, path: str, content: Content) -> str | None:
+        """Why this content cannot land at a protected path without the user's word."""
+        if content is PLACEHOLDER:  # not a run's own empty file, which would stay
+            return None
+        there = self.host.content(path)
+        if there and there.data and there.fingerprint == content.fingerprint:
+            return None
+        found = self.rules.protections(path, content.target)
+        inside = [each for each in found if not self.rules.is_around_project(each)]
+        problems = (self._objection(path, content, each) for each in reversed(inside or found))
+        return next(filter(None, problems), None)
+
+    def is_gits(self, path: str) -> bool:
+        """Whether it is one of the small files that git writes in ordinary work."""
+        return any(each.reason in (GIT_FILE, GIT_STATE) for each in self.rules.protections(path))
+
+    def refuse_second_name(self, path: str) -> None:
+        """A write by that name would escape the check at the end."""
+        directory, name = os.path.split(path)
+        if gitfiles.is_bulky(name) and self.rules.is_repository(directory):
+            cause = f"git's {quoted(path)} cannot be given a hard link"
+            raise Refusal(path, "protected", cause, "use a copy")
+
+    def exists(self, path: str) -> bool:
+        return self.host.status(path) is not None
+
+    def search(self) -> Survey:
+        return Survey(self.host, self.rules, self.setting.home)
+
+    def learn(self, facts: Iterable[Fact]) -> None:
+        new = [fact for fact in dict.fromkeys(facts) if fact not in self.rules.facts]
+        if new and self._log and self._log.has_begun:
+            self._log.append("facts", new)
+        self.rules.add(new)
+
+    def note_what_the_user_has(self) -> None:
+        """At a launch. The rest of the project follows before the run first changes it."""
+        if self.setting.project and not (self._log and self._log.has_begun):
+            survey = self.search()
+            survey.directory(self.setting.project)
+            self.learn(survey.facts)
+            self._remember_content(survey.files)
+
+    def created(self, directory: str) -> None:
+        """A directory that the run made holds nothing to discover."""
+        self._remember(directory, {})
+
+    def forget(self, directory: str) -> None:
+        self._remember(directory, None)
+
+    def _objection(self, path: str, content: Content, protection: Protection) -> str | None:
+        reason = protection.reason
+        if protection.shape and gitstate.has_shape(content, protection.shape):
+            return None
+        if reason == GIT_FILE:
+            return self._git_objection(path, content)
+        if protection.shape:
+            return reason
+        if reason == INTO_EXEMPT:
+            route = self.host.follow(os.path.dirname(path), content.target or "")
+            if (end := self.host.status(route.real)) and stat.S_ISREG(end.st_mode):
+                return None
+        # An earlier version of an included file may point to other paths.
+        if (
+            self._leads_to_config(path)
+            and (content.is_link or gitfiles.pointing_entries(content.data))
+            and self._git_objection(path, content)
+        ):
+            return reason
+        for original in self.known.originals(path, content) if self.known else ():
+            is_direct = not self.host.follow("/", os.path.dirname(original)).links
+            had = self.rules.protections(original, content.target) if is_direct else ()
+            if original == path or any(each.reason == reason for each in had):
+                return None
+        return reason
+
+    def _is_direct(self, base: str, text: str) -> bool:
+        """Whether a path means the same to every process, and can be kept from changing."""
+        route = self.host.follow(base, text)
+        is_shifting = route.links or route.real.startswith(("/proc/", "/dev/", "/sys/"))
+        return gitfiles.is_plain(text) and not is_shifting
+
+    def _is_usual_pointer(self, path: str, content: bytes) -> bool:
+        """As for a worktree or a submodule: to a repository that is there, and stays in sight."""
+        directory, text = os.path.dirname(path), gitfiles.pointed_to(content)
+        if not (gitfiles.is_usual_pointer(content) and self._is_direct(directory, text)):
+            return False
+        own = self.host.follow(directory, text).real
+        # Git writes a new worktree's pointer before the rest of its directory.
+        shared = own.rsplit("/", 2)[0] if gitfiles.is_usual_commondir(f"{own}/commondir") else own
+        is_apart = is_passed_over(path) or gitfiles.is_among_refs(own) or self.is_secret(own)
+        return not is_apart and self.host.is_directory(shared) and self.rules.is_repository(shared)
+
+    def _git_objection(self, path: str, content: Content) -> str | None:
+        directory, name = os.path.dirname(path), os.path.basename(path).casefold()
+        old = self.host.content(path) or PLACEHOLDER
+        if content.is_link or old.is_link:
+            return "it is a link, and git obeys what it leads to"
+        if content.mode & stat.S_IWOTH > old.mode & stat.S_IWOTH:
+            return "any user could rewrite it"
+        if name == "commondir":
+            is_usual = content.data == gitfiles.COMMONDIR and gitfiles.is_usual_commondir(path)
+            shared = self.host.content(os.path.normpath(f"{directory}/../../config")) or PLACEHOLDER
+            if is_usual and not gitfiles.shares_worktree(gitfiles.pointing_entries(shared.data)):
+                return None
+            return "it would point git at another directory"
+        if name == ".git":
+            return None if self._is_usual_pointer(path, content.data) else "it points git elsewhere"
+
+        def is_own_worktree(value: str) -> bool:
+            """A submodule's stays within the superproject that holds this file."""
+            superproject, *inside = re.split(r"/\.git/(?:worktrees/[^/]+/)?modules/", path)
+            tree = self.host.follow(directory, value).real + "/"
+            is_inside = (
+                bool(inside) and tree.startswith(superproject + "/") and "/.git/" not in tree
+            )
+            return is_inside and self._is_direct(directory, value)
+
+        promised = [fact.path for fact in self.rules.of_kind("promisor")]
+        has_worktrees = self.exists(f"{directory}/worktrees")
+        return gitfiles.config_objection(
+            path, old.data, content.data, promised, is_own_worktree, has_worktrees
+        )
+
+    def _leads_to_config(self, path: str) -> bool:
+        included = (fact.path for fact in self.rules.facts if "include" in fact.reason)
+        return any(is_within(file, path) for file in (*self._configs, *included))
+
+    def _review(self) -> None:
+        """The user may change git's settings while the run goes on, as `husky` does."""
+        setting = self.setting
+        if not self._is_prepared or any(self._stamp(f) != was for f, was in self._configs.items()):
+            survey = self.search()
+            for path in setting.protected_paths:
+                survey.pin("/", path, "it configures enforcer or an agent", is_strict=True)
+            survey.settings(setting.git_configs, None)
+            for file in setting.git_configs:
+                survey.pin("/", file, "git obeys it")
+            if setting.project and self.exists(f"{setting.project}/.git"):
+                survey.checkout(setting.project)
+            self._configs = {file: self._stamp(file) for file in survey.configs}
+            self._learn_late(survey)
+            self._survey_down_to(setting.home)
+            self._is_prepared = True
+        if self.needs_survey and not self._is_surveyed and self._log:
+            self._survey_project(self._log)
+        self._next_review = clock.now() + _REVIEW_SECONDS
+
+    def _learn_late(self, survey: Survey) -> None:
+        """What was written as ordinary and is now obeyed stays unjudged, whatever touches it."""
+        is_new = self._began and any(fact not in self.rules.facts for fact in survey.facts)
+        for path in survey.files if is_new else ():
+            is_recent = (status := self.host.status(path)) and status.st_ctime_ns >= self._began
+            content = self.host.content(path) if is_recent else None
+            if content and self._log and not self.rules.protection(path, content.target):
+                self._log.append("unjudged", path, content.fingerprint)
+        self.learn(survey.facts)
+
+    def _survey_project(self, log: RunLog) -> None:
+        """Once for the run, and before its first change, so it can have hidden nothing."""
+        survey = self.search()
+        if self.setting.project:
+            survey.directory(self.setting.project, deep=True)
+        self.rules.add(survey.facts)
+        self._remember_content(survey.files)
+        began = log.begin()
+        log.append("facts", list(self.rules.facts))
+        log.append("had", [path for path in survey.files if not self.is_gits(path)])
+        log.append("surveyed", survey.flagging, sorted(survey.repositories))
+        log.append("began", began, self.setting._asdict())
+
+    def _remember_content(self, files: Iterable[str]) -> None:
+        if self.known:
+            base, host = self.setting.base, self.host
+            own = (path for path in files if is_within(path, base) and not self.is_secret(path))
+            read = ((path, host.content(path)) for path in own if not self.is_gits(path))
+            self.known.add(
+                (path, content)
+                for path, content in read
+                # A run's link among installed packages may have landed as harmless.
+                if content
+                and content != PLACEHOLDER  # another run's
+                and any(
+                    e.reason != INTO_EXEMPT for e in self.rules.protections(path, content.target)
+                )
+            )
+
+    def _hear(self, entry: Entry) -> None:
+        match entry:
+            case ["facts", facts]:
+                self.rules.add(map(Fact._make, facts))
+            case ["began", began, _]:
+                self._is_surveyed, self._began = True, self._began or began
+                if self.known:
+                    self.known.forget()
+            case ["moved", moves]:
+                for directory in (*moves, *moves.values()):
+                    self.forget(directory)
+
+    def _stamp(self, path: str) -> tuple[int, ...] | None:
+        try:
+            status = self.host.status(path)
+        except OSError as error:
+            return (error.errno or 0,)
+        return status and (status.st_ino, status.st_size, status.st_mtime_ns)
+
+    def _remember(self, directory: str, below: _Surveyed | None) -> None:
+        *above, name = directory.split("/")[1:]
+        level: _Surveyed | None = self._surveyed
+        for step in above:
+            level = level.get(step) if level else None
+        if level is not None and below is not None:
+            level[name] = below
+            self._survey_count += 1
+        elif level is not None:
+            level.pop(name, None)
+        self._last_directory = None
+
+    def _survey_down_to(self, directory: str) -> None:
+        """Outside the project, this is all the search that there is."""
+        if self._survey_count > _MAX_REMEMBERED:
+            self._surveyed, self._survey_count = {}, 0
+        level, path = self._surveyed, ""
+        for name in directory.split("/")[1:]:
+            path += "/" + name
+            if name not in level:
+                if not self.host.is_directory(path):
+                    return
+                survey = self.search()
+                survey.directory(path)
+                self._learn_late(survey)
+                level[name] = {}
+                self._survey_count += 1
+            level = level[name]
+        self._last_directory = directory
+
+
+def preview(setting: Setting, path: str) -> Protection | None:
+    """How the broker will probably judge the path. It is advice, so an error says nothing."""
+    root = os.open("/", os.O_PATH)
+    try:
+        return Guard(setting, Host(root)).protection(path)
+    except OSError:
+        return None
+    finally:
+        os.close(root)

@@ -1,0 +1,127 @@
+"""The files that a run holds: each is a private *item*, mounted over the host's file.
+
+All of a run's brokers share this table, through the run's log.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from enforcer.kernel import copying
+from enforcer.kernel.files import opened
+from enforcer.paths import is_within, moved
+from enforcer.user.lib.guard.content import Content, content_of
+from enforcer.user.lib.guard.runlog import Entry, RunLog
+from enforcer.user.lib.guard.waiting import DIRECTORY
+
+
+class Hold(NamedTuple):
+    item: str
+    inode: str  # the item's
+    reason: str
+    found: str | None  # the fingerprint of the host's file beneath it; None for a placeholder
+    stamp: str  # that file's, to tell whether the user has changed it since
+    mounts: int = 1  # how many are stacked there
+    is_withheld: bool = False  # the host's file is secret, so this can never replace it
+    is_hidden: bool = False  # it is shown in place of a mask
+
+
+class Removed(NamedTuple):
+    """A protected file that the run took away. It comes back if the run makes another there."""
+
+    item: str | None
+    fingerprint: str = ""
+    modified: int = 0
+
+
+class HeldFiles:
+    def __init__(self, run: int, log: RunLog) -> None:
+        self.holds: dict[str, Hold] = {}
+        self.removed: dict[str, Removed] = {}
+        # The protected files that the run found in the project: where each is now, and was then.
+        self.had: dict[str, str] = {}
+        # Each protected path that passed the door, and whether a grant named it.
+        self.judged: dict[str, bool] = {}
+        self._run = run
+        self._log = log
+        self._paths: dict[str, str] = {}  # by the item's inode
+        log.readers.append(self._hear)
+
+    def path_of(self, inode: str) -> str | None:
+        path = self._paths.get(inode)
+        return path if path in self.holds and self.holds[path].inode == inode else None
+
+    def put(self, path: str, hold: Hold | None) -> None:
+        earlier = self.holds.get(path)
+        if hold != earlier:
+            self._log.append("hold", path, hold)
+        # Not one that is replaced: the new item is mounted on it, and would go with it.
+        if earlier and hold is None:
+            self.discard(earlier.item)
+
+    def note_removed(self, path: str, removed: Removed) -> None:
+        earlier = self.removed.get(path)
+        self._log.append("removed", path, removed)
+        if earlier and earlier.item:
+            self.discard(earlier.item)
+
+    def note_judged(self, path: str, is_named: bool) -> None:
+        if self._log.has_begun and self.judged.get(path) not in (True, is_named):
+            self._log.append("judged", path, is_named)
+
+    def note_moves(self, *moves: tuple[str, str]) -> None:
+        """Of directories, all at once."""
+        if self._log.has_begun:
+            self._log.append("moved", dict(moves))
+
+    @contextmanager
+    def new_item(self) -> Iterator[tuple[int, str]]:
+        """A directory, and a free name in it."""
+        self._log.begin()
+        with opened(self._run, DIRECTORY, os.O_PATH | os.O_DIRECTORY) as directory:
+            yield directory, str(int.from_bytes(os.urandom(6)))
+
+    @contextmanager
+    def node(self, item: str) -> Iterator[int]:
+        with opened(self._run, f"{DIRECTORY}/{item}") as node:
+            yield node
+
+    def content(self, item: str) -> Content:
+        with self.node(item) as node:
+            return content_of(node, copying.reader)
+
+    def discard(self, item: str) -> None:
+        os.unlink(f"{DIRECTORY}/{item}", dir_fd=self._run)
+
+    def _hear(self, entry: Entry) -> None:
+        match entry:
+            case ["hold", path, None]:
+                self.holds.pop(path, None)
+            case ["hold", path, fields]:
+                self.holds[path] = hold = Hold._make(fields)
+                self._paths[hold.inode] = path
+            case ["removed", path, fields]:
+                self.removed[path] = Removed._make(fields)
+            case ["had", paths]:
+                self.had = {path: path for path in paths}
+            case ["judged", path, is_named]:
+                self.judged[path] = is_named
+            case ["moved", moves]:
+                self.holds = {_after(moves, path): hold for path, hold in self.holds.items()}
+                self.had = {_after(moves, path): was for path, was in self.had.items()}
+                self.judged |= {_after(moves, path): how for path, how in self.judged.items()}
+                self._paths = {hold.inode: path for path, hold in self.holds.items()}
+
+
+def inode_key(status: os.stat_result) -> str:
+    return f"{status.st_dev}:{status.st_ino}"
+
+
+def stamp_of(status: os.stat_result | None) -> str:
+    return f"{inode_key(status)}:{status.st_size}:{status.st_mtime_ns}" if status else ""
+
+
+def _after(moves: dict[str, str], path: str) -> str:
+    """Only one of them applies: in an exchange, the other would take it back."""
+    return next((moved(path, old, new) for old, new in moves.items() if is_within(path, old)), path)

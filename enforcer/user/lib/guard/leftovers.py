@@ -1,0 +1,140 @@
+"""What a broker has put on the host that must not outlive the run.
+
+Each item is logged before it is made. Whoever survives sweeps the log, always as the user: the
+broker, else its monitor, else that user's next run.
+"""
+
+import contextlib
+import errno
+import json
+import os
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from enforcer.authority.kinds.base import escape
+from enforcer.errors import EnforcerError
+from enforcer.kernel.files import RENAME_NOREPLACE, opened, renameat2, reopening_path
+from enforcer.text import quoted
+from enforcer.user.lib.guard.content import content_of
+from enforcer.user.lib.guard.door import Act, Change, Door, Warrant
+from enforcer.user.lib.guard.guard import Guard, Setting
+from enforcer.user.lib.guard.host import Host
+from enforcer.user.lib.guard.site import Site
+
+Kind = Literal["file", "directory", "backup"]
+
+
+class Leftover(NamedTuple):
+    """A file is removed, a directory only if empty, and a backup goes back to `target`."""
+
+    kind: Kind
+    target: str = ""
+    origins: Sequence[str] = ()  # of the grant under which the backup was made
+    inode: int | None = None  # if known, another file of that name is left alone
+
+
+class Leftovers:
+    def __init__(self, log: int) -> None:
+        self._log = log
+        self._live: dict[str, Leftover] = {}
+
+    def add(self, path: str, leftover: Leftover) -> None:
+        self._write(path, leftover)
+        self._live[path] = leftover
+
+    def drop(self, path: str) -> None:
+        if self._live.pop(path, None) is None:
+            return
+        if not self._live:
+            os.ftruncate(self._log, 0)
+        else:
+            with contextlib.suppress(OSError):
+                self._write(path, None)
+
+    def _write(self, path: str, item: Leftover | None) -> None:
+        line = json.dumps([path, item]).encode()
+        if os.write(self._log, b"\n" + line) <= len(line):
+            raise OSError(errno.ENOSPC, "the state directory is full")
+
+
+def plain_door(root: int, host: Host | None = None) -> Door:
+    """For a process that has no plan. It knows the built-in names, and what it finds on its way."""
+    return Door(root, Guard(Setting(home=""), host or Host(root)))
+
+
+def own(path: str) -> Warrant:
+    """For removing what we made ourselves."""
+    return Warrant(path, [escape(path)])
+
+
+def make_trees(door: Door, trees: Sequence[str], umask: int, log: Leftovers) -> list[str]:
+    """A granted tree must exist to be mounted. Returns the directories that were missing."""
+    os.umask(umask)
+    made = []
+    for tree in trees:
+        try:
+            for site in door.missing_directories(tree, [escape(tree) + "/"]):
+                log.add(site.path, Leftover("directory"))
+                os.mkdir(site.name, 0o777, dir_fd=site.parent)
+                made.append(site.path)
+        except OSError as error:
+            raise EnforcerError(f"cannot create {quoted(tree)}: {error.strerror}") from error
+    return made
+
+
+def sweep(door: Door, log: int) -> None:
+    items: dict[str, Leftover] = {}
+    for line in os.pread(log, os.fstat(log).st_size, 0).splitlines():
+        with contextlib.suppress(ValueError):
+            path, item = json.loads(line)
+            items.pop(path, None)
+            items |= {path: Leftover(*item)} if item else {}
+    with contextlib.ExitStack() as swept:
+        # Each is removed on the way out: the longest first, so that a directory is empty by then.
+        for path in sorted(items, key=len):
+            with contextlib.suppress(OSError):
+                swept.enter_context(_swept(door, path, items[path]))
+    os.ftruncate(log, 0)
+
+
+def remove(site: Site, path: str, kind: Kind) -> None:
+    """The site is any in the leftover's directory."""
+    name = os.path.basename(path)
+    if kind == "directory":
+        os.rmdir(name, dir_fd=site.parent)
+    else:
+        os.unlink(name, dir_fd=site.parent)
+
+
+def restore(enter: Callable[[Change], Site], backup: str) -> None:
+    """`enter` gives its target's site. A link may mean more there than it did when it left."""
+    name = os.path.basename(backup)
+    with enter(Act.WRITE) as site, opened(site.parent, name) as node:
+        if stat.S_ISLNK(os.fstat(node).st_mode):
+            enter(content_of(node)).close()
+        try:
+            renameat2(site.parent, name, site.parent, site.name, RENAME_NOREPLACE)
+        except FileExistsError:
+            os.unlink(name, dir_fd=site.parent)
+
+
+@contextlib.contextmanager
+def _swept(door: Door, path: str, leftover: Leftover) -> Iterator[None]:
+    with contextlib.ExitStack() as held:
+        if leftover.kind == "directory":
+            # The run may have closed it, so that what it holds could not be removed.
+            site = held.enter_context(door.enter(path, own(path), Act.DIRECTORY))
+            handle = reopening_path(held.enter_context(site.node()))
+            if stat.S_ISDIR(mode := os.stat(handle).st_mode) and ~mode & stat.S_IRWXU:
+                os.chmod(handle, stat.S_IMODE(mode) | stat.S_IRWXU)
+                held.callback(os.chmod, handle, stat.S_IMODE(mode))
+        yield
+        with contextlib.suppress(OSError):
+            if leftover.target:
+                warrant = Warrant(leftover.target, leftover.origins)
+                restore(lambda change: door.enter(leftover.target, warrant, change), path)
+            else:
+                with door.enter(path, own(path), Act.REMOVE) as site:
+                    if (status := site.status()) and leftover.inode in (None, status.st_ino):
+                        remove(site, path, leftover.kind)

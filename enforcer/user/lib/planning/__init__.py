@@ -1,0 +1,1 @@
+"""Turns a user's flags and profiles into a plan."""

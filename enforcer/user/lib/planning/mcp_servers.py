@@ -1,0 +1,320 @@
+"""At launch: how each server will be started, and what its sandbox shows."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from enforcer.authority.kinds import KINDS
+from enforcer.authority.kinds.base import Malformed, Origin, escape
+from enforcer.authority.kinds.path import fixed_prefix, leads_through
+from enforcer.authority.operations import Operation
+from enforcer.authority.sources import Source, Witness
+from enforcer.config.files import follow
+from enforcer.config.mcp import Server
+from enforcer.config.profile import ViewSection
+from enforcer.errors import EnforcerError
+from enforcer.inside import mcp_server
+from enforcer.kernel.statx import lstatx
+from enforcer.paths import is_within, lineage
+from enforcer.protocol import plan as launches
+from enforcer.protocol.plan import Launch, Offer, Plan, View
+from enforcer.protocol.view_paths import shows, within_any
+from enforcer.text import quoted
+from enforcer.user.lib.planning import stand_ins
+from enforcer.user.lib.planning.hiding import Hiding
+from enforcer.user.lib.planning.offers import accept, patterns_of
+from enforcer.user.lib.planning.places import Places, locate, too_wide
+from enforcer.user.lib.planning.programs import (
+    NODE_HOMES,
+    Code,
+    interpreter_of,
+    is_javascript,
+    is_module,
+    is_package,
+    links_in,
+    planted_program,
+)
+from enforcer.user.lib.planning.provenance import looking, planted_below, planted_file
+from enforcer.user.lib.planning.view import plan_view
+
+# Where programs and interpreters look for code.
+_SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH")
+_NO_CODE = ("HOME", "PWD", "TMPDIR")
+
+
+class Start(NamedTuple):
+    """What the launcher is told."""
+
+    command: list[str]
+    directory: str
+    variables: dict[str, str | None]  # None: unset
+
+
+class Planner:
+    def __init__(
+        self,
+        launch: Launch,
+        plan: Plan,
+        section: ViewSection,
+        operations: Mapping[str, Operation],
+        forbidden: Sequence[str],
+        hiding: Hiding,
+    ) -> None:
+        self._launch = launch
+        self._plan = plan
+        self._section = section
+        self._operations = operations
+        self._forbidden = forbidden
+        self._hiding = hiding
+        self._places = locate(launch.cwd, launch.environment)
+        self._writable = patterns_of(plan.offers, "write")
+        self.code: list[str] = []  # files to protect from the trees that are granted later
+        self.notices: list[str] = []
+        self._code: dict[str, Code] = {}
+
+    def start(self, name: str, server: Server) -> Start:
+        plan = self._plan
+        program, *arguments = (_anchored(word, self._places.origin) for word in server.command)
+        given = plan.environment | server.environment
+        found = _candidates(program, given["PATH"], plan.cwd)
+        if not (server.credentials or server.grants):
+            return Start([found[0], *arguments], plan.cwd, {**server.environment})
+        # It holds more than the run does, so nothing that a run can write may become its code.
+        with looking():
+            paths = {
+                key: self._out_of_reach(name, key, given[key])
+                for key in _SEARCH_PATHS
+                if key in given
+            }
+            # Such as VIRTUAL_ENV, by which uv would start the project's Python.
+            unset = dict.fromkeys(
+                key
+                for key, value in plan.environment.items()
+                if key not in (*_SEARCH_PATHS, *_NO_CODE, *server.environment)
+                if os.path.isabs(value) and not self._out_of_reach(name, key, value)
+            )
+            program, code = self._first_safe(name, found, paths["PATH"])
+        code.searched.update(filter(None, paths["PATH"].split(":")))
+        for key in paths.keys() - {"PATH"}:
+            code.installs.update(filter(None, paths[key].split(":")))
+        self._code[name] = code
+        return Start([program, *arguments], "/", {**server.environment, **paths, **unset})
+
+    def recheck(self, name: str) -> None:
+        """At each start, since this run and others have gone on. Raises EnforcerError."""
+        with looking():
+            if name in self._code and (doubt := self._code[name].doubt()):
+                raise EnforcerError(f"mcp.{name} holds more than a run does, and {doubt}")
+
+    def sandbox(self, name: str, server: Server, start: Start) -> launches.Server:
+        plan = self._plan
+        offers = offers_of(
+            name, server, self._operations, self._places, self._forbidden, self._launch.environment
+        )
+        readable = [*self._section.readable, *map(escape, _files_in(start.command[1:]))]
+        # No cache is shared with the run, which could leave code there for the server to load.
+        section = self._section.model_copy(update={"readable": readable, "persistent": []})
+        launch = self._launch.model_copy(update={"command": start.command})
+        view, _ = plan_view(
+            launch,
+            section,
+            [*plan.offers, *offers],
+            self._places,
+            {k: v for k, v in (plan.environment | start.variables).items() if v is not None},
+            self._forbidden,
+            self._hiding,
+        )
+        if name in self._code:
+            with looking():
+                self._add_files(name, start, offers, view)
+        view = view.model_copy(update={"files": plan.view.files})
+        view, _ = stand_ins.added(view, self._hiding)
+        if name in self._code:
+            view = _with_no_mask_to_load(view)
+        command = [sys.executable, "-I", "-S", mcp_server.__file__]
+        return launches.Server(
+            command=command,
+            offers=offers,
+            view=view,
+            is_privileged=bool(server.credentials or server.grants),
+        )
+
+    def _first_safe(self, name: str, programs: Sequence[str], path: str) -> tuple[str, Code]:
+        objections = []
+        for program in programs:
+            code = Code()
+            if os.path.isabs(program):
+                code.add_program(program, path)
+            if objection := self._objection(code):
+                objections.append(objection)
+                continue
+            self.notices += [
+                f"mcp.{name}: using {quoted(program)}, because {each}" for each in objections[:1]
+            ]
+            self.code += filter(_is_users, (*code.files, *code.installs))
+            return program, code
+        raise EnforcerError(f"mcp.{name}: {objections[0]}")
+
+    def _objection(self, code: Code) -> str | None:
+        doubt = self._exposure(code) or code.doubt()
+        return str(doubt) if doubt else None
+
+    def _exposure(self, code: Code) -> str | None:
+        inside = (fixed_prefix(pattern) for pattern in self._writable)
+        installs = {follow(directory).real for directory in code.installs}
+        exposed = [path for path in sorted(code.files) if _can_change(path, self._writable)]
+        exposed += [path for path in inside if within_any(path, installs)]
+        if exposed:
+            return (
+                f"the run may write {quoted(exposed[0])}, and so could take this "
+                "server's credentials and grants; keep the server elsewhere, or grant less"
+            )
+        return None
+
+    def _add_files(self, name: str, start: Start, offers: Sequence[Offer], view: View) -> None:
+        """The files in its command, and the modules that it would find by itself."""
+        code, home, named, found = self._code[name], self._places.home, Code(), Code()
+        own, seen = patterns_of(offers, "write"), [*view.visible, *view.links]
+        for file in _paths_in(start.command):
+            if os.path.isdir(file):
+                # Python and Node run a directory that stands where the script was.
+                if doubt := planted_file(follow(file), installs=True):
+                    raise EnforcerError(f"mcp.{name}: {doubt}")
+                continue
+            # A file that it is granted is its data.
+            if file == start.command[0] or is_module(file) or not _can_change(file, own):
+                named.add_file(file)
+                self.code.append(file)
+            real = follow(file).real
+            directory = os.path.dirname(real)
+            if is_module(real) or interpreter_of(real) or os.path.lexists(f"{real}.js"):
+                code.beside |= _seen_beside(real, seen, home)
+            # Node looks for packages in every directory above a script.
+            for above in lineage(directory) if is_javascript(real) else ():
+                found.installs.update(_seen(f"{above}/node_modules", seen, home))
+                found.files.update(_seen(f"{above}/package.json", seen, home))
+        for packages in (".local/lib", *NODE_HOMES):
+            found.installs.update(_seen(f"{home}/{packages}", seen, home))
+        if objection := self._objection(named) or self._exposure(found):
+            raise EnforcerError(f"mcp.{name}: {objection}")
+        code.files |= named.files | found.files
+        code.installs |= named.installs | found.installs
+        self.code += sorted(named.installs | found.installs | found.files)
+        self.recheck(name)
+
+    def _out_of_reach(self, name: str, variable: str, search_path: str) -> str:
+        """The project goes too, since it may be granted later."""
+        project, kept = self._places.foreign, []
+        writable = [*self._writable, *([escape(project) + "/"] if project else [])]
+        planted = planted_program if variable == "PATH" else planted_below
+        for entry in (os.path.join(self._plan.cwd, each) for each in search_path.split(":")):
+            if _can_change(entry, writable) or _can_change_below(entry, self._writable):
+                continue
+            try:
+                doubt: object = planted(entry)
+            except OSError as error:
+                doubt = error.strerror
+            if doubt:
+                self.notices.append(f"mcp.{name}: {quoted(entry)} is off its {variable}: {doubt}")
+            else:
+                kept.append(entry)
+        return ":".join(kept)
+
+
+def _with_no_mask_to_load(view: View) -> View:
+    """A run chooses git's version of a file, and by a link which files are hidden. So the server
+    gets an error there, and not other code. A mask such as `.env` is not code."""
+    tracked = {step for path in (*view.stand_ins, *view.stand_in_links) for step in lineage(path)}
+    closed = [p for p in view.hidden if p in tracked or not os.path.basename(p).startswith(".")]
+    unreadable = sorted({*view.unreadable, *closed})
+    return view.model_copy(update={"stand_ins": {}, "stand_in_links": {}, "unreadable": unreadable})
+
+
+def _seen(top: str, visible: Sequence[str], home: str) -> list[str]:
+    """The path, or else those parts of it that are shown."""
+    return [top] if shows(visible, top, home) else [p for p in visible if is_within(p, top)]
+
+
+def _seen_beside(script: str, visible: Sequence[str], home: str) -> dict[str, bool]:
+    """In a directory as wide as the home, only the modules and packages at the top count."""
+    directory = os.path.dirname(script)
+    is_narrow = not too_wide(directory, home)
+    if shows(visible, directory, home):
+        return {directory: is_narrow}
+    parts = [path for path in _seen(directory, visible, home) if path != script]
+    at_top = (path for path in parts if os.path.dirname(path) == directory)
+    counted = parts if is_narrow else [p for p in at_top if is_module(p) or is_package(p)]
+    return dict.fromkeys(counted, True)
+
+
+def _candidates(program: str, search_path: str, cwd: str) -> list[str]:
+    """Each program that the word could mean, the shell's choice first, or else the word."""
+    if "/" in program:
+        return [os.path.join(cwd, program)]
+    entries = dict.fromkeys(os.path.join(cwd, entry) for entry in search_path.split(":"))
+    return list(filter(None, (shutil.which(program, path=each) for each in entries))) or [program]
+
+
+def _can_change(path: str, writable: Sequence[str]) -> bool:
+    try:
+        route = follow(path)
+    except OSError:
+        return True
+    steps = [*route.links, route.real]
+    return any(KINDS["path"].covers(each, step) for each in writable for step in steps)
+
+
+def _can_change_below(directory: str, writable: Sequence[str]) -> bool:
+    try:
+        real = follow(directory).real
+        links = links_in(real) if writable and _is_users(real) else []
+    except OSError:
+        return True
+    is_entered = any(leads_through(pattern, real) for pattern in writable)
+    return is_entered or any(_can_change(link, writable) for link in links)
+
+
+def _is_users(path: str) -> bool:
+    status = lstatx(follow(path).real)
+    return status is not None and status.uid == os.getuid()
+
+
+def offers_of(
+    name: str,
+    server: Server,
+    operations: Mapping[str, Operation],
+    places: Places,
+    forbidden: Sequence[str],
+    outside: Mapping[str, str],
+) -> list[Offer]:
+    """The server's own grants. Raises Malformed."""
+    offers = []
+    for index, text in enumerate(server.grants):
+        place = f"mcp.{name}.grants[{index}]"
+        witness = Witness(Source.USER, "profile", place, text)
+        try:
+            offers += accept(
+                text, witness, operations, places.origin, places.foreign, forbidden, outside
+            )
+        except Malformed as error:
+            raise Malformed(f"{place}: {error}") from error
+    return offers
+
+
+def _anchored(word: str, origin: Origin) -> str:
+    if word.startswith("~/"):
+        return origin.home + word[1:]
+    if word in (".", "..") or word.startswith(("./", "../")):
+        return os.path.normpath(os.path.join(origin.cwd, word))
+    return word
+
+
+def _paths_in(words: Sequence[str]) -> list[str]:
+    """Also as an option's value, and where nothing lies yet."""
+    return [*filter(os.path.isabs, (*words, *(word.partition("=")[2] for word in words)))]
+
+
+def _files_in(words: Sequence[str]) -> list[str]:
+    return [word for word in words if os.path.isabs(word) and os.path.isfile(word)]

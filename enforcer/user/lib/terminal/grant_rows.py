@@ -1,0 +1,35 @@
+"""How a grant or a lease is shown to a person."""
+
+import shlex
+from collections.abc import Sequence
+
+from enforcer.protocol.wire import Message
+from enforcer.text import printable
+
+
+def one_selection(words: Sequence[str]) -> str:
+    """Whether it was given in quotes or as separate arguments."""
+    return words[0] if len(words) == 1 else shlex.join(words)
+
+
+def row(held: Message) -> str:
+    return printable(f"{held['id']:<4} {held['selection']}  ({terms(held)})")
+
+
+def terms(held: Message) -> str:
+    """What is left of a grant or a lease."""
+    uses, seconds = held["uses_left"], held["seconds_left"]
+    notes = ["any number of uses" if uses is None else f"{uses} use{'s' * (uses != 1)} left"]
+    if seconds is not None:
+        notes.append(f"for {seconds:.0f} s")
+    if held["grant"]:
+        notes.append(f"under {held['grant']}")
+    if held.get("holder", "main") != "main":
+        notes.append(f"held by {held['holder']}")
+    return printable(held.get("ended") or ", ".join(notes))
+
+
+def age(seconds: float) -> str:
+    minutes, seconds = divmod(max(int(seconds), 0), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"

@@ -1,0 +1,170 @@
+"""One run's undo data: a log for each of its sandboxes (see log.py), and old content of files."""
+
+import contextlib
+import errno
+import hashlib
+import itertools
+import os
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from enforcer.kernel import copying
+from enforcer.kernel.files import link_descriptor, reopening_path
+from enforcer.user.lib.undo import reach
+
+LOG_SUFFIX = ".v2.log"
+ACCEPT_PREFIX = "accept-"  # of a log that `enforcer accept` wrote, after the run
+SET_ASIDE_PREFIX = "replaced-"  # of a directory with what an undo replaced or removed
+# Journals share this disk, and a run whose journal is full can do nothing.
+KEEP_FREE = 256 << 20
+_CHUNK = 1 << 20
+
+
+class State(NamedTuple):
+    mode: int
+    size: int
+    modified: int
+    device: int
+    inode: int
+    links: int
+    group: int
+    target: str = ""  # of a link
+    attributes: dict[str, str] | None = None  # extended ones, in hex
+
+    @property
+    def content(self) -> str:
+        """The name that its content is kept under. A rename does not change it."""
+        return f"{self.device:x}-{self.inode:x}-{self.modified:x}-{self.size:x}"
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        return self.device, self.inode
+
+    @property
+    def stamp(self) -> tuple[int, int]:
+        return self.size, self.modified
+
+    @property
+    def is_directory(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_regular(self) -> bool:
+        return stat.S_ISREG(self.mode)
+
+
+def is_same(one: State | None, other: State | None) -> bool:
+    """Not by inode, so that a file which a later run's undo put back counts as unchanged."""
+    if one is None or other is None:
+        return one is other
+    is_alike = (one.mode, one.target) == (other.mode, other.target)
+    return is_alike and (one.stamp == other.stamp or not one.is_regular)
+
+
+def state_of(host: int, path: str) -> State | None:
+    try:
+        with reach.node(host, path) as node:
+            return state_at(node)
+    except OSError as error:
+        if error.errno not in reach.ABSENT:
+            raise
+        return None
+
+
+def state_at(node: int) -> State:
+    state = _state(os.fstat(node), node, "")
+    if not (state.is_regular or state.is_directory):
+        return state
+    handle, attributes = reopening_path(node), {}
+    with contextlib.suppress(OSError):  # the user cannot read them, or there are none here
+        for name in os.listxattr(handle):
+            with reach.opened_up(node, os.R_OK):
+                attributes[name] = os.getxattr(handle, name).hex()
+    return State(*state[:-1], attributes)
+
+
+def states_of(host: int, paths: Iterable[str]) -> dict[str, State | None]:
+    """Quick for many paths in one directory. It leaves out extended attributes, and the paths
+    that cannot be looked at."""
+    states: dict[str, State | None] = {}
+    for directory, group in itertools.groupby(paths, lambda path: path.rpartition("/")[0]):
+        siblings = list(group)
+        try:
+            with reach.directory(host, directory) as parent:
+                for path in siblings:
+                    states[path] = _state_in(parent, path[len(directory) + 1 :])
+        except OSError as error:
+            if error.errno in reach.ABSENT:
+                states |= dict.fromkeys(siblings)
+    return states
+
+
+def _state_in(parent: int, name: str) -> State | None:
+    try:
+        return _state(os.lstat(name, dir_fd=parent), parent, name)
+    except FileNotFoundError:
+        return None
+
+
+def _state(status: os.stat_result, at: int, name: str) -> State:
+    target = os.readlink(name, dir_fd=at) if stat.S_ISLNK(status.st_mode) else ""
+    inode = status.st_dev, status.st_ino, status.st_nlink, status.st_gid
+    return State(status.st_mode, status.st_size, status.st_mtime_ns, *inode, target)
+
+
+def try_linking(node: int, directory: int, name: str) -> bool:
+    """Not if it has another name, by which it could still change."""
+    if os.fstat(node).st_nlink == 1:
+        with contextlib.suppress(OSError):  # another file system, as a rule
+            link_descriptor(node, directory, name)
+            return True
+    return False
+
+
+def require_room(directory: int, size: int, keep_free: int = KEEP_FREE) -> None:
+    space = os.fstatvfs(directory)
+    if size and space.f_bavail * space.f_frsize - size < keep_free:
+        raise OSError(errno.ENOSPC, "the state directory's disk is nearly full")
+
+
+def nameless(directory: int) -> int:
+    """A copy gets its name only once it is whole."""
+    copy = os.open(".", os.O_TMPFILE | os.O_RDWR, 0o600, dir_fd=directory)
+    os.fchmod(copy, 0o600)  # whatever umask was last adopted
+    return copy
+
+
+def keep(
+    node: int, directory: int, name: str, *, may_link: bool, keep_free: int = KEEP_FREE
+) -> bool:
+    """Put a regular file in the store. Returns whether that took only a link."""
+    if may_link and try_linking(node, directory, name):
+        return True
+    require_room(directory, os.fstat(node).st_size, keep_free)
+    with open(copying.reader(node), "rb") as source, open(nameless(directory), "wb") as copy:
+        copying.copy_content(source.fileno(), copy.fileno())
+        link_descriptor(copy.fileno(), directory, name)
+    return False
+
+
+def digest(file: int, size: int) -> str:
+    """Of the first `size` bytes."""
+    total = hashlib.sha256()
+    for at in range(0, size, _CHUNK):
+        total.update(os.pread(file, min(_CHUNK, size - at), at))
+    return total.hexdigest()
+
+
+def location(state: Path, uid: int, run: str) -> Path:
+    return state / "undo" / str(uid) / run
+
+
+def create(directory: Path, uid: int, gid: int) -> int:
+    """As root. Only the run's own directory is the user's, so nothing above it can be swapped."""
+    for above in (directory.parent.parent, directory.parent):
+        above.mkdir(0o711, exist_ok=True)
+    directory.mkdir(0o700, exist_ok=True)
+    os.chown(directory, uid, gid)
+    return os.open(directory, os.O_RDONLY | os.O_DIRECTORY)

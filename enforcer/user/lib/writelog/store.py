@@ -1,0 +1,180 @@
+"""The write log on disk: a summary, then a note a line. It is the user's, and no run reaches it.
+
+A writer holds a lock on a file of its name. If it dies, whoever notices first notes its end.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from enforcer import locations
+from enforcer.errors import EnforcerError
+from enforcer.journal.store import sync_directory
+from enforcer.kernel.files import reopening_path
+from enforcer.kernel.statx import lstatx
+from enforcer.text import quoted
+from enforcer.user.lib.writelog import journals
+from enforcer.user.lib.writelog.summary import STILL_GOING, Note, Summary
+
+MAX_NOTES = 128  # before a launch folds them into the summary
+_CLOCK_REALTIME_COARSE = 5
+_NOTE = TypeAdapter(Note)
+
+
+_through: str | None = None
+
+
+def path() -> str:
+    return f"{_through or locations.user_directory(os.getuid())}/writelog/log.jsonl"
+
+
+def reach_through(user_directory: int) -> None:
+    """For a broker, which can write nothing by its usual path."""
+    global _through
+    _through = reopening_path(user_directory)
+
+
+def file_time() -> int:
+    """No file that changes from now on gets an earlier time."""
+    return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+
+
+def load() -> Summary:
+    """As it stands, with the runs that are still going."""
+    with _explained():
+        summary, _ = _read()
+        journals.take_in(summary, running=True)
+    for writer in list(summary.pending):
+        summary.add(Note(writer, "end", number=STILL_GOING))
+    return summary
+
+
+def tidy() -> None:
+    """Note the end of each writer that has died, and keep the log short."""
+    with _explained(), _locked() as directory:
+        summary, notes = _read()
+        names = {name for name in os.listdir(directory) if name.endswith(".lock")}
+        dead = [name for name in {*names, *summary.pending} if not _is_held(f"{directory}/{name}")]
+        for name in dead:
+            summary.add(Note(name, "end", number=time.time_ns()))
+        followed = len(summary.journals)
+        journals.take_in(summary, running=False)
+        if dead or notes > MAX_NOTES or len(summary.journals) < followed:
+            _replace(summary)
+        for name in names.intersection(dead):
+            os.unlink(f"{directory}/{name}")
+
+
+def vouch(paths: Sequence[str]) -> None:
+    """These count as the user's own, as they are now."""
+    notes = [Note("", "trusted", each, time.time_ns()) for each in paths]
+    # Files are stamped by a coarser clock. Until it has caught up, a change would seem earlier.
+    while notes and file_time() < (notes[-1].number or 0):
+        time.sleep(0.001)
+    with _explained(), _locked():
+        _append(notes, durable=True)
+
+
+class Writer:
+    """One process's notes. Until it makes the first, it leaves no trace."""
+
+    def __init__(self) -> None:
+        self.name = f"{os.urandom(8).hex()}.lock"
+        self._lock: int | None = None
+
+    def write(self, notes: Sequence[Note], *, durable: bool) -> None:
+        with _explained(), _locked() as directory:
+            if self._lock is None:
+                self._lock = os.open(f"{directory}/{self.name}", os.O_RDWR | os.O_CREAT, 0o600)
+                os.fchmod(self._lock, 0o600)  # a broker has the umask of its last caller
+                fcntl.flock(self._lock, fcntl.LOCK_EX)
+            _append(notes, durable)
+
+    def close(self) -> None:
+        """If this fails, `tidy` does it later."""
+        if self._lock is not None:
+            with contextlib.suppress(OSError), _locked() as directory:
+                _append([Note(self.name, "end", number=time.time_ns())], durable=False)
+                os.unlink(f"{directory}/{self.name}")
+            os.close(self._lock)
+            self._lock = None
+
+
+def _read() -> tuple[Summary, int]:
+    try:
+        with open(path(), "rb") as file:
+            first, *lines = file.read().split(b"\n")
+    except FileNotFoundError:
+        return journals.from_journals(), 0
+    try:
+        summary = Summary.model_validate(json.loads(first))
+    except ValueError:
+        raise EnforcerError(
+            f"{quoted(path())} is damaged, or of a later version; if you remove it, "
+            "it is made afresh from your journals"
+        ) from None
+    for line in lines:
+        # A crash can leave half a note. What it announced has then not happened.
+        with contextlib.suppress(ValueError):
+            summary.add(_NOTE.validate_python(json.loads(line)))
+    return summary, len(lines)
+
+
+def _append(notes: Sequence[Note], durable: bool) -> None:
+    with open(path(), "a") as file:
+        file.write("".join("\n" + json.dumps(note) for note in notes))
+        if durable:
+            file.flush()
+            os.fdatasync(file)
+
+
+def _replace(summary: Summary) -> None:
+    summary.shrink()
+    with open(draft := path() + ".new", "w") as file:
+        json.dump(summary.model_dump(), file, separators=(",", ":"))
+        file.flush()
+        os.fsync(file)
+    os.replace(draft, path())
+    sync_directory(Path(draft).parent)
+
+
+@contextlib.contextmanager
+def _locked() -> Iterator[str]:
+    directory = os.path.dirname(path())
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(directory, 0o700)
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        if lstatx(path()) is None:
+            _replace(journals.from_journals())
+        yield directory
+    finally:
+        os.close(descriptor)
+
+
+def _is_held(lock: str) -> bool:
+    try:
+        with open(lock, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise EnforcerError(
+            f"cannot use {quoted(path())}, the log of where runs could write: {error.strerror}"
+        ) from error

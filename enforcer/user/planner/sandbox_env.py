@@ -1,0 +1,71 @@
+"""Adds the gateway's files and variables to a plan, and takes the secrets out of it."""
+
+import base64
+
+from enforcer.errors import EnforcerError
+from enforcer.protocol.plan import Plan, View
+from enforcer.protocol.view_paths import outermost, within_any
+from enforcer.user.gateway import proxy
+from enforcer.user.gateway.credentials import Credentials
+from enforcer.user.gateway.readers import PLACEHOLDER, furnishings
+from enforcer.user.gateway.trust import Trust
+from enforcer.user.lib.planning import stand_ins
+from enforcer.user.lib.planning.hiding import Hiding
+from enforcer.user.lib.planning.launch import Prepared
+
+
+def outfit(prepared: Prepared, credentials: Credentials, trust: Trust, authority: bytes) -> Plan:
+    plan = prepared.plan
+    # The gateway uses the proxy on the sandbox's behalf, and its address may hold a password.
+    environment = {
+        name: value
+        for name, value in plan.environment.items()
+        if name not in proxy.VARIABLES
+        and name not in credentials.withheld
+        and not credentials.found_in(value)
+    }
+    files, trusting = trust.furnish(authority, environment)
+    placeholders, git_settings = furnishings(prepared.schemas, plan.offers, credentials.names)
+    environment |= trusting | placeholders | dict.fromkeys(credentials.variables, PLACEHOLDER)
+    _add_git_settings(environment, git_settings)
+
+    encoded = {path: base64.b64encode(content).decode() for path, content in files.items()}
+    carried = {path: _blanked(text, credentials) for path, text in plan.view.files.items()}
+    view = plan.view.model_copy(update={"files": carried | encoded})
+    prepared.hiding.add_credentials(credentials.files, credentials.spellings)
+    view, notices = stand_ins.at_launch(
+        _without_credentials(view, prepared.hiding), prepared.hiding
+    )
+    notices = [*plan.notices, *notices]
+    return plan.model_copy(update={"environment": environment, "view": view, "notices": notices})
+
+
+def _without_credentials(view: View, hiding: Hiding) -> View:
+    """They were read after the view was planned."""
+    added = {*hiding.credentials, *hiding.found.closed}
+    visible = {path for path in view.visible if not within_any(path, added)}
+    covered = {*visible, "/etc"}
+    changes = {
+        "visible": sorted(visible),
+        "hidden": outermost({*view.hidden, *(p for p in added if within_any(p, covered))}),
+        "secrets": sorted({*view.secrets, *added}),
+    }
+    return view.model_copy(update=changes)
+
+
+def _blanked(encoded: str, credentials: Credentials) -> str:
+    """A settings file that is carried in may spell out a key."""
+    content = base64.b64decode(encoded)
+    for secret in credentials.spellings:
+        content = content.replace(secret, PLACEHOLDER.encode())
+    return base64.b64encode(content).decode()
+
+
+def _add_git_settings(environment: dict[str, str], settings: list[tuple[str, str]]) -> None:
+    for key, value in settings:
+        count = environment.get("GIT_CONFIG_COUNT") or "0"
+        if not count.isdecimal():
+            raise EnforcerError("GIT_CONFIG_COUNT is not a number; unset it")
+        environment[f"GIT_CONFIG_KEY_{int(count)}"] = key
+        environment[f"GIT_CONFIG_VALUE_{int(count)}"] = value
+        environment["GIT_CONFIG_COUNT"] = str(int(count) + 1)
