@@ -1,4 +1,4 @@
-"""Compiles the syscall policy, and installs it.
+"""Compiles a syscall policy, and installs it.
 
 There are two filters, and the kernel takes the stricter answer: the first knows only names, the
 second only exceptions. Neither then depends on how libseccomp orders overlapping rules.
@@ -6,6 +6,7 @@ second only exceptions. Neither then depends on how libseccomp orders overlappin
 
 import errno
 import os
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,7 +14,10 @@ import pyseccomp
 
 from enforcer.errors import EnforcerError
 from enforcer.kernel import seccomp
-from enforcer.seccomp.sandbox_policy import ALLOWED, NUMBERS, RULES, Test
+from enforcer.seccomp.rules import Rule, Test
+from enforcer.seccomp.sandbox_policy import ALLOWED, NUMBERS, RULES
+
+Filters = tuple[bytes, bytes]
 
 
 def number_of(name: str) -> int | None:
@@ -22,24 +26,35 @@ def number_of(name: str) -> int | None:
     return number if number >= 0 else None
 
 
-@cache
-def compiled() -> tuple[bytes, bytes]:
+def compile_policy(allowed: Iterable[str], rules: Sequence[Rule]) -> Filters:
+    """A call that neither of them names gets ENOSYS."""
     names = _new_filter(pyseccomp.ERRNO(errno.ENOSYS))
     exceptions = _new_filter(pyseccomp.ALLOW)
-    known = {*ALLOWED, *(name for rule in RULES for name in rule.calls.split())}
+    known = {*allowed, *(name for rule in rules for name in rule.calls.split())}
     numbers = {name: number for name in known if (number := number_of(name)) is not None}
     for number in numbers.values():
         names.add_rule(pyseccomp.ALLOW, number)
-    for rule in RULES:
+    for rule in rules:
         action = pyseccomp.NOTIFY if rule.errno is None else pyseccomp.ERRNO(rule.errno)
         for name in numbers.keys() & rule.calls.split():
             exceptions.add_rule(action, numbers[name], *map(_comparison, rule.tests))
     return _export(names), _export(exceptions)
 
 
+def confine(filters: Filters) -> None:
+    """For a process that has one thread so far, and a policy that traps nothing."""
+    for program in filters:
+        seccomp.load_filter(program)
+
+
+@cache
+def for_sandbox() -> Filters:
+    return compile_policy(ALLOWED, RULES)
+
+
 def install() -> int:
     """Confine this process and all that it starts. Returns the broker's listener."""
-    names, exceptions = compiled()
+    names, exceptions = for_sandbox()
     seccomp.load_filter(names)
     flags = (
         seccomp.SECCOMP_FILTER_FLAG_NEW_LISTENER | seccomp.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV

@@ -1,4 +1,4 @@
-"""The syscall policy, as data. A call that is named nowhere here gets ENOSYS.
+"""A sandbox's syscall policy, as data. A call that is named nowhere here gets ENOSYS.
 
 Left out on purpose, so that programs take their fallback for an old kernel: io_uring (it acts with
 no syscall), clone3 (its flags lie behind a pointer), the `*xattrat` family and file_setattr,
@@ -10,9 +10,9 @@ import os
 import socket
 import termios
 from errno import EACCES, EAFNOSUPPORT, EINVAL, EOPNOTSUPP, EPERM, EPROTONOSUPPORT
-from typing import Literal, NamedTuple
 
 from enforcer.kernel import process, seccomp
+from enforcer.seccomp.rules import Rule, Test, any_bit, equals
 
 # These cannot change a file through a read-only mount, or reach past the run's namespaces.
 ALLOWED = """
@@ -49,31 +49,6 @@ ALLOWED = """
 NUMBERS = {"fchmodat2": 452}
 
 
-class Test(NamedTuple):
-    argument: int
-    relation: Literal["masked", "above"]
-    value: int
-    mask: int = 0xFFFFFFFF  # the kernel ignores the upper half of an int
-
-
-class Rule(NamedTuple):
-    """Applies when all its tests hold. A call that no rule of its name matches is allowed."""
-
-    calls: str
-    errno: int | None  # None: the broker answers
-    reason: str
-    tests: tuple[Test, ...] = ()
-
-
-def _is(argument: int, value: int) -> Test:
-    return Test(argument, "masked", value)
-
-
-def _any_bit(calls: str, errno: int | None, reason: str, argument: int, bits: int) -> list[Rule]:
-    each = [1 << shift for shift in range(32) if bits >> shift & 1]
-    return [Rule(calls, errno, reason, (Test(argument, "masked", bit, bit),)) for bit in each]
-
-
 def _socket_rules() -> list[Rule]:
     def refuse(errno: int, reason: str, *tests: Test) -> Rule:
         return Rule("socket socketpair", errno, reason, tests)
@@ -82,24 +57,26 @@ def _socket_rules() -> list[Rule]:
         return [Test(1, "masked", kind, 0xF) for kind in range(16) if kind not in allowed]
 
     families = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
-    unlisted = [_is(0, family) for family in range(max(families)) if family not in families]
+    unlisted = [equals(0, family) for family in range(max(families)) if family not in families]
     rules = [
         refuse(EAFNOSUPPORT, "some families, such as vsock, ignore namespaces", test)
         for test in (*unlisted, Test(0, "above", max(families)))
     ]
     rules += [
-        refuse(EACCES, "Unix datagrams reach a path with no connect", _is(0, socket.AF_UNIX), test)
+        refuse(
+            EACCES, "Unix datagrams reach a path with no connect", equals(0, socket.AF_UNIX), test
+        )
         for test in other_types(socket.SOCK_STREAM, socket.SOCK_SEQPACKET)
     ]
     rules += [
-        refuse(EPROTONOSUPPORT, "only TCP and UDP are understood", _is(0, family), test)
+        refuse(EPROTONOSUPPORT, "only TCP and UDP are understood", equals(0, family), test)
         for family in (socket.AF_INET, socket.AF_INET6)
         for test in (
             *other_types(socket.SOCK_STREAM, socket.SOCK_DGRAM),
             Test(2, "above", socket.IPPROTO_UDP),
         )
     ]
-    only_route = (_is(0, socket.AF_NETLINK), Test(2, "above", socket.NETLINK_ROUTE))
+    only_route = (equals(0, socket.AF_NETLINK), Test(2, "above", socket.NETLINK_ROUTE))
     return [*rules, refuse(EPROTONOSUPPORT, "getifaddrs needs only NETLINK_ROUTE", *only_route)]
 
 
@@ -123,7 +100,7 @@ _RWF_NOAPPEND = 0x20
 # set O_NONBLOCK are left alone.
 _CLEARING_APPEND = (
     Test(2, "masked", os.O_WRONLY, os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK),
-    _is(2, 0),
+    equals(2, 0),
 )
 # By type and number, whatever the size of the argument.
 _BTRFS_SNAPSHOTS = (0x9401, 0x9417)
@@ -133,8 +110,8 @@ _VERSION_AND_VERITY = (0x7602, 0x6604, 0x6685)
 CHATTR_REQUESTS = {0x40086602: 4, 0x401C5820: 28}
 
 RULES = [
-    *_any_bit("open", None, "it opens for writing", 1, _WRITING),
-    *_any_bit("openat", None, "it opens for writing", 2, _WRITING),
+    *any_bit("open", None, "it opens for writing", 1, _WRITING),
+    *any_bit("openat", None, "it opens for writing", 2, _WRITING),
     Rule("openat2", None, "its flags lie behind a pointer"),
     Rule("landlock_restrict_self", None, "the broker must stop reading files for this caller"),
     Rule(
@@ -146,29 +123,32 @@ RULES = [
         "it changes a file",
     ),
     Rule("ftruncate", None, _PAST_APPENDING),
-    *_any_bit("fallocate", None, _PAST_APPENDING, 1, _FALLOC_DESTROYING),
-    *_any_bit("pwritev2", None, _PAST_APPENDING, 5, _RWF_NOAPPEND),
-    *(Rule("fcntl", None, _PAST_APPENDING, (_is(1, fcntl.F_SETFL), t)) for t in _CLEARING_APPEND),
-    *_any_bit("access", None, "a read-only mount would always say no", 1, os.W_OK),
-    *_any_bit("faccessat faccessat2", None, "a read-only mount would always say no", 2, os.W_OK),
+    *any_bit("fallocate", None, _PAST_APPENDING, 1, _FALLOC_DESTROYING),
+    *any_bit("pwritev2", None, _PAST_APPENDING, 5, _RWF_NOAPPEND),
+    *(
+        Rule("fcntl", None, _PAST_APPENDING, (equals(1, fcntl.F_SETFL), t))
+        for t in _CLEARING_APPEND
+    ),
+    *any_bit("access", None, "a read-only mount would always say no", 1, os.W_OK),
+    *any_bit("faccessat faccessat2", None, "a read-only mount would always say no", 2, os.W_OK),
     Rule("umask", None, "the broker makes files for the caller, and remembers its umask"),
     Rule("connect", None, "the destination decides the verdict"),
     Rule("bind", None, "it can create a socket file"),
     *_socket_rules(),
-    *_any_bit("sendto sendmmsg", EOPNOTSUPP, _FAST_OPEN, 3, socket.MSG_FASTOPEN),
-    *_any_bit("sendmsg", EOPNOTSUPP, _FAST_OPEN, 2, socket.MSG_FASTOPEN),
-    *_any_bit("clone", EPERM, _NO_NAMESPACES, 0, _NAMESPACES),
-    *_any_bit("unshare", EPERM, _NO_NAMESPACES, 0, _NAMESPACES | process.CLONE_NEWTIME),
+    *any_bit("sendto sendmmsg", EOPNOTSUPP, _FAST_OPEN, 3, socket.MSG_FASTOPEN),
+    *any_bit("sendmsg", EOPNOTSUPP, _FAST_OPEN, 2, socket.MSG_FASTOPEN),
+    *any_bit("clone", EPERM, _NO_NAMESPACES, 0, _NAMESPACES),
+    *any_bit("unshare", EPERM, _NO_NAMESPACES, 0, _NAMESPACES | process.CLONE_NEWTIME),
     Rule("setns mount umount2 pivot_root chroot", EPERM, "the view is fixed"),
-    *_any_bit(
+    *any_bit(
         "seccomp",
         EPERM,
         "a second listener would answer before ours",
         1,
         seccomp.SECCOMP_FILTER_FLAG_NEW_LISTENER,
     ),
-    Rule("ioctl", EPERM, "it fakes typing", (_is(1, termios.TIOCSTI),)),
-    Rule("ioctl", EPERM, "it fakes typing", (_is(1, termios.TIOCLINUX),)),
+    Rule("ioctl", EPERM, "it fakes typing", (equals(1, termios.TIOCSTI),)),
+    Rule("ioctl", EPERM, "it fakes typing", (equals(1, termios.TIOCLINUX),)),
     *(
         Rule("ioctl", EPERM, reason, (Test(1, "masked", request, 0xFFFF),))
         for reason, requests in (
@@ -178,15 +158,23 @@ RULES = [
         )
         for request in requests
     ),
-    *(Rule("ioctl", None, "it changes a file", (_is(1, request),)) for request in CHATTR_REQUESTS),
     *(
-        Rule("fcntl", EINVAL, "a file lease makes the broker and the host wait", (_is(1, command),))
+        Rule("ioctl", None, "it changes a file", (equals(1, request),))
+        for request in CHATTR_REQUESTS
+    ),
+    *(
+        Rule(
+            "fcntl",
+            EINVAL,
+            "a file lease makes the broker and the host wait",
+            (equals(1, command),),
+        )
         for command in (fcntl.F_SETLEASE, _F_SETDELEG)
     ),
     Rule(
         "prctl",
         0,
         "a successful no-op, so that the broker needs no capability to read its callers",
-        (_is(0, process.PR_SET_DUMPABLE),),
+        (equals(0, process.PR_SET_DUMPABLE),),
     ),
 ]

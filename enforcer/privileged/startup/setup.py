@@ -28,7 +28,7 @@ def prepare(log_level: int) -> None:
     os.umask(0o022)
     logs.configure(log_level)
     store.ensure_key(locations.state_directory())
-    filters.compiled()
+    filters.for_sandbox()
     network.requests()
     launch.warm_up()
     gateway.warm_up()

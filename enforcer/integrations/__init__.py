@@ -1,0 +1,1 @@
+"""One folder for each forge, package ecosystem or model provider."""
