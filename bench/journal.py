@@ -26,7 +26,7 @@ MANY_RUNS = 5000
 # The child reports its own peak, since ru_maxrss would carry this process's over the exec.
 MEASURED = """
 import sys
-from enforcer.cli.main import main
+from enforcer.main import main
 status = main()
 print(open("/proc/self/status").read(), file=sys.stderr)
 sys.exit(status)

@@ -5,8 +5,8 @@ finds in it. No cut of an accepted list is accepted with fewer.
 """
 
 from enforcer.authority.kinds import KINDS
-from enforcer.user.gateway.exchange import Unreadable
-from enforcer.user.gateway.readers import git
+from enforcer.integrations.readers import git
+from enforcer.protocol.http import Unreadable
 
 _OLD, _NEW, _NONE = b"1" * 40, b"2" * 40, b"0" * 40
 SEEDS = [

@@ -11,7 +11,7 @@ import h11
 
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.web import join_url
-from enforcer.user.gateway.exchange import Request, Unreadable
+from enforcer.protocol.http import Request, Unreadable
 from enforcer.user.gateway.requests import Site, normalise
 from fuzz.world import ORIGIN
 

@@ -11,12 +11,11 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
 
 from enforcer.authority.denials import Denial
 from enforcer.authority.operations import Effect
-from enforcer.authority.selections import Selection
-from enforcer.authority.sources import Witness
 from enforcer.authority.state import MAIN_HOLDER, Grant
 from enforcer.protocol.wire import Channel
 
 MAX_DIRECTORY = 4096
+MAX_EFFECTS = 1000
 MAX_UNFINISHED = 8
 
 
@@ -55,7 +54,7 @@ class Check(Model):
     type: Literal["check"] = "check"
     id: int
     step: Literal["use", "reserve", "preview"] = "use"
-    effects: list[Effect] = Field(min_length=1, max_length=1000)
+    effects: list[Effect] = Field(min_length=1, max_length=MAX_EFFECTS)
     leases: list[str] = []
     holder: str = MAIN_HOLDER
     pid: int | None = None  # the acting process, as the host numbers it
@@ -319,27 +318,6 @@ class Serving(Model):
     error: str | None = None
 
 
-class Resolve(Model):
-    """To the gateway, which has the user's rights: fit these words to the file system."""
-
-    type: Literal["resolve"] = "resolve"
-    id: int
-    witness: Witness
-    cwd: str
-    visible: list[str]  # the view as it is now
-    hidden: list[str]
-    secrets: list[str]
-    writable: list[str]  # where the run could have made links
-
-
-class Survey(Model):
-    """To the gateway: plan the view of a sandbox that has only these selections."""
-
-    type: Literal["survey"] = "survey"
-    id: int
-    offers: list[tuple[Selection, Witness]]
-
-
 # Between broker and gateway. No descriptor ever goes from the gateway to the broker.
 
 
@@ -426,8 +404,6 @@ FROM_MONITOR = one_of(
     | Attach
     | Detach
     | Serving
-    | Resolve
-    | Survey
 )
 FROM_BROKER = one_of(Resolver | Dial | Stream | Abandon | Entered)
 FROM_GATEWAY = one_of(Dialled | Inward)

@@ -10,8 +10,8 @@ from typing import TypedDict
 import pytest
 from pydantic.alias_generators import to_camel
 
-from enforcer.user.gateway.exchange import Request
-from enforcer.user.gateway.models.needs import needs
+from enforcer.integrations.models.needs import needs
+from enforcer.protocol.http import Request
 from tests.agents.sdk_fields import ADDRESS, URL, fields_of, samples
 
 FETCH, MCP = f"model.fetch {URL}", f"model.mcp {URL}"

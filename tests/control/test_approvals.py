@@ -210,8 +210,9 @@ def test_a_protected_file_is_marked(user, start):
 def test_no_answer_means_no(user_without_daemon, start):
     user = user_without_daemon
     impatient = (
-        "from enforcer.cli import daemon; from enforcer.daemon import approvals;"
-        "approvals.ANSWER_SECONDS = 0.1; daemon.main([])"
+        "from enforcer.privileged.startup import command;"
+        "from enforcer.service.monitor import approvals;"
+        "approvals.ANSWER_SECONDS = 0.1; command.main([])"
     )
     daemon = subprocess.Popen([sys.executable, "-c", impatient], env=user.daemon.environment)
     try:

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from enforcer.protocol.http import Unreadable
 from enforcer.user.gateway.clients import Allowance, Client, HeldBody
-from enforcer.user.gateway.exchange import Unreadable
 from enforcer.user.gateway.requests import Site, normalise
 from tests.gateway.inside import ANYTHING, python, words
 

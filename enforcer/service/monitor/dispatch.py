@@ -22,12 +22,12 @@ from enforcer.protocol.messages import (
     Unusable,
     Verdict,
 )
+from enforcer.protocol.planner import Fitted
 from enforcer.protocol.wire import Message
 from enforcer.service.monitor import live_mounts
 from enforcer.service.monitor.approvals import Approvals
 from enforcer.service.monitor.event_loop import Line, OutOfTurn
 from enforcer.service.monitor.granting import Granting
-from enforcer.service.monitor.planner_client import Fitted
 from enforcer.service.monitor.provenance_hints import Sightings
 from enforcer.service.monitor.sandbox_lifecycle import Holder, Run
 from enforcer.service.monitor.siblings import Siblings

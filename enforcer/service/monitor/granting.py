@@ -17,10 +17,11 @@ from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, Grant, State
 from enforcer.privileged.sandbox import reveal
 from enforcer.privileged.sandbox.view import Roots
 from enforcer.protocol.plan import Offer, View
+from enforcer.protocol.planner import Fitted
 from enforcer.protocol.wire import Channel, Message
 from enforcer.service.journal.writer import JournalError
 from enforcer.service.monitor import views
-from enforcer.service.monitor.planner_client import PATIENCE_SECONDS, Fitted
+from enforcer.service.monitor.planner_client import PATIENCE_SECONDS
 from enforcer.service.monitor.sandbox_lifecycle import Holder, Run
 from enforcer.service.monitor.watchdog import while_waiting
 from enforcer.text import quoted

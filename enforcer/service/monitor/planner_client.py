@@ -2,26 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Literal
 
 from enforcer.authority.sources import Witness
-from enforcer.protocol.messages import Model, Resolve, Survey
 from enforcer.protocol.plan import Offer, View
+from enforcer.protocol.planner import Fitted, Resolve, Survey
 from enforcer.service.monitor.event_loop import Line, Switchboard
 from enforcer.service.monitor.watchdog import while_waiting
 
 PATIENCE_SECONDS = 30
-
-
-class Fitted(Model):
-    """The gateway's reply to Resolve and to Survey."""
-
-    type: Literal["fitted"] = "fitted"
-    id: int
-    error: str | None = None
-    offers: list[Offer] = []
-    view: View = View()  # for Resolve, only what is to be added
-    notices: list[str] = []
 
 
 class Errands:

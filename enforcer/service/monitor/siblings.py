@@ -14,10 +14,10 @@ from enforcer.authority.state import MAIN_HOLDER, MAX_DELEGATION_DEPTH, SERVER_P
 from enforcer.errors import EnforcerError
 from enforcer.protocol.messages import Directory, Model, Serve, Serving
 from enforcer.protocol.plan import Offer, Plan, Streams
+from enforcer.protocol.planner import Fitted
 from enforcer.protocol.wire import Message
 from enforcer.service.monitor import listings, views
 from enforcer.service.monitor.event_loop import Line, OutOfTurn
-from enforcer.service.monitor.planner_client import Fitted
 from enforcer.service.monitor.processes import describe
 from enforcer.service.monitor.sandbox_lifecycle import Holder, Run
 

@@ -10,9 +10,9 @@ from enforcer import locations
 from enforcer.authority.kinds.base import Malformed
 from enforcer.config.profile import merge
 from enforcer.errors import EnforcerError
+from enforcer.integrations.registry import credential_scopes
 from enforcer.protocol.plan import Launch
 from enforcer.text import printable
-from enforcer.user.gateway.readers import credential_scopes
 from enforcer.user.lib.planning import catalogue, trust
 from enforcer.user.lib.planning import launch as planner
 from enforcer.user.lib.planning.agent_setup import Housing

@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from enforcer.ip_addresses import literal
 from enforcer.kernel.files import reopening_path
-from enforcer.user.gateway.addresses import literal
 
 _PEM = serialization.Encoding.PEM
 

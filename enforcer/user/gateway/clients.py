@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 import h11
 
-from enforcer.user.gateway.exchange import Response, Unreadable
+from enforcer.protocol.http import Response, Unreadable
 from enforcer.user.gateway.peers import Peer
 from enforcer.user.gateway.requests import MAX_HEAD, ambiguous, refusal, too_large
 

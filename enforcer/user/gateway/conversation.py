@@ -16,23 +16,16 @@ from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.web import join_url
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import as_flag
+from enforcer.integrations import dialects, scopes
+from enforcer.protocol.http import Credential, Reading, Request, Response, Ungranted, Unreadable
 from enforcer.protocol.messages import Permit
 from enforcer.user.gateway.clients import Client, HeldBody
 from enforcer.user.gateway.dialling import Guarded
 from enforcer.user.gateway.disconnect_watcher import Vigil
-from enforcer.user.gateway.exchange import (
-    Credential,
-    Reading,
-    Request,
-    Response,
-    Ungranted,
-    Unreadable,
-)
 from enforcer.user.gateway.forwarding import LoginWanted, forward
 from enforcer.user.gateway.logins import MAX_BODY, REFRESH
 from enforcer.user.gateway.monitor_client import Actor, Denied
 from enforcer.user.gateway.peers import Peer
-from enforcer.user.gateway.readers import dialects, scopes
 from enforcer.user.gateway.requests import Incoming, Site, answer, normalise, refusal
 from enforcer.user.gateway.streams import Streams
 from enforcer.user.gateway.upstreams import Upstream

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from enforcer.authority.kinds.web import join_url
 from enforcer.config.operations import CredentialSchema
 from enforcer.errors import EnforcerError
+from enforcer.integrations.registry import Scopes
 from enforcer.kernel.files import open_unlinked
 from enforcer.paths import is_within
+from enforcer.protocol.http import Credential, Request
 from enforcer.protocol.plan import Launch
 from enforcer.text import quoted
-from enforcer.user.gateway.exchange import Credential, Request
 from enforcer.user.gateway.logins import Keeper
 from enforcer.user.gateway.masking import SHORTEST
-from enforcer.user.gateway.readers import Scopes
 from enforcer.user.gateway.requests import refusal
 from enforcer.user.lib.planning.accounts import Choice
 from enforcer.user.lib.planning.provenance import real_file

@@ -15,10 +15,10 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.endpoint import canonical_host
 from enforcer.authority.selections import NOWHERE
 from enforcer.errors import EnforcerError
+from enforcer.ip_addresses import is_loopback, is_public, literal
 from enforcer.kernel.files import open_unlinked, reopening_path
 from enforcer.paths import is_within
 from enforcer.text import quoted
-from enforcer.user.gateway.addresses import is_loopback, is_public, literal
 from enforcer.user.gateway.proxy import Proxies, Proxy
 from enforcer.user.gateway.tasks import send_at_once, writable
 

@@ -5,9 +5,9 @@ import contextlib
 
 import h11
 
+from enforcer.protocol.http import Credential, Headers, Unreadable
 from enforcer.user.gateway.clients import Client, HeldBody
 from enforcer.user.gateway.disconnect_watcher import Vigil
-from enforcer.user.gateway.exchange import Credential, Headers, Unreadable
 from enforcer.user.gateway.masking import Mask
 from enforcer.user.gateway.observing import MAX_OBSERVED, Witness, asking_for_all, document_in
 from enforcer.user.gateway.peers import Peer

@@ -22,7 +22,7 @@ from enforcer.config.agents import REFRESH as REFRESH
 from enforcer.config.logins import PLACEHOLDER, LoginFile, stand_in
 from enforcer.config.settings import Document
 from enforcer.errors import EnforcerError
-from enforcer.user.gateway.exchange import Request, Response
+from enforcer.protocol.http import Request, Response
 from enforcer.user.gateway.masking import Mask
 from enforcer.user.gateway.requests import refusal
 from enforcer.user.gateway.upstreams import Upstream

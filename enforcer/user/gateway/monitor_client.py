@@ -14,7 +14,9 @@ from enforcer.authority.kinds import KINDS
 from enforcer.authority.operations import Effect
 from enforcer.authority.state import Grant
 from enforcer.errors import EnforcerError
+from enforcer.protocol.http import Records
 from enforcer.protocol.messages import (
+    MAX_EFFECTS,
     Check,
     Model,
     Observed,
@@ -28,11 +30,9 @@ from enforcer.protocol.messages import (
     Verdict,
 )
 from enforcer.protocol.wire import SMALL
-from enforcer.user.gateway.exchange import Records
 
 Step = Literal["use", "reserve", "preview"]
 
-MAX_EFFECTS = 1000
 # The monitor ends the run over a longer message, so one request must never make one.
 MAX_EFFECT_BYTES = SMALL // 2
 _LONGEST_TEXT = 2048

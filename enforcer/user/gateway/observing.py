@@ -7,9 +7,9 @@ from typing import Any
 
 import h11
 
-from enforcer.user.gateway.exchange import Request
+from enforcer.integrations.documents import JSON_TYPE
+from enforcer.protocol.http import Request
 from enforcer.user.gateway.masking import Mask
-from enforcer.user.gateway.readers.documents import JSON_TYPE
 
 MAX_OBSERVED = 8 << 20
 # Is told the answer's JSON, or None, before the sandbox gets any of it.

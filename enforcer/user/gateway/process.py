@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from enforcer.config import mcp
 from enforcer.errors import EnforcerError
+from enforcer.integrations.registry import LOADED_ON_FIRST_USE, credential_scopes
 from enforcer.preload import shelve
 from enforcer.protocol import messages
 from enforcer.protocol.plan import Launch, Plan
@@ -23,8 +24,6 @@ from enforcer.user.gateway.credentials import Credentials
 from enforcer.user.gateway.dialling import Dialler
 from enforcer.user.gateway.needless import Needless
 from enforcer.user.gateway.proxy import Proxies
-from enforcer.user.gateway.readers import credential_scopes
-from enforcer.user.gateway.readers.github import LOADED_ON_FIRST_USE
 from enforcer.user.gateway.service import Service
 from enforcer.user.gateway.trust import Trust
 from enforcer.user.gateway.web import Web

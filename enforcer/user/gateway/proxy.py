@@ -14,7 +14,7 @@ import h11
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.endpoint import canonical_host
 from enforcer.errors import EnforcerError
-from enforcer.user.gateway.addresses import is_loopback, literal
+from enforcer.ip_addresses import is_loopback, literal
 
 VARIABLES = frozenset(
     name

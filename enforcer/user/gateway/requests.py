@@ -14,9 +14,9 @@ from enforcer.authority.kinds.web import (
     join_authority,
     split_authority,
 )
+from enforcer.integrations import dialects
+from enforcer.protocol.http import Headers, Request, Response, Unreadable
 from enforcer.text import quoted
-from enforcer.user.gateway.exchange import Headers, Request, Response, Unreadable
-from enforcer.user.gateway.readers import dialects
 
 MAX_HEAD = 64 * 1024
 MAX_TARGET = 16 * 1024

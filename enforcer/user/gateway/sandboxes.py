@@ -11,11 +11,11 @@ from collections.abc import Callable
 
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import Malformed
+from enforcer.ip_addresses import host_listens, is_loopback
 from enforcer.protocol import messages
 from enforcer.protocol.addresses import MCP_ADDRESS
 from enforcer.protocol.messages import Abandon, Dial, Dialled, Entered, Inward, Resolver, Stream
 from enforcer.protocol.wire import Channel
-from enforcer.user.gateway.addresses import host_listens, is_loopback
 from enforcer.user.gateway.conversation import converse
 from enforcer.user.gateway.dialling import Guarded, socket_exists
 from enforcer.user.gateway.dns import Names

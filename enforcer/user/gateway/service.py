@@ -10,13 +10,12 @@ from enforcer.protocol.messages import (
     Granted,
     Model,
     Ready,
-    Resolve,
     Serving,
-    Survey,
     Sync,
     Unusable,
     Verdict,
 )
+from enforcer.protocol.planner import Resolve, Survey
 from enforcer.protocol.wire import Channel
 from enforcer.user.gateway.link import Link
 from enforcer.user.gateway.monitor_client import Judge
@@ -26,10 +25,14 @@ from enforcer.user.gateway.tasks import Tasks
 from enforcer.user.gateway.web import Web
 from enforcer.user.planner.live import Fitter
 
+_FROM_MONITOR = messages.one_of(
+    Verdict | Granted | Ended | Sync | Attach | Detach | Serving | Resolve | Survey
+)
+
 
 class Service:
     def __init__(self, monitor: Channel, web: Web, fitter: Fitter) -> None:
-        self._monitor = Link(monitor, messages.FROM_MONITOR, self._receive)
+        self._monitor = Link(monitor, _FROM_MONITOR, self._receive)
         self.closed = self._monitor.closed
         self._web = web
         self._fitter = fitter

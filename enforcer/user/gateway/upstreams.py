@@ -9,8 +9,8 @@ from collections.abc import Callable
 import h11
 
 from enforcer.authority.kinds.web import DEFAULT_PORTS, join_authority
+from enforcer.protocol.http import Credential, Headers, Request, Response
 from enforcer.user.gateway.dialling import DIAL_SECONDS, Dialler
-from enforcer.user.gateway.exchange import Credential, Headers, Request, Response
 from enforcer.user.gateway.peers import Peer
 from enforcer.user.gateway.proxy import Proxy
 from enforcer.user.gateway.trust import Trust

@@ -9,15 +9,14 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.endpoint import canonical_host
 from enforcer.authority.state import Grant
 from enforcer.config.operations import OperationSchema, to_operations
+from enforcer.integrations.registry import Screen, interpreter
+from enforcer.protocol.http import Interpreter
 from enforcer.user.gateway.certificates import Authority
 from enforcer.user.gateway.credentials import Credentials
 from enforcer.user.gateway.dialling import Dialler
-from enforcer.user.gateway.exchange import Interpreter
-from enforcer.user.gateway.models.screening import Screen
 from enforcer.user.gateway.monitor_client import Actor
 from enforcer.user.gateway.needless import Needless
 from enforcer.user.gateway.peers import Peer
-from enforcer.user.gateway.readers import interpreter
 from enforcer.user.gateway.requests import Site, mismatch
 from enforcer.user.gateway.trust import Trust
 

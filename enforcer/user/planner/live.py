@@ -8,10 +8,10 @@ from enforcer.authority.kinds.base import Malformed, escape
 from enforcer.authority.operations import BUILT_IN
 from enforcer.errors import EnforcerError
 from enforcer.paths import lineage
-from enforcer.protocol.messages import Model, Resolve, Survey
+from enforcer.protocol.messages import Model
 from enforcer.protocol.plan import Launch, Offer, Plan, View
+from enforcer.protocol.planner import Fitted, Resolve, Survey
 from enforcer.protocol.view_paths import OWN_TREES, SCRATCH, outermost, shows, within_any
-from enforcer.service.monitor.planner_client import Fitted
 from enforcer.text import quoted
 from enforcer.user.lib.planning import additions, stand_ins
 from enforcer.user.lib.planning.additions import Additions

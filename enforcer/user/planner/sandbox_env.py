@@ -3,11 +3,11 @@
 import base64
 
 from enforcer.errors import EnforcerError
+from enforcer.integrations.registry import PLACEHOLDER, furnishings
 from enforcer.protocol.plan import Plan, View
 from enforcer.protocol.view_paths import outermost, within_any
 from enforcer.user.gateway import proxy
 from enforcer.user.gateway.credentials import Credentials
-from enforcer.user.gateway.readers import PLACEHOLDER, furnishings
 from enforcer.user.gateway.trust import Trust
 from enforcer.user.lib.planning import stand_ins
 from enforcer.user.lib.planning.hiding import Hiding

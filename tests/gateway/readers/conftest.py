@@ -10,8 +10,8 @@ from enforcer.authority.selections import NOWHERE, parse
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, State
 from enforcer.config.operations import all_schemas, to_operations
-from enforcer.user.gateway.exchange import Request, Response, Unreadable
-from enforcer.user.gateway.readers import interpreter
+from enforcer.integrations.registry import interpreter
+from enforcer.protocol.http import Request, Response, Unreadable
 from tests.support.github import TOKEN, GitHub
 from tests.support.servers import Seen
 

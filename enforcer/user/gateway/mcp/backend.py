@@ -9,8 +9,8 @@ from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX
 from enforcer.config.mcp import Server
 from enforcer.config.operations import CredentialSchema
 from enforcer.errors import EnforcerError
+from enforcer.protocol.http import Credential
 from enforcer.text import quoted
-from enforcer.user.gateway.exchange import Credential
 from enforcer.user.gateway.mcp.http import Http
 from enforcer.user.gateway.mcp.rpc import Fault, Lost
 from enforcer.user.gateway.mcp.session import Session

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from enforcer.authority.kinds.web import split_url
+from enforcer.protocol.http import Credential, Headers, Request
 from enforcer.user.gateway.dialling import Guarded
-from enforcer.user.gateway.exchange import Credential, Headers, Request
 from enforcer.user.gateway.masking import Mask
 from enforcer.user.gateway.mcp import rpc
 from enforcer.user.gateway.mcp.rpc import Fault, Json, Lost

@@ -12,10 +12,10 @@ from enforcer.authority.operations import Effect
 from enforcer.authority.selections import NOWHERE
 from enforcer.authority.sources import Source
 from enforcer.config.operations import ANYTHING, SLOT, FieldSchema, OperationSchema, RequestSchema
+from enforcer.integrations.documents import json_object
+from enforcer.integrations.readers.base import Call, undescribed, unreadable
+from enforcer.protocol.http import Unreadable
 from enforcer.text import quoted
-from enforcer.user.gateway.exchange import Unreadable
-from enforcer.user.gateway.readers.base import Call, undescribed, unreadable
-from enforcer.user.gateway.readers.documents import json_object
 
 MAX_VALUE = 1024
 MAX_PARAMETERS = 256

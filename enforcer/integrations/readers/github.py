@@ -8,17 +8,18 @@ from enforcer.authority.kinds.git import GITHUB, site_of
 from enforcer.authority.kinds.web import join_authority
 from enforcer.authority.operations import Effect
 from enforcer.config.operations import OperationSchema
-from enforcer.user.gateway.exchange import Reading, Unreadable
-from enforcer.user.gateway.readers import dialects, results
-from enforcer.user.gateway.readers.base import Call, Held, undescribed
-from enforcer.user.gateway.readers.github_site import LOOKUP, MAX_BODY, Site, api_of
-from enforcer.user.gateway.readers.patterns import Route, effects_of
-from enforcer.user.gateway.readers.scopes import scope_of
+from enforcer.integrations import dialects
+from enforcer.integrations.readers import results
+from enforcer.integrations.readers.base import Call, Held, undescribed
+from enforcer.integrations.readers.github_site import LOOKUP, MAX_BODY, Site, api_of
+from enforcer.integrations.readers.patterns import Route, effects_of
+from enforcer.integrations.scopes import scope_of
+from enforcer.protocol.http import Reading, Unreadable
 
 LOADED_ON_FIRST_USE = (
     "graphql",
-    "enforcer.user.gateway.readers.graphql",
-    "enforcer.user.gateway.readers.github_graphql",
+    "enforcer.integrations.readers.graphql",
+    "enforcer.integrations.readers.github_graphql",
 )
 _REPOSITORY_PATH = re.compile(r"/repos/([^/]+)/([^/]+)(/.*)?")
 _NUMBERED_PATH = re.compile(r"/repositories/([0-9]{1,18})(/.*)?")
@@ -36,7 +37,7 @@ class GitHubReader:
 
     @cached_property
     def _graphql(self) -> Callable[[Site], Awaitable[Reading]]:
-        from enforcer.user.gateway.readers.github_graphql import GraphQLReader
+        from enforcer.integrations.readers.github_graphql import GraphQLReader
 
         return GraphQLReader(self._schemas).read
 

@@ -3,8 +3,8 @@
 import json
 
 from enforcer.authority.denials import Denial
+from enforcer.protocol.http import Response
 from enforcer.text import printable
-from enforcer.user.gateway.exchange import Response
 
 
 def sentence(denial: Denial) -> str:

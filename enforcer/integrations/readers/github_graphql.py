@@ -7,14 +7,15 @@ from typing import Any
 from enforcer.authority.operations import Effect
 from enforcer.config.operations import OperationSchema
 from enforcer.config.results import extract
+from enforcer.integrations import dialects
+from enforcer.integrations.documents import json_object
+from enforcer.integrations.readers import graphql
+from enforcer.integrations.readers.base import undescribed, unreadable
+from enforcer.integrations.readers.github_site import LOOKUP, MAX_BODY, Site, at
+from enforcer.integrations.readers.patterns import capture, to_effect
+from enforcer.integrations.scopes import scope_of
+from enforcer.protocol.http import Reading, Records, Request, Results, Unreadable
 from enforcer.text import quoted
-from enforcer.user.gateway.exchange import Reading, Records, Request, Results, Unreadable
-from enforcer.user.gateway.readers import dialects, graphql
-from enforcer.user.gateway.readers.base import undescribed, unreadable
-from enforcer.user.gateway.readers.documents import json_object
-from enforcer.user.gateway.readers.github_site import LOOKUP, MAX_BODY, Site, at
-from enforcer.user.gateway.readers.patterns import capture, to_effect
-from enforcer.user.gateway.readers.scopes import scope_of
 
 _READ = "github.read"
 # Plain words, and qualifiers that only narrow. Anything else could widen a search past `repo:`.

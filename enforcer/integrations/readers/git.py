@@ -10,10 +10,10 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.git import is_repository_path, short_ref, site_of, split_refs
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import NOWHERE
-from enforcer.user.gateway.exchange import Reading, Response, Unreadable
-from enforcer.user.gateway.readers import dialects
-from enforcer.user.gateway.readers.base import Call, Held, unreadable
-from enforcer.user.gateway.readers.scopes import scope_of
+from enforcer.integrations import dialects
+from enforcer.integrations.readers.base import Call, Held, unreadable
+from enforcer.integrations.scopes import scope_of
+from enforcer.protocol.http import Reading, Response, Unreadable
 
 FETCH, PUSH, DELETE, LOOKUP = "git.fetch", "git.push", "git.delete", "git.lookup"
 MAX_COMMAND_BYTES = 128 << 10

@@ -4,7 +4,7 @@ from typing import Any
 
 from enforcer.config.operations import OperationSchema
 from enforcer.config.results import extract
-from enforcer.user.gateway.exchange import Records, Results
+from enforcer.protocol.http import Records, Results
 
 
 def of_json(schema: OperationSchema) -> Results:

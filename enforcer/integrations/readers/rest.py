@@ -5,10 +5,11 @@ from typing import Any
 
 from enforcer.authority.kinds.web import split_url
 from enforcer.config.operations import OperationSchema
-from enforcer.user.gateway.exchange import Reading
-from enforcer.user.gateway.readers import dialects, results
-from enforcer.user.gateway.readers.base import Call, Held, scheme_among
-from enforcer.user.gateway.readers.patterns import Route, effects_of
+from enforcer.integrations import dialects
+from enforcer.integrations.readers import results
+from enforcer.integrations.readers.base import Call, Held, scheme_among
+from enforcer.integrations.readers.patterns import Route, effects_of
+from enforcer.protocol.http import Reading
 
 MAX_BODY = 32 << 20
 

@@ -8,8 +8,8 @@ from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.web import join_authority, join_url, split_url
 from enforcer.authority.operations import Effect, Operation
 from enforcer.authority.state import Grant
+from enforcer.protocol.http import Body, Lookup, Reading, Request, Unreadable
 from enforcer.text import quoted
-from enforcer.user.gateway.exchange import Body, Lookup, Reading, Request, Unreadable
 
 
 class Held:

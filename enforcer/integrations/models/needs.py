@@ -12,11 +12,11 @@ from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import NOWHERE
-from enforcer.user.gateway.exchange import Request
-from enforcer.user.gateway.models import allowlist
-from enforcer.user.gateway.models.allowlist import fold
-from enforcer.user.gateway.monitor_client import MAX_EFFECTS
-from enforcer.user.gateway.readers.base import unreadable
+from enforcer.integrations.models import allowlist
+from enforcer.integrations.models.allowlist import fold
+from enforcer.integrations.readers.base import unreadable
+from enforcer.protocol.http import Request
+from enforcer.protocol.messages import MAX_EFFECTS
 
 MAX_URL = 2048
 MAX_NAME = 64

@@ -6,8 +6,8 @@ headers that a download needs, with values too narrow to hold text.
 
 import re
 
-from enforcer.user.gateway.exchange import Headers
-from enforcer.user.gateway.readers.base import Call
+from enforcer.integrations.readers.base import Call
+from enforcer.protocol.http import Headers
 
 _MAX_CHOICES = 8
 _WEIGHT = r"(?: ?; ?q=[01](?:\.[0-9]{1,3})?)?"

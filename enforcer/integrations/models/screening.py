@@ -9,19 +9,11 @@ from enforcer.authority.operations import Effect, Operation
 from enforcer.authority.selections import as_flag
 from enforcer.authority.state import Grant
 from enforcer.config.agents import MODEL_APIS
-from enforcer.user.gateway.exchange import (
-    Body,
-    Interpreter,
-    Lookup,
-    Reading,
-    Request,
-    Response,
-    Unreadable,
-)
-from enforcer.user.gateway.models.needs import needs
-from enforcer.user.gateway.readers import dialects
-from enforcer.user.gateway.readers.base import Call, Held, unreadable
-from enforcer.user.gateway.readers.documents import json_object
+from enforcer.integrations import dialects
+from enforcer.integrations.documents import json_object
+from enforcer.integrations.models.needs import needs
+from enforcer.integrations.readers.base import Call, Held, unreadable
+from enforcer.protocol.http import Body, Interpreter, Lookup, Reading, Request, Response, Unreadable
 
 MAX_BODY = 64 << 20
 _FURTHER_GRANTS = 8

@@ -7,14 +7,14 @@ from enforcer.authority.kinds.web import DEFAULT_PORTS
 from enforcer.authority.operations import Effect
 from enforcer.authority.state import Grant
 from enforcer.config.operations import OperationSchema, to_operations
-from enforcer.user.gateway.addresses import is_loopback
-from enforcer.user.gateway.exchange import Body, Interpreter, Lookup, Reading, Request, Unreadable
-from enforcer.user.gateway.readers import dialects
-from enforcer.user.gateway.readers.base import Call, Held, Reader, scheme_among
-from enforcer.user.gateway.readers.git import GitReader
-from enforcer.user.gateway.readers.github import GitHubReader
-from enforcer.user.gateway.readers.packages import DOWNLOADS, NpmReader, PythonIndexReader
-from enforcer.user.gateway.readers.rest import RestReader
+from enforcer.integrations import dialects
+from enforcer.integrations.readers.base import Call, Held, Reader, scheme_among
+from enforcer.integrations.readers.git import GitReader
+from enforcer.integrations.readers.github import GitHubReader
+from enforcer.integrations.readers.packages import DOWNLOADS, NpmReader, PythonIndexReader
+from enforcer.integrations.readers.rest import RestReader
+from enforcer.ip_addresses import is_loopback
+from enforcer.protocol.http import Body, Interpreter, Lookup, Reading, Request, Unreadable
 
 _USUAL_SCHEMES = {port: scheme for scheme, port in DEFAULT_PORTS.items()}
 

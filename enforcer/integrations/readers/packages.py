@@ -16,12 +16,12 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.package import normal_name
 from enforcer.authority.kinds.web import join_authority, join_url, split_url
 from enforcer.authority.operations import Effect
-from enforcer.user.gateway.addresses import literal
-from enforcer.user.gateway.exchange import Reading, Request, Response, Ungranted
-from enforcer.user.gateway.readers import dialects
-from enforcer.user.gateway.readers.base import Call, Held, scheme_among, unreadable
-from enforcer.user.gateway.readers.download_headers import known_headers
-from enforcer.user.gateway.readers.scopes import scope_of
+from enforcer.integrations import dialects
+from enforcer.integrations.readers.base import Call, Held, scheme_among, unreadable
+from enforcer.integrations.readers.download_headers import known_headers
+from enforcer.integrations.scopes import scope_of
+from enforcer.ip_addresses import literal
+from enforcer.protocol.http import Reading, Request, Response, Ungranted
 
 DOWNLOADS = ("pypi.download", "npm.download")
 _REMEMBERED_LISTS = 64

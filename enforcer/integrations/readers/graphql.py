@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from graphql import GraphQLError, Undefined, parse, value_from_ast_untyped
 from graphql import language as ast
 
+from enforcer.integrations.readers.base import unreadable
+from enforcer.protocol.http import Unreadable
 from enforcer.text import quoted
-from enforcer.user.gateway.exchange import Unreadable
-from enforcer.user.gateway.readers.base import unreadable
 
 MAX_TOKENS = 5000
 MAX_DEPTH = 32

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from enforcer.authority.kinds.git import GITHUB, site_of
 from enforcer.authority.kinds.web import split_authority
 from enforcer.config.operations import OperationSchema
+from enforcer.integrations.scopes import PLACEHOLDER, Scopes
 from enforcer.protocol.plan import Offer
-from enforcer.user.gateway.readers.scopes import PLACEHOLDER, Scopes
 
 _SCOPED = re.compile(r"@[\w.~-]+/")
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from enforcer.authority.kinds.git import GITHUB, is_repository_path, site_of
 from enforcer.authority.operations import Effect
+from enforcer.integrations.readers.base import Call, unreadable
+from enforcer.integrations.scopes import scope_of
+from enforcer.protocol.http import Request, Unreadable
 from enforcer.text import quoted
-from enforcer.user.gateway.exchange import Request, Unreadable
-from enforcer.user.gateway.readers.base import Call, unreadable
-from enforcer.user.gateway.readers.scopes import scope_of
 
 LOOKUP = "github.lookup"
 MAX_BODY = 1 << 20

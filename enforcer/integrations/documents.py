@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any, NoReturn
 
+from enforcer.integrations.readers.base import Call, unreadable
 from enforcer.text import quoted
-from enforcer.user.gateway.readers.base import Call, unreadable
 
 MAX_NESTING = 64
 JSON_TYPE = re.compile(r'application/(?:[\w.-]+\+)?json(?: *; *charset="?utf-?8"?)?', re.I)

@@ -1,0 +1,51 @@
+"""Between the monitor and the planner."""
+
+from typing import Literal
+
+from enforcer.authority.selections import Selection
+from enforcer.authority.sources import Witness
+from enforcer.protocol.messages import Model, one_of
+from enforcer.protocol.plan import Offer, View
+
+
+class Begin(Model):
+    """The monitor's first message. The reply is a Plan, or Failed."""
+
+    type: Literal["begin"] = "begin"
+    # The administrator's entries, or None if the policy has no ceiling. It has no default.
+    ceiling: list[str] | None
+
+
+class Resolve(Model):
+    """Fit these words to the file system."""
+
+    type: Literal["resolve"] = "resolve"
+    id: int
+    witness: Witness
+    cwd: str
+    visible: list[str]  # the view as it is now
+    hidden: list[str]
+    secrets: list[str]
+    writable: list[str]  # where the run could have made links
+
+
+class Survey(Model):
+    """Plan the view of a sandbox that has only these selections."""
+
+    type: Literal["survey"] = "survey"
+    id: int
+    offers: list[tuple[Selection, Witness]]
+
+
+class Fitted(Model):
+    """The reply to Resolve and to Survey."""
+
+    type: Literal["fitted"] = "fitted"
+    id: int
+    error: str | None = None
+    offers: list[Offer] = []
+    view: View = View()  # for Resolve, only what is to be added
+    notices: list[str] = []
+
+
+TO_PLANNER = one_of(Resolve | Survey)
