@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from enforcer.user.lib.guard.content import MAX_BYTES, link_to
-from enforcer.user.lib.guard.known import Known
+from enforcer.user.lib.guard.known import KnownContent
 from tests.accept.support import accept, content, file, held_directory, hold
 from tests.files.support import snapshot
 from tests.support.people import ENFORCER, run_line
@@ -28,7 +28,7 @@ def is_known(user, name, wanted, project=None):
     directory = os.open(user.daemon.state / "users" / str(user.uid), os.O_PATH)
     try:
         project = project or str(user.project)
-        return Known(directory, project).has(f"{project}/{name}", wanted)
+        return KnownContent(directory, project).has(f"{project}/{name}", wanted)
     finally:
         os.close(directory)
 

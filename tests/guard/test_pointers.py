@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from enforcer.user.lib.guard.commands import programs
+from enforcer.user.lib.guard.git_commands import programs
 from tests.files.support import GIT
 from tests.guard.support import in_tree, prepare, read, recorded, works
 

@@ -17,8 +17,8 @@ from enforcer.kernel.files import link_descriptor, opened, reopening_path
 from enforcer.text import quoted
 from enforcer.user.broker.inodes import is_being_written
 from enforcer.user.broker.jobs import QUICK_BYTES, Steps, off_loop, wait_for
-from enforcer.user.broker.monitor_client import Gate
-from enforcer.user.lib.guard.held import HeldFiles, inode_key, stamp_of
+from enforcer.user.broker.monitor_client import MonitorClient
+from enforcer.user.lib.guard.held import HoldTable, inode_key, stamp_of
 from enforcer.user.lib.guard.host import Host
 
 _COPIES = "collided"
@@ -40,13 +40,15 @@ class _Edit(NamedTuple):
 
 
 class Collisions:
-    def __init__(self, directory: int, view: int, host: Host, held: HeldFiles, gate: Gate) -> None:
+    def __init__(
+        self, directory: int, view: int, host: Host, held: HoldTable, monitor: MonitorClient
+    ) -> None:
         """`directory` is the run's own. The marks lie there so that all its sandboxes see them."""
         self._directory = directory
         self._view = view
         self._host = host
         self._held = held
-        self._gate = gate
+        self._monitor = monitor
         self._read_only = os.open("/", os.O_PATH)
         self._bases: dict[str, bytes] = {}  # small files as the run last knew them, oldest first
         self._edits: dict[str, list[_Edit]] = {}
@@ -56,18 +58,18 @@ class Collisions:
         mark = self._mark(path)
         if mark is None or self._stamp(path).startswith(mark):
             return False
-        self.edited(path)
+        self.mark_edited(path)
         return True
 
-    def edited(self, path: str) -> None:
+    def mark_edited(self, path: str) -> None:
         self._set_mark(path, _EDITED)
 
-    def opened(self, path: str, descriptor: int) -> None:
+    def mark_opened(self, path: str, descriptor: int) -> None:
         """Until it is closed, any change to this inode may be the run's."""
         if self._mark(path) != _EDITED:
             self._set_mark(path, inode_key(os.fstat(descriptor)) + ":")
 
-    def left(self, path: str) -> None:
+    def record_state(self, path: str) -> None:
         """The run knows the file as it now is."""
         if self._mark(path) == _EDITED:
             return
@@ -77,9 +79,9 @@ class Collisions:
         if len(self._bases) > _MAX_BASES:
             del self._bases[next(iter(self._bases))]
 
-    def adjusted(self, path: str) -> None:
+    def attributes_changed(self, path: str) -> None:
         if (mark := self._mark(path)) and not mark.endswith(":"):
-            self.left(path)
+            self.record_state(path)
 
     def keep_edit(self, path: str, lease: str) -> Steps[None]:
         """Before the run overwrites the host's file. It may yet write the edit back."""
@@ -90,7 +92,7 @@ class Collisions:
             with opened(self._read_only, path) as node:
                 copy = yield from self.keep(path, node)
             reason = f"someone else changed it; that version is in {quoted(copy)}"
-            self._gate.report("staged", path, lease, reason=reason)
+            self._monitor.report("staged", path, lease, reason=reason)
             edit = _Edit(copy, lease, stamp, self._bases.pop(path, b""))
             self._edits.setdefault(path, []).append(edit)
         self._set_mark(path, stamp)
@@ -104,7 +106,7 @@ class Collisions:
             if edited is None or now is None or not _has_edit(now, base, edited):
                 what = "the run rewrote it without someone else's change"
                 reason = f"{what}; their version is in {quoted(copy)}"
-                self._gate.report("collided", path, lease, reason=reason)
+                self._monitor.report("collided", path, lease, reason=reason)
 
     def has_change(self, path: str, base: bytes, changed: bytes | None) -> bool | None:
         """Whether the file has what turned `base` into `changed`. None if that cannot be told."""
@@ -121,20 +123,20 @@ class Collisions:
             if inode_key(os.fstat(seen)) == hold.inode:
                 return
         with self._held.node(hold.item) as node:
-            has_landed = self._held.content(hold.item).fingerprint == hold.found
+            has_landed = self._held.content(hold.item).fingerprint == hold.host_fingerprint
             if not has_landed or is_being_written(node):
                 # A link, since the run may still be writing it.
                 link_descriptor(node, self._directory, name := self._name_for(path))
                 copy = f"{os.readlink(reopening_path(self._directory))}/{name}"
                 what = "it was replaced or removed while the run's version was held"
-                self._gate.report("collided", path, reason=f"{what}; that is in {quoted(copy)}")
+                self._monitor.report("collided", path, reason=f"{what}; that is in {quoted(copy)}")
         self._held.put(path, None)
 
-    def keep_overtaken(self, path: str, source: int) -> None:
+    def keep_late_writes(self, path: str, source: int) -> None:
         """A file that was renamed to a held name, and written on while that name changed too."""
         copy = wait_for(self.keep(path, source))
         what = "it changed while the run was still writing it by its old name"
-        self._gate.report("collided", path, reason=f"{what}; that version is in {quoted(copy)}")
+        self._monitor.report("collided", path, reason=f"{what}; that version is in {quoted(copy)}")
 
     def keep(self, path: str, node: int) -> Steps[str]:
         """Returns the copy's path."""

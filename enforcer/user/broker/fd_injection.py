@@ -10,10 +10,10 @@ import os
 
 from enforcer.kernel.process import sched_getcpu
 from enforcer.kernel.seccomp import Listener
-from enforcer.user.broker.caller import Call, Handed
+from enforcer.user.broker.trapped_call import AddFd, Call
 
 
-def deliver(listener: Listener, call: Call, handed: Handed) -> None:
+def deliver(listener: Listener, call: Call, reply: AddFd) -> None:
     pinned: list[tuple[int, set[int]]] = []
     here: set[int] = set()
     try:
@@ -26,9 +26,9 @@ def deliver(listener: Listener, call: Call, handed: Handed) -> None:
                 for thread, before in ((call.tid, theirs), (0, ours)):
                     os.sched_setaffinity(thread, here)
                     pinned.append((thread, before))
-        number = listener.add_descriptor(call.id, *handed)
+        number = listener.add_descriptor(call.id, *reply)
     finally:
-        os.close(handed.descriptor)
+        os.close(reply.descriptor)
         for thread, before in reversed(pinned):
             with contextlib.suppress(OSError):
                 # Whoever has set it meanwhile has the last word.

@@ -14,10 +14,10 @@ from enforcer.privileged.sandbox import network
 from enforcer.protocol import messages
 from enforcer.protocol.messages import Abandon, Dial, Dialled, Entered, Inward, Resolver, Stream
 from enforcer.protocol.wire import Channel, ChannelClosed
-from enforcer.user.broker.caller import fail
+from enforcer.user.broker.trapped_call import fail
 
 
-class Uplink:
+class GatewayClient:
     def __init__(self, gateway: Channel, init: int) -> None:
         self._gateway = gateway
         self._init = init  # a pidfd
@@ -57,12 +57,12 @@ class Uplink:
                     if isinstance(message, Dialled):
                         self._waiting.pop(message.id).put(message.errno)
                     else:
-                        self._enter(message)
+                        self._connect_inward(message)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 signal.pidfd_send_signal(self._init, signal.SIGKILL)
 
-    def _enter(self, request: Inward) -> None:
+    def _connect_inward(self, request: Inward) -> None:
         try:
             inside = _connect_inside(request.port)
         except OSError as error:

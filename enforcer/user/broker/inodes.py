@@ -12,18 +12,18 @@ from collections.abc import Callable, Iterator
 from enforcer.kernel.copying import reader
 from enforcer.kernel.files import reopening_path
 from enforcer.user.broker.jobs import QUICK_BYTES
+from enforcer.user.lib.guard.dirent import Dirent
 from enforcer.user.lib.guard.leftovers import Leftover, Leftovers
 from enforcer.user.lib.guard.names import OWN_PREFIX
-from enforcer.user.lib.guard.site import Site
 from enforcer.user.lib.undo.keeper import Keeper
 
 MAX_HASHED_BYTES = 1 << 30
 _FLAGS_AND_INODE = re.compile(rb"^flags:\s*(\d+)$.*?^ino:\s*(\d+)$", re.MULTILINE | re.DOTALL)
 
-Make = Callable[[int, str], None]  # given a directory and a name in it
+CreateAt = Callable[[int, str], None]  # given a directory and a name in it
 
 
-class Drafts:
+class Staging:
     """Builds a file under a name of our own beside its target, then renames it into place."""
 
     def __init__(self, leftovers: Leftovers, keeper: Keeper) -> None:
@@ -36,26 +36,26 @@ class Drafts:
         return f"{path.rpartition('/')[0]}/{next(self._names)}"
 
     @contextlib.contextmanager
-    def replacing(self, site: Site, give_back: Make | None = None) -> Iterator[str]:
+    def replacing(self, dirent: Dirent, roll_back: CreateAt | None = None) -> Iterator[str]:
         """Yields a free name in the site's directory. What is made there takes the site's name.
         If it cannot, it is removed, or returned by `give_back`."""
-        draft = self.name_beside(site.path)
-        parent, name = site.parent, os.path.basename(draft)
-        if site.is_host:
-            self._leftovers.add(draft, Leftover("file"))
+        staged = self.name_beside(dirent.path)
+        parent, name = dirent.dirfd, os.path.basename(staged)
+        if dirent.is_host:
+            self._leftovers.add(staged, Leftover("file"))
         try:
             yield name
-            with self.keeper.replacing(site.path) if site.is_host else contextlib.nullcontext():
-                os.rename(name, site.name, src_dir_fd=parent, dst_dir_fd=parent)
+            with self.keeper.replacing(dirent.path) if dirent.is_host else contextlib.nullcontext():
+                os.rename(name, dirent.name, src_dir_fd=parent, dst_dir_fd=parent)
         except OSError:
             with contextlib.suppress(FileNotFoundError):
-                if give_back:
-                    give_back(parent, name)
+                if roll_back:
+                    roll_back(parent, name)
                 else:
                     os.unlink(name, dir_fd=parent)
             raise
         finally:
-            self._leftovers.drop(draft)
+            self._leftovers.drop(staged)
 
 
 def has_writers(descriptor: int) -> bool:
@@ -108,7 +108,7 @@ def reopen(node: int, flags: int) -> int:
     return descriptor
 
 
-def reopen_dated(node: int, flags: int) -> int:
+def reopen_updating_ctime(node: int, flags: int) -> int:
     """For a host's file. A later launch goes by its change time, which on tmpfs no write through a
     mapping sets."""
     if flags & os.O_ACCMODE == os.O_RDWR and os.access(reopening_path(node), os.W_OK):

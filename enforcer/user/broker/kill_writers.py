@@ -14,9 +14,9 @@ from enforcer.kernel.statx import cached_inode
 from enforcer.protocol.messages import MAX_UNFINISHED
 from enforcer.user.broker.inodes import is_written_by
 from enforcer.user.broker.layout import Layout, Zone
-from enforcer.user.broker.monitor_client import Gate
+from enforcer.user.broker.monitor_client import MonitorClient
 
-Wanted = Callable[[str, tuple[int, int]], bool]  # given a file's path and its inode
+FileFilter = Callable[[str, tuple[int, int]], bool]  # given a file's path and its inode
 
 _STOP_SECONDS = 3
 _DYING_SECONDS = 0.5
@@ -27,7 +27,7 @@ _PENDING = re.compile(rb"^(?:Sig|Shd)Pnd:\s*(\w+)", re.MULTILINE)
 _IN_FLIGHT = re.compile(rb"^scm_fds:\s*[1-9]", re.MULTILINE)
 
 
-def end(layout: Layout, wanted: Wanted) -> int:
+def kill_matching(layout: Layout, wanted: FileFilter) -> int:
     """Returns how many were killed. All stand still meanwhile, so that none can pass it on."""
     base = _proc(layout)
     paused: set[str] = set()
@@ -35,17 +35,17 @@ def end(layout: Layout, wanted: Wanted) -> int:
     searched = None
     deadline = time.monotonic() + _STOP_SECONDS
     # A timer's SIGCONT can wake a process, so a search counts only if none ran during it.
-    while (moving := _moving(base)) or searched != _switches(base):
+    while (unstopped := _unstopped(base)) or searched != _context_switches(base):
         if time.monotonic() > deadline:
             raise EnforcerError("it would not pause for a revocation")
         # Parents first, and last to go on, or they would take the pause for a Ctrl-Z.
-        for pid in sorted(moving, key=int):
+        for pid in sorted(unstopped, key=int):
             _signal(f"{base}/{pid}", signal.SIGSTOP)
-        paused |= moving
-        if not moving:
-            searched, read_only = _switches(base), _read_only_mounts(base)
+        paused |= unstopped
+        if not unstopped:
+            searched, read_only = _context_switches(base), _read_only_mounts(base)
             for pid in _processes(base):
-                if pid != "1" and _holds(f"{base}/{pid}", wanted, read_only):
+                if pid != "1" and _process_has_open(f"{base}/{pid}", wanted, read_only):
                     _signal(f"{base}/{pid}", signal.SIGKILL)
                     killed.add(pid)
     for pid in sorted(paused, key=int, reverse=True):
@@ -62,41 +62,44 @@ def is_writing(layout: Layout, inode: tuple[int, int]) -> bool:
     return False
 
 
-def has_let_go(layout: Layout, inode: tuple[int, int]) -> bool:
+def is_closed_by_all(layout: Layout, inode: tuple[int, int]) -> bool:
     """Whether it is certain that no process holds it. None is paused, so none may have run."""
     if is_writing(layout, inode):  # the usual answer, and much quicker
         return False
     base = _proc(layout)
     read_only = _read_only_mounts(base)
     for _ in range(_MAX_SEARCHES):
-        before = _switches(base)
+        before = _context_switches(base)
         processes = (f"{base}/{pid}" for pid in _processes(base) if pid != "1")
-        if any(_holds(each, lambda _, held: held == inode, read_only) for each in processes):
+        if any(
+            _process_has_open(each, lambda _, other: other == inode, read_only)
+            for each in processes
+        ):
             return False
-        if all(_state(task) != b"R" for task in before) and before == _switches(base):
+        if all(_state(task) != b"R" for task in before) and before == _context_switches(base):
             return True
     return False
 
 
 def are_all_stuck(layout: Layout) -> bool:
     """Of a sandbox that was killed: whether none of its processes gets any nearer to its end."""
-    before = _switches(base := _proc(layout))
+    before = _context_switches(base := _proc(layout))
     time.sleep(_DYING_SECONDS)
-    return before == _switches(base) and all(_state(task) != b"R" for task in before)
+    return before == _context_switches(base) and all(_state(task) != b"R" for task in before)
 
 
-def report_unfinished(layout: Layout, gate: Gate) -> list[str]:
+def report_unfinished(layout: Layout, monitor: MonitorClient) -> list[str]:
     """A kill does not stop a write that waits in the kernel. Returns the files that may get one."""
     deadline = time.monotonic() + _DYING_SECONDS
-    while (paths := _open_in_the_killed(layout)) and time.monotonic() < deadline:
+    while (paths := _files_of_dying_tasks(layout)) and time.monotonic() < deadline:
         time.sleep(0.01)
     for path in paths:
         reason = "its writer was killed while stuck in the kernel, so one more write may land"
-        gate.report("cut-off", path, reason=reason)
+        monitor.report("cut-off", path, reason=reason)
     return paths
 
 
-def _open_in_the_killed(layout: Layout) -> list[str]:
+def _files_of_dying_tasks(layout: Layout) -> list[str]:
     paths: set[str] = set()
     for task in _tasks(_proc(layout)):
         if _is_pending(task, signal.SIGKILL) and _state(task) != b"R":
@@ -147,16 +150,16 @@ def _read(path: str) -> bytes:
     return b""
 
 
-def _moving(base: str) -> set[str]:
-    return {pid for pid in _processes(base) if _is_moving(f"{base}/{pid}")}
+def _unstopped(base: str) -> set[str]:
+    return {pid for pid in _processes(base) if _is_unstopped(f"{base}/{pid}")}
 
 
-def _switches(base: str) -> dict[str, list[bytes]]:
+def _context_switches(base: str) -> dict[str, list[bytes]]:
     """How often each thread has left the processor."""
     return {task: _SWITCHES.findall(_read(f"{task}/status")) for task in _tasks(base)}
 
 
-def _is_moving(process: str) -> bool:
+def _is_unstopped(process: str) -> bool:
     for task in _entries(f"{process}/task"):
         state = _state(task)
         # A vfork parent sleeps in state D until its child, which we stopped, goes on.
@@ -170,15 +173,15 @@ def _stop_is_pending(task: str) -> bool:
     return others_stopped or _is_pending(task, signal.SIGSTOP)
 
 
-def _holds(process: str, wanted: Wanted, read_only: set[int]) -> bool:
+def _process_has_open(process: str, wanted: FileFilter, read_only: set[int]) -> bool:
     try:
-        return any(_task_holds(task, wanted, read_only) for task in _entries(f"{process}/task"))
+        return any(_task_has_open(task, wanted, read_only) for task in _entries(f"{process}/task"))
     except PermissionError:
         # A zombie holds nothing. Any other process that we cannot look into might.
         return b") Z " not in _read(f"{process}/stat") or len(os.listdir(f"{process}/task")) > 1
 
 
-def _task_holds(task: str, wanted: Wanted, read_only: set[int]) -> bool:
+def _task_has_open(task: str, wanted: FileFilter, read_only: set[int]) -> bool:
     """It asks nothing of the files' own file systems, any of which may have stopped answering."""
     for link in (f"{task}/exe", *_entries(f"{task}/fd")):
         with contextlib.suppress(FileNotFoundError):

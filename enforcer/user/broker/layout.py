@@ -36,12 +36,12 @@ class Layout:
         self.mount_points = set(self._zones)
         self._secrets = set(plan.view.secrets)
         self._masked: set[str] = set()
-        self._last_plain: str | None = None  # a directory known to be no secret
+        self._last_public_directory: str | None = None  # a directory known to be no secret
         self._granted: set[str] = set()
         for path in (*plan.view.visible, *plan.view.missing_trees, "/etc"):
             self.show(path)
         for path in (plan.home, plan.cwd):
-            self.mirror(path)
+            self.add_skeleton(path)
         self.hide((*plan.view.hidden, *forbidden))
 
     def hide(self, paths: Sequence[str]) -> None:
@@ -55,17 +55,17 @@ class Layout:
     def is_secret(self, path: str) -> bool:
         """Whether the host's file at this path, or a directory above it, is hidden from the run."""
         directory = path.rpartition("/")[0]
-        if directory != self._last_plain:
+        if directory != self._last_public_directory:
             if any(step in self._secrets or step in self._forbidden for step in lineage(directory)):
                 return True
-            self._last_plain = directory
+            self._last_public_directory = directory
         return path in self._secrets or path in self._forbidden
 
     def secrets_below(self, directory: str) -> list[str]:
         return [path for path in (*self._secrets, *self._forbidden) if is_within(path, directory)]
 
     def update_secrets(self, added: Sequence[str], named: Sequence[str]) -> None:
-        self._last_plain = None
+        self._last_public_directory = None
         self._secrets.update(added)
         self._secrets.difference_update(named)
         for path in named:
@@ -86,7 +86,7 @@ class Layout:
 
     def show(self, path: str) -> None:
         """Record that the host's path is now mounted in the view."""
-        self.mirror(os.path.dirname(path))
+        self.add_skeleton(os.path.dirname(path))
         for covered in [other for other in self._zones if is_within(other, path)]:
             if self._zones[covered] in PRIVATE:
                 del self._zones[covered]
@@ -100,7 +100,7 @@ class Layout:
         self._zones.pop(path, None)
         self.mount_points.discard(path)
 
-    def mirror(self, directory: str) -> None:
+    def add_skeleton(self, directory: str) -> None:
         """This directory looks like the host's, so a file put there must not quietly vanish."""
         for path in lineage(directory):
             parent, _, name = path.rpartition("/")

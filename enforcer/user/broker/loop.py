@@ -28,89 +28,101 @@ from enforcer.protocol.messages import (
 from enforcer.protocol.wire import ChannelClosed
 from enforcer.seccomp.filters import number_of
 from enforcer.user.broker import fd_injection, kill_writers
-from enforcer.user.broker.caller import Answer, AwaitsUser, Call, Elsewhere, Handed, Resume
-from enforcer.user.broker.calls import FileCalls
-from enforcer.user.broker.dirent_ops import Names
-from enforcer.user.broker.files import Files
-from enforcer.user.broker.gateway_client import Uplink
-from enforcer.user.broker.parts import Parts
-from enforcer.user.broker.probes import Probes
-from enforcer.user.broker.relief import Relief
-from enforcer.user.broker.renames import Renames
-from enforcer.user.broker.sockets import Sockets
-from enforcer.user.broker.turn import Queued, Stale, Turn
+from enforcer.user.broker.change_lock import ChangeLock, LockBusy, StalePaths
+from enforcer.user.broker.context import Context
+from enforcer.user.broker.dirent_ops import DirentOps
+from enforcer.user.broker.file_ops import FileOps
+from enforcer.user.broker.file_syscalls import FileSyscalls
+from enforcer.user.broker.fs_probe import FilesystemProbe
+from enforcer.user.broker.gateway_client import GatewayClient
+from enforcer.user.broker.renames import RenameOps
+from enforcer.user.broker.sockets import SocketSyscalls
+from enforcer.user.broker.thread_watchdog import ThreadWatchdog
+from enforcer.user.broker.trapped_call import AddFd, Answer, AwaitsUser, Call, Continue, Offloaded
 from enforcer.user.lib.guard.postponed import Postponed
 from enforcer.user.lib.guard.refusal import Refusal
 
 _RETRY_SECONDS = 0.005
-_SETTLE_SECONDS = 0.02
+_POLL_SECONDS = 0.02
 _TALLY_SECONDS = 1.0
 _STUCK_SECONDS = 2.0
 
-Waiting = tuple[Notification, bool]  # and whether the user may be asked about it
+PendingCall = tuple[Notification, bool]  # and whether the user may be asked about it
 
 
 class Loop:
     def __init__(
-        self, parts: Parts, probes: Probes, listener: Listener, uplink: Uplink, holder: str
+        self,
+        context: Context,
+        probe: FilesystemProbe,
+        listener: Listener,
+        gateway: GatewayClient,
+        holder: str,
     ) -> None:
-        self._parts = parts
+        self._context = context
         self._listener = listener
         self._holder = holder
-        self._relief = Relief(self._serve)
-        self._turn = Turn(parts, probes, self._relief.is_on_duty)
-        names = Names(parts)
-        renames = Renames(parts, names)
-        table = FileCalls(parts.resolver, Files(parts), names, renames, self._turn).table()
-        table |= Sockets(parts, names, self._turn, listener, uplink).table()
+        self._watchdog = ThreadWatchdog(self._serve)
+        self._lock = ChangeLock(context, probe, self._watchdog.is_serving_thread)
+        dirent_ops = DirentOps(context)
+        renames = RenameOps(context, dirent_ops)
+        table = FileSyscalls(
+            context.resolver, FileOps(context), dirent_ops, renames, self._lock
+        ).table()
+        table |= SocketSyscalls(context, dirent_ops, self._lock, listener, gateway).table()
         self._handlers = {number_of(name): handler for name, handler in table.items()}
-        self._due: deque[Waiting] = deque()
-        self._parked: deque[Waiting] = deque()  # for a moment
-        self._queued: deque[Waiting] = deque()  # for the turn
+        self._due: deque[PendingCall] = deque()
+        self._postponed: deque[PendingCall] = deque()  # for a moment
+        self._queued: deque[PendingCall] = deque()  # for the turn
         self._asking: dict[int, Notification] = {}
         self._next_retry = self._next_tally = 0.0
-        self._long_turn = -1, 0.0  # its number, and when to tell of it
+        self._slow_change = -1, 0.0  # its number, and when to tell of it
         self._has_synced = self._is_stopped = False
 
     def run(self, until: Collection[int]) -> None:
         """Until one of these descriptors is readable."""
         try:
-            self._relief.watch(until)
+            self._watchdog.watch(until)
         finally:
             self._is_stopped = True
 
-    def keep_turn(self) -> None:
+    def block_changes(self) -> None:
         """Wait for the change that is under way. No other begins, but in this thread."""
-        self._turn.lock.acquire()
+        self._lock.mutex.acquire()
 
     def _serve(self) -> None:
-        parts, gate, turn, do = self._parts, self._parts.gate, self._turn, self._relief.do
-        trapped, remasker, due = self._listener.descriptor, parts.remasker, self._due
+        context, monitor, lock, run_task = (
+            self._context,
+            self._context.monitor,
+            self._lock,
+            self._watchdog.run_task,
+        )
+        trapped, remasker, due = self._listener.descriptor, context.remasker, self._due
         calls, everything, watched = select.poll(), select.poll(), None
-        for descriptor in (trapped, turn.vacated):
+        for descriptor in (trapped, lock.released_fd):
             calls.register(descriptor, select.POLLIN)
-        for descriptor in (trapped, turn.vacated, gate.descriptor):
+        for descriptor in (trapped, lock.released_fd, monitor.descriptor):
             everything.register(descriptor, select.POLLIN)
         while not self._is_stopped:
             if remasker.descriptor != watched and (watched := remasker.descriptor):
                 everything.register(watched, select.POLLIN)
-            if is_restless := turn.lock.locked():  # whoever has it may leave work behind
-                ready = dict(calls.poll(self._patience_without_turn()))
+            if must_poll := lock.mutex.locked():  # whoever has it may leave work behind
+                ready = dict(calls.poll(self._poll_timeout_while_locked()))
             else:
-                is_restless = parts.is_unsettled or remasker.needs_polling
-                ready = dict(everything.poll(self._patience(is_restless)))
+                must_poll = context.has_pending or remasker.needs_polling
+                ready = dict(everything.poll(self._poll_timeout(must_poll)))
             events = ready.pop(trapped, 0)
-            if ready.pop(turn.vacated, 0):
-                os.eventfd_read(turn.vacated)
+            if ready.pop(lock.released_fd, 0):
+                os.eventfd_read(lock.released_fd)
                 _move(self._queued, due)
-            if self._parked and (now := clock.now()) >= self._next_retry:
+            if self._postponed and (now := clock.now()) >= self._next_retry:
                 self._next_retry = now + _RETRY_SECONDS
-                _move(self._parked, due)
+                _move(self._postponed, due)
             # First, so that a flood of calls cannot keep a revocation unread, and so that the next
             # call finds the last close already dealt with.
-            is_tally_due = gate.has_tally and clock.now() >= self._next_tally
-            needs_upkeep = ready or is_restless or is_tally_due or gate.events
-            if needs_upkeep and not do(self._keep_up, ready):
+            is_tally_due = monitor.has_tally and clock.now() >= self._next_tally
+            needs_upkeep = ready or must_poll or is_tally_due or monitor.events
+            if needs_upkeep and not run_task(self._housekeeping, ready):
                 break
             if events & select.POLLIN:
                 if notification := self._listener.receive():
@@ -118,120 +130,120 @@ class Loop:
             elif events:
                 calls.unregister(trapped)
                 everything.unregister(trapped)
-            if due and not do(self._answer, due.popleft()):
+            if due and not run_task(self._answer, due.popleft()):
                 break
-        os.eventfd_write(turn.vacated, 1)
+        os.eventfd_write(lock.released_fd, 1)
 
-    def _patience(self, is_restless: bool) -> float | None:
-        parts = self._parts
-        if self._due or parts.gate.events:
+    def _poll_timeout(self, must_poll: bool) -> float | None:
+        context = self._context
+        if self._due or context.monitor.events:
             return 0
-        if self._parked:
+        if self._postponed:
             return _RETRY_SECONDS * 1000
-        if is_restless:
-            return _SETTLE_SECONDS * 1000
-        return _TALLY_SECONDS * 1000 if parts.gate.has_tally else None
+        if must_poll:
+            return _POLL_SECONDS * 1000
+        return _TALLY_SECONDS * 1000 if context.monitor.has_tally else None
 
-    def _patience_without_turn(self) -> float:
-        now, (number, tell_at) = clock.now(), self._long_turn
-        if number != self._turn.count:
-            self._long_turn = self._turn.count, now + _STUCK_SECONDS
+    def _poll_timeout_while_locked(self) -> float:
+        now, (number, tell_at) = clock.now(), self._slow_change
+        if number != self._lock.generation:
+            self._slow_change = self._lock.generation, now + _STUCK_SECONDS
         elif self._queued and now >= tell_at:
-            self._long_turn = number, float("inf")
-            self._parts.gate.tell(Stuck())
-        return 0 if self._due else (_RETRY_SECONDS if self._parked else _STUCK_SECONDS) * 1000
+            self._slow_change = number, float("inf")
+            self._context.monitor.send(Stuck())
+        return 0 if self._due else (_RETRY_SECONDS if self._postponed else _STUCK_SECONDS) * 1000
 
-    def _keep_up(self, ready: Collection[int]) -> None:
-        parts, gate = self._parts, self._parts.gate
-        if not self._turn.lock.acquire(False):
+    def _housekeeping(self, ready: Collection[int]) -> None:
+        context, monitor = self._context, self._context.monitor
+        if not self._lock.mutex.acquire(False):
             return
         try:
-            if parts.remasker.descriptor in ready or parts.remasker.needs_polling:
-                with parts.turn:
-                    parts.remasker.react()
-            if parts.is_unsettled:
-                parts.settle()
-            if gate.descriptor in ready:
-                gate.listen(readable=True)
-            if gate.has_tally and (now := clock.now()) >= self._next_tally:
+            if context.remasker.descriptor in ready or context.remasker.needs_polling:
+                with context.run_lock:
+                    context.remasker.on_changes()
+            if context.has_pending:
+                context.process_pending()
+            if monitor.descriptor in ready:
+                monitor.read_events(readable=True)
+            if monitor.has_tally and (now := clock.now()) >= self._next_tally:
                 self._next_tally = now + _TALLY_SECONDS
-                gate.send_tallies()
-                parts.keeper.flush()
-            while gate.events:
-                self._obey(gate.events.popleft())
+                monitor.send_tallies()
+                context.keeper.flush()
+            while monitor.events:
+                self._handle_event(monitor.events.popleft())
         finally:
-            self._turn.unlock()
+            self._lock.release_mutex()
 
-    def _obey(self, event: object) -> None:
-        parts = self._parts
+    def _handle_event(self, event: object) -> None:
+        context = self._context
         match event:
             case Granted(grants=grants, origins=origins):
-                with self._turn.boundary:
+                with self._lock.private_lock:
                     for grant in grants:
-                        parts.learn(grant, origins.get(grant.id))
+                        context.add_grant(grant, origins.get(grant.id))
             case Ended(grants=ended, how=how):
-                with parts.turn:
-                    parts.end(ended, how)
+                with context.run_lock:
+                    context.end_grants(ended, how)
             case CacheLimit():
-                parts.router.cache_limit = event
+                context.router.cache_limit = event
             case Shown():
-                with self._turn.boundary:
-                    parts.show(event)
+                with self._lock.private_lock:
+                    context.show(event)
             case Answered(id=question, allowed=allowed) if question in self._asking:
                 self._due.append((self._asking.pop(question), allowed))
             case Sync(id=number, after_cut_off=True):
-                unfinished = kill_writers.report_unfinished(parts.layout, parts.gate)
-                parts.gate.tell(Ready(id=number, unfinished=unfinished))
+                unfinished = kill_writers.report_unfinished(context.layout, context.monitor)
+                context.monitor.send(Ready(id=number, unfinished=unfinished))
             case Sync(id=number):
                 self._sync(number)
 
     def _sync(self, number: int) -> None:
-        parts = self._parts
-        with parts.turn:
+        context = self._context
+        with context.run_lock:
             # The view is new, or may have grown.
-            parts.remasker.review()
-            parts.holding.show_all()
-            self._survey_early()
-            parts.gate.tell(Ready(id=number))
+            context.remasker.refresh_all()
+            context.held_ops.show_all()
+            self._scan_early()
+            context.monitor.send(Ready(id=number))
             if not self._has_synced and self._holder == MAIN_HOLDER:
                 with contextlib.suppress(OSError):  # less is known, so more is held
-                    parts.guard.note_what_the_user_has()
+                    context.guard.record_user_content()
             self._has_synced = True
 
-    def _survey_early(self) -> None:
+    def _scan_early(self) -> None:
         """The first change anywhere waits for a search of the whole project. So that is done while
         the servers of the mounts in it still answer."""
-        guard, view = self._parts.guard, reopening_path(self._parts.layout.view)
-        if guard.needs_survey and (project := guard.setting.project):
+        guard, view = self._context.guard, reopening_path(self._context.layout.view)
+        if guard.needs_scan and (project := guard.policy.project):
             with contextlib.suppress(OSError):  # the first change will meet it again
                 mounts = (each for each in mounts_of(f"{view}/proc/1") if each.path != project)
                 if any(each.is_remote and is_within(each.path, project) for each in mounts):
                     guard.protection(project)
 
-    def _answer(self, waiting: Waiting) -> None:
-        listener, notification = self._listener, waiting[0]
+    def _answer(self, pending: PendingCall) -> None:
+        listener, notification = self._listener, pending[0]
         call = Call(listener, notification)
-        call.may_ask, call.turns_before = waiting[1], self._turn.count
+        call.may_ask, call.lock_generation = pending[1], self._lock.generation
         try:
             answer = self._decide(call, notification)
             if answer is None:
                 listener.succeed(call.id)
-            elif isinstance(answer, Handed):
+            elif isinstance(answer, AddFd):
                 # Within the turn, so that a revocation finds the descriptor in the caller.
                 fd_injection.deliver(listener, call, answer)
-            elif answer is Resume:
+            elif answer is Continue:
                 listener.resume(call.id)
-            elif answer is not Elsewhere:
+            elif answer is not Offloaded:
                 listener.fail(call.id, errno.EACCES)
         except Postponed:
-            self._parked.append(waiting)
-        except Queued:
-            self._queued.append(waiting)
+            self._postponed.append(pending)
+        except LockBusy:
+            self._queued.append(pending)
         except AwaitsUser as asking:
             self._asking[asking.question] = notification
         except Refusal as refusal:
             with contextlib.suppress(OSError):  # the caller may be gone
-                self._parts.gate.record_refusal(call, refusal.path, refusal.denial)
+                self._context.monitor.record_refusal(call, refusal.path, refusal.denial)
             listener.fail(call.id, errno.EACCES)
         except OSError as error:
             listener.fail(call.id, error.errno or errno.EACCES)
@@ -241,18 +253,18 @@ class Loop:
             structlog.get_logger().exception("refused a call after an error")
             listener.fail(call.id, errno.EACCES)
         finally:
-            self._turn.give_back(call)
+            self._lock.release(call)
             call.close()
 
     def _decide(self, call: Call, notification: Notification) -> Answer:
         handler = self._handlers[notification.number]
         try:
             return handler(call, *notification.arguments)
-        except Stale:
+        except StalePaths:
             return handler(call, *notification.arguments)
 
 
-def _move(source: deque[Waiting], target: deque[Waiting]) -> None:
+def _move(source: deque[PendingCall], target: deque[PendingCall]) -> None:
     """Other threads may be adding to the source."""
     for _ in range(len(source)):
         target.append(source.popleft())

@@ -31,8 +31,8 @@ from enforcer.protocol.messages import (
 )
 from enforcer.protocol.wire import Channel
 from enforcer.text import quoted
-from enforcer.user.broker.caller import AwaitsUser, Call, fail
-from enforcer.user.lib.guard.door import Warrant
+from enforcer.user.broker.trapped_call import AwaitsUser, Call, fail
+from enforcer.user.lib.guard.door import Authorization
 from enforcer.user.lib.guard.guard import Guard
 from enforcer.user.lib.guard.refusal import Refusal
 from enforcer.user.lib.guard.rules import Protection
@@ -43,70 +43,70 @@ _PATH = KINDS["path"]
 Reply = TypeVar("Reply", Verdict, Covered)
 
 
-class Tree:
+class StandingTree:
     """A standing grant on a directory. After one verdict, its changes are only counted."""
 
     def __init__(self, grant: Grant, origins: list[str]) -> None:
         self.grant = grant
         self.root = fixed_prefix(grant.patterns["path"])
-        self.warrant = Warrant(self.root, origins, is_standing=True)
+        self.auth = Authorization(self.root, origins, is_standing=True)
         self.confirmed = False
         self.count = 0
         self.samples: list[str] = []
 
 
-class Gate:
-    def __init__(self, monitor: Channel, holder: str, guard: Guard) -> None:
+class MonitorClient:
+    def __init__(self, channel: Channel, holder: str, guard: Guard) -> None:
         self.events: deque[protocol.Model] = deque()
-        self.trees: dict[str, Tree] = {}
+        self.trees: dict[str, StandingTree] = {}
         self.has_tally = False
-        self.descriptor = monitor.fileno()
-        self._monitor = monitor
+        self.descriptor = channel.fileno()
+        self._channel = channel
         self._sending = threading.Lock()
         self._holder = holder
         self._guard = guard
         self._ids = itertools.count(1)
         # Ended grants stay, so that their paths never turn back into plain scratch.
-        self._filed: dict[str, list[Grant]] = {}
+        self._grants_by_key: dict[str, list[Grant]] = {}
         self._origins: dict[str, list[str]] = {}
         self.ended: set[str] = set()
-        self._below: dict[str, list[str]] = {}  # directory -> ids of the grants it leads to
+        self._grants_below: dict[str, list[str]] = {}  # directory -> ids of the grants it leads to
 
-    def learn(self, grant: Grant, origin: str | None) -> None:
+    def add_grant(self, grant: Grant, origin: str | None) -> None:
         """`origin` is the pattern that the user gave, unless a selector chose the path."""
         pattern = grant.patterns["path"]
         self._origins[grant.id] = [origin] if origin else []
-        self._filed.setdefault(_PATH.key(pattern), []).append(grant)
+        self._grants_by_key.setdefault(_PATH.key(pattern), []).append(grant)
         for directory in lineage(fixed_prefix(pattern)):
             if escape(directory) != pattern:  # a granted file is no directory
-                self._below.setdefault(directory, []).append(grant.id)
+                self._grants_below.setdefault(directory, []).append(grant.id)
         if grant.uses is None and pattern.endswith("/"):
-            self.trees[grant.id] = Tree(grant, self._origins[grant.id])
+            self.trees[grant.id] = StandingTree(grant, self._origins[grant.id])
 
     def grants_near(self, path: str) -> Iterator[Grant]:
         """Those that could cover the path or, if it is a directory, a file directly in it."""
         for key in _PATH.keys(path):
-            yield from self._filed.get(key, ())
+            yield from self._grants_by_key.get(key, ())
 
     def grants_in(self, directory: str) -> Iterator[Grant]:
-        for key, grants in self._filed.items():
+        for key, grants in self._grants_by_key.items():
             if is_within(directory, key) or key.rpartition("/")[0] == directory:
                 yield from grants
 
-    def names(self, path: str) -> bool:
+    def was_granted(self, path: str) -> bool:
         """Whether any grant, live or not, was about this path."""
         return any(_PATH.covers(grant.patterns["path"], path) for grant in self.grants_near(path))
 
     def leads_to_grant(self, directory: str) -> bool:
-        return not self.ended.issuperset(self._below.get(directory, ()))
+        return not self.ended.issuperset(self._grants_below.get(directory, ()))
 
-    def tree_over(self, path: str, naming: Protection | None = None) -> Tree | None:
+    def tree_over(self, path: str, explicit_for: Protection | None = None) -> StandingTree | None:
         """A live standing tree that holds the path. With `naming`, one by which the user did."""
         for tree in self.trees.values():
             expires = tree.grant.expires
             if (
                 is_within(path, tree.root)
-                and (naming is None or tree.warrant.names(naming))
+                and (explicit_for is None or tree.auth.is_explicit_for(explicit_for))
                 and (expires is None or clock.now() < expires)
             ):
                 return tree
@@ -119,52 +119,54 @@ class Gate:
             if has_expired and tree.confirmed and is_within(path, tree.root):
                 yield grant
 
-    def count(self, call: Call | None, tree: Tree, path: str) -> Warrant:
+    def count_change(self, call: Call | None, tree: StandingTree, path: str) -> Authorization:
         """Account for one change in a standing tree, or fail with EACCES."""
         if not tree.confirmed:
             around = self._guard.protection(tree.root)
-            named = around if around and tree.warrant.names(around) else None
+            named = around if around and tree.auth.is_explicit_for(around) else None
             self._require(call, "use", _effect(path, named))
             tree.confirmed = True
-            return tree.warrant
+            return tree.auth
         tree.count += 1
         self.has_tally = True
         if len(tree.samples) < _SAMPLES and path not in tree.samples:
             tree.samples.append(path)
-        return tree.warrant
+        return tree.auth
 
     def send_tallies(self) -> None:
         for tree in self.trees.values():
             if tree.count:
-                self.tell(Tally(grant=tree.grant.id, count=tree.count, samples=tree.samples))
+                self.send(Tally(grant=tree.grant.id, count=tree.count, samples=tree.samples))
                 tree.count, tree.samples = 0, []
         self.has_tally = False
 
-    def spend(self, call: Call, path: str) -> tuple[Permit, Warrant]:
+    def spend(self, call: Call, path: str) -> tuple[Permit, Authorization]:
         """Use a lease on the path, or fail with EACCES. It is in the journal on return."""
         permit = self._require(call, "use", self.effect(path))
-        return permit, Warrant(path, self._origins.get(permit.grant, ()))
+        return permit, Authorization(path, self._origins.get(permit.grant, ()))
 
-    def spend_naming(self, path: str, protection: Protection) -> tuple[Warrant, str | None] | None:
+    def spend_explicit(
+        self, path: str, protection: Protection
+    ) -> tuple[Authorization, str | None] | None:
         """Draw on a grant that names a protected path, if any does. A counted one has a lease."""
-        if tree := self.tree_over(path, naming=protection):
-            return self.count(None, tree, path), None
+        if tree := self.tree_over(path, explicit_for=protection):
+            return self.count_change(None, tree, path), None
         effect = _effect(path, protection)
         if self._ask("preview", effect, None).denial:
             return None
         permit = self._require(None, "use", effect)
-        return Warrant(path, self._origins.get(permit.grant, ())), permit.lease
+        return Authorization(path, self._origins.get(permit.grant, ())), permit.lease
 
-    def towards_a_save(self, path: str) -> Warrant:
+    def authorize_temp(self, path: str) -> Authorization:
         """For a temp or a missing parent, which the caller has found to lead to a granted file."""
         live = (origins for grant, origins in self._origins.items() if grant not in self.ended)
-        return Warrant(path, [origin for origins in live for origin in origins])
+        return Authorization(path, [origin for origins in live for origin in origins])
 
-    def insist(self, call: Call, path: str) -> None:
+    def require_allowed(self, call: Call, path: str) -> None:
         """Like `spend`, with the same refusal in the journal, but nothing is used up."""
         if self.preview(path):
             permit = self._require(call, "reserve", self.effect(path))
-            self.tell(Release(leases=[permit.lease]))
+            self.send(Release(leases=[permit.lease]))
 
     def preview(self, path: str) -> Denial | None:
         return self._ask("preview", self.effect(path), None).denial
@@ -175,24 +177,24 @@ class Gate:
 
     def record_refusal(self, call: Call, path: str, denial: Denial) -> None:
         effect = Effect("write", {"path": path})
-        self.tell(Refused(effect=effect, denial=denial, holder=self._holder, pid=call.pid))
+        self.send(Refused(effect=effect, denial=denial, holder=self._holder, pid=call.pid))
 
-    def cover(
+    def mount_over(
         self, path: str, item: str | None, is_hidden: bool, *, everywhere: bool = True
     ) -> None:
         """Have a held file, or else the path's mask, mounted over the host's file."""
         number = next(self._ids)
-        self.tell(
+        self.send(
             Cover(id=number, path=path, item=item, is_hidden=is_hidden, everywhere=everywhere)
         )
         if error := self._await(Covered, number).error:
             cause = f"{quoted(path)} is protected, and could not be held: {error}"
             raise Refusal(path, "protected", cause, "the user can allow it with a grant of its own")
 
-    def mirror(self, names: dict[str, str]) -> None:
+    def mount_files(self, names: dict[str, str]) -> None:
         """Have each of the host's files mounted on a placeholder beside its path in the view."""
         number = next(self._ids)
-        self.tell(MountFiles(id=number, names=names))
+        self.send(MountFiles(id=number, names=names))
         if error := self._await(Covered, number).error:
             raise OSError(errno.EIO, error)
 
@@ -206,21 +208,21 @@ class Gate:
     ) -> None:
         # What would let a file be deleted depends on whether it is protected.
         effect = self.effect(path) if event == "restored" else Effect("write", {"path": path})
-        self.tell(Outcome(event=event, effect=effect, lease=lease, pid=pid, detail=detail))
+        self.send(Outcome(event=event, effect=effect, lease=lease, pid=pid, detail=detail))
 
-    def tell(self, message: protocol.Model) -> None:
+    def send(self, message: protocol.Model) -> None:
         """Any thread may. Only the one that has the turn may wait for a reply."""
         with self._sending:
-            protocol.send(self._monitor, message)
+            protocol.send(self._channel, message)
 
     def effect(self, path: str) -> Effect:
         return _effect(path, self._guard.protection(path.rstrip("/")))
 
-    def listen(self, readable: bool) -> None:
+    def read_events(self, readable: bool) -> None:
         """Queue in `events` what the monitor has sent unasked."""
         # A wait for a reply may since have read what made it readable.
-        readable = readable and bool(select.select([self._monitor], [], [], 0)[0])
-        messages = self._monitor.drain() if readable else self._monitor.buffered()
+        readable = readable and bool(select.select([self._channel], [], [], 0)[0])
+        messages = self._channel.drain() if readable else self._channel.buffered()
         self.events.extend(map(protocol.FROM_MONITOR.validate_python, messages))
 
     def _require(
@@ -241,7 +243,7 @@ class Gate:
         call: Call | None,
     ) -> Verdict:
         number = next(self._ids)
-        self.tell(
+        self.send(
             Check(
                 id=number,
                 step=step,
@@ -257,9 +259,9 @@ class Gate:
 
     def _await(self, kind: type[Reply], number: int) -> Reply:
         while True:
-            message = protocol.FROM_MONITOR.validate_python(self._monitor.receive())
+            message = protocol.FROM_MONITOR.validate_python(self._channel.receive())
             if isinstance(message, kind) and message.id == number:
-                self.listen(readable=False)
+                self.read_events(readable=False)
                 return message
             self.events.append(message)
 

@@ -14,11 +14,11 @@ from collections.abc import Callable
 
 from enforcer.kernel import files as kernel
 from enforcer.kernel.files import OPEN_HOW, reopening_path
-from enforcer.user.broker.caller import Answer, Call, Handed, Resume, as_int, fail
-from enforcer.user.broker.files import Files
-from enforcer.user.broker.lookup import Found, Lookup, path_of
-from enforcer.user.broker.resolve import Place, Resolver
-from enforcer.user.broker.turn import Turn
+from enforcer.user.broker.change_lock import ChangeLock
+from enforcer.user.broker.file_ops import FileOps
+from enforcer.user.broker.openat2_walk import PathWalk, WalkResult, path_of
+from enforcer.user.broker.resolve import PathResolver, ResolvedPath
+from enforcer.user.broker.trapped_call import AddFd, Answer, Call, Continue, as_int, fail
 from enforcer.user.lib.guard.postponed import Postponed
 
 # As of Linux 6.1. A newer bit gets EINVAL, as it does there.
@@ -30,40 +30,40 @@ _RLIMIT_LOCKS = 10
 
 
 class Openat2:
-    def __init__(self, resolver: Resolver, files: Files, turn: Turn) -> None:
+    def __init__(self, resolver: PathResolver, file_ops: FileOps, lock: ChangeLock) -> None:
         self._resolver = resolver
-        self._files = files
-        self._turn = turn
-        self._awaiting_writer: dict[int, Handed] = {}  # by call
+        self._file_ops = file_ops
+        self._lock = lock
+        self._awaiting_writer: dict[int, AddFd] = {}  # by call
 
     def table(self) -> dict[str, Callable[..., Answer]]:
         return {"openat2": self._open, "landlock_restrict_self": _mark_landlocked}
 
     def _open(self, call: Call, at: int, address: int, how: int, size: int, *_: int) -> Answer:
         if reader := self._awaiting_writer.pop(call.id, None):
-            return self._once_written(call, reader)
+            return self._await_writer(call, reader)
         flags, mode, resolve = _read_how(call, how, size)
         # ADDFD takes no O_PATH descriptor. A directory that is open for reading does the same
         # jobs. A file does not: closing it would drop the caller's locks.
         if _is_landlocked(call) or flags & (os.O_PATH | os.O_DIRECTORY) == os.O_PATH:
             fail(errno.ENOSYS)
-        text, creating = call.text(address), bool(flags & os.O_CREAT)
+        text, creating = call.read_string(address), bool(flags & os.O_CREAT)
         follow = not flags & os.O_NOFOLLOW and flags & _CREATING_NEW != _CREATING_NEW
-        found = Lookup(call, resolve).find(as_int(at), text, follow=follow, creating=creating)
+        found = PathWalk(call, resolve).find(as_int(at), text, follow=follow, creating=creating)
         if found.missing and (not creating or not {".", ".."}.isdisjoint(found.missing)):
             fail(errno.ENOENT)
         if flags & _WRITING:
-            return self._as_open_does(call, self._place(call, found), flags, mode)
+            return self._as_open_does(call, self._resolve(call, found), flags, mode)
         return self._read(call, found.node, flags)
 
-    def _as_open_does(self, call: Call, place: Place, flags: int, mode: int) -> Answer:
-        self._turn.take(call, place)
-        answer = self._files.open(call, place, flags & ~os.O_PATH, mode)
-        return fail(errno.ENOSYS) if answer is Resume else answer
+    def _as_open_does(self, call: Call, resolved: ResolvedPath, flags: int, mode: int) -> Answer:
+        self._lock.acquire(call, resolved)
+        answer = self._file_ops.open(call, resolved, flags & ~os.O_PATH, mode)
+        return fail(errno.ENOSYS) if answer is Continue else answer
 
-    def _place(self, call: Call, found: Found) -> Place:
+    def _resolve(self, call: Call, found: WalkResult) -> ResolvedPath:
         if found.by_magic_link:
-            return self._resolver.holding(call, found.node)
+            return self._resolver.from_node(call, found.node)
         path = path_of(found.node)
         if path.endswith(" (deleted)") and not os.fstat(found.node).st_nlink:
             fail(errno.ENOENT)
@@ -73,7 +73,7 @@ class Openat2:
         status = os.fstat(node)
         if stat.S_ISCHR(status.st_mode):
             # /dev/tty must be the caller's terminal.
-            return self._as_open_does(call, Place(path_of(node), node, status), flags, 0)
+            return self._as_open_does(call, ResolvedPath(path_of(node), node, status), flags, 0)
         waits, kept = not flags & os.O_NONBLOCK, flags & ~(os.O_PATH | os.O_NOFOLLOW)
         try:
             descriptor = os.open(reopening_path(node), kept | os.O_NONBLOCK)
@@ -88,12 +88,12 @@ class Openat2:
             raise Postponed from None  # a file lease is being broken
         if waits:
             os.set_blocking(descriptor, True)
-        handed = Handed(descriptor, bool(flags & os.O_CLOEXEC))
+        reply = AddFd(descriptor, bool(flags & os.O_CLOEXEC))
         if waits and stat.S_ISFIFO(status.st_mode) and not path_of(node).startswith("pipe:"):
-            return self._once_written(call, handed)
-        return handed
+            return self._await_writer(call, reply)
+        return reply
 
-    def _once_written(self, call: Call, reader: Handed) -> Answer:
+    def _await_writer(self, call: Call, reader: AddFd) -> Answer:
         """The FIFO stays open meanwhile, since a writer waits for a reader too."""
         try:
             call.require_waiting()
@@ -112,7 +112,7 @@ def _read_how(call: Call, address: int, size: int) -> tuple[int, int, int]:
         fail(errno.EINVAL)
     if size > mmap.PAGESIZE:
         fail(errno.E2BIG)
-    how = call.memory(address, size)
+    how = call.read_memory(address, size)
     if any(how[OPEN_HOW.size :]):
         fail(errno.E2BIG)
     flags, mode, resolve = OPEN_HOW.unpack_from(how)
@@ -138,7 +138,7 @@ def _mark_landlocked(call: Call, *_: int) -> Answer:
     Linux no longer uses: like those rules, it passes to children and cannot be lifted."""
     call.require_waiting()
     resource.prlimit(call.tid, _RLIMIT_LOCKS, (0, 0))
-    return Resume
+    return Continue
 
 
 def _is_landlocked(call: Call) -> bool:

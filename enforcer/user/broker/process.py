@@ -22,11 +22,11 @@ from enforcer.protocol.messages import Finished
 from enforcer.protocol.plan import Plan
 from enforcer.protocol.wire import Channel, ChannelClosed
 from enforcer.user.broker import confinement, kill_writers
-from enforcer.user.broker.gateway_client import Uplink
+from enforcer.user.broker.context import Context
+from enforcer.user.broker.fs_probe import FilesystemProbe
+from enforcer.user.broker.gateway_client import GatewayClient
 from enforcer.user.broker.layout import Layout
 from enforcer.user.broker.loop import Loop
-from enforcer.user.broker.parts import Parts
-from enforcer.user.broker.probes import Probes
 from enforcer.user.lib.guard import leftovers
 from enforcer.user.lib.guard.leftovers import Leftovers
 from enforcer.user.lib.undo import store
@@ -68,18 +68,18 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
         if job.plan.view.missing_trees:
             made = leftovers.make_trees(door, job.plan.view.missing_trees, job.plan.umask, log)
             from_init.send({"type": "made"})
-        uplink = Uplink(gateway, pidfd)
+        uplink = GatewayClient(gateway, pidfd)
         from_init.receive()
         listener, *roots = (from_init.take_descriptor() for _ in range(3))
         layout = Layout(job.plan, Roots(*roots), job.forbidden)
-        parts = Parts(job.plan, layout, monitor, job.holder, log, undo, writable)
+        parts = Context(job.plan, layout, monitor, job.holder, log, undo, writable)
         door = parts.door
         parts.keeper.begin(
             Scope(job.plan.project or job.plan.cwd, job.plan.view.secrets, job.plan.hide)
         )
         for directory in made:
             parts.keeper.made(directory)
-        probes = Probes(writable.root, layout, parts.gate)
+        probes = FilesystemProbe(writable.root, layout, parts.monitor)
         loop = Loop(parts, probes, Listener(listener), uplink, job.holder)
         loop.run(until=[pidfd, told_to_stop])
     finally:
@@ -88,17 +88,17 @@ def main(job: Assignment, monitor: Channel, gateway: Channel, init_to_monitor: C
         _await_death(pidfd, parts)
         os.waitpid(pid, os.WNOHANG)
         if loop:
-            loop.keep_turn()
+            loop.block_changes()
         try:
             if parts:
                 parts.finish()
         finally:
-            with parts.turn if parts else contextlib.nullcontext():
+            with parts.run_lock if parts else contextlib.nullcontext():
                 leftovers.sweep(door, job.log)
             if parts:
                 parts.keeper.seal()
     if parts:
-        parts.gate.tell(Finished())
+        parts.monitor.send(Finished())
     # Exiting would close them too, but only after the slow part: freeing our memory.
     for channel in (monitor, gateway):
         with contextlib.suppress(OSError):
@@ -111,7 +111,7 @@ def _kill(init: int) -> None:
         signal.pidfd_send_signal(init, signal.SIGKILL)
 
 
-def _await_death(init: int, parts: Parts | None) -> None:
+def _await_death(init: int, parts: Context | None) -> None:
     """Init cannot finish dying while any of its processes is stuck in the kernel."""
     poller = select.poll()
     poller.register(init, select.POLLIN)
@@ -120,7 +120,7 @@ def _await_death(init: int, parts: Parts | None) -> None:
             return  # the command never started
         if kill_writers.are_all_stuck(parts.layout):
             with contextlib.suppress(ChannelClosed):
-                kill_writers.report_unfinished(parts.layout, parts.gate)
+                kill_writers.report_unfinished(parts.layout, parts.monitor)
             return
 
 

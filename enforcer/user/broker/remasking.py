@@ -16,11 +16,11 @@ from enforcer.kernel import inotify
 from enforcer.kernel.files import opened
 from enforcer.paths import lineage
 from enforcer.text import quoted
+from enforcer.user.broker.file_mounts import FileMounts
 from enforcer.user.broker.layout import Layout, Zone
-from enforcer.user.broker.mirror import Mirror
-from enforcer.user.broker.monitor_client import Gate
+from enforcer.user.broker.monitor_client import MonitorClient
 from enforcer.user.broker.watches import Watches
-from enforcer.user.lib.guard.held import HeldFiles, stamp_of
+from enforcer.user.lib.guard.held import HoldTable, stamp_of
 from enforcer.user.lib.guard.refusal import Refusal
 
 _POLL_SECONDS = 0.02
@@ -29,17 +29,22 @@ _ATTEMPTS = 5
 
 class Remasker:
     def __init__(
-        self, layout: Layout, gate: Gate, held: HeldFiles, watches: Watches, mirror: Mirror
+        self,
+        layout: Layout,
+        monitor: MonitorClient,
+        held: HoldTable,
+        watches: Watches,
+        file_mounts: FileMounts,
     ) -> None:
         self._polls = False  # a watch could not be set, as when the user has no more
         self._watches = watches
-        self._mirror = mirror
+        self._file_mounts = file_mounts
         self._layout = layout
-        self._gate = gate
+        self._monitor = monitor
         self._held = held
         self._paths: set[str] = set()
         self._names = {""}
-        self._due = 0.0
+        self._next_poll = 0.0
 
     @property
     def descriptor(self) -> int | None:
@@ -47,28 +52,30 @@ class Remasker:
 
     @property
     def needs_polling(self) -> bool:
-        return self._polls or self._mirror.needs_polling or bool(self._watches.changed)
+        return self._polls or self._file_mounts.needs_polling or bool(self._watches.changed)
 
     def watch(self, paths: Sequence[str]) -> None:
         self._paths.update(paths)
         self._names.update(name for path in paths for name in path.split("/"))
 
-    def react(self) -> None:
+    def on_changes(self) -> None:
         self._watches.read()
         changed, self._watches.changed = self._watches.changed, set()
-        heard = set(map(os.path.basename, changed))
-        if not self._names.isdisjoint(heard) or (self._polls and clock.now() >= self._due):
-            self._review_masks(heard)
-        self._mirror.react(changed)
+        changed_names = set(map(os.path.basename, changed))
+        if not self._names.isdisjoint(changed_names) or (
+            self._polls and clock.now() >= self._next_poll
+        ):
+            self._restore_masks(changed_names)
+        self._file_mounts.on_changes(changed)
 
-    def review(self) -> None:
-        self._review_masks(())
-        self._mirror.review()
+    def refresh_all(self) -> None:
+        self._restore_masks(())
+        self._file_mounts.refresh_all()
 
-    def _review_masks(self, heard: Collection[str]) -> None:
+    def _restore_masks(self, changed_names: Collection[str]) -> None:
         """Raises EnforcerError, which ends the run, if a file cannot be hidden again."""
         zone, self._polls = self._layout.zone, False
-        self._due = clock.now() + _POLL_SECONDS
+        self._next_poll = clock.now() + _POLL_SECONDS
         # The overlay on /etc does not follow the host's changes.
         paths = [p for p in self._paths if zone(p) is Zone.HIDDEN and not p.startswith("/etc/")]
         paths = [path for path in paths if zone(os.path.dirname(path)) is Zone.HOST]
@@ -81,7 +88,7 @@ class Remasker:
             except OSError as error:
                 # The run has closed or moved a directory above it, but may still be inside.
                 self._polls = True
-                if isinstance(error, Refusal) or os.path.basename(path) in heard:
+                if isinstance(error, Refusal) or os.path.basename(path) in changed_names:
                     cause = f"the hidden {quoted(path)} was replaced, and could not be hidden again"
                     raise EnforcerError(cause) from error
 
@@ -108,7 +115,7 @@ class Remasker:
         hold = self._held.holds.get(path)
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                self._gate.cover(path, hold and hold.item, is_hidden=True, everywhere=False)
+                self._monitor.mount_over(path, hold and hold.item, is_hidden=True, everywhere=False)
                 break
             except Refusal:
                 # An editor may take the name away, or replace the file again, meanwhile.
@@ -118,4 +125,4 @@ class Remasker:
                     raise
         if not (hold and hold.stamp == stamp_of(status)):
             milliseconds = max(time.time_ns() - status.st_ctime_ns, 0) // 10**6 + 1
-            self._gate.report("uncovered", path, milliseconds=milliseconds)
+            self._monitor.report("uncovered", path, milliseconds=milliseconds)

@@ -10,7 +10,7 @@ import stat
 from typing import NamedTuple
 
 from enforcer.kernel.files import AT_FDCWD, open_unlinked
-from enforcer.user.broker.caller import Call, fail
+from enforcer.user.broker.trapped_call import Call, fail
 
 _MAX_LINKS = 40
 _NODE = os.O_PATH | os.O_NOFOLLOW
@@ -18,11 +18,11 @@ _NOT_PLAIN = re.compile(r"/\.{0,2}(?:/|\Z)")
 _MAGIC_LINK = re.compile(r"/proc/\d+(?:/task/\d+)?/(?:fd/\d+|cwd|root|exe)")
 
 
-class Place(NamedTuple):
+class ResolvedPath(NamedTuple):
     path: str
     node: int = -1  # O_PATH, and open until the call is answered
     status: os.stat_result | None = None  # None: nothing is there
-    held: bool = False  # reached through a descriptor on a writable mount, or one with no path
+    via_fd: bool = False  # reached through a descriptor on a writable mount, or one with no path
     spelling: str = ""  # as the caller wrote it
 
     @property
@@ -42,22 +42,22 @@ class Place(NamedTuple):
         return self.status and (self.status.st_dev, self.status.st_ino)
 
 
-class Resolver:
+class PathResolver:
     def __init__(self, view: int) -> None:
         self._view = view
 
     def path(
         self, call: Call, directory: int, spelling: str, *, follow: bool, creating: bool = False
-    ) -> Place:
+    ) -> ResolvedPath:
         if not spelling:
             fail(errno.ENOENT)
         text = spelling if spelling[0] == "/" else self._joined(call, directory, spelling)
-        place = self._without_links(call, text, spelling)
-        if place is None or (follow and place.is_link):
-            place = self._walk(call, text, follow, creating)._replace(spelling=spelling)
-        if spelling[-1] == "/" and place.status and not place.is_directory:
+        resolved = self._without_links(call, text, spelling)
+        if resolved is None or (follow and resolved.is_link):
+            resolved = self._walk(call, text, follow, creating)._replace(spelling=spelling)
+        if spelling[-1] == "/" and resolved.status and not resolved.is_directory:
             fail(errno.ENOTDIR)
-        return place
+        return resolved
 
     def as_spelled(self, call: Call, directory: int, spelling: str) -> str | None:
         """The canonical path, provided that it turns out to hold no link."""
@@ -65,27 +65,27 @@ class Resolver:
             spelling = self._joined(call, directory, spelling.removeprefix("./"))
         return None if _NOT_PLAIN.search(spelling) else spelling
 
-    def entry(self, call: Call, directory: int, spelling: str) -> Place:
+    def entry(self, call: Call, directory: int, spelling: str) -> ResolvedPath:
         """A name to make or remove. What a trailing slash means there is up to each call."""
         if not spelling.endswith("/"):
             return self.path(call, directory, spelling, follow=False)
-        place = self.path(call, directory, spelling.rstrip("/") or "/", follow=False)
-        return place._replace(spelling=spelling)
+        resolved = self.path(call, directory, spelling.rstrip("/") or "/", follow=False)
+        return resolved._replace(spelling=spelling)
 
-    def require_parent(self, place: Place) -> None:
-        if place.status is None:
-            os.close(open_unlinked(self._view, place.path.rpartition("/")[0]))
+    def require_parent(self, resolved: ResolvedPath) -> None:
+        if resolved.status is None:
+            os.close(open_unlinked(self._view, resolved.path.rpartition("/")[0]))
 
-    def opened(self, call: Call, number: int) -> Place:
+    def opened(self, call: Call, number: int) -> ResolvedPath:
         """As `descriptor`, for the calls that do not take an O_PATH one."""
-        place = self.descriptor(call, number)
+        resolved = self.descriptor(call, number)
         if number < 0 or not os.lstat(_link_to(call, number)).st_mode & stat.S_IRWXU:
             fail(errno.EBADF)
-        return place
+        return resolved
 
-    def descriptor(self, call: Call, number: int) -> Place:
+    def descriptor(self, call: Call, number: int) -> ResolvedPath:
         try:
-            return self._behind(call, _link_to(call, number), None)
+            return self._through_proc_link(call, _link_to(call, number), None)
         except FileNotFoundError:
             fail(errno.EBADF)
 
@@ -102,7 +102,7 @@ class Resolver:
             base = base.rpartition("/")[0] if step == ".." else fail(errno.ENOENT)
         return f"{base}/{spelling}"
 
-    def _without_links(self, call: Call, text: str, spelling: str) -> Place | None:
+    def _without_links(self, call: Call, text: str, spelling: str) -> ResolvedPath | None:
         """The common case, in one syscall."""
         if "/." in text or "//" in text or text[-1] == "/":
             names = [name for name in text.split("/") if name not in ("", ".")]
@@ -110,16 +110,16 @@ class Resolver:
                 return None
             text = "/" + "/".join(names)
         try:
-            node = call.keep(open_unlinked(self._view, text, _NODE))
+            node = call.close_later(open_unlinked(self._view, text, _NODE))
         except FileNotFoundError:
-            return Place(text, spelling=spelling)
+            return ResolvedPath(text, spelling=spelling)
         except OSError as error:
             if error.errno != errno.ELOOP:
                 raise
             return None
-        return Place(text, node, os.fstat(node), False, spelling)
+        return ResolvedPath(text, node, os.fstat(node), False, spelling)
 
-    def _walk(self, call: Call, text: str, follow: bool, creating: bool) -> Place:
+    def _walk(self, call: Call, text: str, follow: bool, creating: bool) -> ResolvedPath:
         pending, path, links = _reversed_names(text), "", 0
         while pending:
             name = pending.pop()
@@ -135,19 +135,19 @@ class Resolver:
             if (links := links + 1) > _MAX_LINKS:
                 fail(errno.ELOOP)
             if not pending and _MAGIC_LINK.fullmatch(step):
-                return self._behind(call, step[1:], self._view)
+                return self._through_proc_link(call, step[1:], self._view)
             if not pending and target.endswith("/"):
                 pending.append(fail(errno.EISDIR) if creating else ".")
             pending += _reversed_names(target)
             path = "" if target.startswith("/") else path
         return self.canonical(call, path or "/")
 
-    def canonical(self, call: Call, path: str) -> Place:
+    def canonical(self, call: Call, path: str) -> ResolvedPath:
         """For a path whose links have been followed already."""
         return self._without_links(call, path, "") or fail(errno.ELOOP)
 
     def _link_target(self, call: Call, path: str) -> str | None:
-        if own := own_entry(call, path):
+        if own := proc_self_target(call, path):
             return own
         try:
             node = open_unlinked(self._view, path, _NODE)
@@ -158,26 +158,28 @@ class Resolver:
         finally:
             os.close(node)
 
-    def _behind(self, call: Call, link: str, root: int | None) -> Place:
+    def _through_proc_link(self, call: Call, link: str, root: int | None) -> ResolvedPath:
         """What one of /proc's links leads to. Its text is only a claim, so it is checked."""
-        node = call.keep(os.open(link, os.O_PATH, dir_fd=root))
+        node = call.close_later(os.open(link, os.O_PATH, dir_fd=root))
         call.require_waiting()
-        return self.holding(call, node)
+        return self.from_node(call, node)
 
-    def holding(self, call: Call, node: int) -> Place:
+    def from_node(self, call: Call, node: int) -> ResolvedPath:
         """The place of a file that one of /proc's links has led to."""
-        place = Place(os.readlink(f"/proc/self/fd/{node}"), node, os.fstat(node), held=True)
+        resolved = ResolvedPath(
+            os.readlink(f"/proc/self/fd/{node}"), node, os.fstat(node), via_fd=True
+        )
         if not os.fstatvfs(node).f_flag & os.ST_RDONLY:
-            return place
-        return self.by_name(call, place) or fail(errno.EACCES)
+            return resolved
+        return self.by_name(call, resolved) or fail(errno.EACCES)
 
-    def by_name(self, call: Call, held: Place) -> Place | None:
+    def by_name(self, call: Call, via_fd: ResolvedPath) -> ResolvedPath | None:
         """The same file as the view shows it, if it still has its name."""
-        named = self._without_links(call, held.path, "") if held.path[0] == "/" else None
-        return named if named and named.inode == held.inode else None
+        named = self._without_links(call, via_fd.path, "") if via_fd.path[0] == "/" else None
+        return named if named and named.inode == via_fd.inode else None
 
 
-def own_entry(call: Call, path: str) -> str | None:
+def proc_self_target(call: Call, path: str) -> str | None:
     """The target that the caller sees, if this is one of the two links that depend on who looks."""
     if path not in ("/proc/self", "/proc/thread-self"):
         return None

@@ -20,23 +20,23 @@ from enforcer.kernel.copying import SET_ID
 from enforcer.kernel.files import reopening_path
 from enforcer.text import quoted
 from enforcer.user.broker import inodes, umasks
-from enforcer.user.broker.caller import Call, fail
 from enforcer.user.broker.collisions import Collisions
-from enforcer.user.broker.endings import Endings, Save
-from enforcer.user.broker.inodes import Drafts, Make
+from enforcer.user.broker.copy_out import CopyOut
+from enforcer.user.broker.file_mounts import FileMounts
+from enforcer.user.broker.inodes import CreateAt, Staging
 from enforcer.user.broker.jobs import Steps
 from enforcer.user.broker.layout import Layout, Zone
-from enforcer.user.broker.mirror import Mirror
-from enforcer.user.broker.monitor_client import Gate
-from enforcer.user.broker.publishing import Publisher
-from enforcer.user.broker.resolve import Place
+from enforcer.user.broker.monitor_client import MonitorClient
+from enforcer.user.broker.open_files import OpenFiles, Save
+from enforcer.user.broker.resolve import ResolvedPath
+from enforcer.user.broker.trapped_call import Call, fail
 from enforcer.user.lib.guard import leftovers
-from enforcer.user.lib.guard.door import Act, Change
-from enforcer.user.lib.guard.held import HeldFiles
+from enforcer.user.lib.guard.dirent import Dirent
+from enforcer.user.lib.guard.door import Change, ChangeKind
+from enforcer.user.lib.guard.held import HoldTable
 from enforcer.user.lib.guard.host import Host
 from enforcer.user.lib.guard.leftovers import Leftover, Leftovers
 from enforcer.user.lib.guard.postponed import Postponed
-from enforcer.user.lib.guard.site import Site
 
 _REVIEW_SECONDS = 0.1
 _MAX_TRIES = 3
@@ -51,163 +51,176 @@ class Saves:
     def __init__(
         self,
         layout: Layout,
-        gate: Gate,
-        drafts: Drafts,
+        monitor: MonitorClient,
+        staging: Staging,
         log: Leftovers,
         host: Host,
-        held: HeldFiles,
-        mirror: Mirror,
-        publisher: Publisher,
+        held: HoldTable,
+        file_mounts: FileMounts,
+        copy_out: CopyOut,
         collisions: Collisions,
-        endings: Endings,
+        open_files: OpenFiles,
     ) -> None:
         self._latest: dict[tuple[str, int], Save] = {}  # by path and process
         self._unlinked: dict[str, _Unlinked] = {}
         self._next_review = 0.0
         self._layout = layout
-        self._gate = gate
-        self._drafts = drafts
-        self._keeper = drafts.keeper
+        self._monitor = monitor
+        self._staging = staging
+        self._keeper = staging.keeper
         self._log = log
         self._host = host
         self._held = held
-        self._mirror = mirror
-        self._publisher = publisher
+        self._file_mounts = file_mounts
+        self._copy_out = copy_out
         self._collisions = collisions
-        self._endings = endings
-        self._jobs = endings.jobs
+        self._open_files = open_files
+        self._jobs = open_files.jobs
 
     @property
-    def is_unsettled(self) -> bool:
-        return bool(self._latest or self._unlinked or self._endings)
+    def has_pending(self) -> bool:
+        return bool(self._latest or self._unlinked or self._open_files)
 
     def awaits_content(self, path: str) -> bool:
         return path in self._unlinked
 
-    def write(self, call: Call, place: Place, flags: int, mode: int) -> int:
+    def write(self, call: Call, resolved: ResolvedPath, flags: int, mode: int) -> int:
         """Returns the descriptor to hand over. It is on an inode with no other name."""
-        path = place.path
+        path = resolved.path
         self._require_current(path)
-        is_private = place.status is not None and self._mirror.is_private(path)
-        if place.status and not self._permits(place, _needed_access(flags)):
-            self._gate.insist(call, path)
+        is_private = resolved.status is not None and self._file_mounts.is_private(path)
+        if resolved.status and not self._permits(resolved, _needed_access(flags)):
+            self._monitor.require_allowed(call, path)
             fail(errno.EACCES)
-        save = self._for_content(call, path, may_link=is_private, flags=0 if is_private else flags)
+        save = self._save_for_content(
+            call, path, may_link=is_private, flags=0 if is_private else flags
+        )
         if is_private:
             self._begin_privately(path)
         elif flags & (os.O_APPEND | os.O_TRUNC) != os.O_APPEND:
             self._keep_edit(save)
         with contextlib.ExitStack() as undo:
             if is_private:
-                handed = inodes.reopen(place.node, flags & ~os.O_EXCL)
+                fd = inodes.reopen(resolved.node, flags & ~os.O_EXCL)
             else:
-                handed = self._open_on_host(call, save, place, flags, mode)
-            undo.callback(os.close, handed)
-            file = self._endings.add(save, handed, is_private=is_private)
-            file.is_rewritten |= not os.fstat(handed).st_size
-            self._filled(save)
-            self._mirror.refresh(path)
+                fd = self._open_on_host(call, save, resolved, flags, mode)
+            undo.callback(os.close, fd)
+            file = self._open_files.add(save, fd, is_private=is_private)
+            file.is_rewritten |= not os.fstat(fd).st_size
+            self._on_content(save)
+            self._file_mounts.refresh(path)
             undo.pop_all()
-        return handed
+        return fd
 
-    def reopen(self, call: Call, place: Place, flags: int) -> int | None:
+    def reopen(self, call: Call, resolved: ResolvedPath, flags: int) -> int | None:
         """More of a save whose descriptor the caller has. None if it has none."""
-        file = self._endings.written_by(call, place.inode)
+        file = self._open_files.written_by(call, resolved.inode)
         if file is None:
             return None
         if flags & (os.O_ACCMODE | os.O_APPEND | os.O_TRUNC) != os.O_WRONLY | os.O_APPEND:
-            self.overwriting(place)
-        handed = inodes.reopen(place.node, flags)
-        file.opened(file.saves[-1].grant, flags)
-        return handed
+            self.overwriting(resolved)
+        fd = inodes.reopen(resolved.node, flags)
+        file.note_open(file.saves[-1].grant, flags)
+        return fd
 
-    def overwriting(self, held: Place) -> None:
+    def overwriting(self, held: ResolvedPath) -> None:
         """Keeps what the run may be about to destroy through a descriptor, in a save or a tree."""
         status = self._host.status(held.path) if held.path.startswith("/") else None
         if status is None or (status.st_dev, status.st_ino) != held.inode:
             return  # it is private, or has lost its name
-        file = self._endings.file(held.inode)
+        file = self._open_files.file(held.inode)
         if is_growing := self._keeper.is_growing(held.inode):
             self._keeper.prepare(held.path)
         if file and file.path == held.path:
             self._jobs.require_idle(file.path)
             self._keep_edit(save := file.saves[-1])
             save.tries = 0
-            self._collisions.opened(file.path, held.node)
-            if file.overlap:
-                file.overlap.can_overwrite = True
+            self._collisions.mark_opened(file.path, held.node)
+            if file.outside_writes:
+                file.outside_writes.can_overwrite = True
         if is_growing:
             self._keeper.changing(held.path)
 
     def replace(
-        self, call: Call, path: str, change: Change, make: Make, give_back: Make | None = None
+        self,
+        call: Call,
+        path: str,
+        change: Change,
+        make: CreateAt,
+        roll_back: CreateAt | None = None,
     ) -> None:
         """`make` puts a whole file or a link at the name that it is given."""
         self._require_current(path)
-        save = self._for_content(call, path, may_link=True)
+        save = self._save_for_content(call, path, may_link=True)
         self._keep_edit(save)
-        self._endings.supersede(path)
+        self._open_files.supersede(path)
         is_private = self._layout.zone(path) is not Zone.HOST
-        with self._site(save, change) as site:
+        with self._dirent(save, change) as dirent:
             if is_private:
                 # It comes from scratch, so the host can get only a copy, once it is closed.
                 self._begin_privately(path)
-                with self._mirror.replacing(path) as (directory, name):
+                with self._file_mounts.replacing(path) as (directory, name):
                     make(directory, name)
             else:
-                with self._drafts.replacing(site, give_back) as draft:
-                    make(site.parent, draft)
-            with self._mirror.node(path) if is_private else site.node() as node:
+                with self._staging.replacing(dirent, roll_back) as staged:
+                    make(dirent.dirfd, staged)
+            with self._file_mounts.node(path) if is_private else dirent.node() as node:
                 if (mode := os.fstat(node).st_mode) & SET_ID:
                     os.chmod(reopening_path(node), stat.S_IMODE(mode) & ~SET_ID)
-                file = self._endings.add(save, node, is_private=is_private)
-        file.has_arrived = file.is_rewritten = file.is_mappable = True
+                file = self._open_files.add(save, node, is_private=is_private)
+        file.was_moved_in = file.is_rewritten = file.is_mappable = True
         file.base = b""
-        self._filled(save)
-        self._endings.settle()
+        self._on_content(save)
+        self._open_files.process_pending()
         if file.error:
             raise file.error
 
-    def set_aside(self, call: Call, path: str) -> None:
+    def unlink(self, call: Call, path: str) -> None:
         """An unlink. The file comes back unless something replaces it in time."""
         self._require_current(path)
-        save = self._for_content(call, path, may_link=False)
+        save = self._save_for_content(call, path, may_link=False)
         self._keep_edit(save)
-        self._endings.supersede(path)
+        self._open_files.supersede(path)
         backup = None
-        with self._site(save) as site:
-            if site.status():
-                backup = self._drafts.name_beside(path)
+        with self._dirent(save) as dirent:
+            if dirent.status():
+                backup = self._staging.name_beside(path)
                 self._keeper.changing(path)
-                self._log.add(backup, Leftover("backup", path, save.warrant.origins))
+                self._log.add(backup, Leftover("backup", path, save.auth.origins))
                 name = os.path.basename(backup)
-                os.rename(site.name, name, src_dir_fd=site.parent, dst_dir_fd=site.parent)
+                os.rename(dirent.name, name, src_dir_fd=dirent.dirfd, dst_dir_fd=dirent.dirfd)
         self._drop_backup(save)  # the user may have made the file again since an earlier unlink
         self._unlinked[path] = _Unlinked(save, backup)
-        self._collisions.left(path)
+        self._collisions.record_state(path)
         if self._layout.zone(path) is not Zone.HOST:
-            self._mirror.remove(path)
+            self._file_mounts.remove(path)
 
-    def adjust(self, call: Call, place: Place, change: Callable[[int], None]) -> None:
+    def set_attributes(
+        self, call: Call, resolved: ResolvedPath, change: Callable[[int], None]
+    ) -> None:
         """A chmod or the like: free for the process that is saving, otherwise a use."""
-        path = place.path
+        path = resolved.path
         self._require_current(path)
         save = self._latest.get((path, call.pid)) or self._begin(call, path)
-        if not self._mirror.is_private(path):
+        if not self._file_mounts.is_private(path):
             self._collisions.notice_edit(path)
-            with self._site(save, Act.DIRECTORY if place.is_directory else Act.WRITE) as site:
+            with self._dirent(
+                save, ChangeKind.DIRECTORY if resolved.is_directory else ChangeKind.WRITE
+            ) as dirent:
                 self._keeper.adjusting(path)
-                with site.node() as node:
+                with dirent.node() as node:
                     change(node)
-            self._collisions.adjusted(path)
+            self._collisions.attributes_changed(path)
             return
-        change(place.node)
-        if (place.is_regular or place.is_link) and not self._endings.is_open(place.inode):
+        change(resolved.node)
+        if (resolved.is_regular or resolved.is_link) and not self._open_files.is_open(
+            resolved.inode
+        ):
             self._begin_privately(path)
-            self._endings.add(save, place.node, is_private=True)
+            self._open_files.add(save, resolved.node, is_private=True)
 
-    def settle(self) -> None:
-        self._endings.settle()
+    def process_pending(self) -> None:
+        self._open_files.process_pending()
         if (now := clock.now()) >= self._next_review:
             self._next_review = now + _REVIEW_SECONDS
             for save in self._latest.values():
@@ -215,62 +228,62 @@ class Saves:
                     save.deadline = now + LEASE_SECONDS
             self._close(lambda save: not save.is_open and now >= save.deadline)
 
-    def end(self, grants: Collection[str]) -> None:
+    def end_grants(self, grants: Collection[str]) -> None:
         self._close(lambda save: save.grant in grants)
 
     def finish(self) -> None:
         """The sandbox is gone."""
-        self._mirror.close()
-        self._endings.finish()
+        self._file_mounts.close()
+        self._open_files.finish()
         self._close(lambda _: True)
 
-    def _site(self, save: Save, change: Change = Act.WRITE) -> Site:
-        return self._publisher.enter(save.path, save.warrant, change)
+    def _dirent(self, save: Save, change: Change = ChangeKind.WRITE) -> Dirent:
+        return self._copy_out.enter(save.path, save.auth, change)
 
-    def _permits(self, place: Place, access: int) -> bool:
+    def _permits(self, resolved: ResolvedPath, access: int) -> bool:
         """Not by the view's node: on its read-only mount the answer would always be no."""
-        if not self._mirror.is_private(place.path):
-            return self._host.permits(place.path, access)
-        with self._mirror.node(place.path) as node:
+        if not self._file_mounts.is_private(resolved.path):
+            return self._host.permits(resolved.path, access)
+        with self._file_mounts.node(resolved.path) as node:
             return os.access(reopening_path(node), access)
 
     def _require_current(self, path: str) -> None:
         """The call was resolved in the view, so that must show what the host has."""
-        self._endings.finish_released(path)
+        self._open_files.finish_released(path)
         self._jobs.require_idle(path)
         self._collisions.keep_displaced(path)
-        if self._mirror.refresh(path):
+        if self._file_mounts.refresh(path):
             raise Postponed
 
-    def _for_content(self, call: Call, path: str, *, may_link: bool, flags: int = 0) -> Save:
+    def _save_for_content(self, call: Call, path: str, *, may_link: bool, flags: int = 0) -> Save:
         if path in self._unlinked:
             return self._unlinked[path].save
         save = self._latest.get((path, call.pid))
         if save and save.has_content:
             save = None
         if save is None:
-            self._gate.insist(call, path)
-        if obstacle := self._publisher.obstacle(path):
+            self._monitor.require_allowed(call, path)
+        if obstacle := self._copy_out.obstacle(path):
             cause = f"cannot save {quoted(path)}: {obstacle}"
             remedy = "a counted save may have to replace the file, so the user must be able to"
-            self._gate.refuse(call, path, Denial("cannot-replace", cause, remedy))
+            self._monitor.refuse(call, path, Denial("cannot-replace", cause, remedy))
         self._keeper.prepare(path, may_link=may_link, flags=flags)
         return save or self._begin(call, path)
 
     def _begin(self, call: Call, path: str) -> Save:
-        permit, warrant = self._gate.spend(call, path)
+        permit, auth = self._monitor.spend(call, path)
         deadline = clock.now() + LEASE_SECONDS
-        save = Save(path, permit.lease, permit.grant, warrant, call.pid, deadline)
+        save = Save(path, permit.lease, permit.grant, auth, call.pid, deadline)
         self._latest[path, call.pid] = save
         return save
 
     def _begin_privately(self, path: str) -> None:
         """Whatever changes the host's file from now until the copy lands collides with it."""
         self._collisions.notice_edit(path)
-        self._collisions.left(path)
+        self._collisions.record_state(path)
 
     def _keep_edit(self, save: Save) -> None:
-        self._endings.notice_edits(save.path)
+        self._open_files.notice_edits(save.path)
         if self._collisions.notice_edit(save.path):
             self._jobs.run_first(save.path, self._keeping_edit(save))
 
@@ -283,62 +296,66 @@ class Saves:
         except OSError as error:
             save.tries = 0
             reason = f"someone else changed it, so it was left as it is: {error.strerror}"
-            self._gate.report("failed", save.path, save.lease, save.pid, reason=reason)
+            self._monitor.report("failed", save.path, save.lease, save.pid, reason=reason)
             raise
 
-    def _open_on_host(self, call: Call, save: Save, place: Place, flags: int, mode: int) -> int:
+    def _open_on_host(
+        self, call: Call, save: Save, resolved: ResolvedPath, flags: int, mode: int
+    ) -> int:
         path = save.path
         self._collisions.notice_edit(path)
-        with self._site(save) as site:
-            if (status := site.status()) is None:
+        with self._dirent(save) as dirent:
+            if (status := dirent.status()) is None:
                 umasks.adopt(call)
                 try:
-                    handed = site.open(flags | os.O_CREAT | os.O_EXCL, mode or _mode_of(place))
+                    fd = dirent.open(flags | os.O_CREAT | os.O_EXCL, mode or _mode_of(resolved))
                 except FileExistsError:
                     raise Postponed from None
                 self._keeper.made(path)
-                return handed
+                return fd
             if flags & os.O_EXCL:
                 fail(errno.EEXIST)
             inode = status.st_dev, status.st_ino
-            if place.status and path in self._held.holds and place.inode != inode:
+            if resolved.status and path in self._held.holds and resolved.inode != inode:
                 # The run sees a version that another of its sandboxes holds.
-                self._jobs.run_first(path, self._renew(save, os.dup(place.node), flags))
-            elif self._is_unfit(status):
-                node = site.open(os.O_PATH | os.O_NOFOLLOW)
-                self._jobs.run_first(path, self._renew(save, node, flags))
+                self._jobs.run_first(
+                    path, self._replace_with_copy(save, os.dup(resolved.node), flags)
+                )
+            elif self._needs_copy(status):
+                node = dirent.open(os.O_PATH | os.O_NOFOLLOW)
+                self._jobs.run_first(path, self._replace_with_copy(save, node, flags))
             self._keeper.changing(path, flags)
-            with site.node() as node:
+            with dirent.node() as node:
                 status = os.fstat(node)
-                if not stat.S_ISREG(status.st_mode) or self._is_unfit(status):
+                if not stat.S_ISREG(status.st_mode) or self._needs_copy(status):
                     fail(errno.EACCES)  # it has changed since we looked
-                return inodes.reopen_dated(node, flags)
+                return inodes.reopen_updating_ctime(node, flags)
 
-    def _is_unfit(self, status: os.stat_result) -> bool:
+    def _needs_copy(self, status: os.stat_result) -> bool:
         """The grant is for one name, and a write through a mapping would keep a set-id bit."""
-        is_open = self._endings.is_open((status.st_dev, status.st_ino))
+        is_open = self._open_files.is_open((status.st_dev, status.st_ino))
         return bool(status.st_mode & SET_ID) or (status.st_nlink > 1 and not is_open)
 
-    def _renew(self, save: Save, node: int, flags: int) -> Steps[None]:
+    def _replace_with_copy(self, save: Save, node: int, flags: int) -> Steps[None]:
         """Puts a copy in the file's place, and closes `node`."""
         try:
-            self._collisions.left(save.path)
+            self._collisions.record_state(save.path)
             with_content = not flags & os.O_TRUNC
-            yield from self._publisher.publish(
-                save.path, save.lease, save.warrant, node, with_content=with_content
+            yield from self._copy_out.copy(
+                save.path, save.lease, save.auth, node, with_content=with_content
             )
         finally:
             os.close(node)
 
-    def _filled(self, save: Save) -> None:
+    def _on_content(self, save: Save) -> None:
         self._held.put(save.path, None)  # what another sandbox held there is overwritten
         self._drop_backup(save)
 
     def _drop_backup(self, save: Save) -> None:
         unlinked = self._unlinked.pop(save.path, None)
         if unlinked and unlinked.backup:
-            with contextlib.suppress(OSError), self._site(save) as site:
-                leftovers.remove(site, unlinked.backup, "file")
+            with contextlib.suppress(OSError), self._dirent(save) as dirent:
+                leftovers.remove(dirent, unlinked.backup, "file")
             self._log.drop(unlinked.backup)
 
     def _close(self, is_over: Callable[[Save], bool]) -> None:
@@ -356,22 +373,22 @@ class Saves:
     def _restore(self, save: Save, backup: str) -> None:
         try:
             self._collisions.notice_edit(save.path)
-            leftovers.restore(lambda change: self._site(save, change), backup)
-            self._collisions.left(save.path)
+            leftovers.restore(lambda change: self._dirent(save, change), backup)
+            self._collisions.record_state(save.path)
         except OSError as error:
             name = quoted(os.path.basename(backup))
             why = f"it was unlinked and could not be put back from {name}: {error.strerror}"
-            self._gate.report("failed", save.path, save.lease, save.pid, reason=why)
+            self._monitor.report("failed", save.path, save.lease, save.pid, reason=why)
         else:
             self._log.drop(backup)
-            self._mirror.follow([save.path])
+            self._file_mounts.try_refresh([save.path])
             why = "it was unlinked but never replaced, and a counted grant does not delete"
-            self._gate.report("restored", save.path, save.lease, save.pid, reason=why)
+            self._monitor.report("restored", save.path, save.lease, save.pid, reason=why)
 
 
-def _mode_of(place: Place) -> int:
+def _mode_of(resolved: ResolvedPath) -> int:
     """For a file that the user removed since the call was resolved."""
-    return stat.S_IMODE(place.status.st_mode) & ~SET_ID if place.status else 0
+    return stat.S_IMODE(resolved.status.st_mode) & ~SET_ID if resolved.status else 0
 
 
 def _needed_access(flags: int) -> int:

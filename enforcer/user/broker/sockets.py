@@ -23,13 +23,13 @@ from enforcer.kernel import landlock, process
 from enforcer.kernel.files import AT_FDCWD, reopening_path
 from enforcer.kernel.seccomp import Listener
 from enforcer.protocol.addresses import OWN_IPV4, OWN_IPV6
-from enforcer.user.broker.caller import Answer, Call, Elsewhere, Resume, as_int, fail
-from enforcer.user.broker.calls import Handler
-from enforcer.user.broker.dirent_ops import Names
-from enforcer.user.broker.gateway_client import Uplink
+from enforcer.user.broker.change_lock import ChangeLock
+from enforcer.user.broker.context import Context
+from enforcer.user.broker.dirent_ops import DirentOps
+from enforcer.user.broker.file_syscalls import Handler
+from enforcer.user.broker.gateway_client import GatewayClient
 from enforcer.user.broker.layout import Zone
-from enforcer.user.broker.parts import Parts
-from enforcer.user.broker.turn import Turn
+from enforcer.user.broker.trapped_call import Answer, Call, Continue, Offloaded, as_int, fail
 
 MAX_WAITING = 256
 _SOCKADDR_MAX = 128
@@ -38,17 +38,22 @@ _UNIX = struct.pack("H", socket.AF_UNIX)
 _OWN_ADDRESSES = {ipaddress.ip_address(OWN_IPV4), ipaddress.ip_address(OWN_IPV6)}
 
 
-class Sockets:
+class SocketSyscalls:
     def __init__(
-        self, parts: Parts, names: Names, turn: Turn, listener: Listener, uplink: Uplink
+        self,
+        context: Context,
+        dirent_ops: DirentOps,
+        lock: ChangeLock,
+        listener: Listener,
+        gateway: GatewayClient,
     ) -> None:
-        self._parts = parts
-        self._turn = turn
-        self._names = names
+        self._context = context
+        self._lock = lock
+        self._dirent_ops = dirent_ops
         self._listener = listener
-        self._uplink = uplink
+        self._gateway = gateway
         self._pool = ThreadPoolExecutor(MAX_WAITING)
-        self._joining = threading.Lock()
+        self._connect_lock = threading.Lock()
 
     def table(self) -> dict[str, Handler]:
         return {"connect": self._connect, "bind": self._bind}
@@ -56,43 +61,43 @@ class Sockets:
     def _bind(self, call: Call, number: int, pointer: int, length: int, *_: int) -> Answer:
         text = _socket_path(_address(call, pointer, length))
         if text is None:
-            return Resume
-        place = self._parts.resolver.path(call, AT_FDCWD, text, follow=False)
-        if self._parts.layout.zone(place.path) is Zone.SCRATCH:
-            return Resume
-        if place.status:
+            return Continue
+        resolved = self._context.resolver.path(call, AT_FDCWD, text, follow=False)
+        if self._context.layout.zone(resolved.path) is Zone.SCRATCH:
+            return Continue
+        if resolved.status:
             fail(errno.EADDRINUSE)
-        self._turn.take(call, place)
-        theirs = call.keep(_borrow(call, number))
+        self._lock.acquire(call, resolved)
+        caller_socket = call.close_later(_copy_caller_fd(call, number))
 
-        spelling = text if self._parts.layout.zone(place.path) is Zone.HOST else ""
+        spelling = text if self._context.layout.zone(resolved.path) is Zone.HOST else ""
 
         def bind(directory: int, name: str) -> None:
             os.umask(mask := os.umask(0))
-            job = partial(_bind_in, directory, theirs, place.path, spelling)
-            self._parts.binder.submit(_in_a_new_thread, job, mask).result()
+            job = partial(_bind_in, directory, caller_socket, resolved.path, spelling)
+            self._context.binder.submit(_in_a_new_thread, job, mask).result()
 
-        return self._names.make_endpoint(call, place, bind)
+        return self._dirent_ops.make_endpoint(call, resolved, bind)
 
     def _connect(self, call: Call, number: int, pointer: int, length: int, *_: int) -> Answer:
         address = _address(call, pointer, length)
-        with contextlib.ExitStack() as held:
-            borrowed = _borrow(call, number)
+        with contextlib.ExitStack() as stack:
+            borrowed = _copy_caller_fd(call, number)
             if not stat.S_ISSOCK(os.fstat(borrowed).st_mode):
                 os.close(borrowed)
                 fail(errno.ENOTSOCK)
-            theirs = held.enter_context(socket.socket(fileno=borrowed))
-            if theirs.family == socket.AF_UNIX:
-                work = self._plan_unix(call, theirs, address, held)
+            caller_socket = stack.enter_context(socket.socket(fileno=borrowed))
+            if caller_socket.family == socket.AF_UNIX:
+                work = self._plan_unix(call, caller_socket, address, stack)
             else:
-                work = self._plan_internet(call.pid, theirs, address)
-            self._pool.submit(self._answer, call.id, work, held.pop_all())
-        return Elsewhere
+                work = self._plan_internet(call.pid, caller_socket, address)
+            self._pool.submit(self._answer, call.id, work, stack.pop_all())
+        return Offloaded
 
-    def _answer(self, call: int, work: Callable[[], None], held: contextlib.ExitStack) -> None:
+    def _answer(self, call: int, work: Callable[[], None], stack: contextlib.ExitStack) -> None:
         code = 0
         try:
-            with held:
+            with stack:
                 work()
         except OSError as error:
             code = error.errno or errno.EACCES
@@ -102,31 +107,39 @@ class Sockets:
         self._listener.fail(call, code)
 
     def _plan_unix(
-        self, call: Call, theirs: socket.socket, address: bytes, held: contextlib.ExitStack
+        self, call: Call, caller_socket: socket.socket, address: bytes, stack: contextlib.ExitStack
     ) -> Callable[[], None]:
         text = _socket_path(address)
         if text is None:  # abstract names belong to the network namespace
-            return lambda: kernel.connect(theirs.fileno(), address)
-        place = self._parts.resolver.path(call, AT_FDCWD, text, follow=True)
-        if place.status and not stat.S_ISSOCK(place.status.st_mode):
+            return lambda: kernel.connect(caller_socket.fileno(), address)
+        resolved = self._context.resolver.path(call, AT_FDCWD, text, follow=True)
+        if resolved.status and not stat.S_ISSOCK(resolved.status.st_mode):
             fail(errno.ECONNREFUSED)
-        if place.status and self._parts.is_private(place.status):
-            node = os.dup(place.node)
-            held.callback(os.close, node)
-            return lambda: kernel.connect(theirs.fileno(), _UNIX + reopening_path(node).encode())
+        if resolved.status and self._context.is_private(resolved.status):
+            node = os.dup(resolved.node)
+            stack.callback(os.close, node)
+            return lambda: kernel.connect(
+                caller_socket.fileno(), _UNIX + reopening_path(node).encode()
+            )
         # glibc asks nscd before every look-up. That is no attempt to get out.
-        if not _is_host_socket(place.path) or place.path.endswith("/run/nscd/socket"):
+        if not _is_host_socket(resolved.path) or resolved.path.endswith("/run/nscd/socket"):
             fail(errno.ENOENT)
-        path, pid = os.path.realpath(place.path), call.pid
-        return lambda: self._through_gateway(theirs, pid, path, 0, None)
+        path, pid = os.path.realpath(resolved.path), call.pid
+        return lambda: self._through_gateway(caller_socket, pid, path, 0, None)
 
-    def _plan_internet(self, pid: int, theirs: socket.socket, address: bytes) -> Callable[[], None]:
+    def _plan_internet(
+        self, pid: int, caller_socket: socket.socket, address: bytes
+    ) -> Callable[[], None]:
         def directly() -> None:
-            kernel.connect(theirs.fileno(), address)
+            kernel.connect(caller_socket.fileno(), address)
 
         # Nothing leaves the namespace by itself, so all but a new TCP stream is left as it is.
-        endpoint = _endpoint(theirs, address)
-        if endpoint is None or theirs.type != socket.SOCK_STREAM or not _is_idle(theirs):
+        endpoint = _endpoint(caller_socket, address)
+        if (
+            endpoint is None
+            or caller_socket.type != socket.SOCK_STREAM
+            or not _is_unconnected(caller_socket)
+        ):
             return directly
         host, port = endpoint
         parsed = ipaddress.ip_address(host)
@@ -134,21 +147,26 @@ class Sockets:
         if plain in _OWN_ADDRESSES:
             return directly
         if not (plain.is_loopback or plain.is_unspecified):
-            return lambda: self._through_gateway(theirs, pid, str(plain), port, (host, port))
+            return lambda: self._through_gateway(caller_socket, pid, str(plain), port, (host, port))
         loopback = str(plain) if plain.is_loopback else "127.0.0.1" if plain.version == 4 else "::1"
 
         def inside_first() -> None:
-            if not _reaches_own_server(theirs, address):
-                self._through_gateway(theirs, pid, loopback, port, (host, 0))
+            if not _reaches_own_server(caller_socket, address):
+                self._through_gateway(caller_socket, pid, loopback, port, (host, 0))
 
         return inside_first
 
     def _through_gateway(
-        self, theirs: socket.socket, pid: int, where: str, port: int, guise: tuple[str, int] | None
+        self,
+        caller_socket: socket.socket,
+        pid: int,
+        where: str,
+        port: int,
+        listen_at: tuple[str, int] | None,
     ) -> None:
-        with self._uplink.dialling(where, port, pid) as deliver, self._joining:
-            with _throwaway_listener(theirs, guise) as server:
-                in_progress = _join(theirs, server)
+        with self._gateway.dialling(where, port, pid) as deliver, self._connect_lock:
+            with _temporary_listener(caller_socket, listen_at) as server:
+                in_progress = _connect_to_listener(caller_socket, server)
                 far_end, _ = server.accept()
             with far_end:
                 deliver(far_end)
@@ -163,7 +181,7 @@ def _in_a_new_thread(job: Callable[[], None], umask: int) -> None:
         throwaway.submit(job).result()
 
 
-def _bind_in(directory: int, theirs: int, path: str, spelling: str) -> None:
+def _bind_in(directory: int, caller_socket: int, path: str, spelling: str) -> None:
     """bind has no dirfd, and follows links. The bare name is safe, but servers tell clients what
     getsockname says, so the caller's spelling is kept where Landlock can fence it in."""
     name = os.path.basename(path)
@@ -175,7 +193,7 @@ def _bind_in(directory: int, theirs: int, path: str, spelling: str) -> None:
                 landlock.make_sockets_only_below(directory)
                 os.chdir(path.removesuffix(tail) or "/")
                 name = spelling
-        kernel.bind(theirs, _UNIX + os.fsencode(name))
+        kernel.bind(caller_socket, _UNIX + os.fsencode(name))
     finally:
         os.chdir("/")
 
@@ -183,7 +201,7 @@ def _bind_in(directory: int, theirs: int, path: str, spelling: str) -> None:
 def _address(call: Call, pointer: int, length: int) -> bytes:
     if not 0 <= as_int(length) <= _SOCKADDR_MAX:
         fail(errno.EINVAL)
-    return call.memory(pointer, as_int(length))
+    return call.read_memory(pointer, as_int(length))
 
 
 def _socket_path(address: bytes) -> str | None:
@@ -198,7 +216,7 @@ def _is_host_socket(path: str) -> bool:
         return False
 
 
-def _borrow(call: Call, number: int) -> int:
+def _copy_caller_fd(call: Call, number: int) -> int:
     try:
         pidfd = os.pidfd_open(call.tid, process.PIDFD_THREAD)
     except OSError:
@@ -210,57 +228,59 @@ def _borrow(call: Call, number: int) -> int:
         os.close(pidfd)
 
 
-def _endpoint(theirs: socket.socket, address: bytes) -> tuple[str, int] | None:
-    if len(address) < 16 or struct.unpack_from("H", address)[0] != theirs.family:
+def _endpoint(caller_socket: socket.socket, address: bytes) -> tuple[str, int] | None:
+    if len(address) < 16 or struct.unpack_from("H", address)[0] != caller_socket.family:
         return None
     port = int.from_bytes(address[2:4], "big")
-    if theirs.family == socket.AF_INET:
+    if caller_socket.family == socket.AF_INET:
         return socket.inet_ntop(socket.AF_INET, address[4:8]), port
-    if theirs.family == socket.AF_INET6 and len(address) >= 24:
+    if caller_socket.family == socket.AF_INET6 and len(address) >= 24:
         return socket.inet_ntop(socket.AF_INET6, address[8:24]), port
     return None
 
 
-def _is_idle(theirs: socket.socket) -> bool:
-    return theirs.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == _TCP_CLOSE
+def _is_unconnected(caller_socket: socket.socket) -> bool:
+    return caller_socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == _TCP_CLOSE
 
 
-def _reaches_own_server(theirs: socket.socket, address: bytes) -> bool:
+def _reaches_own_server(caller_socket: socket.socket, address: bytes) -> bool:
     try:
         try:
-            kernel.connect(theirs.fileno(), address)
+            kernel.connect(caller_socket.fileno(), address)
         except BlockingIOError:
             # On loopback a refusal is immediate. Collecting it frees the socket for another try.
             waiting = select.poll()
-            waiting.register(theirs, select.POLLOUT)
+            waiting.register(caller_socket, select.POLLOUT)
             if not any(events & select.POLLERR for _, events in waiting.poll(100)):
                 raise
-            kernel.connect(theirs.fileno(), address)
+            kernel.connect(caller_socket.fileno(), address)
     except ConnectionRefusedError:
         return False
     return True
 
 
-def _throwaway_listener(theirs: socket.socket, guise: tuple[str, int] | None) -> socket.socket:
+def _temporary_listener(
+    caller_socket: socket.socket, listen_at: tuple[str, int] | None
+) -> socket.socket:
     """At the very address that was dialled, if that is free, so that getpeername tells no tale."""
-    server = socket.socket(theirs.family, theirs.type)
+    server = socket.socket(caller_socket.family, caller_socket.type)
     server.settimeout(5)
-    if guise is None:
+    if listen_at is None:
         server.bind("")
     else:
         server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
-            server.bind(guise)
+            server.bind(listen_at)
         except OSError:
-            server.bind((guise[0], 0))
+            server.bind((listen_at[0], 0))
     server.listen()
     return server
 
 
-def _join(theirs: socket.socket, server: socket.socket) -> bool:
+def _connect_to_listener(caller_socket: socket.socket, server: socket.socket) -> bool:
     """True if the caller's socket does not block, and so expects EINPROGRESS."""
     try:
-        theirs.connect(server.getsockname())
+        caller_socket.connect(server.getsockname())
     except BlockingIOError as error:
         if error.errno != errno.EINPROGRESS:
             raise

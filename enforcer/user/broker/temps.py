@@ -17,15 +17,15 @@ from enforcer.authority.kinds.base import unescape
 from enforcer.authority.state import LEASE_SECONDS
 from enforcer.kernel import copying
 from enforcer.user.broker import inodes
-from enforcer.user.broker.caller import Call
-from enforcer.user.broker.endings import Endings
-from enforcer.user.broker.monitor_client import Gate
-from enforcer.user.broker.sites import Sites
+from enforcer.user.broker.dirent_opener import DirentOpener
+from enforcer.user.broker.monitor_client import MonitorClient
+from enforcer.user.broker.open_files import OpenFiles
+from enforcer.user.broker.trapped_call import Call
 from enforcer.user.lib.guard import leftovers
-from enforcer.user.lib.guard.door import Act, Change
+from enforcer.user.lib.guard.dirent import Dirent
+from enforcer.user.lib.guard.door import Change, ChangeKind
 from enforcer.user.lib.guard.leftovers import Leftover, Leftovers
 from enforcer.user.lib.guard.postponed import Postponed
-from enforcer.user.lib.guard.site import Site
 
 MAX_TEMPS = 32
 MAX_DIRECTORIES = 256
@@ -50,7 +50,7 @@ _ANONYMOUS = re.compile(
 class Temp:
     path: str
     inode: tuple[int, int]
-    watch: int  # a read descriptor, or O_PATH for a link. It keeps the inode's number from reuse.
+    fd: int  # a read descriptor, or O_PATH for a link. It keeps the inode's number from reuse.
     is_regular: bool
     is_writable: bool  # the run made it by an open, so it is no other file's second name
     is_host: bool
@@ -58,26 +58,30 @@ class Temp:
 
     @property
     def has_writers(self) -> bool:
-        return self.is_regular and inodes.has_writers(self.watch)
+        return self.is_regular and inodes.has_writers(self.fd)
 
 
 class Temps:
-    def __init__(self, sites: Sites, gate: Gate, log: Leftovers, endings: Endings) -> None:
+    def __init__(
+        self, dirents: DirentOpener, monitor: MonitorClient, log: Leftovers, open_files: OpenFiles
+    ) -> None:
         self.files: dict[str, Temp] = {}
         # Former temps that are still being written, and that someone else gave another name.
         self.strays: list[Temp] = []
-        self._endings = endings
+        self._open_files = open_files
         self.directories: set[str] = set()
-        self._sites = sites
-        self._gate = gate
+        self._dirents = dirents
+        self._monitor = monitor
         self._log = log
 
     def targets(self, path: str) -> Iterator[str]:
         """The granted paths that a new file of this name could be on its way to."""
         directory, _, name = path.rpartition("/")
-        if any(unescape(grant.patterns["path"]) == path for grant in self._gate.grants_near(path)):
+        if any(
+            unescape(grant.patterns["path"]) == path for grant in self._monitor.grants_near(path)
+        ):
             return
-        if (target := derived_target(path)) and self._gate.names(target):
+        if (target := derived_target(path)) and self._monitor.was_granted(target):
             yield target
         anonymous = _ANONYMOUS.fullmatch(name)
         for target in self.granted_in(directory) if anonymous or name.endswith(".tmp") else ():
@@ -86,12 +90,12 @@ class Temps:
 
     def leads_to_save(self, directory: str) -> bool:
         """Whether a grant that has not ended reaches into the directory or below it."""
-        return self._gate.leads_to_grant(directory) or any(self.granted_in(directory, live=True))
+        return self._monitor.leads_to_grant(directory) or any(self.granted_in(directory, live=True))
 
     def granted_in(self, directory: str, *, live: bool = False) -> Iterator[str]:
         """For each grant that reaches into the directory, one path there that it covers."""
-        for grant in self._gate.grants_in(directory):
-            if live and grant.id in self._gate.ended:
+        for grant in self._monitor.grants_in(directory):
+            if live and grant.id in self._monitor.ended:
                 continue
             pattern = grant.patterns["path"]
             example = f"{directory}/{unescape(os.path.basename(pattern)) or 'file'}"
@@ -102,67 +106,67 @@ class Temps:
         """The user wants to hear about the file that is being saved, not about its temp."""
         directory, _, name = path.rpartition("/")
         if target := next(self.targets(path), None) or derived_target(path):
-            self._gate.insist(call, target)
+            self._monitor.require_allowed(call, target)
         elif _ANONYMOUS.fullmatch(name):
-            self._gate.insist(call, directory + "/")
+            self._monitor.require_allowed(call, directory + "/")
         elif name.endswith(".lock") and "/.git/" in path:
             # Git renames or removes its locks, which only a tree allows.
-            self._gate.insist(call, path.rpartition("/.git/")[0] + "/.git/")
+            self._monitor.require_allowed(call, path.rpartition("/.git/")[0] + "/.git/")
 
     @contextlib.contextmanager
     def adding(
-        self, call: Call, path: str, change: Change = Act.WRITE, *, is_writable: bool = False
-    ) -> Iterator[Site]:
-        self.verify(path)
+        self, call: Call, path: str, change: Change = ChangeKind.WRITE, *, is_writable: bool = False
+    ) -> Iterator[Dirent]:
+        self.forget_if_replaced(path)
         if len(self.files) >= MAX_TEMPS:
             self._refuse_more(call, path, f"{MAX_TEMPS} temporary files")
-        with self._logged("file", path, change) as site:
-            yield site
-            with site.node() as node:
+        with self._logged("file", path, change) as dirent:
+            yield dirent
+            with dirent.node() as node:
                 is_regular, inode = stat.S_ISREG(os.fstat(node).st_mode), inodes.inode_of(node)
-                watch = copying.reader(node) if is_regular else os.dup(node)
+                fd = copying.reader(node) if is_regular else os.dup(node)
         deadline = clock.now() + LEASE_SECONDS
-        self.files[path] = Temp(path, inode, watch, is_regular, is_writable, site.is_host, deadline)
-        if site.is_host:
-            self._endings.exposed.add(inode)
+        self.files[path] = Temp(path, inode, fd, is_regular, is_writable, dirent.is_host, deadline)
+        if dirent.is_host:
+            self._open_files.writable_inodes.add(inode)
             with contextlib.suppress(OSError):  # a sweep then goes by the name alone
                 self._log.add(path, Leftover("file", inode=inode[1]))
-        self._gate.report("staged", path, pid=call.pid)
+        self._monitor.report("staged", path, pid=call.pid)
 
     @contextlib.contextmanager
-    def adding_directory(self, call: Call, path: str) -> Iterator[Site]:
+    def adding_directory(self, call: Call, path: str) -> Iterator[Dirent]:
         if len(self.directories) >= MAX_DIRECTORIES:
             self.directories = {made for made in self.directories if not self._is_in_use(made)}
         if len(self.directories) >= MAX_DIRECTORIES:
             self._refuse_more(call, path, f"{MAX_DIRECTORIES} empty directories")
-        with self._logged("directory", path, Act.DIRECTORY) as site:
-            yield site
+        with self._logged("directory", path, ChangeKind.DIRECTORY) as dirent:
+            yield dirent
         self.directories.add(path)
-        self._gate.report("staged", path + "/", pid=call.pid)
+        self._monitor.report("staged", path + "/", pid=call.pid)
 
     def forget(self, path: str) -> None:
         """The name is gone, or is no longer temporary."""
         self.directories.discard(path)
         if temp := self.files.pop(path, None):
-            is_loose = temp.is_host and not self._endings.is_open(temp.inode)
+            is_loose = temp.is_host and not self._open_files.is_open(temp.inode)
             if is_loose and temp.has_writers and _has_a_name(temp):
                 self.strays.append(temp)
             else:
-                os.close(temp.watch)
+                os.close(temp.fd)
         self._log.drop(path)
 
-    def verify(self, *paths: str) -> None:
+    def forget_if_replaced(self, *paths: str) -> None:
         """A name is no longer a temp's once someone else has moved or replaced the file."""
         for path in self.files.keys() & paths:
-            with contextlib.suppress(OSError), self.site(path) as site:
-                status = site.status()
+            with contextlib.suppress(OSError), self.enter_to_remove(path) as dirent:
+                status = dirent.status()
                 if not status or (status.st_dev, status.st_ino) != self.files[path].inode:
                     self.forget(path)
 
-    def settle(self) -> None:
+    def process_pending(self) -> None:
         for stray in [stray for stray in self.strays if not stray.has_writers]:
             self.strays.remove(stray)
-            os.close(stray.watch)
+            os.close(stray.fd)
         now = clock.now()
         for path, temp in list(self.files.items()):
             if temp.has_writers:
@@ -170,29 +174,29 @@ class Temps:
             elif now >= temp.deadline:
                 self.discard(path, f"it did not become a granted file within {LEASE_SECONDS:.0f} s")
 
-    def site(self, path: str) -> Site:
+    def enter_to_remove(self, path: str) -> Dirent:
         """For taking a temp or a staged directory from its name, even once its grant has ended."""
-        return self._sites.enter(path, leftovers.own(path), Act.REMOVE)
+        return self._dirents.enter(path, leftovers.authorize_cleanup(path), ChangeKind.REMOVE)
 
     def discard(self, path: str, reason: str) -> None:
-        self.verify(path)
+        self.forget_if_replaced(path)
         if path not in self.files:
             return
-        with contextlib.suppress(OSError), self.site(path) as site:
-            leftovers.remove(site, path, "file")
+        with contextlib.suppress(OSError), self.enter_to_remove(path) as dirent:
+            leftovers.remove(dirent, path, "file")
         self.forget(path)
-        self._gate.report("discarded", path, reason=reason)
+        self._monitor.report("discarded", path, reason=reason)
 
     def _is_in_use(self, directory: str) -> bool:
         return any(files for _, _, files in os.walk(directory))
 
     @contextlib.contextmanager
-    def _logged(self, kind: leftovers.Kind, path: str, change: Change) -> Iterator[Site]:
-        with self._sites.enter(path, self._gate.towards_a_save(path), change) as site:
-            if site.is_host:
+    def _logged(self, kind: leftovers.Kind, path: str, change: Change) -> Iterator[Dirent]:
+        with self._dirents.enter(path, self._monitor.authorize_temp(path), change) as dirent:
+            if dirent.is_host:
                 self._log.add(path, Leftover(kind))
             try:
-                yield site
+                yield dirent
             except (OSError, Postponed):
                 self._log.drop(path)
                 raise
@@ -200,12 +204,12 @@ class Temps:
     def _refuse_more(self, call: Call, path: str, what: str) -> None:
         cause = f"{what} are already waiting for counted saves"
         remedy = "finish those first, or have the user grant the whole tree"
-        self._gate.refuse(call, path, Denial("too-many-temps", cause, remedy))
+        self._monitor.refuse(call, path, Denial("too-many-temps", cause, remedy))
 
 
 def _has_a_name(temp: Temp) -> bool:
     with contextlib.suppress(OSError):
-        return os.fstat(temp.watch).st_nlink > 0
+        return os.fstat(temp.fd).st_nlink > 0
     return True
 
 

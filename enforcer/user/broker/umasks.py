@@ -3,7 +3,7 @@
 import os
 
 from enforcer import clock
-from enforcer.user.broker.caller import Answer, Call, Resume
+from enforcer.user.broker.trapped_call import Answer, Call, Continue
 
 # Too short for a thread id to pass to another process.
 _FRESH_SECONDS = 0.05
@@ -28,11 +28,11 @@ class _Umasks:
                 self._known[call.tid] = mask
         os.umask(mask)
 
-    def changing(self, *_: object) -> Answer:
+    def on_umask_call(self, *_: object) -> Answer:
         self._known, self._settled_at = {}, clock.now() + _SETTLING_SECONDS
-        return Resume
+        return Continue
 
 
 # A process has one umask, and a broker one sandbox.
 _umasks = _Umasks()
-adopt, changing = _umasks.adopt, _umasks.changing
+adopt, on_umask_call = _umasks.adopt, _umasks.on_umask_call

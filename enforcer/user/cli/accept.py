@@ -19,10 +19,10 @@ from enforcer.user.lib.accept.applying import Applier
 from enforcer.user.lib.accept.changes import Change, Refused, cause_of, compare
 from enforcer.user.lib.accept.display import say
 from enforcer.user.lib.closing import close
-from enforcer.user.lib.guard import foresight, waiting
+from enforcer.user.lib.guard import dry_run, waiting
 from enforcer.user.lib.guard.content import MAX_BYTES
 from enforcer.user.lib.guard.host import Host
-from enforcer.user.lib.guard.known import Known
+from enforcer.user.lib.guard.known import KnownContent
 from enforcer.user.lib.guard.waiting import HeldFile, Waiting
 
 MAX_ROWS = 2000  # of one file's diff, unless the user asks for that file
@@ -150,8 +150,8 @@ def _show(change: Change, *, is_named: bool, asks: bool) -> str | None:
 def _show_armed(root: int, run: EndedRun, changes: list[Change], *, asks: bool) -> list[str]:
     """The files that these would make tools obey. They landed as ordinary, so nobody read them."""
     pending, host = {change.path: change.new for change in changes}, Host(root)
-    setting, _ = foresight.as_recorded(root, run.directory)
-    obeyed = foresight.newly_obeyed(root, setting, pending)
+    setting, _ = dry_run.recorded_rules(root, run.directory)
+    obeyed = dry_run.newly_obeyed(root, setting, pending)
     armed = [path for path in obeyed if path not in pending]
     contents = ((path, host.content(path)) for path in armed)
     rows = (row for path, each in contents if each for row in diff.whole(short(path), each))
@@ -182,5 +182,5 @@ def _apply(host: int, run: EndedRun, project: str, changes: list[Change]) -> int
                     print(printable(f"Your version of {short(change.path)} is kept as {copy}"))
         finally:
             applier.close()
-            Known(user_directory, project).add(done)
+            KnownContent(user_directory, project).add(done)
     return len(done)

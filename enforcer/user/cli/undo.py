@@ -13,8 +13,8 @@ from enforcer.kernel.files import opened
 from enforcer.paths import is_within, lineage
 from enforcer.text import counted, printable, quoted
 from enforcer.user.cli.ended_run import EndedRun, chosen_paths, confirmed, remark, short
-from enforcer.user.lib.closing import close, rearming
-from enforcer.user.lib.guard import foresight, waiting
+from enforcer.user.lib.closing import close, undo_check
+from enforcer.user.lib.guard import dry_run, waiting
 from enforcer.user.lib.guard.content import Content
 from enforcer.user.lib.guard.host import Host
 from enforcer.user.lib.undo import restoring
@@ -108,7 +108,7 @@ def _arm_nothing(history: History, uid: int, steps: Sequence[Step]) -> None:
         if Host(history.host).status(locations.user_directory(uid)) is None:
             return  # every run so far was by a release that kept no write log
         with opened(history.host, locations.user_directory(uid)) as own:
-            for file in rearming.unread(history.host, history.directory, own, pending):
+            for file in undo_check.unreviewed(history.host, history.directory, own, pending):
                 cause = f"tools would come to obey {quoted(file)}, which a run may have written"
                 raise EnforcerError(f"{cause}; read it, and then add --force")
     except OSError as error:
@@ -116,11 +116,11 @@ def _arm_nothing(history: History, uid: int, steps: Sequence[Step]) -> None:
         raise EnforcerError(f"{cause}; add --force to go on") from error
 
 
-def _pending(step: Step) -> foresight.Pending:
+def _pending(step: Step) -> dry_run.Pending:
     if step.source or not step.before:
         return step.source.path if step.source else None
     if step.before.is_directory:
-        return foresight.DIRECTORY
+        return dry_run.DIRECTORY
     return Content(step.before.mode, os.fsencode(step.before.target))
 
 

@@ -21,7 +21,7 @@ from enforcer.protocol.plan import Plan
 from enforcer.protocol.view_paths import shows, within_any
 from enforcer.text import quoted
 from enforcer.user.gateway.mcp.rpc import INVALID_PARAMS, Fault, Json
-from enforcer.user.lib.guard.from_plan import setting_of
+from enforcer.user.lib.guard.from_plan import policy_of
 from enforcer.user.lib.guard.guard import preview
 
 MAX_VALUE = 1024
@@ -142,7 +142,7 @@ class Reader:
         return shows(view.visible, path, self._plan.home) and not within_any(path, view.hidden)
 
     def _anchor(self, path: str) -> str | None:
-        protection = preview(setting_of(self._plan), path)
+        protection = preview(policy_of(self._plan), path)
         return protection and protection.anchor
 
     def _canonical(self, kind: str, text: str) -> str:

@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 from enforcer.paths import is_within, lineage
 from enforcer.text import quoted
-from enforcer.user.lib.guard import commands, gitfiles, names
-from enforcer.user.lib.guard.foresight import survey_afresh
-from enforcer.user.lib.guard.guard import Guard, Setting
-from enforcer.user.lib.guard.host import PATH_MAX, Foreign, Host
+from enforcer.user.lib.guard import git_commands, gitfiles, names
+from enforcer.user.lib.guard.dry_run import full_scan
+from enforcer.user.lib.guard.guard import Guard, GuardPolicy
+from enforcer.user.lib.guard.host import PATH_MAX, ClosedByOtherUser, Host
 from enforcer.user.lib.guard.names import is_exempt
 from enforcer.user.lib.undo.history import History
 
@@ -27,7 +27,7 @@ _MAX_REPOSITORIES = 500
 _UNLOGGED_NANOSECONDS = 2 * 10**9
 
 
-class Reached(NamedTuple):
+class ReachedFile(NamedTuple):
     path: str  # a file, or a link on the way to one
     name: str  # what a tool looked up, relative to its directory
     source: str = ""  # the settings file that sent git there
@@ -39,10 +39,10 @@ class Repository(NamedTuple):
     common: str  # the directory that its worktrees share
 
 
-class Changes:
+class RunChanges:
     """The paths that a run changed, and the directories that it could have changed them for."""
 
-    def __init__(self, history: History, host: Host, setting: Setting, began: int) -> None:
+    def __init__(self, history: History, host: Host, policy: GuardPolicy, began: int) -> None:
         self.history = history
         self.host = host
         self.paths = set(history.before)
@@ -52,14 +52,14 @@ class Changes:
             if state and state.target and not gitfiles.is_link_probe(path, state.target)
         ]
         self.problems: dict[str, str] = {}  # where a check could not be made, and why
-        self._began, self._home = began, setting.home
+        self._began, self._home = began, policy.home
         self._listings: dict[str, list[str]] = {}
-        if setting.project and (history.was_cut_short or not history.is_complete):
-            self.paths.update(self._unlogged(setting.project))
+        if policy.project and (history.was_cut_short or not history.is_complete):
+            self.paths.update(self._unlogged(policy.project))
         above: set[str] = set()
         for directory in {path.rpartition("/")[0] for path in self.paths}:
             above.update(takewhile(lambda step: step not in above, lineage(directory)))
-        self.directories = above.union(filter(None, [setting.project, setting.home]))
+        self.directories = above.union(filter(None, [policy.project, policy.home]))
         # A worktree is a repository only while the directory that it shares is one.
         for shared, _, name in (path.rpartition("/") for path in self.paths):
             if name.casefold() in ("objects", "refs", "config"):
@@ -74,7 +74,7 @@ class Changes:
             present = self.entries(directory)
             if ".git" in present:
                 places.append((f"{directory}/.git", directory))
-            is_bare = any({*shape} <= {*present} for shape in gitfiles.SHAPES)
+            is_bare = any({*shape} <= {*present} for shape in gitfiles.REPOSITORY_MARKERS)
             if is_bare and not directory.endswith("/.git"):
                 places.append((directory, directory))
         for own, _ in places[_MAX_REPOSITORIES:][:1]:
@@ -131,7 +131,7 @@ class Changes:
         )
         return is_alike and (kept is None or (content is not None and content.data == kept.data))
 
-    def is_only_carried(self, reached: Reached) -> bool:
+    def was_only_moved(self, reached: ReachedFile) -> bool:
         """The file is as the user had it under that name, though its directory was renamed."""
         status = self.host.status(reached.path)
         if status is None or status.st_ctime_ns >= self._began:
@@ -143,7 +143,7 @@ class Changes:
             if path.casefold().endswith(name)
         )
 
-    def look_up(self, listed: Sequence[str]) -> Iterator[Reached]:
+    def look_up(self, listed: Sequence[str]) -> Iterator[ReachedFile]:
         """All that a tool reaches by these names, from the directories that had a change."""
         by_first: dict[str, list[str]] = {}
         for name in listed:
@@ -153,16 +153,18 @@ class Changes:
                 for name in by_first.get(entry.casefold(), ()):
                     yield from self.reach(directory, entry + name[len(entry) :], name)
 
-    def reach(self, directory: str, text: str, name: str, source: str = "") -> Iterator[Reached]:
+    def reach(
+        self, directory: str, text: str, name: str, source: str = ""
+    ) -> Iterator[ReachedFile]:
         pending, seen = [(directory, text, name)], set[str]()
         while pending:
             directory, text, name = pending.pop()
             route = self.host.follow(directory, text)
-            yield from (Reached(link, name, source) for link in route.links)
-            with contextlib.suppress(Foreign):
+            yield from (ReachedFile(link, name, source) for link in route.links)
+            with contextlib.suppress(ClosedByOtherUser):
                 status = self.host.status(route.real)
                 if status and not stat.S_ISDIR(status.st_mode):
-                    yield Reached(route.real, name, source)
+                    yield ReachedFile(route.real, name, source)
                 elif status and route.real in self.directories and route.real not in seen:
                     seen.add(route.real)
                     pending += [(route.real, e, f"{name}/{e}") for e in self.entries(route.real)]
@@ -173,7 +175,7 @@ class Changes:
             try:
                 self._listings[directory] = [entry.name for entry in self.host.entries(directory)]
             except OSError as error:
-                if error.errno != errno.ELOOP and not isinstance(error, Foreign):
+                if error.errno != errno.ELOOP and not isinstance(error, ClosedByOtherUser):
                     raise
         return self._listings.get(directory, [])
 
@@ -201,57 +203,63 @@ class Changes:
                     yield path
 
 
-def unjudged(changes: Changes, setting: Setting, judged: Mapping[str, bool]) -> dict[str, str]:
+def unjudged(
+    changes: RunChanges, policy: GuardPolicy, judged: Mapping[str, bool]
+) -> dict[str, str]:
     """Each path that tools obey, that the run changed and that the door took for ordinary."""
-    listed = [*names.HELD, *names.OWN, *setting.protected, *setting.held]
-    reached = [*_surveyed(changes, setting, judged), *changes.look_up(listed)]
-    reached += _obeyed_by_git(changes, setting)
+    listed = [*names.HELD, *names.OWN, *policy.protected, *policy.held]
+    reached = [*_found_by_scan(changes, policy, judged), *changes.look_up(listed)]
+    reached += _obeyed_by_git(changes, policy)
     return {
         each.path: f"tools outside the run obey it as {quoted(each.name)}"
         for each in reached
         if each.path in changes.paths
-        and not (each.path in judged or judged.get(each.source) or _is_idle(each))
-        and not (changes.is_as_found(each.path) or changes.is_only_carried(each))
+        and not (each.path in judged or judged.get(each.source) or _is_sample_hook(each))
+        and not (changes.is_as_found(each.path) or changes.was_only_moved(each))
     }
 
 
-def _surveyed(changes: Changes, setting: Setting, judged: Mapping[str, bool]) -> Iterator[Reached]:
+def _found_by_scan(
+    changes: RunChanges, policy: GuardPolicy, judged: Mapping[str, bool]
+) -> Iterator[ReachedFile]:
     """The user, or another run, may have made a pointer where this run changed nothing."""
     if not changes.paths:
         return
-    with changes.noting_problems(setting.base):
-        survey = survey_afresh(Guard(setting, changes.host), ())
-        allowed = {fact.path for fact in survey.facts if judged.get(fact.source)}
-        for path in changes.paths.intersection(survey.files):
+    with changes.noting_problems(policy.base):
+        scan = full_scan(Guard(policy, changes.host), ())
+        allowed = {fact.path for fact in scan.facts if judged.get(fact.source)}
+        for path in changes.paths.intersection(scan.files):
             if changes.is_recent(path) and allowed.isdisjoint(lineage(path)):
-                yield Reached(path, os.path.basename(path))
+                yield ReachedFile(path, os.path.basename(path))
 
 
-def _is_idle(reached: Reached) -> bool:
+def _is_sample_hook(reached: ReachedFile) -> bool:
     return reached.name.endswith(".sample") and gitfiles.is_sample(reached.path)
 
 
-def _obeyed_by_git(changes: Changes, setting: Setting) -> Iterator[Reached]:
+def _obeyed_by_git(changes: RunChanges, policy: GuardPolicy) -> Iterator[ReachedFile]:
     for directory in changes.directories:
         if ".git" in changes.entries(directory):
             route = changes.host.follow(directory, ".git")
-            yield from (Reached(link, ".git") for link in route.links)
+            yield from (ReachedFile(link, ".git") for link in route.links)
             if not changes.host.is_directory(route.real):
-                yield Reached(route.real, ".git")
+                yield ReachedFile(route.real, ".git")
     for repository in changes.repositories:
         with changes.noting_problems(repository.own):
-            yield from _in_repository(changes, setting, repository)
+            yield from _in_repository(changes, policy, repository)
 
 
-def _in_repository(changes: Changes, setting: Setting, repository: Repository) -> Iterator[Reached]:
+def _in_repository(
+    changes: RunChanges, policy: GuardPolicy, repository: Repository
+) -> Iterator[ReachedFile]:
     own, base, common = repository
     for link in changes.links:
         if link.startswith(own + "/") and changes.host.follow("/", link).links[:1] == [link]:
-            yield Reached(link, os.path.basename(link))
+            yield ReachedFile(link, os.path.basename(link))
     yield from changes.reach("/", f"{common}/hooks", "hooks")
-    included = gitfiles.including(setting.git_configs)
+    included = gitfiles.include_options(policy.git_configs)
     listing = ("config", "--list", "--show-origin", "-z")
-    printed, _ = gitfiles.git(f"--git-dir={own}", *included, *listing, home=setting.home)
+    printed, _ = gitfiles.git(f"--git-dir={own}", *included, *listing, home=policy.home)
     words = os.fsdecode(printed).split("\0")
     settings = [(o.removeprefix("file:"), e) for o, e in zip(words[::2], words[1::2], strict=False)]
     files = [file for file in dict(settings) if file.startswith("/")]
@@ -261,18 +269,18 @@ def _in_repository(changes: Changes, setting: Setting, repository: Repository) -
     for file, entry in settings:
         key, _, value = entry.partition("\n")
         source = changes.host.follow("/", file).real
-        for word in commands.programs(key, value):
-            route = changes.host.follow(base, _expanded(word, setting))
+        for word in git_commands.programs(key, value):
+            route = changes.host.follow(base, _expanded(word, policy))
             if not changes.host.is_directory(route.real):
                 yield from changes.reach(
-                    base, _expanded(word, setting), os.path.basename(word), source
+                    base, _expanded(word, policy), os.path.basename(word), source
                 )
         if key == "core.hookspath" and value:
-            hooks = _expanded(value, setting)
+            hooks = _expanded(value, policy)
             is_narrow = not is_within(base, changes.host.follow(base, hooks).real)
             for text in [hooks] if is_narrow else (f"{hooks}/{hook}" for hook in gitfiles.HOOKS):
                 yield from changes.reach(base, text, os.path.basename(text.rstrip("/")), source)
 
 
-def _expanded(path: str, setting: Setting) -> str:
-    return setting.home + path[1:] if path.startswith("~/") else path
+def _expanded(path: str, policy: GuardPolicy) -> str:
+    return policy.home + path[1:] if path.startswith("~/") else path

@@ -7,27 +7,27 @@ from collections.abc import Collection, Iterator
 
 from enforcer.paths import is_within
 from enforcer.text import quoted
-from enforcer.user.lib.closing.audit import Changes
+from enforcer.user.lib.closing.audit import RunChanges
 from enforcer.user.lib.guard import names
-from enforcer.user.lib.guard.guard import Setting
-from enforcer.user.lib.guard.host import Foreign
+from enforcer.user.lib.guard.guard import GuardPolicy
+from enforcer.user.lib.guard.host import ClosedByOtherUser
 from enforcer.user.lib.guard.names import FLAGGED_NAMES, is_exempt
 
 
-def flagged(changes: Changes, setting: Setting, places: Collection[str]) -> dict[str, str]:
+def flagged(changes: RunChanges, policy: GuardPolicy, places: Collection[str]) -> dict[str, str]:
     """Each path, with the reason. `places`: the directories that had such a name beforehand."""
     found = {each.path: each.name for each in changes.look_up(names.FLAGGED)}
-    found |= _from_afar(changes, setting.base, places)
+    found |= _reached_indirectly(changes, policy.base, places)
     for path in changes.paths:  # by name as well, for those that are gone
         if name := _name_in(path):
             found.setdefault(path, name)
     reasons = {
         path: f"tools outside the run act on {quoted(name)}"
         for path, name in found.items()
-        if (path in changes.paths and _is_news(changes, setting.base, path, found))
+        if (path in changes.paths and _has_changed(changes, policy.base, path, found))
         or (path not in changes.paths and _is_written_elsewhere(changes, path))
     }
-    return reasons | dict(_shadows(changes, setting))
+    return reasons | dict(_shadowing_programs(changes, policy))
 
 
 def _name_in(path: str) -> str:
@@ -38,20 +38,22 @@ def _name_in(path: str) -> str:
     return next(("/".join(path.split("/")[at]) for at in found), "")
 
 
-def _from_afar(changes: Changes, project: str, places: Collection[str]) -> dict[str, str]:
+def _reached_indirectly(
+    changes: RunChanges, project: str, places: Collection[str]
+) -> dict[str, str]:
     """A link or a second name lets a change made elsewhere reach a flagged name."""
     host, found, seen = changes.host, dict[str, str](), set[str]()
     pending = [
         (place, entry + name[len(entry) :], name)
         for place in places
         for entry in changes.entries(place)
-        if entry.casefold() in FLAGGED_NAMES.firsts
+        if entry.casefold() in FLAGGED_NAMES.first_parts
         for name in names.FLAGGED
         if name.casefold().partition("/")[0] == entry.casefold()
     ]
     while pending:
         directory, text, name = pending.pop()
-        with contextlib.suppress(Foreign):
+        with contextlib.suppress(ClosedByOtherUser):
             route = host.follow(directory, text)
             found |= dict.fromkeys((*route.links, route.real), name)
             is_near = is_within(route.real, project) and not is_exempt(route.real)
@@ -61,14 +63,14 @@ def _from_afar(changes: Changes, project: str, places: Collection[str]) -> dict[
     return found
 
 
-def _is_written_elsewhere(changes: Changes, path: str) -> bool:
+def _is_written_elsewhere(changes: RunChanges, path: str) -> bool:
     with contextlib.suppress(OSError):
         if changes.history.written_shared and (status := changes.host.status(path)):
             return (status.st_dev, status.st_ino) in changes.history.written_shared
     return False
 
 
-def _is_news(changes: Changes, project: str, path: str, reached: Collection[str]) -> bool:
+def _has_changed(changes: RunChanges, project: str, path: str, reached: Collection[str]) -> bool:
     """Not if it ended as it began, or is a copy of the project's own, as in a new worktree."""
     host, before = changes.host, changes.history.before.get(path)
     with contextlib.suppress(OSError):
@@ -87,31 +89,33 @@ def _is_news(changes: Changes, project: str, path: str, reached: Collection[str]
         return not any(
             original in reached
             and host.content(original) == now
-            and not (original in changes.paths and _is_news(changes, project, original, reached))
+            and not (
+                original in changes.paths and _has_changed(changes, project, original, reached)
+            )
             for original in originals
         )
     return True
 
 
-def _shadows(changes: Changes, setting: Setting) -> Iterator[tuple[str, str]]:
+def _shadowing_programs(changes: RunChanges, policy: GuardPolicy) -> Iterator[tuple[str, str]]:
     host = changes.host
-    routes = [host.follow(setting.base, entry) for entry in setting.search_path.split(":")]
+    routes = [host.follow(policy.base, entry) for entry in policy.search_path.split(":")]
     for at, route in enumerate(routes):
         is_redirected = not changes.paths.isdisjoint(route.links)
-        is_own = any(is_within(route.real, top) for top in (setting.base, setting.home) if top)
+        is_own = any(is_within(route.real, top) for top in (policy.base, policy.home) if top)
         if not (is_redirected or is_own or route.real in changes.directories):
             continue
         later = [each.real for each in routes[at + 1 :] if each.real != route.real]
         for name in changes.entries(route.real):
             path, way = f"{route.real}/{name}", host.follow(route.real, name)
-            is_new = any(_has_come_to_run(changes, step) for step in (*way.links, way.real))
+            is_new = any(_became_executable(changes, step) for step in (*way.links, way.real))
             if (is_new or is_redirected) and _is_program(path):
                 others = (f"{directory}/{name}" for directory in later)
                 if hidden := next(filter(_is_program, others), None):
                     yield path, f"on your PATH it comes before {quoted(hidden)}"
 
 
-def _has_come_to_run(changes: Changes, path: str) -> bool:
+def _became_executable(changes: RunChanges, path: str) -> bool:
     before = changes.history.before.get(path)
     return path in changes.paths and not (before and before.mode & stat.S_IXUSR)
 

@@ -13,9 +13,9 @@ from collections.abc import Collection, Iterator
 from enforcer.kernel.files import opened
 from enforcer.paths import is_within, lineage
 from enforcer.protocol.findings import OUTDATED, STAGED, UNIGNORED, Finding
-from enforcer.user.lib.closing.audit import Changes, Repository
+from enforcer.user.lib.closing.audit import Repository, RunChanges
 from enforcer.user.lib.guard import gitfiles, masks
-from enforcer.user.lib.guard.guard import Setting
+from enforcer.user.lib.guard.guard import GuardPolicy
 
 # Git refuses to add such a name, but does not look again when it reads the index.
 _OUTSIDE = re.compile(rb"(?i)\0/|[\0/](\.\.|\.git)[\0/]")
@@ -24,56 +24,62 @@ _INDEX = re.compile(rb"\ADIRC")
 # Any line but git's usual ones. It could name a ref such as MERGE_AUTOSTASH.
 _STRAY_REF = re.compile(rb"(?m)^(?![0-9a-f]{40}([0-9a-f]{24})? refs/|\^[0-9a-f]+$|#|$)")
 # It must start no monitor, and fetch nothing for a partial clone.
-_QUIETLY = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never")
-_LIST = (*_QUIETLY, "--literal-pathspecs", "ls-files", "-z")
+_NO_SIDE_EFFECTS = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never")
+_LIST = (*_NO_SIDE_EFFECTS, "--literal-pathspecs", "ls-files", "-z")
 _RAW = ("--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-show-signature")
-_LOG = (*_QUIETLY, "--literal-pathspecs", "log", "--exclude=refs/stash", "--all", *_RAW)
+_LOG = (*_NO_SIDE_EFFECTS, "--literal-pathspecs", "log", "--exclude=refs/stash", "--all", *_RAW)
 
 
-def directories(changes: Changes, known: Collection[str]) -> list[str]:
+def directories(changes: RunChanges, known: Collection[str]) -> list[str]:
     """With any change, repository or not: a later run, an accept or an undo could complete one.
     Of the `known` ones, also those whose files may have changed by another name."""
-    found = {each for each in changes.directories if any(_bulky(changes, each))}
+    found = {each for each in changes.directories if any(_index_files(changes, each))}
     found -= set(filter(_OF_BRANCHES.search, found)) - changes.git_directories
     is_shared = bool(changes.history.written_shared) or not changes.history.is_complete
     for own in known if is_shared else ():
-        found.update([own] * any(map(changes.is_touched, _bulky(changes, own))))
+        found.update([own] * any(map(changes.is_touched, _index_files(changes, own))))
     return sorted(found, key=len)
 
 
-def faults(changes: Changes, own: str) -> Iterator[tuple[str, str]]:
+def faults(changes: RunChanges, own: str) -> Iterator[tuple[str, str]]:
     """Each file that must not stay, and why."""
-    for path in _bulky(changes, own):
+    for path in _index_files(changes, own):
         name, status = os.path.basename(path).casefold(), changes.host.status(path)
         if status is None or not stat.S_ISREG(status.st_mode):
             continue
         if status.st_nlink > 1 and path in changes.paths and own in changes.git_directories:
             yield path, "it has another name, by which a later run could change it unchecked"
-        elif not (status.st_size and _is_news(changes, own)):
+        elif not (status.st_size and _needs_check(changes, own)):
             continue
-        elif name == "packed-refs" and _has(changes, path, _STRAY_REF):
+        elif name == "packed-refs" and _contains(changes, path, _STRAY_REF):
             yield path, "it has a ref outside refs/, which your next commit could act on"
         elif name == "index" and _leads_outside(changes, own, path):
             yield path, "it names files outside the checkout; `git reset` makes a new index"
 
 
-def _bulky(changes: Changes, directory: str) -> Iterator[str]:
-    return (f"{directory}/{name}" for name in changes.entries(directory) if gitfiles.is_bulky(name))
+def _index_files(changes: RunChanges, directory: str) -> Iterator[str]:
+    return (
+        f"{directory}/{name}"
+        for name in changes.entries(directory)
+        if gitfiles.is_index_or_packed_refs(name)
+    )
 
 
-def _is_news(changes: Changes, own: str) -> bool:
+def _needs_check(changes: RunChanges, own: str) -> bool:
     """A split index has its names in a second file."""
-    return own in changes.git_directories or any(map(changes.is_touched, _bulky(changes, own)))
+    return own in changes.git_directories or any(
+        map(changes.is_touched, _index_files(changes, own))
+    )
 
 
-def _leads_outside(changes: Changes, own: str, path: str) -> bool:
-    is_index = own in changes.git_directories or _has(changes, path, _INDEX)
-    return is_index and _OUTSIDE.search(b"\0" + _names(changes, own)) is not None
+def _leads_outside(changes: RunChanges, own: str, path: str) -> bool:
+    is_index = own in changes.git_directories or _contains(changes, path, _INDEX)
+    return is_index and _OUTSIDE.search(b"\0" + _indexed_paths(changes, own)) is not None
 
 
-def committable_secrets(changes: Changes, setting: Setting) -> Iterator[Finding]:
+def committable_secrets(changes: RunChanges, policy: GuardPolicy) -> Iterator[Finding]:
     """The user's own commit would record the real file, for any later run to read."""
-    project, secrets = setting.project, setting.untracked_secrets
+    project, secrets = policy.project, policy.untracked_secrets
     if not (project and secrets and changes.paths and changes.host.status(f"{project}/.git")):
         return
     if (own := _repository(changes, project)) is None:
@@ -85,18 +91,18 @@ def committable_secrets(changes: Changes, setting: Setting) -> Iterator[Finding]
     if any(map(changes.is_touched, rules)):
         ways[UNIGNORED] = ["--others", "--exclude-standard"]
     for reason, options in ways.items():
-        command = (*gitfiles.including(setting.git_configs), *_LIST, *options, "--", *secrets)
-        for name in _git(own.own, project, *command, home=setting.home).split(b"\0")[:-1]:
+        command = (*gitfiles.include_options(policy.git_configs), *_LIST, *options, "--", *secrets)
+        for name in _git(own.own, project, *command, home=policy.home).split(b"\0")[:-1]:
             yield Finding("flagged", f"{project}/{os.fsdecode(name)}", reason)
 
 
-def committed_stand_ins(changes: Changes, setting: Setting, began: int) -> Iterator[Finding]:
+def committed_stand_ins(changes: RunChanges, policy: GuardPolicy, began: int) -> Iterator[Finding]:
     """As when the user commits a hidden file meanwhile, and the run's commit takes that back."""
-    project = setting.project
-    if not (project and setting.stand_in_objects and (own := _repository(changes, project))):
+    project = policy.project
+    if not (project and policy.stand_in_objects and (own := _repository(changes, project))):
         return
     stale = {}
-    for path, shown in setting.stand_in_objects:
+    for path, shown in policy.stand_in_objects:
         now = changes.host.content(path) if is_within(path, project) else None
         if now and (yours := masks.object_ids(now.data)) != shown:
             stale[path] = shown, yours
@@ -111,25 +117,25 @@ def committed_stand_ins(changes: Changes, setting: Setting, began: int) -> Itera
             yield Finding("flagged", path, OUTDATED)
 
 
-def _names(changes: Changes, own: str) -> bytes:
+def _indexed_paths(changes: RunChanges, own: str) -> bytes:
     """Those in the index. If git rejects the directory for now, it is read from a spare one."""
     if any(changes.host.follow("/", each.own).real == own for each in changes.repositories):
         return _git(own, "/", *_LIST)
     for hashing in ("sha1", "sha256"):
         with tempfile.TemporaryDirectory() as spare, contextlib.suppress(OSError):
             gitfiles.git("init", "--bare", "--template=", f"--object-format={hashing}", spare)
-            for name in filter(gitfiles.is_bulky, changes.entries(own)):
+            for name in filter(gitfiles.is_index_or_packed_refs, changes.entries(own)):
                 os.symlink(f"{own}/{name}", f"{spare}/{name}")
             return _git(spare, "/", *_LIST)
     raise OSError(errno.EINVAL, "git cannot read it")
 
 
-def _repository(changes: Changes, project: str) -> Repository | None:
+def _repository(changes: RunChanges, project: str) -> Repository | None:
     found = changes.repositories if changes.paths else ()
     return next((each for each in found if each.base == project), None)
 
 
-def _has(changes: Changes, path: str, pattern: re.Pattern[bytes]) -> bool:
+def _contains(changes: RunChanges, path: str, pattern: re.Pattern[bytes]) -> bool:
     with (
         opened(changes.history.host, path, os.O_RDONLY | os.O_NONBLOCK) as file,
         mmap.mmap(file, 0, prot=mmap.PROT_READ) as content,

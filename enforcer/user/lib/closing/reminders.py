@@ -26,7 +26,7 @@ _MAX_INDEX_BYTES = 64 << 20
 
 
 def add(run: Path, project: str) -> None:
-    marks = _marks()
+    marks = _markers()
     marks.mkdir(0o700, exist_ok=True)
     (marks / run.name).touch(0o600)
     (marks / run.name).write_bytes(os.fsencode(project))
@@ -37,7 +37,7 @@ def notices(project: str | None) -> list[str]:
     found: list[str] = []
     root = os.open("/", os.O_PATH)
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        marks = sorted(_marks().iterdir(), key=lambda mark: -mark.stat().st_mtime_ns)
+        marks = sorted(_markers().iterdir(), key=lambda mark: -mark.stat().st_mtime_ns)
         own = (mark for mark in marks if os.fsdecode(mark.read_bytes()) in ("", project))
         for mark in itertools.islice(own, _MAX_RUNS):
             if project and not found and (path := _recorded(root, mark, project)):
@@ -89,5 +89,5 @@ def _is_in_index(root: int, path: str, content: Content) -> bool:
         return any(index.find(each, 0, _MAX_INDEX_BYTES) >= 0 for each in ids)
 
 
-def _marks() -> Path:
+def _markers() -> Path:
     return Path(locations.user_directory(os.geteuid())) / "waiting"

@@ -10,7 +10,7 @@ from enforcer.kernel.files import reopening_path
 
 MAX_BYTES = 16 << 20
 # The bits that decide whether it runs, and whether a stranger can rewrite it.
-_TELLING = stat.S_IXUSR | stat.S_IWOTH
+_SIGNIFICANT_BITS = stat.S_IXUSR | stat.S_IWOTH
 
 
 class Content(NamedTuple):
@@ -35,7 +35,7 @@ class Content(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        bits = self.mode & _TELLING
+        bits = self.mode & _SIGNIFICANT_BITS
         if self.mode & 0o111 and not bits & stat.S_IXUSR:
             bits |= stat.S_IXGRP  # root runs it all the same
         if not self.mode & stat.S_IRUSR:

@@ -15,10 +15,10 @@ from enforcer.user.lib.guard.content import PLACEHOLDER, Content
 from enforcer.user.lib.guard.guard import Guard
 from enforcer.user.lib.guard.refusal import Refusal
 from enforcer.user.lib.guard.rules import GIT_FILE, PINNING, Fact, Protection
-from enforcer.user.lib.guard.survey import is_passed_over
+from enforcer.user.lib.guard.scan import is_skipped
 
 _POINTERS = ("/.git", "/commondir")
-_COPY = "copy the directory and remove the old one"
+_COPY_REMEDY = "copy the directory and remove the old one"
 
 
 class Affected(NamedTuple):
@@ -32,50 +32,50 @@ class Exposure(NamedTuple):
     withdrawn: list[Affected]  # moved away from a protected name
 
 
-def of_making(guard: Guard, path: str, content: Content | None) -> Exposure | None:
+def of_create(guard: Guard, path: str, content: Content | None) -> Exposure | None:
     """Of putting anything at this path. `content` is given for a link, and for a judged file."""
     directory, _, name = path.rpartition("/")
     name = name.casefold()
     is_link = content is not None and content.is_link
-    if not (is_link or name in gitfiles.SHAPING or name in gitfiles.VETTED):
+    if not (is_link or name in gitfiles.MARKER_NAMES or name in gitfiles.VETTED):
         return None
 
     def exists(other: str) -> bool:
         return other.casefold() == path.casefold() or guard.exists(other)
 
-    survey, places = guard.search(), []
+    scan, places = guard.new_scan(), []
     if name == ".git":
-        survey.everywhere(directory)
-        survey.everywhere(path)
+        scan.apply_user_settings(directory)
+        scan.apply_user_settings(path)
     elif _completes_repository(guard, directory, name):
-        survey.repository(directory, directory)
+        scan.repository(directory, directory)
         places.append(directory)
     if content and is_link:
-        survey.link(path, os.fsdecode(content.data))
+        scan.link(path, os.fsdecode(content.data))
     elif content and content is not PLACEHOLDER and name == ".git":
-        survey.checkout(directory, content.data)
+        scan.checkout(directory, content.data)
     elif content and name in gitfiles.CONFIGS:
         for key, value in gitfiles.pointing_entries(content.data):
             if key == "core.worktree":
-                survey.worktree(path, value)
-    facts = [fact for fact in survey.facts if fact not in guard.rules.facts]
+                scan.worktree(path, value)
+    facts = [fact for fact in scan.facts if fact not in guard.rules.facts]
     places += [fact.path for fact in facts if fact.kind in PINNING]
     if not (facts or places):
         return None
-    after, exposed = guard.rules.supposing(facts, exists), {}
+    after, exposed = guard.rules.simulate(facts, exists), {}
     for place in dict.fromkeys(places):
         for file, link in _files(guard, place) if place != path else ():
             has = {*after.protections(file, link)}
             if gained := has - {*guard.rules.protections(file, link)}:
-                exposed[file] = _exposed(file, max(gained, key=after.weight), has)
+                exposed[file] = _exposed(file, max(gained, key=after.precedence), has)
     return Exposure(facts, list(exposed.values()), [])
 
 
-def of_moving(guard: Guard, old: str, new: str) -> Exposure:
+def of_rename(guard: Guard, old: str, new: str) -> Exposure:
     """Of renaming a directory, apart from what its new name alone does."""
     rules = guard.rules
     changes_names = (
-        any(rules.leads_on(end) or guard.protection(end) for end in (old, new))
+        any(rules.redirects(end) or guard.protection(end) for end in (old, new))
         or (rules.is_exempt(old) and not rules.is_exempt(new))
         or rules.in_repository(new)
         or ".git/" in new.casefold() + "/"
@@ -87,14 +87,14 @@ def of_moving(guard: Guard, old: str, new: str) -> Exposure:
     def exists(path: str) -> bool:
         return guard.exists(moved(path, new, old))
 
-    facts = [_carried(fact, old, new) for fact in rules.pointers_in(old)]
-    _keep_in_sight(guard, facts, old, new)
-    facts += _inherited(guard, old, new)
-    after, exposure = rules.supposing(facts, exists), Exposure(facts, [], [])
+    facts = [_moved_fact(fact, old, new) for fact in rules.pointers_in(old)]
+    _require_still_scanned(guard, facts, old, new)
+    facts += _inherited_facts(guard, old, new)
+    after, exposure = rules.simulate(facts, exists), Exposure(facts, [], [])
     splits_a_name = rules.begins_a_name(old)
     for file, link in files:
         arrival = moved(file, old, new)
-        had = {_carried_whole(each, old, new) for each in rules.protections(file, link)}
+        had = {_moved_protection(each, old, new) for each in rules.protections(file, link)}
         if splits_a_name:
             had = {each._replace(reason="") for each in had}
         has = set(after.protections(arrival, link))
@@ -111,22 +111,24 @@ def of_moving(guard: Guard, old: str, new: str) -> Exposure:
     return exposure
 
 
-def _inherited(guard: Guard, old: str, new: str) -> list[Fact]:
+def _inherited_facts(guard: Guard, old: str, new: str) -> list[Fact]:
     """A worktree's git directory takes the settings of the repository in which it arrives."""
-    survey, arrivals = guard.search(), [new]
+    scan, arrivals = guard.new_scan(), [new]
     if new.endswith("/worktrees"):
         arrivals += [f"{new}/{entry.name}" for entry in guard.host.entries(old)]
     for own in arrivals:
         if gitfiles.is_usual_commondir(f"{own}/commondir") and guard.rules.is_repository(
             moved(own, new, old)
         ):
-            survey.repository(own, own)
-    return [fact for fact in survey.facts if fact not in guard.rules.facts]
+            scan.repository(own, own)
+    return [fact for fact in scan.facts if fact not in guard.rules.facts]
 
 
 def _completes_repository(guard: Guard, directory: str, name: str) -> bool:
     is_repository = guard.rules.is_repository
-    return name in gitfiles.SHAPING and is_repository(directory, name) > is_repository(directory)
+    return name in gitfiles.MARKER_NAMES and is_repository(directory, name) > is_repository(
+        directory
+    )
 
 
 def _exposed(file: str, protection: Protection, among: set[Protection]) -> Affected:
@@ -134,7 +136,7 @@ def _exposed(file: str, protection: Protection, among: set[Protection]) -> Affec
     return Affected(file, protection if len(among) == 1 else protection._replace(shape=None))
 
 
-def _carried_whole(protection: Protection, old: str, new: str) -> Protection:
+def _moved_protection(protection: Protection, old: str, new: str) -> Protection:
     """A file keeps a protection only if all of the protected name moves with it."""
     if protection.anchor.startswith(old + "/"):
         return protection._replace(anchor=moved(protection.anchor, old, new))
@@ -155,21 +157,21 @@ def _points_elsewhere(guard: Guard, file: str, arrival: str, old: str, new: str)
     is_stray = arrival.casefold().endswith("/commondir") and not gitfiles.is_usual_commondir(
         arrival
     )
-    is_stray |= is_passed_over(arrival) and not is_passed_over(file)
+    is_stray |= is_skipped(arrival) and not is_skipped(file)
     return is_stray or gitfiles.is_among_refs(will) or will not in (was, moved(was, old, new))
 
 
-def _keep_in_sight(guard: Guard, carried: list[Fact], old: str, new: str) -> None:
+def _require_still_scanned(guard: Guard, carried: list[Fact], old: str, new: str) -> None:
     """The next run must find these pointers again, and it does not look everywhere."""
 
     def is_searched(path: str) -> bool:
-        return is_within(path, guard.setting.base) and not is_passed_over(path)
+        return is_within(path, guard.policy.base) and not is_skipped(path)
 
     for fact in carried:
         is_lost = is_searched(moved(fact.source, new, old)) and not is_searched(fact.source)
         if fact.kind in PINNING and is_lost:
             cause = f"{quoted(old)} holds a link or a git setting that protects {quoted(fact.path)}"
-            raise Refusal(old, "protected", f"{cause}, so it cannot be moved there", _COPY)
+            raise Refusal(old, "protected", f"{cause}, so it cannot be moved there", _COPY_REMEDY)
 
 
 def _is_file(guard: Guard, path: str) -> bool:
@@ -177,7 +179,7 @@ def _is_file(guard: Guard, path: str) -> bool:
     return is_direct and guard.exists(path) and not guard.host.is_directory(path)
 
 
-def _carried(fact: Fact, old: str, new: str) -> Fact:
+def _moved_fact(fact: Fact, old: str, new: str) -> Fact:
     if not fact.reach:
         return fact._replace(source=moved(fact.source, old, new))
     if not is_within(fact.reach, old):
@@ -185,17 +187,17 @@ def _carried(fact: Fact, old: str, new: str) -> Fact:
             f"{quoted(fact.source)} points out of {quoted(old)} by a relative path, "
             "so renaming that would change what tools outside the run obey"
         )
-        raise Refusal(old, "protected", cause, _COPY)
+        raise Refusal(old, "protected", cause, _COPY_REMEDY)
     path, source, reach = (moved(each, old, new) for each in (fact.path, fact.source, fact.reach))
     return fact._replace(path=path, source=source, reach=reach)
 
 
 def _files(
-    guard: Guard, top: str, endings: tuple[str, ...] = ()
+    guard: Guard, top: str, open_files: tuple[str, ...] = ()
 ) -> Iterator[tuple[str, str | None]]:
     """Each with its target, if it is a link."""
     for path, is_link in guard.host.walk(top):
-        if endings and not path.casefold().endswith(endings):
+        if open_files and not path.casefold().endswith(open_files):
             continue
         content = guard.host.content(path) if is_link else None
         yield path, content and content.target

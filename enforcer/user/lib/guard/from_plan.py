@@ -3,13 +3,13 @@
 import base64
 
 from enforcer.protocol.plan import Plan
-from enforcer.user.lib.guard.guard import Setting
+from enforcer.user.lib.guard.guard import GuardPolicy
 from enforcer.user.lib.guard.masks import object_ids
 
 
-def setting_of(plan: Plan) -> Setting:
+def policy_of(plan: Plan) -> GuardPolicy:
     shown = plan.view.stand_ins.items()
-    return Setting(
+    return GuardPolicy(
         plan.home,
         plan.project,
         plan.protected,

@@ -18,8 +18,8 @@ CONFIGS = ("config", "config.worktree")
 # The small files that git writes in ordinary work. They land if their content is harmless.
 VETTED = (".git", "commondir", *CONFIGS)
 # Once these exist, git takes a directory of any name for a repository.
-SHAPES = (("objects", "refs"), ("commondir", "HEAD"))
-SHAPING = frozenset(name.casefold() for shape in SHAPES for name in shape)
+REPOSITORY_MARKERS = (("objects", "refs"), ("commondir", "HEAD"))
+MARKER_NAMES = frozenset(name.casefold() for shape in REPOSITORY_MARKERS for name in shape)
 HOOKS = """
     applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg
     commit-msg post-commit pre-rebase post-checkout post-merge pre-push pre-receive update
@@ -28,7 +28,7 @@ HOOKS = """
 """.split()  # noqa: SIM905
 COMMONDIR = b"../..\n"
 MAX_BYTES = 1024 * 1024
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 _INERT_KEY = re.compile(
     r"""core\.(filemode|bare|logallrefupdates|ignorecase|symlinks|autocrlf
@@ -73,7 +73,7 @@ def is_sample(path: str) -> bool:
     return path.endswith(".sample") and path.split("/")[-2] == "hooks"
 
 
-def is_bulky(name: str) -> bool:
+def is_index_or_packed_refs(name: str) -> bool:
     """Of a file in a git directory: see indexes.py."""
     return re.fullmatch(r"(?i)index|packed-refs|sharedindex\.[0-9a-f]+", name) is not None
 
@@ -106,7 +106,7 @@ def is_usual_pointer(content: bytes) -> bool:
     return _POINTER.fullmatch(content) is not None and b"\0" not in content
 
 
-def is_plain(path: str) -> bool:
+def has_no_inner_dotdot(path: str) -> bool:
     """It goes up only at its start, so no link along its way can change where it ends."""
     names = [name for name in path.split("/") if name not in ("", ".")]
     return ".." not in names[names.count("..") :]
@@ -196,7 +196,7 @@ def config_objection(
     return f"the key {quoted(changed[0][0])} is not known to be harmless"
 
 
-def including(configs: Sequence[str]) -> list[str]:
+def include_options(configs: Sequence[str]) -> list[str]:
     """Options for `git` below, which reads no settings of the user's or the system's by itself."""
     return [word for file in configs for word in ("-c", f"include.path={file}")]
 
@@ -214,7 +214,7 @@ def git(*arguments: str, content: bytes = b"", home: str = "/") -> tuple[bytes, 
             capture_output=True,
             cwd="/",
             env=environment,
-            timeout=_PATIENCE_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
         )
     except subprocess.TimeoutExpired as error:
         raise OSError(errno.ETIMEDOUT, "git took too long to read its settings") from error

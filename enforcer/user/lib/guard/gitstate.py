@@ -72,7 +72,7 @@ _COMPILED = [(re.compile(name, re.DOTALL), re.compile(line)) for name, line in _
 _OWN_ENDING = re.compile(rf"/(?=({_OWN})\Z)", re.VERBOSE | re.DOTALL)
 
 
-def readings(path: str) -> Iterator[tuple[int, Shape]]:
+def candidate_shapes(path: str) -> Iterator[tuple[int, Shape]]:
     """Each depth at which a git directory would make the path its own, with the shape it needs."""
     folded, is_lock = path.casefold(), path.endswith(".lock")
     for found in _OWN_ENDING.finditer(folded):

@@ -12,19 +12,19 @@ from enforcer.text import quoted
 from enforcer.user.lib.guard import gitfiles, gitstate
 from enforcer.user.lib.guard.content import PLACEHOLDER, Content
 from enforcer.user.lib.guard.host import Host
-from enforcer.user.lib.guard.known import Known
+from enforcer.user.lib.guard.known import KnownContent
 from enforcer.user.lib.guard.refusal import Refusal
 from enforcer.user.lib.guard.rules import GIT_FILE, GIT_STATE, INTO_EXEMPT, Fact, Protection, Rules
-from enforcer.user.lib.guard.runlog import Entry, RunLog
-from enforcer.user.lib.guard.survey import Survey, is_passed_over
+from enforcer.user.lib.guard.runlog import LogEntry, RunLog
+from enforcer.user.lib.guard.scan import Scan, is_skipped
 
 _MAX_REMEMBERED = 50_000
 _REVIEW_SECONDS = 0.05
 
-_Surveyed = dict[str, "_Surveyed"]
+_Scanned = dict[str, "_Scanned"]
 
 
-class Setting(NamedTuple):
+class GuardPolicy(NamedTuple):
     """What the guard needs of a plan. The run's log keeps it for whoever closes the run."""
 
     home: str
@@ -44,31 +44,35 @@ class Setting(NamedTuple):
 
 class Guard:
     def __init__(
-        self, setting: Setting, host: Host, log: RunLog | None = None, known: Known | None = None
+        self,
+        policy: GuardPolicy,
+        host: Host,
+        log: RunLog | None = None,
+        known: KnownContent | None = None,
     ) -> None:
-        self.setting = setting
+        self.policy = policy
         self.host = host
         self.known = known
-        self.rules = Rules(setting.base, setting.protected, setting.held, self.exists)
+        self.rules = Rules(policy.base, policy.protected, policy.held, self.exists)
         # Set once a grant reaches paths that the user has not spelled out.
-        self.needs_survey = False
+        self.needs_scan = False
         self.is_secret: Callable[[str], bool] = lambda _: False
         self._log = log
-        self._is_prepared = self._is_surveyed = False
-        self._surveyed: _Surveyed = {}
-        self._survey_count = self._began = 0
+        self._is_prepared = self._is_scanned = False
+        self._scanned: _Scanned = {}
+        self._scan_count = self._began = 0
         self._last_directory: str | None = None
         self._configs: dict[str, tuple[int, ...] | None] = {}
         self._next_review = 0.0
         if log:
-            log.readers.append(self._hear)
+            log.readers.append(self._on_log_entry)
 
     def protection(self, path: str, link: str | None = None) -> Protection | None:
         """`link`: the path is to be a link with this target."""
-        if clock.now() >= self._next_review or self.needs_survey > self._is_surveyed:
-            self._review()
+        if clock.now() >= self._next_review or self.needs_scan > self._is_scanned:
+            self._refresh()
         if (directory := path.rpartition("/")[0]) != self._last_directory:
-            self._survey_down_to(directory)
+            self._scan_down_to(directory)
         return self.rules.protection(path, link)
 
     def objection(self, path: str, content: Content) -> str | None:
@@ -83,43 +87,43 @@ class Guard:
         problems = (self._objection(path, content, each) for each in reversed(inside or found))
         return next(filter(None, problems), None)
 
-    def is_gits(self, path: str) -> bool:
+    def is_git_metadata(self, path: str) -> bool:
         """Whether it is one of the small files that git writes in ordinary work."""
         return any(each.reason in (GIT_FILE, GIT_STATE) for each in self.rules.protections(path))
 
-    def refuse_second_name(self, path: str) -> None:
+    def refuse_hard_link(self, path: str) -> None:
         """A write by that name would escape the check at the end."""
         directory, name = os.path.split(path)
-        if gitfiles.is_bulky(name) and self.rules.is_repository(directory):
+        if gitfiles.is_index_or_packed_refs(name) and self.rules.is_repository(directory):
             cause = f"git's {quoted(path)} cannot be given a hard link"
             raise Refusal(path, "protected", cause, "use a copy")
 
     def exists(self, path: str) -> bool:
         return self.host.status(path) is not None
 
-    def search(self) -> Survey:
-        return Survey(self.host, self.rules, self.setting.home)
+    def new_scan(self) -> Scan:
+        return Scan(self.host, self.rules, self.policy.home)
 
-    def learn(self, facts: Iterable[Fact]) -> None:
+    def add_facts(self, facts: Iterable[Fact]) -> None:
         new = [fact for fact in dict.fromkeys(facts) if fact not in self.rules.facts]
         if new and self._log and self._log.has_begun:
             self._log.append("facts", new)
         self.rules.add(new)
 
-    def note_what_the_user_has(self) -> None:
+    def record_user_content(self) -> None:
         """At a launch. The rest of the project follows before the run first changes it."""
-        if self.setting.project and not (self._log and self._log.has_begun):
-            survey = self.search()
-            survey.directory(self.setting.project)
-            self.learn(survey.facts)
-            self._remember_content(survey.files)
+        if self.policy.project and not (self._log and self._log.has_begun):
+            scan = self.new_scan()
+            scan.directory(self.policy.project)
+            self.add_facts(scan.facts)
+            self._remember_content(scan.files)
 
     def created(self, directory: str) -> None:
         """A directory that the run made holds nothing to discover."""
-        self._remember(directory, {})
+        self._set_scanned(directory, {})
 
     def forget(self, directory: str) -> None:
-        self._remember(directory, None)
+        self._set_scanned(directory, None)
 
     def _objection(self, path: str, content: Content, protection: Protection) -> str | None:
         reason = protection.reason
@@ -151,7 +155,7 @@ class Guard:
         """Whether a path means the same to every process, and can be kept from changing."""
         route = self.host.follow(base, text)
         is_shifting = route.links or route.real.startswith(("/proc/", "/dev/", "/sys/"))
-        return gitfiles.is_plain(text) and not is_shifting
+        return gitfiles.has_no_inner_dotdot(text) and not is_shifting
 
     def _is_usual_pointer(self, path: str, content: bytes) -> bool:
         """As for a worktree or a submodule: to a repository that is there, and stays in sight."""
@@ -161,8 +165,12 @@ class Guard:
         own = self.host.follow(directory, text).real
         # Git writes a new worktree's pointer before the rest of its directory.
         shared = own.rsplit("/", 2)[0] if gitfiles.is_usual_commondir(f"{own}/commondir") else own
-        is_apart = is_passed_over(path) or gitfiles.is_among_refs(own) or self.is_secret(own)
-        return not is_apart and self.host.is_directory(shared) and self.rules.is_repository(shared)
+        is_out_of_sight = is_skipped(path) or gitfiles.is_among_refs(own) or self.is_secret(own)
+        return (
+            not is_out_of_sight
+            and self.host.is_directory(shared)
+            and self.rules.is_repository(shared)
+        )
 
     def _git_objection(self, path: str, content: Content) -> str | None:
         directory, name = os.path.dirname(path), os.path.basename(path).casefold()
@@ -199,54 +207,54 @@ class Guard:
         included = (fact.path for fact in self.rules.facts if "include" in fact.reason)
         return any(is_within(file, path) for file in (*self._configs, *included))
 
-    def _review(self) -> None:
+    def _refresh(self) -> None:
         """The user may change git's settings while the run goes on, as `husky` does."""
-        setting = self.setting
+        policy = self.policy
         if not self._is_prepared or any(self._stamp(f) != was for f, was in self._configs.items()):
-            survey = self.search()
-            for path in setting.protected_paths:
-                survey.pin("/", path, "it configures enforcer or an agent", is_strict=True)
-            survey.settings(setting.git_configs, None)
-            for file in setting.git_configs:
-                survey.pin("/", file, "git obeys it")
-            if setting.project and self.exists(f"{setting.project}/.git"):
-                survey.checkout(setting.project)
-            self._configs = {file: self._stamp(file) for file in survey.configs}
-            self._learn_late(survey)
-            self._survey_down_to(setting.home)
+            scan = self.new_scan()
+            for path in policy.protected_paths:
+                scan.pin("/", path, "it configures enforcer or an agent", is_strict=True)
+            scan.settings(policy.git_configs, None)
+            for file in policy.git_configs:
+                scan.pin("/", file, "git obeys it")
+            if policy.project and self.exists(f"{policy.project}/.git"):
+                scan.checkout(policy.project)
+            self._configs = {file: self._stamp(file) for file in scan.configs}
+            self._add_late_facts(scan)
+            self._scan_down_to(policy.home)
             self._is_prepared = True
-        if self.needs_survey and not self._is_surveyed and self._log:
-            self._survey_project(self._log)
+        if self.needs_scan and not self._is_scanned and self._log:
+            self._scan_project(self._log)
         self._next_review = clock.now() + _REVIEW_SECONDS
 
-    def _learn_late(self, survey: Survey) -> None:
+    def _add_late_facts(self, scan: Scan) -> None:
         """What was written as ordinary and is now obeyed stays unjudged, whatever touches it."""
-        is_new = self._began and any(fact not in self.rules.facts for fact in survey.facts)
-        for path in survey.files if is_new else ():
+        is_new = self._began and any(fact not in self.rules.facts for fact in scan.facts)
+        for path in scan.files if is_new else ():
             is_recent = (status := self.host.status(path)) and status.st_ctime_ns >= self._began
             content = self.host.content(path) if is_recent else None
             if content and self._log and not self.rules.protection(path, content.target):
                 self._log.append("unjudged", path, content.fingerprint)
-        self.learn(survey.facts)
+        self.add_facts(scan.facts)
 
-    def _survey_project(self, log: RunLog) -> None:
+    def _scan_project(self, log: RunLog) -> None:
         """Once for the run, and before its first change, so it can have hidden nothing."""
-        survey = self.search()
-        if self.setting.project:
-            survey.directory(self.setting.project, deep=True)
-        self.rules.add(survey.facts)
-        self._remember_content(survey.files)
+        scan = self.new_scan()
+        if self.policy.project:
+            scan.directory(self.policy.project, deep=True)
+        self.rules.add(scan.facts)
+        self._remember_content(scan.files)
         began = log.begin()
         log.append("facts", list(self.rules.facts))
-        log.append("had", [path for path in survey.files if not self.is_gits(path)])
-        log.append("surveyed", survey.flagging, sorted(survey.repositories))
-        log.append("began", began, self.setting._asdict())
+        log.append("had", [path for path in scan.files if not self.is_git_metadata(path)])
+        log.append("surveyed", scan.flagged_directories, sorted(scan.repositories))
+        log.append("began", began, self.policy._asdict())
 
     def _remember_content(self, files: Iterable[str]) -> None:
         if self.known:
-            base, host = self.setting.base, self.host
+            base, host = self.policy.base, self.host
             own = (path for path in files if is_within(path, base) and not self.is_secret(path))
-            read = ((path, host.content(path)) for path in own if not self.is_gits(path))
+            read = ((path, host.content(path)) for path in own if not self.is_git_metadata(path))
             self.known.add(
                 (path, content)
                 for path, content in read
@@ -258,14 +266,14 @@ class Guard:
                 )
             )
 
-    def _hear(self, entry: Entry) -> None:
+    def _on_log_entry(self, entry: LogEntry) -> None:
         match entry:
             case ["facts", facts]:
                 self.rules.add(map(Fact._make, facts))
             case ["began", began, _]:
-                self._is_surveyed, self._began = True, self._began or began
+                self._is_scanned, self._began = True, self._began or began
                 if self.known:
-                    self.known.forget()
+                    self.known.invalidate()
             case ["moved", moves]:
                 for directory in (*moves, *moves.values()):
                     self.forget(directory)
@@ -277,42 +285,42 @@ class Guard:
             return (error.errno or 0,)
         return status and (status.st_ino, status.st_size, status.st_mtime_ns)
 
-    def _remember(self, directory: str, below: _Surveyed | None) -> None:
+    def _set_scanned(self, directory: str, below: _Scanned | None) -> None:
         *above, name = directory.split("/")[1:]
-        level: _Surveyed | None = self._surveyed
+        level: _Scanned | None = self._scanned
         for step in above:
             level = level.get(step) if level else None
         if level is not None and below is not None:
             level[name] = below
-            self._survey_count += 1
+            self._scan_count += 1
         elif level is not None:
             level.pop(name, None)
         self._last_directory = None
 
-    def _survey_down_to(self, directory: str) -> None:
+    def _scan_down_to(self, directory: str) -> None:
         """Outside the project, this is all the search that there is."""
-        if self._survey_count > _MAX_REMEMBERED:
-            self._surveyed, self._survey_count = {}, 0
-        level, path = self._surveyed, ""
+        if self._scan_count > _MAX_REMEMBERED:
+            self._scanned, self._scan_count = {}, 0
+        level, path = self._scanned, ""
         for name in directory.split("/")[1:]:
             path += "/" + name
             if name not in level:
                 if not self.host.is_directory(path):
                     return
-                survey = self.search()
-                survey.directory(path)
-                self._learn_late(survey)
+                scan = self.new_scan()
+                scan.directory(path)
+                self._add_late_facts(scan)
                 level[name] = {}
-                self._survey_count += 1
+                self._scan_count += 1
             level = level[name]
         self._last_directory = directory
 
 
-def preview(setting: Setting, path: str) -> Protection | None:
+def preview(policy: GuardPolicy, path: str) -> Protection | None:
     """How the broker will probably judge the path. It is advice, so an error says nothing."""
     root = os.open("/", os.O_PATH)
     try:
-        return Guard(setting, Host(root)).protection(path)
+        return Guard(policy, Host(root)).protection(path)
     except OSError:
         return None
     finally:

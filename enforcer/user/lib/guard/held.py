@@ -12,7 +12,7 @@ from enforcer.kernel import copying
 from enforcer.kernel.files import opened
 from enforcer.paths import is_within, moved
 from enforcer.user.lib.guard.content import Content, content_of
-from enforcer.user.lib.guard.runlog import Entry, RunLog
+from enforcer.user.lib.guard.runlog import LogEntry, RunLog
 from enforcer.user.lib.guard.waiting import DIRECTORY
 
 
@@ -20,7 +20,9 @@ class Hold(NamedTuple):
     item: str
     inode: str  # the item's
     reason: str
-    found: str | None  # the fingerprint of the host's file beneath it; None for a placeholder
+    host_fingerprint: (
+        str | None
+    )  # the fingerprint of the host's file beneath it; None for a placeholder
     stamp: str  # that file's, to tell whether the user has changed it since
     mounts: int = 1  # how many are stacked there
     is_withheld: bool = False  # the host's file is secret, so this can never replace it
@@ -35,18 +37,18 @@ class Removed(NamedTuple):
     modified: int = 0
 
 
-class HeldFiles:
+class HoldTable:
     def __init__(self, run: int, log: RunLog) -> None:
         self.holds: dict[str, Hold] = {}
         self.removed: dict[str, Removed] = {}
         # The protected files that the run found in the project: where each is now, and was then.
-        self.had: dict[str, str] = {}
+        self.original_paths: dict[str, str] = {}
         # Each protected path that passed the door, and whether a grant named it.
         self.judged: dict[str, bool] = {}
         self._run = run
         self._log = log
         self._paths: dict[str, str] = {}  # by the item's inode
-        log.readers.append(self._hear)
+        log.readers.append(self._on_log_entry)
 
     def path_of(self, inode: str) -> str | None:
         path = self._paths.get(inode)
@@ -94,7 +96,7 @@ class HeldFiles:
     def discard(self, item: str) -> None:
         os.unlink(f"{DIRECTORY}/{item}", dir_fd=self._run)
 
-    def _hear(self, entry: Entry) -> None:
+    def _on_log_entry(self, entry: LogEntry) -> None:
         match entry:
             case ["hold", path, None]:
                 self.holds.pop(path, None)
@@ -104,12 +106,14 @@ class HeldFiles:
             case ["removed", path, fields]:
                 self.removed[path] = Removed._make(fields)
             case ["had", paths]:
-                self.had = {path: path for path in paths}
+                self.original_paths = {path: path for path in paths}
             case ["judged", path, is_named]:
                 self.judged[path] = is_named
             case ["moved", moves]:
                 self.holds = {_after(moves, path): hold for path, hold in self.holds.items()}
-                self.had = {_after(moves, path): was for path, was in self.had.items()}
+                self.original_paths = {
+                    _after(moves, path): was for path, was in self.original_paths.items()
+                }
                 self.judged |= {_after(moves, path): how for path, how in self.judged.items()}
                 self._paths = {hold.inode: path for path, hold in self.holds.items()}
 

@@ -27,21 +27,21 @@ _CHUNK = 1000  # characters, so under PATH_MAX in any encoding
 Result = TypeVar("Result")
 
 
-class Foreign(PermissionError):
+class ClosedByOtherUser(PermissionError):
     """Another user keeps this closed. No run caused that, and no tool of the user's can look."""
 
 
-class Entry(NamedTuple):
+class ListedName(NamedTuple):
     name: str
     is_directory: bool
     is_link: bool
 
 
-class Route(NamedTuple):
+class Resolution(NamedTuple):
     real: str  # need not exist
     links: list[str]
     reach: str  # the highest directory that a relative path passed through; else empty
-    left: Sequence[str] = ()  # directories that it went out of by `..`
+    exited: Sequence[str] = ()  # directories that it went out of by `..`
 
 
 class Host:
@@ -51,16 +51,16 @@ class Host:
         self._may_open = may_open
 
     def status(self, path: str) -> os.stat_result | None:
-        return self._look(path, os.fstat)
+        return self._read_if_present(path, os.fstat)
 
     def content(self, path: str) -> Content | None:
-        return self._look(path, content_of)
+        return self._read_if_present(path, content_of)
 
     def target(self, path: str) -> str | None:
-        return self._look(path, _target)
+        return self._read_if_present(path, _target)
 
-    def entries(self, directory: str) -> list[Entry]:
-        return self._look(directory, _listing) or []
+    def entries(self, directory: str) -> list[ListedName]:
+        return self._read_if_present(directory, _listing) or []
 
     def permits(self, path: str, mode: int) -> bool:
         """As access(2) would answer the user."""
@@ -82,7 +82,7 @@ class Host:
                 raise Refusal(top, "cannot-look", cause, "flatten or remove it first")
             try:
                 entries = self.entries(directory)
-            except Foreign:
+            except ClosedByOtherUser:
                 continue
             for entry in entries:
                 if entry.is_directory:
@@ -90,23 +90,23 @@ class Host:
                 else:
                     yield f"{directory}/{entry.name}", entry.is_link
 
-    def follow(self, base: str, text: str) -> Route:
+    def follow(self, base: str, text: str) -> Resolution:
         """Where a tool ends up that opens `text` in the directory `base`."""
         is_relative = not text.startswith("/")
         real = reach = base if is_relative else ""
         links: list[str] = []
-        left: list[str] = []
+        exited: list[str] = []
         pending = text.split("/")[::-1]
         while pending and len(links) <= _MAX_LINKS:
             name = pending.pop()
             if name == "..":
-                left.append(real)
+                exited.append(real)
                 real = real.rpartition("/")[0]
                 reach = min(reach, real or "/", key=len) if is_relative else reach
             elif name not in ("", "."):
                 step = f"{real}/{name}"
                 target = None
-                with contextlib.suppress(Foreign):
+                with contextlib.suppress(ClosedByOtherUser):
                     target = self.target(step)
                 if target is None:
                     real = step
@@ -115,14 +115,14 @@ class Host:
                 if target.startswith("/"):
                     real, is_relative = "", False
                 pending += target.split("/")[::-1]
-        return Route(real or "/", links, reach, left)
+        return Resolution(real or "/", links, reach, exited)
 
-    def _look(self, path: str, read: Callable[[int], Result]) -> Result | None:
+    def _read_if_present(self, path: str, read: Callable[[int], Result]) -> Result | None:
         try:
             try:
                 return self._read(path, read)
             except PermissionError:
-                with self.opened_up(path, os.R_OK):
+                with self.with_owner_access(path, os.R_OK):
                     return self._read(path, read)
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -148,7 +148,7 @@ class Host:
             return open_unlinked(above, path, os.O_PATH | os.O_NOFOLLOW)
 
     @contextlib.contextmanager
-    def opened_up(self, path: str, access: int) -> Iterator[None]:
+    def with_owner_access(self, path: str, access: int) -> Iterator[None]:
         """Gives the owner's access back to whatever is in the way, for a moment."""
         with contextlib.ExitStack() as restore:
             for step in reversed(list(lineage(path))):
@@ -159,7 +159,7 @@ class Host:
                 if os.access(handle, needed):
                     continue
                 if status.st_uid != os.geteuid():
-                    raise Foreign(errno.EACCES, os.strerror(errno.EACCES), step)
+                    raise ClosedByOtherUser(errno.EACCES, os.strerror(errno.EACCES), step)
                 if not self._may_open(step):
                     cause = f"{quoted(step)} is closed, so what it makes protected cannot be told"
                     remedy = printable(f"the user can open it: chmod u+rX {shlex.quote(step)}")
@@ -170,11 +170,13 @@ class Host:
             yield
 
 
-def _listing(node: int) -> list[Entry]:
+def _listing(node: int) -> list[ListedName]:
     directory = os.open(reopening_path(node), os.O_RDONLY | os.O_DIRECTORY)
     try:
         with os.scandir(directory) as entries:
-            return [Entry(e.name, e.is_dir(follow_symlinks=False), e.is_symlink()) for e in entries]
+            return [
+                ListedName(e.name, e.is_dir(follow_symlinks=False), e.is_symlink()) for e in entries
+            ]
     finally:
         os.close(directory)
 

@@ -16,7 +16,7 @@ from enforcer.user.lib.guard.content import Content
 _COMMITTED = "//committed"  # after a name; no path ends so
 
 
-class Known:
+class KnownContent:
     def __init__(self, directory: int, project: str) -> None:
         """`directory` is the user's own, in the state directory."""
         self._directory = directory
@@ -55,7 +55,7 @@ class Known:
     def is_committed(self, path: str, content: Content) -> bool:
         return self.has(path + _COMMITTED, content)
 
-    def forget(self) -> None:
+    def invalidate(self) -> None:
         """Another process may have added to the file."""
         self._names = None
 

@@ -17,10 +17,10 @@ from enforcer.errors import EnforcerError
 from enforcer.kernel.files import RENAME_NOREPLACE, opened, renameat2, reopening_path
 from enforcer.text import quoted
 from enforcer.user.lib.guard.content import content_of
-from enforcer.user.lib.guard.door import Act, Change, Door, Warrant
-from enforcer.user.lib.guard.guard import Guard, Setting
+from enforcer.user.lib.guard.dirent import Dirent
+from enforcer.user.lib.guard.door import Authorization, Change, ChangeKind, Door
+from enforcer.user.lib.guard.guard import Guard, GuardPolicy
 from enforcer.user.lib.guard.host import Host
-from enforcer.user.lib.guard.site import Site
 
 Kind = Literal["file", "directory", "backup"]
 
@@ -60,12 +60,12 @@ class Leftovers:
 
 def plain_door(root: int, host: Host | None = None) -> Door:
     """For a process that has no plan. It knows the built-in names, and what it finds on its way."""
-    return Door(root, Guard(Setting(home=""), host or Host(root)))
+    return Door(root, Guard(GuardPolicy(home=""), host or Host(root)))
 
 
-def own(path: str) -> Warrant:
+def authorize_cleanup(path: str) -> Authorization:
     """For removing what we made ourselves."""
-    return Warrant(path, [escape(path)])
+    return Authorization(path, [escape(path)])
 
 
 def make_trees(door: Door, trees: Sequence[str], umask: int, log: Leftovers) -> list[str]:
@@ -74,10 +74,10 @@ def make_trees(door: Door, trees: Sequence[str], umask: int, log: Leftovers) -> 
     made = []
     for tree in trees:
         try:
-            for site in door.missing_directories(tree, [escape(tree) + "/"]):
-                log.add(site.path, Leftover("directory"))
-                os.mkdir(site.name, 0o777, dir_fd=site.parent)
-                made.append(site.path)
+            for dirent in door.missing_directories(tree, [escape(tree) + "/"]):
+                log.add(dirent.path, Leftover("directory"))
+                os.mkdir(dirent.name, 0o777, dir_fd=dirent.dirfd)
+                made.append(dirent.path)
         except OSError as error:
             raise EnforcerError(f"cannot create {quoted(tree)}: {error.strerror}") from error
     return made
@@ -98,43 +98,45 @@ def sweep(door: Door, log: int) -> None:
     os.ftruncate(log, 0)
 
 
-def remove(site: Site, path: str, kind: Kind) -> None:
+def remove(dirent: Dirent, path: str, kind: Kind) -> None:
     """The site is any in the leftover's directory."""
     name = os.path.basename(path)
     if kind == "directory":
-        os.rmdir(name, dir_fd=site.parent)
+        os.rmdir(name, dir_fd=dirent.dirfd)
     else:
-        os.unlink(name, dir_fd=site.parent)
+        os.unlink(name, dir_fd=dirent.dirfd)
 
 
-def restore(enter: Callable[[Change], Site], backup: str) -> None:
+def restore(enter: Callable[[Change], Dirent], backup: str) -> None:
     """`enter` gives its target's site. A link may mean more there than it did when it left."""
     name = os.path.basename(backup)
-    with enter(Act.WRITE) as site, opened(site.parent, name) as node:
+    with enter(ChangeKind.WRITE) as dirent, opened(dirent.dirfd, name) as node:
         if stat.S_ISLNK(os.fstat(node).st_mode):
             enter(content_of(node)).close()
         try:
-            renameat2(site.parent, name, site.parent, site.name, RENAME_NOREPLACE)
+            renameat2(dirent.dirfd, name, dirent.dirfd, dirent.name, RENAME_NOREPLACE)
         except FileExistsError:
-            os.unlink(name, dir_fd=site.parent)
+            os.unlink(name, dir_fd=dirent.dirfd)
 
 
 @contextlib.contextmanager
 def _swept(door: Door, path: str, leftover: Leftover) -> Iterator[None]:
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as stack:
         if leftover.kind == "directory":
             # The run may have closed it, so that what it holds could not be removed.
-            site = held.enter_context(door.enter(path, own(path), Act.DIRECTORY))
-            handle = reopening_path(held.enter_context(site.node()))
+            dirent = stack.enter_context(
+                door.enter(path, authorize_cleanup(path), ChangeKind.DIRECTORY)
+            )
+            handle = reopening_path(stack.enter_context(dirent.node()))
             if stat.S_ISDIR(mode := os.stat(handle).st_mode) and ~mode & stat.S_IRWXU:
                 os.chmod(handle, stat.S_IMODE(mode) | stat.S_IRWXU)
-                held.callback(os.chmod, handle, stat.S_IMODE(mode))
+                stack.callback(os.chmod, handle, stat.S_IMODE(mode))
         yield
         with contextlib.suppress(OSError):
             if leftover.target:
-                warrant = Warrant(leftover.target, leftover.origins)
-                restore(lambda change: door.enter(leftover.target, warrant, change), path)
+                auth = Authorization(leftover.target, leftover.origins)
+                restore(lambda change: door.enter(leftover.target, auth, change), path)
             else:
-                with door.enter(path, own(path), Act.REMOVE) as site:
-                    if (status := site.status()) and leftover.inode in (None, status.st_ino):
-                        remove(site, path, leftover.kind)
+                with door.enter(path, authorize_cleanup(path), ChangeKind.REMOVE) as dirent:
+                    if (status := dirent.status()) and leftover.inode in (None, status.st_ino):
+                        remove(dirent, path, leftover.kind)

@@ -44,13 +44,13 @@ def is_exempt(path: str) -> bool:
     return not EXEMPT.isdisjoint(path.casefold().split("/"))
 
 
-class Names:
+class NameList:
     """A list of names, each of one or more parts. What it is asked about is in lower case."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.spelled = list(dict.fromkeys(name.strip("/") for name in names))
         self._by_first: dict[str, list[list[str]]] = {}
-        self.firsts = self._by_first.keys()
+        self.first_parts = self._by_first.keys()
         self.parts: set[str] = set()
         for name in self.spelled:
             parts = name.casefold().split("/")
@@ -76,4 +76,4 @@ class Names:
                     yield "/".join(parts[at + 1 :])
 
 
-FLAGGED_NAMES = Names(FLAGGED)
+FLAGGED_NAMES = NameList(FLAGGED)

@@ -13,18 +13,18 @@ from typing import Literal, NamedTuple
 from enforcer.paths import is_within, lineage
 from enforcer.text import quoted
 from enforcer.user.lib.guard import gitfiles, gitstate, names
-from enforcer.user.lib.guard.names import EXEMPT, OWN_PREFIX, Names
+from enforcer.user.lib.guard.names import EXEMPT, OWN_PREFIX, NameList
 
 _GIT_NAMES = frozenset({"hooks", *gitfiles.VETTED})
 _GIT_HOOK = "git runs its hooks"
 GIT_FILE = "git obeys it"
 GIT_STATE = "git would act on it, and it is not known to be harmless"
 _IN_GIT = "git writes through a link in its own directory"
-LEADS_ON = "the link decides what a protected name below it means"
+REDIRECTS = "the link decides what a protected name below it means"
 INTO_EXEMPT = "the link leads among installed packages, where settings are not held"
 
 Exists = Callable[[str], bool]
-Kind = Literal[
+FactKind = Literal[
     "held", "strict", "program", "leading", "opened", "twin", "everywhere", "hooks", "promisor"
 ]
 PINNING = ("held", "strict", "program", "opened")
@@ -36,7 +36,9 @@ class Protection(NamedTuple):
     is_strict: bool = False  # never held, only refused
     shape: gitstate.Shape | None = None  # content that has it is harmless
     is_by_name: bool = False  # the path's own words make it so, and nothing that a run could
-    is_casual: bool = False  # a run could have made it so, and its name would not warn the user
+    is_inconspicuous: bool = (
+        False  # a run could have made it so, and its name would not warn the user
+    )
 
 
 class Fact(NamedTuple):
@@ -52,7 +54,7 @@ class Fact(NamedTuple):
     promisor       git fetches from the remote of this name unasked
     """
 
-    kind: Kind
+    kind: FactKind
     path: str
     reason: str = ""
     # A pointer at `source` leads here. A relative one means the same while `reach` stays whole.
@@ -65,13 +67,13 @@ class Rules:
         self, project: str, strict: Sequence[str], held: Sequence[str], exists: Exists
     ) -> None:
         self.facts: dict[Fact, None] = {}
-        self.twins: dict[str, tuple[str, ...]] = {}  # each inode's protected names
+        self.hard_links: dict[str, tuple[str, ...]] = {}  # each inode's protected names
         self._project = project
         self._exists = exists
-        self._strict = Names([*names.OWN, *strict])
-        self._held = Names([*names.HELD, *held])
-        self._hooks = Names([])
-        self.telling = self._strict.parts | self._held.parts | _GIT_NAMES
+        self._strict = NameList([*names.OWN, *strict])
+        self._held = NameList([*names.HELD, *held])
+        self._hooks = NameList([])
+        self.name_parts = self._strict.parts | self._held.parts | _GIT_NAMES
         # All of these are case-folded, since the file system may be.
         self._pins: dict[str, Fact] = {}
         self._programs: dict[str, Fact] = {}
@@ -90,21 +92,25 @@ class Rules:
                 self._programs.setdefault(folded, fact)
             if fact.kind == "hooks":
                 hooks = (f"{fact.path}/{hook}" for hook in gitfiles.HOOKS)
-                self._hooks = Names([*self._hooks.spelled, *hooks])
-                self.telling = self.telling | self._hooks.parts
+                self._hooks = NameList([*self._hooks.spelled, *hooks])
+                self.name_parts = self.name_parts | self._hooks.parts
             if fact.kind == "opened":
                 self._opened.add(folded)
             if fact.kind == "twin":
-                self.twins[fact.path] = (*self.twins.get(fact.path, ()), fact.reason)
+                self.hard_links[fact.path] = (*self.hard_links.get(fact.path, ()), fact.reason)
             if fact.kind == "leading" or fact.kind in PINNING:
                 self._leading.update(lineage(folded))
                 self._leading.update(lineage(fact.source.casefold().rpartition("/")[0]))
         return new
 
-    def supposing(self, facts: Iterable[Fact], exists: Exists) -> "Rules":
+    def simulate(self, facts: Iterable[Fact], exists: Exists) -> "Rules":
         """The rules as they would be after a change."""
         other = copy.copy(self)
-        other.facts, other.twins, other._pins = {**self.facts}, {**self.twins}, {**self._pins}
+        other.facts, other.hard_links, other._pins = (
+            {**self.facts},
+            {**self.hard_links},
+            {**self._pins},
+        )
         other._leading, other._opened, other._exists = {*self._leading}, {*self._opened}, exists
         other._programs = {**self._programs}
         other.add(facts)
@@ -116,24 +122,24 @@ class Rules:
     def protection(self, path: str, link: str | None = None) -> Protection | None:
         """The one that a grant has to name. `link`: the path is to be a link with this target."""
         found = self.protections(path, link)
-        return max(found, key=self.weight) if found else None
+        return max(found, key=self.precedence) if found else None
 
     def protections(self, path: str, link: str | None = None) -> list[Protection]:
         folded = path.casefold()
         found = [*self._pinned(path, folded, link)]
-        if "/" + OWN_PREFIX in folded or not self.telling.isdisjoint(folded.split("/")):
+        if "/" + OWN_PREFIX in folded or not self.name_parts.isdisjoint(folded.split("/")):
             found += self._named(path, folded)
             if not found and self._hooks.ends(folded.split("/")):
                 found.append(Protection(path, _GIT_HOOK))
         if link is not None:
-            found += [Protection(path, LEADS_ON, True) for _, strict in self.below(path) if strict]
-            if self.leads_on(path):
-                found.append(Protection(path, LEADS_ON))
+            found += [Protection(path, REDIRECTS, True) for _, strict in self.below(path) if strict]
+            if self.redirects(path):
+                found.append(Protection(path, REDIRECTS))
             if not gitfiles.is_link_probe(path, link) and self.in_repository(path):
                 found.append(Protection(path, _IN_GIT))
             if self.enters_exempt(path, link):
                 found.append(Protection(path, INTO_EXEMPT))
-        for depth, shape in gitstate.readings(path):
+        for depth, shape in gitstate.candidate_shapes(path):
             *directory, rest = path.split("/", depth)
             if self.is_repository("/".join(directory), adding=rest.partition("/")[0]):
                 found.append(Protection(path, GIT_STATE, shape=shape))
@@ -161,7 +167,7 @@ class Rules:
         name = path.casefold().rpartition("/")[2]
         return any(self._strict.after(name)) or any(self._held.after(name))
 
-    def leads_on(self, path: str) -> bool:
+    def redirects(self, path: str) -> bool:
         """Whether a directory or a link at this path decides what some protected name means."""
         folded = path.casefold()
         return folded in self._leading or folded.endswith("/.git") or any(self.below(path))
@@ -173,14 +179,14 @@ class Rules:
     def enters_exempt(self, path: str, link: str) -> bool:
         """By its words alone, so that no later change along its way can make it so."""
         words = f"{path}/{link}".casefold().split("/")
-        is_near = not (gitfiles.is_plain(link) and EXEMPT.isdisjoint(words))
+        is_near = not (gitfiles.has_no_inner_dotdot(link) and EXEMPT.isdisjoint(words))
         return is_near and not self.is_exempt(path)
 
     def is_repository(self, directory: str, adding: str = "") -> bool:
         def has(name: str) -> bool:
             return name.casefold() == adding.casefold() or self._exists(f"{directory}/{name}")
 
-        is_shaped = (all(map(has, shape)) for shape in gitfiles.SHAPES)
+        is_shaped = (all(map(has, shape)) for shape in gitfiles.REPOSITORY_MARKERS)
         return directory.casefold().endswith("/.git") or any(is_shaped)
 
     def in_repository(self, path: str) -> bool:
@@ -195,7 +201,7 @@ class Rules:
             return []
         return [fact for fact in self.facts if fact.source and is_within(fact.source, directory)]
 
-    def weight(self, protection: Protection) -> tuple[bool, bool, bool, int]:
+    def precedence(self, protection: Protection) -> tuple[bool, bool, bool, int]:
         """A grant that names the heaviest names them all. A run can put a protection around a
         grant, as by a link to it, so of those the innermost counts."""
         depth = -len(protection.anchor) if protection.is_by_name else len(protection.anchor)
@@ -225,8 +231,10 @@ class Rules:
         # A run can make a repository, or copy a link, further down in the project.
         source, place = (each.removeprefix(self._project) for each in (fact.source, path))
         is_nested = is_within(fact.source, self._project) and not source.startswith("/.")
-        is_casual = is_nested and "/." not in place and not is_within(self._project, path)
-        return Protection(path, fact.reason, fact.kind == "strict", is_casual=is_casual)
+        is_inconspicuous = is_nested and "/." not in place and not is_within(self._project, path)
+        return Protection(
+            path, fact.reason, fact.kind == "strict", is_inconspicuous=is_inconspicuous
+        )
 
     def _named(self, path: str, folded: str) -> Iterator[Protection]:
         if "/" + OWN_PREFIX in folded:
@@ -250,9 +258,9 @@ class Rules:
         if below and not is_hooks:
             return None
         is_by_name = above.casefold().endswith("/.git")
-        is_casual = ".git/" not in anchor.casefold()
+        is_inconspicuous = ".git/" not in anchor.casefold()
         reason = _GIT_HOOK if is_hooks else GIT_FILE
-        found = Protection(anchor, reason, is_by_name=is_by_name, is_casual=is_casual)
+        found = Protection(anchor, reason, is_by_name=is_by_name, is_inconspicuous=is_inconspicuous)
         if not (is_hooks or name in gitfiles.CONFIGS) or self.is_repository(above):
             return found
         if (below and below[0].casefold() not in gitfiles.HOOKS) or not self._may_be_made(above):

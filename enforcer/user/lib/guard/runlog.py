@@ -14,13 +14,13 @@ from enforcer.user.lib.guard.waiting import DIRECTORY
 
 _NAME = f"{DIRECTORY}/guard.v1.jsonl"
 
-Entry = list[Any]
+LogEntry = list[Any]
 
 
 class RunLog:
     def __init__(self, run: int) -> None:
         """`run` is the run's undo directory. Use this only during a turn."""
-        self.readers: list[Callable[[Entry], None]] = []
+        self.readers: list[Callable[[LogEntry], None]] = []
         self._run = run
         self._file: int | None = None
         self._position = 0
@@ -50,7 +50,7 @@ class RunLog:
             file.seek(self._position)
             for line in file:
                 if line.endswith(b"]\n"):
-                    self._tell(json.loads(line))
+                    self._dispatch(json.loads(line))
                     self._position += len(line)
 
     def append(self, *entry: object) -> None:
@@ -64,8 +64,8 @@ class RunLog:
         if os.write(self._file, line) < len(line):
             raise OSError(errno.ENOSPC, "the state directory is full")
         self._position += len(line)
-        self._tell(json.loads(line))
+        self._dispatch(json.loads(line))
 
-    def _tell(self, entry: Entry) -> None:
+    def _dispatch(self, entry: LogEntry) -> None:
         for reader in self.readers:
             reader(entry)

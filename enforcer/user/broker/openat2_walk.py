@@ -19,8 +19,8 @@ from enforcer.kernel.files import (
     RESOLVE_NO_XDEV,
     reopening_path,
 )
-from enforcer.user.broker.caller import Call, fail
-from enforcer.user.broker.resolve import own_entry
+from enforcer.user.broker.resolve import proc_self_target
+from enforcer.user.broker.trapped_call import Call, fail
 
 _MAX_LINKS = 40
 _ST_NOSYMFOLLOW = 0x2000
@@ -31,79 +31,81 @@ _SHARED_PROC = re.compile(r"/proc(/[^/]+|/\d+/(?!(task/\d+/)?mem\b).*)?")
 _OF_A_PROCESS = re.compile(r"/proc/\d+/.*")
 
 
-class Found(NamedTuple):
+class WalkResult(NamedTuple):
     node: int  # O_PATH, and open until the call is answered
     missing: tuple[str, ...] = ()  # the names below `node` that do not exist
     by_magic_link: bool = False
 
 
-class Lookup:
+class PathWalk:
     """Serves one call. ENOSYS means that only the caller itself can get the true result."""
 
     def __init__(self, call: Call, resolve: int) -> None:
         self._call = call
         self._resolve = resolve
         self._links = 0
-        self._real_root = self._root = self._here = self._callers("root")
+        self._real_root = self._root = self._current = self._open_proc_entry("root")
         # In a scope, `..` goes back along these, so that no rename can lead out of it.
         self._above: list[int] = []
 
-    def find(self, directory: int, text: str, *, follow: bool, creating: bool) -> Found:
+    def find(self, directory: int, text: str, *, follow: bool, creating: bool) -> WalkResult:
         self._start(directory, text)
         pending, magic = _reversed_names(text), False
         needs_directory = text.endswith("/")
         while pending:
             name, magic = pending.pop(), False
             if name in (".", ".."):
-                self._stay_or_climb(name)
+                self._step_dots(name)
                 continue
             if creating and needs_directory and not pending:
-                self._stay_or_climb(".")
+                self._step_dots(".")
                 fail(errno.EISDIR)
             try:
                 node = self._step(name)
             except FileNotFoundError:
-                return Found(self._here, (name, *reversed(pending)))
+                return WalkResult(self._current, (name, *reversed(pending)))
             if not stat.S_ISLNK(os.fstat(node).st_mode) or not (
                 pending or follow or needs_directory
             ):
-                self._above.append(self._here)
-                self._here = node
+                self._above.append(self._current)
+                self._current = node
             elif (target := self._target(name, node, is_last=not pending)) is None:
-                self._here, magic = self._through_magic_link(name), True
+                self._current, magic = self._through_magic_link(name), True
             else:
                 needs_directory |= not pending and target.endswith("/")
                 pending += _reversed_names(target)
                 if target.startswith("/"):
                     self._jump_to_root()
-        if needs_directory and not stat.S_ISDIR(os.fstat(self._here).st_mode):
+        if needs_directory and not stat.S_ISDIR(os.fstat(self._current).st_mode):
             fail(errno.ENOTDIR)
-        return Found(self._here, by_magic_link=magic)
+        return WalkResult(self._current, by_magic_link=magic)
 
     def _start(self, directory: int, text: str) -> None:
         if not text:
             fail(errno.ENOENT)
         if text[0] != "/" or self._resolve & RESOLVE_IN_ROOT:
             try:
-                self._here = self._callers("cwd" if directory == AT_FDCWD else f"fd/{directory}")
+                self._current = self._open_proc_entry(
+                    "cwd" if directory == AT_FDCWD else f"fd/{directory}"
+                )
             except FileNotFoundError:
                 fail(errno.EBADF)
-            self._check(self._here)
+            self._check(self._current)
             if self._resolve & _SCOPED:
-                self._root = self._here
+                self._root = self._current
         elif self._resolve & RESOLVE_BENEATH:
             fail(errno.EXDEV)
 
-    def _callers(self, entry: str) -> int:
+    def _open_proc_entry(self, entry: str) -> int:
         link = f"/proc/{self._call.tid}/{entry}"
-        node = self._call.keep(os.open(link, os.O_PATH | os.O_DIRECTORY))
+        node = self._call.close_later(os.open(link, os.O_PATH | os.O_DIRECTORY))
         self._call.require_waiting()
         return node
 
     def _step(self, name: str, flags: int = os.O_NOFOLLOW) -> int:
         resolve = RESOLVE_NO_SYMLINKS | self._resolve & RESOLVE_NO_XDEV
-        node = kernel.openat2(self._here, name, os.O_PATH | flags, 0, resolve)
-        return self._check(self._call.keep(node))
+        node = kernel.openat2(self._current, name, os.O_PATH | flags, 0, resolve)
+        return self._check(self._call.close_later(node))
 
     def _check(self, node: int) -> int:
         """Any procfs but the run's own could hold the broker's entries."""
@@ -114,15 +116,17 @@ class Lookup:
             fail(errno.ENOSYS)
         return node
 
-    def _stay_or_climb(self, name: str) -> None:
-        os.stat(".", dir_fd=self._here)  # it must be a directory that can be searched
+    def _step_dots(self, name: str) -> None:
+        os.stat(".", dir_fd=self._current)  # it must be a directory that can be searched
         if name == ".":
             return
         if not self._resolve & _SCOPED:
-            if not (os.path.sameopenfile(self._here, self._root) and self._on_mount_of(self._root)):
-                self._here = self._step("..")
+            if not (
+                os.path.sameopenfile(self._current, self._root) and self._on_mount_of(self._root)
+            ):
+                self._current = self._step("..")
         elif self._above:
-            self._here = self._above.pop()
+            self._current = self._above.pop()
         elif self._resolve & RESOLVE_BENEATH:
             fail(errno.EXDEV)
 
@@ -138,7 +142,7 @@ class Lookup:
         path = path_of(link) if kernel.is_procfs(link) else ""
         if _OF_A_PROCESS.fullmatch(path):
             return None
-        return own_entry(self._call, path) or os.readlink("", dir_fd=link)
+        return proc_self_target(self._call, path) or os.readlink("", dir_fd=link)
 
     def _obey_protected_symlinks(self, name: str) -> None:
         """The kernel applies that sysctl, with EACCES, before it applies RESOLVE_NO_SYMLINKS."""
@@ -149,7 +153,7 @@ class Lookup:
                 raise
 
     def _through_magic_link(self, name: str) -> int:
-        node = self._call.keep(os.open(name, os.O_PATH, dir_fd=self._here))
+        node = self._call.close_later(os.open(name, os.O_PATH, dir_fd=self._current))
         if self._resolve & RESOLVE_NO_MAGICLINKS:
             fail(errno.ELOOP)
         if self._resolve & _SCOPED:
@@ -161,14 +165,14 @@ class Lookup:
         if self._resolve & RESOLVE_BENEATH:
             fail(errno.EXDEV)
         self._obey_no_xdev(self._root)
-        self._here, self._above = self._root, []
+        self._current, self._above = self._root, []
 
     def _obey_no_xdev(self, node: int) -> None:
         if self._resolve & RESOLVE_NO_XDEV and not self._on_mount_of(node):
             fail(errno.EXDEV)
 
     def _on_mount_of(self, node: int) -> bool:
-        return kernel.mount_id(self._here) == kernel.mount_id(node)
+        return kernel.mount_id(self._current) == kernel.mount_id(node)
 
 
 def path_of(node: int) -> str:

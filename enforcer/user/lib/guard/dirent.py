@@ -9,8 +9,8 @@ from enforcer.kernel.files import open_unlinked, opened
 
 
 @dataclass(slots=True)
-class Site:
-    parent: int
+class Dirent:
+    dirfd: int
     name: str
     path: str
     is_host: bool
@@ -21,19 +21,19 @@ class Site:
         return cls(open_unlinked(root, directory, os.O_PATH | os.O_DIRECTORY), name, path, is_host)
 
     def open(self, flags: int, mode: int = 0) -> int:
-        return open_unlinked(self.parent, self.name, flags, mode)
+        return open_unlinked(self.dirfd, self.name, flags, mode)
 
     def node(self) -> AbstractContextManager[int]:
-        return opened(self.parent, self.name)
+        return opened(self.dirfd, self.name)
 
     def status(self) -> os.stat_result | None:
         try:
-            return os.lstat(self.name, dir_fd=self.parent)
+            return os.lstat(self.name, dir_fd=self.dirfd)
         except FileNotFoundError:
             return None
 
     def close(self) -> None:
-        os.close(self.parent)
+        os.close(self.dirfd)
 
     def __enter__(self) -> Self:
         return self

@@ -7,10 +7,10 @@ import stat
 from collections.abc import Iterator, Sequence
 
 from enforcer.paths import is_within
-from enforcer.user.lib.guard import commands, gitfiles
-from enforcer.user.lib.guard.host import PATH_MAX, Foreign, Host, Route
+from enforcer.user.lib.guard import git_commands, gitfiles
+from enforcer.user.lib.guard.host import PATH_MAX, ClosedByOtherUser, Host, Resolution
 from enforcer.user.lib.guard.names import FLAGGED_NAMES, OWN_PREFIX, is_exempt
-from enforcer.user.lib.guard.rules import Fact, Kind, Rules
+from enforcer.user.lib.guard.rules import Fact, FactKind, Rules
 
 _LINKED = "a protected link leads there"
 # How far below a protected directory links are looked for, outside the project.
@@ -21,39 +21,39 @@ _TEMPLATES = "init.templatedir"
 _BULK = re.compile(r"/\.git/(.*/)?(objects|refs|logs|lfs)(/|\Z)", re.DOTALL)
 
 
-def is_passed_over(path: str) -> bool:
+def is_skipped(path: str) -> bool:
     """By the search of a project. It goes by the words alone, so a run cannot widen it."""
     return is_exempt(path) or len(path) > PATH_MAX or _BULK.search(path) is not None
 
 
-class Survey:
+class Scan:
     """One search. It only reads, so it can also tell what a change would come to."""
 
     def __init__(self, host: Host, rules: Rules, home: str) -> None:
         self.facts: list[Fact] = []
         self.files: list[str] = []  # the protected files and links that were met
         self.configs: list[str] = []  # every settings file that was read, or looked for
-        self.flagging: list[str] = []  # the directories in which a flagged name begins
+        self.flagged_directories: list[str] = []  # the directories in which a flagged name begins
         self.repositories: set[str] = set()  # git directories
         self._host = host
         self._rules = rules
         self._home = home
         self._seen: set[str] = set()
-        self._whole = ""  # the directory in which nothing is too deep
+        self._deep_root = ""  # the directory in which nothing is too deep
 
     def directory(self, top: str, *, deep: bool = False) -> None:
         """With `deep`, all below it too, but for installed packages and git's objects."""
-        rules, pending, self._whole = self._rules, [top], top if deep else ""
+        rules, pending, self._deep_root = self._rules, [top], top if deep else ""
         while pending:
             directory = pending.pop()
-            with contextlib.suppress(Foreign):
+            with contextlib.suppress(ClosedByOtherUser):
                 entries = self._host.entries(directory)
                 present = {each.name.casefold() for each in entries}
                 self._git_in(directory, present)
-                if not FLAGGED_NAMES.firsts.isdisjoint(present):
-                    self.flagging.append(directory)
+                if not FLAGGED_NAMES.first_parts.isdisjoint(present):
+                    self.flagged_directories.append(directory)
                 for name, is_directory, is_link in entries:
-                    if not (is_directory or is_link or name.casefold() in rules.telling):
+                    if not (is_directory or is_link or name.casefold() in rules.name_parts):
                         continue
                     if name.startswith(OWN_PREFIX):
                         continue  # a draft or a backup of ours, which no tool obeys
@@ -61,18 +61,18 @@ class Survey:
                     if is_link:
                         self._existing_link(path)
                     elif name != ".git" and (found := rules.protection(path)) and not found.shape:
-                        self._obeyed(path, found.is_strict)
+                        self._add_obeyed(path, found.is_strict)
                     elif not is_directory or len(path) > PATH_MAX:
                         continue
                     elif deep:
-                        pending += [] if is_passed_over(path) else [path]
-                    elif any(rules.below(path)) and name.casefold() in rules.telling:
+                        pending += [] if is_skipped(path) else [path]
+                    elif any(rules.below(path)) and name.casefold() in rules.name_parts:
                         pending.append(path)
 
     def link(self, path: str, target: str) -> None:
         directory, name = os.path.split(path)
         if name.casefold() == ".git":
-            self._note("leading", self._host.follow(directory, target), "", path)
+            self._add_facts("leading", self._host.follow(directory, target), "", path)
             return  # a git directory is protected by its shape
         rests = list(self._rules.below(path))
         if found := self._rules.protection(path):
@@ -84,15 +84,15 @@ class Survey:
                 Fact("strict" if any(dict(rests).values()) else "held", path, _LINKED)
             )
         if self._rules.enters_exempt(path, target):
-            self._note("opened", self._host.follow(directory, target), "", path)
+            self._add_facts("opened", self._host.follow(directory, target), "", path)
 
     def pin(
         self, base: str, text: str, reason: str, source: str = "", *, is_strict: bool = False
     ) -> None:
         """Protect where this path ends up, and keep each link on the way as it is."""
         route = self._host.follow(base, text)
-        self._note("strict" if is_strict else "held", route, reason, source)
-        self._obeyed(route.real, is_strict)
+        self._add_facts("strict" if is_strict else "held", route, reason, source)
+        self._add_obeyed(route.real, is_strict)
 
     def checkout(self, directory: str, pointer: bytes | None = None) -> None:
         """`pointer`: as if the directory had a `.git` file with this content."""
@@ -101,7 +101,7 @@ class Survey:
         if pointer := pointer or self._read(own):
             route = self._host.follow(directory, gitfiles.pointed_to(pointer))
             # With no reach: a rename has the pointer judged again, since git moves submodules.
-            self._note("leading", route._replace(reach=""), "", marker)
+            self._add_facts("leading", route._replace(reach=""), "", marker)
             own = route.real
         self.repository(own, directory)
 
@@ -114,21 +114,21 @@ class Survey:
         shared = self._host.follow(own, gitfiles.pointed_to(common)).real if common else own
         # Until a directory has a repository's shape, what is in it may be a run's.
         paths: list[str] = []
-        with contextlib.suppress(Foreign):
+        with contextlib.suppress(ClosedByOtherUser):
             if self._rules.is_repository(shared):
                 paths += [f"{shared}/hooks", f"{shared}/config"]
             if self._rules.is_repository(own):
                 paths.append(f"{own}/config.worktree")
         self.repositories.update(map(os.path.dirname, paths))
         for path in paths:
-            self._obeyed(path, is_strict=False)
+            self._add_obeyed(path, is_strict=False)
         configs = [path for path in paths if not path.endswith("/hooks")]
         # The hooks for a push run in the git directory, and a relative path then starts there.
         for start in dict.fromkeys([base, *([own, shared] if configs else [])]):
             self.settings(configs, start)
-            self.everywhere(start)
+            self.apply_user_settings(start)
 
-    def everywhere(self, base: str) -> None:
+    def apply_user_settings(self, base: str) -> None:
         """What the user's own settings make of a checkout or a repository here."""
         for fact in (*self._rules.of_kind("everywhere"), *self.facts):
             if fact.kind == "everywhere":
@@ -154,7 +154,7 @@ class Survey:
                     self.worktree(file, value)
                 is_path = key in (_HOOKS_PATH, _TEMPLATES, "commit.template") and value
                 for text in map(
-                    self._expanded, [value] if is_path else commands.programs(key, value)
+                    self._expanded, [value] if is_path else git_commands.programs(key, value)
                 ):
                     if key == _HOOKS_PATH and not text.startswith("/"):
                         self.facts.append(Fact("hooks", os.path.normpath(f"/{text}")[1:]))
@@ -170,7 +170,7 @@ class Survey:
         """Git works wherever `core.worktree` leads, and takes relative paths from there."""
         directory = self._host.follow("/", os.path.dirname(config)).real
         route = self._host.follow(directory, value)
-        self._note("leading", route, "", config)
+        self._add_facts("leading", route, "", config)
         if (visit := f"{config}\0{route.real}") not in self._seen:
             self._seen.add(visit)
             self.repository(directory, route.real)
@@ -180,10 +180,10 @@ class Survey:
         if key == _TEMPLATES:
             self.pin(base, text, reason, source)
         elif key != _HOOKS_PATH:
-            self._note("program", self._host.follow(base, text), reason, source)
-            with contextlib.suppress(Foreign):
+            self._add_facts("program", self._host.follow(base, text), reason, source)
+            with contextlib.suppress(ClosedByOtherUser):
                 if not self._host.is_directory(real):
-                    self._obeyed(real, is_strict=False)
+                    self._add_obeyed(real, is_strict=False)
         elif is_within(base, real):
             for hook in gitfiles.HOOKS:
                 self.pin(base, f"{text}/{hook}", reason, source)
@@ -196,7 +196,7 @@ class Survey:
     def _git_in(self, directory: str, present: set[str]) -> None:
         if ".git" in present:
             self.checkout(directory)
-        if gitfiles.SHAPING.isdisjoint(present) or directory.endswith("/.git"):
+        if gitfiles.MARKER_NAMES.isdisjoint(present) or directory.endswith("/.git"):
             return
         if self._rules.is_repository(directory):
             self.repository(directory, directory)
@@ -208,7 +208,7 @@ class Survey:
                 self.files.append(path)
                 self.link(path, target)
 
-    def _obeyed(self, top: str, is_strict: bool) -> None:
+    def _add_obeyed(self, top: str, is_strict: bool) -> None:
         """Whatever a link in there leads to is obeyed as well."""
         for path, status in self._within(top):
             self.files.append(path)
@@ -218,12 +218,12 @@ class Survey:
                 self.facts.append(Fact("twin", f"{status.st_dev}:{status.st_ino}", path))
 
     def _within(self, top: str) -> Iterator[tuple[str, os.stat_result]]:
-        levels = PATH_MAX if self._whole and is_within(top, self._whole) else _LEVELS
+        levels = PATH_MAX if self._deep_root and is_within(top, self._deep_root) else _LEVELS
         pending = [] if top in self._seen else [(top, levels)]
         self._seen.add(top)
         while pending:
             path, left = pending.pop()
-            with contextlib.suppress(Foreign):
+            with contextlib.suppress(ClosedByOtherUser):
                 if (status := self._host.status(path)) is None:
                     continue
                 if not stat.S_ISDIR(status.st_mode):
@@ -232,17 +232,17 @@ class Survey:
                 elif left and len(path) < PATH_MAX and not path.endswith("/node_modules"):
                     pending += [(f"{path}/{e.name}", left - 1) for e in self._host.entries(path)]
 
-    def _note(self, kind: Kind, route: Route, reason: str, source: str) -> None:
+    def _add_facts(self, kind: FactKind, route: Resolution, reason: str, source: str) -> None:
         reach = ""
         if route.reach and source:
             reach = os.path.commonpath([route.reach, os.path.dirname(source)])
-        self.facts += [Fact("leading", directory) for directory in route.left if directory]
+        self.facts += [Fact("leading", directory) for directory in route.exited if directory]
         self.facts += [
             Fact(kind, path, reason, source, reach) for path in (*route.links, route.real)
         ]
 
     def _read(self, path: str) -> bytes:
-        with contextlib.suppress(Foreign):
+        with contextlib.suppress(ClosedByOtherUser):
             if (content := self._host.content(path)) and stat.S_ISREG(content.mode):
                 return content.data
         return b""

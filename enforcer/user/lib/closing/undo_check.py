@@ -5,26 +5,28 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from enforcer.paths import is_within
-from enforcer.user.lib.guard import foresight, gitfiles
+from enforcer.user.lib.guard import dry_run, gitfiles
 from enforcer.user.lib.guard.content import Content
-from enforcer.user.lib.guard.foresight import Pending
+from enforcer.user.lib.guard.dry_run import Pending
 from enforcer.user.lib.guard.guard import Guard
 from enforcer.user.lib.guard.host import Host
-from enforcer.user.lib.guard.known import Known
+from enforcer.user.lib.guard.known import KnownContent
 from enforcer.user.lib.writelog import lookup
 
 
-def unread(root: int, directory: Path, own: int, pending: Mapping[str, Pending]) -> Iterator[str]:
+def unreviewed(
+    root: int, directory: Path, own: int, pending: Mapping[str, Pending]
+) -> Iterator[str]:
     """Each such file. `directory` is the run's, and `own` the user's. Raises OSError."""
-    setting, then = foresight.as_recorded(root, directory)
-    host, known = Host(root, may_open=lambda _: True), Known(own, setting.base)
-    now, log = Guard(setting, host), lookup.current()
-    for path in foresight.newly_obeyed(root, setting, pending):
+    policy, then = dry_run.recorded_rules(root, directory)
+    host, known = Host(root, may_open=lambda _: True), KnownContent(own, policy.base)
+    now, log = Guard(policy, host), lookup.current()
+    for path in dry_run.newly_obeyed(root, policy, pending):
         source = pending.get(path, path)
         if not isinstance(source, str) or is_within(source, str(directory)):
             # It comes back as that run found it. With no record, the user had named each file.
             link = source.target if isinstance(source, Content) else None
-            if setting.home and not then.protection(path, link):
+            if policy.home and not then.protection(path, link):
                 yield path
         elif log.changed(source) and (content := host.content(source)):
             is_carried = path in pending and now.protection(source, content.target)
@@ -33,9 +35,9 @@ def unread(root: int, directory: Path, own: int, pending: Mapping[str, Pending])
     # Under another name, an index was not checked when a run ended.
     for path, source in pending.items():
         is_moved = isinstance(source, str) and not is_within(source, str(directory))
-        if is_moved and _is_bulky(path) and not _is_bulky(str(source)):
+        if is_moved and _is_git_index(path) and not _is_git_index(str(source)):
             yield str(source)
 
 
-def _is_bulky(path: str) -> bool:
-    return "/.git/" in path and gitfiles.is_bulky(os.path.basename(path))
+def _is_git_index(path: str) -> bool:
+    return "/.git/" in path and gitfiles.is_index_or_packed_refs(os.path.basename(path))

@@ -11,20 +11,20 @@ from collections.abc import Iterable
 from enforcer.paths import is_within
 from enforcer.text import quoted
 from enforcer.user.broker.layout import PRIVATE, Layout
-from enforcer.user.broker.monitor_client import Gate
+from enforcer.user.broker.monitor_client import MonitorClient
 from enforcer.user.lib.guard.refusal import Refusal
 
 _REMEDY = "the user can move it back, or start a new run where it is now"
 
 
-class Moves:
-    def __init__(self, layout: Layout, gate: Gate) -> None:
+class MovedRoots:
+    def __init__(self, layout: Layout, monitor: MonitorClient) -> None:
         self._layout = layout
-        self._gate = gate
+        self._monitor = monitor
         self._mounted: dict[str, tuple[int, int]] = {}
         self._reported: set[str] = set()
 
-    def note(self, shown: Iterable[str]) -> None:
+    def track_mounted(self, shown: Iterable[str]) -> None:
         """These have just been mounted. One inside another follows the host's changes by itself."""
         for path in shown:
             try:
@@ -46,7 +46,7 @@ class Moves:
         cause = f"{quoted(top)} was renamed or replaced outside the run"
         if top not in self._reported:
             self._reported.add(top)
-            self._gate.report("failed", path, reason=f"{cause}; {_REMEDY}")
+            self._monitor.report("failed", path, reason=f"{cause}; {_REMEDY}")
         raise Refusal(path, "moved", cause, _REMEDY)
 
     def _is_in_place(self, directory: str) -> bool:

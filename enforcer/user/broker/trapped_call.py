@@ -7,7 +7,7 @@ from typing import NamedTuple, NoReturn
 
 from enforcer.kernel.process import MemoryReader
 from enforcer.kernel.seccomp import Listener, Notification
-from enforcer.user.lib.guard.site import Site
+from enforcer.user.lib.guard.dirent import Dirent
 
 PATH_MAX = 4096
 _SHORT_PATH = 256
@@ -22,11 +22,11 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-class Resume:
+class Continue:
     """Let the kernel run the call. Only where that is safe whatever its pointers say by then."""
 
 
-class Elsewhere:
+class Offloaded:
     """Another thread will answer."""
 
 
@@ -38,13 +38,13 @@ class AwaitsUser(OSError):
         self.question = question
 
 
-class Handed(NamedTuple):
+class AddFd(NamedTuple):
     descriptor: int
     close_on_exec: bool
 
 
 # None is success. A failure is an OSError.
-Answer = type[Resume] | type[Elsewhere] | Handed | None
+Answer = type[Continue] | type[Offloaded] | AddFd | None
 
 
 def fail(code: int) -> NoReturn:
@@ -61,12 +61,12 @@ class Call:
         "_listener",
         "_status",
         "_to_close",
-        "has_turn",
+        "has_lock",
+        "has_private_lock",
         "id",
-        "is_private",
+        "lock_generation",
         "may_ask",
         "tid",
-        "turns_before",
         "unlinks",
     )
 
@@ -75,20 +75,20 @@ class Call:
         self.tid = notification.tid
         self.may_ask = True
         self.unlinks = False  # for the wording of a question to the user
-        self.turns_before = 0  # how many were over when it began to find its paths
-        self.has_turn = self.is_private = False
+        self.lock_generation = 0  # how many were over when it began to find its paths
+        self.has_lock = self.has_private_lock = False
         self._listener = listener
         self._status = b""
         self._to_close: list[int] = []
 
-    def memory(self, address: int, size: int) -> bytes:
+    def read_memory(self, address: int, size: int) -> bytes:
         data = _thread.memory.read(self.tid, address, size) if size else b""
         if len(data) < size:
             fail(errno.EFAULT)
         self.require_waiting()
         return data
 
-    def text(self, address: int) -> str:
+    def read_string(self, address: int) -> str:
         data = _thread.memory.read(self.tid, address, _SHORT_PATH)
         if b"\0" not in data:
             data = _thread.memory.read(self.tid, address, PATH_MAX)
@@ -117,25 +117,25 @@ class Call:
 
     def status(self, name: bytes) -> list[bytes]:
         if not self._status:
-            self._status = self.about("status")
+            self._status = self.read_proc("status")
         start = self._status.index(b"\n" + name + b":") + len(name) + 2
         return self._status[start : self._status.index(b"\n", start)].split()
 
-    def about(self, entry: str) -> bytes:
+    def read_proc(self, entry: str) -> bytes:
         descriptor = os.open(f"/proc/{self.tid}/{entry}", os.O_RDONLY)
         try:
             return os.read(descriptor, 8192)
         finally:
             os.close(descriptor)
 
-    def keep(self, descriptor: int) -> int:
+    def close_later(self, descriptor: int) -> int:
         """Close this once the call is answered."""
         self._to_close.append(descriptor)
         return descriptor
 
-    def hold(self, site: Site) -> Site:
-        self.keep(site.parent)
-        return site
+    def close_dirent_later(self, dirent: Dirent) -> Dirent:
+        self.close_later(dirent.dirfd)
+        return dirent
 
     def close(self) -> None:
         for descriptor in self._to_close:

@@ -12,67 +12,69 @@ from typing import TypeVar
 
 from enforcer.kernel import process
 
-MAX_RELIEVED = 1000
-_PATIENCE_MILLISECONDS = 25
+MAX_STUCK_THREADS = 1000
+_TIMEOUT_MILLISECONDS = 25
 # While one thread is stuck, more calls are likely to follow it.
-_WARY_MILLISECONDS = 3
+_SHORT_TIMEOUT_MILLISECONDS = 3
 
 Argument = TypeVar("Argument")
 
 
-class Relief:
+class ThreadWatchdog:
     def __init__(self, serve: Callable[[], None]) -> None:
         """`serve` does all that could block through `do`, and returns once that gives False."""
         self._serve = serve
-        self._alarm = os.eventfd(0, os.EFD_CLOEXEC)
+        self._wakeup = os.eventfd(0, os.EFD_CLOEXEC)
         self._is_asleep = False
         self._count = 0
         # The task under way. Whoever pops it decides whether its thread stays on duty.
         self._tasks: dict[int, bool] = {}
-        self._on_duty: int | None = None
+        self._serving_thread: int | None = None
         self._threads: set[threading.Thread] = set()
         self._errors: list[BaseException] = []
 
-    def do(self, task: Callable[[Argument], None], argument: Argument) -> bool:
+    def run_task(self, task: Callable[[Argument], None], argument: Argument) -> bool:
         """False if another thread has taken over meanwhile."""
         self._count = number = self._count + 1
         self._tasks[number] = True
         if self._is_asleep:
             self._is_asleep = False
-            os.eventfd_write(self._alarm, 1)
+            os.eventfd_write(self._wakeup, 1)
         task(argument)
         return self._tasks.pop(number, False)
 
-    def is_on_duty(self) -> bool:
-        return self._on_duty == threading.get_ident()
+    def is_serving_thread(self) -> bool:
+        return self._serving_thread == threading.get_ident()
 
     def watch(self, until: Collection[int]) -> None:
         """Until one of these descriptors is readable. Raises what a serving thread has raised."""
         poller = select.poll()
-        for descriptor in (self._alarm, *until):
+        for descriptor in (self._wakeup, *until):
             poller.register(descriptor, select.POLLIN)
         self._start()
         while not self._errors:
             seen = self._count
-            patience = _WARY_MILLISECONDS if len(self._threads) > 1 else _PATIENCE_MILLISECONDS
-            ready = dict(poller.poll(None if self._is_asleep else patience))
-            if ready.pop(self._alarm, 0):
-                os.eventfd_read(self._alarm)
+            timeout = (
+                _SHORT_TIMEOUT_MILLISECONDS if len(self._threads) > 1 else _TIMEOUT_MILLISECONDS
+            )
+            ready = dict(poller.poll(None if self._is_asleep else timeout))
+            if ready.pop(self._wakeup, 0):
+                os.eventfd_read(self._wakeup)
                 self._is_asleep = False
             elif self._count == seen and not ready:
-                self._relieve_or_sleep(seen)
+                self._replace_or_sleep(seen)
             if ready:
                 break
         if self._errors:
             raise self._errors[0]
 
-    def _relieve_or_sleep(self, task: int) -> None:
+    def _replace_or_sleep(self, task: int) -> None:
         if not self._tasks:
             self._is_asleep = True
             if self._count != task:  # one began before it could see that we sleep
                 self._is_asleep = False
-        elif len(self._threads) <= MAX_RELIEVED and self._tasks.pop(task, False):
-            self._on_duty = None
+        elif len(self._threads) <= MAX_STUCK_THREADS and self._tasks.pop(task, False):
+            self._serving_thread = None
             self._start()
 
     def _start(self) -> None:
@@ -83,10 +85,10 @@ class Relief:
     def _work(self) -> None:
         try:
             process.unshare(process.CLONE_FS)  # each takes on the umask of its own caller
-            self._on_duty = threading.get_ident()
+            self._serving_thread = threading.get_ident()
             self._serve()
         except BaseException as error:
             self._errors.append(error)
-            os.eventfd_write(self._alarm, 1)
+            os.eventfd_write(self._wakeup, 1)
         finally:
             self._threads.discard(threading.current_thread())

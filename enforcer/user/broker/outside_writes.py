@@ -15,7 +15,7 @@ from enforcer.user.lib.guard.held import stamp_of
 _MAX_VERSIONS = 8
 
 
-class Overlap:
+class OutsideWrites:
     def __init__(self, watches: Watches, file: int) -> None:
         """`file` is a read descriptor."""
         # Content that the file had at some close, and no longer begins with.
@@ -30,11 +30,11 @@ class Overlap:
         with contextlib.suppress(OSError):  # the user has no more watches
             self._watch = watches.add_file(file)
 
-    def opened(self, flags: int) -> None:
+    def note_open(self, flags: int) -> None:
         self._opens += 1
         self.can_overwrite |= not flags & os.O_APPEND
 
-    def look(self) -> None:
+    def sample(self) -> None:
         if self._watch is None or self._watches.closes[self._watch] == self._closes:
             return
         self._closes = self._watches.closes[self._watch]
@@ -46,14 +46,14 @@ class Overlap:
             self._overwritten.append(self._content)
         self._content = content if os.fstat(self._file).st_size <= QUICK_BYTES else b""
 
-    def collect(self, is_held: Callable[[], bool]) -> list[bytes] | None:
+    def collect(self, is_still_open: Callable[[], bool]) -> list[bytes] | None:
         """None unless someone else has written since the last call. Else the versions that were
         overwritten. `is_held`: whether the run still has a descriptor to close."""
         self._watches.read()
-        self.look()
+        self.sample()
         if self._closes < self._opens:
             return None
-        own_closes = self._opens - is_held()
+        own_closes = self._opens - is_still_open()
         if self._closes == own_closes and not self._has_changed_since_closing():
             return None
         self._opens += self._closes - own_closes

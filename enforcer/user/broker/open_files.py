@@ -19,16 +19,16 @@ from enforcer.kernel.statx import lstatx
 from enforcer.protocol import messages
 from enforcer.text import quoted
 from enforcer.user.broker import inodes, kill_writers
-from enforcer.user.broker.caller import Call
 from enforcer.user.broker.collisions import Collisions
+from enforcer.user.broker.copy_out import CopyOut
+from enforcer.user.broker.file_mounts import FileMounts
 from enforcer.user.broker.jobs import QUICK_BYTES, Jobs, Steps, off_loop, wait_for
 from enforcer.user.broker.layout import Layout
-from enforcer.user.broker.mirror import Mirror
-from enforcer.user.broker.monitor_client import Gate
-from enforcer.user.broker.overlap import Overlap
-from enforcer.user.broker.publishing import Publisher
+from enforcer.user.broker.monitor_client import MonitorClient
+from enforcer.user.broker.outside_writes import OutsideWrites
+from enforcer.user.broker.trapped_call import Call
 from enforcer.user.broker.watches import Watches
-from enforcer.user.lib.guard.door import Warrant
+from enforcer.user.lib.guard.door import Authorization
 from enforcer.user.lib.guard.guard import Guard
 from enforcer.user.lib.guard.held import stamp_of
 from enforcer.user.lib.guard.names import OWN_PREFIX
@@ -44,7 +44,7 @@ class Save:
     path: str
     lease: str
     grant: str
-    warrant: Warrant
+    auth: Authorization
     pid: int
     deadline: float  # until then, its next step or its own chmod may follow
     has_content: bool = False
@@ -57,7 +57,7 @@ class OpenFile:
     path: str
     inode: Inode
     is_regular: bool
-    watch: int  # a read descriptor, or O_PATH for a link
+    fd: int  # a read descriptor, or O_PATH for a link
     stamp: str  # as the first of its saves found it
     base: bytes | None = None  # likewise, if it was small
     began: int = field(default_factory=time.time_ns)
@@ -66,43 +66,43 @@ class OpenFile:
     is_mappable: bool = False  # so it can change while its mtime does not
     is_superseded: bool = False  # the run itself has replaced or unlinked it
     is_private: bool = False  # it lies in scratch, and the host is yet to get a copy
-    has_arrived: bool = False  # by a rename or a link
+    was_moved_in: bool = False  # by a rename or a link
     is_rewritten: bool = False  # so hashing it costs no more than writing it did
-    overlap: Overlap | None = None
+    outside_writes: OutsideWrites | None = None
     error: OSError | None = None
 
     @property
     def has_writers(self) -> bool:
         """It asks nothing of the file system, which may have stopped answering."""
-        return self.is_regular and inodes.has_writers(self.watch)
+        return self.is_regular and inodes.has_writers(self.fd)
 
-    def opened(self, grant: str, flags: int) -> None:
+    def note_open(self, grant: str, flags: int) -> None:
         self.grants.add(grant)
         self.is_mappable |= flags & os.O_ACCMODE == os.O_RDWR
-        if self.overlap:
-            self.overlap.opened(flags)
+        if self.outside_writes:
+            self.outside_writes.note_open(flags)
 
 
-class Endings:
+class OpenFiles:
     def __init__(
         self,
         layout: Layout,
-        gate: Gate,
+        monitor: MonitorClient,
         guard: Guard,
-        mirror: Mirror,
-        publisher: Publisher,
+        file_mounts: FileMounts,
+        copy_out: CopyOut,
         collisions: Collisions,
         watches: Watches,
     ) -> None:
         self.jobs = Jobs()
         # The run may have kept a descriptor of these, on a writable mount.
-        self.exposed: set[Inode] = set()
+        self.writable_inodes: set[Inode] = set()
         self._open: dict[Inode, OpenFile] = {}
         self._layout = layout
-        self._gate = gate
+        self._monitor = monitor
         self._guard = guard
-        self._mirror = mirror
-        self._publisher = publisher
+        self._file_mounts = file_mounts
+        self._copy_out = copy_out
         self._collisions = collisions
         self._watches = watches
         self._read_only = os.open("/", os.O_PATH)
@@ -121,23 +121,23 @@ class Endings:
         status, inode = os.fstat(node), inodes.inode_of(node)
         if inode not in self._open:
             is_regular = stat.S_ISREG(status.st_mode)
-            watch = copying.reader(node) if is_regular else os.dup(node)
+            fd = copying.reader(node) if is_regular else os.dup(node)
             self._open[inode] = file = OpenFile(
-                save.path, inode, is_regular, watch, stamp_of(status), is_private=is_private
+                save.path, inode, is_regular, fd, stamp_of(status), is_private=is_private
             )
-            file.base = inodes.small_content(watch)
-            file.grants.update(self._gate.expired_over(save.path))
+            file.base = inodes.small_content(fd)
+            file.grants.update(self._monitor.expired_over(save.path))
         file = self._open[inode]
         file.saves.append(save)
         save.has_content = save.is_open = True
         if is_private:
-            self._mirror.unpublished.add(save.path)
+            self._file_mounts.pending_copy_out.add(save.path)
         else:
-            self.exposed.add(inode)
-            self._collisions.opened(save.path, node)
-            if file.overlap is None and file.has_writers:
-                file.overlap = Overlap(self._watches, file.watch)
-        file.opened(save.grant, fcntl.fcntl(node, fcntl.F_GETFL))
+            self.writable_inodes.add(inode)
+            self._collisions.mark_opened(save.path, node)
+            if file.outside_writes is None and file.has_writers:
+                file.outside_writes = OutsideWrites(self._watches, file.fd)
+        file.note_open(save.grant, fcntl.fcntl(node, fcntl.F_GETFL))
         return file
 
     def written_by(self, call: Call, inode: Inode | None) -> OpenFile | None:
@@ -148,32 +148,34 @@ class Endings:
         """Before the run opens it again. A save that it has closed stays open here while someone
         else writes the file, or where leases fail, and must not be taken to go on."""
         for file in self._on_host_at(path):
-            if not self.jobs.is_busy(path) and kill_writers.has_let_go(self._layout, file.inode):
+            if not self.jobs.is_busy(path) and kill_writers.is_closed_by_all(
+                self._layout, file.inode
+            ):
                 self._finish(file)
 
     def notice_edits(self, path: str) -> None:
         """Before the run overwrites a file that it has open: has someone else written it too?"""
         for file in self._on_host_at(path):
-            if file.overlap and self._has_its_name(file):
-                is_held = functools.partial(kill_writers.is_writing, self._layout, file.inode)
-                wait_for(self._keep_overwritten(file, file.overlap.collect(is_held)))
+            if file.outside_writes and self._has_its_name(file):
+                is_still_open = functools.partial(kill_writers.is_writing, self._layout, file.inode)
+                wait_for(self._keep_overwritten(file, file.outside_writes.collect(is_still_open)))
 
     def supersede(self, path: str) -> None:
         """The run is about to replace or unlink the file."""
         for file in self._on_host_at(path):
             file.is_superseded |= self._has_its_name(file)
 
-    def settle(self) -> None:
+    def process_pending(self) -> None:
         self.jobs.advance()
         for file in list(self._open.values()):
             if not self.jobs.is_busy(file.path) and not file.has_writers:
                 self._finish(file)
-            elif file.overlap:
-                file.overlap.look()
+            elif file.outside_writes:
+                file.outside_writes.sample()
 
     def cut_off(self, reason: str) -> None:
         """Grants have ended. On return, every open file is one that a live grant allows."""
-        self.settle()
+        self.process_pending()
         for file in list(self._open.values()):
             if not self._is_covered(file):
                 self._cut_off(file, f"{reason} while the file was still being written")
@@ -190,37 +192,37 @@ class Endings:
 
     def _is_covered(self, file: OpenFile) -> bool:
         """Whether the run may go on writing it. This is asked again whenever a grant ends."""
-        if file.grants.isdisjoint(self._gate.ended):
+        if file.grants.isdisjoint(self._monitor.ended):
             return True
-        naming = self._guard.rules.protection(file.path)
-        if not file.is_private and self._gate.tree_over(file.path, naming):
+        explicit_for = self._guard.rules.protection(file.path)
+        if not file.is_private and self._monitor.tree_over(file.path, explicit_for):
             return True
         # The live grant's own descriptor may be closed by now, so a spent one covers no other.
-        is_shared = any(save.grant not in self._gate.ended for save in file.saves)
-        return is_shared and not self._gate.preview(file.path)
+        is_shared = any(save.grant not in self._monitor.ended for save in file.saves)
+        return is_shared and not self._monitor.preview(file.path)
 
     def _cut_off(self, file: OpenFile, reason: str) -> None:
         """A copy takes the file's place if that is quick and hurts nobody. Else its writers die."""
         if not file.has_writers:
             self._finish(file)
             return
-        status, inode = os.fstat(file.watch), file.inode
+        status, inode = os.fstat(file.fd), file.inode
         is_swappable = status.st_size <= QUICK_BYTES and status.st_uid == os.geteuid()
         if is_swappable and file.is_private:
             self._finish(file, reason)
-        elif is_swappable and status.st_nlink == 1 and self._swap(file):
+        elif is_swappable and status.st_nlink == 1 and self._swap_for_copy(file):
             self._finish(file, reason, is_swapped=True)
-        elif killed := kill_writers.end(self._layout, lambda _, held: held == inode):
+        elif killed := kill_writers.kill_matching(self._layout, lambda _, other: other == inode):
             self._finish(file, f"{reason}, which ended the {killed} process(es) that held it open")
         else:
             self._finish(file)
 
-    def _swap(self, file: OpenFile) -> bool:
+    def _swap_for_copy(self, file: OpenFile) -> bool:
         try:
             view = self._layout.view
             if not self._has_its_name(file) or inodes.is_written_outside(view, file.inode):
                 return False
-            self.jobs.start(file.path, self._publish(file))
+            self.jobs.start(file.path, self._copy_to_host(file))
             return not self._has_its_name(file)
         except OSError:
             return False
@@ -232,57 +234,57 @@ class Endings:
     def _complete(self, file: OpenFile, cut_off: str, is_swapped: bool) -> Steps[None]:
         event: messages.OutcomeEvent = "cut-off" if cut_off else "saved"
         try:
-            if file.overlap:
-                yield from self._keep_overwritten(file, file.overlap.end())
+            if file.outside_writes:
+                yield from self._keep_overwritten(file, file.outside_writes.end())
             if not is_swapped:
-                yield from self._land(file)
+                yield from self._commit(file)
             if cut_off:
                 # Its writers may still be at work on an inode that the host no longer has.
-                detail = self._as_it_stands(file.path) | {"reason": cut_off}
+                detail = self._host_fingerprint(file.path) | {"reason": cut_off}
             else:
                 detail = yield from self._fingerprint(file)
         except OSError as error:
             file.error, reason = error, f"the save could not be completed: {error.strerror}"
             with contextlib.suppress(OSError):
                 if file.is_private and file.is_regular:
-                    copy = yield from self._collisions.keep(file.path, file.watch)
+                    copy = yield from self._collisions.keep(file.path, file.fd)
                     reason += f"; what the run wrote is in {quoted(copy)}"
             event, detail = "failed", {"reason": reason}
         finally:
-            os.close(file.watch)
+            os.close(file.fd)
         for save in file.saves:
             save.is_open, save.deadline = False, clock.now() + LEASE_SECONDS
-            self._gate.report(event, save.path, save.lease, save.pid, **detail)
+            self._monitor.report(event, save.path, save.lease, save.pid, **detail)
         self._collisions.report_lost_edits(file.path)
         if not any(each.is_private and each.path == file.path for each in self._open.values()):
-            self._mirror.unpublished.discard(file.path)
-            self._mirror.follow([file.path])
+            self._file_mounts.pending_copy_out.discard(file.path)
+            self._file_mounts.try_refresh([file.path])
 
-    def _land(self, file: OpenFile) -> Steps[None]:
-        status = os.fstat(file.watch)
+    def _commit(self, file: OpenFile) -> Steps[None]:
+        status = os.fstat(file.fd)
         if file.is_private:
             if status.st_nlink:
-                yield from self._publish(file)
+                yield from self._copy_to_host(file)
             else:
-                yield from self._keep(file)
+                yield from self._keep_lost_version(file)
         elif not self._has_its_name(file):
             if self._has_collided(file, status):
-                yield from self._keep(file)
-        elif file.has_arrived and status.st_nlink > 1:
+                yield from self._keep_lost_version(file)
+        elif file.was_moved_in and status.st_nlink > 1:
             # Another name for the same inode would be a way to go on writing it.
-            yield from self._publish(file)
+            yield from self._copy_to_host(file)
         else:
-            self._collisions.left(file.path)
+            self._collisions.record_state(file.path)
 
-    def _publish(self, file: OpenFile) -> Steps[None]:
+    def _copy_to_host(self, file: OpenFile) -> Steps[None]:
         if not file.is_private:
-            self._collisions.left(file.path)
+            self._collisions.record_state(file.path)
         save = file.saves[-1]
-        yield from self._publisher.publish(save.path, save.lease, save.warrant, file.watch)
+        yield from self._copy_out.copy(save.path, save.lease, save.auth, file.fd)
 
     def _has_its_name(self, file: OpenFile) -> bool:
         status = self._guard.host.status(file.path)
-        return status is not None and os.path.samestat(status, os.fstat(file.watch))
+        return status is not None and os.path.samestat(status, os.fstat(file.fd))
 
     def _has_collided(self, file: OpenFile, status: os.stat_result) -> bool:
         """Whether the run wrote something that the file's successor cannot have been made from."""
@@ -299,41 +301,41 @@ class Endings:
 
     def _is_missing_from_successor(self, file: OpenFile) -> bool:
         """Times show neither a write through a mapping, nor a successor made from older content."""
-        content = inodes.small_content(file.watch)
+        content = inodes.small_content(file.fd)
         if content is not None and content == file.base:
             return False
         has_change = self._collisions.has_change(file.path, file.base or b"", content)
         return file.is_mappable if has_change is None else not has_change
 
-    def _keep(self, file: OpenFile) -> Steps[None]:
-        where = os.readlink(reopening_path(file.watch))
+    def _keep_lost_version(self, file: OpenFile) -> Steps[None]:
+        where = os.readlink(reopening_path(file.fd))
         if where.endswith(" (deleted)") or os.path.basename(where).startswith(OWN_PREFIX):
-            where = yield from self._collisions.keep(file.path, file.watch)
+            where = yield from self._collisions.keep(file.path, file.fd)
         elif os.path.basename(where) == os.path.basename(file.path):
             return  # its directory was moved, with the file in it
         what = "it was replaced or removed while the run was writing it"
         reason = f"{what}; that version is in {quoted(where)}"
-        self._gate.report("collided", file.path, file.saves[-1].lease, reason=reason)
+        self._monitor.report("collided", file.path, file.saves[-1].lease, reason=reason)
 
     def _keep_overwritten(self, file: OpenFile, versions: list[bytes] | None) -> Steps[None]:
         if versions is None:
             return
         save = file.saves[-1]
-        self._collisions.edited(save.path)
+        self._collisions.mark_edited(save.path)
         for content in versions:
             copy = yield from self._collisions.keep_content(save.path, content)
             what = "someone else changed it while the run was writing it"
             reason = f"{what}; the version that was overwritten is in {quoted(copy)}"
-            self._gate.report("collided", save.path, save.lease, reason=reason)
+            self._monitor.report("collided", save.path, save.lease, reason=reason)
 
-    def _as_it_stands(self, path: str) -> dict[str, str | int]:
+    def _host_fingerprint(self, path: str) -> dict[str, str | int]:
         with contextlib.suppress(OSError), opened(self._read_only, path) as node:
             size = os.fstat(node).st_size
             return inodes.fingerprint(node) if size <= QUICK_BYTES else {"size": size}
         return {}
 
     def _fingerprint(self, file: OpenFile) -> Steps[dict[str, str | int]]:
-        size = os.fstat(file.watch).st_size
+        size = os.fstat(file.fd).st_size
         if size > (inodes.MAX_HASHED_BYTES if file.is_rewritten else QUICK_BYTES):
             return {"size": size}
-        return (yield from off_loop(size, lambda: inodes.fingerprint(file.watch)))
+        return (yield from off_loop(size, lambda: inodes.fingerprint(file.fd)))

@@ -12,45 +12,45 @@ from enforcer.protocol.messages import Shown
 from enforcer.protocol.plan import Plan
 from enforcer.protocol.wire import Channel
 from enforcer.user.broker import kill_writers
-from enforcer.user.broker.caller import Call
 from enforcer.user.broker.collisions import Collisions
 from enforcer.user.broker.confinement import Writable
-from enforcer.user.broker.endings import Endings
-from enforcer.user.broker.holding import Holding
-from enforcer.user.broker.inodes import Drafts
-from enforcer.user.broker.landing import Lander
+from enforcer.user.broker.copy_out import CopyOut
+from enforcer.user.broker.dirent_opener import DirentOpener
+from enforcer.user.broker.file_mounts import FileMounts
+from enforcer.user.broker.held_ops import HeldOps
+from enforcer.user.broker.inodes import Staging
 from enforcer.user.broker.layout import Layout
-from enforcer.user.broker.mirror import Mirror
-from enforcer.user.broker.monitor_client import Gate
-from enforcer.user.broker.moves import Moves
-from enforcer.user.broker.publishing import Publisher
+from enforcer.user.broker.monitor_client import MonitorClient
+from enforcer.user.broker.moved_roots import MovedRoots
+from enforcer.user.broker.open_files import OpenFiles
 from enforcer.user.broker.remasking import Remasker
-from enforcer.user.broker.resolve import Resolver
-from enforcer.user.broker.routes import Router
+from enforcer.user.broker.resolve import PathResolver
+from enforcer.user.broker.routes import WriteRouter
 from enforcer.user.broker.saves import Saves
-from enforcer.user.broker.sites import Sites
 from enforcer.user.broker.temps import Temps
+from enforcer.user.broker.trapped_call import Call
 from enforcer.user.broker.watches import Watches
+from enforcer.user.broker.write_back import WriteBack
 from enforcer.user.lib.guard.door import Door
-from enforcer.user.lib.guard.from_plan import setting_of
+from enforcer.user.lib.guard.from_plan import policy_of
 from enforcer.user.lib.guard.guard import Guard
-from enforcer.user.lib.guard.held import HeldFiles
+from enforcer.user.lib.guard.held import HoldTable
 from enforcer.user.lib.guard.host import Host
-from enforcer.user.lib.guard.known import Known
+from enforcer.user.lib.guard.known import KnownContent
 from enforcer.user.lib.guard.leftovers import Leftovers
 from enforcer.user.lib.guard.rules import Fact
+from enforcer.user.lib.guard.run_lock import RunLock
 from enforcer.user.lib.guard.runlog import RunLog
-from enforcer.user.lib.guard.turns import Turns
 from enforcer.user.lib.undo.keeper import Keeper
 from enforcer.user.lib.writelog import store as writelog
 
 
-class Parts:
+class Context:
     def __init__(
         self,
         plan: Plan,
         layout: Layout,
-        monitor: Channel,
+        channel: Channel,
         holder: str,
         log: Leftovers,
         undo: int,
@@ -59,64 +59,75 @@ class Parts:
         self.layout = layout
         self.binder = writable.binder
         self._run_log = RunLog(undo)
-        host = Host(writable.root, lambda path: self.gate.tree_over(path) is not None)
+        host = Host(writable.root, lambda path: self.monitor.tree_over(path) is not None)
         own = open_unlinked(writable.root, locations.user_directory(os.geteuid()))
         writelog.reach_through(own)
-        setting = setting_of(plan)
-        self.guard = Guard(setting, host, self._run_log, Known(own, setting.base))
+        policy = policy_of(plan)
+        self.guard = Guard(policy, host, self._run_log, KnownContent(own, policy.base))
         self.guard.rules.add(Fact("held", path, "it is hidden") for path in plan.view.stand_ins)
-        self.held = HeldFiles(undo, self._run_log)
+        self.held = HoldTable(undo, self._run_log)
         self.door = Door(writable.root, self.guard, self.held)
         self.door.secrets_below = layout.secrets_below
-        self.sites = Sites(layout, self.door)
-        self.gate = Gate(monitor, holder, self.guard)
+        self.dirents = DirentOpener(layout, self.door)
+        self.monitor = MonitorClient(channel, holder, self.guard)
         self.keeper = Keeper(
-            undo, writable.root, lambda path, why: self.gate.report("not-kept", path, reason=why)
+            undo, writable.root, lambda path, why: self.monitor.report("not-kept", path, reason=why)
         )
-        drafts = Drafts(log, self.keeper)
-        lander = Lander(self.gate, self.guard, self.door, self.held, drafts)
-        collisions = Collisions(undo, layout.view, host, self.held, self.gate)
-        self.holding = Holding(
-            layout, self.gate, self.guard, self.door, self.held, lander, self.keeper, collisions
+        staging = Staging(log, self.keeper)
+        write_back = WriteBack(self.monitor, self.guard, self.door, self.held, staging)
+        collisions = Collisions(undo, layout.view, host, self.held, self.monitor)
+        self.held_ops = HeldOps(
+            layout,
+            self.monitor,
+            self.guard,
+            self.door,
+            self.held,
+            write_back,
+            self.keeper,
+            collisions,
         )
-        self.holding.stand_ins = plan.view.stand_ins
-        self.guard.is_secret, self.door.capture = self.holding.is_secret, self.holding.capture
+        self.held_ops.stand_ins = plan.view.stand_ins
+        self.guard.is_secret, self.door.capture = self.held_ops.is_secret, self.held_ops.capture
         watches = Watches()
-        self.mirror = Mirror(layout, self.gate, drafts, watches)
-        self._moves = Moves(layout, self.gate)
-        self.door.require_unmoved = self._moves.require_unmoved
-        self._follow([*plan.view.visible, *plan.view.missing_trees])
-        self.remasker = Remasker(layout, self.gate, self.held, watches, self.mirror)
+        self.file_mounts = FileMounts(layout, self.monitor, staging, watches)
+        self._moved_roots = MovedRoots(layout, self.monitor)
+        self.door.require_unmoved = self._moved_roots.require_unmoved
+        self._track_mounted([*plan.view.visible, *plan.view.missing_trees])
+        self.remasker = Remasker(layout, self.monitor, self.held, watches, self.file_mounts)
         self.remasker.watch([*plan.view.hidden, *plan.view.secrets])
-        self.asks = plan.ask
-        self.turn = Turns(undo, self._after_another_turn)
-        self.resolver = Resolver(layout.view)
-        self.router = Router(layout, self.gate, self.guard, self.holding, self._moves)
-        publisher = Publisher(layout, self.door, host, drafts, collisions)
-        shared = self.mirror, publisher, collisions
-        self.endings = Endings(layout, self.gate, self.guard, *shared, watches)
-        self.saves = Saves(layout, self.gate, drafts, log, host, self.held, *shared, self.endings)
-        self.temps = Temps(self.sites, self.gate, log, self.endings)
+        self.may_ask = plan.ask
+        self.run_lock = RunLock(undo, self._on_other_broker)
+        self.resolver = PathResolver(layout.view)
+        self.router = WriteRouter(
+            layout, self.monitor, self.guard, self.held_ops, self._moved_roots
+        )
+        copy_out = CopyOut(layout, self.door, host, staging, collisions)
+        shared = self.file_mounts, copy_out, collisions
+        self.open_files = OpenFiles(layout, self.monitor, self.guard, *shared, watches)
+        self.saves = Saves(
+            layout, self.monitor, staging, log, host, self.held, *shared, self.open_files
+        )
+        self.temps = Temps(self.dirents, self.monitor, log, self.open_files)
         # FIFOs and sockets that this run made on the host. Any other leads out of the sandbox.
         # Each is held open, so that its inode number cannot pass to another file.
         self.own_endpoints: dict[tuple[int, int], int] = {}
         self._prune_endpoints_at = 0
         # Trees that were made so that they could be mounted. The first mkdir of each succeeds.
-        self.made_early = set(plan.view.missing_trees)
+        self.premade_trees = set(plan.view.missing_trees)
 
     @property
-    def is_unsettled(self) -> bool:
+    def has_pending(self) -> bool:
         has_temps = self.temps.files or self.temps.strays
-        return bool(self.saves.is_unsettled or has_temps or self.holding.is_unsettled)
+        return bool(self.saves.has_pending or has_temps or self.held_ops.has_pending)
 
-    def settle(self) -> None:
+    def process_pending(self) -> None:
         """Finish whatever has been closed, and drop whatever has waited too long."""
-        with self.turn:
-            self.holding.settle()
-            self.saves.settle()
-            self.temps.settle()
+        with self.run_lock:
+            self.held_ops.process_pending()
+            self.saves.process_pending()
+            self.temps.process_pending()
 
-    def own_endpoint(self, parent: int, name: str) -> None:
+    def add_endpoint(self, parent: int, name: str) -> None:
         if len(self.own_endpoints) >= self._prune_endpoints_at:
             for inode, node in list(self.own_endpoints.items()):
                 if not os.fstat(node).st_nlink:
@@ -134,7 +145,7 @@ class Parts:
         """Whether a new file here is a step towards an allowed save. It may refuse instead."""
         if self._has_live_target(path):
             return True
-        if not self.gate.names(path):
+        if not self.monitor.was_granted(path):
             self.temps.refuse_for_target(call, path)
         return False
 
@@ -142,74 +153,74 @@ class Parts:
         self.layout.update_secrets(shown.secrets, shown.unhidden)
         for path in shown.unhidden:
             if self.layout.secrets_below(path):
-                self.guard.learn([Fact("strict", path, "the rest of it is hidden")])
+                self.guard.add_facts([Fact("strict", path, "the rest of it is hidden")])
         for path in shown.visible:
             self.layout.show(path)
         self.layout.hide(shown.hidden)
-        self._follow(shown.visible)
+        self._track_mounted(shown.visible)
         self.remasker.watch([*shown.hidden, *shown.secrets])
-        self.made_early.update(shown.made)
+        self.premade_trees.update(shown.made)
         for directory in shown.made:
             self.keeper.made(directory)
 
-    def learn(self, grant: Grant, origin: str | None) -> None:
-        self.gate.learn(grant, origin)
+    def add_grant(self, grant: Grant, origin: str | None) -> None:
+        self.monitor.add_grant(grant, origin)
         if origin is None or origin.endswith("/") or has_wildcard(origin):
-            self.guard.needs_survey = True
-        self.mirror.learn(grant)
+            self.guard.needs_scan = True
+        self.file_mounts.add_grant(grant)
 
-    def end(self, grants: Sequence[str], how: str) -> None:
+    def end_grants(self, grants: Sequence[str], how: str) -> None:
         reason = "the grant expired" if how == "expired" else "the grant was revoked"
-        self.gate.send_tallies()
-        self.gate.ended.update(grants)
-        trees = [self.gate.trees.pop(grant) for grant in grants if grant in self.gate.trees]
-        self.saves.end(grants)
+        self.monitor.send_tallies()
+        self.monitor.ended.update(grants)
+        trees = [self.monitor.trees.pop(grant) for grant in grants if grant in self.monitor.trees]
+        self.saves.end_grants(grants)
         for path in list(self.temps.files):
             if not self._has_live_target(path):
                 self.temps.discard(path, reason)
-        self.endings.cut_off(reason)
+        self.open_files.cut_off(reason)
         for tree in trees:
-            if tree.confirmed and (killed := self._end_writers(root=tree.root)):
+            if tree.confirmed and (killed := self._kill_writers(root=tree.root)):
                 ended = f"{reason}, which ended the {killed} process(es) that held files there open"
-                self.gate.report("cut-off", tree.root + "/", reason=ended)
+                self.monitor.report("cut-off", tree.root + "/", reason=ended)
         for stray in self.temps.strays:
             is_over = stray.has_writers and not self._has_live_target(stray.path)
-            if is_over and (killed := self._end_writers(stray=stray.inode)):
+            if is_over and (killed := self._kill_writers(stray=stray.inode)):
                 ended = f"{reason}, which ended the {killed} process(es) that held it open"
-                self.gate.report("cut-off", stray.path, reason=f"{ended} under its new name")
+                self.monitor.report("cut-off", stray.path, reason=f"{ended} under its new name")
 
     def finish(self) -> None:
         """The sandbox is gone."""
-        with self.turn:
-            self.holding.settle(is_last=True)
+        with self.run_lock:
+            self.held_ops.process_pending(is_last=True)
             self.saves.finish()
             for path in list(self.temps.files):
                 self.temps.discard(path, "it never became a granted file")
-        self.gate.send_tallies()
+        self.monitor.send_tallies()
 
-    def _follow(self, mounted: Sequence[str]) -> None:
-        self._moves.note(mounted)
-        self.mirror.adopt(mounted)
+    def _track_mounted(self, mounted: Sequence[str]) -> None:
+        self._moved_roots.track_mounted(mounted)
+        self.file_mounts.track_mounted(mounted)
 
-    def _after_another_turn(self) -> None:
+    def _on_other_broker(self) -> None:
         self._run_log.catch_up()
         self.keeper.interrupted()
 
     def _has_live_target(self, temp: str) -> bool:
         return any(
-            self.saves.awaits_content(target) or not self.gate.preview(target)
+            self.saves.awaits_content(target) or not self.monitor.preview(target)
             for target in self.temps.targets(temp)
         )
 
-    def _end_writers(self, root: str = "", stray: tuple[int, int] | None = None) -> int:
+    def _kill_writers(self, root: str = "", stray: tuple[int, int] | None = None) -> int:
         """Of the files in a tree, or of one inode, unless a live grant allows them."""
 
         def is_orphaned(path: str, inode: tuple[int, int]) -> bool:
             if not (is_within(path, root) if root else inode == stray):
                 return False
-            file = self.endings.file(inode)
+            file = self.open_files.file(inode)
             if file and path in (file.path, f"{file.path} (deleted)"):
                 return False
-            return not self.gate.tree_over(path, naming=self.guard.rules.protection(path))
+            return not self.monitor.tree_over(path, explicit_for=self.guard.rules.protection(path))
 
-        return kill_writers.end(self.layout, is_orphaned)
+        return kill_writers.kill_matching(self.layout, is_orphaned)

@@ -6,8 +6,8 @@ import os
 from enforcer import clock
 from enforcer.kernel.files import is_remote, opened, reopening_path
 from enforcer.user.broker.layout import Layout, Zone
-from enforcer.user.broker.monitor_client import Gate
-from enforcer.user.broker.resolve import Place
+from enforcer.user.broker.monitor_client import MonitorClient
+from enforcer.user.broker.resolve import ResolvedPath
 
 _FRESH_SECONDS = 0.02
 # Removing it takes a capability that the broker lacks. The kernel finds that out only after it has
@@ -15,23 +15,23 @@ _FRESH_SECONDS = 0.02
 _UNREMOVABLE = "trusted.enforcer"
 
 
-class Probes:
-    def __init__(self, root: int, layout: Layout, gate: Gate) -> None:
+class FilesystemProbe:
+    def __init__(self, root: int, layout: Layout, monitor: MonitorClient) -> None:
         """`root` must be writable: a read-only mount refuses without waiting."""
         self._root = root
         self._layout = layout
-        self._gate = gate
+        self._monitor = monitor
         self._directories: dict[str, bool] = {}
         self._devices: dict[int, bool] = {}
         self._stale_at = 0.0
 
-    def await_answer(self, place: Place) -> None:
+    def wait_until_responsive(self, resolved: ResolvedPath) -> None:
         """Blocks for as long as a change there would."""
-        path = place.path
-        directory = path if place.is_directory else path.rpartition("/")[0]
+        path = resolved.path
+        directory = path if resolved.is_directory else path.rpartition("/")[0]
         # Of what the run cannot see, only a granted name stands for a file of the host's.
         is_unseen = not self.is_local(directory) and self._layout.zone(directory) is not Zone.HOST
-        if is_unseen and self._gate.names(path):
+        if is_unseen and self._monitor.was_granted(path):
             self._probe(directory)
 
     def is_local(self, directory: str) -> bool:

@@ -10,8 +10,8 @@ from enforcer.kernel import copying
 from enforcer.kernel.files import reopening_path
 from enforcer.user.broker import inodes
 from enforcer.user.broker.collisions import Collisions
-from enforcer.user.broker.monitor_client import Gate
-from enforcer.user.lib.guard.held import HeldFiles, Hold, inode_key, stamp_of
+from enforcer.user.broker.monitor_client import MonitorClient
+from enforcer.user.lib.guard.held import Hold, HoldTable, inode_key, stamp_of
 
 
 class _Copy(NamedTuple):
@@ -21,10 +21,10 @@ class _Copy(NamedTuple):
     item_stamp: str
 
 
-class Following:
-    def __init__(self, gate: Gate, held: HeldFiles, collisions: Collisions) -> None:
+class LateWrites:
+    def __init__(self, monitor: MonitorClient, held: HoldTable, collisions: Collisions) -> None:
         self.copies: dict[str, _Copy] = {}  # by the item's inode
-        self._gate = gate
+        self._monitor = monitor
         self._held = held
         self._collisions = collisions
 
@@ -38,7 +38,7 @@ class Following:
             kept = copying.reader(source)
             self.copies[hold.inode] = _Copy(path, kept, stamp_of(status), item_stamp)
 
-    def settle(self, is_last: bool) -> list[str]:
+    def process_pending(self, is_last: bool) -> list[str]:
         """Returns the inodes of the items that it may have changed."""
         changed = []
         for inode, copy in list(self.copies.items()):
@@ -47,7 +47,7 @@ class Following:
                 continue
             if is_open and path:
                 reason = "another sandbox still writes it by its old name, and that will be lost"
-                self._gate.report("failed", path, reason=reason)
+                self._monitor.report("failed", path, reason=reason)
             del self.copies[inode]
             try:
                 if stamp_of(os.fstat(copy.source)) != copy.source_stamp:
@@ -55,7 +55,7 @@ class Following:
                     self._catch_up(path, copy)
             except OSError as error:
                 reason = f"what was written after it was renamed is lost: {error.strerror}"
-                self._gate.report("failed", path or copy.path, reason=reason)
+                self._monitor.report("failed", path or copy.path, reason=reason)
             finally:
                 os.close(copy.source)
         return changed
@@ -69,4 +69,4 @@ class Following:
                     return
         elif any(os.path.sameopenfile(copy.source, each.source) for each in self.copies.values()):
             return  # it was renamed again, and is followed there
-        self._collisions.keep_overtaken(path or copy.path, copy.source)
+        self._collisions.keep_late_writes(path or copy.path, copy.source)

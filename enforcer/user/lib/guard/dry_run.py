@@ -14,53 +14,55 @@ from enforcer.paths import is_within, lineage
 from enforcer.user.lib.guard import runlog
 from enforcer.user.lib.guard.content import Content
 from enforcer.user.lib.guard.gitstate import has_shape
-from enforcer.user.lib.guard.guard import Guard, Setting
-from enforcer.user.lib.guard.host import Entry, Host
+from enforcer.user.lib.guard.guard import Guard, GuardPolicy
+from enforcer.user.lib.guard.host import Host, ListedName
 from enforcer.user.lib.guard.rules import PINNING, Fact, Rules
-from enforcer.user.lib.guard.survey import Survey
+from enforcer.user.lib.guard.scan import Scan
 
 DIRECTORY = Content(stat.S_IFDIR | 0o700, b"")
 # What is to be at a path: this content, that of the file at this other path, or nothing.
 Pending = Content | str | None
 
 
-def as_recorded(root: int, directory: Path) -> tuple[Setting, Rules]:
+def recorded_rules(root: int, directory: Path) -> tuple[GuardPolicy, Rules]:
     """Of the run with this undo directory. One that changed no tree has little on record."""
-    entries: list[runlog.Entry] = []
+    entries: list[runlog.LogEntry] = []
     with opened(root, str(directory), os.O_RDONLY | os.O_DIRECTORY) as run:
         log = runlog.RunLog(run)
         log.readers.append(entries.append)
         log.catch_up()
-    setting = next((Setting(**each[2]) for each in entries if each[0] == "began"), Setting(home=""))
+    policy = next(
+        (GuardPolicy(**each[2]) for each in entries if each[0] == "began"), GuardPolicy(home="")
+    )
     repositories = {own for each in entries if each[0] == "surveyed" for own in each[2]}
 
     def existed(path: str) -> bool:
         """Only what gave a directory a repository's shape is asked for."""
         directory = os.path.dirname(path)
-        is_unsurveyed = directory.endswith(".git") and not is_within(path, setting.base)
-        return directory in repositories or is_unsurveyed
+        is_unscanned = directory.endswith(".git") and not is_within(path, policy.base)
+        return directory in repositories or is_unscanned
 
-    rules = Rules(setting.base, setting.protected, setting.held, existed)
+    rules = Rules(policy.base, policy.protected, policy.held, existed)
     rules.add(Fact._make(fact) for each in entries if each[0] == "facts" for fact in each[1])
-    return setting, rules
+    return policy, rules
 
 
-def newly_obeyed(root: int, setting: Setting, pending: Mapping[str, Pending]) -> list[str]:
+def newly_obeyed(root: int, policy: GuardPolicy, pending: Mapping[str, Pending]) -> list[str]:
     """Any of the pending files that is obeyed counts as new. Raises OSError."""
     host = Host(root, may_open=lambda _: True)
-    before, after = Guard(setting, host), Guard(setting, _Supposed(root, host, pending))
+    before, after = Guard(policy, host), Guard(policy, _SimulatedHost(root, host, pending))
     above = {step for path in pending for step in lineage(os.path.dirname(path))}
-    had, has = survey_afresh(before, above), survey_afresh(after, above)
+    had, has = full_scan(before, above), full_scan(after, above)
     # The survey lists only so much below a path that a pointer leads to, and none of git's state.
     facts = (each for each in after.rules.facts if each not in before.rules.facts)
     tops = {each.path for each in facts if each.kind in PINNING}
     tops |= has.repositories - had.repositories
     files = {*has.files, *(path for top in tops for path, _ in after.host.walk(top))}
     files.update(path for path, what in pending.items() if what not in (None, DIRECTORY))
-    return sorted(path for path in files if _gains(before, after, path, path in pending))
+    return sorted(path for path in files if _gains_protection(before, after, path, path in pending))
 
 
-def _gains(before: Guard, after: Guard, path: str, is_pending: bool) -> bool:
+def _gains_protection(before: Guard, after: Guard, path: str, is_pending: bool) -> bool:
     link = after.host.target(path)
     gained = {*after.rules.protections(path, link)}
     if gained and not is_pending:
@@ -69,24 +71,24 @@ def _gains(before: Guard, after: Guard, path: str, is_pending: bool) -> bool:
     return not all(content and each.shape and has_shape(content, each.shape) for each in gained)
 
 
-def survey_afresh(guard: Guard, directories: Collection[str]) -> Survey:
+def full_scan(guard: Guard, directories: Collection[str]) -> Scan:
     """Of the whole project, and of these directories outside it."""
-    host, setting = guard.host, guard.setting
-    guard.protection(setting.base)  # reads the user's own git settings
-    survey = guard.search()
-    survey.settings(setting.git_configs, None)
-    if setting.project:
-        survey.directory(setting.project, deep=True)
+    host, policy = guard.host, guard.policy
+    guard.protection(policy.base)  # reads the user's own git settings
+    scan = guard.new_scan()
+    scan.settings(policy.git_configs, None)
+    if policy.project:
+        scan.directory(policy.project, deep=True)
     for directory in sorted(directories):
-        is_done = setting.project and is_within(directory, setting.project)
+        is_done = policy.project and is_within(directory, policy.project)
         is_direct = not (is_done or host.follow("/", directory).links)
         if is_direct and host.is_directory(directory):
-            survey.directory(directory)
-    guard.learn(survey.facts)
-    return survey
+            scan.directory(directory)
+    guard.add_facts(scan.facts)
+    return scan
 
 
-class _Supposed(Host):
+class _SimulatedHost(Host):
     def __init__(self, root: int, real: Host, pending: Mapping[str, Pending]) -> None:
         super().__init__(root)
         self._real = real
@@ -114,14 +116,14 @@ class _Supposed(Host):
         found = self._at(path)
         return self._real.target(found) if isinstance(found, str) else found and found.target
 
-    def entries(self, directory: str) -> list[Entry]:
+    def entries(self, directory: str) -> list[ListedName]:
         changed = self._changed_in.get(directory, set())
         had = self._real.entries(directory) if self._is_kept(directory) else []
         entries = [entry for entry in had if entry.name not in changed]
         for name in sorted(changed):
             if status := self.status(f"{directory}/{name}"):
                 kind = status.st_mode
-                entries.append(Entry(name, stat.S_ISDIR(kind), stat.S_ISLNK(kind)))
+                entries.append(ListedName(name, stat.S_ISDIR(kind), stat.S_ISLNK(kind)))
         return entries
 
     def _at(self, path: str) -> Pending:

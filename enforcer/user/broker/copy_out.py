@@ -5,51 +5,51 @@ import stat
 
 from enforcer.kernel import copying
 from enforcer.user.broker.collisions import Collisions
-from enforcer.user.broker.inodes import Drafts
+from enforcer.user.broker.file_mounts import deepest_directory
+from enforcer.user.broker.inodes import Staging
 from enforcer.user.broker.jobs import Steps, off_loop
 from enforcer.user.broker.layout import Layout, Zone
-from enforcer.user.broker.mirror import deepest_directory
 from enforcer.user.lib.guard.content import content_of
-from enforcer.user.lib.guard.door import Act, Change, Door, Warrant
+from enforcer.user.lib.guard.dirent import Dirent
+from enforcer.user.lib.guard.door import Authorization, Change, ChangeKind, Door
 from enforcer.user.lib.guard.host import Host
-from enforcer.user.lib.guard.site import Site
 
 
-class Publisher:
+class CopyOut:
     def __init__(
-        self, layout: Layout, door: Door, host: Host, drafts: Drafts, collisions: Collisions
+        self, layout: Layout, door: Door, host: Host, staging: Staging, collisions: Collisions
     ) -> None:
         self._layout = layout
         self._door = door
         self._host = host
-        self._drafts = drafts
+        self._staging = staging
         self._collisions = collisions
 
-    def enter(self, path: str, warrant: Warrant, change: Change = Act.WRITE) -> Site:
+    def enter(self, path: str, auth: Authorization, change: Change = ChangeKind.WRITE) -> Dirent:
         """The path's place on the host. Directories that only the run had are made there too."""
         if self._layout.zone(path) is not Zone.HOST:
-            for site in self._door.missing_directories(os.path.dirname(path), warrant.origins):
-                os.mkdir(site.name, 0o777, dir_fd=site.parent)
-                self._drafts.keeper.made(site.path)
-        return self._door.enter(path, warrant, change)
+            for dirent in self._door.missing_directories(os.path.dirname(path), auth.origins):
+                os.mkdir(dirent.name, 0o777, dir_fd=dirent.dirfd)
+                self._staging.keeper.made(dirent.path)
+        return self._door.enter(path, auth, change)
 
-    def publish(
-        self, path: str, lease: str, warrant: Warrant, node: int, *, with_content: bool = True
+    def copy(
+        self, path: str, lease: str, auth: Authorization, node: int, *, with_content: bool = True
     ) -> Steps[None]:
         """The host's file keeps its place until the copy is whole, and an edit of it is kept."""
         status = os.fstat(node)
         is_link = stat.S_ISLNK(status.st_mode)
         with (
-            self.enter(path, warrant, content_of(node) if is_link else Act.WRITE) as site,
-            self._drafts.replacing(site) as name,
+            self.enter(path, auth, content_of(node) if is_link else ChangeKind.WRITE) as dirent,
+            self._staging.replacing(dirent) as name,
         ):
             if is_link:
-                os.symlink(os.readlink("", dir_fd=node), name, dir_fd=site.parent)
+                os.symlink(os.readlink("", dir_fd=node), name, dir_fd=dirent.dirfd)
             else:
                 size = status.st_size * with_content
-                yield from off_loop(size, lambda: _copy(node, site.parent, name, with_content))
+                yield from off_loop(size, lambda: _copy(node, dirent.dirfd, name, with_content))
             yield from self._collisions.keep_edit(path, lease)
-        self._collisions.left(path)
+        self._collisions.record_state(path)
 
     def obstacle(self, path: str) -> str | None:
         """Why the user could not put a new file at this path on the host."""

@@ -21,16 +21,16 @@ from enforcer.kernel import inotify
 from enforcer.kernel.files import RENAME_EXCHANGE, opened, renameat2
 from enforcer.paths import lineage
 from enforcer.privileged.sandbox.view import make_directories
-from enforcer.user.broker.inodes import Drafts
+from enforcer.user.broker.inodes import Staging
 from enforcer.user.broker.layout import PRIVATE, Layout, Zone
-from enforcer.user.broker.monitor_client import Gate
+from enforcer.user.broker.monitor_client import MonitorClient
 from enforcer.user.broker.watches import Watches
-from enforcer.user.lib.guard.site import Site
+from enforcer.user.lib.guard.dirent import Dirent
 
 _EVENTS = inotify.IN_CREATE | inotify.IN_DELETE | inotify.IN_MOVED_FROM | inotify.IN_MOVED_TO
 _POLL_SECONDS = 0.2
-_FILES_A_MESSAGE = 100
-_CHARACTERS_A_MESSAGE = 20_000
+_FILES_PER_MESSAGE = 100
+_CHARACTERS_PER_MESSAGE = 20_000
 
 
 class _File(NamedTuple):
@@ -44,36 +44,38 @@ class _Shown(NamedTuple):
     view: _File | None
 
 
-class Mirror:
-    def __init__(self, layout: Layout, gate: Gate, drafts: Drafts, watches: Watches) -> None:
+class FileMounts:
+    def __init__(
+        self, layout: Layout, monitor: MonitorClient, staging: Staging, watches: Watches
+    ) -> None:
         self.needs_polling = False  # a watch could not be set, as when the user has no more
         # Where the run sees a private file that has yet to be published.
-        self.unpublished: set[str] = set()
+        self.pending_copy_out: set[str] = set()
         self._layout = layout
-        self._gate = gate
-        self._drafts = drafts
+        self._monitor = monitor
+        self._staging = staging
         self._watches = watches
         self._host = os.open("/", os.O_PATH)
         self._shown: dict[str, _Shown] = {}
-        self._adopted: set[str] = set()  # these are followed even while the host has no such file
+        self._tracked: set[str] = set()  # these are followed even while the host has no such file
         self._grants: list[Grant] = []
         self._kept: dict[str, str] = {}  # a spare name for each file of a cache that is granted
         self._watched: set[str] = set()
         self._failed: set[str] = set()
-        self._due = 0.0
+        self._next_poll = 0.0
         self._is_closed = False
 
-    def adopt(self, mounted: Iterable[str]) -> None:
+    def track_mounted(self, mounted: Iterable[str]) -> None:
         """Follow the single files among these paths, which are in the view already."""
         for path in mounted:
             # Not in a cache, where the name may be that of a file which is kept.
             is_alone = self._layout.zone(os.path.dirname(path)) in (Zone.SCRATCH, Zone.SKELETON)
             if is_alone and (file := _file_at(self._layout.view, path)):
                 self._shown[path] = _Shown(file, file)
-                self._adopted.add(path)
+                self._tracked.add(path)
         self._make_writable()
 
-    def learn(self, grant: Grant) -> None:
+    def add_grant(self, grant: Grant) -> None:
         """The files that it covers are shown at the next review."""
         pattern = grant.patterns["path"]
         prefix = fixed_prefix(pattern)
@@ -88,26 +90,26 @@ class Mirror:
         """Whether what the run sees at this path, if anything, is a file of its own."""
         return self._layout.zone(path) is not Zone.HOST and path not in self._shown
 
-    def react(self, changed: Collection[str]) -> None:
-        is_due = self.needs_polling and clock.now() >= self._due
+    def on_changes(self, changed: Collection[str]) -> None:
+        is_due = self.needs_polling and clock.now() >= self._next_poll
         if is_due or "" in changed or any(map(self._leads_to_files, changed)):
-            self.review()
+            self.refresh_all()
         else:
-            self.follow(changed)
+            self.try_refresh(changed)
 
-    def review(self) -> None:
-        self.needs_polling, self._due = False, clock.now() + _POLL_SECONDS
+    def refresh_all(self) -> None:
+        self.needs_polling, self._next_poll = False, clock.now() + _POLL_SECONDS
         patterns = self._live_patterns()
-        directories = {os.path.dirname(path) for path in (*self._shown, *self._adopted)}
+        directories = {os.path.dirname(path) for path in (*self._shown, *self._tracked)}
         for pattern in patterns:
             directories.add(os.path.dirname(fixed_prefix(pattern)))
             while (pattern := os.path.dirname(pattern)) != "/":
                 directories.update(glob.iglob(as_glob(pattern)))
         self._watch(directories)
         matches = (path for pattern in patterns for path in glob.iglob(as_glob(pattern)))
-        self.follow({*self._shown, *self._adopted, *matches})
+        self.try_refresh({*self._shown, *self._tracked, *matches})
 
-    def follow(self, paths: Iterable[str]) -> None:
+    def try_refresh(self, paths: Iterable[str]) -> None:
         """As `refresh`, where no call is waiting that could be failed."""
         stale = self._stale(paths)
         try:
@@ -116,7 +118,7 @@ class Mirror:
             for path in self._stale(stale).keys() - self._failed:
                 self._failed.add(path)
                 reason = f"the run could not be shown the file as it now is: {error.strerror}"
-                self._gate.report("failed", path, reason=reason)
+                self._monitor.report("failed", path, reason=reason)
 
     def refresh(self, path: str) -> bool:
         """Bring the view up to date with the host. Returns whether it was behind."""
@@ -128,9 +130,9 @@ class Mirror:
     def replacing(self, path: str) -> Iterator[tuple[int, str]]:
         """Yields a directory and a name. What is made there is the run's own file at the path."""
         name = self._spare_name(path)
-        with self._site(path) as site:
-            yield site.parent, name
-            _put_in_place(site, name)
+        with self._dirent(path) as dirent:
+            yield dirent.dirfd, name
+            _put_in_place(dirent, name)
         self._shown.pop(path, None)
 
     def node(self, path: str) -> contextlib.AbstractContextManager[int]:
@@ -138,10 +140,10 @@ class Mirror:
         return opened(self._root(path), path)
 
     def remove(self, path: str) -> None:
-        self.unpublished.discard(path)
+        self.pending_copy_out.discard(path)
         self._shown.pop(path, None)
-        with contextlib.suppress(FileNotFoundError), self._site(path) as site:
-            os.unlink(site.name, dir_fd=site.parent)
+        with contextlib.suppress(FileNotFoundError), self._dirent(path) as dirent:
+            os.unlink(dirent.name, dir_fd=dirent.dirfd)
 
     def close(self) -> None:
         """The sandbox is gone. A placeholder in a cache would outlast it."""
@@ -151,31 +153,35 @@ class Mirror:
                 with contextlib.suppress(OSError):
                     self.remove(path)
         for path, spare in self._kept.items():
-            with contextlib.suppress(OSError), self._site(path) as site:
-                os.rename(spare, site.name, src_dir_fd=site.parent, dst_dir_fd=site.parent)
-                _remove(site.parent, spare)  # it stays if both were names of one file
+            with contextlib.suppress(OSError), self._dirent(path) as dirent:
+                os.rename(spare, dirent.name, src_dir_fd=dirent.dirfd, dst_dir_fd=dirent.dirfd)
+                _remove(dirent.dirfd, spare)  # it stays if both were names of one file
 
     def _keep_cached(self, pattern: str) -> None:
         """The host's file takes the name, and the cache gets its own back at the end."""
         found = {f"/{each}" for each in glob.iglob(as_glob(pattern)[1:], dir_fd=self._layout.view)}
         cached = {path for path in found if self._layout.zone(path) is Zone.CACHE}
         for path in cached.difference(self._kept, self._shown):
-            with contextlib.suppress(OSError), self._site(path) as site:
-                spare, here = self._spare_name(path), site.parent
-                os.link(site.name, spare, src_dir_fd=here, dst_dir_fd=here, follow_symlinks=False)
+            with contextlib.suppress(OSError), self._dirent(path) as dirent:
+                spare, here = self._spare_name(path), dirent.dirfd
+                os.link(dirent.name, spare, src_dir_fd=here, dst_dir_fd=here, follow_symlinks=False)
                 self._kept[path] = spare
 
     def _make_writable(self) -> None:
-        for path in self._adopted:
+        for path in self._tracked:
             is_alone = self._layout.zone(os.path.dirname(path)) in PRIVATE
-            if is_alone and self._layout.zone(path) is Zone.HOST and self._gate.names(path):
+            if (
+                is_alone
+                and self._layout.zone(path) is Zone.HOST
+                and self._monitor.was_granted(path)
+            ):
                 self._layout.unshow(path)
 
     def _live_patterns(self) -> list[str]:
         return [grant.patterns["path"] for grant in self._grants if self._is_live(grant)]
 
     def _is_live(self, grant: Grant) -> bool:
-        return grant.id not in self._gate.ended
+        return grant.id not in self._monitor.ended
 
     def _leads_to_files(self, path: str) -> bool:
         if path in self._watched:
@@ -191,24 +197,24 @@ class Mirror:
             except OSError as error:
                 self.needs_polling |= directory in directories or error.errno != errno.EACCES
 
-    def _is_followed(self, path: str) -> bool:
-        if self._is_closed or path in self.unpublished or not self._is_granted(path):
+    def _is_tracked(self, path: str) -> bool:
+        if self._is_closed or path in self.pending_copy_out or not self._is_granted(path):
             return False
         layout = self._layout
         if layout.zone(os.path.dirname(path)) not in PRIVATE or layout.is_secret(path):
             return False
         zone = layout.zone(path)
-        return zone in PRIVATE or (zone is Zone.HOST and path in self._adopted)
+        return zone in PRIVATE or (zone is Zone.HOST and path in self._tracked)
 
     def _is_granted(self, path: str) -> bool:
-        patterns = (g.patterns["path"] for g in self._gate.grants_near(path) if self._is_live(g))
-        is_known = path in self._shown or path in self._adopted
+        patterns = (g.patterns["path"] for g in self._monitor.grants_near(path) if self._is_live(g))
+        is_known = path in self._shown or path in self._tracked
         return is_known or any(KINDS["path"].covers(pattern, path) for pattern in patterns)
 
     def _stale(self, paths: Iterable[str]) -> dict[str, _File | None]:
         """What the host has at each path where the run sees something else."""
         stale = {}
-        for path in filter(self._is_followed, paths):
+        for path in filter(self._is_tracked, paths):
             # Where we cannot look, as through a link, the run keeps what it sees.
             with contextlib.suppress(OSError):
                 file, seen = _file_at(self._host, path), _file_at(self._layout.view, path)
@@ -229,7 +235,7 @@ class Mirror:
                 self._shown[path] = _Shown(file, _file_at(self._layout.view, path))
                 continue
             batch[path] = file
-            if len(batch) >= _FILES_A_MESSAGE or sum(map(len, batch)) > _CHARACTERS_A_MESSAGE:
+            if len(batch) >= _FILES_PER_MESSAGE or sum(map(len, batch)) > _CHARACTERS_PER_MESSAGE:
                 self._mount(batch)
                 batch = {}
         if batch:
@@ -239,35 +245,35 @@ class Mirror:
         """Each on a spare name first, so that a reader always finds the old file or the new."""
         names = {path: self._spare_name(path) for path in files}
         placeholders = {}
-        with contextlib.ExitStack() as held:
-            sites = {path: held.enter_context(self._site(path)) for path in files}
-            for path, site in sites.items():
-                os.mknod(names[path], stat.S_IFREG, dir_fd=site.parent)
-                held.callback(_remove, site.parent, names[path])
-                placeholders[path] = _file_at(site.parent, names[path])
-            self._gate.mirror(names)
-            for path, site in sites.items():
+        with contextlib.ExitStack() as stack:
+            dirents = {path: stack.enter_context(self._dirent(path)) for path in files}
+            for path, dirent in dirents.items():
+                os.mknod(names[path], stat.S_IFREG, dir_fd=dirent.dirfd)
+                stack.callback(_remove, dirent.dirfd, names[path])
+                placeholders[path] = _file_at(dirent.dirfd, names[path])
+            self._monitor.mount_files(names)
+            for path, dirent in dirents.items():
                 seen = _file_at(self._layout.view, f"{os.path.dirname(path)}/{names[path]}")
                 if seen is None:
                     raise OSError(errno.ESTALE, "the run sees another directory there")
                 # If nothing was mounted, the host's file has changed again, and we will hear.
                 if seen != placeholders[path]:
-                    _put_in_place(site, names[path])
+                    _put_in_place(dirent, names[path])
                     self._shown[path] = _Shown(files[path], seen)
         self._failed.difference_update(files)
 
     def _spare_name(self, path: str) -> str:
-        return os.path.basename(self._drafts.name_beside(path))
+        return os.path.basename(self._staging.name_beside(path))
 
-    def _site(self, path: str) -> Site:
-        return Site.at(self._root(path), path)
+    def _dirent(self, path: str) -> Dirent:
+        return Dirent.at(self._root(path), path)
 
     def _root(self, path: str) -> int:
         return self._layout.private_root(os.path.dirname(path))
 
     def _make_directories(self, directory: str) -> None:
         make_directories(self._layout.private_root(directory), directory)
-        self._layout.mirror(directory)
+        self._layout.add_skeleton(directory)
 
 
 def deepest_directory(path: str) -> str:
@@ -286,12 +292,12 @@ def _file_at(root: int, path: str) -> _File | None:
     return _File(status.st_dev, status.st_ino, None) if stat.S_ISREG(status.st_mode) else None
 
 
-def _put_in_place(site: Site, name: str) -> None:
+def _put_in_place(dirent: Dirent, name: str) -> None:
     """A plain rename would detach the old mount first, and show its placeholder for a moment."""
-    old = site.status()
+    old = dirent.status()
     flags = RENAME_EXCHANGE if old and not stat.S_ISDIR(old.st_mode) else 0
-    renameat2(site.parent, name, site.parent, site.name, flags)
-    _remove(site.parent, name)
+    renameat2(dirent.dirfd, name, dirent.dirfd, dirent.name, flags)
+    _remove(dirent.dirfd, name)
 
 
 def _remove(directory: int, name: str) -> None:

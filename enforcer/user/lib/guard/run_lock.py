@@ -8,10 +8,10 @@ from collections.abc import Callable
 _TOKEN_BYTES = 8
 
 
-class Turns:
-    def __init__(self, directory: int, on_interruption: Callable[[], None]) -> None:
+class RunLock:
+    def __init__(self, directory: int, on_other_broker: Callable[[], None]) -> None:
         """`directory` is the run's own. `on_interruption`: another broker has had a turn."""
-        self._on_interruption = on_interruption
+        self._on_other_broker = on_other_broker
         self._token = os.urandom(_TOKEN_BYTES)
         self._file = os.open("turn", os.O_RDWR | os.O_CREAT, 0o600, dir_fd=directory)
         os.fchmod(self._file, 0o600)  # whatever the umask
@@ -21,10 +21,10 @@ class Turns:
     def __enter__(self) -> bool:
         """Whether another broker has had a turn since our last."""
         fcntl.flock(self._file, fcntl.LOCK_EX)
-        if was_interrupted := self._last[:] != self._token:
+        if other_broker_ran := self._last[:] != self._token:
             self._last[:] = self._token
-            self._on_interruption()
-        return was_interrupted
+            self._on_other_broker()
+        return other_broker_ran
 
     def __exit__(self, *_: object) -> None:
         fcntl.flock(self._file, fcntl.LOCK_UN)

@@ -17,69 +17,69 @@ from enforcer.paths import is_within
 from enforcer.protocol.findings import WITHHELD
 from enforcer.text import quoted
 from enforcer.user.broker import inodes, umasks
-from enforcer.user.broker.caller import Call, fail
 from enforcer.user.broker.collisions import Collisions
-from enforcer.user.broker.following import Following
-from enforcer.user.broker.landing import Lander
+from enforcer.user.broker.late_writes import LateWrites
 from enforcer.user.broker.layout import Layout
-from enforcer.user.broker.monitor_client import Gate
-from enforcer.user.broker.resolve import Place
+from enforcer.user.broker.monitor_client import MonitorClient
+from enforcer.user.broker.resolve import ResolvedPath
+from enforcer.user.broker.trapped_call import Call, fail
+from enforcer.user.broker.write_back import WriteBack
 from enforcer.user.lib.guard import content as contents
 from enforcer.user.lib.guard import gitstate
 from enforcer.user.lib.guard.content import PLACEHOLDER, Content, content_of
-from enforcer.user.lib.guard.door import Act, Door, Warrant
+from enforcer.user.lib.guard.dirent import Dirent
+from enforcer.user.lib.guard.door import Authorization, ChangeKind, Door
 from enforcer.user.lib.guard.exposure import Affected
 from enforcer.user.lib.guard.guard import Guard
-from enforcer.user.lib.guard.held import HeldFiles, Hold, Removed, inode_key, stamp_of
+from enforcer.user.lib.guard.held import Hold, HoldTable, Removed, inode_key, stamp_of
 from enforcer.user.lib.guard.refusal import Refusal
-from enforcer.user.lib.guard.site import Site
 from enforcer.user.lib.undo.keeper import Keeper
 
 MAX_MOUNTS = 10_000
 MAX_OPEN = 256
 
 
-class Holding:
+class HeldOps:
     def __init__(
         self,
         layout: Layout,
-        gate: Gate,
+        monitor: MonitorClient,
         guard: Guard,
         door: Door,
-        held: HeldFiles,
-        lander: Lander,
+        held: HoldTable,
+        write_back: WriteBack,
         keeper: Keeper,
         collisions: Collisions,
     ) -> None:
         # Hidden files that git tracks, each with the content that the run was first shown.
         self.stand_ins: Mapping[str, tuple[str, bool]] = {}
         self._layout = layout
-        self._gate = gate
+        self._monitor = monitor
         self._guard = guard
         self._door = door
         self._held = held
-        self._lander = lander
+        self._write_back = write_back
         self._keeper = keeper
         self._collisions = collisions
-        self._following = Following(gate, held, collisions)
+        self._late_writes = LateWrites(monitor, held, collisions)
         # These two go by the item's inode, which a rename does not change.
         self._changed: set[str] = set()
         self._open: dict[str, int] = {}  # with a read descriptor, while the run can write it
-        self._seemingly_removed: set[str] = set()
+        self._faked_removals: set[str] = set()
         self._asked: set[tuple[str, str]] = set()
 
     @property
-    def is_unsettled(self) -> bool:
-        return bool(self._changed or self._following.copies)
+    def has_pending(self) -> bool:
+        return bool(self._changed or self._late_writes.copies)
 
-    def shown(self, place: Place) -> Hold | None:
+    def hold_at(self, resolved: ResolvedPath) -> Hold | None:
         """The hold whose item the run sees at this place."""
-        if not (self._held.holds and place.status):
+        if not (self._held.holds and resolved.status):
             return None
-        path = self._held.path_of(inode_key(place.status))
-        if path and path != place.path and not place.held:
-            self._held.note_moves((path, place.path))  # the user has moved its directory
-            path = place.path
+        path = self._held.path_of(inode_key(resolved.status))
+        if path and path != resolved.path and not resolved.via_fd:
+            self._held.note_moves((path, resolved.path))  # the user has moved its directory
+            path = resolved.path
         return self._held.holds[path] if path else None
 
     def is_secret(self, path: str) -> bool:
@@ -93,49 +93,51 @@ class Holding:
             return False
         return not (known and known.is_committed(path, found))
 
-    def is_seemingly_removed(self, path: str) -> bool:
-        return path in self._seemingly_removed
+    def is_removal_faked(self, path: str) -> bool:
+        return path in self._faked_removals
 
-    def open(self, call: Call, place: Place, flags: int, mode: int) -> int:
+    def open(self, call: Call, resolved: ResolvedPath, flags: int, mode: int) -> int:
         """Returns the descriptor to hand over."""
-        self._require_room(place.path)
-        warrant = self._admit(call, place.path)
+        self._require_room(resolved.path)
+        auth = self._authorize(call, resolved.path)
         with contextlib.ExitStack() as undo:
-            if place.status is None or place.path in self._seemingly_removed:
+            if resolved.status is None or resolved.path in self._faked_removals:
                 umasks.adopt(call)
                 with self._held.new_item() as (directory, item):
-                    handed = os.open(item, flags | os.O_CREAT | os.O_EXCL, mode, dir_fd=directory)
-                undo.callback(os.close, handed)
-                hold = self._cover(place.path, item, warrant)
+                    fd = os.open(item, flags | os.O_CREAT | os.O_EXCL, mode, dir_fd=directory)
+                undo.callback(os.close, fd)
+                hold = self._mount_item(resolved.path, item, auth)
             else:
-                if not (self.shown(place) or self._guard.host.permits(place.path, os.W_OK)):
+                if not (self.hold_at(resolved) or self._guard.host.permits(resolved.path, os.W_OK)):
                     fail(errno.EACCES)
-                hold = self._copy_up(place, warrant)
+                hold = self._copy_up(resolved, auth)
                 with self._held.node(hold.item) as node:
-                    handed = os.open(reopening_path(node), flags)
-                undo.callback(os.close, handed)
+                    fd = os.open(reopening_path(node), flags)
+                undo.callback(os.close, fd)
             if hold.inode not in self._open:
-                self._open[hold.inode] = copying.reader(handed)
+                self._open[hold.inode] = copying.reader(fd)
             undo.pop_all()
         self._changed.add(hold.inode)
-        return handed
+        return fd
 
-    def adjust(self, call: Call, place: Place, change: Callable[[int], None]) -> None:
-        warrant = self._admit(call, place.path)
-        status = self._guard.host.status(place.path)
+    def set_attributes(
+        self, call: Call, resolved: ResolvedPath, change: Callable[[int], None]
+    ) -> None:
+        auth = self._authorize(call, resolved.path)
+        status = self._guard.host.status(resolved.path)
         if status and status.st_uid != os.geteuid():
             fail(errno.EPERM)
-        hold = self._copy_up(place, warrant)
+        hold = self._copy_up(resolved, auth)
         with self._held.node(hold.item) as node:
             change(node)
         self._changed.add(hold.inode)
 
     def link(self, call: Call, path: str, target: str) -> None:
-        warrant, content = self._admit(call, path), contents.link_to(target)
-        if self._layout.is_secret(path) or not self._lander.replace(path, content, None):
+        auth, content = self._authorize(call, path), contents.link_to(target)
+        if self._layout.is_secret(path) or not self._write_back.replace(path, content, None):
             with self._held.new_item() as (directory, item):
                 contents.create(content, directory, item)
-            self._changed.add(self._cover(path, item, warrant).inode)
+            self._changed.add(self._mount_item(path, item, auth).inode)
 
     def copy(self, call: Call, path: str, source: int) -> None:
         """For a rename or a hard link. What was judged must lie in an inode of our own."""
@@ -145,21 +147,21 @@ class Holding:
             return
         if not stat.S_ISREG(status.st_mode):
             raise _special_file(path)
-        warrant = self._admit(call, path)
+        auth = self._authorize(call, path)
         if not self._guard.host.permits(os.path.dirname(path), os.W_OK):
             fail(errno.EACCES)
         # It may be an item whose own source is still being written.
-        is_followed = inode_key(status) in self._following.copies
+        is_followed = inode_key(status) in self._late_writes.copies
         if not (self._layout.is_secret(path) or is_followed or inodes.is_being_written(source)):
             content = content_of(source, copying.reader)
-            if self._lander.replace(path, content, status.st_mtime_ns):
+            if self._write_back.replace(path, content, status.st_mtime_ns):
                 return
-        self._hold_copy(path, source, warrant)
+        self._hold_copy(path, source, auth)
 
-    def capture(self, exposed: Affected, warrant: Warrant) -> None:
+    def capture(self, exposed: Affected, auth: Authorization) -> None:
         """A file is about to be obeyed. No descriptor or link that the run has reaches it after."""
         path, shape = exposed.path, exposed.protection.shape
-        with self._door.enter(path, warrant, PLACEHOLDER) as site, site.node() as node:
+        with self._door.enter(path, auth, PLACEHOLDER) as dirent, dirent.node() as node:
             if shape and path not in self._held.holds and _stays_harmless(node, shape):
                 return
             if not content_of(node, copying.reader).is_whole:
@@ -173,36 +175,38 @@ class Holding:
                 item = hold.item
             else:
                 item = self._duplicate(node)
-            self._lander.install(site, PLACEHOLDER, None)
+            self._write_back.install(dirent, PLACEHOLDER, None)
             try:
-                hold = self._mount(path, item, Hold("", "", "", None, stamp_of(site.status()), 0))
+                hold = self._mount(path, item, Hold("", "", "", None, stamp_of(dirent.status()), 0))
             except OSError:
-                self._lander.install(site, content_of(node, copying.reader), None)
+                self._write_back.install(dirent, content_of(node, copying.reader), None)
                 raise
-            self._follow(path, hold, node)
+            self._track_source(path, hold, node)
 
-    def remove(self, call: Call, place: Place) -> None:
-        path = place.path
-        warrant = self._gate.count(call, self._gate.tree_over(path) or fail(errno.EACCES), path)
+    def remove(self, call: Call, resolved: ResolvedPath) -> None:
+        path = resolved.path
+        auth = self._monitor.count_change(
+            call, self._monitor.tree_over(path) or fail(errno.EACCES), path
+        )
         if self.is_secret(path) and is_git(call):
             # Git rewrites a file by removing it first, and stops if it cannot.
-            self._seemingly_removed.add(path)
+            self._faked_removals.add(path)
             return
-        with self.leaving(path, warrant) as site, self._keeper.replacing(path):
-            os.unlink(site.name, dir_fd=site.parent)
+        with self.removing(path, auth) as dirent, self._keeper.replacing(path):
+            os.unlink(dirent.name, dir_fd=dirent.dirfd)
 
     @contextlib.contextmanager
-    def leaving(self, path: str, warrant: Warrant) -> Iterator[Site]:
+    def removing(self, path: str, auth: Authorization) -> Iterator[Dirent]:
         """Around taking the host's file from its name, which also detaches what covers it."""
-        with self._door.enter(path, warrant, Act.REMOVE) as site:
-            if not os.access(".", os.W_OK, dir_fd=site.parent):
+        with self._door.enter(path, auth, ChangeKind.REMOVE) as dirent:
+            if not os.access(".", os.W_OK, dir_fd=dirent.dirfd):
                 fail(errno.EACCES)
             self._collisions.keep_displaced(path)
-            self._set_by(site)
-            yield site
+            self._stash_removed(dirent)
+            yield dirent
         self._held.put(path, None)
 
-    def moved(self, directory: str) -> None:
+    def directory_moved(self, directory: str) -> None:
         """What is held below it may land there, if it is no longer protected."""
         holds = self._held.holds.items()
         self._changed.update(hold.inode for path, hold in holds if is_within(path, directory))
@@ -218,10 +222,10 @@ class Holding:
                 continue  # this sandbox cannot see it
             if is_current and seen != hold.inode and (seen, hold.inode) not in self._asked:
                 self._asked.add((seen, hold.inode))  # the monitor may decline to show it
-                self._gate.cover(path, hold.item, hold.is_hidden, everywhere=False)
+                self._monitor.mount_over(path, hold.item, hold.is_hidden, everywhere=False)
 
-    def settle(self, *, is_last: bool = False) -> None:
-        self._changed.update(self._following.settle(is_last))
+    def process_pending(self, *, is_last: bool = False) -> None:
+        self._changed.update(self._late_writes.process_pending(is_last))
         for inode in list(self._changed):
             if inode in self._open:
                 if inodes.has_writers(self._open[inode]) and not is_last:
@@ -229,65 +233,69 @@ class Holding:
                 os.close(self._open.pop(inode))
             self._changed.remove(inode)
             if path := self._held.path_of(inode):
-                self._offer(path, self._held.holds[path])
-        while is_last and self._seemingly_removed:
-            self._gate.report("discarded", self._seemingly_removed.pop(), reason=WITHHELD)
+                self._try_write_back(path, self._held.holds[path])
+        while is_last and self._faked_removals:
+            self._monitor.report("discarded", self._faked_removals.pop(), reason=WITHHELD)
 
     def _committed(self, path: str) -> bytes | None:
         return base64.b64decode(self.stand_ins[path][0]) if path in self.stand_ins else None
 
-    def _offer(self, path: str, hold: Hold) -> None:
+    def _try_write_back(self, path: str, hold: Hold) -> None:
         try:
             if not hold.is_withheld:
-                self._lander.land(path, hold)
+                self._write_back.write_item(path, hold)
                 if path in self.stand_ins:
                     self._remember_committed(path, self._held.content(hold.item))
             elif self._held.content(hold.item).data != self._committed(path):
-                self._gate.report("discarded", path, reason=WITHHELD)
+                self._monitor.report("discarded", path, reason=WITHHELD)
         except OSError as error:
             with contextlib.suppress(OSError):  # it stays held all the same
                 self._held.put(path, hold._replace(reason=error.strerror or hold.reason))
 
-    def _admit(self, call: Call, path: str) -> Warrant:
+    def _authorize(self, call: Call, path: str) -> Authorization:
         """Holding may leave the host as it is, but is only for paths that the door would take."""
-        warrant = self._gate.count(call, self._gate.tree_over(path) or fail(errno.EACCES), path)
+        auth = self._monitor.count_change(
+            call, self._monitor.tree_over(path) or fail(errno.EACCES), path
+        )
         if not (self.is_secret(path) and is_git(call)):
-            self._door.enter(path, warrant, PLACEHOLDER).close()
+            self._door.enter(path, auth, PLACEHOLDER).close()
         self._collisions.keep_displaced(path)
-        return warrant
+        return auth
 
-    def _copy_up(self, place: Place, warrant: Warrant) -> Hold:
-        if not (place.is_regular or place.is_link):
-            raise _special_file(place.path)
-        return self.shown(place) or self._cover(place.path, self._duplicate(place.node), warrant)
+    def _copy_up(self, resolved: ResolvedPath, auth: Authorization) -> Hold:
+        if not (resolved.is_regular or resolved.is_link):
+            raise _special_file(resolved.path)
+        return self.hold_at(resolved) or self._mount_item(
+            resolved.path, self._duplicate(resolved.node), auth
+        )
 
     def _require_room(self, path: str) -> None:
-        if len(self._open) + len(self._following.copies) >= MAX_OPEN:
+        if len(self._open) + len(self._late_writes.copies) >= MAX_OPEN:
             raise _too_many(path, f"{MAX_OPEN} protected files are open for writing")
 
-    def _hold_copy(self, path: str, source: int, warrant: Warrant) -> None:
+    def _hold_copy(self, path: str, source: int, auth: Authorization) -> None:
         self._require_room(path)
-        self._follow(path, self._cover(path, self._duplicate(source), warrant), source)
+        self._track_source(path, self._mount_item(path, self._duplicate(source), auth), source)
 
     def _duplicate(self, node: int) -> str:
         with self._held.new_item() as (directory, item):
             copying.duplicate(node, directory, item)
         return item
 
-    def _follow(self, path: str, hold: Hold, source: int) -> None:
+    def _track_source(self, path: str, hold: Hold, source: int) -> None:
         self._changed.add(hold.inode)
-        self._following.add(path, hold, source)
+        self._late_writes.add(path, hold, source)
 
-    def _cover(self, path: str, item: str, warrant: Warrant) -> Hold:
+    def _mount_item(self, path: str, item: str, auth: Authorization) -> Hold:
         """Show the item at the path. The host needs something there to mount it on."""
         host, earlier = self._guard.host, self._held.holds.get(path)
         is_new = host.status(path) is None
         with contextlib.ExitStack() as undo:
             undo.callback(self._held.discard, item)
-            is_placeholder = is_new and not self._lander.put_back(path, warrant)
+            is_placeholder = is_new and not self._write_back.restore_removed(path, auth)
             if is_placeholder:
-                self._lander.make(path, warrant, PLACEHOLDER, None)
-                undo.callback(self._lander.take_back, path, warrant)
+                self._write_back.make(path, auth, PLACEHOLDER, None)
+                undo.callback(self._write_back.remove_placeholder, path, auth)
             stamp, is_withheld = stamp_of(host.status(path)), self.is_secret(path)
             if earlier is None or earlier.stamp != stamp or is_new:
                 found = None if is_placeholder or is_withheld else host.content(path)
@@ -295,7 +303,7 @@ class Holding:
                 self._remember_committed(path, found)
             hold = self._mount(path, item, earlier)
             undo.pop_all()
-        self._seemingly_removed.discard(path)
+        self._faked_removals.discard(path)
         return hold
 
     def _mount(self, path: str, item: str, beneath: Hold) -> Hold:
@@ -311,7 +319,7 @@ class Holding:
             mounts=beneath.mounts + 1,
             is_hidden=is_hidden,
         )
-        self._gate.cover(path, item, is_hidden)
+        self._monitor.mount_over(path, item, is_hidden)
         self._held.put(path, hold)
         return hold
 
@@ -319,18 +327,18 @@ class Holding:
         if found and path in self.stand_ins and self._guard.known:
             self._guard.known.add_committed(path, found)
 
-    def _set_by(self, site: Site) -> None:
+    def _stash_removed(self, dirent: Dirent) -> None:
         """Git replaces a file by removing it first. The host is to keep the old one meanwhile."""
-        path, hold = site.path, self._held.holds.get(site.path)
-        if hold and hold.found is None and hold.stamp == stamp_of(site.status()):
+        path, hold = dirent.path, self._held.holds.get(dirent.path)
+        if hold and hold.host_fingerprint is None and hold.stamp == stamp_of(dirent.status()):
             return  # a placeholder
         protection = self._guard.protection(path)
         if protection is None or protection.shape:
             return  # a ref, or unfinished work, is git's to remove
-        with site.node() as node:
+        with dirent.node() as node:
             status, found = os.fstat(node), content_of(node, copying.reader)
         is_file = stat.S_ISREG(status.st_mode) or found.is_link
-        if self._guard.is_gits(path) or not (is_file and found.is_whole):
+        if self._guard.is_git_metadata(path) or not (is_file and found.is_whole):
             self._held.note_removed(path, Removed(None))
             return
         self._remember_committed(path, found)
@@ -358,4 +366,4 @@ def _stays_harmless(node: int, shape: gitstate.Shape) -> bool:
 
 def is_git(call: Call) -> bool:
     """Only to choose the more useful answer. A secret file is left as it is either way."""
-    return call.about("comm") == b"git\n"
+    return call.read_proc("comm") == b"git\n"
