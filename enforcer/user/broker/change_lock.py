@@ -1,8 +1,8 @@
 """Lets one thread at a time check and change the host's files.
 
-A call finds its paths first, since that is where it may hang, and only then takes the turn. If
-anything else has had a turn meanwhile, it finds them again. A call that stays within the run's own
-files needs no turn.
+A call resolves its paths first, since that is where it may hang, and only then takes the lock. If
+anything else has held the lock meanwhile, it resolves them again. A call that stays within the
+run's private files needs only `private_lock`.
 """
 
 import os
@@ -20,30 +20,33 @@ _STREAMS = (stat.S_IFCHR, stat.S_IFIFO, stat.S_IFSOCK)
 
 
 class LockBusy(Exception):
-    """Another thread has the turn. The call is decided afresh once that has given it back."""
+    """Another thread has the lock. The call is retried once that releases it."""
 
 
 class StalePaths(Exception):
-    """The call has the turn, but what it found before may have changed."""
+    """The call now has the lock, but the paths that it resolved may have changed."""
 
 
 class ChangeLock:
+    """Takes this broker's mutex and then the run lock, for the length of one call."""
+
     def __init__(
         self, context: Context, probe: FilesystemProbe, is_serving_thread: Callable[[], bool]
     ) -> None:
-        self.generation = 0  # of those that are over
-        # Guards the broker's state and its reading from the monitor. Other brokers are kept out by
-        # `parts.turn`, which is taken only inside it.
+        self.generation = 0  # how many times the lock has been released
+        # Guards the broker's state and its reads from the monitor. Other brokers are kept out by
+        # `context.run_lock`, which is taken only inside it.
         self.mutex = threading.Lock()
-        # Held by a call that needs no turn, and to change which calls those are.
+        # Held by a call on private files, and by whatever changes which files are private.
         self.private_lock = threading.Lock()
-        self.released_fd = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)  # by a relieved thread
+        # Signalled when a replaced thread releases the mutex.
+        self.released_fd = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._context = context
         self._probe = probe
         self._is_serving_thread = is_serving_thread
 
     def acquire(self, call: Call, *places: ResolvedPath, changes: bool = True) -> None:
-        """Until `give_back`. Raises Queued or Stale."""
+        """Locks until `release`. Raises LockBusy or StalePaths."""
         if call.has_lock:
             return
         self.private_lock.acquire()
@@ -57,7 +60,7 @@ class ChangeLock:
             raise LockBusy
 
     def try_acquire(self, call: Call, path: str) -> bool:
-        """Only if it is free, and the path is one that can be looked up with no wait."""
+        """Locks for an unresolved path, if the lock is free and the lookup cannot block."""
         is_local = self._probe.is_local(path.rpartition("/")[0])
         return is_local and (call.has_lock or self._try_lock(call))
 

@@ -1,6 +1,7 @@
-"""Keeps the version of a granted file that would be lost where two changes collide.
+"""Keeps a copy of the version that would be lost when the run and someone else change a file.
 
-The copies lie with the run's undo data. Beside the file, they would be writes that nobody granted.
+The copies go in the run's undo directory. Beside the file, they would be writes that nobody
+granted.
 """
 
 import contextlib
@@ -23,10 +24,10 @@ from enforcer.user.lib.guard.host import Host
 
 _COPIES = "collided"
 _MARKS = "saved"
-# A path's mark is one of these two, or how its stamp began when the run last knew the file.
+# A path's mark is one of these two, or a prefix of the file's stamp when the run last saw it.
 _ABSENT = "absent"
 _EDITED = "edited"
-# Journals share the disk. A small one keeps a tenth free instead.
+# Journals share the disk, so this much stays free, or a tenth of a small disk.
 _KEEP_FREE = 256 << 20
 _NAME_CHARACTERS = 50
 _MAX_BASES = 32
@@ -36,25 +37,25 @@ class _Edit(NamedTuple):
     copy: str
     lease: str
     stamp: str
-    base: bytes  # what it was made from; empty if that is not known
+    base: bytes  # the content before the edit; empty if unknown
 
 
 class Collisions:
     def __init__(
         self, directory: int, view: int, host: Host, held: HoldTable, monitor: MonitorClient
     ) -> None:
-        """`directory` is the run's own. The marks lie there so that all its sandboxes see them."""
+        """`directory` is the run's undo directory, so all its sandboxes share the marks."""
         self._directory = directory
         self._view = view
         self._host = host
         self._held = held
         self._monitor = monitor
         self._read_only = os.open("/", os.O_PATH)
-        self._bases: dict[str, bytes] = {}  # small files as the run last knew them, oldest first
+        self._bases: dict[str, bytes] = {}  # small files as the run last saw them, oldest first
         self._edits: dict[str, list[_Edit]] = {}
 
     def notice_edit(self, path: str) -> bool:
-        """Whether the file holds a change from outside the run, of which undo has no copy."""
+        """Whether an outside change, of which undo has no copy, is in the file. Marks it if so."""
         mark = self._mark(path)
         if mark is None or self._stamp(path).startswith(mark):
             return False
@@ -65,12 +66,12 @@ class Collisions:
         self._set_mark(path, _EDITED)
 
     def mark_opened(self, path: str, descriptor: int) -> None:
-        """Until it is closed, any change to this inode may be the run's."""
+        """Until the run closes the file, any change to this inode may be the run's."""
         if self._mark(path) != _EDITED:
             self._set_mark(path, inode_key(os.fstat(descriptor)) + ":")
 
     def record_state(self, path: str) -> None:
-        """The run knows the file as it now is."""
+        """Records the file's present state as the last one that the run has seen."""
         if self._mark(path) == _EDITED:
             return
         self._set_mark(path, self._stamp(path))
@@ -84,7 +85,10 @@ class Collisions:
             self.record_state(path)
 
     def keep_edit(self, path: str, lease: str) -> Steps[None]:
-        """Before the run overwrites the host's file. It may yet write the edit back."""
+        """Copies an outside edit before the run overwrites the file.
+
+        That is not yet a collision, since the run's new content may include the edit.
+        """
         if not self.notice_edit(path):
             return
         stamp, status = self._stamp(path), self._host.status(path)
@@ -98,7 +102,7 @@ class Collisions:
         self._set_mark(path, stamp)
 
     def report_lost_edits(self, path: str) -> None:
-        """Once the run has finished rewriting the file."""
+        """After the run has rewritten the file, reports each outside edit that it dropped."""
         for copy, lease, stamp, base in self._edits.pop(path, ()):
             if self._stamp(path) == stamp:
                 continue  # it was not rewritten after all
@@ -109,13 +113,16 @@ class Collisions:
                 self._monitor.report("collided", path, lease, reason=reason)
 
     def has_change(self, path: str, base: bytes, changed: bytes | None) -> bool | None:
-        """Whether the file has what turned `base` into `changed`. None if that cannot be told."""
+        """Whether the file includes the change from `base` to `changed`. None if unknown."""
         now = self._content(path)
         return None if now is None or changed is None else _has_edit(now, base, changed)
 
     def keep_displaced(self, path: str) -> None:
-        """Before the run changes a path where it may have a held version that it no longer sees.
-        The mount goes when someone else replaces or removes the file beneath it."""
+        """Keeps a held version that the run no longer sees, before the run changes that path.
+
+        The held version's mount disappears when someone else replaces or removes the file beneath
+        it.
+        """
         hold = self._held.holds.get(path)
         if hold is None or hold.is_withheld or hold.stamp == stamp_of(self._host.status(path)):
             return
@@ -133,13 +140,13 @@ class Collisions:
         self._held.put(path, None)
 
     def keep_late_writes(self, path: str, source: int) -> None:
-        """A file that was renamed to a held name, and written on while that name changed too."""
+        """Keeps late writes to a file that was renamed to a held name, which has changed since."""
         copy = wait_for(self.keep(path, source))
         what = "it changed while the run was still writing it by its old name"
         self._monitor.report("collided", path, reason=f"{what}; that version is in {quoted(copy)}")
 
     def keep(self, path: str, node: int) -> Steps[str]:
-        """Returns the copy's path."""
+        """Copies the file into the undo directory, and returns the copy's path."""
         size = os.fstat(node).st_size
         return self._store(path, size, lambda copy: _copy(node, copy))
 
@@ -168,7 +175,7 @@ class Collisions:
         return f"{_COPIES}/{os.urandom(4).hex()}-{os.path.basename(path)[-_NAME_CHARACTERS:]}"
 
     def _content(self, path: str) -> bytes | None:
-        """Of a small file."""
+        """None unless it is a small regular file."""
         with contextlib.suppress(OSError), opened(self._read_only, path) as node:
             status = os.fstat(node)
             if stat.S_ISREG(status.st_mode) and status.st_size <= QUICK_BYTES:
@@ -186,7 +193,7 @@ class Collisions:
             return None
 
     def _set_mark(self, path: str, mark: str) -> None:
-        """On a full disk the old one stays, and the file then counts as edited."""
+        """On a full disk the old mark stays, so the file then counts as edited."""
         spare = f"{_MARKS}/{os.urandom(4).hex()}"
         with contextlib.suppress(OSError):
             self._make_directory(_MARKS)

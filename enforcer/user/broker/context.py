@@ -1,4 +1,4 @@
-"""The state that the broker's file handlers share, and its upkeep."""
+"""Builds the components that the broker's handlers share, and passes events on to them."""
 
 import os
 from collections.abc import Sequence
@@ -109,7 +109,7 @@ class Context:
         )
         self.temps = Temps(self.dirents, self.monitor, log, self.open_files)
         # FIFOs and sockets that this run made on the host. Any other leads out of the sandbox.
-        # Each is held open, so that its inode number cannot pass to another file.
+        # Each is kept open, so that its inode number cannot be reused.
         self.own_endpoints: dict[tuple[int, int], int] = {}
         self._prune_endpoints_at = 0
         # Trees that were made so that they could be mounted. The first mkdir of each succeeds.
@@ -121,7 +121,7 @@ class Context:
         return bool(self.saves.has_pending or has_temps or self.held_ops.has_pending)
 
     def process_pending(self) -> None:
-        """Finish whatever has been closed, and drop whatever has waited too long."""
+        """Finishes whatever has been closed, and drops whatever has timed out."""
         with self.run_lock:
             self.held_ops.process_pending()
             self.saves.process_pending()
@@ -150,6 +150,7 @@ class Context:
         return False
 
     def show(self, shown: Shown) -> None:
+        """Records the mounts and masks that the monitor has added to the view."""
         self.layout.update_secrets(shown.secrets, shown.unhidden)
         for path in shown.unhidden:
             if self.layout.secrets_below(path):
@@ -170,6 +171,7 @@ class Context:
         self.file_mounts.add_grant(grant)
 
     def end_grants(self, grants: Sequence[str], how: str) -> None:
+        """Stops every write that depended on these grants."""
         reason = "the grant expired" if how == "expired" else "the grant was revoked"
         self.monitor.send_tallies()
         self.monitor.ended.update(grants)
@@ -190,7 +192,7 @@ class Context:
                 self.monitor.report("cut-off", stray.path, reason=f"{ended} under its new name")
 
     def finish(self) -> None:
-        """The sandbox is gone."""
+        """Called when the sandbox is gone."""
         with self.run_lock:
             self.held_ops.process_pending(is_last=True)
             self.saves.finish()
@@ -213,7 +215,7 @@ class Context:
         )
 
     def _kill_writers(self, root: str = "", stray: tuple[int, int] | None = None) -> int:
-        """Of the files in a tree, or of one inode, unless a live grant allows them."""
+        """Kills the writers of a tree's files, or of one inode, unless a live grant allows them."""
 
         def is_orphaned(path: str, inode: tuple[int, int]) -> bool:
             if not (is_within(path, root) if root else inode == stray):

@@ -1,4 +1,4 @@
-"""Puts a copy of a file at a granted path of the host's, where the file itself cannot go there."""
+"""Copies a file to a granted path on the host, where the file itself cannot be moved there."""
 
 import os
 import stat
@@ -26,7 +26,7 @@ class CopyOut:
         self._collisions = collisions
 
     def enter(self, path: str, auth: Authorization, change: Change = ChangeKind.WRITE) -> Dirent:
-        """The path's place on the host. Directories that only the run had are made there too."""
+        """Passes the door, first creating on the host any parents that only the sandbox had."""
         if self._layout.zone(path) is not Zone.HOST:
             for dirent in self._door.missing_directories(os.path.dirname(path), auth.origins):
                 os.mkdir(dirent.name, 0o777, dir_fd=dirent.dirfd)
@@ -36,7 +36,7 @@ class CopyOut:
     def copy(
         self, path: str, lease: str, auth: Authorization, node: int, *, with_content: bool = True
     ) -> Steps[None]:
-        """The host's file keeps its place until the copy is whole, and an edit of it is kept."""
+        """Replaces the host's file once the copy is complete, and keeps any outside edit of it."""
         status = os.fstat(node)
         is_link = stat.S_ISLNK(status.st_mode)
         with (

@@ -1,4 +1,4 @@
-"""Where a change is made: on the host, through the door, or in the run's private files."""
+"""Opens the directory entry for a change: through the door on the host, or in private storage."""
 
 from enforcer.user.broker.layout import Layout, Zone
 from enforcer.user.lib.guard.dirent import Dirent
@@ -11,7 +11,7 @@ class DirentOpener:
         self._door = door
 
     def enter(self, path: str, auth: Authorization, change: Change) -> Dirent:
-        """The place at which the sandbox will see the change."""
+        """Opens the entry at which the sandbox will see the change."""
         if self._layout.zone(path) is Zone.HOST:
             return self._door.enter(path, auth, change)
         return self.private(path)

@@ -1,6 +1,7 @@
-"""Making and removing names. A link needs authority at both ends.
+"""Creates and removes directory entries: mkdir, rmdir, unlink, link, symlink and mknod.
 
-In scratch these calls are resumed. Whatever their paths say by then, read-only mounts refuse them.
+A hard link needs a grant at both ends. In scratch most of these calls continue in the kernel: if
+their paths are rewritten meanwhile, the read-only mounts refuse them.
 """
 
 import errno
@@ -137,7 +138,7 @@ class DirentOps:
         return self.make_endpoint(call, resolved, lambda at, name: os.mknod(name, mode, dir_fd=at))
 
     def make_endpoint(self, call: Call, resolved: ResolvedPath, make: CreateAt) -> Answer:
-        """A FIFO or a socket. The broker makes it even in scratch, to know it for the run's own."""
+        """Makes a FIFO or a socket. Even in scratch the broker does it, to know it as the run's."""
         _require_free(resolved)
         route = self._router.route(call, resolved)
         if route is Route.HELD or route is Route.COUNTED:
@@ -155,7 +156,8 @@ class DirentOps:
         _require_free(resolved)
         if source.is_directory:
             self._fail_unless_eacces(call, resolved, errno.EPERM)
-        # An O_TMPFILE descriptor was handed over, so the run already has all of that inode.
+        # The broker gave the run this O_TMPFILE descriptor, so it can already write the whole
+        # inode.
         nameless = source.via_fd and not os.fstat(source.node).st_nlink
         if source.via_fd and not nameless:
             source = self._context.resolver.by_name(call, source) or fail(errno.ENOENT)
@@ -200,7 +202,7 @@ class DirentOps:
         route: StandingTree | Route,
         act: ChangeKind,
     ) -> Dirent:
-        """The end of a link or rename that the file comes from."""
+        """Checks and opens the source end of a link or a rename."""
         is_temp = source.path in self._context.temps.files
         if route is Route.COUNTED and not is_temp:
             self._router.refuse_uncounted(call, LINKING, source.path)
@@ -241,7 +243,7 @@ class DirentOps:
             context.saves.replace(call, path, change, make)
 
     def enter(self, call: Call, route: StandingTree | Route, path: str, change: Change) -> Dirent:
-        """In a tree, in scratch, or for one of the run's temps."""
+        """Opens the entry for a change in a standing tree, in scratch, or to a temp."""
         if isinstance(route, StandingTree):
             auth = self._monitor.count_change(call, route, path)
         else:
@@ -259,16 +261,18 @@ class DirentOps:
         self._context.temps.forget(dirent.path)
 
     def prepare_undo(self, resolved: ResolvedPath, *, may_link: bool = False) -> None:
+        """Lets undo copy the file ahead of the change, which may postpone the call."""
         is_temp = resolved.path in self._context.temps.files
         if resolved.is_regular and not is_temp and self._layout.zone(resolved.path) is Zone.HOST:
             self._keeper.prepare(resolved.path, may_link=may_link)
 
     def removing(self, dirent: Dirent, really: bool = True) -> AbstractContextManager[None]:
+        """Wraps the removal of an entry, so that undo keeps the host's file."""
         is_kept = dirent.is_host and dirent.path not in self._context.temps.files
         return self._keeper.replacing(dirent.path) if really and is_kept else nullcontext()
 
     def _fail_unless_eacces(self, call: Call, resolved: ResolvedPath, code: int) -> NoReturn:
-        """The kernel looks at the directory's mode before it looks at what the name is."""
+        """The kernel checks the directory's permissions before the entry's type, so EACCES wins."""
         directory = os.path.dirname(resolved.path)
         if self._monitor.tree_over(directory) and not self._guard.host.permits(directory, os.W_OK):
             code = errno.EACCES
@@ -279,7 +283,7 @@ class DirentOps:
             fail(errno.EBUSY)
 
     def _device(self, resolved: ResolvedPath) -> int:
-        """Of the directory that a new name would be made in."""
+        """The device of the directory that a new entry would be made in."""
         directory = os.path.dirname(resolved.path)
         if self._layout.zone(resolved.path) is Zone.HOST:
             return (self._guard.host.status(directory) or fail(errno.ENOENT)).st_dev
@@ -292,7 +296,7 @@ def link_target(resolved: ResolvedPath) -> str | None:
 
 
 def change_for_move(resolved: ResolvedPath, tree: StandingTree | None = None) -> Change:
-    """What it is for the door that this comes to lie at another path."""
+    """Describes to the door what moving or linking this file to another path would be."""
     if resolved.is_directory:
         return DirectoryMove(resolved.path, tree.auth.origins if tree else ())
     return content_of(resolved.node) if resolved.is_link else ChangeKind.WRITE

@@ -1,8 +1,8 @@
-"""Hands a descriptor to the caller as its call's result.
+"""Installs a descriptor in the caller as its syscall's result.
 
 The caller must wake to take it. Left alone, the scheduler wakes it on an idle processor, and then
-wakes us on another, which costs more than making the file did. So both are kept on one processor
-for that moment. The caller is still inside its call when it gets its own processors back.
+wakes us on another, which costs more than making the file did. So both are pinned to one processor
+for that moment. The caller's affinity is restored before its call returns.
 """
 
 import contextlib
@@ -31,7 +31,7 @@ def deliver(listener: Listener, call: Call, reply: AddFd) -> None:
         os.close(reply.descriptor)
         for thread, before in reversed(pinned):
             with contextlib.suppress(OSError):
-                # Whoever has set it meanwhile has the last word.
+                # Do not overwrite an affinity that someone else has set meanwhile.
                 if os.sched_getaffinity(thread) == here:
                     os.sched_setaffinity(thread, before)
     listener.succeed(call.id, number)

@@ -1,7 +1,7 @@
-"""Shows a granted file whose directory the run does not see, such as `/tmp/out.txt`.
+"""Mounts single granted files whose directory the run does not see, such as `/tmp/out.txt`.
 
 The host's file is mounted, read-only, on a placeholder in a private directory. A mount stays with
-its inode, so it is made again whenever the host's name passes to another.
+its inode, so it is made again whenever the host's file is replaced.
 """
 
 import contextlib
@@ -48,8 +48,8 @@ class FileMounts:
     def __init__(
         self, layout: Layout, monitor: MonitorClient, staging: Staging, watches: Watches
     ) -> None:
-        self.needs_polling = False  # a watch could not be set, as when the user has no more
-        # Where the run sees a private file that has yet to be published.
+        self.needs_polling = False  # an inotify watch failed, as when the user has none left
+        # Paths where the run sees a private file that has yet to be copied to the host.
         self.pending_copy_out: set[str] = set()
         self._layout = layout
         self._monitor = monitor
@@ -57,7 +57,7 @@ class FileMounts:
         self._watches = watches
         self._host = os.open("/", os.O_PATH)
         self._shown: dict[str, _Shown] = {}
-        self._tracked: set[str] = set()  # these are followed even while the host has no such file
+        self._tracked: set[str] = set()  # tracked even while the host has no such file
         self._grants: list[Grant] = []
         self._kept: dict[str, str] = {}  # a spare name for each file of a cache that is granted
         self._watched: set[str] = set()
@@ -66,9 +66,9 @@ class FileMounts:
         self._is_closed = False
 
     def track_mounted(self, mounted: Iterable[str]) -> None:
-        """Follow the single files among these paths, which are in the view already."""
+        """Tracks the single files among these paths, which are already mounted in the view."""
         for path in mounted:
-            # Not in a cache, where the name may be that of a file which is kept.
+            # Not in a cache, where the name may belong to a file that later runs need.
             is_alone = self._layout.zone(os.path.dirname(path)) in (Zone.SCRATCH, Zone.SKELETON)
             if is_alone and (file := _file_at(self._layout.view, path)):
                 self._shown[path] = _Shown(file, file)
@@ -76,7 +76,7 @@ class FileMounts:
         self._make_writable()
 
     def add_grant(self, grant: Grant) -> None:
-        """The files that it covers are shown at the next review."""
+        """The files that the grant covers are mounted at the next refresh."""
         pattern = grant.patterns["path"]
         prefix = fixed_prefix(pattern)
         self._layout.hide_granted_secrets(pattern)
@@ -110,7 +110,7 @@ class FileMounts:
         self.try_refresh({*self._shown, *self._tracked, *matches})
 
     def try_refresh(self, paths: Iterable[str]) -> None:
-        """As `refresh`, where no call is waiting that could be failed."""
+        """Like `refresh`, but reports errors, since there is no waiting call to fail."""
         stale = self._stale(paths)
         try:
             self._show(stale)
@@ -121,14 +121,17 @@ class FileMounts:
                 self._monitor.report("failed", path, reason=reason)
 
     def refresh(self, path: str) -> bool:
-        """Bring the view up to date with the host. Returns whether it was behind."""
+        """Brings the view up to date with the host. Returns whether it was behind."""
         stale = self._stale([path])
         self._show(stale)
         return bool(stale)
 
     @contextlib.contextmanager
     def replacing(self, path: str) -> Iterator[tuple[int, str]]:
-        """Yields a directory and a name. What is made there is the run's own file at the path."""
+        """Yields a dirfd and a name.
+
+        What is made there becomes the run's private file at the path.
+        """
         name = self._spare_name(path)
         with self._dirent(path) as dirent:
             yield dirent.dirfd, name
@@ -146,7 +149,7 @@ class FileMounts:
             os.unlink(dirent.name, dir_fd=dirent.dirfd)
 
     def close(self) -> None:
-        """The sandbox is gone. A placeholder in a cache would outlast it."""
+        """Called when the sandbox is gone. Removes placeholders from caches, which outlast it."""
         self._is_closed = True
         for path in list(self._shown):
             if self._layout.zone(path) is Zone.CACHE:
@@ -158,7 +161,7 @@ class FileMounts:
                 _remove(dirent.dirfd, spare)  # it stays if both were names of one file
 
     def _keep_cached(self, pattern: str) -> None:
-        """The host's file takes the name, and the cache gets its own back at the end."""
+        """Sets aside cached files that a grant covers, so that the cache gets them back later."""
         found = {f"/{each}" for each in glob.iglob(as_glob(pattern)[1:], dir_fd=self._layout.view)}
         cached = {path for path in found if self._layout.zone(path) is Zone.CACHE}
         for path in cached.difference(self._kept, self._shown):
@@ -242,7 +245,7 @@ class FileMounts:
             self._mount(batch)
 
     def _mount(self, files: dict[str, _File]) -> None:
-        """Each on a spare name first, so that a reader always finds the old file or the new."""
+        """Mounts on a spare name first, so that a reader always finds the old file or the new."""
         names = {path: self._spare_name(path) for path in files}
         placeholders = {}
         with contextlib.ExitStack() as stack:
@@ -256,7 +259,8 @@ class FileMounts:
                 seen = _file_at(self._layout.view, f"{os.path.dirname(path)}/{names[path]}")
                 if seen is None:
                     raise OSError(errno.ESTALE, "the run sees another directory there")
-                # If nothing was mounted, the host's file has changed again, and we will hear.
+                # If nothing was mounted, the host's file has changed again, and inotify will say
+                # so.
                 if seen != placeholders[path]:
                     _put_in_place(dirent, names[path])
                     self._shown[path] = _Shown(files[path], seen)

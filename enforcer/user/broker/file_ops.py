@@ -1,7 +1,7 @@
-"""Opening for writing, and changing a file's size or attributes.
+"""Opens files for writing, and changes their size or attributes.
 
-An open is never resumed, not even in scratch: a read-only mount would not stop it from reaching a
-FIFO of the host's, once another thread had rewritten the path.
+An open never continues in the kernel, not even in scratch. Another thread could rewrite its path to
+a FIFO of the host's, and a read-only mount does not stop that open.
 """
 
 import errno
@@ -45,7 +45,7 @@ class FileOps:
 
     @property
     def may_continue_setattr(self) -> bool:
-        """Not once a call could turn, meanwhile, into one on a descriptor kept from a save."""
+        """False once a thread could redirect a call to a descriptor kept from a save."""
         return not self._context.open_files.writable_inodes
 
     def open(self, call: Call, resolved: ResolvedPath, flags: int, mode: int) -> Answer:
@@ -63,8 +63,10 @@ class FileOps:
         return AddFd(descriptor, bool(flags & os.O_CLOEXEC))
 
     def try_creating(self, call: Call, path: str, flags: int, mode: int) -> AddFd | None:
-        """The commonest call of all, a new file in a standing tree, with no look before the leap.
-        A link on the way, or anything else unusual, gives None and has changed nothing."""
+        """Fast path for the commonest call: a new file in a standing tree, with no path resolution.
+
+        A symlink on the way, or anything else unusual, gives None and changes nothing.
+        """
         if not (tree := self._router.confirmed_tree(path)):
             return None
         umasks.adopt(call)
@@ -95,11 +97,11 @@ class FileOps:
         return None
 
     def tracks_overwrites(self, inode: tuple[int, int]) -> bool:
-        """It needs no turn: a descriptor is handed over only after its inode is known here."""
+        """Needs no lock, since an inode is recorded here before the run gets its descriptor."""
         return self._context.keeper.is_growing(inode) or self._context.open_files.is_open(inode)
 
     def overwrite(self, resolved: ResolvedPath, start: int) -> Answer:
-        """A call on a descriptor that can destroy what lies past `start`, in spite of O_APPEND."""
+        """For a call on a descriptor that can destroy data past `start`, in spite of O_APPEND."""
         if resolved.via_fd and resolved.status and start < resolved.status.st_size:
             self._context.saves.overwriting(resolved)
         return Continue
@@ -111,7 +113,8 @@ class FileOps:
     def chmod(self, call: Call, resolved: ResolvedPath, mode: int) -> Answer:
         self.check_mode(call, resolved, mode)
         allowed = mode if resolved.is_directory else mode & ~SET_ID
-        # With a set-id bit it cannot be resumed: the path might turn into a handed descriptor's.
+        # With a set-id bit it must not continue: its path could be rewritten to a descriptor of
+        # ours.
         return self.set_attributes(
             call, resolved, lambda node: os.chmod(reopening_path(node), allowed), not mode & SET_ID
         )
@@ -133,6 +136,7 @@ class FileOps:
         change: Callable[[int], None],
         may_continue: bool = True,
     ) -> Answer:
+        """Applies a chmod, chown, utimes or xattr change to the file that the route selects."""
         if resolved.status is None:
             fail(errno.ENOENT)
         path, context = resolved.path, self._context
@@ -163,7 +167,7 @@ class FileOps:
         return None
 
     def access(self, call: Call, resolved: ResolvedPath, mode: int) -> Answer:
-        """Only advice, so it is not journalled. Tools take a no for an answer, though."""
+        """Answers access(2). It is only advice, so not journalled, but tools give up on a no."""
         if as_int(mode) & ~0o7:
             fail(errno.EINVAL)
         if resolved.status is None:
@@ -321,7 +325,7 @@ class FileOps:
         return fd
 
     def _refuse_superseded(self, call: Call, nameless: ResolvedPath) -> None:
-        """A private file gets a name of ours as it gives way to the host's copy of it."""
+        """A private file is renamed to one of our own names when the host's copy replaces it."""
         directory, name = os.path.split(nameless.path)
         if name.startswith(OWN_PREFIX):
             cause = "the descriptor's file has since been saved as a copy, or replaced"
@@ -358,7 +362,7 @@ class FileOps:
     def _enter_existing(
         self, call: Call, resolved: ResolvedPath, route: StandingTree | Route
     ) -> Dirent:
-        """For changing the inode of something in a tree, or of one of the run's own temps."""
+        """Opens the entry of an existing file in a standing tree, or of one of the run's temps."""
         path, act = (
             resolved.path,
             ChangeKind.DIRECTORY if resolved.is_directory else ChangeKind.WRITE,
@@ -374,7 +378,7 @@ class FileOps:
             via_fd.inode
         ):
             return False
-        # The inode's number may have passed to a file that the run can change.
+        # The inode number may have been reused for a file that the run can change.
         if not os.fstat(via_fd.node).st_nlink or context.held_ops.hold_at(via_fd):
             return False
         if (named := context.resolver.by_name(call, via_fd)) is None:

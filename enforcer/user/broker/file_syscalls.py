@@ -1,4 +1,4 @@
-"""Decodes each trapped file call into one of a few requests."""
+"""Decodes each trapped file syscall, resolves its paths and passes it to an operation."""
 
 import errno
 import os
@@ -36,7 +36,7 @@ _CREAT = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
 
 
 class FileSyscalls:
-    """Each handler takes the call and its six registers. It finds its paths before the turn."""
+    """Each handler takes the call and its six registers, and resolves paths before it locks."""
 
     def __init__(
         self,
@@ -190,7 +190,7 @@ class FileSyscalls:
         return self._dirent_ops.link(call, source, target)
 
     def _continue_if_writable(self, call: Call, descriptor: int) -> type[Continue] | None:
-        """A descriptor on a writable mount is in scratch or was handed: the kernel can go on."""
+        """A descriptor on a writable mount is in scratch or is ours, so the call may continue."""
         if not self._file_ops.may_continue_setattr:
             return None
         try:
@@ -200,15 +200,18 @@ class FileSyscalls:
         return None if mount.f_flag & os.ST_RDONLY else Continue
 
     def _overwrite(self, call: Call, descriptor: int, start: int) -> Answer:
-        """Always resumed, since the descriptor is its own authority. A thread that swaps it
-        meanwhile can only cost undo a copy, and undo checks the content that it relies on."""
+        """For ftruncate and other calls that can destroy data through an open descriptor.
+
+        They always continue, since having the descriptor is the permission. A thread that swaps it
+        meanwhile can only make undo miss a copy, and undo verifies the content that it relies on.
+        """
         try:
             inode = cached_inode(f"/proc/{call.tid}/fd/{as_int(descriptor)}")
             if not self._file_ops.tracks_overwrites(inode):
                 return Continue
             resolved = self._resolver.opened(call, as_int(descriptor))
         except OSError:
-            return Continue  # it is not open for writing, and the kernel has its own word for that
+            return Continue  # not open for writing: let the kernel give its own error
         return self._file_ops.overwrite(self._locked(call, resolved), start)
 
     def _chmod(self, call: Call, resolved: ResolvedPath, mode: int) -> Answer:

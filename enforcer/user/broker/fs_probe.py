@@ -1,4 +1,4 @@
-"""Tries a file system before a change is begun on it, so that a call that must wait waits alone."""
+"""Probes a file system before the lock is taken, so that a hung one blocks only its callers."""
 
 import contextlib
 import os
@@ -26,16 +26,16 @@ class FilesystemProbe:
         self._stale_at = 0.0
 
     def wait_until_responsive(self, resolved: ResolvedPath) -> None:
-        """Blocks for as long as a change there would."""
+        """Blocks for as long as a change at this path would."""
         path = resolved.path
         directory = path if resolved.is_directory else path.rpartition("/")[0]
-        # Of what the run cannot see, only a granted name stands for a file of the host's.
+        # Outside the host zone, only a granted path refers to a file of the host's.
         is_unseen = not self.is_local(directory) and self._layout.zone(directory) is not Zone.HOST
         if is_unseen and self._monitor.was_granted(path):
             self._probe(directory)
 
     def is_local(self, directory: str) -> bool:
-        """Whether it is the host's, reached by no link, and has no server. Blocks likewise."""
+        """Whether it is a host directory on a local file system, reached by no link. May block."""
         if (now := clock.now()) >= self._stale_at:
             self._directories, self._devices, self._stale_at = {}, {}, now + _FRESH_SECONDS
         if (is_local := self._directories.get(directory)) is None:
@@ -54,4 +54,4 @@ class FilesystemProbe:
                     is_local = self._devices[device] = not is_remote(node)
                 return is_local
         except OSError:
-            return False  # an error is an answer, and the call itself will meet it
+            return False  # it did respond, and the call itself will get the same error

@@ -1,4 +1,4 @@
-"""The broker's line to the gateway. Any thread may use it."""
+"""The broker's connection to the gateway. Any thread may use it."""
 
 import contextlib
 import errno
@@ -33,7 +33,10 @@ class GatewayClient:
     def dialling(
         self, address: str, port: int, pid: int
     ) -> Iterator[Callable[[socket.socket], None]]:
-        """Fails with the gateway's errno, or yields the way to give it the stream."""
+        """Asks the gateway to connect.
+
+        Raises its errno, or yields a function to send it the stream.
+        """
         number = next(self._ids)
         reply = self._waiting[number] = queue.SimpleQueue()
         self._send(Dial(id=number, address=address, port=port, pid=pid))

@@ -1,7 +1,8 @@
-"""Changes to protected files in a standing tree: they succeed in the run, and wait for the host.
+"""Changes to protected files in a standing tree: they succeed in the run, but are held back.
 
-The run's version is a private item, mounted over the host's file or over a placeholder. Whenever
-it is closed, its content is offered to the door, and lands if the door takes it.
+As in an overlay, the first write copies the file up into a private *item*, which is mounted over
+the host's file or over a placeholder. At each close the item's content goes to the door, and is
+written back to the host if the door allows it.
 """
 
 import base64
@@ -62,7 +63,7 @@ class HeldOps:
         self._keeper = keeper
         self._collisions = collisions
         self._late_writes = LateWrites(monitor, held, collisions)
-        # These two go by the item's inode, which a rename does not change.
+        # Both are keyed by the item's inode, which a rename does not change.
         self._changed: set[str] = set()
         self._open: dict[str, int] = {}  # with a read descriptor, while the run can write it
         self._faked_removals: set[str] = set()
@@ -73,7 +74,7 @@ class HeldOps:
         return bool(self._changed or self._late_writes.copies)
 
     def hold_at(self, resolved: ResolvedPath) -> Hold | None:
-        """The hold whose item the run sees at this place."""
+        """The hold whose item the run sees at this path, if any."""
         if not (self._held.holds and resolved.status):
             return None
         path = self._held.path_of(inode_key(resolved.status))
@@ -83,7 +84,7 @@ class HeldOps:
         return self._held.holds[path] if path else None
 
     def is_secret(self, path: str) -> bool:
-        """A tracked file is no secret while it has content that the run can read in git."""
+        """A tracked hidden file is no secret while the run could read its content in git."""
         if not self._layout.is_secret(path):
             return False
         if path not in self.stand_ins:
@@ -97,7 +98,7 @@ class HeldOps:
         return path in self._faked_removals
 
     def open(self, call: Call, resolved: ResolvedPath, flags: int, mode: int) -> int:
-        """Returns the descriptor to hand over."""
+        """Returns the descriptor for the caller."""
         self._require_room(resolved.path)
         auth = self._authorize(call, resolved.path)
         with contextlib.ExitStack() as undo:
@@ -140,7 +141,7 @@ class HeldOps:
             self._changed.add(self._mount_item(path, item, auth).inode)
 
     def copy(self, call: Call, path: str, source: int) -> None:
-        """For a rename or a hard link. What was judged must lie in an inode of our own."""
+        """Copies for a rename or a hard link, so that no other name reaches checked content."""
         status = os.fstat(source)
         if stat.S_ISLNK(status.st_mode):
             self.link(call, path, os.readlink("", dir_fd=source))
@@ -159,7 +160,10 @@ class HeldOps:
         self._hold_copy(path, source, auth)
 
     def capture(self, exposed: Affected, auth: Authorization) -> None:
-        """A file is about to be obeyed. No descriptor or link that the run has reaches it after."""
+        """Holds an existing file that a change is about to make protected.
+
+        It gets a new inode, so no descriptor or hard link that the run has can reach it afterwards.
+        """
         path, shape = exposed.path, exposed.protection.shape
         with self._door.enter(path, auth, PLACEHOLDER) as dirent, dirent.node() as node:
             if shape and path not in self._held.holds and _stays_harmless(node, shape):
@@ -197,7 +201,7 @@ class HeldOps:
 
     @contextlib.contextmanager
     def removing(self, path: str, auth: Authorization) -> Iterator[Dirent]:
-        """Around taking the host's file from its name, which also detaches what covers it."""
+        """Wraps an unlink or a rename of the host's file, which also unmounts its item."""
         with self._door.enter(path, auth, ChangeKind.REMOVE) as dirent:
             if not os.access(".", os.W_OK, dir_fd=dirent.dirfd):
                 fail(errno.EACCES)
@@ -207,12 +211,12 @@ class HeldOps:
         self._held.put(path, None)
 
     def directory_moved(self, directory: str) -> None:
-        """What is held below it may land there, if it is no longer protected."""
+        """Retries the held files below it, which may no longer be protected there."""
         holds = self._held.holds.items()
         self._changed.update(hold.inode for path, hold in holds if is_within(path, directory))
 
     def show_all(self) -> None:
-        """For a view that was built after the run began to hold files."""
+        """Mounts the held files in a view that was built after they were held."""
         for path, hold in self._held.holds.items():
             try:
                 with opened(self._layout.view, path) as node:
@@ -253,7 +257,7 @@ class HeldOps:
                 self._held.put(path, hold._replace(reason=error.strerror or hold.reason))
 
     def _authorize(self, call: Call, path: str) -> Authorization:
-        """Holding may leave the host as it is, but is only for paths that the door would take."""
+        """A held change may never reach the host, but the door must still accept its path."""
         auth = self._monitor.count_change(
             call, self._monitor.tree_over(path) or fail(errno.EACCES), path
         )
@@ -263,6 +267,7 @@ class HeldOps:
         return auth
 
     def _copy_up(self, resolved: ResolvedPath, auth: Authorization) -> Hold:
+        """Returns the path's hold, first copying the file to a private item if it has none."""
         if not (resolved.is_regular or resolved.is_link):
             raise _special_file(resolved.path)
         return self.hold_at(resolved) or self._mount_item(
@@ -287,7 +292,7 @@ class HeldOps:
         self._late_writes.add(path, hold, source)
 
     def _mount_item(self, path: str, item: str, auth: Authorization) -> Hold:
-        """Show the item at the path. The host needs something there to mount it on."""
+        """Mounts the item at the path, on a new placeholder if the host has nothing there."""
         host, earlier = self._guard.host, self._held.holds.get(path)
         is_new = host.status(path) is None
         with contextlib.ExitStack() as undo:
@@ -328,13 +333,17 @@ class HeldOps:
             self._guard.known.add_committed(path, found)
 
     def _stash_removed(self, dirent: Dirent) -> None:
-        """Git replaces a file by removing it first. The host is to keep the old one meanwhile."""
+        """Stashes a file that is being removed, so that it can be restored.
+
+        Git replaces a file by removing it first, and the host must keep the old one while the new
+        one is held.
+        """
         path, hold = dirent.path, self._held.holds.get(dirent.path)
         if hold and hold.host_fingerprint is None and hold.stamp == stamp_of(dirent.status()):
             return  # a placeholder
         protection = self._guard.protection(path)
         if protection is None or protection.shape:
-            return  # a ref, or unfinished work, is git's to remove
+            return  # git may remove a ref, or the state of unfinished work
         with dirent.node() as node:
             status, found = os.fstat(node), content_of(node, copying.reader)
         is_file = stat.S_ISREG(status.st_mode) or found.is_link
@@ -358,12 +367,12 @@ def _too_many(path: str, why: str) -> Refusal:
 
 
 def _stays_harmless(node: int, shape: gitstate.Shape) -> bool:
-    """Writers first: once there are none, only a call that we judge can change the content."""
+    """Checks for writers first: with none, only a call that we check can change the file."""
     if os.fstat(node).st_nlink > 1 or inodes.is_being_written(node):
         return False
     return gitstate.has_shape(content_of(node, copying.reader), shape)
 
 
 def is_git(call: Call) -> bool:
-    """Only to choose the more useful answer. A secret file is left as it is either way."""
+    """Not a security check: it only picks the more useful answer. Secrets stay either way."""
     return call.read_proc("comm") == b"git\n"

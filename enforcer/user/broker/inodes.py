@@ -1,4 +1,4 @@
-"""Putting a new inode in a file's place, and asking after an open one."""
+"""Replaces a file atomically, and finds out who has an inode open for writing."""
 
 import contextlib
 import fcntl
@@ -20,11 +20,11 @@ from enforcer.user.lib.undo.keeper import Keeper
 MAX_HASHED_BYTES = 1 << 30
 _FLAGS_AND_INODE = re.compile(rb"^flags:\s*(\d+)$.*?^ino:\s*(\d+)$", re.MULTILINE | re.DOTALL)
 
-CreateAt = Callable[[int, str], None]  # given a directory and a name in it
+CreateAt = Callable[[int, str], None]  # creates a file, given a dirfd and a name
 
 
 class Staging:
-    """Builds a file under a name of our own beside its target, then renames it into place."""
+    """Builds a file under a temporary name beside its target, then renames it into place."""
 
     def __init__(self, leftovers: Leftovers, keeper: Keeper) -> None:
         self.keeper = keeper
@@ -37,8 +37,10 @@ class Staging:
 
     @contextlib.contextmanager
     def replacing(self, dirent: Dirent, roll_back: CreateAt | None = None) -> Iterator[str]:
-        """Yields a free name in the site's directory. What is made there takes the site's name.
-        If it cannot, it is removed, or returned by `give_back`."""
+        """Yields a free name beside the entry, and renames what is made there over the entry.
+
+        On failure the staged file is removed, or passed to `roll_back`.
+        """
         staged = self.name_beside(dirent.path)
         parent, name = dirent.dirfd, os.path.basename(staged)
         if dirent.is_host:
@@ -93,7 +95,7 @@ def is_written_by(process: str, inode: tuple[int, int]) -> bool:
 
 
 def _writes(process: str, number: str, inode: tuple[int, int]) -> bool:
-    """Not by stat, which would wait for any mount that hangs."""
+    """Reads fdinfo, since stat would block on a hung mount."""
     with contextlib.suppress(OSError), open(f"{process}/fdinfo/{number}", "rb") as info:
         if found := _FLAGS_AND_INODE.search(info.read(4096)):
             return bool(int(found[1], 8) & os.O_ACCMODE) and int(found[2]) == inode[1]
@@ -101,7 +103,7 @@ def _writes(process: str, number: str, inode: tuple[int, int]) -> bool:
 
 
 def reopen(node: int, flags: int) -> int:
-    """Never waits: not for a FIFO's other end, nor for a file lease."""
+    """Never blocks, whether on a FIFO's other end or on a file lease."""
     descriptor = os.open(reopening_path(node), flags | os.O_NONBLOCK | os.O_NOCTTY)
     if not flags & os.O_NONBLOCK:
         fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
@@ -109,8 +111,10 @@ def reopen(node: int, flags: int) -> int:
 
 
 def reopen_updating_ctime(node: int, flags: int) -> int:
-    """For a host's file. A later launch goes by its change time, which on tmpfs no write through a
-    mapping sets."""
+    """Reopens a host file, updating its ctime if it could be mapped for writing.
+
+    A later launch relies on the ctime, and on tmpfs a write through a mapping does not set it.
+    """
     if flags & os.O_ACCMODE == os.O_RDWR and os.access(reopening_path(node), os.W_OK):
         os.chown(reopening_path(node), -1, -1)
     return reopen(node, flags)
@@ -122,7 +126,7 @@ def inode_of(descriptor: int) -> tuple[int, int]:
 
 
 def small_content(file: int) -> bytes | None:
-    """Of a read descriptor. None if there is too much to read in the broker's loop."""
+    """Reads from the descriptor. None if the file is too large to read in the broker's loop."""
     with contextlib.suppress(OSError):
         if (size := os.fstat(file).st_size) <= QUICK_BYTES:
             return os.pread(file, size, 0)

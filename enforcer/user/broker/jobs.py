@@ -1,7 +1,7 @@
-"""Work on a granted file that may be too slow for the broker's loop.
+"""Runs work on a granted file that may be too slow for the broker's loop.
 
 A job is a generator. Its steps run in the loop, and only what it passes to `off_loop` runs in a
-thread. Calls on the job's path wait until it is over.
+thread. Calls on the job's path are postponed until it is over.
 """
 
 from collections.abc import Callable, Generator
@@ -29,7 +29,10 @@ def off_loop(size: int, work: Callable[[], Result]) -> Steps[Result]:
 
 
 def wait_for(steps: Steps[Result]) -> Result:
-    """For rare work that cannot be left half done."""
+    """Runs the steps to their end, blocking the loop.
+
+    For rare work that cannot be left half done.
+    """
     try:
         while True:
             next(steps).exception()
@@ -58,7 +61,10 @@ class Jobs:
             self._running.append(_Job(path, steps, awaited))
 
     def run_first(self, path: str, steps: Steps[None]) -> None:
-        """For what a call needs done. If that fails later, the call's next try gets the error."""
+        """Starts work that a call depends on.
+
+        If it fails later, the call's retry gets the error.
+        """
         self.start(path, steps)
         self.require_idle(path)
 

@@ -1,4 +1,4 @@
-"""Ends the processes that still hold a file which the run may no longer write."""
+"""Kills the processes that still have a file open which the run may no longer write."""
 
 import contextlib
 import os
@@ -28,7 +28,10 @@ _IN_FLIGHT = re.compile(rb"^scm_fds:\s*[1-9]", re.MULTILINE)
 
 
 def kill_matching(layout: Layout, wanted: FileFilter) -> int:
-    """Returns how many were killed. All stand still meanwhile, so that none can pass it on."""
+    """Kills each process that has a matching file open, and returns how many.
+
+    The whole sandbox is stopped meanwhile, so that no process can pass the descriptor on.
+    """
     base = _proc(layout)
     paused: set[str] = set()
     killed: set[str] = set()
@@ -38,7 +41,7 @@ def kill_matching(layout: Layout, wanted: FileFilter) -> int:
     while (unstopped := _unstopped(base)) or searched != _context_switches(base):
         if time.monotonic() > deadline:
             raise EnforcerError("it would not pause for a revocation")
-        # Parents first, and last to go on, or they would take the pause for a Ctrl-Z.
+        # Stop parents first and continue them last, or they would take the pause for a Ctrl-Z.
         for pid in sorted(unstopped, key=int):
             _signal(f"{base}/{pid}", signal.SIGSTOP)
         paused |= unstopped
@@ -54,7 +57,10 @@ def kill_matching(layout: Layout, wanted: FileFilter) -> int:
 
 
 def is_writing(layout: Layout, inode: tuple[int, int]) -> bool:
-    """Whether a process was seen with a descriptor for it. One that is passed on can be missed."""
+    """Whether a process has it open for writing.
+
+    A descriptor that is being passed on can be missed.
+    """
     for pid in _processes(base := _proc(layout)):
         with contextlib.suppress(OSError):
             if is_written_by(f"{base}/{pid}", inode):
@@ -63,7 +69,10 @@ def is_writing(layout: Layout, inode: tuple[int, int]) -> bool:
 
 
 def is_closed_by_all(layout: Layout, inode: tuple[int, int]) -> bool:
-    """Whether it is certain that no process holds it. None is paused, so none may have run."""
+    """Whether it is certain that no process has it open.
+
+    Nothing is paused, so a search counts only if no process ran during it.
+    """
     if is_writing(layout, inode):  # the usual answer, and much quicker
         return False
     base = _proc(layout)
@@ -82,7 +91,7 @@ def is_closed_by_all(layout: Layout, inode: tuple[int, int]) -> bool:
 
 
 def are_all_stuck(layout: Layout) -> bool:
-    """Of a sandbox that was killed: whether none of its processes gets any nearer to its end."""
+    """After a sandbox is killed: whether none of its processes is making progress towards exit."""
     before = _context_switches(base := _proc(layout))
     time.sleep(_DYING_SECONDS)
     return before == _context_switches(base) and all(_state(task) != b"R" for task in before)
@@ -121,7 +130,7 @@ def _state(task: str) -> bytes:
 
 
 def _is_pending(task: str, number: int) -> bool:
-    """Also for a task that is gone."""
+    """True also for a task that is gone."""
     masks = _PENDING.findall(_read(f"{task}/status"))
     return not masks or any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
 
@@ -182,7 +191,7 @@ def _process_has_open(process: str, wanted: FileFilter, read_only: set[int]) -> 
 
 
 def _task_has_open(task: str, wanted: FileFilter, read_only: set[int]) -> bool:
-    """It asks nothing of the files' own file systems, any of which may have stopped answering."""
+    """Does not contact the files' own file systems, any of which may have stopped responding."""
     for link in (f"{task}/exe", *_entries(f"{task}/fd")):
         with contextlib.suppress(FileNotFoundError):
             if (path := os.readlink(link)).startswith("socket:"):

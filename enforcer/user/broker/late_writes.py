@@ -1,6 +1,6 @@
-"""Follows a file that was copied to a held name while the run was still writing it.
+"""Carries late writes over to a held copy, for a file renamed to a held name while still open.
 
-A program may rename a file first, and flush it afterwards.
+Such a rename makes a copy, and a program may rename a file first and flush it afterwards.
 """
 
 import os
@@ -39,7 +39,10 @@ class LateWrites:
             self.copies[hold.inode] = _Copy(path, kept, stamp_of(status), item_stamp)
 
     def process_pending(self, is_last: bool) -> list[str]:
-        """Returns the inodes of the items that it may have changed."""
+        """Recopies each source that has been closed.
+
+        Returns the inodes of items that may differ.
+        """
         changed = []
         for inode, copy in list(self.copies.items()):
             is_open, path = inodes.has_writers(copy.source), self._held.path_of(inode)
@@ -68,5 +71,5 @@ class LateWrites:
                         copying.copy_content(copy.source, item.fileno())
                     return
         elif any(os.path.sameopenfile(copy.source, each.source) for each in self.copies.values()):
-            return  # it was renamed again, and is followed there
+            return  # it was renamed again, and is tracked under that name
         self._collisions.keep_late_writes(path or copy.path, copy.source)

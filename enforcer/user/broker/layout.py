@@ -1,4 +1,4 @@
-"""What lies behind each path of the view, and so where the broker must act."""
+"""Maps each path of the sandbox's view to what backs it, and so to where the broker must act."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -45,7 +45,10 @@ class Layout:
         self.hide((*plan.view.hidden, *forbidden))
 
     def hide(self, paths: Sequence[str]) -> None:
-        """Record these masks. It follows each `show`, which may have brought a secret in."""
+        """Records these masks.
+
+        Call it after each `show`, which may have brought a secret into view.
+        """
         self._masked.update(paths)
         self._zones |= dict.fromkeys(paths, Zone.HIDDEN)
         # In scratch, the name of a secret is the run's own, such as its ~/.npmrc.
@@ -75,7 +78,7 @@ class Layout:
             self._hide_covered(pattern, added)
 
     def hide_granted_secrets(self, pattern: str) -> None:
-        """A grant makes a name in scratch stand for the host's file."""
+        """A grant makes a path in scratch refer to the host's file, which may be a secret."""
         self._granted.add(pattern)
         self._hide_covered(pattern, self._secrets)
 
@@ -85,7 +88,7 @@ class Layout:
                 self._zones[secret] = Zone.HIDDEN
 
     def show(self, path: str) -> None:
-        """Record that the host's path is now mounted in the view."""
+        """Records that the host's path is now mounted in the view."""
         self.add_skeleton(os.path.dirname(path))
         for covered in [other for other in self._zones if is_within(other, path)]:
             if self._zones[covered] in PRIVATE:
@@ -96,12 +99,12 @@ class Layout:
         self.mount_points.add(path)
 
     def unshow(self, path: str) -> None:
-        """A file that is mounted on its own counts as part of its private directory again."""
+        """Treats a file that is mounted on its own as part of its private directory again."""
         self._zones.pop(path, None)
         self.mount_points.discard(path)
 
     def add_skeleton(self, directory: str) -> None:
-        """This directory looks like the host's, so a file put there must not quietly vanish."""
+        """Marks a directory that looks like the host's, so a write there is not silently lost."""
         for path in lineage(directory):
             parent, _, name = path.rpartition("/")
             is_dot_directory = parent == self.home and name.startswith(".")
@@ -123,5 +126,5 @@ class Layout:
         return self._forbidden.isdisjoint(lineage(path))
 
     def private_root(self, path: str) -> int:
-        """Where a change must be made for the sandbox to see it, unless the path is the host's."""
+        """The root through which to change a private path so that the sandbox sees the change."""
         return self.view if self.zone(path) is Zone.CACHE else self.backing

@@ -1,4 +1,4 @@
-"""The broker's main loop. One thread serves at a time, and is relieved if a task keeps it."""
+"""The broker's main loop. One thread serves at a time; the watchdog replaces it if it blocks."""
 
 import contextlib
 import errno
@@ -72,22 +72,22 @@ class Loop:
         table |= SocketSyscalls(context, dirent_ops, self._lock, listener, gateway).table()
         self._handlers = {number_of(name): handler for name, handler in table.items()}
         self._due: deque[PendingCall] = deque()
-        self._postponed: deque[PendingCall] = deque()  # for a moment
-        self._queued: deque[PendingCall] = deque()  # for the turn
+        self._postponed: deque[PendingCall] = deque()  # retried after a short delay
+        self._queued: deque[PendingCall] = deque()  # retried when the change lock is free
         self._asking: dict[int, Notification] = {}
         self._next_retry = self._next_tally = 0.0
-        self._slow_change = -1, 0.0  # its number, and when to tell of it
+        self._slow_change = -1, 0.0  # its lock generation, and when to report it as stuck
         self._has_synced = self._is_stopped = False
 
     def run(self, until: Collection[int]) -> None:
-        """Until one of these descriptors is readable."""
+        """Serves until one of these descriptors is readable."""
         try:
             self._watchdog.watch(until)
         finally:
             self._is_stopped = True
 
     def block_changes(self) -> None:
-        """Wait for the change that is under way. No other begins, but in this thread."""
+        """Waits for the change in progress. Afterwards only this thread can make one."""
         self._lock.mutex.acquire()
 
     def _serve(self) -> None:
@@ -106,7 +106,7 @@ class Loop:
         while not self._is_stopped:
             if remasker.descriptor != watched and (watched := remasker.descriptor):
                 everything.register(watched, select.POLLIN)
-            if must_poll := lock.mutex.locked():  # whoever has it may leave work behind
+            if must_poll := lock.mutex.locked():  # its holder may leave work pending
                 ready = dict(calls.poll(self._poll_timeout_while_locked()))
             else:
                 must_poll = context.has_pending or remasker.needs_polling
@@ -118,8 +118,8 @@ class Loop:
             if self._postponed and (now := clock.now()) >= self._next_retry:
                 self._next_retry = now + _RETRY_SECONDS
                 _move(self._postponed, due)
-            # First, so that a flood of calls cannot keep a revocation unread, and so that the next
-            # call finds the last close already dealt with.
+            # Housekeeping comes first, so that a flood of calls cannot delay a revocation, and so
+            # that the next call finds the last close already processed.
             is_tally_due = monitor.has_tally and clock.now() >= self._next_tally
             needs_upkeep = ready or must_poll or is_tally_due or monitor.events
             if needs_upkeep and not run_task(self._housekeeping, ready):
@@ -206,16 +206,18 @@ class Loop:
             self._scan_early()
             context.monitor.send(Ready(id=number))
             if not self._has_synced and self._holder == MAIN_HOLDER:
-                with contextlib.suppress(OSError):  # less is known, so more is held
+                with contextlib.suppress(OSError):  # on failure less is known, so more is held
                     context.guard.record_user_content()
             self._has_synced = True
 
     def _scan_early(self) -> None:
-        """The first change anywhere waits for a search of the whole project. So that is done while
-        the servers of the mounts in it still answer."""
+        """Scans the project now if it has remote mounts, while their servers still respond.
+
+        Otherwise the first change anywhere would wait for that scan.
+        """
         guard, view = self._context.guard, reopening_path(self._context.layout.view)
         if guard.needs_scan and (project := guard.policy.project):
-            with contextlib.suppress(OSError):  # the first change will meet it again
+            with contextlib.suppress(OSError):  # the first change will get the same error
                 mounts = (each for each in mounts_of(f"{view}/proc/1") if each.path != project)
                 if any(each.is_remote and is_within(each.path, project) for each in mounts):
                     guard.protection(project)
@@ -229,7 +231,7 @@ class Loop:
             if answer is None:
                 listener.succeed(call.id)
             elif isinstance(answer, AddFd):
-                # Within the turn, so that a revocation finds the descriptor in the caller.
+                # Still under the lock, so that a revocation finds the descriptor in the caller.
                 fd_injection.deliver(listener, call, answer)
             elif answer is Continue:
                 listener.resume(call.id)

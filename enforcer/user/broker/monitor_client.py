@@ -1,4 +1,4 @@
-"""The broker's line to the monitor. Nothing on the host changes without a verdict from there."""
+"""The broker's connection to the monitor. Nothing on the host changes without its verdict."""
 
 import errno
 import itertools
@@ -56,6 +56,8 @@ class StandingTree:
 
 
 class MonitorClient:
+    """Asks for verdicts, reports outcomes, and keeps a copy of the sandbox's write grants."""
+
     def __init__(self, channel: Channel, holder: str, guard: Guard) -> None:
         self.events: deque[protocol.Model] = deque()
         self.trees: dict[str, StandingTree] = {}
@@ -84,7 +86,7 @@ class MonitorClient:
             self.trees[grant.id] = StandingTree(grant, self._origins[grant.id])
 
     def grants_near(self, path: str) -> Iterator[Grant]:
-        """Those that could cover the path or, if it is a directory, a file directly in it."""
+        """The grants that could cover the path or, if it is a directory, a file directly in it."""
         for key in _PATH.keys(path):
             yield from self._grants_by_key.get(key, ())
 
@@ -94,14 +96,17 @@ class MonitorClient:
                 yield from grants
 
     def was_granted(self, path: str) -> bool:
-        """Whether any grant, live or not, was about this path."""
+        """Whether any grant, live or ended, covers this path."""
         return any(_PATH.covers(grant.patterns["path"], path) for grant in self.grants_near(path))
 
     def leads_to_grant(self, directory: str) -> bool:
         return not self.ended.issuperset(self._grants_below.get(directory, ()))
 
     def tree_over(self, path: str, explicit_for: Protection | None = None) -> StandingTree | None:
-        """A live standing tree that holds the path. With `naming`, one by which the user did."""
+        """A live standing tree that contains the path.
+
+        With `explicit_for`, only one whose grant explicitly names that protected path.
+        """
         for tree in self.trees.values():
             expires = tree.grant.expires
             if (
@@ -113,14 +118,17 @@ class MonitorClient:
         return None
 
     def expired_over(self, path: str) -> Iterator[str]:
-        """Used trees around the path that have expired, though the monitor has yet to say so."""
+        """Yields the used trees around the path that have expired, before the monitor says so."""
         for grant, tree in self.trees.items():
             has_expired = tree.grant.expires is not None and clock.now() >= tree.grant.expires
             if has_expired and tree.confirmed and is_within(path, tree.root):
                 yield grant
 
     def count_change(self, call: Call | None, tree: StandingTree, path: str) -> Authorization:
-        """Account for one change in a standing tree, or fail with EACCES."""
+        """Counts one change in a standing tree, or fails with EACCES.
+
+        Only the first needs a verdict.
+        """
         if not tree.confirmed:
             around = self._guard.protection(tree.root)
             named = around if around and tree.auth.is_explicit_for(around) else None
@@ -141,14 +149,17 @@ class MonitorClient:
         self.has_tally = False
 
     def spend(self, call: Call, path: str) -> tuple[Permit, Authorization]:
-        """Use a lease on the path, or fail with EACCES. It is in the journal on return."""
+        """Spends one use on the path, or fails with EACCES. It is in the journal on return."""
         permit = self._require(call, "use", self.effect(path))
         return permit, Authorization(path, self._origins.get(permit.grant, ()))
 
     def spend_explicit(
         self, path: str, protection: Protection
     ) -> tuple[Authorization, str | None] | None:
-        """Draw on a grant that names a protected path, if any does. A counted one has a lease."""
+        """Uses a grant that explicitly names a protected path, if any.
+
+        A counted one gives a lease.
+        """
         if tree := self.tree_over(path, explicit_for=protection):
             return self.count_change(None, tree, path), None
         effect = _effect(path, protection)
@@ -158,17 +169,21 @@ class MonitorClient:
         return Authorization(path, self._origins.get(permit.grant, ())), permit.lease
 
     def authorize_temp(self, path: str) -> Authorization:
-        """For a temp or a missing parent, which the caller has found to lead to a granted file."""
+        """For a temp or a missing parent.
+
+        The caller has checked that it leads to a granted file.
+        """
         live = (origins for grant, origins in self._origins.items() if grant not in self.ended)
         return Authorization(path, [origin for origins in live for origin in origins])
 
     def require_allowed(self, call: Call, path: str) -> None:
-        """Like `spend`, with the same refusal in the journal, but nothing is used up."""
+        """Fails as `spend` would, with the same refusal in the journal, but uses nothing up."""
         if self.preview(path):
             permit = self._require(call, "reserve", self.effect(path))
             self.send(Release(leases=[permit.lease]))
 
     def preview(self, path: str) -> Denial | None:
+        """Why a write would be refused, or None. Spends and journals nothing."""
         return self._ask("preview", self.effect(path), None).denial
 
     def refuse(self, call: Call, path: str, denial: Denial) -> NoReturn:
@@ -182,7 +197,7 @@ class MonitorClient:
     def mount_over(
         self, path: str, item: str | None, is_hidden: bool, *, everywhere: bool = True
     ) -> None:
-        """Have a held file, or else the path's mask, mounted over the host's file."""
+        """Asks for a held item, or else the path's mask, to be mounted over the host's file."""
         number = next(self._ids)
         self.send(
             Cover(id=number, path=path, item=item, is_hidden=is_hidden, everywhere=everywhere)
@@ -192,7 +207,7 @@ class MonitorClient:
             raise Refusal(path, "protected", cause, "the user can allow it with a grant of its own")
 
     def mount_files(self, names: dict[str, str]) -> None:
-        """Have each of the host's files mounted on a placeholder beside its path in the view."""
+        """Asks for each host file to be mounted on a placeholder beside its path in the view."""
         number = next(self._ids)
         self.send(MountFiles(id=number, names=names))
         if error := self._await(Covered, number).error:
@@ -211,7 +226,7 @@ class MonitorClient:
         self.send(Outcome(event=event, effect=effect, lease=lease, pid=pid, detail=detail))
 
     def send(self, message: protocol.Model) -> None:
-        """Any thread may. Only the one that has the turn may wait for a reply."""
+        """Any thread may send. Only the one with the change lock may wait for a reply."""
         with self._sending:
             protocol.send(self._channel, message)
 
@@ -219,7 +234,7 @@ class MonitorClient:
         return _effect(path, self._guard.protection(path.rstrip("/")))
 
     def read_events(self, readable: bool) -> None:
-        """Queue in `events` what the monitor has sent unasked."""
+        """Queues the monitor's unsolicited messages in `events`."""
         # A wait for a reply may since have read what made it readable.
         readable = readable and bool(select.select([self._channel], [], [], 0)[0])
         messages = self._channel.drain() if readable else self._channel.buffered()

@@ -25,7 +25,10 @@ class MovedRoots:
         self._reported: set[str] = set()
 
     def track_mounted(self, shown: Iterable[str]) -> None:
-        """These have just been mounted. One inside another follows the host's changes by itself."""
+        """Records new mounts.
+
+        A nested one is skipped, since it follows the host's changes by itself.
+        """
         for path in shown:
             try:
                 status = os.lstat(path[1:], dir_fd=self._layout.view)
@@ -37,7 +40,7 @@ class MovedRoots:
                 self._mounted[path] = status.st_dev, status.st_ino
 
     def require_unmoved(self, path: str) -> None:
-        """Ask after opening a directory by its path: a later move then takes that along."""
+        """Call this after opening the directory: a later move then takes the descriptor along."""
         top = path
         while top and top not in self._mounted:
             top = top.rpartition("/")[0]

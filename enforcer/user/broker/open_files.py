@@ -1,6 +1,6 @@
-"""Follows each file that saves have open, until its last close or the end of their grants.
+"""Tracks each file that a counted save has open, until its last close or the end of its grants.
 
-All saves of one inode end together, since nothing tells whose descriptor is still open.
+All saves of one inode end together, since the kernel does not say whose descriptor is still open.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ from enforcer.user.lib.guard.guard import Guard
 from enforcer.user.lib.guard.held import stamp_of
 from enforcer.user.lib.guard.names import OWN_PREFIX
 
-# A file's times come from a clock that can be this far behind.
+# File timestamps come from a coarse clock, which can be this far behind.
 _TICK_NANOSECONDS = 20_000_000
 
 Inode = tuple[int, int]
@@ -41,25 +41,29 @@ Inode = tuple[int, int]
 
 @dataclass
 class Save:
+    """One use of a counted grant, by one process on one path."""
+
     path: str
     lease: str
     grant: str
     auth: Authorization
     pid: int
-    deadline: float  # until then, its next step or its own chmod may follow
+    deadline: float  # until then, the process's next step or chmod is part of it
     has_content: bool = False
     is_open: bool = False
-    tries: int = 0  # at keeping an edit from outside the run
+    tries: int = 0  # attempts to copy an outside edit
 
 
 @dataclass
 class OpenFile:
+    """An inode that one or more saves are writing."""
+
     path: str
     inode: Inode
     is_regular: bool
     fd: int  # a read descriptor, or O_PATH for a link
-    stamp: str  # as the first of its saves found it
-    base: bytes | None = None  # likewise, if it was small
+    stamp: str  # when its first save opened it
+    base: bytes | None = None  # its content then, if it was small
     began: int = field(default_factory=time.time_ns)
     saves: list[Save] = field(default_factory=list)
     grants: set[str] = field(default_factory=set)  # of its saves, and of trees that opened it too
@@ -67,13 +71,13 @@ class OpenFile:
     is_superseded: bool = False  # the run itself has replaced or unlinked it
     is_private: bool = False  # it lies in scratch, and the host is yet to get a copy
     was_moved_in: bool = False  # by a rename or a link
-    is_rewritten: bool = False  # so hashing it costs no more than writing it did
+    is_rewritten: bool = False  # written from empty, so hashing costs no more than writing did
     outside_writes: OutsideWrites | None = None
     error: OSError | None = None
 
     @property
     def has_writers(self) -> bool:
-        """It asks nothing of the file system, which may have stopped answering."""
+        """Does not contact the file system, which may have stopped responding."""
         return self.is_regular and inodes.has_writers(self.fd)
 
     def note_open(self, grant: str, flags: int) -> None:
@@ -95,7 +99,7 @@ class OpenFiles:
         watches: Watches,
     ) -> None:
         self.jobs = Jobs()
-        # The run may have kept a descriptor of these, on a writable mount.
+        # The run may still have a descriptor for these, on a writable mount.
         self.writable_inodes: set[Inode] = set()
         self._open: dict[Inode, OpenFile] = {}
         self._layout = layout
@@ -117,7 +121,7 @@ class OpenFiles:
         return self._open.get(inode) if inode else None
 
     def add(self, save: Save, node: int, *, is_private: bool = False) -> OpenFile:
-        """The save has this file as its content."""
+        """Starts tracking the file as this save's content."""
         status, inode = os.fstat(node), inodes.inode_of(node)
         if inode not in self._open:
             is_regular = stat.S_ISREG(status.st_mode)
@@ -145,8 +149,11 @@ class OpenFiles:
         return file if file and inodes.is_written_by(f"/proc/{call.tid}", file.inode) else None
 
     def finish_released(self, path: str) -> None:
-        """Before the run opens it again. A save that it has closed stays open here while someone
-        else writes the file, or where leases fail, and must not be taken to go on."""
+        """Finishes the saves of this path that the run has closed, before it opens the file again.
+
+        They look open while someone else writes the file, or where file leases do not work, and
+        must not be extended by the new open.
+        """
         for file in self._on_host_at(path):
             if not self.jobs.is_busy(path) and kill_writers.is_closed_by_all(
                 self._layout, file.inode
@@ -154,7 +161,7 @@ class OpenFiles:
                 self._finish(file)
 
     def notice_edits(self, path: str) -> None:
-        """Before the run overwrites a file that it has open: has someone else written it too?"""
+        """Before the run overwrites a file that it has open, keeps what others wrote there."""
         for file in self._on_host_at(path):
             if file.outside_writes and self._has_its_name(file):
                 is_still_open = functools.partial(kill_writers.is_writing, self._layout, file.inode)
@@ -174,14 +181,14 @@ class OpenFiles:
                 file.outside_writes.sample()
 
     def cut_off(self, reason: str) -> None:
-        """Grants have ended. On return, every open file is one that a live grant allows."""
+        """Called when grants end. On return, a live grant allows every file that is still open."""
         self.process_pending()
         for file in list(self._open.values()):
             if not self._is_covered(file):
                 self._cut_off(file, f"{reason} while the file was still being written")
 
     def finish(self) -> None:
-        """The sandbox is gone, so any writer that is left is not one of its own."""
+        """Called when the sandbox is gone, so any remaining writer is outside it."""
         self.jobs.finish()
         for file in list(self._open.values()):
             self._finish(file)
@@ -197,12 +204,13 @@ class OpenFiles:
         explicit_for = self._guard.rules.protection(file.path)
         if not file.is_private and self._monitor.tree_over(file.path, explicit_for):
             return True
-        # The live grant's own descriptor may be closed by now, so a spent one covers no other.
+        # The live grant's own descriptor may be closed by now, so it covers the others only while
+        # it has a use left.
         is_shared = any(save.grant not in self._monitor.ended for save in file.saves)
         return is_shared and not self._monitor.preview(file.path)
 
     def _cut_off(self, file: OpenFile, reason: str) -> None:
-        """A copy takes the file's place if that is quick and hurts nobody. Else its writers die."""
+        """Swaps the file for a copy if that is quick and harmless, or else kills its writers."""
         if not file.has_writers:
             self._finish(file)
             return
@@ -239,7 +247,7 @@ class OpenFiles:
             if not is_swapped:
                 yield from self._commit(file)
             if cut_off:
-                # Its writers may still be at work on an inode that the host no longer has.
+                # Its writers may still be writing an inode that the host no longer has.
                 detail = self._host_fingerprint(file.path) | {"reason": cut_off}
             else:
                 detail = yield from self._fingerprint(file)
@@ -261,6 +269,7 @@ class OpenFiles:
             self._file_mounts.try_refresh([file.path])
 
     def _commit(self, file: OpenFile) -> Steps[None]:
+        """Gives the host the save's result, or keeps a copy if the file has lost its name."""
         status = os.fstat(file.fd)
         if file.is_private:
             if status.st_nlink:
@@ -287,7 +296,7 @@ class OpenFiles:
         return status is not None and os.path.samestat(status, os.fstat(file.fd))
 
     def _has_collided(self, file: OpenFile, status: os.stat_result) -> bool:
-        """Whether the run wrote something that the file's successor cannot have been made from."""
+        """Whether the run wrote something that the file now at the path cannot include."""
         if not file.is_regular:
             return False
         if not (status.st_nlink or file.is_superseded) and self._is_missing_from_successor(file):
@@ -300,7 +309,7 @@ class OpenFiles:
         return not file.began - _TICK_NANOSECONDS <= status.st_mtime_ns < parted
 
     def _is_missing_from_successor(self, file: OpenFile) -> bool:
-        """Times show neither a write through a mapping, nor a successor made from older content."""
+        """Compares content: timestamps miss mmap writes, and successors made from older data."""
         content = inodes.small_content(file.fd)
         if content is not None and content == file.base:
             return False

@@ -1,7 +1,7 @@
-"""openat2. Its flags lie behind a pointer, so it is never resumed: the broker opens even to read.
+"""Emulates openat2. Its flags are behind a pointer, so it never continues, even for reading.
 
 Where the broker cannot give what the kernel would, the answer is ENOSYS. The program then takes its
-fallback for an old kernel, or fails aloud.
+fallback for an old kernel, or fails with a clear error.
 """
 
 import errno
@@ -94,7 +94,10 @@ class Openat2:
         return reply
 
     def _await_writer(self, call: Call, reader: AddFd) -> Answer:
-        """The FIFO stays open meanwhile, since a writer waits for a reader too."""
+        """Postpones the call until the FIFO has a writer.
+
+        It stays open, since writers wait for a reader.
+        """
         try:
             call.require_waiting()
             if _has_had_writer(reader.descriptor):
@@ -119,7 +122,7 @@ def _read_how(call: Call, address: int, size: int) -> tuple[int, int, int]:
     if flags & ~_KNOWN_FLAGS or resolve & ~_KNOWN_RESOLVE:
         fail(errno.EINVAL)
     try:
-        # The kernel judges the combination before it finds that -1 is no directory.
+        # The kernel validates the flags before it finds that -1 is no directory.
         kernel.openat2(-1, ".", flags, mode, resolve)
     except OSError as error:
         if error.errno != errno.EBADF:
@@ -134,8 +137,11 @@ def _has_had_writer(fifo: int) -> bool:
 
 
 def _mark_landlocked(call: Call, *_: int) -> Answer:
-    """The broker's opens would get round the caller's own Landlock rules. The mark is a limit that
-    Linux no longer uses: like those rules, it passes to children and cannot be lifted."""
+    """Marks a caller that uses Landlock, since the broker's opens would bypass its rules.
+
+    The mark is an rlimit that Linux no longer uses. Like those rules, it is inherited and cannot be
+    lifted.
+    """
     call.require_waiting()
     resource.prlimit(call.tid, _RLIMIT_LOCKS, (0, 0))
     return Continue

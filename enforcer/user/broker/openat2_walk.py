@@ -1,4 +1,4 @@
-"""Follows a path one name at a time, as openat2 would for the caller.
+"""Walks a path one component at a time, as openat2 would for the caller.
 
 The kernel cannot do it for us: it would take `/` and `/proc/self` to be the broker's.
 """
@@ -45,7 +45,7 @@ class PathWalk:
         self._resolve = resolve
         self._links = 0
         self._real_root = self._root = self._current = self._open_proc_entry("root")
-        # In a scope, `..` goes back along these, so that no rename can lead out of it.
+        # Under RESOLVE_BENEATH or RESOLVE_IN_ROOT, `..` pops these, so no rename can lead out.
         self._above: list[int] = []
 
     def find(self, directory: int, text: str, *, follow: bool, creating: bool) -> WalkResult:

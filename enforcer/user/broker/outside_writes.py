@@ -18,7 +18,7 @@ _MAX_VERSIONS = 8
 class OutsideWrites:
     def __init__(self, watches: Watches, file: int) -> None:
         """`file` is a read descriptor."""
-        # Content that the file had at some close, and no longer begins with.
+        # Versions that the file had at some close, and that were then overwritten.
         self._overwritten: list[bytes] = []
         self._watches = watches
         self._file = file
@@ -27,7 +27,7 @@ class OutsideWrites:
         self._stamp = ""  # at the last close
         self._content = b""
         self._watch: int | None = None
-        with contextlib.suppress(OSError):  # the user has no more watches
+        with contextlib.suppress(OSError):  # the user has no inotify watches left
             self._watch = watches.add_file(file)
 
     def note_open(self, flags: int) -> None:
@@ -35,6 +35,7 @@ class OutsideWrites:
         self.can_overwrite |= not flags & os.O_APPEND
 
     def sample(self) -> None:
+        """Takes a snapshot if a writer has closed the file since the last one."""
         if self._watch is None or self._watches.closes[self._watch] == self._closes:
             return
         self._closes = self._watches.closes[self._watch]
@@ -47,8 +48,10 @@ class OutsideWrites:
         self._content = content if os.fstat(self._file).st_size <= QUICK_BYTES else b""
 
     def collect(self, is_still_open: Callable[[], bool]) -> list[bytes] | None:
-        """None unless someone else has written since the last call. Else the versions that were
-        overwritten. `is_held`: whether the run still has a descriptor to close."""
+        """Returns the overwritten versions, or None if no one else has written since the last call.
+
+        `is_still_open` tells whether the run still has a descriptor to close.
+        """
         self._watches.read()
         self.sample()
         if self._closes < self._opens:
@@ -61,13 +64,13 @@ class OutsideWrites:
         return overwritten
 
     def end(self) -> list[bytes] | None:
-        """As `collect`, once the run has let go."""
+        """The last `collect`, once the run has closed the file."""
         overwritten = self.collect(lambda: False)
         if self._watch is not None:
             self._watches.remove_file(self._watch)
         return overwritten
 
     def _has_changed_since_closing(self) -> bool:
-        """As it does under a writer that keeps it open."""
+        """Detects a writer that keeps the file open, and so causes no close event."""
         before, self._stamp = self._stamp, stamp_of(os.fstat(self._file))
         return before != self._stamp

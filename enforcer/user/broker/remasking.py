@@ -1,7 +1,7 @@
 """Masks a hidden file again when something outside the run replaces it, as editors do.
 
 A mask is a mount on the file's name, and goes when that name does. Until it is back the run can
-read the new file, so the user is told. The mirror's mounts are renewed on the same occasions.
+read the new file, so the user is told. The same inotify events refresh the single-file mounts.
 """
 
 import errno
@@ -36,7 +36,7 @@ class Remasker:
         watches: Watches,
         file_mounts: FileMounts,
     ) -> None:
-        self._polls = False  # a watch could not be set, as when the user has no more
+        self._polls = False  # an inotify watch failed, as when the user has none left
         self._watches = watches
         self._file_mounts = file_mounts
         self._layout = layout
@@ -86,7 +86,8 @@ class Remasker:
                 if status := self._uncovered(path):
                     self._mask(path, status)
             except OSError as error:
-                # The run has closed or moved a directory above it, but may still be inside.
+                # The run has made a directory above it unreadable, or moved it, but may still be
+                # inside.
                 self._polls = True
                 if isinstance(error, Refusal) or os.path.basename(path) in changed_names:
                     cause = f"the hidden {quoted(path)} was replaced, and could not be hidden again"
@@ -105,7 +106,7 @@ class Remasker:
         except (FileNotFoundError, NotADirectoryError):
             return None
         if stat.S_ISLNK(real.st_mode):
-            return None  # a link has no mask; what it led to at the launch has
+            return None  # a link has no mask; its target at launch has one
         with opened(self._layout.view, directory) as parent:
             if not os.path.samestat(os.fstat(parent), os.lstat(directory)):
                 raise OSError(errno.ESTALE, "the run sees another directory there")

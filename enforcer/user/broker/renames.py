@@ -1,4 +1,4 @@
-"""Moving names, which needs authority at both ends."""
+"""Renames files and directories. A rename needs a grant at both ends."""
 
 import errno
 
@@ -98,7 +98,7 @@ class RenameOps:
         arriving: tuple[ResolvedPath, StandingTree | Route],
         flags: int,
     ) -> None:
-        """One end is protected. What arrives there is a copy, and the old name then goes."""
+        """One end is protected, so the file is copied and its old name is then removed."""
         (old, source), (new, target) = leaving, arriving
         if flags == RENAME_EXCHANGE:
             fail(errno.EINVAL)  # as on a file system that cannot
@@ -161,7 +161,7 @@ class RenameOps:
 
 
 def _rename_error(old: ResolvedPath, new: ResolvedPath, flags: int) -> int | None:
-    """In the order that the kernel finds them."""
+    """Checks for errors in the kernel's order."""
     if trailing_dots(old):
         return errno.EBUSY
     if trailing_dots(new):

@@ -1,6 +1,6 @@
-"""Turns a path, as the caller sees it, into a canonical one that holds no link.
+"""Resolves a path, as the caller sees it, to a canonical one with no symlinks.
 
-The broker then acts on that path following no link at all, so swapping one in gains nothing.
+The broker then acts on that path without following any link, so swapping one in gains nothing.
 """
 
 import errno
@@ -19,6 +19,8 @@ _MAGIC_LINK = re.compile(r"/proc/\d+(?:/task/\d+)?/(?:fd/\d+|cwd|root|exe)")
 
 
 class ResolvedPath(NamedTuple):
+    """A canonical path in the sandbox's view, and the file that was there."""
+
     path: str
     node: int = -1  # O_PATH, and open until the call is answered
     status: os.stat_result | None = None  # None: nothing is there
@@ -60,13 +62,16 @@ class PathResolver:
         return resolved
 
     def as_spelled(self, call: Call, directory: int, spelling: str) -> str | None:
-        """The canonical path, provided that it turns out to hold no link."""
+        """The absolute path, with no lookup.
+
+        It is canonical only if it turns out to have no link.
+        """
         if spelling[:1] != "/":
             spelling = self._joined(call, directory, spelling.removeprefix("./"))
         return None if _NOT_PLAIN.search(spelling) else spelling
 
     def entry(self, call: Call, directory: int, spelling: str) -> ResolvedPath:
-        """A name to make or remove. What a trailing slash means there is up to each call."""
+        """Resolves a name to create or remove. Each syscall decides what a trailing slash means."""
         if not spelling.endswith("/"):
             return self.path(call, directory, spelling, follow=False)
         resolved = self.path(call, directory, spelling.rstrip("/") or "/", follow=False)
@@ -77,7 +82,7 @@ class PathResolver:
             os.close(open_unlinked(self._view, resolved.path.rpartition("/")[0]))
 
     def opened(self, call: Call, number: int) -> ResolvedPath:
-        """As `descriptor`, for the calls that do not take an O_PATH one."""
+        """Like `descriptor`, for the calls that reject an O_PATH one."""
         resolved = self.descriptor(call, number)
         if number < 0 or not os.lstat(_link_to(call, number)).st_mode & stat.S_IRWXU:
             fail(errno.EBADF)
@@ -159,13 +164,13 @@ class PathResolver:
             os.close(node)
 
     def _through_proc_link(self, call: Call, link: str, root: int | None) -> ResolvedPath:
-        """What one of /proc's links leads to. Its text is only a claim, so it is checked."""
+        """Resolves one of /proc's magic links. Its text may be out of date, so it is checked."""
         node = call.close_later(os.open(link, os.O_PATH, dir_fd=root))
         call.require_waiting()
         return self.from_node(call, node)
 
     def from_node(self, call: Call, node: int) -> ResolvedPath:
-        """The place of a file that one of /proc's links has led to."""
+        """Resolves a file that one of /proc's magic links has led to."""
         resolved = ResolvedPath(
             os.readlink(f"/proc/self/fd/{node}"), node, os.fstat(node), via_fd=True
         )
@@ -180,7 +185,7 @@ class PathResolver:
 
 
 def proc_self_target(call: Call, path: str) -> str | None:
-    """The target that the caller sees, if this is one of the two links that depend on who looks."""
+    """The target that the caller sees for /proc/self or /proc/thread-self. None for other paths."""
     if path not in ("/proc/self", "/proc/thread-self"):
         return None
     process, thread = (int(call.status(name)[-1]) for name in (b"NStgid", b"NSpid"))

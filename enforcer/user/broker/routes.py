@@ -1,4 +1,4 @@
-"""Decides which rules a path falls under."""
+"""Decides how a change to a path is handled: as scratch, in a standing tree, held or counted."""
 
 import errno
 import os
@@ -32,8 +32,10 @@ _ALLOWED_BY_A_TREE = ("not-granted", "budget-spent", "protected")
 
 
 class Route(Enum):
+    """The fourth route, an ordinary path in a standing tree, is given as the StandingTree."""
+
     SCRATCH = auto()  # private: no lease needed
-    HELD = auto()  # a protected file in a standing tree: it lands only if its content may
+    HELD = auto()  # a protected file in a standing tree: it lands only if the door allows it
     COUNTED = auto()  # everything else: a counted save, or a refusal
 
 
@@ -62,7 +64,7 @@ class WriteRouter:
         directory: bool = False,
         link: str | None = None,
     ) -> StandingTree | Route:
-        """`directory`: the change is to one, which holds no content. `link`: it makes this link."""
+        """`directory`: the change is to a directory. `link`: it makes a link with this target."""
         path = resolved.path
         zone = self._layout.zone(path)
         if zone is Zone.SYSTEM or self.is_kernel_interface(resolved):
@@ -92,13 +94,17 @@ class WriteRouter:
         return route
 
     def require_room(self, call: Call, path: str) -> None:
-        """For a change that can add to a cache. Removing from a full one still works."""
+        """Refuses a change that could add to a full cache. Removing from one still works."""
         if self.cache_limit.denial and self._layout.zone(path) is Zone.CACHE:
             self._monitor.record_refusal(call, path, self.cache_limit.denial)
             fail(self.cache_limit.errno)
 
     def refuse_closing(self, call: Call, directory: str, mode: int) -> None:
-        """Git would skip a closed hook, and the next run would miss a secret's other names."""
+        """Refuses a chmod that locks the owner out of a directory of protected or hidden files.
+
+        Git would skip a hook that it cannot reach, and the next run would miss a secret's other
+        names.
+        """
         if mode & 0o500 == 0o500 or self._layout.zone(directory) is not Zone.HOST:
             return
         protection = self._guard.protection(directory)
@@ -106,13 +112,13 @@ class WriteRouter:
             self._guard.rules.below(directory)
         )
         if is_obeyed and not mode & stat.S_IXUSR:
-            cause = f"closing {quoted(directory)} would switch off the protected files in it"
+            cause = f"this mode would switch off the protected files in {quoted(directory)}"
             self._monitor.refuse(call, directory, Denial("protected", cause, "remove them instead"))
         for secret in self._layout.secrets_below(directory):
             status = self._guard.host.status(secret)
             if status and (status.st_nlink > 1 or not stat.S_ISREG(status.st_mode)):
                 cause = (
-                    f"{quoted(directory)} cannot be closed: it holds the hidden {quoted(secret)}"
+                    f"{quoted(directory)} must stay readable: it holds the hidden {quoted(secret)}"
                 )
                 remedy = "that can be done only outside a run"
                 self._monitor.refuse(call, directory, Denial("hidden", cause, remedy))
@@ -120,6 +126,7 @@ class WriteRouter:
     def classify(
         self, path: str, zone: Zone, directory: bool, link: str | None = None
     ) -> StandingTree | Route:
+        """Picks the route, with none of the checks and refusals of `route`."""
         if zone is Zone.SCRATCH or zone is Zone.CACHE:
             return (
                 Route.COUNTED
@@ -139,7 +146,7 @@ class WriteRouter:
         return tree if directory else Route.HELD
 
     def confirmed_tree(self, path: str) -> StandingTree | None:
-        """The tree around a path of the host's, if it has had its verdict."""
+        """The standing tree around a host path, if it has already had its verdict."""
         tree = self._monitor.tree_over(path.rpartition("/")[0])
         return tree if tree and tree.confirmed and self._layout.zone(path) is Zone.HOST else None
 
@@ -164,7 +171,10 @@ class WriteRouter:
     def refuse_uncounted(
         self, call: Call, what: str, *paths: str, onto: str | None = None
     ) -> NoReturn:
-        """For changes that no counted save includes. `onto` is an end that a save does include."""
+        """Refuses a change that no counted save includes.
+
+        `onto` is an end that a save does include.
+        """
         ends = [*paths, onto] if onto else paths
         for path in ends:
             if (denial := self._monitor.preview(path)) and denial.code not in _ALLOWED_BY_A_TREE:
@@ -206,8 +216,11 @@ class WriteRouter:
         return allowed_by(write_selection(tree + "/"), "needs-tree", f"{cause} with no uses=")
 
     def _require_same_on_host(self, path: str, seen: os.stat_result) -> None:
-        """We judge by what the view shows, and act on the host. The two can differ: a run can move
-        the scratch directory that a tree is mounted below, and build a look-alike in its place."""
+        """Checks that the view and the host agree, since we decide by one and act on the other.
+
+        A run can move the scratch directory that a tree is mounted below, and build a look-alike in
+        its place.
+        """
         real = self._guard.host.status(path) or fail(errno.ENOENT)
         is_same_kind = stat.S_IFMT(real.st_mode) == stat.S_IFMT(seen.st_mode)
         if not is_same_kind or seen.st_dev == self._layout.scratch_device:

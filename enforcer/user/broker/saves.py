@@ -1,9 +1,10 @@
 """Counted saves: one use covers every step by which a tool changes one file.
 
-A save begins with the first change to its target, when the use is spent. It takes new content
-once: written in place, renamed over it, or created after an unlink. It ends at the last close.
+A save begins with the first change to its target, when the use is spent. It takes new content once:
+written in place, renamed over it, or created after an unlink. It ends at the last close.
 
-Any step may be postponed after the use is spent. Decided again, it finds its process's save.
+Any step may be postponed after the use is spent. Its retry finds the same save, by path and
+process.
 """
 
 import contextlib
@@ -44,7 +45,7 @@ _MAX_TRIES = 3
 
 class _Unlinked(NamedTuple):
     save: Save
-    backup: str | None  # where the host's file waits, if it had one
+    backup: str | None  # the temporary name of the host's file, if there was one
 
 
 class Saves:
@@ -85,7 +86,7 @@ class Saves:
         return path in self._unlinked
 
     def write(self, call: Call, resolved: ResolvedPath, flags: int, mode: int) -> int:
-        """Returns the descriptor to hand over. It is on an inode with no other name."""
+        """Opens the file and returns the caller's descriptor. Its inode has no other name."""
         path = resolved.path
         self._require_current(path)
         is_private = resolved.status is not None and self._file_mounts.is_private(path)
@@ -113,7 +114,7 @@ class Saves:
         return fd
 
     def reopen(self, call: Call, resolved: ResolvedPath, flags: int) -> int | None:
-        """More of a save whose descriptor the caller has. None if it has none."""
+        """Reopens a file that the caller already has open in a save. None if it has not."""
         file = self._open_files.written_by(call, resolved.inode)
         if file is None:
             return None
@@ -149,7 +150,10 @@ class Saves:
         make: CreateAt,
         roll_back: CreateAt | None = None,
     ) -> None:
-        """`make` puts a whole file or a link at the name that it is given."""
+        """Replaces the file in one step.
+
+        `make` puts a whole file or a link at the name it is given.
+        """
         self._require_current(path)
         save = self._save_for_content(call, path, may_link=True)
         self._keep_edit(save)
@@ -176,7 +180,7 @@ class Saves:
             raise file.error
 
     def unlink(self, call: Call, path: str) -> None:
-        """An unlink. The file comes back unless something replaces it in time."""
+        """Moves the file to a backup name. It comes back unless something replaces it in time."""
         self._require_current(path)
         save = self._save_for_content(call, path, may_link=False)
         self._keep_edit(save)
@@ -232,7 +236,7 @@ class Saves:
         self._close(lambda save: save.grant in grants)
 
     def finish(self) -> None:
-        """The sandbox is gone."""
+        """Called when the sandbox is gone."""
         self._file_mounts.close()
         self._open_files.finish()
         self._close(lambda _: True)
@@ -241,14 +245,14 @@ class Saves:
         return self._copy_out.enter(save.path, save.auth, change)
 
     def _permits(self, resolved: ResolvedPath, access: int) -> bool:
-        """Not by the view's node: on its read-only mount the answer would always be no."""
+        """Avoids the view's node, whose read-only mount would always deny writing."""
         if not self._file_mounts.is_private(resolved.path):
             return self._host.permits(resolved.path, access)
         with self._file_mounts.node(resolved.path) as node:
             return os.access(reopening_path(node), access)
 
     def _require_current(self, path: str) -> None:
-        """The call was resolved in the view, so that must show what the host has."""
+        """Postpones the call unless the view, in which it was resolved, matches the host."""
         self._open_files.finish_released(path)
         self._jobs.require_idle(path)
         self._collisions.keep_displaced(path)
@@ -256,6 +260,7 @@ class Saves:
             raise Postponed
 
     def _save_for_content(self, call: Call, path: str, *, may_link: bool, flags: int = 0) -> Save:
+        """The save that new content belongs to. Starts one, spending a use, if there is none."""
         if path in self._unlinked:
             return self._unlinked[path].save
         save = self._latest.get((path, call.pid))
@@ -278,7 +283,7 @@ class Saves:
         return save
 
     def _begin_privately(self, path: str) -> None:
-        """Whatever changes the host's file from now until the copy lands collides with it."""
+        """Until the private file is copied out, any change to the host's file is a collision."""
         self._collisions.notice_edit(path)
         self._collisions.record_state(path)
 
@@ -328,7 +333,7 @@ class Saves:
             with dirent.node() as node:
                 status = os.fstat(node)
                 if not stat.S_ISREG(status.st_mode) or self._needs_copy(status):
-                    fail(errno.EACCES)  # it has changed since we looked
+                    fail(errno.EACCES)  # it has changed since the check above
                 return inodes.reopen_updating_ctime(node, flags)
 
     def _needs_copy(self, status: os.stat_result) -> bool:
@@ -387,7 +392,7 @@ class Saves:
 
 
 def _mode_of(resolved: ResolvedPath) -> int:
-    """For a file that the user removed since the call was resolved."""
+    """The mode for recreating a file that the user removed after the call was resolved."""
     return stat.S_IMODE(resolved.status.st_mode) & ~SET_ID if resolved.status else 0
 
 

@@ -1,6 +1,6 @@
-"""connect and bind. A connect is never resumed: the broker performs it on the caller's socket.
+"""Serves connect and bind. The broker performs each connect itself, on the caller's socket.
 
-That socket is joined to a server of the sandbox's own, or to the gateway, or to nothing.
+That socket is connected to a server inside the sandbox, or to the gateway, or to nothing.
 """
 
 import contextlib
@@ -175,15 +175,18 @@ class SocketSyscalls:
 
 
 def _in_a_new_thread(job: Callable[[], None], umask: int) -> None:
-    """Landlock binds a thread for good."""
+    """A Landlock restriction lasts for the thread's life, so each job gets its own."""
     os.umask(umask)
     with ThreadPoolExecutor(1) as throwaway:
         throwaway.submit(job).result()
 
 
 def _bind_in(directory: int, caller_socket: int, path: str, spelling: str) -> None:
-    """bind has no dirfd, and follows links. The bare name is safe, but servers tell clients what
-    getsockname says, so the caller's spelling is kept where Landlock can fence it in."""
+    """Binds a Unix socket in this directory. bind takes no dirfd, and follows links.
+
+    The bare name is safe, but servers tell clients what getsockname says, so the caller's spelling
+    is kept where Landlock can confine it to the directory.
+    """
     name = os.path.basename(path)
     tail = "/" + "/".join(step for step in spelling.split("/") if step not in ("", "."))
     os.fchdir(directory)
@@ -262,7 +265,7 @@ def _reaches_own_server(caller_socket: socket.socket, address: bytes) -> bool:
 def _temporary_listener(
     caller_socket: socket.socket, listen_at: tuple[str, int] | None
 ) -> socket.socket:
-    """At the very address that was dialled, if that is free, so that getpeername tells no tale."""
+    """Listens at the dialled address if that is free, so that getpeername returns it."""
     server = socket.socket(caller_socket.family, caller_socket.type)
     server.settimeout(5)
     if listen_at is None:

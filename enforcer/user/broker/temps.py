@@ -1,6 +1,6 @@
 """The temporary files and missing directories that belong to a counted save.
 
-They are new, have names that real tools use, are few, and go when the save does not come.
+They must be new, have names that real tools use, and be few. They are removed if no save follows.
 """
 
 import contextlib
@@ -52,7 +52,7 @@ class Temp:
     inode: tuple[int, int]
     fd: int  # a read descriptor, or O_PATH for a link. It keeps the inode's number from reuse.
     is_regular: bool
-    is_writable: bool  # the run made it by an open, so it is no other file's second name
+    is_writable: bool  # the run created it with open(), so it is no hard link to another file
     is_host: bool
     deadline: float
 
@@ -75,7 +75,7 @@ class Temps:
         self._log = log
 
     def targets(self, path: str) -> Iterator[str]:
-        """The granted paths that a new file of this name could be on its way to."""
+        """The granted paths for which a new file of this name could be a temp."""
         directory, _, name = path.rpartition("/")
         if any(
             unescape(grant.patterns["path"]) == path for grant in self._monitor.grants_near(path)
@@ -103,7 +103,7 @@ class Temps:
                 yield example
 
     def refuse_for_target(self, call: Call, path: str) -> None:
-        """The user wants to hear about the file that is being saved, not about its temp."""
+        """Names the file being saved in the refusal, since its temp means little to the user."""
         directory, _, name = path.rpartition("/")
         if target := next(self.targets(path), None) or derived_target(path):
             self._monitor.require_allowed(call, target)
@@ -145,7 +145,7 @@ class Temps:
         self._monitor.report("staged", path + "/", pid=call.pid)
 
     def forget(self, path: str) -> None:
-        """The name is gone, or is no longer temporary."""
+        """Stops tracking a name that is gone, or is no longer temporary."""
         self.directories.discard(path)
         if temp := self.files.pop(path, None):
             is_loose = temp.is_host and not self._open_files.is_open(temp.inode)
@@ -156,7 +156,7 @@ class Temps:
         self._log.drop(path)
 
     def forget_if_replaced(self, *paths: str) -> None:
-        """A name is no longer a temp's once someone else has moved or replaced the file."""
+        """Stops tracking each of these temps that someone else has moved or replaced."""
         for path in self.files.keys() & paths:
             with contextlib.suppress(OSError), self.enter_to_remove(path) as dirent:
                 status = dirent.status()
@@ -175,7 +175,7 @@ class Temps:
                 self.discard(path, f"it did not become a granted file within {LEASE_SECONDS:.0f} s")
 
     def enter_to_remove(self, path: str) -> Dirent:
-        """For taking a temp or a staged directory from its name, even once its grant has ended."""
+        """Opens a temp or a staged directory for removal, even once its grant has ended."""
         return self._dirents.enter(path, leftovers.authorize_cleanup(path), ChangeKind.REMOVE)
 
     def discard(self, path: str, reason: str) -> None:

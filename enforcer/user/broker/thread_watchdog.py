@@ -1,6 +1,6 @@
-"""Replaces the thread that serves the sandbox when one task keeps it too long.
+"""Replaces the thread that serves the sandbox when one task blocks it for too long.
 
-A call on a file system that has stopped answering cannot be interrupted. So its thread is left to
+A call on a file system that has stopped responding cannot be interrupted. So its thread is left to
 finish that task whenever it can, and a new one takes over the loop.
 """
 
@@ -22,19 +22,19 @@ Argument = TypeVar("Argument")
 
 class ThreadWatchdog:
     def __init__(self, serve: Callable[[], None]) -> None:
-        """`serve` does all that could block through `do`, and returns once that gives False."""
+        """`serve` must run whatever can block through `run_task`, and return if that is False."""
         self._serve = serve
         self._wakeup = os.eventfd(0, os.EFD_CLOEXEC)
         self._is_asleep = False
         self._count = 0
-        # The task under way. Whoever pops it decides whether its thread stays on duty.
+        # The running task. If the watchdog pops it first, its thread is replaced.
         self._tasks: dict[int, bool] = {}
         self._serving_thread: int | None = None
         self._threads: set[threading.Thread] = set()
         self._errors: list[BaseException] = []
 
     def run_task(self, task: Callable[[Argument], None], argument: Argument) -> bool:
-        """False if another thread has taken over meanwhile."""
+        """Returns False if another thread has taken over meanwhile."""
         self._count = number = self._count + 1
         self._tasks[number] = True
         if self._is_asleep:
@@ -47,7 +47,10 @@ class ThreadWatchdog:
         return self._serving_thread == threading.get_ident()
 
     def watch(self, until: Collection[int]) -> None:
-        """Until one of these descriptors is readable. Raises what a serving thread has raised."""
+        """Runs until one of these descriptors is readable.
+
+        Re-raises a serving thread's exception.
+        """
         poller = select.poll()
         for descriptor in (self._wakeup, *until):
             poller.register(descriptor, select.POLLIN)
@@ -71,7 +74,7 @@ class ThreadWatchdog:
     def _replace_or_sleep(self, task: int) -> None:
         if not self._tasks:
             self._is_asleep = True
-            if self._count != task:  # one began before it could see that we sleep
+            if self._count != task:  # a task began before it could see the flag
                 self._is_asleep = False
         elif len(self._threads) <= MAX_STUCK_THREADS and self._tasks.pop(task, False):
             self._serving_thread = None
@@ -84,7 +87,7 @@ class ThreadWatchdog:
 
     def _work(self) -> None:
         try:
-            process.unshare(process.CLONE_FS)  # each takes on the umask of its own caller
+            process.unshare(process.CLONE_FS)  # each thread sets the umask of its own caller
             self._serving_thread = threading.get_ident()
             self._serve()
         except BaseException as error:

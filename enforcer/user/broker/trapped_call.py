@@ -1,4 +1,4 @@
-"""One trapped call: its arguments, copied once, and what the broker can answer."""
+"""One trapped syscall: its arguments, copied once, and the replies that the broker can give."""
 
 import errno
 import os
@@ -23,15 +23,22 @@ _thread = _Thread()
 
 
 class Continue:
-    """Let the kernel run the call. Only where that is safe whatever its pointers say by then."""
+    """Reply: let the kernel run the call (SECCOMP_USER_NOTIF_FLAG_CONTINUE).
+
+    Another thread can rewrite the call's pointer arguments first, so use it only where the call is
+    safe whatever they point to.
+    """
 
 
 class Offloaded:
-    """Another thread will answer."""
+    """No reply yet: a worker thread will send it."""
 
 
 class AwaitsUser(OSError):
-    """The user is being asked. Uncaught, it is a refusal; the loop decides the call afresh."""
+    """The user is being asked, and the loop retries the call once they answer.
+
+    It is an EACCES, so that any other handler treats it as a refusal.
+    """
 
     def __init__(self, question: int) -> None:
         super().__init__(errno.EACCES, os.strerror(errno.EACCES))
@@ -39,6 +46,8 @@ class AwaitsUser(OSError):
 
 
 class AddFd(NamedTuple):
+    """Reply: install this descriptor in the caller and return it (SECCOMP_IOCTL_NOTIF_ADDFD)."""
+
     descriptor: int
     close_on_exec: bool
 
@@ -52,11 +61,13 @@ def fail(code: int) -> NoReturn:
 
 
 def as_int(word: int) -> int:
-    """A register as the C `int` that the kernel takes it for."""
+    """Converts a register's value to the C `int` that the kernel reads it as."""
     return (word & 0x7FFFFFFF) - (word & 0x80000000)
 
 
 class Call:
+    """A syscall that waits for the broker's reply, and the descriptors opened to serve it."""
+
     __slots__ = (
         "_listener",
         "_status",
@@ -75,7 +86,7 @@ class Call:
         self.tid = notification.tid
         self.may_ask = True
         self.unlinks = False  # for the wording of a question to the user
-        self.lock_generation = 0  # how many were over when it began to find its paths
+        self.lock_generation = 0  # ChangeLock.generation before its paths were resolved
         self.has_lock = self.has_private_lock = False
         self._listener = listener
         self._status = b""
@@ -99,11 +110,16 @@ class Call:
         return os.fsdecode(data[:end])
 
     def require_waiting(self) -> None:
+        """Fails if the call is no longer pending, since its thread id may then have been reused."""
         self._listener.require_waiting(self.id)
 
     def yield_to_signals(self) -> None:
-        """A call that we hold hears only fatal signals. This lets the kernel run a handler, and
-        then restart the call or give EINTR. With no signal, the caller would see the code."""
+        """Fails with ERESTARTSYS if the caller has a signal pending.
+
+        Only fatal signals interrupt a call that we have received. This code makes the kernel run
+        the handler, then restart the call or give EINTR. With no signal pending, the caller would
+        see the raw code.
+        """
         pending = int(self.status(b"SigPnd")[0], 16)
         if self.status(b"Threads") == [b"1"]:
             pending |= int(self.status(b"ShdPnd")[0], 16)
@@ -112,7 +128,7 @@ class Call:
 
     @property
     def pid(self) -> int:
-        """The steps of one save can come from different threads, so they go by process."""
+        """Saves are keyed by process, since their steps can come from different threads."""
         return int(self.status(b"Tgid")[0])
 
     def status(self, name: bytes) -> list[bytes]:
@@ -129,7 +145,7 @@ class Call:
             os.close(descriptor)
 
     def close_later(self, descriptor: int) -> int:
-        """Close this once the call is answered."""
+        """Closes the descriptor once the call is answered."""
         self._to_close.append(descriptor)
         return descriptor
 

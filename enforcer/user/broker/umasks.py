@@ -1,13 +1,13 @@
-"""Each caller's umask. Reading one from /proc takes as long as making the file it is wanted for."""
+"""Caches each caller's umask. Reading one from /proc takes as long as making the file does."""
 
 import os
 
 from enforcer import clock
 from enforcer.user.broker.trapped_call import Answer, Call, Continue
 
-# Too short for a thread id to pass to another process.
+# Too short for a thread id to be reused by another process.
 _FRESH_SECONDS = 0.05
-# A resumed umask call takes effect a moment later, for all the threads of its process.
+# A continued umask call takes effect a moment later, for all the threads of its process.
 _SETTLING_SECONDS = 1.0
 
 
@@ -17,7 +17,7 @@ class _Umasks:
         self._stale_at = self._settled_at = 0.0
 
     def adopt(self, call: Call) -> None:
-        """The kernel then applies it, or a default ACL, just as it would have for the caller."""
+        """Sets the caller's umask on this thread. The kernel then applies it, or a default ACL."""
         now = clock.now()
         if now >= self._stale_at:
             self._known, self._stale_at = {}, now + _FRESH_SECONDS

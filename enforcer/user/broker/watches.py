@@ -10,14 +10,14 @@ from enforcer.kernel.files import reopening_path
 class Watches:
     def __init__(self) -> None:
         self.descriptor: int | None = None  # once there is something to watch
-        # Paths that came or went. An empty one means that anything may have changed.
+        # Paths that were created or removed. An empty one means that anything may have changed.
         self.changed: set[str] = set()
         # By watch, how often a writer closed the file. Two in quick succession can count as one.
         self.closes: dict[int, int] = {}
         self._directories: dict[int, str] = {}
 
     def add_directory(self, directory: str, events: int) -> None:
-        """A missing one is passed over: watch the directory above it too."""
+        """Ignores a missing directory, so watch its parent too."""
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             self._directories[self._add(directory, events | inotify.IN_ONLYDIR)] = directory
 

@@ -1,4 +1,4 @@
-"""Puts a held file's content on the host, where the door allows that."""
+"""Writes a held file's content back to the host, where the door allows that."""
 
 import os
 import stat
@@ -28,7 +28,10 @@ class WriteBack:
         self._keeper = staging.keeper
 
     def replace(self, path: str, content: Content, modified: int | None) -> bool:
-        """For content that arrives whole, and needs no item. False: it has to be held."""
+        """Writes complete content straight to the host, with no item.
+
+        False if it has to be held.
+        """
         try:
             dirent, lease = self._enter(path, content)
         except Refusal:
@@ -40,7 +43,7 @@ class WriteBack:
         return True
 
     def write_item(self, path: str, hold: Hold) -> None:
-        """Raises OSError, with the reason why it stays held."""
+        """Raises OSError with the reason if the item has to stay held."""
         with self._held.node(hold.item) as node:
             modified = os.fstat(node).st_mtime_ns
         content = self._held.content(hold.item)
@@ -66,7 +69,7 @@ class WriteBack:
         self._keeper.made(path)
 
     def restore_removed(self, path: str, auth: Authorization) -> bool:
-        """The file that the run removed from this path, if there was one."""
+        """Restores the file that the run removed from this path. False if there was none."""
         removed = self._held.removed.get(path)
         if removed and removed.item:
             self.make(path, auth, self._held.content(removed.item), removed.modified)
@@ -77,7 +80,10 @@ class WriteBack:
             os.unlink(dirent.name, dir_fd=dirent.dirfd)
 
     def _enter(self, path: str, content: Content) -> tuple[Dirent, str | None]:
-        """Also returns the lease, if a counted grant that names the path had to be spent."""
+        """Passes the door.
+
+        Also returns the lease, if a counted grant for the path had to be spent.
+        """
         tree = self._monitor.tree_over(path)
         if tree is None or not content.is_whole:
             cause = f"it is larger than {MAX_BYTES >> 20} MiB" if tree else "the grant had ended"
@@ -91,7 +97,10 @@ class WriteBack:
         return self._door.enter(path, named[0], content), named[1]
 
     def _overwrite(self, dirent: Dirent, content: Content, modified: int) -> bool:
-        """In place, so the item stays mounted. Git takes another inode there for a local edit."""
+        """Writes in place, so the item stays mounted.
+
+        Git would take a new inode for a local edit.
+        """
         with dirent.node() as node:
             status, handle = os.fstat(node), reopening_path(node)
             is_plain = stat.S_ISREG(status.st_mode) and status.st_nlink == 1

@@ -1,7 +1,7 @@
-"""The second check, once a run has ended: what would tools now obey where it made changes?
+"""The end check: once a run has ended, what would tools now obey where it made changes?
 
 It uses nothing that the door found out. It takes the changed paths from the undo log, looks the
-listed names up as a tool would, asks git itself, and surveys the project again.
+listed names up as a tool would, asks git itself, and scans the project again.
 """
 
 import contextlib
@@ -40,7 +40,7 @@ class Repository(NamedTuple):
 
 
 class RunChanges:
-    """The paths that a run changed, and the directories that it could have changed them for."""
+    """The paths that a run changed, and the directories whose tools those changes could affect."""
 
     def __init__(self, history: History, host: Host, policy: GuardPolicy, began: int) -> None:
         self.history = history
@@ -68,7 +68,10 @@ class RunChanges:
 
     @cached_property
     def candidates(self) -> list[tuple[str, str]]:
-        """What looks like a git directory, and its base. Outermost first, where the user works."""
+        """Each possible git directory, with its base.
+
+        Outermost first, since the user works there.
+        """
         places = []
         for directory in sorted(self.directories, key=len):
             present = self.entries(directory)
@@ -89,7 +92,7 @@ class RunChanges:
 
     @cached_property
     def repositories(self) -> list[Repository]:
-        """Those that git itself takes for one."""
+        """The candidates that git itself accepts as repositories."""
         found = []
         for own, base in self.candidates:
             with self.noting_problems(own):
@@ -110,7 +113,7 @@ class RunChanges:
             self.problems[path] = f"the check at the end could not look there: {error.strerror}"
 
     def is_touched(self, path: str) -> bool:
-        """By the run or by anyone else while it went on, and under any of the file's names."""
+        """Whether the run or anyone else changed the file during the run, by any of its names."""
         return path in self.paths or self.is_recent(path)
 
     def is_recent(self, path: str) -> bool:
@@ -118,7 +121,10 @@ class RunChanges:
         return status is not None and status.st_ctime_ns >= self._began > 0
 
     def is_as_found(self, path: str) -> bool:
-        """The undo log also has the paths of calls that then failed."""
+        """Whether the file is unchanged.
+
+        The undo log also lists the paths of calls that then failed.
+        """
         before, now = self.history.before.get(path), self.host.status(path)
         if not (before and now and before.identity == (now.st_dev, now.st_ino)):
             return False
@@ -132,7 +138,7 @@ class RunChanges:
         return is_alike and (kept is None or (content is not None and content.data == kept.data))
 
     def was_only_moved(self, reached: ReachedFile) -> bool:
-        """The file is as the user had it under that name, though its directory was renamed."""
+        """Whether only its directory was renamed, and the user had the file under that name."""
         status = self.host.status(reached.path)
         if status is None or status.st_ctime_ns >= self._began:
             return False
@@ -170,7 +176,7 @@ class RunChanges:
                     pending += [(route.real, e, f"{name}/{e}") for e in self.entries(route.real)]
 
     def entries(self, directory: str) -> list[str]:
-        """None, if a link has taken its place or that of a directory above."""
+        """Empty if a link has replaced the directory or one above it."""
         if directory not in self._listings and len(directory) < PATH_MAX:
             try:
                 self._listings[directory] = [entry.name for entry in self.host.entries(directory)]
@@ -206,7 +212,7 @@ class RunChanges:
 def unjudged(
     changes: RunChanges, policy: GuardPolicy, judged: Mapping[str, bool]
 ) -> dict[str, str]:
-    """Each path that tools obey, that the run changed and that the door took for ordinary."""
+    """Maps each changed path that tools obey, but the door took for ordinary, to a reason."""
     listed = [*names.HELD, *names.OWN, *policy.protected, *policy.held]
     reached = [*_found_by_scan(changes, policy, judged), *changes.look_up(listed)]
     reached += _obeyed_by_git(changes, policy)

@@ -1,5 +1,8 @@
-"""Closes a run whose sandboxes are gone, as its user: takes the placeholders off the host, makes
-the second check, and lists what waits for `enforcer accept`."""
+"""Closes a run whose sandboxes are gone, as its user.
+
+It removes the placeholders from the host, makes the end check, and lists what waits for `enforcer
+accept`.
+"""
 
 import contextlib
 import fcntl
@@ -32,7 +35,7 @@ def close(directory: Path) -> list[Finding]:
     """`directory` is the run's undo directory. A run that is closed already has no findings."""
     for log in directory.glob("*" + store.LOG_SUFFIX):
         with log.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH)  # a broker may still be on its way out
+            fcntl.flock(file, fcntl.LOCK_SH)  # a broker may still be exiting
     root = os.open("/", os.O_PATH)
     with (
         opened(root, str(directory), os.O_RDONLY | os.O_DIRECTORY) as run,
@@ -54,7 +57,7 @@ def close(directory: Path) -> list[Finding]:
 
 
 def close_abandoned(directory: Path, cwd: str) -> list[str]:
-    """For a run whose monitor was killed. Returns what to tell the user."""
+    """Closes a run whose monitor was killed. Returns what to tell the user."""
     found, run = close(directory), directory.name
     lines = findings.remarks(found, run, cwd) + findings.warnings(found, run, cwd)
     return [f"run {run} was cut short, and has now been checked:", *lines] if lines else []
@@ -91,6 +94,7 @@ class _Closer:
         return self._found
 
     def _release(self, path: str) -> None:
+        """Lists a held file as waiting unless it has landed, and removes its placeholder."""
         hold = self._held.holds[path]
         content = self._held.content(hold.item)
         waits = content.fingerprint != hold.host_fingerprint or not content.is_whole
@@ -124,7 +128,7 @@ class _Closer:
         self._found += [Finding("failed", *problem) for problem in changes.problems.items()]
 
     def _is_users(self, path: str, history: History) -> bool:
-        """The run did not write it, as far as is logged, and the door would have noted that."""
+        """Whether it is the user's file: no write by the run is logged, as the door would have."""
         if path in self._unjudged:
             return False
         if path in self._held.removed:
@@ -145,7 +149,7 @@ class _Closer:
         ).items():
             was_changed = history.before.get(was) or not history.is_complete
             is_gits = was.endswith(("/.git", "/commondir"))
-            # Settings that are written afresh are judged by themselves, and may lack the old ones.
+            # Rewritten settings are checked on their own, and may lack the old ones.
             is_config = os.path.basename(path) in gitfiles.CONFIGS and path in self._held.removed
             is_gone = is_config or not self._stamp(path) or self._host.is_directory(path)
             if was_changed and is_gone and not is_gits:
@@ -188,7 +192,7 @@ class _Closer:
 
     @contextlib.contextmanager
     def _removing(self, path: str) -> Iterator[Dirent]:
-        """Whatever mode the run gave to the directories above."""
+        """Removes the file after the block, whatever mode the run gave to the directories above."""
         with (
             self._host.with_owner_access(os.path.dirname(path), os.W_OK | os.X_OK),
             self._door.enter(path, leftovers.authorize_cleanup(path), ChangeKind.REMOVE) as dirent,
@@ -204,7 +208,7 @@ class _Closer:
 
     @contextlib.contextmanager
     def _reporting_failure(self, path: str, failure: str) -> Iterator[None]:
-        """A run can make one step fail, which must not keep the others from being taken."""
+        """Reports a failed step and goes on, so that a run cannot skip the rest by breaking one."""
         try:
             yield
         except OSError as error:

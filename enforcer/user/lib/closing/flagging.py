@@ -1,4 +1,4 @@
-"""The everyday files among a run's changes that run later or steer an agent."""
+"""Finds the flagged files among a run's changes: those that run later or steer an agent."""
 
 import contextlib
 import os
@@ -41,7 +41,7 @@ def _name_in(path: str) -> str:
 def _reached_indirectly(
     changes: RunChanges, project: str, places: Collection[str]
 ) -> dict[str, str]:
-    """A link or a second name lets a change made elsewhere reach a flagged name."""
+    """Follows the flagged names, since a link lets a change made elsewhere reach them."""
     host, found, seen = changes.host, dict[str, str](), set[str]()
     pending = [
         (place, entry + name[len(entry) :], name)
@@ -71,7 +71,7 @@ def _is_written_elsewhere(changes: RunChanges, path: str) -> bool:
 
 
 def _has_changed(changes: RunChanges, project: str, path: str, reached: Collection[str]) -> bool:
-    """Not if it ended as it began, or is a copy of the project's own, as in a new worktree."""
+    """False if it ended as it began, or is a copy of the project's own, as in a new worktree."""
     host, before = changes.host, changes.history.before.get(path)
     with contextlib.suppress(OSError):
         now = None if host.follow("/", os.path.dirname(path)).links else host.content(path)
@@ -121,5 +121,5 @@ def _became_executable(changes: RunChanges, path: str) -> bool:
 
 
 def _is_program(path: str) -> bool:
-    """As the user's shell would find."""
+    """Whether the user's shell would run it."""
     return os.path.isfile(path) and os.access(path, os.X_OK)

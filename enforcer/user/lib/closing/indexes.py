@@ -1,5 +1,4 @@
-"""Git's index and its packed refs are too large to judge at the door, so they are read when a run
-ends."""
+"""Checks git's index and packed refs when a run ends, since they are too large for the door."""
 
 import contextlib
 import errno
@@ -31,8 +30,11 @@ _LOG = (*_NO_SIDE_EFFECTS, "--literal-pathspecs", "log", "--exclude=refs/stash",
 
 
 def directories(changes: RunChanges, known: Collection[str]) -> list[str]:
-    """With any change, repository or not: a later run, an accept or an undo could complete one.
-    Of the `known` ones, also those whose files may have changed by another name."""
+    """The directories to check: those with an index or packed refs, and any change.
+
+    They need not be repositories yet, since a later run, an accept or an undo could complete one.
+    Of the `known` ones, those whose files may have changed through a hard link are included too.
+    """
     found = {each for each in changes.directories if any(_index_files(changes, each))}
     found -= set(filter(_OF_BRANCHES.search, found)) - changes.git_directories
     is_shared = bool(changes.history.written_shared) or not changes.history.is_complete
@@ -66,7 +68,7 @@ def _index_files(changes: RunChanges, directory: str) -> Iterator[str]:
 
 
 def _needs_check(changes: RunChanges, own: str) -> bool:
-    """A split index has its names in a second file."""
+    """Looks at all its index files, since a split index keeps its names in a second one."""
     return own in changes.git_directories or any(
         map(changes.is_touched, _index_files(changes, own))
     )
@@ -78,7 +80,7 @@ def _leads_outside(changes: RunChanges, own: str, path: str) -> bool:
 
 
 def committable_secrets(changes: RunChanges, policy: GuardPolicy) -> Iterator[Finding]:
-    """The user's own commit would record the real file, for any later run to read."""
+    """Finds hidden files that the user's next commit would record, for any later run to read."""
     project, secrets = policy.project, policy.untracked_secrets
     if not (project and secrets and changes.paths and changes.host.status(f"{project}/.git")):
         return
@@ -97,7 +99,7 @@ def committable_secrets(changes: RunChanges, policy: GuardPolicy) -> Iterator[Fi
 
 
 def committed_stand_ins(changes: RunChanges, policy: GuardPolicy, began: int) -> Iterator[Finding]:
-    """As when the user commits a hidden file meanwhile, and the run's commit takes that back."""
+    """Finds the run's commits that revert the user's newer commit of a hidden file."""
     project = policy.project
     if not (project and policy.stand_in_objects and (own := _repository(changes, project))):
         return
@@ -118,7 +120,7 @@ def committed_stand_ins(changes: RunChanges, policy: GuardPolicy, began: int) ->
 
 
 def _indexed_paths(changes: RunChanges, own: str) -> bytes:
-    """Those in the index. If git rejects the directory for now, it is read from a spare one."""
+    """Lists the index. If git does not accept the directory yet, a temporary repository is used."""
     if any(changes.host.follow("/", each.own).real == own for each in changes.repositories):
         return _git(own, "/", *_LIST)
     for hashing in ("sha1", "sha256"):

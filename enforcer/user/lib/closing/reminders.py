@@ -1,4 +1,4 @@
-"""Tells a launch of held files that git has already recorded.
+"""Warns at launch about held files that git has already recorded.
 
 Until they are accepted, git takes the old files for edits, and `git commit -a` would undo them.
 """
@@ -33,7 +33,7 @@ def add(run: Path, project: str) -> None:
 
 
 def notices(project: str | None) -> list[str]:
-    """Of the project's latest such run. It is advice, so what cannot be read is passed over."""
+    """Warns about the project's latest such run. It is only advice, so errors are ignored."""
     found: list[str] = []
     root = os.open("/", os.O_PATH)
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):

@@ -17,7 +17,10 @@ from enforcer.user.lib.writelog import lookup
 def unreviewed(
     root: int, directory: Path, own: int, pending: Mapping[str, Pending]
 ) -> Iterator[str]:
-    """Each such file. `directory` is the run's, and `own` the user's. Raises OSError."""
+    """Yields each such file. Raises OSError.
+
+    `directory` is the run's undo directory, and `own` the user's state directory.
+    """
     policy, then = dry_run.recorded_rules(root, directory)
     host, known = Host(root, may_open=lambda _: True), KnownContent(own, policy.base)
     now, log = Guard(policy, host), lookup.current()

@@ -1,1 +1,1 @@
-"""What a run may not change on the host unasked, and the one door that every change passes."""
+"""Decides which host files are protected, and checks every change to the host at the door."""

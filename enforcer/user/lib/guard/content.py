@@ -1,4 +1,4 @@
-"""A file or a link as it was judged. These bytes, and no later ones, are what may land."""
+"""A snapshot of a file or a link. The bytes that were checked are the ones that may land."""
 
 import hashlib
 import os
@@ -44,7 +44,7 @@ class Content(NamedTuple):
         return f"{kind}:{hashlib.sha256(self.data).hexdigest()}"
 
 
-# Stands on the host where the run has a new protected file, so that there is a name to mount on.
+# Put on the host where the run has a new protected file, so that there is a name to mount on.
 PLACEHOLDER = Content(stat.S_IFREG | 0o600, b"")
 
 
@@ -57,7 +57,7 @@ def _reader(node: int) -> int:
 
 
 def content_of(node: int, reader: Callable[[int], int] = _reader) -> Content:
-    """Given an O_PATH descriptor. Anything but a file or a link has no data."""
+    """Reads from an O_PATH descriptor. Anything but a file or a link has no data."""
     mode = os.fstat(node).st_mode
     if stat.S_ISLNK(mode):
         return link_to(os.readlink("", dir_fd=node))
@@ -68,7 +68,7 @@ def content_of(node: int, reader: Callable[[int], int] = _reader) -> Content:
 
 
 def create(content: Content, directory: int, name: str) -> None:
-    """At a name that is free."""
+    """Creates the file or link. The name must not exist."""
     if content.is_link:
         os.symlink(content.data, os.fsencode(name), dir_fd=directory)
         return

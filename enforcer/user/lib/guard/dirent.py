@@ -1,4 +1,4 @@
-"""A name in an open directory: where one change is made."""
+"""A directory entry, as a dirfd and a name: the place where one change is made."""
 
 import os
 from contextlib import AbstractContextManager

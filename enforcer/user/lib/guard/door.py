@@ -1,7 +1,7 @@
-"""The one door. Every change to the host's files is made through a descriptor that it hands out.
+"""The door: the one check that every change to the host's files passes. It returns a dirfd.
 
-The broker's own root is read-only, so a route that skipped the door would get EROFS. The door
-judges each change afresh, against the user's own grant and not a narrower copy made in the run.
+The broker's own root is read-only, so code that skipped the door would get EROFS. The door checks
+each change again, against the user's own grant and not a narrower copy made in the run.
 """
 
 import errno
@@ -30,16 +30,17 @@ _MAX_CAPTURED = 1000
 
 
 class Authorization(NamedTuple):
-    """What a verdict allowed. The gate issues these."""
+    """What a verdict of the monitor allowed, in the form that the door checks."""
 
     scope: str  # the one path, or the tree, that may change
-    origins: Sequence[str] = ()  # the patterns that the user gave, from which it descends
+    origins: Sequence[str] = ()  # the user's own patterns, from which the grant derives
     is_standing: bool = False
 
     def covers(self, path: str) -> bool:
         return is_within(path, self.scope) if self.is_standing else path == self.scope
 
     def is_explicit_for(self, protection: Protection) -> bool:
+        """Whether the user's grant names this protected path, rather than merely containing it."""
         anchor = escape(protection.anchor) + "/"
         # A run can make a repository around `src/hooks/`, so there only a file's own grant counts.
         origins = (
@@ -53,9 +54,9 @@ def _is_one_file(pattern: str) -> bool:
 
 
 class ChangeKind(Enum):
-    WRITE = auto()  # make, replace, open, link to or adjust a file whose bytes are not judged
+    WRITE = auto()  # make, replace, open, link to or chmod a file whose content is unchecked
     REMOVE = auto()
-    DIRECTORY = auto()  # make or adjust one
+    DIRECTORY = auto()  # make one, or change its attributes
 
 
 class DirectoryMove(NamedTuple):
@@ -71,7 +72,7 @@ Change = ChangeKind | DirectoryMove | Content
 class Door:
     def __init__(self, root: int, guard: Guard, held: HoldTable | None = None) -> None:
         """`root` is the only writable descriptor of the host that the process has."""
-        # Turns an exposed file into a held one. Without it, a change that exposes one is refused.
+        # Holds an exposed file. If it is unset, a change that exposes one is refused.
         self.capture: Callable[[Affected, Authorization], None] | None = None
         self.secrets_below: Callable[[str], Sequence[str]] = lambda _: ()
         self.require_unmoved: Callable[[str], None] = lambda _: None
@@ -81,7 +82,10 @@ class Door:
         self._project_git: dict[str, Sequence[ChangeKind] | None] | None = None
 
     def enter(self, path: str, auth: Authorization, change: Change) -> Dirent:
-        """Raises Refusal, or returns the place at which to make this change. Close it."""
+        """Raises Refusal, or returns the entry at which to make this change.
+
+        The caller closes it.
+        """
         if not auth.covers(path):
             raise OSError(errno.EACCES, f"no grant covers {quoted(path)}")
         dirent = Dirent.at(self._root, path, is_host=True)
@@ -94,7 +98,7 @@ class Door:
         return dirent
 
     def missing_directories(self, directory: str, origins: Sequence[str]) -> Iterator[Dirent]:
-        """The place of each directory that has to be made on the way, for the caller to make."""
+        """Yields the entry of each missing directory on the way, for the caller to create."""
         for step in reversed(list(lineage(directory))):
             if not self._guard.exists(step):
                 with self.enter(step, Authorization(step, origins), ChangeKind.DIRECTORY) as dirent:
@@ -125,8 +129,11 @@ class Door:
             self._held.note_judged(path, is_named)
 
     def _unapproved_in_move(self, old: str, new: str) -> Iterator[Affected]:
-        """A directory keeps its protected files. Not those that a grant allowed only where they
-        are, nor any that would take the place of one that the user had."""
+        """The protected files in a renamed directory that must be held at their new path.
+
+        Those are the ones that a grant allowed only at the old path, and any that would take the
+        place of one that the user had.
+        """
         had, judged = (self._held.original_paths, self._held.judged) if self._held else ({}, {})
         replaced = set(had.values())
         for path in sorted(each for each in {*had, *judged} if is_within(each, old)):
@@ -144,7 +151,8 @@ class Door:
         if protection.is_strict:
             pass
         elif change is ChangeKind.DIRECTORY or isinstance(change, DirectoryMove):
-            problem = None  # it holds no content; what an arrival brings is looked at next
+            # A directory has no content, and the files that a move brings are checked next.
+            problem = None
         elif auth.is_standing and change is ChangeKind.REMOVE:
             problem = None
         elif auth.is_standing and isinstance(change, Content):
@@ -157,6 +165,7 @@ class Door:
     def _hold_or_refuse(
         self, found: Exposure, path: str, auth: Authorization, source: Authorization
     ) -> None:
+        """Holds the files that a change exposes, or refuses the change if they cannot be held."""
         exposed = [each for each in found.exposed if not auth.is_explicit_for(each.protection)]
         withdrawn = [
             each for each in found.withdrawn if not source.is_explicit_for(each.protection)
@@ -217,7 +226,7 @@ _READ_REMEDY = "at launch, the user can show it with a `read` grant that names i
 
 
 def _project_git_paths(guard: Guard) -> dict[str, Sequence[ChangeKind] | None]:
-    """Each path, and the acts that are refused there. None stands for every change."""
+    """Maps each path to the kinds of change that are refused there. None means all of them."""
     project, host = guard.policy.project, guard.host
     if project is None or not guard.exists(f"{project}/.git"):
         return {}

@@ -1,7 +1,7 @@
-"""What tools would come to obey if the user put files in place, by `accept` or by `undo`.
+"""Predicts which files tools would obey once `accept` or `undo` has put files in place.
 
-A link, a git setting or a directory called `objects` can give power to files that a run was free to
-write. So the survey is made twice: of the host, and of the host as it would be.
+A link, a git setting or a directory called `objects` can make tools obey files that a run was free
+to write. So the scan is made twice: of the host as it is, and as it would be.
 """
 
 import os
@@ -25,7 +25,10 @@ Pending = Content | str | None
 
 
 def recorded_rules(root: int, directory: Path) -> tuple[GuardPolicy, Rules]:
-    """Of the run with this undo directory. One that changed no tree has little on record."""
+    """The policy and rules of the run with this undo directory.
+
+    Little is logged if it changed no tree.
+    """
     entries: list[runlog.LogEntry] = []
     with opened(root, str(directory), os.O_RDONLY | os.O_DIRECTORY) as run:
         log = runlog.RunLog(run)
@@ -37,7 +40,7 @@ def recorded_rules(root: int, directory: Path) -> tuple[GuardPolicy, Rules]:
     repositories = {own for each in entries if each[0] == "surveyed" for own in each[2]}
 
     def existed(path: str) -> bool:
-        """Only what gave a directory a repository's shape is asked for."""
+        """The rules ask only about the names that make a directory a repository."""
         directory = os.path.dirname(path)
         is_unscanned = directory.endswith(".git") and not is_within(path, policy.base)
         return directory in repositories or is_unscanned
@@ -48,12 +51,12 @@ def recorded_rules(root: int, directory: Path) -> tuple[GuardPolicy, Rules]:
 
 
 def newly_obeyed(root: int, policy: GuardPolicy, pending: Mapping[str, Pending]) -> list[str]:
-    """Any of the pending files that is obeyed counts as new. Raises OSError."""
+    """The files that tools would newly obey, including any pending one. Raises OSError."""
     host = Host(root, may_open=lambda _: True)
     before, after = Guard(policy, host), Guard(policy, _SimulatedHost(root, host, pending))
     above = {step for path in pending for step in lineage(os.path.dirname(path))}
     had, has = full_scan(before, above), full_scan(after, above)
-    # The survey lists only so much below a path that a pointer leads to, and none of git's state.
+    # The scan lists only so much below a pointer's target, and none of git's state.
     facts = (each for each in after.rules.facts if each not in before.rules.facts)
     tops = {each.path for each in facts if each.kind in PINNING}
     tops |= has.repositories - had.repositories
@@ -72,7 +75,7 @@ def _gains_protection(before: Guard, after: Guard, path: str, is_pending: bool) 
 
 
 def full_scan(guard: Guard, directories: Collection[str]) -> Scan:
-    """Of the whole project, and of these directories outside it."""
+    """Scans the whole project, and these directories outside it."""
     host, policy = guard.host, guard.policy
     guard.protection(policy.base)  # reads the user's own git settings
     scan = guard.new_scan()
@@ -89,6 +92,8 @@ def full_scan(guard: Guard, directories: Collection[str]) -> Scan:
 
 
 class _SimulatedHost(Host):
+    """The host as it would be with the pending files in place."""
+
     def __init__(self, root: int, real: Host, pending: Mapping[str, Pending]) -> None:
         super().__init__(root)
         self._real = real

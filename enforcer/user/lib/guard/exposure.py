@@ -22,18 +22,22 @@ _COPY_REMEDY = "copy the directory and remove the old one"
 
 
 class Affected(NamedTuple):
+    """A file that gains or loses a protection through a change elsewhere."""
+
     path: str  # as it is before the change
     protection: Protection  # that it gains or loses
 
 
 class Exposure(NamedTuple):
-    facts: list[Fact]  # that hold after the change
+    """The side effects of one change."""
+
+    facts: list[Fact]  # true after the change
     exposed: list[Affected]
     withdrawn: list[Affected]  # moved away from a protected name
 
 
 def of_create(guard: Guard, path: str, content: Content | None) -> Exposure | None:
-    """Of putting anything at this path. `content` is given for a link, and for a judged file."""
+    """The effects of creating this path. `content` is given for a link, and for a checked file."""
     directory, _, name = path.rpartition("/")
     name = name.casefold()
     is_link = content is not None and content.is_link
@@ -72,7 +76,7 @@ def of_create(guard: Guard, path: str, content: Content | None) -> Exposure | No
 
 
 def of_rename(guard: Guard, old: str, new: str) -> Exposure:
-    """Of renaming a directory, apart from what its new name alone does."""
+    """The effects of renaming a directory, beyond those of creating its new name."""
     rules = guard.rules
     changes_names = (
         any(rules.redirects(end) or guard.protection(end) for end in (old, new))
@@ -81,7 +85,7 @@ def of_rename(guard: Guard, old: str, new: str) -> Exposure:
         or ".git/" in new.casefold() + "/"
         or (gitfiles.serves_a_checkout(new) and not gitfiles.serves_a_checkout(old))
     )
-    # Otherwise only git's pointers can matter, and a run may have put one where no search looks.
+    # Otherwise only git's pointers can matter, and a run may have put one where no scan looks.
     files = _files(guard, old, () if changes_names else _POINTERS)
 
     def exists(path: str) -> bool:
@@ -162,7 +166,7 @@ def _points_elsewhere(guard: Guard, file: str, arrival: str, old: str, new: str)
 
 
 def _require_still_scanned(guard: Guard, carried: list[Fact], old: str, new: str) -> None:
-    """The next run must find these pointers again, and it does not look everywhere."""
+    """Refuses to move a pointer to where the next run's scan would not find it."""
 
     def is_searched(path: str) -> bool:
         return is_within(path, guard.policy.base) and not is_skipped(path)
@@ -195,7 +199,7 @@ def _moved_fact(fact: Fact, old: str, new: str) -> Fact:
 def _files(
     guard: Guard, top: str, open_files: tuple[str, ...] = ()
 ) -> Iterator[tuple[str, str | None]]:
-    """Each with its target, if it is a link."""
+    """Yields each file below `top`, with its target if it is a link."""
     for path, is_link in guard.host.walk(top):
         if open_files and not path.casefold().endswith(open_files):
             continue

@@ -1,4 +1,4 @@
-"""What the guard needs of a plan."""
+"""Builds the guard's policy from a launch plan."""
 
 import base64
 

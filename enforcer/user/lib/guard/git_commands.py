@@ -14,7 +14,7 @@ _COMMAND_KEY = re.compile(
     re.VERBOSE,
 )
 _HOME = re.compile(r"\$HOME\b|\$\{HOME\}")
-# As a rule it gives the top of the checkout, which is where git runs the command.
+# A shell expansion before a slash usually gives the checkout's top, where git runs the command.
 _EXPANSION = re.compile(r"""(\$\([^)]*\)|`[^`]*`|\$\{[^}]*\}|\$\w+)(?=["']*/)""")
 _QUOTED = re.compile(r"""(?<![^\s!=])(["'])(.+?)\1""")
 _ESCAPED = re.compile(r"[^\s\\!]*(?:\\.[^\s\\]*)+")

@@ -17,7 +17,7 @@ from enforcer.text import quoted
 CONFIGS = ("config", "config.worktree")
 # The small files that git writes in ordinary work. They land if their content is harmless.
 VETTED = (".git", "commondir", *CONFIGS)
-# Once these exist, git takes a directory of any name for a repository.
+# Once either pair exists, git takes a directory of any name for a repository.
 REPOSITORY_MARKERS = (("objects", "refs"), ("commondir", "HEAD"))
 MARKER_NAMES = frozenset(name.casefold() for shape in REPOSITORY_MARKERS for name in shape)
 HOOKS = """
@@ -74,7 +74,7 @@ def is_sample(path: str) -> bool:
 
 
 def is_index_or_packed_refs(name: str) -> bool:
-    """Of a file in a git directory: see indexes.py."""
+    """For a file in a git directory. These are too large for the door: see closing/indexes.py."""
     return re.fullmatch(r"(?i)index|packed-refs|sharedindex\.[0-9a-f]+", name) is not None
 
 
@@ -84,6 +84,7 @@ def is_link_probe(path: str, target: str) -> bool:
 
 
 def serves_a_checkout(config: str) -> bool:
+    """Whether the settings file belongs to a checkout, a worktree or a submodule."""
     return "/.git/" in config.casefold() + "/" or may_be_pointed_to(config + "/")
 
 
@@ -93,12 +94,12 @@ def is_usual_commondir(path: str) -> bool:
 
 
 def may_be_pointed_to(directory: str) -> bool:
-    """As a worktree's or a submodule's git directory."""
+    """Whether it could be a worktree's or a submodule's git directory."""
     return re.search(r"\.git/(worktrees|modules)/", directory.casefold()) is not None
 
 
 def is_among_refs(path: str) -> bool:
-    """There git makes directories of a branch's names, and so could complete a repository."""
+    """Under `refs`, git names directories after branches, and so could complete a repository."""
     return "refs" in path.casefold().split("/")
 
 
@@ -107,7 +108,7 @@ def is_usual_pointer(content: bytes) -> bool:
 
 
 def has_no_inner_dotdot(path: str) -> bool:
-    """It goes up only at its start, so no link along its way can change where it ends."""
+    """Whether `..` appears only at its start, so no link on the way can change where it ends."""
     names = [name for name in path.split("/") if name not in ("", ".")]
     return ".." not in names[names.count("..") :]
 
@@ -118,7 +119,7 @@ def pointed_to(content: bytes) -> str:
 
 
 def pointing_entries(content: bytes) -> Entries:
-    """As far as git can read them. It obeys none of a file that it cannot read to the end."""
+    """Parses settings that may name a path, as far as git can. Git obeys none of a broken file."""
     return _parse(content)[0] if _MAY_POINT.search(content) else ()
 
 
@@ -148,7 +149,7 @@ def config_objection(
     is_own_worktree: Callable[[str], bool],
     has_worktrees: bool,
 ) -> str | None:
-    """Why the settings cannot go from one content to the other without the user's word."""
+    """Why this change to git's settings needs the user's approval, or None if it is harmless."""
     if max(len(old), len(new)) > MAX_BYTES:
         return f"it is larger than {MAX_BYTES} bytes"
     (before, was_read), (after, is_read) = _parse(old), _parse(new)
@@ -163,7 +164,7 @@ def config_objection(
         if re.fullmatch(r"submodule\..+\.update", key):
             return value not in ("checkout", "rebase", "merge", "none")
         if key == "core.bare":
-            # Git then takes a relative hooks path from wherever the user happens to stand.
+            # Git then resolves a relative hooks path against the user's working directory.
             return value != "false" and (serves_a_checkout(path) or points_by_itself)
         if key.endswith(".url") and path.endswith(".worktree"):
             return True  # it could override a promisor's in the main file
@@ -202,7 +203,7 @@ def include_options(configs: Sequence[str]) -> list[str]:
 
 
 def git(*arguments: str, content: bytes = b"", home: str = "/") -> tuple[bytes, bool]:
-    """What the system's git prints, and whether it succeeded. Never to change a user's file."""
+    """Runs the system's git for its output and success. Never use it to change a user's file."""
     program = shutil.which("git", path=SYSTEM_PATH)
     if program is None:
         raise OSError(errno.ENOEXEC, f"there is no git in {SYSTEM_PATH} to read its settings")

@@ -73,7 +73,7 @@ _OWN_ENDING = re.compile(rf"/(?=({_OWN})\Z)", re.VERBOSE | re.DOTALL)
 
 
 def candidate_shapes(path: str) -> Iterator[tuple[int, Shape]]:
-    """Each depth at which a git directory would make the path its own, with the shape it needs."""
+    """Yields each depth at which a git directory would own the path, and the shape it needs."""
     folded, is_lock = path.casefold(), path.endswith(".lock")
     for found in _OWN_ENDING.finditer(folded):
         if not (_DATA.fullmatch(found[1]) or (is_lock and found[1].startswith("refs/"))):

@@ -1,4 +1,4 @@
-"""The guard knows what is protected, and what content may land there without the user's word."""
+"""The guard knows what is protected, and what content may land there without approval."""
 
 import os
 import re
@@ -25,7 +25,10 @@ _Scanned = dict[str, "_Scanned"]
 
 
 class GuardPolicy(NamedTuple):
-    """What the guard needs of a plan. The run's log keeps it for whoever closes the run."""
+    """The part of a plan that the guard needs.
+
+    The run log stores it by field name for the end check, so the fields cannot be renamed.
+    """
 
     home: str
     project: str | None = None
@@ -68,7 +71,7 @@ class Guard:
             log.readers.append(self._on_log_entry)
 
     def protection(self, path: str, link: str | None = None) -> Protection | None:
-        """`link`: the path is to be a link with this target."""
+        """Why the path is protected, if it is. `link`: it is to be a symlink with this target."""
         if clock.now() >= self._next_review or self.needs_scan > self._is_scanned:
             self._refresh()
         if (directory := path.rpartition("/")[0]) != self._last_directory:
@@ -76,7 +79,7 @@ class Guard:
         return self.rules.protection(path, link)
 
     def objection(self, path: str, content: Content) -> str | None:
-        """Why this content cannot land at a protected path without the user's word."""
+        """Why this content needs approval at a protected path, or None if it may land."""
         if content is PLACEHOLDER:  # not a run's own empty file, which would stay
             return None
         there = self.host.content(path)
@@ -92,7 +95,7 @@ class Guard:
         return any(each.reason in (GIT_FILE, GIT_STATE) for each in self.rules.protections(path))
 
     def refuse_hard_link(self, path: str) -> None:
-        """A write by that name would escape the check at the end."""
+        """Refuses a link to git's index or packed refs, whose writes the end check would miss."""
         directory, name = os.path.split(path)
         if gitfiles.is_index_or_packed_refs(name) and self.rules.is_repository(directory):
             cause = f"git's {quoted(path)} cannot be given a hard link"
@@ -111,7 +114,10 @@ class Guard:
         self.rules.add(new)
 
     def record_user_content(self) -> None:
-        """At a launch. The rest of the project follows before the run first changes it."""
+        """Records the protected files at the project's top, at launch.
+
+        The rest of the project is scanned before the run first changes it.
+        """
         if self.policy.project and not (self._log and self._log.has_begun):
             scan = self.new_scan()
             scan.directory(self.policy.project)
@@ -119,10 +125,11 @@ class Guard:
             self._remember_content(scan.files)
 
     def created(self, directory: str) -> None:
-        """A directory that the run made holds nothing to discover."""
+        """Marks a directory that the run made as scanned, since it is empty."""
         self._set_scanned(directory, {})
 
     def forget(self, directory: str) -> None:
+        """Has the directory scanned again when it is next needed."""
         self._set_scanned(directory, None)
 
     def _objection(self, path: str, content: Content, protection: Protection) -> str | None:
@@ -158,7 +165,7 @@ class Guard:
         return gitfiles.has_no_inner_dotdot(text) and not is_shifting
 
     def _is_usual_pointer(self, path: str, content: bytes) -> bool:
-        """As for a worktree or a submodule: to a repository that is there, and stays in sight."""
+        """Whether it is a worktree's or submodule's `.git`, to a repository that scans find."""
         directory, text = os.path.dirname(path), gitfiles.pointed_to(content)
         if not (gitfiles.is_usual_pointer(content) and self._is_direct(directory, text)):
             return False
@@ -208,7 +215,7 @@ class Guard:
         return any(is_within(file, path) for file in (*self._configs, *included))
 
     def _refresh(self) -> None:
-        """The user may change git's settings while the run goes on, as `husky` does."""
+        """Rereads git's settings, which the user may change during the run, as `husky` does."""
         policy = self.policy
         if not self._is_prepared or any(self._stamp(f) != was for f, was in self._configs.items()):
             scan = self.new_scan()
@@ -228,7 +235,10 @@ class Guard:
         self._next_review = clock.now() + _REVIEW_SECONDS
 
     def _add_late_facts(self, scan: Scan) -> None:
-        """What was written as ordinary and is now obeyed stays unjudged, whatever touches it."""
+        """Adds facts found mid-run, and logs the files written before they became protected.
+
+        The end check treats that content as unchecked, whatever touches the file later.
+        """
         is_new = self._began and any(fact not in self.rules.facts for fact in scan.facts)
         for path in scan.files if is_new else ():
             is_recent = (status := self.host.status(path)) and status.st_ctime_ns >= self._began
@@ -238,7 +248,7 @@ class Guard:
         self.add_facts(scan.facts)
 
     def _scan_project(self, log: RunLog) -> None:
-        """Once for the run, and before its first change, so it can have hidden nothing."""
+        """Runs once, before the run's first change, so that the run cannot have hidden anything."""
         scan = self.new_scan()
         if self.policy.project:
             scan.directory(self.policy.project, deep=True)
@@ -298,7 +308,10 @@ class Guard:
         self._last_directory = None
 
     def _scan_down_to(self, directory: str) -> None:
-        """Outside the project, this is all the search that there is."""
+        """Scans each directory on the way to this one.
+
+        Outside the project there is no other scan.
+        """
         if self._scan_count > _MAX_REMEMBERED:
             self._scanned, self._scan_count = {}, 0
         level, path = self._scanned, ""
@@ -317,7 +330,7 @@ class Guard:
 
 
 def preview(policy: GuardPolicy, path: str) -> Protection | None:
-    """How the broker will probably judge the path. It is advice, so an error says nothing."""
+    """How the broker will probably classify the path. It is only advice, so an error gives None."""
     root = os.open("/", os.O_PATH)
     try:
         return Guard(policy, Host(root)).protection(path)

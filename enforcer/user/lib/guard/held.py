@@ -17,13 +17,13 @@ from enforcer.user.lib.guard.waiting import DIRECTORY
 
 
 class Hold(NamedTuple):
+    """One held file. The run log stores the fields by position."""
+
     item: str
     inode: str  # the item's
     reason: str
-    host_fingerprint: (
-        str | None
-    )  # the fingerprint of the host's file beneath it; None for a placeholder
-    stamp: str  # that file's, to tell whether the user has changed it since
+    host_fingerprint: str | None  # of the host's file beneath it; None for a placeholder
+    stamp: str  # of that file, to tell whether the user has changed it since
     mounts: int = 1  # how many are stacked there
     is_withheld: bool = False  # the host's file is secret, so this can never replace it
     is_hidden: bool = False  # it is shown in place of a mask
@@ -41,7 +41,7 @@ class HoldTable:
     def __init__(self, run: int, log: RunLog) -> None:
         self.holds: dict[str, Hold] = {}
         self.removed: dict[str, Removed] = {}
-        # The protected files that the run found in the project: where each is now, and was then.
+        # The protected files that the project had at the start: present path -> path at the start.
         self.original_paths: dict[str, str] = {}
         # Each protected path that passed the door, and whether a grant named it.
         self.judged: dict[str, bool] = {}
@@ -58,7 +58,7 @@ class HoldTable:
         earlier = self.holds.get(path)
         if hold != earlier:
             self._log.append("hold", path, hold)
-        # Not one that is replaced: the new item is mounted on it, and would go with it.
+        # A replaced item is not discarded: the new item is mounted on it, and would go with it.
         if earlier and hold is None:
             self.discard(earlier.item)
 
@@ -73,13 +73,13 @@ class HoldTable:
             self._log.append("judged", path, is_named)
 
     def note_moves(self, *moves: tuple[str, str]) -> None:
-        """Of directories, all at once."""
+        """Logs directory renames in one entry, so that an exchange is applied atomically."""
         if self._log.has_begun:
             self._log.append("moved", dict(moves))
 
     @contextmanager
     def new_item(self) -> Iterator[tuple[int, str]]:
-        """A directory, and a free name in it."""
+        """Yields a dirfd, and a free name in it."""
         self._log.begin()
         with opened(self._run, DIRECTORY, os.O_PATH | os.O_DIRECTORY) as directory:
             yield directory, str(int.from_bytes(os.urandom(6)))
@@ -123,9 +123,10 @@ def inode_key(status: os.stat_result) -> str:
 
 
 def stamp_of(status: os.stat_result | None) -> str:
+    """Identifies one version of a file by its inode, size and mtime. Empty for no file."""
     return f"{inode_key(status)}:{status.st_size}:{status.st_mtime_ns}" if status else ""
 
 
 def _after(moves: dict[str, str], path: str) -> str:
-    """Only one of them applies: in an exchange, the other would take it back."""
+    """Applies only the first matching move: in an exchange, the second would undo it."""
     return next((moved(path, old, new) for old, new in moves.items() if is_within(path, old)), path)

@@ -1,7 +1,7 @@
-"""Looking at the host's files: by descriptor, at any depth, and following no link unasked.
+"""Inspects the host's files: by descriptor, at any depth, and following links only on request.
 
-Only ENOENT and ENOTDIR mean that nothing is there. A run can cause other errors, with a chmod or
-a long path, so they are raised. No descriptor leaves this module, since each could write.
+Only ENOENT and ENOTDIR mean that nothing is there. A run can cause other errors, with a chmod or a
+long path, so they are raised. No descriptor leaves this module, since each could write.
 """
 
 import contextlib
@@ -28,7 +28,10 @@ Result = TypeVar("Result")
 
 
 class ClosedByOtherUser(PermissionError):
-    """Another user keeps this closed. No run caused that, and no tool of the user's can look."""
+    """Another user's permissions deny access.
+
+    No run caused that, and the user's tools are denied too.
+    """
 
 
 class ListedName(NamedTuple):
@@ -38,6 +41,8 @@ class ListedName(NamedTuple):
 
 
 class Resolution(NamedTuple):
+    """Where a path leads, and the symlinks on the way."""
+
     real: str  # need not exist
     links: list[str]
     reach: str  # the highest directory that a relative path passed through; else empty
@@ -45,8 +50,10 @@ class Resolution(NamedTuple):
 
 
 class Host:
+    """The host's files as the user sees them, outside the sandbox's view."""
+
     def __init__(self, root: int, may_open: Callable[[str], bool] = lambda _: False) -> None:
-        """`may_open`: whether the run could itself undo a chmod that closed this path."""
+        """`may_open`: whether the run could itself chmod this path to make it accessible again."""
         self._root = root
         self._may_open = may_open
 
@@ -70,7 +77,7 @@ class Host:
         return (status := self.status(path)) is not None and stat.S_ISDIR(status.st_mode)
 
     def walk(self, top: str) -> Iterator[tuple[str, bool]]:
-        """All that is no directory, at or below the path, and whether it is a link."""
+        """Yields each non-directory at or below the path, and whether it is a link."""
         status = self.status(top)
         if status and not stat.S_ISDIR(status.st_mode):
             yield top, stat.S_ISLNK(status.st_mode)
@@ -149,7 +156,7 @@ class Host:
 
     @contextlib.contextmanager
     def with_owner_access(self, path: str, access: int) -> Iterator[None]:
-        """Gives the owner's access back to whatever is in the way, for a moment."""
+        """Temporarily restores the owner's permissions on the path and the directories above it."""
         with contextlib.ExitStack() as restore:
             for step in reversed(list(lineage(path))):
                 node = self._open(step)
@@ -161,8 +168,10 @@ class Host:
                 if status.st_uid != os.geteuid():
                     raise ClosedByOtherUser(errno.EACCES, os.strerror(errno.EACCES), step)
                 if not self._may_open(step):
-                    cause = f"{quoted(step)} is closed, so what it makes protected cannot be told"
-                    remedy = printable(f"the user can open it: chmod u+rX {shlex.quote(step)}")
+                    cause = f"{quoted(step)} cannot be read to check it for protected files"
+                    remedy = printable(
+                        f"the user can make it readable: chmod u+rX {shlex.quote(step)}"
+                    )
                     raise Refusal(step, "cannot-look", cause, remedy)
                 mode = stat.S_IMODE(status.st_mode)
                 os.chmod(handle, mode | needed << 6)

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from enforcer.paths import is_within
 from enforcer.user.lib.guard.content import Content
 
-_COMMITTED = "//committed"  # after a name; no path ends so
+_COMMITTED = "//committed"  # a suffix that no path can have
 
 
 class KnownContent:
@@ -28,7 +28,10 @@ class KnownContent:
         return bool(self.originals(path, content))
 
     def originals(self, path: str, content: Content) -> list[str]:
-        """Where the user had it. A copy further down, such as a worktree, has the same names."""
+        """The paths where the user had this content.
+
+        A nested copy, such as a worktree, shares names.
+        """
         names = self._load().get(content.fingerprint, ()) if content.is_whole else ()
         inside = path.removeprefix(self._project) if is_within(path, self._project) else ""
         found = (name for name in names if path == name or inside.endswith("/" + name))
@@ -56,7 +59,7 @@ class KnownContent:
         return self.has(path + _COMMITTED, content)
 
     def invalidate(self) -> None:
-        """Another process may have added to the file."""
+        """Drops the cache, since another process may have added to the file."""
         self._names = None
 
     def _load(self) -> dict[str, set[str]]:
@@ -67,7 +70,7 @@ class KnownContent:
                 open(os.open(self._file, os.O_RDONLY, dir_fd=self._directory), "rb") as file,
             ):
                 for line in file:
-                    with contextlib.suppress(ValueError):  # torn: that content is held again
+                    with contextlib.suppress(ValueError):  # a torn line: that content is held again
                         name, fingerprint = json.loads(line)
                         names.setdefault(fingerprint, set()).add(name)
             self._names = names

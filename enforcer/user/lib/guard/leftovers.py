@@ -1,7 +1,7 @@
-"""What a broker has put on the host that must not outlive the run.
+"""Logs the temporary files that a broker puts on the host, so that none outlives the run.
 
-Each item is logged before it is made. Whoever survives sweeps the log, always as the user: the
-broker, else its monitor, else that user's next run.
+Each is logged before it is made. Whoever survives sweeps the log, always as the user: the broker,
+else its monitor, else that user's next run.
 """
 
 import contextlib
@@ -59,12 +59,12 @@ class Leftovers:
 
 
 def plain_door(root: int, host: Host | None = None) -> Door:
-    """For a process that has no plan. It knows the built-in names, and what it finds on its way."""
+    """A door for a process with no plan. It knows only the built-in names and what it scans."""
     return Door(root, Guard(GuardPolicy(home=""), host or Host(root)))
 
 
 def authorize_cleanup(path: str) -> Authorization:
-    """For removing what we made ourselves."""
+    """Authorizes removing something that enforcer itself made."""
     return Authorization(path, [escape(path)])
 
 
@@ -99,7 +99,7 @@ def sweep(door: Door, log: int) -> None:
 
 
 def remove(dirent: Dirent, path: str, kind: Kind) -> None:
-    """The site is any in the leftover's directory."""
+    """`dirent` is any entry in the leftover's directory."""
     name = os.path.basename(path)
     if kind == "directory":
         os.rmdir(name, dir_fd=dirent.dirfd)
@@ -108,7 +108,10 @@ def remove(dirent: Dirent, path: str, kind: Kind) -> None:
 
 
 def restore(enter: Callable[[Change], Dirent], backup: str) -> None:
-    """`enter` gives its target's site. A link may mean more there than it did when it left."""
+    """Renames a backup to its target, whose entry `enter` opens.
+
+    A link is checked again, since it may now lead somewhere protected.
+    """
     name = os.path.basename(backup)
     with enter(ChangeKind.WRITE) as dirent, opened(dirent.dirfd, name) as node:
         if stat.S_ISLNK(os.fstat(node).st_mode):
@@ -123,7 +126,7 @@ def restore(enter: Callable[[Change], Dirent], backup: str) -> None:
 def _swept(door: Door, path: str, leftover: Leftover) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if leftover.kind == "directory":
-            # The run may have closed it, so that what it holds could not be removed.
+            # The run may have removed its permissions, so that its contents could not be removed.
             dirent = stack.enter_context(
                 door.enter(path, authorize_cleanup(path), ChangeKind.DIRECTORY)
             )

@@ -45,7 +45,7 @@ def is_exempt(path: str) -> bool:
 
 
 class NameList:
-    """A list of names, each of one or more parts. What it is asked about is in lower case."""
+    """A list of names, each of one or more path components. Queries must be case-folded."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.spelled = list(dict.fromkeys(name.strip("/") for name in names))

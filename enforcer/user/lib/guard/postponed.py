@@ -2,7 +2,7 @@
 
 
 class Postponed(Exception):
-    """The call is decided again from the start in a moment, as when another thread works for it.
+    """The call is retried from the start in a moment, as when another thread is working for it.
 
     So raise it before anything is spent or changed.
     """

@@ -1,4 +1,4 @@
-"""How the guard says no."""
+"""The exception by which the guard refuses a change."""
 
 import errno
 

@@ -1,7 +1,7 @@
 """Which paths are protected: by name, by lying in a git directory, or by being pointed to.
 
-Going by name needs no search, and covers files that do not exist yet. What links and git settings
-point to is found by survey.py, and comes here as facts. Facts are only ever added.
+Matching by name needs no scan, and covers files that do not exist yet. What links and git settings
+point to is found by scan.py, and comes here as facts. Facts are only ever added.
 """
 
 import copy
@@ -31,18 +31,20 @@ PINNING = ("held", "strict", "program", "opened")
 
 
 class Protection(NamedTuple):
+    """One reason why a path is protected."""
+
     anchor: str  # the protected file or directory; a grant that lies within it names the path
     reason: str
     is_strict: bool = False  # never held, only refused
-    shape: gitstate.Shape | None = None  # content that has it is harmless
-    is_by_name: bool = False  # the path's own words make it so, and nothing that a run could
+    shape: gitstate.Shape | None = None  # content of this shape is harmless
+    is_by_name: bool = False  # protected by the path's text alone, which no run can affect
     is_inconspicuous: bool = (
-        False  # a run could have made it so, and its name would not warn the user
+        False  # a run could have caused it, and the name would not warn the user
     )
 
 
 class Fact(NamedTuple):
-    """What a survey found.
+    """What a scan found. The run log stores these kinds, and the fields by position.
 
     held, strict   the path is obeyed
     program        a file at the path would be run; what lies in a directory there would not
@@ -57,7 +59,8 @@ class Fact(NamedTuple):
     kind: FactKind
     path: str
     reason: str = ""
-    # A pointer at `source` leads here. A relative one means the same while `reach` stays whole.
+    # A pointer at `source` leads here. A relative one keeps its meaning if `reach` moves as a
+    # whole.
     source: str = ""
     reach: str = ""
 
@@ -82,7 +85,7 @@ class Rules:
         self._last: tuple[str, list[Protection]] | None = None
 
     def add(self, facts: Iterable[Fact]) -> list[Fact]:
-        """Returns those that are new."""
+        """Returns the facts that are new."""
         new = [fact for fact in dict.fromkeys(facts) if fact not in self.facts]
         for fact in new:
             self.facts[fact], folded = None, fact.path.casefold()
@@ -120,7 +123,10 @@ class Rules:
         return [fact for fact in self.facts if fact.kind == kind]
 
     def protection(self, path: str, link: str | None = None) -> Protection | None:
-        """The one that a grant has to name. `link`: the path is to be a link with this target."""
+        """The protection that a grant has to name.
+
+        `link`: the path is to be a link with this target.
+        """
         found = self.protections(path, link)
         return max(found, key=self.precedence) if found else None
 
@@ -163,7 +169,10 @@ class Rules:
                 yield fact.path.split("/", path.count("/") + 1)[-1], fact.kind == "strict"
 
     def begins_a_name(self, path: str) -> bool:
-        """As `.vscode` does: the directory above it decides whose settings it holds."""
+        """Whether it starts a protected name, as `.vscode` does.
+
+        Its parent decides whose settings it has.
+        """
         name = path.casefold().rpartition("/")[2]
         return any(self._strict.after(name)) or any(self._held.after(name))
 
@@ -177,7 +186,7 @@ class Rules:
         return self._exempt_from(parts) < len(parts)
 
     def enters_exempt(self, path: str, link: str) -> bool:
-        """By its words alone, so that no later change along its way can make it so."""
+        """Goes by the text alone, so that no later change on the way can alter the answer."""
         words = f"{path}/{link}".casefold().split("/")
         is_near = not (gitfiles.has_no_inner_dotdot(link) and EXEMPT.isdisjoint(words))
         return is_near and not self.is_exempt(path)
@@ -190,7 +199,7 @@ class Rules:
         return directory.casefold().endswith("/.git") or any(is_shaped)
 
     def in_repository(self, path: str) -> bool:
-        """Also if the path itself would complete one."""
+        """Whether the path is in a git directory, or would itself complete one."""
         directory, _, name = path.rpartition("/")
         return self.is_repository(directory, name) or any(
             map(self.is_repository, lineage(directory))
@@ -202,8 +211,11 @@ class Rules:
         return [fact for fact in self.facts if fact.source and is_within(fact.source, directory)]
 
     def precedence(self, protection: Protection) -> tuple[bool, bool, bool, int]:
-        """A grant that names the heaviest names them all. A run can put a protection around a
-        grant, as by a link to it, so of those the innermost counts."""
+        """A grant that names the highest-ranked protection counts as naming them all.
+
+        A run can put a protection around a grant, as by a link to it, so of those the innermost
+        ranks highest.
+        """
         depth = -len(protection.anchor) if protection.is_by_name else len(protection.anchor)
         is_inside = not self.is_around_project(protection)
         return is_inside, protection.is_strict, protection.is_by_name, depth
@@ -270,9 +282,10 @@ class Rules:
         return found
 
     def _may_be_made(self, directory: str) -> bool:
-        """Into a repository, by the user's own git: it names directories after refs and submodules.
+        """Whether the user's own git could turn this directory into a repository.
 
-        A project may itself lie in a bare repository, as a worktree. Git makes nothing in there.
+        Git names directories after refs and submodules. A project may itself lie in a bare
+        repository, as a worktree; git makes nothing in there.
         """
         above = [*takewhile(lambda step: step != self._project, lineage(directory))]
         above += [self._project] * is_within(directory, self._project)

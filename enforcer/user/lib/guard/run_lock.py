@@ -1,4 +1,4 @@
-"""A run's brokers take turns, so that none changes a tree between another's look and its act."""
+"""A file lock among a run's brokers, so that none changes a tree that another is checking."""
 
 import fcntl
 import mmap
@@ -10,7 +10,11 @@ _TOKEN_BYTES = 8
 
 class RunLock:
     def __init__(self, directory: int, on_other_broker: Callable[[], None]) -> None:
-        """`directory` is the run's own. `on_interruption`: another broker has had a turn."""
+        """`directory` is the run's undo directory.
+
+        `on_other_broker` is called on locking, if another broker has held the lock since we last
+        did.
+        """
         self._on_other_broker = on_other_broker
         self._token = os.urandom(_TOKEN_BYTES)
         self._file = os.open("turn", os.O_RDWR | os.O_CREAT, 0o600, dir_fd=directory)
@@ -19,7 +23,7 @@ class RunLock:
         self._last = mmap.mmap(self._file, _TOKEN_BYTES)
 
     def __enter__(self) -> bool:
-        """Whether another broker has had a turn since our last."""
+        """Returns whether another broker has held the lock since we last did."""
         fcntl.flock(self._file, fcntl.LOCK_EX)
         if other_broker_ran := self._last[:] != self._token:
             self._last[:] = self._token

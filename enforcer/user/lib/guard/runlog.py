@@ -1,4 +1,4 @@
-"""What a run's brokers tell each other, and whoever closes the run: one log of JSON lines.
+"""The log of JSON lines that a run's brokers share with each other and with the end check.
 
 It lies in `held/`, with the held files. Each line is a list that starts with its kind.
 """
@@ -19,7 +19,7 @@ LogEntry = list[Any]
 
 class RunLog:
     def __init__(self, run: int) -> None:
-        """`run` is the run's undo directory. Use this only during a turn."""
+        """`run` is the run's undo directory. Use the log only under the run lock."""
         self.readers: list[Callable[[LogEntry], None]] = []
         self._run = run
         self._file: int | None = None
@@ -30,7 +30,7 @@ class RunLog:
         return self._file is not None
 
     def begin(self) -> int:
-        """Returns the time by the clock that stamps files."""
+        """Creates the log. Returns the time by the clock that sets file timestamps."""
         with contextlib.suppress(FileExistsError):
             os.mkdir(DIRECTORY, dir_fd=self._run)
         os.chmod(DIRECTORY, 0o700, dir_fd=self._run)  # whatever umask was last adopted
@@ -40,7 +40,7 @@ class RunLog:
         return os.fstat(self._file).st_ctime_ns
 
     def catch_up(self) -> None:
-        """Hear what the others have written."""
+        """Passes the entries that other processes have appended to the readers."""
         if self._file is None:
             try:
                 self._file = os.open(_NAME, os.O_RDWR | os.O_APPEND, dir_fd=self._run)
@@ -54,7 +54,7 @@ class RunLog:
                     self._position += len(line)
 
     def append(self, *entry: object) -> None:
-        """It counts, here too, only once it is written."""
+        """The entry takes effect, in this process too, only once it is written."""
         self.catch_up()
         if self._file is None:
             self.begin()

@@ -1,4 +1,4 @@
-"""Finds the links and git settings that give an ordinary path the power of a protected name."""
+"""Finds the links and git settings that make tools obey an otherwise ordinary path."""
 
 import contextlib
 import os
@@ -22,12 +22,15 @@ _BULK = re.compile(r"/\.git/(.*/)?(objects|refs|logs|lfs)(/|\Z)", re.DOTALL)
 
 
 def is_skipped(path: str) -> bool:
-    """By the search of a project. It goes by the words alone, so a run cannot widen it."""
+    """Whether the project scan skips the path.
+
+    It goes by the text alone, so a run cannot widen it.
+    """
     return is_exempt(path) or len(path) > PATH_MAX or _BULK.search(path) is not None
 
 
 class Scan:
-    """One search. It only reads, so it can also tell what a change would come to."""
+    """One scan. It only reads, so it can also predict the effects of a change."""
 
     def __init__(self, host: Host, rules: Rules, home: str) -> None:
         self.facts: list[Fact] = []
@@ -39,10 +42,10 @@ class Scan:
         self._rules = rules
         self._home = home
         self._seen: set[str] = set()
-        self._deep_root = ""  # the directory in which nothing is too deep
+        self._deep_root = ""  # below this directory there is no depth limit
 
     def directory(self, top: str, *, deep: bool = False) -> None:
-        """With `deep`, all below it too, but for installed packages and git's objects."""
+        """Scans one directory or, with `deep`, its tree except packages and git's objects."""
         rules, pending, self._deep_root = self._rules, [top], top if deep else ""
         while pending:
             directory = pending.pop()
@@ -56,7 +59,7 @@ class Scan:
                     if not (is_directory or is_link or name.casefold() in rules.name_parts):
                         continue
                     if name.startswith(OWN_PREFIX):
-                        continue  # a draft or a backup of ours, which no tool obeys
+                        continue  # a staged file or a backup of ours, which no tool obeys
                     path = f"{directory}/{name}"
                     if is_link:
                         self._existing_link(path)
@@ -89,24 +92,27 @@ class Scan:
     def pin(
         self, base: str, text: str, reason: str, source: str = "", *, is_strict: bool = False
     ) -> None:
-        """Protect where this path ends up, and keep each link on the way as it is."""
+        """Protects the file that this path leads to, and each link on the way."""
         route = self._host.follow(base, text)
         self._add_facts("strict" if is_strict else "held", route, reason, source)
         self._add_obeyed(route.real, is_strict)
 
     def checkout(self, directory: str, pointer: bytes | None = None) -> None:
-        """`pointer`: as if the directory had a `.git` file with this content."""
+        """Scans a checkout. `pointer`: pretend that its `.git` is a file with this content."""
         marker = f"{directory}/.git"
         own = self._host.follow(directory, ".git").real
         if pointer := pointer or self._read(own):
             route = self._host.follow(directory, gitfiles.pointed_to(pointer))
-            # With no reach: a rename has the pointer judged again, since git moves submodules.
+            # No reach: a rename has the pointer checked again, since git moves submodules.
             self._add_facts("leading", route._replace(reach=""), "", marker)
             own = route.real
         self.repository(own, directory)
 
     def repository(self, own: str, base: str) -> None:
-        """`base` is where git would run for it: its checkout, or itself if it is bare."""
+        """Scans the git directory `own`.
+
+        `base` is where git would run: its checkout, or itself if bare.
+        """
         common = self._read(self._host.follow(own, "commondir").real)
         # Git writes a new worktree's pointer before its commondir.
         if not common and gitfiles.is_usual_commondir(f"{own}/commondir"):
@@ -129,14 +135,14 @@ class Scan:
             self.apply_user_settings(start)
 
     def apply_user_settings(self, base: str) -> None:
-        """What the user's own settings make of a checkout or a repository here."""
+        """Applies the relative paths in the user's own git settings to a repository here."""
         for fact in (*self._rules.of_kind("everywhere"), *self.facts):
             if fact.kind == "everywhere":
                 marker = f"{base}/HEAD" if base.endswith("/.git") else f"{base}/.git"
                 self._named_by(fact.reason, fact.path, base, marker)
 
     def settings(self, files: Sequence[str], base: str | None) -> None:
-        """With no `base`, they are the user's or the system's, and hold for every checkout."""
+        """Scans git settings files. With no `base` they are global, and apply to every checkout."""
         pending = [(file, file, 0) for file in files]
         while pending:
             file, source, depth = pending.pop()
@@ -209,7 +215,7 @@ class Scan:
                 self.link(path, target)
 
     def _add_obeyed(self, top: str, is_strict: bool) -> None:
-        """Whatever a link in there leads to is obeyed as well."""
+        """Records the files at or below a protected path, and protects what their links lead to."""
         for path, status in self._within(top):
             self.files.append(path)
             if stat.S_ISLNK(status.st_mode):

@@ -19,7 +19,7 @@ class HeldFile(NamedTuple):
 
 
 class Waiting(NamedTuple):
-    project: str  # whose known content an accepted file adds to
+    project: str  # accepted files are added to this project's known content
     files: list[HeldFile]
 
 
@@ -33,7 +33,7 @@ def save(directory: int, waiting: Waiting) -> None:
 
 
 def load(directory: int) -> Waiting | None:
-    """None: the run has not been closed yet."""
+    """Returns None if the run has not been closed yet."""
     try:
         with open(os.open(_LIST, os.O_RDONLY, dir_fd=directory), "rb") as file:
             document = json.load(file)
