@@ -26,10 +26,10 @@ def test_the_brokers_own_root_is_read_only_and_it_keeps_no_capability(user):
 
 
 def test_the_writable_root_is_given_out_in_two_files_only():
-    files = (Path(enforcer.__file__).parent / "broker").glob("*.py")
+    files = (Path(enforcer.__file__).parent / "user/broker").glob("*.py")
     using = {
         file.name
         for file in files
         if re.search(r"writable\.root|(door|host)\._root", file.read_text())
     }
-    assert using == {"parts.py", "process.py"}
+    assert using == {"context.py", "process.py"}

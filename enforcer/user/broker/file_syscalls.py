@@ -85,8 +85,12 @@ class FileSyscalls:
             "renameat2": self._rename,
             "link": lambda c, old, new, *_: self._link(c, cwd, old, cwd, new),
             "linkat": self._link,
-            "symlink": lambda c, to, p, *_: dirent_ops.symlink(c, c.text(to), entry(c, cwd, p)),
-            "symlinkat": lambda c, to, d, p, *_: dirent_ops.symlink(c, c.text(to), entry(c, d, p)),
+            "symlink": lambda c, to, p, *_: dirent_ops.symlink(
+                c, c.read_string(to), entry(c, cwd, p)
+            ),
+            "symlinkat": lambda c, to, d, p, *_: dirent_ops.symlink(
+                c, c.read_string(to), entry(c, d, p)
+            ),
             "chmod": lambda c, p, mode, *_: chmod(c, at(c, cwd, p), mode),
             "fchmod": self._fchmod,
             "fchmodat": lambda c, d, p, mode, *_: chmod(c, at(c, d, p), mode),
