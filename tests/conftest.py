@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.support.isolation import isolate
+from tests.support.isolation import isolate, stop_passing_on_ignored_signals
 from tests.support.people import Daemon, User
 
 isolate()
@@ -15,6 +15,12 @@ settings.load_profile("seeded")
 
 # A new uid for each test, so that `last` and the caches are that test's own.
 _uids = itertools.count(200_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _default_signals():
+    # Not on import, since xdist's workers must still inherit what `nohup` ignores.
+    stop_passing_on_ignored_signals()
 
 
 def _public_directory():

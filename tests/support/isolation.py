@@ -1,6 +1,7 @@
 """Moves the test process into namespaces of its own, before any test runs."""
 
 import os
+import signal
 import stat
 import subprocess
 from pathlib import Path
@@ -18,6 +19,16 @@ def isolate():
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     os.umask(0o022)
     _open_the_way_to_the_checkout()
+
+
+def stop_passing_on_ignored_signals():
+    """`nohup` and a script's `&` ignore these, and the programs that tests start would too.
+
+    A handler that does nothing still protects this process, but `exec` resets it to the default.
+    """
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def _open_the_way_to_the_checkout():
