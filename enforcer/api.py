@@ -23,8 +23,8 @@ from enforcer.config.operations import OperationSchema, all_schemas, to_operatio
 from enforcer.config.workflow import WorkflowSection
 from enforcer.errors import EnforcerError
 from enforcer.inside import advice, monitor_client
+from enforcer.protocol import sandbox
 from enforcer.protocol.plan import Offer
-from enforcer.protocol.wire import Message
 from enforcer.text import printable
 from enforcer.user.lib.planning import offers
 from enforcer.user.lib.planning.workflows import from_profile
@@ -99,7 +99,7 @@ class Guard:
             now = self._expire()
             found = leases.request(self._state, wanted, MAIN_HOLDER, now)
             if isinstance(found, Denial):
-                raise _refusal(found._asdict())
+                raise Refused(found.code, found.cause, found.selection)
             self._state, lease = found
             return lease.id
 
@@ -152,7 +152,7 @@ class Run:
         reply = _ask({"type": "lease-request", "selection": selection, "cwd": os.getcwd()})
         if "denied" in reply:
             raise _refusal(reply["denied"])
-        return str(reply["lease"]["id"])
+        return reply["lease"]["id"]
 
     def check(self, operation: str, arguments: Mapping[str, object]) -> Permit:
         """Raise Refused unless a grant covers the call. The effect itself spends the use."""
@@ -183,17 +183,20 @@ def _effects(
         raise Refused("malformed", f"{name!a}: {error}") from error
 
 
-def _refusal(denial: Mapping[str, Any], seen_in: str | None = None) -> Refused:
+def _refusal(denial: sandbox.Explanation, seen_in: str | None = None) -> Refused:
     cause = denial["cause"] + (f" (first seen in {printable(seen_in)})" if seen_in else "")
     return Refused(denial["code"], cause, denial["selection"])
 
 
-def _ask(message: Message) -> Message:
+def _connect_and_ask(request: sandbox.Request) -> Any:
     try:
         monitor = monitor_client.connect()
         try:
-            return monitor_client.ask(monitor, message)
+            return monitor_client.exchange(monitor, request)
         finally:
             monitor.close()
     except EnforcerError as error:
         raise ConnectionError(str(error).replace("this command", "Run")) from error
+
+
+_ask: sandbox.Ask = _connect_and_ask

@@ -11,6 +11,10 @@ from enforcer.text import quoted
 from enforcer.user.lib.terminal import streams
 from enforcer.user.lib.terminal.relay import Relay
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from enforcer.protocol import sandbox
+
 
 def main(arguments: list[str]) -> int:
     streams.fill_closed()
@@ -40,8 +44,15 @@ def main(arguments: list[str]) -> int:
         raise EnforcerError(f"cannot find the current directory: {error.strerror}") from error
     os.umask(umask := os.umask(0o077))
     layout = streams.Layout()
-    request = {"type": "delegate", "command": command, "grants": options.grant, "cwd": cwd}
-    request |= {"environment": dict(os.environ), "umask": umask, "streams": layout.describe()}
+    request: sandbox.Delegate = {
+        "type": "delegate",
+        "command": command,
+        "grants": options.grant,
+        "cwd": cwd,
+        "environment": dict(os.environ),
+        "umask": umask,
+        "streams": layout.describe(),
+    }
     if len(json.dumps(request)) > MAX_FROM_SANDBOX:
         raise EnforcerError(
             f"the command and its environment are longer than {MAX_FROM_SANDBOX // 1024} KiB; "

@@ -6,9 +6,14 @@ import os
 import sys
 
 from enforcer.inside import monitor_client
-from enforcer.protocol.wire import Channel, Message
 from enforcer.text import printable
 from enforcer.user.lib.terminal.grant_rows import one_selection, row
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Literal
+
+    from enforcer.protocol import sandbox
 
 
 def main(arguments: list[str]) -> int:
@@ -25,15 +30,13 @@ def main(arguments: list[str]) -> int:
         if name == "request":
             command.add_argument("selection", nargs="+", help="such as 'write out/a.csv ttl=5s'")
     options = parser.parse_args(arguments)
-    status: int = options.action(monitor_client.connect(), options)
+    status: int = options.action(monitor_client.asker(monitor_client.connect()), options)
     return status
 
 
-def _request(monitor: Channel, options: argparse.Namespace) -> int:
+def _request(ask: "sandbox.Ask", options: argparse.Namespace) -> int:
     text = one_selection(options.selection)
-    reply = monitor_client.ask(
-        monitor, {"type": "lease-request", "selection": text, "cwd": os.getcwd()}
-    )
+    reply = ask({"type": "lease-request", "selection": text, "cwd": os.getcwd()})
     if options.json:
         print(json.dumps(reply.get("lease") or reply["denied"]))
     elif "lease" in reply:
@@ -43,8 +46,8 @@ def _request(monitor: Channel, options: argparse.Namespace) -> int:
     return 0 if "lease" in reply else 1
 
 
-def _list(monitor: Channel, options: argparse.Namespace) -> int:
-    held = _fetch(monitor, "grants") + _fetch(monitor, "leases")
+def _list(ask: "sandbox.Ask", options: argparse.Namespace) -> int:
+    held = _all_grants(ask, "grants") + _all_grants(ask, "leases")
     for each in held:
         print(json.dumps(each) if options.json else row(each))
     if not held and not options.json:
@@ -52,8 +55,8 @@ def _list(monitor: Channel, options: argparse.Namespace) -> int:
     return 0
 
 
-def _why(monitor: Channel, options: argparse.Namespace) -> int:
-    distinct = {refusal["cause"]: refusal for refusal in reversed(_fetch(monitor, "refusals"))}
+def _why(ask: "sandbox.Ask", options: argparse.Namespace) -> int:
+    distinct = {refusal["cause"]: refusal for refusal in reversed(_all_refusals(ask))}
     for refusal in reversed(list(distinct.values())[:10]):
         print(json.dumps(refusal) if options.json else _explanation(refusal))
     if not distinct and not options.json:
@@ -61,13 +64,22 @@ def _why(monitor: Channel, options: argparse.Namespace) -> int:
     return 0
 
 
-def _fetch(monitor: Channel, kind: str) -> list[Message]:
-    items: list[Message] = []
-    while page := monitor_client.ask(monitor, {"type": kind, "start": len(items)})["items"]:
+def _all_grants(
+    ask: "sandbox.Ask", kind: 'Literal["grants", "leases"]'
+) -> list["sandbox.GrantInfo"]:
+    items: list[sandbox.GrantInfo] = []
+    while page := ask({"type": kind, "start": len(items)})["items"]:
         items += page
     return items
 
 
-def _explanation(refusal: Message) -> str:
+def _all_refusals(ask: "sandbox.Ask") -> list["sandbox.Refusal"]:
+    items: list[sandbox.Refusal] = []
+    while page := ask({"type": "refusals", "start": len(items)})["items"]:
+        items += page
+    return items
+
+
+def _explanation(refusal: "sandbox.Explanation") -> str:
     cause, remedy = printable(refusal["cause"]), printable(refusal["remedy"])
     return f"{cause} [{refusal['code']}]\n  {remedy}"

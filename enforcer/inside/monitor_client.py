@@ -4,7 +4,13 @@ import socket
 
 from enforcer.errors import EnforcerError
 from enforcer.locations import RUN_SOCKET
-from enforcer.protocol.wire import LARGE, Channel, ChannelClosed, Message
+from enforcer.protocol.wire import LARGE, Channel, ChannelClosed
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from enforcer.protocol import sandbox
 
 
 def connect() -> Channel:
@@ -17,9 +23,14 @@ def connect() -> Channel:
     return Channel(connection, LARGE)
 
 
-def ask(monitor: Channel, message: Message) -> Message:
+def exchange(monitor: Channel, request: "sandbox.Request") -> "Any":
+    """Use it through a `sandbox.Ask`, which gives the reply its type."""
     try:
-        monitor.send(message)
+        monitor.send(request)
         return monitor.receive()
     except ChannelClosed as error:
         raise EnforcerError("the run's monitor did not accept the request") from error
+
+
+def asker(monitor: Channel) -> "sandbox.Ask":
+    return lambda request: exchange(monitor, request)

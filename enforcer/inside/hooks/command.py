@@ -33,9 +33,7 @@ def main(arguments: list[str]) -> int:
     if not isinstance(event, dict):
         raise EnforcerError(f"a hook event is one JSON object, {MAX_EVENT_BYTES >> 20} MiB at most")
     try:
-        reply = events.answer(
-            arguments[0], event, lambda message: monitor_client.ask(monitor, message)
-        )
+        reply = events.answer(arguments[0], event, monitor_client.asker(monitor))
     except (OSError, ValueError) as error:
         raise EnforcerError(f"cannot preview the call: {error}") from error
     if reply:

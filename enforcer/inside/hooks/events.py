@@ -8,11 +8,14 @@ import shlex
 from collections.abc import Iterator
 
 from enforcer.inside import advice
-from enforcer.inside.advice import Ask
 from enforcer.inside.hooks import dialects
 from enforcer.inside.hooks.dialects import ToolCall
 from enforcer.protocol.wire import Message
 from enforcer.text import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from enforcer.protocol.sandbox import Ask, RecentRefusal, RunInfo
 
 MAX_PATHS = 50  # of one patch; the broker judges the rest
 MAX_EXPLAINED = 8
@@ -21,7 +24,7 @@ _REFUSED = "enforcer, the sandbox around this session, refused:"
 _READ_ONLY = "enforcer: nothing may be written yet; type [[write ./]] or [[write FILE]] to allow it"
 
 
-def answer(agent: str, event: Message, ask: Ask) -> Message | None:
+def answer(agent: str, event: Message, ask: "Ask") -> Message | None:
     name = event.get("hook_event_name")
     if name in dialects.BEFORE:
         refusals = list(_previewed(ToolCall(event), ask))
@@ -48,7 +51,7 @@ def answer(agent: str, event: Message, ask: Ask) -> Message | None:
     return None
 
 
-def _is_read_only(ask: Ask) -> bool:
+def _is_read_only(ask: "Ask") -> bool:
     run, count = ask({"type": "run"}), 0
     if run["ask"] or not run["typed"] or run["holder"] != "main":
         return False
@@ -59,7 +62,7 @@ def _is_read_only(ask: Ask) -> bool:
     return True
 
 
-def _previewed(call: ToolCall, ask: Ask) -> Iterator[Message]:
+def _previewed(call: ToolCall, ask: "Ask") -> Iterator["RecentRefusal"]:
     effects = [("write", {"path": path}) for path in call.paths()[:MAX_PATHS] if _needs_grant(path)]
     if call.searches:
         effects.append(("model.tool", {"tool": "web_search"}))
@@ -73,8 +76,8 @@ def _needs_grant(path: str) -> bool:
     return bool(os.statvfs(path).f_flag & os.ST_RDONLY)
 
 
-def _recent_refusals(call: ToolCall, ask: Ask) -> list[Message]:
-    refusals: dict[str, Message] = {}
+def _recent_refusals(call: ToolCall, ask: "Ask") -> list["RecentRefusal"]:
+    refusals: dict[str, RecentRefusal] = {}
     for _ in range(_MAX_PAGES):
         if not (page := ask({"type": "refusals-since"})["items"]):
             break
@@ -90,7 +93,7 @@ def _recent_refusals(call: ToolCall, ask: Ask) -> list[Message]:
     ]
 
 
-def _explain(heading: str, refusals: list[Message], ask: Ask) -> str:
+def _explain(heading: str, refusals: list["RecentRefusal"], ask: "Ask") -> str:
     run = ask({"type": "run"})
     lines = [heading]
     for refusal in refusals[:MAX_EXPLAINED]:
@@ -105,7 +108,7 @@ def _explain(heading: str, refusals: list[Message], ask: Ask) -> str:
     return "\n".join(lines)
 
 
-def _remedy(refusal: Message, run: Message) -> str:
+def _remedy(refusal: "RecentRefusal", run: "RunInfo") -> str:
     # The user's later grants reach only the main sandbox.
     if not (selection := refusal["selection"]) or run["holder"] != "main":
         return f"Remedy: {refusal['remedy']}."
@@ -127,7 +130,7 @@ def _remedy(refusal: Message, run: Message) -> str:
     return f"The user can allow it {_way(more, run)}{afresh}."
 
 
-def _way(selection: str, run: Message) -> str:
+def _way(selection: str, run: "RunInfo") -> str:
     if run["typed"]:
         return f"by typing (not pasting) [[{selection}]] in a message"
     return f"with `{shlex.join(['enforcer', 'grant', run['run'], selection])}`"

@@ -4,9 +4,11 @@ import contextlib
 import hashlib
 import os
 import stat
+from typing import Literal, cast
 
 from enforcer.errors import EnforcerError
-from enforcer.protocol.wire import Channel, ChannelClosed, Message
+from enforcer.protocol import client
+from enforcer.protocol.wire import Channel, ChannelClosed
 from enforcer.user.cli.connection import Connection
 from enforcer.user.lib.accept.changes import Change
 
@@ -14,7 +16,7 @@ from enforcer.user.lib.accept.changes import Change
 class JournalClient(contextlib.ExitStack):
     def __init__(self, run: str, owner: int) -> None:
         super().__init__()
-        self._request = {"type": "accept", "version": 1, "run": run, "owner": owner}
+        self._request: client.Accept = {"type": "accept", "version": 1, "run": run, "owner": owner}
         self._channel: Channel | None = None
 
     def connect(self) -> Channel:
@@ -29,7 +31,7 @@ class JournalClient(contextlib.ExitStack):
         _ask(self.connect(), {"type": "accepted", "files": list(map(_file, changes))}, "recorded")
 
 
-def _file(change: Change) -> Message:
+def _file(change: Change) -> client.AcceptedFile:
     new = change.new
     return {
         "path": change.path,
@@ -39,13 +41,18 @@ def _file(change: Change) -> Message:
     }
 
 
-def _ask(channel: Channel, message: Message, expected: str) -> None:
+def _ask(
+    channel: Channel,
+    request: client.Accept | client.Accepted,
+    expected: Literal["ready", "recorded"],
+) -> None:
     with contextlib.suppress(ChannelClosed):  # the daemon's reason may be waiting
-        channel.send(message)
-    try:
-        reply = channel.receive()
-    except ChannelClosed:
-        reply = {}
-    if reply.get("type") != expected:
-        cause = reply.get("message", "the daemon went away")
-        raise EnforcerError(f"nothing was changed, since it could not be journalled: {cause}")
+        channel.send(request)
+    cause = "the daemon went away"
+    with contextlib.suppress(ChannelClosed):
+        reply = cast(client.AcceptReply, channel.receive())
+        if reply["type"] == expected:
+            return
+        if reply["type"] == "failed":
+            cause = reply["message"]
+    raise EnforcerError(f"nothing was changed, since it could not be journalled: {cause}")

@@ -28,7 +28,8 @@ def main(arguments: list[str]) -> int:
     except OSError as error:
         raise EnforcerError(f"cannot find the current directory: {error.strerror}") from error
     with live_runs.find(options.run) as run:
-        reply = run.ask_last("grant", selection=one_selection(options.selection), cwd=cwd)
+        selection = one_selection(options.selection)
+        reply = run.ask_and_drop_root({"type": "grant", "selection": selection, "cwd": cwd})
     for grant in reply["grants"]:
         print("granted", row(grant))
     for notice in reply["notices"]:

@@ -2,14 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
-from typing import Self
+from collections.abc import Sequence
+from typing import Any, Literal, Self, overload
 
 from enforcer import locations
 from enforcer.errors import EnforcerError
 from enforcer.journal import runs
 from enforcer.kernel.files import reopening_path
-from enforcer.protocol.wire import LARGE, Channel, ChannelClosed, Message
+from enforcer.protocol import client, control
+from enforcer.protocol.wire import LARGE, Channel, ChannelClosed
 from enforcer.text import quoted
 from enforcer.user.cli import sudo
 
@@ -46,22 +47,59 @@ class LiveRun:
     def close(self) -> None:
         self.channel.close()
 
-    def ask(self, kind: str, **members: object) -> Message:
-        self.send(kind, **members)
-        return self.reply()
+    @overload
+    def ask(self, request: control.GetStatus) -> control.Status: ...
+    @overload
+    def ask(self, request: control.ListGrants) -> control.GrantPage: ...
+    @overload
+    def ask(self, request: control.ListRefusals) -> control.RefusalPage: ...
+    @overload
+    def ask(self, request: control.ListQuestions) -> control.QuestionPage: ...
+    @overload
+    def ask(self, request: client.Answer) -> control.AnswerReply: ...
+    def ask(self, request: control.Request) -> Any:
+        self._send(request)
+        return self._receive()
 
-    def ask_last(self, kind: str, **members: object) -> Message:
-        """For a command that will reach no further run, and so needs root no longer."""
-        self.send(kind, **members)
+    @overload
+    def ask_and_drop_root(self, request: control.GetStatus) -> control.Status: ...
+    @overload
+    def ask_and_drop_root(
+        self, request: control.Grant | control.Revoke
+    ) -> control.GrantsChanged: ...
+    def ask_and_drop_root(self, request: control.Request) -> Any:
+        """For a command that will connect to no other run, and so no longer needs root."""
+        self._send(request)
         drop_root([self])
-        return self.reply()
+        return self._receive()
 
-    def send(self, kind: str, **members: object) -> None:
-        # A refusal comes unasked, and can still be read once the monitor has hung up.
+    def request_status(self) -> None:
+        """Call `receive_status` next. In between, the caller can ask other runs and drop root."""
+        self._send({"type": "status"})
+
+    def receive_status(self) -> control.Status:
+        status: control.Status = self._receive()
+        return status
+
+    def all_grants(self, kind: Literal["grants", "leases"]) -> list[control.GrantInfo]:
+        items: list[control.GrantInfo] = []
+        while page := self.ask({"type": kind, "start": len(items)})["items"]:
+            items += page
+        return items
+
+    def all_questions(self) -> list[control.Question]:
+        items: list[control.Question] = []
+        while page := self.ask({"type": "questions", "start": len(items)})["items"]:
+            items += page
+        return items
+
+    def _send(self, request: control.Request) -> None:
+        # A monitor that refuses us says why and hangs up. Its reason can still be read.
         with contextlib.suppress(ChannelClosed):
-            self.channel.send({"type": kind, **members})
+            self.channel.send(request)
 
-    def reply(self) -> Message:
+    def _receive(self) -> Any:
+        """Raises EnforcerError if the reply is a `control.Error`."""
         try:
             reply = self.channel.receive()
         except ChannelClosed as error:
@@ -71,12 +109,6 @@ class LiveRun:
         if "error" in reply:
             raise EnforcerError(reply["error"])
         return reply
-
-    def fetch(self, kind: str) -> Iterator[Message]:
-        count = 0
-        while page := self.ask(kind, start=count)["items"]:
-            count += len(page)
-            yield from page
 
 
 def drop_root(asked: Sequence[LiveRun], patience: float = _PATIENCE_SECONDS) -> None:

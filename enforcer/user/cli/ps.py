@@ -6,16 +6,28 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from enforcer.errors import EnforcerError
-from enforcer.protocol.wire import Message
+from enforcer.protocol import control
 from enforcer.text import printable
 from enforcer.user.cli import live_runs
 from enforcer.user.lib.terminal.grant_rows import age, row
 
 _PATIENCE_SECONDS = 10
+
+
+class _Details(NamedTuple):
+    grants: list[control.GrantInfo]
+    leases: list[control.GrantInfo]
+    questions: list[control.Question]
+
+
+class _Found(NamedTuple):
+    status: control.Status
+    details: _Details | None
 
 
 def main(arguments: list[str]) -> int:
@@ -28,26 +40,26 @@ def main(arguments: list[str]) -> int:
     is_root = os.geteuid() == 0
     if options.run is not None:
         with live_runs.find(options.run) as run:
-            found, troubles = [_in_full(run, run.ask_last("status"))], list[str]()
+            status = run.ask_and_drop_root({"type": "status"})
+            found, troubles = [_Found(status, _details(run))], list[str]()
     else:
         found, troubles = _look_at_all(in_full=options.json)
     for trouble in troubles:
         print("enforcer:", printable(trouble), file=sys.stderr)
-    found.sort(key=lambda each: each["started"])
+    found.sort(key=lambda each: each.status["started"])
     if options.json:
         for each in found:
-            started = datetime.fromtimestamp(each["started"], UTC).isoformat(timespec="seconds")
-            print(json.dumps({**each, "started": started}))
+            print(json.dumps(_as_json(each)))
     elif found:
         _print_table(found, with_uid=is_root)
-        if options.run is not None:
-            _print_details(found[0])
+        if details := found[0].details:
+            _print_details(found[0].status, details)
     elif not troubles:
         print("No runs are running.")
     return 1 if troubles else 0
 
 
-def _look_at_all(*, in_full: bool) -> tuple[list[Message], list[str]]:
+def _look_at_all(*, in_full: bool) -> tuple[list[_Found], list[str]]:
     runs, found, troubles = [], [], []
 
     @contextlib.contextmanager
@@ -62,31 +74,33 @@ def _look_at_all(*, in_full: bool) -> tuple[list[Message], list[str]]:
     for name in live_runs.sockets():
         with noting_trouble():
             runs.append(live_runs.LiveRun(name, _PATIENCE_SECONDS))
-            runs[-1].send("status")
+            runs[-1].request_status()
     live_runs.drop_root(runs, _PATIENCE_SECONDS)
     for run in runs:
         with noting_trouble(), run:
-            status = run.reply()
-            found.append(_in_full(run, status) if in_full else status)
+            found.append(_Found(run.receive_status(), _details(run) if in_full else None))
     return found, troubles
 
 
-def _in_full(run: live_runs.LiveRun, status: Message) -> Message:
-    for kind in ("grants", "leases", "questions"):
-        status[kind] = [
-            {key: value for key, value in item.items() if key not in ("lines", "ended")}
-            for item in run.fetch(kind)
-        ]
-    return status
+def _details(run: live_runs.LiveRun) -> _Details:
+    return _Details(run.all_grants("grants"), run.all_grants("leases"), run.all_questions())
 
 
-def _print_table(found: list[Message], *, with_uid: bool) -> None:
+def _as_json(run: _Found) -> Mapping[str, object]:
+    """The status, with each list in place of its count."""
+    lists = {
+        kind: [{k: v for k, v in item.items() if k not in ("lines", "ended")} for item in items]
+        for kind, items in (run.details._asdict() if run.details else {}).items()
+    }
+    started = datetime.fromtimestamp(run.status["started"], UTC).isoformat(timespec="seconds")
+    return {**run.status, **lists, "started": started}
+
+
+def _print_table(found: list[_Found], *, with_uid: bool) -> None:
     rows = [["RUN", "UID", "AGE", "GRANTS", "REFUSED", "WAITING", "COMMAND", "DIRECTORY"]]
-    for run in found:
-        grants, waiting = (
-            len(value) if isinstance(value, list) else value
-            for value in (run["grants"], run["questions"])
-        )
+    for run, details in found:
+        grants = len(details.grants) if details else run["grants"]
+        waiting = len(details.questions) if details else run["questions"]
         cells = [run["run"], run["uid"], age(time.time() - run["started"]), grants]
         cells += [run["refusals"], waiting, os.path.basename(run["program"]), run["cwd"]]
         rows.append([printable(str(cell)) for cell in cells])
@@ -97,10 +111,10 @@ def _print_table(found: list[Message], *, with_uid: bool) -> None:
         print("  ".join(map(str.ljust, texts, widths)).rstrip())
 
 
-def _print_details(run: Message) -> None:
-    lines = [row(held) for held in (*run["grants"], *run["leases"])] or ["It holds no grants."]
+def _print_details(run: control.Status, details: _Details) -> None:
+    lines = [row(held) for held in (*details.grants, *details.leases)] or ["It holds no grants."]
     for each in run["holders"]:
         lines.append(f"{each['holder']:<4} {each['program']}  (started by {each['parent']})")
-    for question in run["questions"]:
+    for question in details.questions:
         lines.append(f"waits for your answer in `enforcer watch`: {question['selection']}")
     print("", *map(printable, lines), sep="\n")

@@ -20,7 +20,7 @@ def main(arguments: list[str]) -> int:
     )
     options = parser.parse_args(arguments)
     with live_runs.find(options.run) as run:
-        reply = run.ask_last("revoke", id=options.id)
+        reply = run.ask_and_drop_root({"type": "revoke", "id": options.id})
     lines = [f"revoked {grant['id']:<4} {grant['selection']}" for grant in reply["grants"]]
     if more := reply["count"] - len(lines):
         lines.append(f"and {more:,} more")

@@ -5,11 +5,15 @@ import os
 import pwd
 
 from enforcer.errors import EnforcerError
-from enforcer.protocol.wire import LARGE, Channel, ChannelClosed, Message
+from enforcer.protocol.wire import LARGE, Channel, ChannelClosed
 from enforcer.text import quoted
 from enforcer.user.cli import sudo
 from enforcer.user.cli.connection import Connection
 from enforcer.user.lib.terminal import streams
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from enforcer.protocol import client
 
 USAGE = """\
 usage: enforcer run [OPTION]... -- COMMAND...
@@ -31,7 +35,7 @@ Run COMMAND so that it can write a file or reach the network only where you said
 The exit status is the command's, or 125 if enforcer itself failed. A command that exits 0
 gives 125 too if one of its saves was lost or cut off."""
 
-_REPEATED = {
+_REPEATED: "dict[str, client.RepeatedOption]" = {
     "--profile": "profiles",
     "--grant": "grants",
     "--skill": "skills",
@@ -43,18 +47,27 @@ _SWITCHES = ("--ask", "--quiet", "--help", "-h")
 
 def main(arguments: list[str]) -> int:
     streams.fill_closed()
-    launch, switches = parse(arguments)
+    command_line, switches = parse(arguments)
     if switches & {"--help", "-h"}:
         print(USAGE)
         return 0
     sudo_uid = sudo.caller()
     layout = streams.Layout()
-    launch |= _surroundings(sudo_uid) | {"streams": layout.describe()}
+    launch: client.Launch = {
+        **command_line,
+        **_process_context(sudo_uid),
+        "streams": layout.describe(),
+    }
     if "--ask" in switches:
         launch["ask"] = True
-    request = {"type": "run", "version": 1, "sudo_uid": sudo_uid, "can_prompt": layout.exclusive}
+    greeting: client.Greeting = {
+        "type": "run",
+        "version": 1,
+        "sudo_uid": sudo_uid,
+        "can_prompt": layout.exclusive,
+    }
     with Connection(may_start_monitor=True) as channel:
-        _send(channel, request, launch)
+        _send(channel, greeting, launch)
 
         # Loaded while the sandbox is being built.
         from enforcer.user.lib.terminal.relay import Relay
@@ -69,9 +82,10 @@ def main(arguments: list[str]) -> int:
     return status
 
 
-def parse(arguments: list[str]) -> tuple[Message, set[str]]:
+def parse(arguments: list[str]) -> tuple["client.CommandLine", set[str]]:
     """The part of a Launch that the command line gives, and the switches on it."""
-    launch: Message = {key: [] for key in _REPEATED.values()}
+    repeated: dict[client.RepeatedOption, list[str]] = {key: [] for key in _REPEATED.values()}
+    upstream_ca = None
     switches = set()
     position = 0
     while position < len(arguments) and arguments[position].startswith("-"):
@@ -93,29 +107,34 @@ def parse(arguments: list[str]) -> tuple[Message, set[str]]:
             value = arguments[position]
             position += 1
         if flag in _REPEATED:
-            launch[_REPEATED[flag]].append(value)
-        elif "upstream_ca" in launch:
+            repeated[_REPEATED[flag]].append(value)
+        elif upstream_ca is not None:
             raise _misuse("--upstream-ca was given twice: put the certificates in one file")
         else:
-            launch["upstream_ca"] = value
+            upstream_ca = value
     else:
         # `--grant write out.csv -- cmd` would otherwise run out.csv.
-        if launch["grants"] and "--" in arguments[position:]:
+        if repeated["grants"] and "--" in arguments[position:]:
             raise _misuse(
                 f"{quoted(arguments[position])} is not an option: quote a whole selection, "
                 "as in --grant 'write out.csv', and put -- before the command"
             )
-    launch["command"] = arguments[position:]
-    if not launch["command"] and not switches & {"--help", "-h"}:
+    command = arguments[position:]
+    if not command and not switches & {"--help", "-h"}:
         raise _misuse("no command was given")
-    return launch, switches
+    options: client.Options = {}
+    for key, values in repeated.items():
+        options[key] = values
+    if upstream_ca is not None:
+        options["upstream_ca"] = upstream_ca
+    return {**options, "command": command}, switches
 
 
 def _misuse(complaint: str) -> EnforcerError:
     return EnforcerError(f"{complaint}\nusage: enforcer run [OPTION]... -- COMMAND... (see --help)")
 
 
-def _surroundings(sudo_uid: int | None) -> Message:
+def _process_context(sudo_uid: int | None) -> "client.ProcessContext":
     try:
         cwd = os.getcwd()
     except OSError as error:
@@ -132,10 +151,10 @@ def _surroundings(sudo_uid: int | None) -> Message:
     return {"cwd": cwd, "environment": environment, "umask": umask}
 
 
-def _send(channel: Channel, request: Message, launch: Message) -> None:
+def _send(channel: Channel, greeting: "client.Greeting", launch: "client.Launch") -> None:
     ours, theirs = Channel.pair(LARGE)
     try:
-        channel.send(request, [theirs.fileno()])
+        channel.send(greeting, [theirs.fileno()])
         theirs.close()
         ours.send(launch)
     except ChannelClosed:

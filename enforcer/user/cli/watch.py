@@ -10,6 +10,7 @@ from rich.console import Console as Display
 from rich.live import Live
 
 from enforcer.errors import EnforcerError
+from enforcer.protocol import client
 from enforcer.text import printable
 from enforcer.user.cli import live_runs
 from enforcer.user.cli.watch_page import Asked, Snapshot, page
@@ -21,7 +22,7 @@ from enforcer.user.lib.terminal.streams import Layout
 
 _POLL_SECONDS = 0.25
 _PATIENCE_SECONDS = 2
-_CHOICES = {
+_CHOICES: dict[str, tuple[client.Choice, str]] = {
     "y": ("once", "allowed once"),
     "r": ("run", "allowed for the run"),
     "n": ("no", "refused"),
@@ -126,7 +127,8 @@ class Watch:
             return False
         (name, number), accepted = self._asked.key, False
         with contextlib.suppress(EnforcerError):
-            accepted = self._runs[name].ask("answer", id=number, choice=choice)["accepted"]
+            reply = self._runs[name].ask({"type": "answer", "id": number, "choice": choice})
+            accepted = reply["accepted"]
         outcome = done if accepted else "no longer waiting"
         self._news = printable(f"{outcome}: {self._asked.question['selection']}")
         self._asked = None
@@ -135,6 +137,12 @@ class Watch:
 
 def _snapshot(name: str, run: live_runs.LiveRun) -> Snapshot:
     """The first page of each list is more than a screen holds."""
-    status = run.ask("status")
-    kinds = ("grants", "leases", "refusals", "questions")
-    return Snapshot(name, status, *(run.ask(k)["items"] if status[k] else [] for k in kinds))
+    status = run.ask({"type": "status"})
+    return Snapshot(
+        name,
+        status,
+        run.ask({"type": "grants"})["items"] if status["grants"] else [],
+        run.ask({"type": "leases"})["items"] if status["leases"] else [],
+        run.ask({"type": "refusals"})["items"] if status["refusals"] else [],
+        run.ask({"type": "questions"})["items"] if status["questions"] else [],
+    )

@@ -10,7 +10,7 @@ from rich.console import Console, Group, RenderableType
 from rich.panel import Panel
 from rich.text import Text
 
-from enforcer.protocol.wire import Message
+from enforcer.protocol import control
 from enforcer.text import printable
 from enforcer.user.lib.terminal.grant_rows import age, terms
 
@@ -19,16 +19,16 @@ _KEYS = (("y", "allow once"), ("r", "allow for this run"), ("n", "refuse"))
 
 class Snapshot(NamedTuple):
     socket: str
-    status: Message
-    grants: list[Message]
-    leases: list[Message]
-    refusals: list[Message]  # newest first
-    questions: list[Message]
+    status: control.Status
+    grants: list[control.GrantInfo]
+    leases: list[control.GrantInfo]
+    refusals: list[control.Refusal]  # newest first
+    questions: list[control.Question]
 
 
 class Asked(NamedTuple):
     run: Snapshot
-    question: Message
+    question: control.Question
 
     @property
     def key(self) -> tuple[str, int]:
@@ -103,8 +103,8 @@ def _run(run: Snapshot, height: int) -> list[Text]:
     return [Text(), heading, *held, *refused]
 
 
-def _command(status: Message) -> str:
-    return os.path.basename(str(status["program"]))
+def _command(status: control.Status) -> str:
+    return os.path.basename(status["program"])
 
 
 def _line(*parts: tuple[str, str]) -> Text:

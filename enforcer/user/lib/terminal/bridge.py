@@ -10,12 +10,15 @@ import termios
 import time
 from collections.abc import Callable
 
-from enforcer.protocol.wire import Message
 from enforcer.user.lib.terminal.console import CHARACTERS, LFLAG, Console
 from enforcer.user.lib.terminal.dialogue import Dialogue
 from enforcer.user.lib.terminal.markers import MarkerFilter
 from enforcer.user.lib.terminal.output import PASTE_OFF, PASTE_ON, OutputFilter
 from enforcer.user.lib.terminal.streams import Layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from enforcer.protocol import client
 
 _LINE_MODE = termios.ICANON | termios.ECHO
 _BACKLOG = 1 << 20
@@ -27,7 +30,7 @@ _REPLY_SECONDS = 1.0
 
 class Bridge:
     def __init__(
-        self, layout: Layout, pty: int, send: Callable[[Message], None], *, nested: bool
+        self, layout: Layout, pty: int, send: Callable[["client.ToMonitor"], None], *, nested: bool
     ) -> None:
         self.console = Console(layout)
         self.interrupt_typed = False
@@ -73,7 +76,7 @@ class Bridge:
         if (self._pty in events or not self._pty_open) and not self._dialogue.holds_output:
             self._show_output()
 
-    def handle(self, message: Message) -> None:
+    def handle(self, message: "client.ForUser") -> None:
         self._dialogue.handle(message, time.monotonic())
 
     def resize(self) -> None:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 
-from enforcer.protocol.wire import Message
 from enforcer.text import printable
 from enforcer.user.lib.terminal.console import Console
 from enforcer.user.lib.terminal.keys import Key, KeyDecoder
@@ -11,6 +10,10 @@ from enforcer.user.lib.terminal.output import OutputFilter
 from enforcer.user.lib.terminal.prompt import Prompt
 from enforcer.user.lib.terminal.screen import Screen
 from enforcer.user.lib.terminal.typed import Found, Line
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from enforcer.protocol import client
 
 BANNER_SECONDS = 1.5
 # Enter waits for the monitor, so that the grant is in force before the program acts on the line.
@@ -24,7 +27,7 @@ class Dialogue:
         self,
         console: Console,
         output: OutputFilter,
-        send: Callable[[Message], None],
+        send: Callable[["client.ToMonitor"], None],
         redraw: Callable[[], None],
     ) -> None:
         self.keys = KeyDecoder()
@@ -60,7 +63,7 @@ class Dialogue:
         self.keys.feed(data, now, doubtful=doubtful)
         return not self._owns_keys
 
-    def handle(self, message: Message, now: float) -> None:
+    def handle(self, message: "client.ForUser", now: float) -> None:
         match message["type"]:
             case "granted" | "not-granted":
                 self._tell(message["text"], now, after_typing=self._answer_by is not None)

@@ -13,7 +13,6 @@ import _thread
 from _queue import SimpleQueue
 from collections.abc import Callable, Iterator
 
-from enforcer.protocol.wire import Message
 from enforcer.user.lib.terminal.acp_detection import (
     ACTS,
     CALLS,
@@ -27,6 +26,7 @@ from enforcer.user.lib.terminal.pumps import Read, Send, copy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from enforcer.protocol import client
     from enforcer.user.lib.terminal.acp import Refusal
 
 _TOO_LONG = f"a line from the editor was withheld: it is longer than {MAX_LINE >> 20} MiB"
@@ -38,7 +38,9 @@ _TAIL = 512  # more than a match can take, with every letter escaped
 
 
 class Editor:
-    def __init__(self, say: Callable[[str], None], report: Callable[[Message], None]) -> None:
+    def __init__(
+        self, say: Callable[[str], None], report: Callable[["client.ToMonitor"], None]
+    ) -> None:
         """`say` tells the user, and `report` the monitor."""
         self._say = say
         self._report = report

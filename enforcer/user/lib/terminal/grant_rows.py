@@ -3,8 +3,13 @@
 import shlex
 from collections.abc import Sequence
 
-from enforcer.protocol.wire import Message
 from enforcer.text import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from enforcer.protocol import control, sandbox
+
+    Held = sandbox.GrantInfo | control.GrantInfo
 
 
 def one_selection(words: Sequence[str]) -> str:
@@ -12,11 +17,11 @@ def one_selection(words: Sequence[str]) -> str:
     return words[0] if len(words) == 1 else shlex.join(words)
 
 
-def row(held: Message) -> str:
+def row(held: "Held") -> str:
     return printable(f"{held['id']:<4} {held['selection']}  ({terms(held)})")
 
 
-def terms(held: Message) -> str:
+def terms(held: "Held") -> str:
     """What is left of a grant or a lease."""
     uses, seconds = held["uses_left"], held["seconds_left"]
     notes = ["any number of uses" if uses is None else f"{uses} use{'s' * (uses != 1)} left"]
@@ -24,8 +29,8 @@ def terms(held: Message) -> str:
         notes.append(f"for {seconds:.0f} s")
     if held["grant"]:
         notes.append(f"under {held['grant']}")
-    if held.get("holder", "main") != "main":
-        notes.append(f"held by {held['holder']}")
+    if (holder := held.get("holder", "main")) != "main":
+        notes.append(f"held by {holder}")
     return printable(held.get("ended") or ", ".join(notes))
 
 

@@ -10,6 +10,10 @@ import os
 from enforcer.text import printable
 from enforcer.user.lib.terminal.keys import Key
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from enforcer.protocol import client
+
 QUIET_SECONDS = 0.5
 _MAX_ENTRY = 8
 
@@ -32,7 +36,7 @@ class Prompt:
         if self.deaf_until is not None and now >= self.deaf_until:
             self.deaf_until = None
 
-    def press(self, key: Key) -> str | None:
+    def press(self, key: Key) -> "client.Choice | None":
         """The choice, if this key made one."""
         if self.deaf_until is not None and key.at < self.deaf_until:
             self.deaf_until = max(self.deaf_until, key.at + QUIET_SECONDS)
@@ -45,7 +49,7 @@ class Prompt:
         elif key.kind == "backspace":
             self._entry = self._entry[:-1]
         elif key.kind == "enter" and self._entry:
-            choices = {"n": "no", "no": "no"}
+            choices: dict[str, client.Choice] = {"n": "no", "no": "no"}
             if self._shown_whole:
                 choices |= {self._once: "once", self._run: "run"}
             if choice := choices.get(self._entry.strip().lower()):

@@ -15,6 +15,7 @@ from enforcer.user.lib.terminal.streams import Layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from enforcer.protocol import client
     from enforcer.user.lib.terminal.bridge import Bridge
 
 _SILENT_SECONDS = 5
@@ -77,7 +78,7 @@ class Relay:
             ) from None
         finally:
             self._detach()
-        status: int = exited["status"]
+        status = exited["status"]
         for pump in self._outputs:
             if pump.error:
                 name = "output" if pump.target == 1 else "error"
@@ -103,11 +104,11 @@ class Relay:
         if not self._nested and not ready(self._channel.fileno(), select.POLLIN, _SILENT_SECONDS):
             self._say("the launch waits for the daemon to answer; Ctrl-C gives up")
 
-    def _await_start(self) -> Message:
+    def _await_start(self) -> "client.Started":
         self._tell_of_silence()
         while True:
             try:
-                message = self._channel.receive()
+                message = _from_monitor(self._channel.receive())
             except ChannelClosed:
                 raise EnforcerError("the monitor died before the command started") from None
             if message["type"] == "started":
@@ -157,10 +158,10 @@ class Relay:
         for pump in self._outputs:
             pump.finish()
 
-    def _relay(self) -> Message:
+    def _relay(self) -> "client.Exited":
         messages = self._channel.buffered()
         while True:
-            for message in messages:
+            for message in map(_from_monitor, messages):
                 if message["type"] == "exited":
                     return message
                 self._handle(message)
@@ -179,7 +180,7 @@ class Relay:
             poller.register(descriptor, event)
         return dict(poller.poll(None if seconds is None else seconds * 1000))
 
-    def _handle(self, message: Message) -> None:
+    def _handle(self, message: "client.FromMonitor") -> None:
         """A kind that only a newer daemon knows is passed over."""
         match message["type"]:
             case "failed":
@@ -199,7 +200,7 @@ class Relay:
             case "drain":
                 self._send({"type": "drained"})
 
-    def _notify(self, notice: Message) -> None:
+    def _notify(self, notice: "client.Notice") -> None:
         """The monitor repeats it at the end, for where it cannot be shown now or does not last."""
         if self._bridge and 2 in self._layout.on_terminal:
             self._bridge.handle(notice)
@@ -234,7 +235,7 @@ class Relay:
         signal.signal(signal.SIGTSTP, handler)
         signal.raise_signal(signal.SIGCONT)
 
-    def _send(self, message: Message) -> None:
+    def _send(self, message: "client.ToMonitor") -> None:
         try:
             with self._sending:
                 self._channel.send(message)
@@ -246,3 +247,7 @@ class Relay:
             write_all(2, os.fsencode(f"enforcer: {printable(text)}\n"))
         except OSError:
             return  # The command's status matters more than a line that nobody can read.
+
+
+def _from_monitor(message: Message) -> "client.FromMonitor":
+    return message  # type: ignore[return-value]  # `cast` would import `typing`

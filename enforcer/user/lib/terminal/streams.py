@@ -4,7 +4,9 @@ import os
 import stat
 import sys
 
-from enforcer.protocol.wire import Message
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from enforcer.protocol import client
 
 
 def fill_closed() -> None:
@@ -47,19 +49,18 @@ class Layout:
         # A program writes our input and may read our output, as an editor does with an agent.
         self.driven = pipes[0] and 1 not in self.on_terminal
 
-    def describe(self) -> Message:
-        """As `Streams` in daemon/launch.py."""
-        streams: Message = {
-            name: "pty" if descriptor in self.on_terminal else "pipe"
-            for descriptor, name in enumerate(("stdin", "stdout", "stderr"))
-        }
+    def describe(self) -> "client.Streams":
+        kinds: list[client.StreamKind] = [
+            "pty" if descriptor in self.on_terminal else "pipe" for descriptor in range(3)
+        ]
+        streams: client.Streams = {"stdin": kinds[0], "stdout": kinds[1], "stderr": kinds[2]}
         if self.merged and streams["stderr"] == "pipe":
             streams["stderr"] = "stdout"
         if self.on_terminal:
             streams["terminal"] = self._describe_terminal(self.on_terminal[0])
         return streams
 
-    def _describe_terminal(self, terminal: int) -> Message:
+    def _describe_terminal(self, terminal: int) -> "client.Terminal":
         import termios
 
         *attributes, characters = termios.tcgetattr(terminal)
