@@ -22,7 +22,7 @@ from enforcer.config import results
 from enforcer.config.operations import OperationSchema, all_schemas, to_operations
 from enforcer.config.workflow import WorkflowSection
 from enforcer.errors import EnforcerError
-from enforcer.inside import advice, monitor_client
+from enforcer.inside import monitor_client, previews
 from enforcer.protocol import sandbox
 from enforcer.protocol.plan import Offer
 from enforcer.text import printable
@@ -110,7 +110,9 @@ class Guard:
             for effect in _effects(operation, arguments, state.operations, state.origin):
                 attempt = checker.attempt(state, effect, None, MAIN_HOLDER, now)
                 if isinstance(attempt, Denial):
-                    more = attempt.selection and advice.one_more(attempt.code, attempt.selection)
+                    more = attempt.selection and previews.one_more_use(
+                        attempt.code, attempt.selection
+                    )
                     raise Refused(attempt.code, attempt.cause, more)
                 state = attempt.state
                 used.append(attempt.lease.id)
@@ -157,13 +159,13 @@ class Run:
     def check(self, operation: str, arguments: Mapping[str, object]) -> Permit:
         """Raise Refused unless a grant covers the call. The effect itself spends the use."""
         for effect in _effects(operation, arguments, self._operations, _origin()):
-            if denial := advice.refusal(operation, effect.fields, _ask):
+            if denial := previews.refusal(operation, effect.fields, _ask):
                 raise _refusal(denial, denial["seen_in"])
         return Permit(operation)
 
     def observe(self, permit: Permit, result: object) -> None:
         """Report a result, so that a refusal can say where a value came from. It allows nothing."""
-        advice.observe("result", permit.operation, str(result), _ask)
+        previews.observe("result", permit.operation, str(result), _ask)
 
 
 def _origin() -> Origin:

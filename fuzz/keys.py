@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable
 
 from enforcer.user.lib.terminal.keys import KeyDecoder
-from enforcer.user.lib.terminal.markers import MarkerFilter
-from enforcer.user.lib.terminal.typed import Line
+from enforcer.user.lib.terminal.paste_markers import PasteMarkerFilter
+from enforcer.user.lib.terminal.typed_selections import InputLine
 from fuzz.world import pieces
 
 SEEDS = [
@@ -30,7 +30,7 @@ _ENDS_REPLY = re.compile(rb"\x1b\\|[\x07\x9c]")
 
 class _Keyboard:
     def __init__(self) -> None:
-        self._decoder, self._line, self._now = KeyDecoder(), Line(), 0.0
+        self._decoder, self._line, self._now = KeyDecoder(), InputLine(), 0.0
 
     def send(self, reads: Iterable[bytes], gap: float = _KEYSTROKE) -> list[str]:
         """The selections that these reads grant. A long silence follows them."""
@@ -41,7 +41,9 @@ class _Keyboard:
             keys += self._decoder.settled(self._now)
         self._now += 60
         keys += self._decoder.settled(self._now)
-        return [each.selection for key in keys for each in self._line.press(key) if not each.void]
+        return [
+            each.selection for key in keys for each in self._line.press(key) if not each.rejection
+        ]
 
 
 def check(data: bytes) -> None:
@@ -63,6 +65,6 @@ def check(data: bytes) -> None:
 
 
 def _without_markers(content: bytes, size: int) -> bytes:
-    markers = MarkerFilter()
+    markers = PasteMarkerFilter()
     passed = [markers.feed(piece, 0, wanted=False) for piece in pieces(content, size)]
     return b"".join(passed) + markers.overdue(60)

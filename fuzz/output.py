@@ -8,7 +8,7 @@ query whose reply nobody would read. It must end at rest, and see the same whate
 import re
 from collections.abc import Iterator
 
-from enforcer.user.lib.terminal.output import OutputFilter
+from enforcer.user.lib.terminal.output_filter import OutputFilter
 from fuzz.world import as_text, pieces
 
 SEEDS = [
@@ -46,7 +46,7 @@ def _filtered(content: bytes, size: int, queries: bool) -> str:
     output.keep_paste_on, output.allow_queries = True, queries
     # The last letter settles a sequence that is still held.
     shown = b"".join(map(output.feed, pieces(content + b"\x18.", size)))
-    return as_text(shown) + output.tidy()
+    return as_text(shown) + output.reset_sequence()
 
 
 def _sequences(text: str) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""`enforcer delegate`, inside a run. It stands in for its command as `enforcer run` does."""
+"""`enforcer delegate`, inside a run. It relays its command's I/O, as `enforcer run` does."""
 
 import argparse
 import json
@@ -43,7 +43,7 @@ def main(arguments: list[str]) -> int:
     except OSError as error:
         raise EnforcerError(f"cannot find the current directory: {error.strerror}") from error
     os.umask(umask := os.umask(0o077))
-    layout = streams.Layout()
+    layout = streams.StreamLayout()
     request: sandbox.Delegate = {
         "type": "delegate",
         "command": command,

@@ -1,6 +1,7 @@
-"""The first program in a stdio server's sandbox. It takes one line of variables, and becomes it.
+"""The first program in a stdio server's sandbox. It reads one JSON line, then execs the server.
 
-The line comes straight from the gateway, so the credentials in it never pass through root.
+The line has the command, its directory and its variables. It comes straight from the gateway, so
+the credentials in it never pass through root.
 """
 
 import json

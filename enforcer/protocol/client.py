@@ -1,7 +1,7 @@
 """The messages between a monitor and `enforcer run`, `delegate` or `accept`.
 
 A client and a monitor may be of different releases, so a client ignores a `type` that it does not
-know. Clients import this module only under `TYPE_CHECKING`, because `typing` is slow to load.
+know. `run` imports this only under `TYPE_CHECKING`, because `typing` is slow to load.
 """
 
 from typing import Literal, NotRequired, TypedDict
@@ -184,6 +184,9 @@ FromMonitor = Started | Stopped | ForUser | Ending | Drain | Exited | Failed
 
 
 # `enforcer accept`: Accept, Ready, Accepted, Recorded. Either reply may be Failed instead.
+
+
+MAX_ACCEPTED = 10_000  # files, for one run
 
 
 class Accept(TypedDict):

@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.user.lib.accept import diff
-from enforcer.user.lib.diff import hunks
+from enforcer.user.lib.accept import diff, hunks
 from enforcer.user.lib.guard.content import MAX_BYTES, link_to
 from tests.accept.support import file
 

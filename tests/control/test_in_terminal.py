@@ -4,7 +4,7 @@ import contextlib
 import select
 import time
 
-from enforcer.user.lib.terminal.prompt import QUIET_SECONDS
+from enforcer.user.lib.terminal.approval_prompt import QUIET_SECONDS
 from tests.support.people import ENFORCER, wait_until
 from tests.terminal.support import Terminal
 

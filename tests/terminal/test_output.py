@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.user.lib.terminal.output import OutputFilter
+from enforcer.user.lib.terminal.output_filter import OutputFilter
 
 ON = b"\x1b[?2004h"
 
@@ -109,6 +109,10 @@ def test_setting_a_colour_is_told_from_asking_for_it():
 
 
 def test_only_what_was_left_on_is_undone():
-    assert filtered(b"plain")[0].tidy() == ""
-    tidy = filtered(b"\x1b[?1049;1003;1004h\x1b[?1004;25l\x1b[>1u\x1b]0;x")[0].tidy()
-    assert tidy == "\x1b\\\x1b[<99u\x1b[>4m\x1b[?1003l\x1b[?1049l\x1b[?25h\x1b[m\x1b(B\x0f"
+    assert filtered(b"plain")[0].reset_sequence() == ""
+    reset_sequence = filtered(b"\x1b[?1049;1003;1004h\x1b[?1004;25l\x1b[>1u\x1b]0;x")[
+        0
+    ].reset_sequence()
+    assert (
+        reset_sequence == "\x1b\\\x1b[<99u\x1b[>4m\x1b[?1003l\x1b[?1049l\x1b[?25h\x1b[m\x1b(B\x0f"
+    )

@@ -5,8 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enforcer.user.lib.terminal.keys import KeyDecoder
-from enforcer.user.lib.terminal.markers import MarkerFilter
-from enforcer.user.lib.terminal.typed import EDITED, MAX_LINE, PASTED, Found, Line
+from enforcer.user.lib.terminal.paste_markers import PasteMarkerFilter
+from enforcer.user.lib.terminal.typed_selections import (
+    EDITED,
+    MAX_LINE,
+    PASTED,
+    InputLine,
+    TypedSelection,
+)
 
 START, END = b"\x1b[200~", b"\x1b[201~"
 LEFT = "\x1b[D"
@@ -15,7 +21,7 @@ SELECTION = b"[[write evil]]"
 
 class Keyboard:
     def __init__(self):
-        self.decoder, self.line, self.now, self.found = KeyDecoder(), Line(), 100.0, []
+        self.decoder, self.line, self.now, self.found = KeyDecoder(), InputLine(), 100.0, []
 
     def arrive(self, chunks, gap=0.0):
         for chunk in chunks:
@@ -42,11 +48,11 @@ class Keyboard:
 
     @property
     def granted(self):
-        return [found.selection for found in self.found if not found.void]
+        return [found.selection for found in self.found if not found.rejection]
 
     @property
     def voided(self):
-        return [found.void for found in self.found if found.void]
+        return [found.rejection for found in self.found if found.rejection]
 
 
 def bytewise(data):
@@ -67,7 +73,7 @@ def mixtures(*pieces):
 def test_a_selection_is_found_with_its_span():
     keyboard = Keyboard().type("fix it and [[github.issue.create org/proj]]")
     assert keyboard.found == []
-    assert keyboard.type("\r\r").found == [Found("github.issue.create org/proj", 12, 43)]
+    assert keyboard.type("\r\r").found == [TypedSelection("github.issue.create org/proj", 12, 43)]
 
 
 @pytest.mark.parametrize(
@@ -231,7 +237,7 @@ def test_a_paste_beside_a_selection_neither_voids_nor_submits_it():
 
 def test_an_endless_line_keeps_its_end():
     keyboard = Keyboard().arrive([b"[[a " * MAX_LINE]).type("[[write a]]\r")
-    assert keyboard.found == [Found("write a", 4 * MAX_LINE + 1, 4 * MAX_LINE + 11)]
+    assert keyboard.found == [TypedSelection("write a", 4 * MAX_LINE + 1, 4 * MAX_LINE + 11)]
 
 
 @given(st.lists(st.binary(max_size=8) | st.sampled_from([*HOSTILE, b"\x1b[", b";", b"9u"])))
@@ -243,7 +249,7 @@ def test_typing_works_after_any_noise(chunks):
 
 @given(splits(st.just(b"a" + START + b"b\x1b[2~\x1b[20~" + END + b"\x1b")), st.booleans())
 def test_markers_reach_only_a_program_that_wants_them(chunks, wanted):
-    markers = MarkerFilter()
+    markers = PasteMarkerFilter()
     passed = b"".join(markers.feed(chunk, 0, wanted=wanted) for chunk in chunks)
     expected = b"".join(chunks) if wanted else b"ab\x1b[2~\x1b[20~\x1b"
     assert passed + markers.overdue(0.05) == expected

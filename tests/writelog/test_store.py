@@ -7,8 +7,8 @@ import pytest
 from enforcer.authority.kinds import KINDS
 from enforcer.errors import EnforcerError
 from enforcer.user.lib.writelog import store
-from enforcer.user.lib.writelog.summary import MAX_PATHS, MAX_SPANS, STILL_GOING, Summary, latest
-from enforcer.user.lib.writelog.writers import Changes
+from enforcer.user.lib.writelog.summary import MAX_PATHS, MAX_SPANS, STILL_RUNNING, Summary, latest
+from enforcer.user.lib.writelog.writers import ChangeNotes
 
 
 @pytest.fixture
@@ -23,12 +23,12 @@ def test_a_version_1_log_opens_whole(log):
     shutil.copy(Path(__file__).parent / "format-1/log.jsonl", log)
     before = store.load()
     assert before.writable == {
-        "/srv/shop/": [(1000, 2000), (5000, STILL_GOING)],
+        "/srv/shop/": [(1000, 2000), (5000, STILL_RUNNING)],
         "/srv/notes/*.md": [(3000, 4000)],
     }
     store.tidy()
     after = store.load()
-    assert after.writable["/srv/shop/"][1][1] < STILL_GOING
+    assert after.writable["/srv/shop/"][1][1] < STILL_RUNNING
     for summary in (before, after):
         assert summary.trees == {"/srv/shop": 2**64 + 1}
         assert summary.moved == {"/srv/shop/new": 1500, "/srv/shop/build": 6000}
@@ -60,7 +60,7 @@ def test_a_full_summary_grows_vaguer_and_forgets_nothing():
 
 
 def test_a_flood_of_moves_takes_few_notes_and_hides_none(log, tmp_path):
-    old, changes = tmp_path / "old", Changes()
+    old, changes = tmp_path / "old", ChangeNotes()
     old.mkdir()
     targets = [f"/srv/shop/build/{number}" for number in range(5000)] + ["/srv/shop/docs"]
     for target in targets:

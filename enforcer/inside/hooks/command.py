@@ -7,14 +7,14 @@ import sys
 from enforcer.errors import EnforcerError
 from enforcer.inside import monitor_client
 from enforcer.inside.hooks import events
-from enforcer.inside.hooks.dialects import AGENTS
+from enforcer.inside.hooks.agent_formats import AGENTS
 
 USAGE = f"""\
 usage: enforcer hook {"|".join(AGENTS)}
 
 Answers one hook event of an agent, given as JSON on stdin. The agents' profiles install it."""
 MAX_EVENT_BYTES = 64 << 20
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 
 def main(arguments: list[str]) -> int:
@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> int:
     if len(arguments) != 1 or arguments[0] not in AGENTS:
         raise EnforcerError(USAGE.partition("\n")[0])
     monitor = monitor_client.connect()
-    monitor.socket.settimeout(_PATIENCE_SECONDS)
+    monitor.socket.settimeout(_TIMEOUT_SECONDS)
     try:
         event = json.loads(sys.stdin.buffer.read(MAX_EVENT_BYTES))
     except (ValueError, RecursionError):
@@ -38,5 +38,5 @@ def main(arguments: list[str]) -> int:
         raise EnforcerError(f"cannot preview the call: {error}") from error
     if reply:
         print(json.dumps(reply))
-    gc.freeze()  # Spares the interpreter its last collection.
+    gc.freeze()  # Skips the garbage collection at exit.
     return 0

@@ -1,4 +1,4 @@
-"""Answers an agent's hooks. They preview and explain; the broker and the gateway enforce.
+"""Builds the reply to each hook event.
 
 This runs around every tool call, so it imports next to nothing.
 """
@@ -7,9 +7,9 @@ import os
 import shlex
 from collections.abc import Iterator
 
-from enforcer.inside import advice
-from enforcer.inside.hooks import dialects
-from enforcer.inside.hooks.dialects import ToolCall
+from enforcer.inside import previews
+from enforcer.inside.hooks import agent_formats
+from enforcer.inside.hooks.agent_formats import ToolCall
 from enforcer.protocol.wire import Message
 from enforcer.text import printable
 
@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from enforcer.protocol.sandbox import Ask, RecentRefusal, RunInfo
 
-MAX_PATHS = 50  # of one patch; the broker judges the rest
+MAX_PATHS = 50  # previewed for one patch; the broker still checks the rest
 MAX_EXPLAINED = 8
 _MAX_PAGES = 50
 _REFUSED = "enforcer, the sandbox around this session, refused:"
@@ -26,27 +26,30 @@ _READ_ONLY = "enforcer: nothing may be written yet; type [[write ./]] or [[write
 
 def answer(agent: str, event: Message, ask: "Ask") -> Message | None:
     name = event.get("hook_event_name")
-    if name in dialects.BEFORE:
+    if name in agent_formats.BEFORE:
         refusals = list(_previewed(ToolCall(event), ask))
         if refusals:
             heading = "enforcer stopped this call, and nothing was changed:"
-            return dialects.denial(agent, _explain(heading, refusals, ask))
-    elif name in dialects.AFTER:
+            return agent_formats.denial(agent, _explain(heading, refusals, ask))
+    elif name in agent_formats.AFTER:
         call = ToolCall(event)
         refusals = _recent_refusals(call, ask)
-        # A failure quotes what was refused, which would then seem to have come from there.
+        # A failed call's result quotes the refused value, and must not count as its origin.
         if not refusals and not call.name.startswith("mcp_"):
-            advice.observe("result", call.label, dialects.text_of(event.get("tool_response")), ask)
+            previews.observe(
+                "result", call.label, agent_formats.text_of(event.get("tool_response")), ask
+            )
         if refusals:
-            return dialects.context(event, _explain(_REFUSED, refusals, ask))
-    elif name in dialects.PROMPT:
-        advice.observe("prompt", "", dialects.text_of(event.get("prompt")), ask)
-        # Codex calls no hook after a failed edit. The rest is an agent's own traffic at its start.
+            return agent_formats.context(event, _explain(_REFUSED, refusals, ask))
+    elif name in agent_formats.PROMPT:
+        previews.observe("prompt", "", agent_formats.text_of(event.get("prompt")), ask)
+        # Codex calls no hook after a failed edit, so refused writes are explained here. Other
+        # refusals are of the agent's own traffic at start-up.
         refusals = _recent_refusals(ToolCall({}), ask)
         if writes := [refusal for refusal in refusals if refusal["operation"] == "write"]:
-            return dialects.context(event, _explain(_REFUSED, writes, ask))
+            return agent_formats.context(event, _explain(_REFUSED, writes, ask))
     elif name == "SessionStart" and _is_read_only(ask):
-        # The run has said so, but a full-screen agent draws over that.
+        # `enforcer run` has printed this, but a full-screen agent draws over it.
         return {"systemMessage": _READ_ONLY}
     return None
 
@@ -66,7 +69,7 @@ def _previewed(call: ToolCall, ask: "Ask") -> Iterator["RecentRefusal"]:
     effects = [("write", {"path": path}) for path in call.paths()[:MAX_PATHS] if _needs_grant(path)]
     if call.searches:
         effects.append(("model.tool", {"tool": "web_search"}))
-    return filter(None, (advice.refusal(operation, fields, ask) for operation, fields in effects))
+    return filter(None, (previews.refusal(operation, fields, ask) for operation, fields in effects))
 
 
 def _needs_grant(path: str) -> bool:
@@ -115,22 +118,20 @@ def _remedy(refusal: "RecentRefusal", run: "RunInfo") -> str:
     flag = f"--grant {shlex.quote(selection)}"
     # Some tools save by removing first, so a refused removal names two grants.
     both = printable(f"the user can allow replacing it with {flag}, or deleting it with --grant ")
-    more = advice.one_more(refusal["code"], selection)
+    how = _how_to_grant(previews.one_more_use(refusal["code"], selection), run)
     if refusal["remedy"].startswith(both):
         try:
             (tree,) = shlex.split(refusal["remedy"].removeprefix(both))
         except ValueError:  # a very long one is cut short
             return f"Remedy: {refusal['remedy']}."
-        return (
-            f"The user can allow deleting it {_way(tree, run)}, or replacing it {_way(more, run)}."
-        )
+        return f"The user can allow deleting it {_how_to_grant(tree, run)}, or replacing it {how}."
     if refusal["remedy"].startswith(printable(f"the user can allow replacing it with {flag}; ")):
-        return f"The user can allow replacing it {_way(more, run)}. No grant lets it be deleted."
+        return f"The user can allow replacing it {how}. No grant lets it be deleted."
     afresh = "" if run["typed"] else f", or start with {flag}"
-    return f"The user can allow it {_way(more, run)}{afresh}."
+    return f"The user can allow it {how}{afresh}."
 
 
-def _way(selection: str, run: "RunInfo") -> str:
+def _how_to_grant(selection: str, run: "RunInfo") -> str:
     if run["typed"]:
         return f"by typing (not pasting) [[{selection}]] in a message"
     return f"with `{shlex.join(['enforcer', 'grant', run['run'], selection])}`"

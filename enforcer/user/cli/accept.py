@@ -10,14 +10,14 @@ from enforcer import locations
 from enforcer.errors import EnforcerError
 from enforcer.kernel.files import opened
 from enforcer.paths import lineage
-from enforcer.service.journal.reopening import MAX_ACCEPTED
+from enforcer.protocol.client import MAX_ACCEPTED
 from enforcer.text import counted, printable, quoted
 from enforcer.user.cli.accept_journal import JournalClient
-from enforcer.user.cli.ended_run import EndedRun, confirmed, short
+from enforcer.user.cli.ended_run import EndedRun, confirmed, display_path
 from enforcer.user.lib.accept import diff
 from enforcer.user.lib.accept.applying import Applier
-from enforcer.user.lib.accept.changes import Change, Refused, cause_of, compare
-from enforcer.user.lib.accept.display import say
+from enforcer.user.lib.accept.changes import HeldChange, Unacceptable, cause_of, compare
+from enforcer.user.lib.accept.display import print_wrapped
 from enforcer.user.lib.closing import close
 from enforcer.user.lib.guard import dry_run, waiting
 from enforcer.user.lib.guard.content import MAX_BYTES
@@ -64,28 +64,30 @@ def _accept(run: EndedRun, journal: JournalClient, paths: list[str], *, asks: bo
     files = [file for file in held.files if not named or not named.isdisjoint(_places(file))]
     changes, left = [], []
     for each in compare(host, run.directory / waiting.DIRECTORY, sorted(files)):
-        if isinstance(each, Refused):
+        if isinstance(each, Unacceptable):
             left.append(each)
         elif cause := _show(each, is_named=each.path in named, asks=asks):
-            left.append(Refused(each.path, cause))
+            left.append(Unacceptable(each.path, cause))
         else:
             changes.append(each)
     armed = _show_armed(host, run, changes, asks=asks) if changes else []
     # Again, just above the question, since one diff can push another off the screen.
     for change in changes:
         warning = " (it changed since the run found it)" * change.is_conflict
-        say(f"{'replace' if change.old else 'create':<9}{short(change.path)}{warning}")
+        print_wrapped(
+            f"{'replace' if change.old else 'create':<9}{display_path(change.path)}{warning}"
+        )
     for path in armed:
-        say(f"{'arm':<9}{short(path)}")
+        print_wrapped(f"{'arm':<9}{display_path(path)}")
     for path, cause in left:
-        say(f"{'leave':<9}{short(path)}: {cause}")
+        print_wrapped(f"{'leave':<9}{display_path(path)}: {cause}")
     if not changes:
         there = " there" * bool(paths)
         print("Nothing can be accepted." if left else f"Nothing waits{there} from run {run.id}.")
         return int(bool(left))
     if len(changes) > MAX_ACCEPTED:
         raise EnforcerError(f"no more than {MAX_ACCEPTED:,} files can be accepted; name some")
-    journal.connect()  # before the question, which would be in vain with no daemon
+    journal.connect()  # fail before asking the user, if there is no daemon
     if asks and not confirmed(f"Accept {counted(len(changes), 'file')}?"):
         return 1
     journal.record(changes)
@@ -112,7 +114,7 @@ def _waiting(host: int, run: EndedRun) -> Waiting:
 
 
 def _resolve(path: str, places: set[str], run: EndedRun) -> str:
-    """As it was typed or, failing that, by way of the user's links."""
+    """The path as it was typed or, failing that, with the links above it resolved."""
     directory, name = os.path.split(os.path.abspath(path))
     for place in (os.path.join(directory, name), os.path.join(os.path.realpath(directory), name)):
         if path and place in places:
@@ -123,15 +125,15 @@ def _resolve(path: str, places: set[str], run: EndedRun) -> str:
 
 
 def _places(file: HeldFile) -> list[str]:
-    """Each PATH that picks this file."""
+    """Every PATH argument that would select this file."""
     return [*lineage(file.path), "/"]
 
 
-def _show(change: Change, *, is_named: bool, asks: bool) -> str | None:
-    """Returns why the file cannot be accepted unless it is named, if that is so."""
-    name = short(change.path)
-    say(f"held: {name}")
-    say(f"why: {change.held.reason}")
+def _show(change: HeldChange, *, is_named: bool, asks: bool) -> str | None:
+    """Prints one file's diff. Returns a reason if the file must be named to be accepted."""
+    name = display_path(change.path)
+    print_wrapped(f"held: {name}")
+    print_wrapped(f"why: {change.held.reason}")
     if change.is_conflict:
         kept = "; accepting keeps a copy of what is there now" if change.old else ""
         print(f"It was {'changed' if change.old else 'deleted'} since the run found it{kept}.")
@@ -147,14 +149,17 @@ def _show(change: Change, *, is_named: bool, asks: bool) -> str | None:
     return None
 
 
-def _show_armed(root: int, run: EndedRun, changes: list[Change], *, asks: bool) -> list[str]:
-    """The files that these would make tools obey. They landed as ordinary, so nobody read them."""
+def _show_armed(root: int, run: EndedRun, changes: list[HeldChange], *, asks: bool) -> list[str]:
+    """Prints and returns the other files that tools would obey once these are accepted. They were
+    not protected when they were written, so nobody has reviewed them."""
     pending, host = {change.path: change.new for change in changes}, Host(root)
     setting, _ = dry_run.recorded_rules(root, run.directory)
     obeyed = dry_run.newly_obeyed(root, setting, pending)
     armed = [path for path in obeyed if path not in pending]
     contents = ((path, host.content(path)) for path in armed)
-    rows = (row for path, each in contents if each for row in diff.whole(short(path), each))
+    rows = (
+        row for path, each in contents if each for row in diff.full_text(display_path(path), each)
+    )
     is_large = any((status := host.status(path)) and status.st_size > MAX_BYTES for path in armed)
     for row in itertools.islice(rows, MAX_ROWS):
         print(row)
@@ -165,21 +170,25 @@ def _show_armed(root: int, run: EndedRun, changes: list[Change], *, asks: bool) 
     return armed
 
 
-def _apply(host: int, run: EndedRun, project: str, changes: list[Change]) -> int:
-    """Returns how many are in place."""
+def _apply(host: int, run: EndedRun, project: str, changes: list[HeldChange]) -> int:
+    """Returns how many files were applied."""
     done = []
     with opened(host, locations.user_directory(run.uid)) as user_directory:
-        applier = Applier(host, run.directory, lambda path, why: say(f"{short(path)}: {why}"))
+        applier = Applier(
+            host, run.directory, lambda path, why: print_wrapped(f"{display_path(path)}: {why}")
+        )
         try:
             for change in changes:
                 try:
                     copy = applier.apply(change)
                 except OSError as error:
-                    say(f"{'failed':<9}{short(change.path)}: {cause_of(error)}")
+                    print_wrapped(f"{'failed':<9}{display_path(change.path)}: {cause_of(error)}")
                     continue
                 done.append((change.path, change.new))
                 if copy:
-                    print(printable(f"Your version of {short(change.path)} is kept as {copy}"))
+                    print(
+                        printable(f"Your version of {display_path(change.path)} is kept as {copy}")
+                    )
         finally:
             applier.close()
             KnownContent(user_directory, project).add(done)

@@ -1,4 +1,4 @@
-"""Has the daemon journal an acceptance, since only root holds the key: see daemon/acceptance.py."""
+"""Asks the service to journal an acceptance, since the user does not hold the signing key."""
 
 import contextlib
 import hashlib
@@ -10,7 +10,7 @@ from enforcer.errors import EnforcerError
 from enforcer.protocol import client
 from enforcer.protocol.wire import Channel, ChannelClosed
 from enforcer.user.cli.connection import Connection
-from enforcer.user.lib.accept.changes import Change
+from enforcer.user.lib.accept.changes import HeldChange
 
 
 class JournalClient(contextlib.ExitStack):
@@ -27,11 +27,11 @@ class JournalClient(contextlib.ExitStack):
             _ask(self._channel, {**self._request, "sudo_uid": sudo_uid}, "ready")
         return self._channel
 
-    def record(self, changes: list[Change]) -> None:
+    def record(self, changes: list[HeldChange]) -> None:
         _ask(self.connect(), {"type": "accepted", "files": list(map(_file, changes))}, "recorded")
 
 
-def _file(change: Change) -> client.AcceptedFile:
+def _file(change: HeldChange) -> client.AcceptedFile:
     new = change.new
     return {
         "path": change.path,

@@ -10,9 +10,9 @@ from collections import Counter
 from enforcer.errors import EnforcerError
 from enforcer.kernel.files import opened
 from enforcer.text import counted, printable
-from enforcer.user.cli.ended_run import EndedRun, chosen_paths, remark
+from enforcer.user.cli.ended_run import EndedRun, chosen_paths, print_note
 from enforcer.user.lib.accept.changes import compare
-from enforcer.user.lib.accept.display import say
+from enforcer.user.lib.accept.display import print_wrapped
 from enforcer.user.lib.diff import listing, patch
 from enforcer.user.lib.diff.changes import Changes
 from enforcer.user.lib.diff.comparison import Comparison
@@ -38,18 +38,21 @@ def main(arguments: list[str]) -> int:
     for line in listing.remarks(changes):
         _comment(line)
     if count := _count_waiting(run, history.host):
-        remark(f"{counted(count, 'held file')} not on your machine yet: enforcer accept {run.id}")
+        print_note(
+            f"{counted(count, 'held file')} not on your machine yet: enforcer accept {run.id}"
+        )
     if inexact := total["inexact"] + len(changes.unreachable):
-        remark(f"the diff is not exact for {counted(inexact, 'file')}; its notes say why")
-    if history.doubts:
-        remark("the run may have changed more than this")
+        print_note(f"the diff is not exact for {counted(inexact, 'file')}; its notes say why")
+    if history.caveats:
+        print_note("the run may have changed more than this")
     elif not (total["files"] or changes.in_git or inexact):
-        remark(f"run {run.id} changed no file" + " there" * bool(chosen))
-    return int(bool(inexact or history.doubts))
+        print_note(f"run {run.id} changed no file" + " there" * bool(chosen))
+    return int(bool(inexact or history.caveats))
 
 
 def changed_files(run_id: str | None, limit: int) -> listing.Listing:
-    """For the report. A journal that was named by its path has no id: it may be from anywhere."""
+    """For the HTML report. `run_id` is None for a journal that was named by its path, since that
+    may come from any machine."""
     try:
         if run_id is None:
             raise EnforcerError("a journal's file does not have them; name the run instead")
@@ -93,9 +96,9 @@ def _show(changes: Changes, compared: Comparison) -> None:
 
 
 def _comment(text: str) -> None:
-    """`git apply` and `patch` pass over such a line."""
+    """Prints a `#` line, which `git apply` and `patch` ignore."""
     if sys.stdout.isatty():
-        say(f"# {text}")
+        print_wrapped(f"# {text}")
     else:
         print("#", printable(text))
 

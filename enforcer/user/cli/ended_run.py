@@ -1,4 +1,4 @@
-"""What `undo`, `diff` and `accept` share: all work on the user's files, from what a run left."""
+"""Finds an ended run and its undo data, for `undo`, `diff` and `accept`."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ class EndedRun(NamedTuple):
     uid: int
     directory: Path  # of its undo data
     ended: int  # in nanoseconds
-    is_finished: bool  # its journal has its end
+    is_finished: bool  # its journal records its end
     cwd: str
 
     @classmethod
@@ -59,7 +59,7 @@ class EndedRun(NamedTuple):
 
     @contextlib.contextmanager
     def as_its_user(self) -> Iterator[None]:
-        """For a command that has more to do as root."""
+        """Switches to the run's user for a while, for a command that needs root again later."""
         with contextlib.ExitStack() as back:
             if os.geteuid() != self.uid:
                 back.callback(os.setgroups, os.getgroups())
@@ -70,7 +70,7 @@ class EndedRun(NamedTuple):
             yield
 
     def _join_its_groups(self) -> int:
-        """Returns the primary one."""
+        """Sets the user's supplementary groups, and returns the primary group."""
         gid = self.directory.stat().st_gid
         try:
             groups = os.getgrouplist(pwd.getpwuid(self.uid).pw_name, gid)
@@ -80,38 +80,40 @@ class EndedRun(NamedTuple):
         return gid
 
 
-def short(path: str) -> str:
+def display_path(path: str) -> str:
     try:
         here = os.getcwd()
-    except FileNotFoundError:  # the run made it, and it has just gone
+    except FileNotFoundError:  # undo has just removed the current directory
         return path
     return os.path.relpath(path, here) if here != "/" and is_within(path, here) else path
 
 
 def chosen_paths(history: History, paths: list[str]) -> list[str]:
-    """As the run's logs have them. A mistyped path must not pass for one that needs nothing."""
+    """The PATH arguments, spelled as in the run's logs. One that the run did not change is an
+    error, so that a typo is not reported as "nothing to do"."""
     chosen = []
     for path in map(os.path.abspath, paths):
         known = (
             reading
-            for reading in _readings(path)
+            for reading in _spellings(path)
             if any(is_within(each, reading) for each in history.before)
         )
-        if (found := next(known, None)) is None and not history.doubts:
-            raise EnforcerError(f"the run changed nothing at {quoted(short(path))}")
+        if (found := next(known, None)) is None and not history.caveats:
+            raise EnforcerError(f"the run changed nothing at {quoted(display_path(path))}")
         chosen.append(found or path)
     return chosen
 
 
-def _readings(path: str) -> Iterator[str]:
-    """First as it is written, then through ever more links, since the run may have made those."""
+def _spellings(path: str) -> Iterator[str]:
+    """The path as written, then with more and more links resolved. The literal one comes first
+    because the run may have made those links."""
     yield path
     for above in list(lineage(path))[:0:-1]:
         if os.path.islink(above):
             yield os.path.realpath(above).rstrip("/") + path[len(above) :]
 
 
-def remark(text: str) -> None:
+def print_note(text: str) -> None:
     sys.stdout.flush()
     print("enforcer:", printable(text), file=sys.stderr)
 

@@ -14,15 +14,15 @@ from enforcer.protocol.wire import LARGE, Channel, ChannelClosed
 from enforcer.text import quoted
 from enforcer.user.cli import sudo
 
-_PATIENCE_SECONDS = 90
+_TIMEOUT_SECONDS = 90
 
 
-class Gone(EnforcerError):
+class RunEnded(EnforcerError):
     """The run has ended."""
 
 
 class LiveRun:
-    def __init__(self, name: str, patience: float = _PATIENCE_SECONDS) -> None:
+    def __init__(self, name: str, timeout: float = _TIMEOUT_SECONDS) -> None:
         """`name` is one of `sockets()`."""
         self.id = name.partition(".")[0]
         try:
@@ -33,10 +33,10 @@ class LiveRun:
             finally:
                 os.close(directory)
         except (FileNotFoundError, ConnectionRefusedError):
-            raise Gone(f"run {self.id} has ended") from None
+            raise RunEnded(f"run {self.id} has ended") from None
         except OSError as error:
             raise EnforcerError(f"cannot reach run {self.id}: {error.strerror}") from error
-        self.channel.socket.settimeout(patience)
+        self.channel.socket.settimeout(timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -105,20 +105,21 @@ class LiveRun:
         except ChannelClosed as error:
             if isinstance(error.__cause__, TimeoutError):
                 raise EnforcerError(f"run {self.id} does not answer") from None
-            raise Gone(f"run {self.id} has ended") from None
+            raise RunEnded(f"run {self.id} has ended") from None
         if "error" in reply:
             raise EnforcerError(reply["error"])
         return reply
 
 
-def drop_root(asked: Sequence[LiveRun], patience: float = _PATIENCE_SECONDS) -> None:
-    """Under sudo, before the replies are read: they hold words that a run chose."""
+def drop_root(asked: Sequence[LiveRun], timeout: float = _TIMEOUT_SECONDS) -> None:
+    """Under sudo, call it before reading any reply, since replies hold text that a run chose."""
     if (uid := sudo.caller()) is not None:
-        sudo.drop_root(uid, [run.channel for run in asked], patience)
+        sudo.drop_root(uid, [run.channel for run in asked], timeout)
 
 
 def sockets() -> list[str]:
-    """Of the caller's runs, or of all for root. A monitor that was killed leaves a dead one."""
+    """The names of the control sockets of the caller's runs, or of all runs for root. A monitor
+    that was killed leaves a dead socket behind."""
     if os.path.exists(locations.RUN_SOCKET):
         raise EnforcerError(
             "only the user can do this, from outside the run; in here, see `enforcer lease`"
@@ -141,7 +142,7 @@ def find(name: str) -> LiveRun:
         matching = [each for each in live if each.startswith(f"{run}.")]
         if not matching:
             others = "; `enforcer ps` lists those that are running" if live else ""
-            raise Gone(f"run {run} has ended{others}")
+            raise RunEnded(f"run {run} has ended{others}")
     return LiveRun(matching[0])
 
 

@@ -13,9 +13,9 @@ from typing import BinaryIO
 from enforcer.authority.operations import Operation
 from enforcer.errors import EnforcerError
 from enforcer.text import printable, quoted
-from enforcer.user.cli.compiler.model import Endpoint
-from enforcer.user.cli.compiler.rounds import Outcome, compile_text
-from enforcer.user.cli.compiler.vetting import Kept
+from enforcer.user.cli.compiler.chat_client import Endpoint
+from enforcer.user.cli.compiler.rounds import Compilation, compile_text
+from enforcer.user.cli.compiler.validation import ValidSelection
 from enforcer.user.lib.planning import catalogue, launch, trust
 from enforcer.user.lib.planning.places import locate
 
@@ -119,7 +119,7 @@ def _say(terminal: BinaryIO, line: str, end: str = "\n") -> None:
 
 
 def _show(
-    terminal: BinaryIO, outcome: Outcome, text: str, operations: Mapping[str, Operation]
+    terminal: BinaryIO, outcome: Compilation, text: str, operations: Mapping[str, Operation]
 ) -> None:
     # First, so that the model's own words cannot push the real list off the screen.
     for proposal, why in outcome.dropped.items():
@@ -136,7 +136,7 @@ def _show(
         _say(terminal, f"Named in the text, but in no selection: {', '.join(outcome.passed_over)}")
 
 
-def _reach(kept: Kept, operations: Mapping[str, Operation]) -> str:
+def _reach(kept: ValidSelection, operations: Mapping[str, Operation]) -> str:
     """What the selection's text leaves to defaults."""
     selection = kept.selection
     destination, *others = operations[selection.operation].user_fields
@@ -153,7 +153,7 @@ def _reach(kept: Kept, operations: Mapping[str, Operation]) -> str:
     return ", ".join(notes)
 
 
-def _confirm(terminal: BinaryIO, kept: list[Kept]) -> list[Kept]:
+def _confirm(terminal: BinaryIO, kept: list[ValidSelection]) -> list[ValidSelection]:
     numbered = {str(number): each for number, each in enumerate(kept, 1)}
     while True:
         # What was typed while the model was thinking is no answer to this list.

@@ -16,7 +16,7 @@ from enforcer.text import printable
 from enforcer.user.cli import live_runs
 from enforcer.user.lib.terminal.grant_rows import age, row
 
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 
 class _Details(NamedTuple):
@@ -41,11 +41,11 @@ def main(arguments: list[str]) -> int:
     if options.run is not None:
         with live_runs.find(options.run) as run:
             status = run.ask_and_drop_root({"type": "status"})
-            found, troubles = [_Found(status, _details(run))], list[str]()
+            found, errors = [_Found(status, _details(run))], list[str]()
     else:
-        found, troubles = _look_at_all(in_full=options.json)
-    for trouble in troubles:
-        print("enforcer:", printable(trouble), file=sys.stderr)
+        found, errors = _look_at_all(in_full=options.json)
+    for message in errors:
+        print("enforcer:", printable(message), file=sys.stderr)
     found.sort(key=lambda each: each.status["started"])
     if options.json:
         for each in found:
@@ -54,32 +54,32 @@ def main(arguments: list[str]) -> int:
         _print_table(found, with_uid=is_root)
         if details := found[0].details:
             _print_details(found[0].status, details)
-    elif not troubles:
+    elif not errors:
         print("No runs are running.")
-    return 1 if troubles else 0
+    return 1 if errors else 0
 
 
 def _look_at_all(*, in_full: bool) -> tuple[list[_Found], list[str]]:
-    runs, found, troubles = [], [], []
+    runs, found, errors = [], [], []
 
     @contextlib.contextmanager
-    def noting_trouble() -> Iterator[None]:
+    def collecting_errors() -> Iterator[None]:
         try:
             yield
-        except live_runs.Gone:
+        except live_runs.RunEnded:
             pass
         except EnforcerError as error:
-            troubles.append(str(error))
+            errors.append(str(error))
 
     for name in live_runs.sockets():
-        with noting_trouble():
-            runs.append(live_runs.LiveRun(name, _PATIENCE_SECONDS))
+        with collecting_errors():
+            runs.append(live_runs.LiveRun(name, _TIMEOUT_SECONDS))
             runs[-1].request_status()
-    live_runs.drop_root(runs, _PATIENCE_SECONDS)
+    live_runs.drop_root(runs, _TIMEOUT_SECONDS)
     for run in runs:
-        with noting_trouble(), run:
+        with collecting_errors(), run:
             found.append(_Found(run.receive_status(), _details(run) if in_full else None))
-    return found, troubles
+    return found, errors
 
 
 def _details(run: live_runs.LiveRun) -> _Details:

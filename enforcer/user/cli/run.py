@@ -52,7 +52,7 @@ def main(arguments: list[str]) -> int:
         print(USAGE)
         return 0
     sudo_uid = sudo.caller()
-    layout = streams.Layout()
+    layout = streams.StreamLayout()
     launch: client.Launch = {
         **command_line,
         **_process_context(sudo_uid),
@@ -78,7 +78,7 @@ def main(arguments: list[str]) -> int:
             sudo.drop_root(sudo_uid, [channel])
         status = relay.run()
     relay.pass_on_interrupt(status)
-    gc.freeze()  # Spares the interpreter its last collection, about 2 ms.
+    gc.freeze()  # Skips the garbage collection at exit, about 2 ms.
     return status
 
 
@@ -98,30 +98,30 @@ def parse(arguments: list[str]) -> tuple["client.CommandLine", set[str]]:
             continue
         flag, equals, value = word.partition("=")
         if flag in _SWITCHES:
-            raise _misuse(f"{flag} takes no value")
+            raise _usage_error(f"{flag} takes no value")
         if flag not in _REPEATED and flag != "--upstream-ca":
-            raise _misuse(f"there is no option {quoted(flag)}")
+            raise _usage_error(f"there is no option {quoted(flag)}")
         if not equals:
             if arguments[position : position + 1] in ([], ["--"]):
-                raise _misuse(f"{flag} needs a value")
+                raise _usage_error(f"{flag} needs a value")
             value = arguments[position]
             position += 1
         if flag in _REPEATED:
             repeated[_REPEATED[flag]].append(value)
         elif upstream_ca is not None:
-            raise _misuse("--upstream-ca was given twice: put the certificates in one file")
+            raise _usage_error("--upstream-ca was given twice: put the certificates in one file")
         else:
             upstream_ca = value
     else:
         # `--grant write out.csv -- cmd` would otherwise run out.csv.
         if repeated["grants"] and "--" in arguments[position:]:
-            raise _misuse(
+            raise _usage_error(
                 f"{quoted(arguments[position])} is not an option: quote a whole selection, "
                 "as in --grant 'write out.csv', and put -- before the command"
             )
     command = arguments[position:]
     if not command and not switches & {"--help", "-h"}:
-        raise _misuse("no command was given")
+        raise _usage_error("no command was given")
     options: client.Options = {}
     for key, values in repeated.items():
         options[key] = values
@@ -130,7 +130,7 @@ def parse(arguments: list[str]) -> tuple["client.CommandLine", set[str]]:
     return {**options, "command": command}, switches
 
 
-def _misuse(complaint: str) -> EnforcerError:
+def _usage_error(complaint: str) -> EnforcerError:
     return EnforcerError(f"{complaint}\nusage: enforcer run [OPTION]... -- COMMAND... (see --help)")
 
 

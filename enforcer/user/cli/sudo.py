@@ -1,4 +1,4 @@
-"""Under sudo, a command needs root only to be let in. It drops root before it reads an answer."""
+"""Under sudo, a command needs root only to connect. It drops root before it reads a reply."""
 
 import os
 import pwd
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from enforcer.errors import EnforcerError
 from enforcer.protocol.wire import Channel
 from enforcer.text import quoted
-from enforcer.user.lib.terminal.pumps import ready
+from enforcer.user.lib.terminal.stream_copy import wait_ready
 
 _NO_GROUP = 65534
 
@@ -24,15 +24,16 @@ def caller() -> int | None:
     return int(text) or None
 
 
-def drop_root(uid: int, channels: Iterable[Channel], patience: float | None = None) -> None:
-    """For good. Import what is still needed first: the user may be unable to read our files."""
+def drop_root(uid: int, channels: Iterable[Channel], timeout: float | None = None) -> None:
+    """Drops root permanently. Import what is still needed first, since the user may be unable to
+    read our files."""
     try:
         gid = pwd.getpwuid(uid).pw_gid
     except KeyError:
         gid = _NO_GROUP
     for channel in channels:
-        # A monitor checks that its caller still is who connected, and speaks only after that.
-        ready(channel.fileno(), select.POLLIN, patience)
+        # A monitor checks the caller's identity before it first replies, so wait for that.
+        wait_ready(channel.fileno(), select.POLLIN, timeout)
     try:
         os.setgroups([])
         os.setresgid(gid, gid, gid)

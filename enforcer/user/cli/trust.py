@@ -1,4 +1,4 @@
-"""`enforcer trust`: vouch for what a run, or another user, may have left. It needs no daemon."""
+"""`enforcer trust`: mark files that a run or another user may have left as the user's own."""
 
 import argparse
 import os
@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _without_following(path: str) -> str:
-    """A link stands for itself, unless a slash follows it."""
+    """Resolves every link but the last name, unless a slash follows that."""
     directory, name = os.path.split(path)
     if not path:
         raise EnforcerError("a path is empty")

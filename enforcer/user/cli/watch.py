@@ -13,15 +13,15 @@ from enforcer.errors import EnforcerError
 from enforcer.protocol import client
 from enforcer.text import printable
 from enforcer.user.cli import live_runs
-from enforcer.user.cli.watch_page import Asked, Snapshot, page
+from enforcer.user.cli.watch_page import OpenQuestion, Snapshot, page
+from enforcer.user.lib.terminal.approval_prompt import QUIET_SECONDS
 from enforcer.user.lib.terminal.console import Console
 from enforcer.user.lib.terminal.keys import Key, KeyDecoder
-from enforcer.user.lib.terminal.output import PASTE_OFF, PASTE_ON
-from enforcer.user.lib.terminal.prompt import QUIET_SECONDS
-from enforcer.user.lib.terminal.streams import Layout
+from enforcer.user.lib.terminal.output_filter import PASTE_OFF, PASTE_ON
+from enforcer.user.lib.terminal.streams import StreamLayout
 
 _POLL_SECONDS = 0.25
-_PATIENCE_SECONDS = 2
+_TIMEOUT_SECONDS = 2
 _CHOICES: dict[str, tuple[client.Choice, str]] = {
     "y": ("once", "allowed once"),
     "r": ("run", "allowed for the run"),
@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> int:
         "that was started with --ask asks.",
     ).parse_args(arguments)
     live_runs.sockets()
-    layout, display = Layout(), Display(highlight=False, markup=False, emoji=False)
+    layout, display = StreamLayout(), Display(highlight=False, markup=False, emoji=False)
     if not layout.exclusive or display.is_dumb_terminal:
         raise EnforcerError("watch needs a terminal; scripts can read `enforcer ps --json`")
     console = Console(layout)
@@ -60,10 +60,10 @@ class Watch:
         self._keys = KeyDecoder()
         self._runs: dict[str, live_runs.LiveRun] = {}
         self._snapshots: list[Snapshot] = []
-        self._asked: Asked | None = None
+        self._asked: OpenQuestion | None = None
         self._fits = False
-        self._deaf_until = 0.0
-        self._news = ""
+        self._ignore_keys_until = 0.0
+        self._status_line = ""
         self._picture: object = None
 
     def run(self) -> None:
@@ -90,35 +90,37 @@ class Watch:
         for name in names:
             try:
                 if name not in self._runs:
-                    self._runs[name] = live_runs.LiveRun(name, _PATIENCE_SECONDS)
+                    self._runs[name] = live_runs.LiveRun(name, _TIMEOUT_SECONDS)
                 self._snapshots.append(_snapshot(name, self._runs[name]))
             except EnforcerError as error:
                 if run := self._runs.pop(name, None):
                     run.close()
-                if not isinstance(error, live_runs.Gone):
-                    self._news = printable(str(error))
+                if not isinstance(error, live_runs.RunEnded):
+                    self._status_line = printable(str(error))
         self._snapshots.sort(key=lambda each: -each.status["started"])
 
     def _draw(self) -> None:
-        waiting = [Asked(each, question) for each in self._snapshots for question in each.questions]
+        waiting = [
+            OpenQuestion(each, question) for each in self._snapshots for question in each.questions
+        ]
         before = self._asked and self._asked.key, self._fits
         # The question on show stays until it is closed, whatever else arrives.
         waiting.sort(key=lambda each: (each.key != before[0], each.question["seconds_left"]))
         self._asked = waiting[0] if waiting else None
-        shown, self._fits = page(self._screen.console, self._snapshots, waiting, self._news)
+        shown, self._fits = page(self._screen.console, self._snapshots, waiting, self._status_line)
         picture = self._screen.console.render_lines(shown)
         if picture != self._picture:
             self._picture = picture
             self._screen.update(shown, refresh=True)
         if self._asked and (self._asked.key, self._fits) != before:
             # A key that was meant for the last question must not answer this one.
-            self._deaf_until = time.monotonic() + QUIET_SECONDS
+            self._ignore_keys_until = time.monotonic() + QUIET_SECONDS
             if self._asked.key != before[0]:
                 self._screen.console.bell()
 
     def _press(self, key: Key) -> bool:
-        if key.at < self._deaf_until:
-            self._deaf_until = max(self._deaf_until, key.at + QUIET_SECONDS)
+        if key.at < self._ignore_keys_until:
+            self._ignore_keys_until = max(self._ignore_keys_until, key.at + QUIET_SECONDS)
             return False
         if not (self._asked and key.typed and key.text.lower() in _CHOICES):
             return False
@@ -130,7 +132,7 @@ class Watch:
             reply = self._runs[name].ask({"type": "answer", "id": number, "choice": choice})
             accepted = reply["accepted"]
         outcome = done if accepted else "no longer waiting"
-        self._news = printable(f"{outcome}: {self._asked.question['selection']}")
+        self._status_line = printable(f"{outcome}: {self._asked.question['selection']}")
         self._asked = None
         return True
 

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from enforcer.protocol import control
 from enforcer.text import printable
-from enforcer.user.lib.terminal.grant_rows import age, terms
+from enforcer.user.lib.terminal.grant_rows import age, remaining
 
 _KEYS = (("y", "allow once"), ("r", "allow for this run"), ("n", "refuse"))
 
@@ -26,7 +26,7 @@ class Snapshot(NamedTuple):
     questions: list[control.Question]
 
 
-class Asked(NamedTuple):
+class OpenQuestion(NamedTuple):
     run: Snapshot
     question: control.Question
 
@@ -36,12 +36,12 @@ class Asked(NamedTuple):
 
 
 def page(
-    console: Console, runs: Sequence[Snapshot], waiting: Sequence[Asked], news: str
+    console: Console, runs: Sequence[Snapshot], waiting: Sequence[OpenQuestion], status_line: str
 ) -> tuple[RenderableType, bool]:
-    """Also says whether the first question is on it whole."""
+    """Returns the page, and whether the first question fits on it in full."""
     count = f"{len(runs)} run{'s' * (len(runs) != 1)}"
     top: list[RenderableType] = [
-        _line(("enforcer watch", "bold"), (f"  {count}  (q quits)  ", "dim"), (news, "cyan"))
+        _line(("enforcer watch", "bold"), (f"  {count}  (q quits)  ", "dim"), (status_line, "cyan"))
     ]
     room, fits = console.height - 1, False
     for whole in (True, False) if waiting else ():
@@ -57,7 +57,7 @@ def page(
     return Group(*top, *(line for run in runs for line in _run(run, share))), fits
 
 
-def _question(asked: Asked, others: int, *, whole: bool) -> Panel:
+def _question(asked: OpenQuestion, others: int, *, whole: bool) -> Panel:
     status, question = asked.run.status, asked.question
     lines = [f"run {status['run']}: {_command(status)} in {status['cwd']}", "", *question["lines"]]
     if not whole:
@@ -87,7 +87,9 @@ def _run(run: Snapshot, height: int) -> list[Text]:
         for each in status["holders"]
     ]
     held += [
-        _line((f"  {each['id']:<4} ", style), (each["selection"], ""), (f"  {terms(each)}", "dim"))
+        _line(
+            (f"  {each['id']:<4} ", style), (each["selection"], ""), (f"  {remaining(each)}", "dim")
+        )
         for items, style in ((run.leases, "yellow"), (run.grants, "green"))
         for each in items
     ]

@@ -1,1 +1,1 @@
-"""From a task in words to selections. A model proposes; only the words are believed."""
+"""Turns a task's text into selections. A model proposes them, and each must match the text."""

@@ -1,4 +1,4 @@
-"""Asks the model, vets each line of its answer, and tells it what was dropped."""
+"""Asks the model, validates each line of its answer, and asks again with what was refused."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -7,9 +7,9 @@ from typing import NamedTuple
 from enforcer.authority.kinds.base import Malformed, Origin
 from enforcer.authority.operations import Operation
 from enforcer.text import quoted
-from enforcer.user.cli.compiler.model import Turn
-from enforcer.user.cli.compiler.spans import Text
-from enforcer.user.cli.compiler.vetting import Kept, overlaps, vet
+from enforcer.user.cli.compiler.chat_client import Turn
+from enforcer.user.cli.compiler.spans import TaskText
+from enforcer.user.cli.compiler.validation import ValidSelection, overlaps, validate
 
 MAX_ROUNDS = 3
 MAX_PROPOSALS = 32
@@ -40,8 +40,8 @@ _EXAMPLES = {
 _DECORATION = re.compile(r"^(?:[-*]|[0-9]+[.)])\s+|`")
 
 
-class Outcome(NamedTuple):
-    kept: list[Kept]
+class Compilation(NamedTuple):
+    kept: list[ValidSelection]
     dropped: dict[str, str]  # the proposal, and why
     passed_over: list[str]  # places that the text names, and no selection does
 
@@ -52,16 +52,16 @@ def compile_text(
     operations: Mapping[str, Operation],
     summaries: Mapping[str, str],
     origin: Origin,
-) -> Outcome:
-    text, outcome = Text(words, origin), Outcome([], {}, [])
-    turns = [*_opening(operations, {**_BUILT_IN, **summaries}), _turn("user", words)]
+) -> Compilation:
+    text, outcome = TaskText(words, origin), Compilation([], {}, [])
+    turns = [*_prompt(operations, {**_BUILT_IN, **summaries}), _turn("user", words)]
     for _ in range(MAX_ROUNDS):
         answer = complete(turns).rpartition("</think>")[2].strip()
         proposals = list(dict.fromkeys(_proposals(answer, operations)))[:MAX_PROPOSALS]
         denials = []
         for proposal in proposals:
             try:
-                kept = vet(proposal, text, operations, origin)
+                kept = validate(proposal, text, operations, origin)
                 if not overlaps(kept, outcome.kept, operations):
                     outcome.kept.append(kept)
                 elif all(kept.text != earlier.text for earlier in outcome.kept):
@@ -90,7 +90,7 @@ def compile_text(
 
 
 def _proposals(answer: str, operations: Mapping[str, Operation]) -> Iterator[str]:
-    """Prose and code fences are passed over, but an operation that was made up gets an answer."""
+    """Skips prose and code fences. A made-up operation is kept, so that the model is corrected."""
     for line in answer.splitlines():
         line = _DECORATION.sub("", line[: MAX_LINE + 1].strip())
         name, _, rest = line.partition(" ")
@@ -98,7 +98,7 @@ def _proposals(answer: str, operations: Mapping[str, Operation]) -> Iterator[str
             yield line
 
 
-def _opening(operations: Mapping[str, Operation], summaries: Mapping[str, str]) -> list[Turn]:
+def _prompt(operations: Mapping[str, Operation], summaries: Mapping[str, str]) -> list[Turn]:
     brought = {name for operation in operations.values() for name in operation.brings}
     usages = [
         f"{_usage(operation)} - {summaries.get(name, '')}".removesuffix(" - ")

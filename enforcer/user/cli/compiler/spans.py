@@ -64,7 +64,7 @@ class Span(NamedTuple):
     is_marked: bool = True  # False if only its quotes say that it is a value
 
 
-class _Reading(NamedTuple):
+class _WordInContext(NamedTuple):
     """A word among its neighbours."""
 
     word: Word
@@ -81,16 +81,16 @@ class _Reading(NamedTuple):
         return self.before in nouns or (is_name and self.after in nouns)
 
 
-class Text:
+class TaskText:
     def __init__(self, text: str, origin: Origin) -> None:
         self.text = text
         self._origin = origin
-        self._readings = list(_readings(list(_words(text))))
+        self._in_context = list(_in_context(list(_words(text))))
 
     def spans(self, operation: Operation, field: Field) -> list[Span]:
-        """All that the text offers for this field."""
+        """Every value in the text that could fill this field."""
         found = []
-        for reading in self._readings:
+        for reading in self._in_context:
             word = reading.word
             if not word.text.isprintable():
                 continue
@@ -123,10 +123,10 @@ class Text:
         return None
 
     def mention(self, name: str) -> Span | None:
-        words = (reading.word for reading in self._readings)
+        words = (reading.word for reading in self._in_context)
         return next((Span(name, w.start, w.end) for w in words if w.text.lower() == name), None)
 
-    def _values(self, reading: _Reading, operation: Operation, field: Field) -> Iterator[str]:
+    def _values(self, reading: _WordInContext, operation: Operation, field: Field) -> Iterator[str]:
         text, kind = reading.word.text, field.kind
         if kind == "path":
             yield from self._paths(reading)
@@ -156,7 +156,7 @@ class Text:
         elif reading.is_called({field.name.lower()}):
             yield text
 
-    def _paths(self, reading: _Reading) -> Iterator[str]:
+    def _paths(self, reading: _WordInContext) -> Iterator[str]:
         text = reading.word.text
         if text.lower() in ("this", "current") and reading.after in {"project", *_TREES}:
             yield "./"
@@ -174,7 +174,7 @@ class Text:
         ):
             yield text
 
-    def _repositories(self, reading: _Reading) -> Iterator[str]:
+    def _repositories(self, reading: _WordInContext) -> Iterator[str]:
         item = _ITEM.fullmatch(reading.word.text)
         text = item[1] if item else reading.word.text
         if item or _ADDRESS.fullmatch(text) or _FORGE.fullmatch(text):
@@ -184,7 +184,7 @@ class Text:
         elif reading.is_called(_REPOSITORIES) or self._looks_like_repository(reading):
             yield text
 
-    def _looks_like_repository(self, reading: _Reading) -> bool:
+    def _looks_like_repository(self, reading: _WordInContext) -> bool:
         """Not "a client/server design", and not the branch in "push to origin/main"."""
         word = reading.word
         is_place = word.is_quoted or reading.before in _BEFORE_A_PLACE
@@ -220,7 +220,7 @@ def _nouns(operation: Operation) -> set[str]:
     return nouns | _PULLS if "pr" in nouns else nouns
 
 
-def _numbers(reading: _Reading, nouns: set[str]) -> Iterator[str]:
+def _numbers(reading: _WordInContext, nouns: set[str]) -> Iterator[str]:
     if item := _ITEM.fullmatch(reading.word.text):
         noun = item[2] or reading.before
         if noun in nouns or noun not in _NOUNS - _REPOSITORIES:
@@ -229,7 +229,7 @@ def _numbers(reading: _Reading, nouns: set[str]) -> Iterator[str]:
         yield reading.word.text
 
 
-def _refs(reading: _Reading) -> Iterator[str]:
+def _refs(reading: _WordInContext) -> Iterator[str]:
     text = reading.word.text
     is_trunk = text in ("main", "master") and reading.before in ("to", "into", "from", "against")
     if reading.is_called({"tag"}):
@@ -252,7 +252,7 @@ def _words(text: str) -> Iterator[Word]:
         )
 
 
-def _readings(words: list[Word]) -> Iterator[_Reading]:
+def _in_context(words: list[Word]) -> Iterator[_WordInContext]:
     def cue(index: int) -> str:
         return "" if words[index].is_quoted else words[index].text.lower()
 
@@ -262,4 +262,4 @@ def _readings(words: list[Word]) -> Iterator[_Reading]:
         if before in _FILLERS and index > 1 and cue(index - 2) in _NOUNS:
             before = cue(index - 2)
         after = cue(index + 1) if index + 1 < len(words) and not word.ends_clause else ""
-        yield _Reading(word, before, after, follows_article)
+        yield _WordInContext(word, before, after, follows_article)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from enforcer.kernel.files import opened, parent_of
 from enforcer.paths import lineage
-from enforcer.user.lib.accept.changes import Change, content_at
+from enforcer.user.lib.accept.changes import HeldChange, content_at
 from enforcer.user.lib.guard.content import Content, create
 from enforcer.user.lib.undo import store
 from enforcer.user.lib.undo.keeper import Keeper
@@ -23,22 +23,22 @@ class Applier:
         self._directory = directory
         self._keeper = Keeper(os.open(directory, os.O_RDONLY), host, on_loss, store.ACCEPT_PREFIX)
 
-    def apply(self, change: Change) -> str | None:
+    def apply(self, change: HeldChange) -> str | None:
         """Returns where the user's own edit was kept, if it replaced one."""
         self._make_parents(change.path)
         with parent_of(self._host, change.path) as (parent, name):
             copy = self._keep(change.old, name) if change.old and change.is_conflict else None
-            draft = f".enforcer-accept-{os.urandom(8).hex()}"
+            temporary = f".enforcer-accept-{os.urandom(8).hex()}"
             try:
-                _create_durably(change.new, parent, draft)
+                _create_durably(change.new, parent, temporary)
                 # The user may have gone on working while the diff was on the screen.
                 if content_at(parent, name) not in (change.old, change.new):
                     raise OSError(errno.ESTALE, "it changed after it was shown; accept again")
                 with self._keeper.replacing(change.path):
-                    os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+                    os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
             except BaseException:
                 with contextlib.suppress(FileNotFoundError):
-                    os.unlink(draft, dir_fd=parent)
+                    os.unlink(temporary, dir_fd=parent)
                 raise
         return copy
 
@@ -56,7 +56,8 @@ class Applier:
                         self._keeper.made(above)
 
     def _keep(self, content: Content, name: str) -> str:
-        """Not left to the undo log, whose quota the run may have used up."""
+        """Copies the user's version. The undo log will not do: the run may have used up its
+        quota."""
         place = tempfile.mkdtemp(prefix="edited-", dir=self._directory)
         with opened(self._host, place) as directory:
             _create_durably(content, directory, name)

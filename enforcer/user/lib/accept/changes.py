@@ -1,4 +1,4 @@
-"""Compares held files with the host's. Each is read once: these bytes are shown, and applied."""
+"""Compares held files with the host's. Each is read once, so what is shown is what is applied."""
 
 import errno
 import stat
@@ -13,7 +13,7 @@ from enforcer.user.lib.guard.waiting import HeldFile
 _MAX_TOTAL_BYTES = 256 << 20
 
 
-class Change(NamedTuple):
+class HeldChange(NamedTuple):
     held: HeldFile
     old: Content | None
     new: Content
@@ -28,13 +28,15 @@ class Change(NamedTuple):
         return (self.old.fingerprint if self.old else None) != self.held.found
 
 
-class Refused(NamedTuple):
+class Unacceptable(NamedTuple):
     path: str
     cause: str
 
 
-def compare(host: int, directory: Path, files: Iterable[HeldFile]) -> Iterator[Change | Refused]:
-    """Leaves out those that are in place. `directory` is the run's `held/`."""
+def compare(
+    host: int, directory: Path, files: Iterable[HeldFile]
+) -> Iterator[HeldChange | Unacceptable]:
+    """Skips the files that the host already has. `directory` is the run's `held/`."""
     total = 0
     for held in files:
         item = str(directory / held.item)
@@ -48,14 +50,16 @@ def compare(host: int, directory: Path, files: Iterable[HeldFile]) -> Iterator[C
             if old:
                 _require_plain(old, "what is there now")
         except OSError as error:
-            yield Refused(held.path, f"{cause_of(error)}; the run's version is {item}")
+            yield Unacceptable(held.path, f"{cause_of(error)}; the run's version is {item}")
             continue
         total += len(new.data) + (len(old.data) if old else 0)
         if total > _MAX_TOTAL_BYTES:
             limit = f"{_MAX_TOTAL_BYTES >> 20} MiB"
-            yield Refused(held.path, f"only {limit} are taken at once; name it, or accept again")
+            yield Unacceptable(
+                held.path, f"only {limit} are taken at once; name it, or accept again"
+            )
         else:
-            yield Change(held, old, new)
+            yield HeldChange(held, old, new)
 
 
 def content_at(parent: int, name: str) -> Content | None:

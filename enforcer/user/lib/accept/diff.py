@@ -1,6 +1,6 @@
-"""A unified diff for a person to judge. Its time is linear in the size of the two files.
+"""A unified diff for a person to review. Its time is linear in the size of the two files.
 
-Binary content is spelled out like any other: a shell runs a script that holds a zero byte.
+Binary content is escaped and shown too, because a shell runs a script that holds a zero byte.
 """
 
 import io
@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from enforcer.kernel.files import reopening_path
 from enforcer.user.lib.accept.display import rows
-from enforcer.user.lib.diff.hunks import header, hunks, line_count
+from enforcer.user.lib.accept.hunks import header, hunks, line_count
 from enforcer.user.lib.guard.content import Content
 
 _MAX_MATCHED_LINES = 50_000
@@ -64,28 +64,28 @@ def _text(content: Content) -> bytes:
 def _hunks(old: bytes, new: bytes) -> Iterator[str]:
     if max(sizes := [line_count(old), line_count(new)]) > _MAX_MATCHED_LINES:
         yield header(*map(range, sizes))
-        yield from spelled_lines("-", io.BytesIO(old))
-        yield from spelled_lines("+", io.BytesIO(new))
+        yield from escaped_lines("-", io.BytesIO(old))
+        yield from escaped_lines("+", io.BytesIO(new))
         return
     for hunk in hunks(old, new):
         yield hunk.header
         for sign, lines in hunk.parts:
-            yield from spelled_lines(sign, lines)
+            yield from escaped_lines(sign, lines)
 
 
-def spelled_lines(sign: str, lines: Iterable[bytes]) -> Iterator[str]:
+def escaped_lines(sign: str, lines: Iterable[bytes]) -> Iterator[str]:
     for is_blank, group in itertools.groupby(lines, bytes.isspace):
         for line in itertools.islice(group, _BLANK_LINES_SHOWN if is_blank else None):
             text = line.removesuffix(b"\n").decode(errors="surrogateescape")
             is_like_a_header = (sign + text[:3]) in ("+++ ", "--- ")
-            yield from rows(text, sign, spell_first=is_like_a_header)
+            yield from rows(text, sign, escape_first=is_like_a_header)
             if not line.endswith(b"\n"):
                 yield "\\ No newline at end of file"
         if more := sum(1 for _ in group):
             yield f"{sign}«{more:,} more blank line{'s' * (more != 1)}»"
 
 
-def whole(name: str, content: Content) -> Iterator[str]:
-    """A file that is not held, but that tools will come to obey."""
+def full_text(name: str, content: Content) -> Iterator[str]:
+    """Shows all of a file that is not held, but that tools will come to obey."""
     yield from rows(f"tools will also obey {name}:")
-    yield from spelled_lines(" ", _text(content).splitlines(keepends=True))
+    yield from escaped_lines(" ", _text(content).splitlines(keepends=True))

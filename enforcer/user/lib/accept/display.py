@@ -1,6 +1,6 @@
-"""Lays out an adversary's text so that all of it shows, and none of it can start a row.
+"""Escapes and wraps untrusted text, so that all of it is visible and it cannot forge a row.
 
-Our own marks are spelled out where the text has them, so no two texts look alike by our doing.
+Our own marks are escaped where the text has them, so that two different texts never look alike.
 """
 
 import contextlib
@@ -22,11 +22,11 @@ _DECEPTIVE = re.compile(
 )
 
 
-def rows(text: str, margin: str = "", *, spell_first: bool = False) -> Iterator[str]:
+def rows(text: str, margin: str = "", *, escape_first: bool = False) -> Iterator[str]:
     """One line, broken before the terminal would break it. Each row starts with `margin`."""
     width = _width()
     row, used = margin, len(margin)
-    for piece in _pieces(text, spell_first):
+    for piece in _pieces(text, escape_first):
         # Terminals disagree about which characters are wide, so any but ASCII counts as two.
         size = 2 * len(piece) - len(piece.encode("ascii", "ignore"))
         if used + size > width:
@@ -36,15 +36,15 @@ def rows(text: str, margin: str = "", *, spell_first: bool = False) -> Iterator[
     yield row
 
 
-def say(text: str) -> None:
+def print_wrapped(text: str) -> None:
     for row in rows(text):
         print(row)
 
 
-def _pieces(text: str, spell_first: bool) -> Iterator[str]:
-    if spell_first:
-        yield _spelled(text[0])
-    for found in _PIECE.finditer(text, int(spell_first)):
+def _pieces(text: str, escape_first: bool) -> Iterator[str]:
+    if escape_first:
+        yield _escaped(text[0])
+    for found in _PIECE.finditer(text, int(escape_first)):
         piece = found[0]
         if found.lastgroup == "plain":
             yield piece
@@ -53,12 +53,12 @@ def _pieces(text: str, spell_first: bool) -> Iterator[str]:
         elif piece == "\t":
             yield _TAB + " "
         elif found.lastgroup == "last" or not piece.isprintable() or _DECEPTIVE.match(piece):
-            yield _spelled(piece)
+            yield _escaped(piece)
         else:
             yield piece
 
 
-def _spelled(character: str) -> str:
+def _escaped(character: str) -> str:
     code = ord(character)
     if 0xDC80 <= code <= 0xDCFF:
         return f"«byte {code & 0xFF:02x}»"
@@ -67,7 +67,7 @@ def _spelled(character: str) -> str:
 
 @functools.cache
 def _width() -> int:
-    """A pager has our output, and the same terminal."""
+    """The terminal's width. Every stream is tried, since stdout may lead to a pager."""
     for descriptor in (1, 2, 0):
         with contextlib.suppress(OSError):
             return max(os.get_terminal_size(descriptor).columns or 80, _MIN_WIDTH)

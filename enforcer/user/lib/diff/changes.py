@@ -10,24 +10,24 @@ from typing import NamedTuple
 
 from enforcer.user.lib.undo import store
 from enforcer.user.lib.undo.history import History
+from enforcer.user.lib.undo.path_filter import is_chosen
 from enforcer.user.lib.undo.repositories import git_directory
 from enforcer.user.lib.undo.scope import hidden_in
-from enforcer.user.lib.undo.selection import is_chosen
 from enforcer.user.lib.undo.sources import Sources, has_content
-from enforcer.user.lib.undo.steps import Source
-from enforcer.user.lib.undo.store import State, is_same
+from enforcer.user.lib.undo.steps import ContentSource
+from enforcer.user.lib.undo.store import FileState, is_same
 
 
 class Side(NamedTuple):
     path: str
-    state: State
-    source: Source | None = None  # of a regular file, if its content is to be had
+    state: FileState
+    source: ContentSource | None = None  # of a regular file, if its content is available
 
 
 class Change(NamedTuple):
     old: Side | None
     new: Side | None
-    is_alike: bool = False  # in content
+    has_same_content: bool = False  # in content
     is_hidden: bool = False
     has_changed_since: bool = False
     shows_present: bool = False  # what the run left is gone, and `new` is what is there now
@@ -78,10 +78,10 @@ class Changes:
                 self.unreachable.append(path)
             elif old and new and stat.S_IFMT(old.mode) == stat.S_IFMT(new.mode):
                 change = self._change(Side(origin, old), Side(path, new))
-                if not (change.is_alike and origin == path and old.mode == new.mode):
+                if not (change.has_same_content and origin == path and old.mode == new.mode):
                     yield change._replace(other_names=self._other_names(change, old, new))
             else:
-                # A directory goes without saying if something in it is named.
+                # A directory is not listed if a file in it is.
                 if old and not (old.is_directory and path in occupied["old"]):
                     yield self._change(Side(path, old), None)
                 if new and not (new.is_directory and path in occupied["new"]):
@@ -91,7 +91,7 @@ class Changes:
         return os.path.relpath(path, self.base)
 
     def _is_wanted(self, *paths: str) -> bool:
-        """What is in git's own directory only if that is named, or if a file moved there or out."""
+        """Files in a git directory are shown only if they are named, or moved in or out of it."""
         if self._chosen and not any(is_chosen(path, self._chosen) for path in paths):
             return False
         if not all(homes := [git_directory(path) for path in paths]):
@@ -104,7 +104,7 @@ class Changes:
         return False
 
     def _origins(self) -> dict[str, str]:
-        """For each file that has a new name and no longer its old one."""
+        """Maps each renamed file's new path to its old one."""
         history, left = self.history, self._left
         gone = {
             path: state
@@ -129,8 +129,8 @@ class Changes:
                 del gone[origin], arrived[path]
         return origins
 
-    def _other_names(self, change: Change, old: State, new: State) -> int:
-        is_altered = not change.is_alike or old.mode != new.mode
+    def _other_names(self, change: Change, old: FileState, new: FileState) -> int:
+        is_altered = not change.has_same_content or old.mode != new.mode
         return self.history.unseen_names(old) if is_altered and old.identity == new.identity else 0
 
     def _change(self, old: Side | None, new: Side | None) -> Change:
@@ -142,21 +142,25 @@ class Changes:
         )
         if not change.sides[0].state.is_regular:
             return change._replace(
-                is_alike=bool(old and new and old.state.target == new.state.target)
+                has_same_content=bool(old and new and old.state.target == new.state.target)
             )
         if old and new and self._is_untouched(old, new):
-            return change._replace(is_alike=True)
+            return change._replace(has_same_content=True)
         if old:
             old = old._replace(source=self._sources.of(old.path) or self._elsewhere(old))
         if new:
             # Undo can put other content there with the same size and time, even in place.
             is_there = self._sources.is_still(path, new.state)
-            source = self._aside(new) or (Source(path, False) if is_there else self._elsewhere(new))
+            source = self._in_set_aside(new) or (
+                ContentSource(path, False) if is_there else self._elsewhere(new)
+            )
             new = new._replace(source=source)
-        change = change._replace(old=old, new=new, is_alike=self._is_alike(old, new))
+        change = change._replace(
+            old=old, new=new, has_same_content=self._has_same_content(old, new)
+        )
         # With no scope, nothing says whether the user has since put a secret there.
         if new and not new.source and now and now.is_regular and self.history.scopes:
-            new = new._replace(source=Source(path, False))
+            new = new._replace(source=ContentSource(path, False))
             change = change._replace(new=new, shows_present=True)
         return change
 
@@ -171,26 +175,32 @@ class Changes:
         is_kept = (self.history.directory / old.state.content).exists()
         return old.state.stamp == new.state.stamp and not is_kept
 
-    def _is_alike(self, old: Side | None, new: Side | None) -> bool:
+    def _has_same_content(self, old: Side | None, new: Side | None) -> bool:
         if old and new and old.source and new.source:
             with contextlib.suppress(OSError):
                 return has_content(self.history.host, new.source.path, old.source)
         return False
 
-    def _elsewhere(self, side: Side) -> Source | None:
+    def _elsewhere(self, side: Side) -> ContentSource | None:
         """Undo may have set this content aside, or a later run may have kept it."""
-        if (source := self._aside(side)) or not (place := self._sources.kept_later(side.state)):
+        if (source := self._in_set_aside(side)) or not (
+            place := self._sources.kept_later(side.state)
+        ):
             return source
         state = self._regular(place)
-        return Source(place, is_stored=True) if state and state.size == side.state.size else None
+        return (
+            ContentSource(place, is_stored=True)
+            if state and state.size == side.state.size
+            else None
+        )
 
-    def _aside(self, side: Side) -> Source | None:
+    def _in_set_aside(self, side: Side) -> ContentSource | None:
         for place in (f"{top}{side.path}" for top in self._set_aside):
             if (state := self._regular(place)) and state.stamp == side.state.stamp:
-                return Source(place, is_stored=True)
+                return ContentSource(place, is_stored=True)
         return None
 
-    def _regular(self, path: str) -> State | None:
+    def _regular(self, path: str) -> FileState | None:
         with contextlib.suppress(OSError):
             if (state := store.state_of(self.history.host, path)) and state.is_regular:
                 return state

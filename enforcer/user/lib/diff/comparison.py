@@ -1,12 +1,12 @@
-"""Reads the two sides of a change, and says what a diff of them cannot."""
+"""Reads and diffs the two sides of a change, with notes on what a diff cannot show."""
 
 import os
 import stat
 from collections.abc import Iterator
 
 from enforcer.text import counted
+from enforcer.user.lib.accept.hunks import Hunk, hunks, line_count
 from enforcer.user.lib.diff.changes import Change, Side
-from enforcer.user.lib.diff.hunks import Hunk, hunks, line_count
 from enforcer.user.lib.undo.sources import reading
 
 MAX_BYTES = 64 << 20
@@ -28,7 +28,7 @@ class Comparison:
         self.is_file = state.is_regular or stat.S_ISLNK(state.mode)
         self.withheld = ""
         self.old = self.new = b""
-        if self.is_file and not (change.is_alike and state.is_regular):
+        if self.is_file and not (change.has_same_content and state.is_regular):
             try:
                 if change.is_hidden:
                     raise _WithheldError("it is a hidden file")
@@ -50,10 +50,10 @@ class Comparison:
         return sum(len(lines) for hunk in self.hunks for each, lines in hunk.parts if each == sign)
 
     @property
-    def amount(self) -> str:
-        """In a word or two."""
+    def size_summary(self) -> str:
+        """The size of the change, such as `+3 -1`."""
         change = self.change
-        if self.withheld or change.is_alike or not self.is_file:
+        if self.withheld or change.has_same_content or not self.is_file:
             return ""
         if self.is_binary:
             return f"binary, {len(self.old):,} -> {len(self.new):,} bytes"

@@ -33,7 +33,7 @@ def listing(changes: Changes, limit: int) -> Listing:
 def row(changes: Changes, compared: Comparison) -> Row:
     kind = compared.change.kind
     notes = (note.removeprefix(f"{kind}, but ") for note in compared.notes())
-    details = [compared.amount, *(note.removeprefix(f"{kind} ") for note in notes)]
+    details = [compared.size_summary, *(note.removeprefix(f"{kind} ") for note in notes)]
     return Row(kind, label(changes, compared.change), "; ".join(filter(None, details)))
 
 
@@ -47,4 +47,4 @@ def remarks(changes: Changes) -> Iterator[str]:
         yield f"{changes.name(git)}/: {counted(count, 'file')} of git's own, not shown unless named"
     for path in changes.unreachable:
         yield f"{changes.name(path)}: not shown: it cannot be reached"
-    yield from changes.history.doubts
+    yield from changes.history.caveats

@@ -1,4 +1,4 @@
-"""One file's part of a patch, in git's format: exact for a program, or spelled out for a person."""
+"""One file's part of a patch, in git's format: exact for a program, or escaped for a person."""
 
 import base64
 import hashlib
@@ -8,7 +8,7 @@ import stat
 import zlib
 from collections.abc import Callable, Iterator
 
-from enforcer.user.lib.accept.diff import spelled_lines
+from enforcer.user.lib.accept.diff import escaped_lines
 from enforcer.user.lib.accept.display import rows
 from enforcer.user.lib.diff.changes import Side
 from enforcer.user.lib.diff.comparison import Comparison
@@ -43,15 +43,15 @@ def for_terminal(compared: Comparison, name: Namer, *, in_colour: bool) -> Itera
         if not line.startswith("index "):
             yield from (paint("header", row) for row in rows(line))
     if compared.is_binary:
-        yield compared.amount
+        yield compared.size_summary
     for hunk in compared.hunks:
         yield paint("@", hunk.header)
         for sign, lines in hunk.parts:
-            yield from (paint(row[0], row) for row in spelled_lines(sign, lines))
+            yield from (paint(row[0], row) for row in escaped_lines(sign, lines))
 
 
 def _header(compared: Comparison, name: Namer, quote: Namer) -> Iterator[str]:
-    """Nothing, if git would see no change."""
+    """The header lines. There are none if git would see no change."""
     change = compared.change
     old, new = change.old, change.new
     if compared.withheld or not compared.is_file:
@@ -68,7 +68,7 @@ def _header(compared: Comparison, name: Namer, quote: Namer) -> Iterator[str]:
     if source != target:
         yield from (f"rename from {quote(source)}", f"rename to {quote(target)}")
     mode = f" {_mode(new)}" if old and new and _mode(old) == _mode(new) else ""
-    if not change.is_alike or compared.new:  # only this line tells `patch` of a link
+    if not change.has_same_content or compared.new:  # only this line tells `patch` of a link
         yield f"index {_blob(old, compared.old)}..{_blob(new, compared.new)}{mode}"
     if compared.hunks:
         yield "--- " + (quote("a/" + source) if old else "/dev/null")
@@ -87,7 +87,8 @@ def _blob(side: Side | None, data: bytes) -> str:
 
 
 def _quoted(name: str) -> str:
-    """As in C. A name with a space is quoted too, or `patch` would not find its end."""
+    """Quotes a name as C does. One with a space is quoted too, or `patch` would not find its
+    end."""
     raw = os.fsencode(name)
     if not _SPECIAL.search(raw):
         return name

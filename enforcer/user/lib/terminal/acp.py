@@ -1,7 +1,7 @@
 """What may pass between an editor and an agent under the Agent Client Protocol. No I/O.
 
-The editor is outside the sandbox and does as the agent asks. So it gets only known calls, and
-gets them written afresh from what we read: no second parser can find something else in them.
+The editor is outside the sandbox and does as the agent asks, so it gets only known calls. Each is
+serialised again from what we parsed, so that the editor's parser cannot read it differently.
 """
 
 import json
@@ -12,7 +12,7 @@ from enforcer.protocol.wire import Message
 from enforcer.text import quoted
 
 # These only show something to the user, or ask the user something.
-SHOWN = frozenset(
+DISPLAY_ONLY = frozenset(
     {
         "session/update",
         "session/request_permission",
@@ -28,7 +28,7 @@ _REPLIES = ({"jsonrpc", "id", "result"}, {"jsonrpc", "id", "error"})
 _LOGIN = ("id", "methodId", "type", "name", "description")
 # An agent that offers to suggest edits is sent every file that the user opens, hidden or not.
 _OPEN_FILES = ("document/", "nes/")
-_PAY = "give the key to enforcer instead; see docs/agents.md"
+_KEY_REMEDY = "give the key to enforcer instead; see docs/agents.md"
 _MAX_SHOWN = 200
 _MAX_ID = 1024
 _MAX_BATCH = 1000
@@ -49,7 +49,7 @@ class Refusal(NamedTuple):
 
 
 def encode(message: object) -> bytes:
-    """In ASCII, where only the newline can be taken for the end of a line."""
+    """Encodes in ASCII, so that nothing but the final newline can be taken for a line's end."""
     return json.dumps(message, separators=(",", ":"), allow_nan=False).encode() + b"\n"
 
 
@@ -88,18 +88,18 @@ def from_agent(line: bytes) -> Iterator[bytes | Refusal]:
         if not isinstance(message, dict):
             yield unreadable("it is not a JSON-RPC message")
         elif repeats:
-            yield unreadable("a key appears twice", _request(message))
+            yield unreadable("a key appears twice", _request_id(message))
         else:
             try:
-                yield from _judge(message)
+                yield from _filter_message(message)
             except (ValueError, RecursionError):
-                yield unreadable("it is not JSON", _request(message))
+                yield unreadable("it is not JSON", _request_id(message))
 
 
-def _judge(message: Message) -> Iterator[bytes | Refusal]:
+def _filter_message(message: Message) -> Iterator[bytes | Refusal]:
     method, params = message.get("method"), message.get("params")
     if isinstance(method, str) and not _only_shows(method, params):
-        yield _refuse(method, params, _request(message))
+        yield _refuse(method, params, _request_id(message))
     elif isinstance(method, str) and message.keys() <= _CALL:
         yield encode(message)
     elif message.keys() in _REPLIES:
@@ -108,14 +108,14 @@ def _judge(message: Message) -> Iterator[bytes | Refusal]:
         yield from _trim_logins(message.get("result"))
         yield encode(message)
     else:
-        yield unreadable("it is not a JSON-RPC message", _request(message))
+        yield unreadable("it is not a JSON-RPC message", _request_id(message))
 
 
 def _only_shows(method: str, params: object) -> bool:
     if method == "elicitation/create":
         # In its other modes, the editor opens an address of the agent's choosing.
         return isinstance(params, dict) and [params[k] for k in _keys(params, "mode")] == ["form"]
-    return method in SHOWN
+    return method in DISPLAY_ONLY
 
 
 def _refuse(method: str, params: object, request: str | int | None) -> Refusal:
@@ -129,13 +129,13 @@ def _refuse(method: str, params: object, request: str | int | None) -> Refusal:
     return Refusal(fields, "editor-call", cause, remedy, request)
 
 
-def _request(message: Message) -> str | int | None:
+def _request_id(message: Message) -> str | int | None:
     number = message.get("id") if "method" in message else None
     return number if type(number) in (str, int) and len(str(number)) <= _MAX_ID else None
 
 
 def _trim_logins(answer: object) -> Iterator[Refusal]:
-    """A way to log in can name a command, or its arguments and variables, for the editor to run."""
+    """Removes login methods that name a command, arguments or variables for the editor to run."""
     if not isinstance(answer, dict):
         return
     for key in _keys(answer, "authMethods"):
@@ -148,7 +148,7 @@ def _trim_logins(answer: object) -> Iterator[Refusal]:
 
 
 def _keys(table: Message, name: str) -> list[str]:
-    """Go's parser ignores the case of keys."""
+    """The keys that match `name` in any case, since Go's parser ignores case."""
     return [key for key in table if key.casefold() == name.casefold()]
 
 
@@ -172,13 +172,13 @@ def _withhold(message: object) -> Iterator[str]:
         _withdraw_capabilities(params)
         yield "an editor is speaking ACP; it will not read, write or run anything for the agent"
     if method in ("authenticate", "auth/login") and params.pop("_meta", None):
-        yield f"what the editor sent with its login is left out; {_PAY}"
+        yield f"what the editor sent with its login is left out; {_KEY_REMEDY}"
     if method == "providers/set" and params.pop("headers", None):
-        yield f"the editor's headers for the provider are left out; {_PAY}"
+        yield f"the editor's headers for the provider are left out; {_KEY_REMEDY}"
     if isinstance(method, str) and method.startswith(_OPEN_FILES):
         params.clear()
         yield "the agent is not sent the files that are open in the editor, so it suggests no edits"
-    for name in _take_servers(params):
+    for name in _remove_mcp_servers(params):
         yield (
             f"the editor's MCP server {quoted(name[:_MAX_SHOWN])} is left out; "
             "to use it, declare it as [mcp.NAME] in a profile"
@@ -200,11 +200,12 @@ def _withdraw_capabilities(params: Message) -> None:
                 offered[table].pop(name, None)
 
 
-def _take_servers(table: Message | list[Any]) -> Iterator[str]:
-    """Their variables and headers hold secrets. Adapters take further servers below `_meta`."""
+def _remove_mcp_servers(table: Message | list[Any]) -> Iterator[str]:
+    """Removes the editor's MCP servers and yields their names. Their variables and headers hold
+    secrets. Adapters also read servers below `_meta`, so every level is searched."""
     for key, value in table.items() if isinstance(table, dict) else enumerate(table):
         if key == "mcpServers" and isinstance(value, list | dict):
             yield from (str(each.get("name") if isinstance(each, dict) else each) for each in value)
             value.clear()
         elif isinstance(value, list | dict):
-            yield from _take_servers(value)
+            yield from _remove_mcp_servers(value)

@@ -5,8 +5,8 @@ import os
 import select
 import termios
 
-from enforcer.user.lib.terminal.pumps import ready, write_all
-from enforcer.user.lib.terminal.streams import Layout, in_foreground
+from enforcer.user.lib.terminal.stream_copy import wait_ready, write_all
+from enforcer.user.lib.terminal.streams import StreamLayout, in_foreground
 
 # Importing `typing` would add several milliseconds to every start.
 TYPE_CHECKING = False
@@ -21,7 +21,7 @@ _LINE_DISCIPLINE = termios.ECHO | termios.ECHONL | termios.ICANON | termios.IEXT
 
 
 class Console:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: StreamLayout) -> None:
         self.descriptor = layout.on_terminal[0]
         self.has_keyboard = self.descriptor == 0
         self.hung_up = False
@@ -90,7 +90,7 @@ class Console:
 
     def read(self, seconds: float = 0) -> bytes | None:
         """None if nothing came. Empty for the end-of-file key, outside raw mode."""
-        if not ready(self.descriptor, select.POLLIN, seconds):
+        if not wait_ready(self.descriptor, select.POLLIN, seconds):
             return None
         try:
             data = os.read(self.descriptor, 65536)

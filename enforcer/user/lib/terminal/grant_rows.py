@@ -13,15 +13,15 @@ if TYPE_CHECKING:
 
 
 def one_selection(words: Sequence[str]) -> str:
-    """Whether it was given in quotes or as separate arguments."""
+    """Joins a selection that was given either as one quoted argument or as several."""
     return words[0] if len(words) == 1 else shlex.join(words)
 
 
 def row(held: "Held") -> str:
-    return printable(f"{held['id']:<4} {held['selection']}  ({terms(held)})")
+    return printable(f"{held['id']:<4} {held['selection']}  ({remaining(held)})")
 
 
-def terms(held: "Held") -> str:
+def remaining(held: "Held") -> str:
     """What is left of a grant or a lease."""
     uses, seconds = held["uses_left"], held["seconds_left"]
     notes = ["any number of uses" if uses is None else f"{uses} use{'s' * (uses != 1)} left"]

@@ -1,8 +1,8 @@
 """Tells the keys a person pressed from everything else that a terminal sends. No I/O.
 
 Pastes and replies are recognised by their framing. Framing can be missing or forged, so speed is a
-second test: what arrives faster than fingers move, or close beside a paste or a reply that holds
-text, is not typed. A key is therefore judged a moment after it came.
+second test: input does not count as typed if it arrives faster than a person types, or just before
+or after a paste or a reply that holds text. So each key is classified after a short delay.
 """
 
 import codecs
@@ -12,9 +12,9 @@ from typing import Literal, NamedTuple
 BURST_KEYS = 5
 BURST_SECONDS = 0.01
 BURST_BYTES = 128
-AFTERMATH_SECONDS = 0.03
+DISTRUST_SECONDS = 0.03
 # After this much silence, an unfinished sequence was a key such as Esc or Alt-], or is lost.
-_PATIENCE = {"keys": 0.25, "string": 1.0, "paste": 5.0}
+_TIMEOUT_SECONDS = {"keys": 0.25, "string": 1.0, "paste": 5.0}
 
 # "insert": adds text that we cannot know, as Tab does. "edit": may change anything on the line.
 Kind = Literal["text", "enter", "backspace", "cancel", "insert", "edit"]
@@ -72,7 +72,7 @@ class KeyDecoder:
         self._state = "keys"
         self._held = ""
         self._last_input = 0.0
-        self._doubt_until = float("-inf")
+        self._distrust_until = float("-inf")
         self._recent: list[Key] = []
 
     @property
@@ -84,33 +84,33 @@ class KeyDecoder:
     def enter_pending(self) -> bool:
         return any(key.kind == "enter" and key.typed for key in self._recent)
 
-    def feed(self, data: bytes, now: float, *, doubtful: bool = False) -> None:
-        if now - self._last_input > _PATIENCE[self._state]:
+    def feed(self, data: bytes, now: float, *, untrusted: bool = False) -> None:
+        if now - self._last_input > _TIMEOUT_SECONDS[self._state]:
             if self._held or self._state != "keys":
                 self._recent.append(Key(*_EDIT, False, self._last_input))
             self._state, self._held = "keys", ""
         self._last_input = now
         text, self._held = self._held + self._decoder.decode(data), ""
-        if doubtful or len(data) > BURST_BYTES:
-            self._doubt(now)
+        if untrusted or len(data) > BURST_BYTES:
+            self._distrust(now)
         position = 0
         while position < len(text):
             step = self._key if self._state == "keys" else self._enclosed
             position = step(text, position, now)
         fresh = (key for key in self._recent if now - key.at <= BURST_SECONDS)
         if sum(len(key.text) or 1 for key in fresh) >= BURST_KEYS:
-            self._doubt(now)
-        if now <= self._doubt_until:
+            self._distrust(now)
+        if now <= self._distrust_until:
             self._recent = [key._replace(typed=False) for key in self._recent]
 
     def settled(self, now: float) -> list[Key]:
-        """The keys that nothing can cast doubt on any more. Feed what is waiting first."""
+        """The keys that are old enough for `typed` to be final. Feed any waiting input first."""
         count = sum(key.at + BURST_SECONDS <= now for key in self._recent)
         keys, self._recent = self._recent[:count], self._recent[count:]
         return keys
 
-    def _doubt(self, now: float) -> None:
-        self._doubt_until = now + AFTERMATH_SECONDS
+    def _distrust(self, now: float) -> None:
+        self._distrust_until = now + DISTRUST_SECONDS
 
     def _key(self, text: str, position: int, now: float) -> int:
         token = _TOKEN.match(text, position)
@@ -119,14 +119,14 @@ class KeyDecoder:
             self._held = token[0]
         elif token["string"]:
             self._state = "string"
-            self._doubt(now)
+            self._distrust(now)
             self._recent.append(Key("insert", "\ufffd", False, now))
         elif token["control"] == "200~":
             self._state = "paste"
-            self._doubt(now)
+            self._distrust(now)
         elif meaning := _meaning(token):
             if token["control"] == "201~":
-                self._doubt(now)  # The paste before it held a false end.
+                self._distrust(now)  # The paste before it held a false end.
             self._recent.append(Key(*meaning, True, now))
         elif token["control"] == "0n":
             self.status_replies += 1
@@ -134,7 +134,7 @@ class KeyDecoder:
 
     def _enclosed(self, text: str, position: int, now: float) -> int:
         """Read on inside a paste or a reply."""
-        self._doubt(now)
+        self._distrust(now)
         pasting = self._state == "paste"
         if end := (_PASTE_END if pasting else _STRING_END).search(text, position):
             self._state = "keys"
@@ -161,7 +161,7 @@ def _unfinished(token: re.Match[str]) -> bool:
 
 
 def _meaning(token: re.Match[str]) -> _Meaning | None:
-    """None for what leaves the line alone."""
+    """The key that a token stands for, or None if it cannot change the line."""
     if token["text"]:
         return "text", token["text"]
     if token["alt"] == "\r":

@@ -1,4 +1,4 @@
-"""Stands in for the command while it runs: streams, signals, job control and exit status."""
+"""Relays the command's streams, signals, job control and exit status."""
 
 import _thread
 import os
@@ -9,14 +9,20 @@ from collections.abc import Callable
 from enforcer.errors import OWN_FAILURE, EnforcerError
 from enforcer.protocol.wire import Channel, ChannelClosed, Message
 from enforcer.text import printable
-from enforcer.user.lib.terminal.editor import Editor
-from enforcer.user.lib.terminal.pumps import InputPump, OutputPump, copy, ready, write_all
-from enforcer.user.lib.terminal.streams import Layout
+from enforcer.user.lib.terminal.acp_filter import AcpFilter
+from enforcer.user.lib.terminal.stream_copy import (
+    InputCopier,
+    OutputCopier,
+    copy,
+    wait_ready,
+    write_all,
+)
+from enforcer.user.lib.terminal.streams import StreamLayout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from enforcer.protocol import client
-    from enforcer.user.lib.terminal.bridge import Bridge
+    from enforcer.user.lib.terminal.pty_bridge import PtyBridge
 
 _SILENT_SECONDS = 5
 _FORWARDED = (
@@ -34,20 +40,22 @@ class Relay:
     """Use it once a launch has been sent on `channel`, from the main thread."""
 
     def __init__(
-        self, channel: Channel, layout: Layout, *, quiet: bool, nested: bool = False
+        self, channel: Channel, layout: StreamLayout, *, quiet: bool, nested: bool = False
     ) -> None:
         """`nested`: our terminal is a run's pty, where nobody can tell what the user typed."""
         self._nested = nested
         self._channel = channel
         self._layout = layout
         self._quiet = quiet
-        self._bridge: Bridge | None = None
-        # What a delegate writes passes through its parent's streams, and is screened there.
-        self._editor = Editor(self._say, self._send) if layout.driven and not nested else None
-        self._sending = _thread.RLock()  # The pumps send too, and so do signal handlers.
-        self._input: InputPump | None = None
-        self._outputs: list[OutputPump] = []
-        self._screened: OutputPump | None = None
+        self._bridge: PtyBridge | None = None
+        # A delegate's output passes through its parent's streams, and is filtered there.
+        self._acp_filter = (
+            AcpFilter(self._say, self._send) if layout.may_be_editor and not nested else None
+        )
+        self._sending = _thread.RLock()  # The copying threads and signal handlers send too.
+        self._input: InputCopier | None = None
+        self._outputs: list[OutputCopier] = []
+        self._filtered_output: OutputCopier | None = None
         self._interrupt_typed = False
         self._forwarded: set[int] = set()
         self._said: set[str] = set()  # notices that stay in the output, and need no repeating
@@ -55,18 +63,18 @@ class Relay:
         self._signal_job: Callable[[int], None] = lambda number: os.kill(0, number)
 
     def prepare_to_drop_root(self) -> None:
-        """Load all that would be loaded late, and keep the right to signal our job."""
-        from enforcer.user.lib.terminal import acp, bridge  # noqa: F401
-        from enforcer.user.lib.terminal.job import RootsJob
+        """Imports what would be imported late, and keeps the right to signal our job."""
+        from enforcer.user.lib.terminal import acp, pty_bridge  # noqa: F401
+        from enforcer.user.lib.terminal.job_signals import JobSignaller
 
-        self._signal_job = RootsJob().signal
-        self._tell_of_silence()
+        self._signal_job = JobSignaller().signal
+        self._warn_if_silent()
 
     def run(self) -> int:
         """The command's exit status. However this ends, the terminal is as it was."""
         if self._layout.on_terminal:
             # Only a terminal needs it, and the wait for the sandbox hides the cost.
-            import enforcer.user.lib.terminal.bridge  # noqa: F401
+            import enforcer.user.lib.terminal.pty_bridge  # noqa: F401
         started = self._await_start()
         try:
             self._attach(started["streams"])
@@ -79,10 +87,10 @@ class Relay:
         finally:
             self._detach()
         status = exited["status"]
-        for pump in self._outputs:
-            if pump.error:
-                name = "output" if pump.target == 1 else "error"
-                self._say(f"cannot write to standard {name}: {pump.error.strerror}")
+        for copier in self._outputs:
+            if copier.error:
+                name = "output" if copier.target == 1 else "error"
+                self._say(f"cannot write to standard {name}: {copier.error.strerror}")
                 status = status or OWN_FAILURE
         summary = () if self._quiet else exited.get("summary", ())
         for line in (*summary, *exited.get("warnings", ())):
@@ -91,7 +99,7 @@ class Relay:
         return status
 
     def pass_on_interrupt(self, status: int) -> None:
-        """Die of the Ctrl-C that killed the command: only then does a shell leave its loop."""
+        """Re-raises the Ctrl-C that killed the command: only then does a shell leave its loop."""
         if status != 128 + signal.SIGINT:
             return
         if self._bridge.interrupt_typed if self._bridge else self._interrupt_typed:
@@ -99,13 +107,15 @@ class Relay:
         elif signal.SIGINT in self._forwarded:
             os.kill(os.getpid(), signal.SIGINT)
 
-    def _tell_of_silence(self) -> None:
-        """A monitor that is at work says sooner than this what it waits for."""
-        if not self._nested and not ready(self._channel.fileno(), select.POLLIN, _SILENT_SECONDS):
+    def _warn_if_silent(self) -> None:
+        """Warns if the daemon is silent. A working monitor would have sent a notice by then."""
+        if not self._nested and not wait_ready(
+            self._channel.fileno(), select.POLLIN, _SILENT_SECONDS
+        ):
             self._say("the launch waits for the daemon to answer; Ctrl-C gives up")
 
     def _await_start(self) -> "client.Started":
-        self._tell_of_silence()
+        self._warn_if_silent()
         while True:
             try:
                 message = _from_monitor(self._channel.receive())
@@ -135,17 +145,19 @@ class Relay:
         for name in names:
             descriptor = self._channel.take_descriptor()
             if name == "pty":
-                from enforcer.user.lib.terminal.bridge import Bridge
+                from enforcer.user.lib.terminal.pty_bridge import PtyBridge
 
-                self._bridge = Bridge(self._layout, descriptor, self._send, nested=self._nested)
+                self._bridge = PtyBridge(self._layout, descriptor, self._send, nested=self._nested)
                 self._bridge.resize()
             elif name == "stdin":
-                self._input = InputPump(descriptor, self._editor.input if self._editor else copy)
-            elif name == "stdout" and self._editor:
-                self._screened = OutputPump(descriptor, 1, self._editor.output)
-                self._outputs.append(self._screened)
+                self._input = InputCopier(
+                    descriptor, self._acp_filter.copy_input if self._acp_filter else copy
+                )
+            elif name == "stdout" and self._acp_filter:
+                self._filtered_output = OutputCopier(descriptor, 1, self._acp_filter.filter_output)
+                self._outputs.append(self._filtered_output)
             else:
-                self._outputs.append(OutputPump(descriptor, 1 if name == "stdout" else 2))
+                self._outputs.append(OutputCopier(descriptor, 1 if name == "stdout" else 2))
 
     def _detach(self) -> None:
         if self._bridge:
@@ -155,8 +167,8 @@ class Relay:
             signal.signal(number, signal.SIG_DFL)
         if self._input:
             self._input.finish()
-        for pump in self._outputs:
-            pump.finish()
+        for copier in self._outputs:
+            copier.finish()
 
     def _relay(self) -> "client.Exited":
         messages = self._channel.buffered()
@@ -181,7 +193,7 @@ class Relay:
         return dict(poller.poll(None if seconds is None else seconds * 1000))
 
     def _handle(self, message: "client.FromMonitor") -> None:
-        """A kind that only a newer daemon knows is passed over."""
+        """Ignores a type that only a newer daemon knows."""
         match message["type"]:
             case "failed":
                 raise EnforcerError(message["message"])
@@ -195,16 +207,17 @@ class Relay:
                 self._interrupt_typed, self._bridge = self._bridge.interrupt_typed, None
             case "stopped":
                 self._stop()
-            case "drain" if self._screened:
-                self._screened.when_done(lambda: self._send({"type": "drained"}))
+            case "drain" if self._filtered_output:
+                self._filtered_output.when_done(lambda: self._send({"type": "drained"}))
             case "drain":
                 self._send({"type": "drained"})
 
     def _notify(self, notice: "client.Notice") -> None:
-        """The monitor repeats it at the end, for where it cannot be shown now or does not last."""
+        """Shows a notice now, if it can. The monitor repeats it at the end, in case it was not
+        shown or was drawn over."""
         if self._bridge and 2 in self._layout.on_terminal:
             self._bridge.handle(notice)
-        elif not (self._layout.merged and self._editor and self._editor.is_acp):
+        elif not (self._layout.stderr_is_stdout and self._acp_filter and self._acp_filter.is_acp):
             self._said.add(notice["text"])
             self._say(notice["text"])
 
@@ -240,7 +253,7 @@ class Relay:
             with self._sending:
                 self._channel.send(message)
         except ChannelClosed:
-            return  # The next read finds the monitor's last word, or that it had none.
+            return  # The next read gets the monitor's last message, or reports its death.
 
     def _say(self, text: str) -> None:
         try:

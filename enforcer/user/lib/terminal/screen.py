@@ -1,7 +1,7 @@
 """Borrows the screen from the program, whatever state it left the terminal in, and returns it."""
 
 from enforcer.user.lib.terminal.console import Console
-from enforcer.user.lib.terminal.output import END_STRING, OutputFilter
+from enforcer.user.lib.terminal.output_filter import END_STRING, OutputFilter
 
 _PLAIN = "\x1b[m\x1b(B\x0f"
 # Frozen drawing, margins, origin, wrapping, insertion, a locked keyboard, a hidden cursor.
@@ -18,7 +18,7 @@ class Screen:
         self._page: str | None = None
 
     def add_line(self, line: str, *, before: str = "", after: str = "") -> None:
-        """In the flow of the program's output."""
+        """Prints a line among the program's output, without taking over the screen."""
         end_string = END_STRING if self._output.in_string else ""
         self._write(f"{end_string}{before}{_PLAIN}{line}{after}")
 

@@ -34,27 +34,27 @@ def _device(terminal: int) -> int | None:
     return None
 
 
-class Layout:
+class StreamLayout:
     def __init__(self) -> None:
         files = [os.fstat(descriptor) for descriptor in range(3)]
         terminals = [descriptor for descriptor in range(3) if os.isatty(descriptor)]
         # A run has one pty. A stream that leads to a second terminal gets a pipe.
         self.on_terminal = [one for one in terminals if _device(one) == _device(terminals[0])]
-        self.merged = os.path.samestat(files[1], files[2])
+        self.stderr_is_stdout = os.path.samestat(files[1], files[2])
         # Otherwise we may be in a pipeline, whose other programs read the terminal too.
         self.exclusive = self.on_terminal[:2] == [0, 1]
         # Whoever reads our pipes may print what it gets.
         pipes = [stat.S_ISFIFO(f.st_mode) or stat.S_ISSOCK(f.st_mode) for f in files]
         self.piped = any(pipes)
         # A program writes our input and may read our output, as an editor does with an agent.
-        self.driven = pipes[0] and 1 not in self.on_terminal
+        self.may_be_editor = pipes[0] and 1 not in self.on_terminal
 
     def describe(self) -> "client.Streams":
         kinds: list[client.StreamKind] = [
             "pty" if descriptor in self.on_terminal else "pipe" for descriptor in range(3)
         ]
         streams: client.Streams = {"stdin": kinds[0], "stdout": kinds[1], "stderr": kinds[2]}
-        if self.merged and streams["stderr"] == "pipe":
+        if self.stderr_is_stdout and streams["stderr"] == "pipe":
             streams["stderr"] = "stdout"
         if self.on_terminal:
             streams["terminal"] = self._describe_terminal(self.on_terminal[0])
@@ -65,7 +65,7 @@ class Layout:
 
         *attributes, characters = termios.tcgetattr(terminal)
         if not (self.exclusive and in_foreground(terminal)):
-            # These may be the passing modes of a shell's line editor or of a pager.
+            # These may be temporary modes of a shell's line editor or of a pager.
             attributes[0] |= termios.ICRNL
             attributes[1] |= termios.OPOST | termios.ONLCR
             attributes[3] |= termios.ICANON | termios.ECHO | termios.ISIG

@@ -1,4 +1,4 @@
-"""What a run changed, from its logs and the directories that it moved, and what may be missing."""
+"""What a run changed, read from its undo logs, and what those logs may be missing."""
 
 import contextlib
 import functools
@@ -47,9 +47,9 @@ class History(Replay):
         self.add(self.carried_along)
 
     @functools.cached_property
-    def doubts(self) -> list[str]:
-        """Why the run may have changed more than is known."""
-        gone, parted = self.gone_from_moved, self._parted_from_links()
+    def caveats(self) -> list[str]:
+        """Sentences for the user on why the run may have changed more than is known."""
+        gone, parted = self.gone_from_moved, self._unreachable_links()
         reasons = {
             "The run's list of changes has a gap; what it changed then is not shown.": self.has_gap,
             "The run's list of changes is damaged; some may not be shown.": self.is_damaged,
@@ -66,12 +66,14 @@ class History(Replay):
     @property
     def overwritten(self) -> list[Version]:
         """What files held in the middle of the run, each content once."""
-        first = {original.name for original in self.originals.values() if not original.prefix}
+        first = {
+            original.name for original in self.originals.values() if not original.prefix_digest
+        }
         unique = {each.name or each.state.content: each for each in reversed(self.versions)}
         return [each for name, each in unique.items() if name not in first]
 
     def _carried_along(self) -> list[Carried]:
-        """Once undo has begun, those directories no longer show what the run moved."""
+        """Prefers the list that an earlier undo saved, since that undo may have moved files."""
         if (noted := progress.carried(self.directory)) is None:
             return self.carried()
         if not (gone := self._gone(noted)):
@@ -87,8 +89,9 @@ class History(Replay):
         absent = (self.expected_carried or set()) - {each.origin for each in carried}
         return {origin for origin in absent if not self.before.get(origin)}
 
-    def _parted_from_links(self) -> list[str]:
-        """Undo reaches a file's other names only through an inode that is still in its place."""
+    def _unreachable_links(self) -> list[str]:
+        """Written hard-linked files whose other names undo cannot restore, because the inode is no
+        longer at its path."""
         shared = {
             path: original.state.identity
             for path, original in self.originals.items()

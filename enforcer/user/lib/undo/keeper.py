@@ -1,4 +1,4 @@
-"""The broker's side of undo: it is told of each change to the host, just before or after it."""
+"""Records undo data. The broker calls it just before or after each change to the host's files."""
 
 import contextlib
 import errno
@@ -9,17 +9,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from enforcer.kernel.files import reopening_path
-from enforcer.user.lib.undo import reach, store
-from enforcer.user.lib.undo.contents import Contents, Kept
+from enforcer.user.lib.undo import file_access, store
+from enforcer.user.lib.undo.content_store import ContentStore, StoredContent
 from enforcer.user.lib.undo.log import LogReader, LogWriter, logs_in
-from enforcer.user.lib.undo.quota import LARGE, QUOTA, REWRITES, Worth, tool_worth
+from enforcer.user.lib.undo.quota import LARGE, QUOTA, REWRITES, Priority, tool_output_priority
 from enforcer.user.lib.undo.replay import Replay
 from enforcer.user.lib.undo.repositories import is_index
 from enforcer.user.lib.undo.scope import Scope
-from enforcer.user.lib.undo.store import State
+from enforcer.user.lib.undo.store import FileState
 from enforcer.user.lib.undo.syncing import Syncer
-from enforcer.user.lib.undo.written import Written
-from enforcer.user.lib.writelog.writers import Changes
+from enforcer.user.lib.undo.write_times import WriteTimes
+from enforcer.user.lib.writelog.writers import ChangeNotes
 
 _BATCH = 512
 _BATCH_NANOSECONDS = 50_000_000
@@ -39,10 +39,10 @@ class Keeper:
         self._on_loss = on_loss
         self._base = ""
         self._started = time.time_ns()
-        self._changes = Changes()  # for later launches, which need it even when undo is full
+        self._write_log = ChangeNotes()  # the write log, which is kept even when undo is full
         self._log: LogWriter | None = None
-        self._told: set[tuple[bool, int | None]] = set()  # kinds of loss
-        self._written = Written()
+        self._reported: set[tuple[bool, int | None]] = set()  # kinds of loss already reported
+        self._write_times = WriteTimes()
         self._growing: set[tuple[int, int]] = set()  # inodes that are appended to, with no copy
         self._shared: set[tuple[int, int]] = set()  # inodes written under one of several names
         self._made: list[str] = []
@@ -51,15 +51,16 @@ class Keeper:
         self._has_changes = self._has_renamed = False
 
     def begin(self, scope: Scope) -> None:
-        """From now on, a log that is not sealed shows that changes may be missing."""
+        """Opens the log. From now on, a log that is not sealed shows that changes may be
+        missing."""
         log, self._base = self._opened_log(), scope.base
-        with contextlib.suppress(OSError):  # the line waits for room
+        with contextlib.suppress(OSError):  # the line stays buffered until there is room
             log.append(time.time_ns(), "scope", *scope)
 
     def made(self, path: str) -> None:
-        self._changes.made(path)
+        self._write_log.made(path)
         now = time.time_ns()
-        self._written.set(path, now)
+        self._write_times.set(path, now)
         if not self._made or now - self._made_from > _BATCH_NANOSECONDS:
             self.flush()
             self._made_from = now
@@ -70,50 +71,54 @@ class Keeper:
             self.flush()
 
     def prepare(self, path: str, *, may_link: bool = False, flags: int = 0) -> None:
-        """Before a call spends anything on changing this file. Raises Postponed while a slow copy
-        of it is being made. `may_link`: the name is to go, and the inode stays as it is.
-        `flags`: those of the open, if the call is one."""
-        with contextlib.suppress(OSError):  # the change itself meets it again, and reports it
+        """Call it before spending a use on changing this file. Raises Postponed while a slow copy
+        is being made.
+
+        `may_link` means that the name will go and the inode will not change. `flags` are those of
+        the open, if the call is one.
+        """
+        with contextlib.suppress(OSError):  # the change itself will hit this error and report it
             if os.lstat(path).st_size <= LARGE:
                 return
-            with reach.node(self._host, path) as node:
+            with file_access.node(self._host, path) as node:
                 state = store.state_at(node)
                 if not state.is_regular or self._contents.has(state):
                     return
                 if _only_appends(flags):
                     if self._needs_digest(path, state):
                         self._contents.prepare(node, state, None)
-                elif (worth := self._worth(path, state)) and not (
+                elif (priority := self._priority(path, state)) and not (
                     may_link and self._may_link(path, state) and self._contents.can_link(node)
                 ):
-                    self._contents.prepare(node, state, worth)
+                    self._contents.prepare(node, state, priority)
 
     def adjusting(self, path: str) -> None:
         """Its mode, times or extended attributes are about to change, but not its content."""
-        self._changes.writing(path)
-        if self._written.when(path) is None:
+        self._write_log.writing(path)
+        if self._write_times.when(path) is None:
             self._note(path, store.state_of(self._host, path), ["adjusted"])
-            self._syncer.secure(None, may_wait=True)
+            self._syncer.sync(None, may_wait=True)
 
     def changing(self, path: str, flags: int = 0) -> None:
         """The inode itself is about to change. `flags`: those of the open, if the call is one."""
-        self._changes.writing(path)
-        state = store.state_of(self._host, path) if self._written.when(path) is None else None
+        self._write_log.writing(path)
+        state = store.state_of(self._host, path) if self._write_times.when(path) is None else None
         if state and state.is_regular and state.links > 1:
             self._shared.add(state.identity)
             self._write(path, "shared", *state.identity)
-        if not (_only_appends(flags) and self._let_grow(path)):
+        if not (_only_appends(flags) and self._record_append(path)):
             self._preserve(path, may_link=False)
-            self._written.note(path)
+            self._write_times.note(path)
 
     def is_growing(self, inode: tuple[int, int] | None) -> bool:
-        """Whether undo counts on it being only appended to. Call `changing` before that ends."""
+        """Whether undo relies on this inode being only appended to. Call `changing` before any
+        other write to it."""
         return inode in self._growing
 
     @contextlib.contextmanager
     def replacing(self, path: str) -> Iterator[None]:
-        """The name is about to go, or to pass to another inode, so a link can keep the old one."""
-        self._changes.removing(path)
+        """Wraps an unlink or a rename over the path. A hard link can then keep the old content."""
+        self._write_log.removing(path)
         kept = self._preserve(path, may_link=True)
         try:
             yield
@@ -122,15 +127,15 @@ class Keeper:
                 self._write(path, "released", kept.name)
                 os.unlink(kept.name, dir_fd=self._directory)
             raise
-        self._written.note(path)
+        self._write_times.note(path)
 
     @contextlib.contextmanager
     def moving(self, *moves: tuple[str, str]) -> Iterator[None]:
-        """For renames and links. What moves is intact, so it is kept only if it changes later."""
-        times = [self._written.when(old) for old, _ in moves]
+        """Wraps a rename or a link. A moved file is intact, so it is copied only if it changes."""
+        times = [self._write_times.when(old) for old, _ in moves]
         states = [store.state_of(self._host, old) for old, _ in moves]
         for (old, new), when, state in zip(moves, times, states, strict=True):
-            self._changes.moving(old, new)
+            self._write_log.moving(old, new)
             if when is None:
                 self._note(old, state, ["moves", new])
                 self._note(new, store.state_of(self._host, new))
@@ -139,7 +144,7 @@ class Keeper:
             self._has_renamed = True
             self._write(moves[0][0], "renaming", moves, moved.inode)
         if moved or None in times:
-            self._syncer.secure(None, may_wait=None in times)
+            self._syncer.sync(None, may_wait=None in times)
         try:
             yield
         except OSError:
@@ -148,22 +153,22 @@ class Keeper:
             raise
         if moved:
             self._write(moves[0][0], "renamed")
-            self._written.move_directories(moves)
+            self._write_times.move_directories(moves)
         elif moves:
             is_link = len(moves) == 1 and store.state_of(self._host, moves[0][0]) is not None
             self._write(moves[0][0], "passed", moves, is_link)
         for (_, new), when in zip(moves, times, strict=True):
             self.made(new)
-            self._written.set(new, when)
+            self._write_times.set(new, when)
 
     def linking(self, path: str) -> None:
         """The file is about to get another name."""
-        self._changes.linking(path)
+        self._write_log.linking(path)
 
     def interrupted(self) -> None:
-        """Another of the run's sandboxes had a turn, and may have moved old files anywhere."""
+        """Call it after another of the run's sandboxes made changes: it may have moved any file."""
         self.flush()
-        self._written.clear()
+        self._write_times.clear()
 
     def flush(self) -> None:
         if self._made:
@@ -174,26 +179,26 @@ class Keeper:
             self._append(next(iter(times)), time.time_ns(), "wrote", times)
         if self._log:
             with contextlib.suppress(OSError):
-                self._log.catch_up()
+                self._log.flush_backlog()
 
     def seal(self) -> None:
         """Record how the run left each path, so that later changes can be told from its own."""
-        self._changes.close()
+        self._write_log.close()
         self.flush()
         if self._log is None:
             return
         with contextlib.suppress(OSError):  # it stays unsealed, and undo says so
-            self._log.catch_up()
+            self._log.flush_backlog()
             if self._has_changes:
-                self._note_ends(self._log)
+                self._note_final_states(self._log)
             self._log.append(time.time_ns(), "sealed", self._log.lines, is_last=True)
         self._log.close()
         if self._has_changes:
             self._syncer.finish()
 
     @functools.cached_property
-    def _contents(self) -> Contents:
-        return Contents(self._directory, self._lose)
+    def _contents(self) -> ContentStore:
+        return ContentStore(self._directory, self._report_loss)
 
     @functools.cached_property
     def _syncer(self) -> Syncer:
@@ -204,7 +209,7 @@ class Keeper:
             self._log = LogWriter(self._directory, self._log_prefix)
         return self._log
 
-    def _note_ends(self, log: LogWriter) -> None:
+    def _note_final_states(self, log: LogWriter) -> None:
         directory = Path(reopening_path(self._directory))
         logs = logs_in(directory)
         replay = Replay(logs, self._host)
@@ -229,37 +234,38 @@ class Keeper:
             log.append(time.time_ns(), "carried", names, is_last=True)
 
     def _keep_index(self, path: str) -> None:
-        """Even `git status` rewrites it, and only a copy can tell that from new staged work."""
-        with contextlib.suppress(OSError), reach.node(self._host, path) as node:
+        """Keeps a git index. Even `git status` rewrites it, and only a copy can tell that from
+        newly staged work."""
+        with contextlib.suppress(OSError), file_access.node(self._host, path) as node:
             if (state := store.state_at(node)).is_regular:
-                self._contents.keep(path, node, state, Worth.LARGE_REWRITE, may_link=False)
+                self._contents.keep(path, node, state, Priority.LARGE_REWRITE, may_link=False)
 
-    def _worth(self, path: str, state: State) -> Worth | None:
-        """None: there is nothing to keep."""
-        is_large, of_tool = state.size > LARGE, tool_worth(path, self._base)
-        if self._written.when(path) is None:
-            return of_tool or (Worth.LARGE if is_large else Worth.SMALL)
+    def _priority(self, path: str, state: FileState) -> Priority | None:
+        """The priority of this file's content, or None if it need not be kept."""
+        is_large, of_tool = state.size > LARGE, tool_output_priority(path, self._base)
+        if self._write_times.when(path) is None:
+            return of_tool or (Priority.LARGE if is_large else Priority.SMALL)
         if not state.size:
             return None
-        if not self._written.is_own(path, state):
-            return Worth.LARGE_REWRITE if is_large or of_tool else Worth.SMALL
+        if not self._write_times.is_own(path, state):
+            return Priority.LARGE_REWRITE if is_large or of_tool else Priority.SMALL
         if is_large or "/.git/" in path or of_tool:
             return None
-        is_spent = self._contents.quota.is_spent(Worth.SMALL_REWRITE, state.size)
-        return None if is_spent else Worth.SMALL_REWRITE
+        is_spent = self._contents.quota.is_spent(Priority.SMALL_REWRITE, state.size)
+        return None if is_spent else Priority.SMALL_REWRITE
 
-    def _may_link(self, path: str, state: State) -> bool:
-        """Not if the run may still have it open for writing."""
+    def _may_link(self, path: str, state: FileState) -> bool:
+        """Whether a hard link can keep it: not if the run may still have it open for writing."""
         is_written = state.identity in self._growing or state.identity in self._shared
-        return self._written.when(path) is None and not is_written
+        return self._write_times.when(path) is None and not is_written
 
-    def _needs_digest(self, path: str, state: State) -> bool:
-        is_known = self._written.when(path) is not None or state.identity in self._growing
+    def _needs_digest(self, path: str, state: FileState) -> bool:
+        is_known = self._write_times.when(path) is not None or state.identity in self._growing
         return LARGE < state.size <= QUOTA and not is_known
 
-    def _let_grow(self, path: str) -> bool:
-        """False: it has to be kept after all."""
-        with reach.node(self._host, path) as node:
+    def _record_append(self, path: str) -> bool:
+        """Records an append without copying the file. Returns False if it must be copied."""
+        with file_access.node(self._host, path) as node:
             state = store.state_at(node)
             if self._needs_digest(path, state):
                 try:
@@ -267,19 +273,19 @@ class Keeper:
                 except OSError:
                     return False
                 self._note(path, state, ["grows", digest])
-                self._syncer.secure(None, may_wait=True)
-            elif self._written.when(path) is None and state.identity not in self._growing:
+                self._syncer.sync(None, may_wait=True)
+            elif self._write_times.when(path) is None and state.identity not in self._growing:
                 return False
-            elif self._written.when(path) is None:
+            elif self._write_times.when(path) is None:
                 self._note(path, state)
             else:
                 self._note_rewrite(path)
-        if self._written.is_own(path, state) or not state.size:
-            self._written.note(path)
+        if self._write_times.is_own(path, state) or not state.size:
+            self._write_times.note(path)
         self._growing.add(state.identity)
         return True
 
-    def _preserve(self, path: str, *, may_link: bool) -> Kept | None:
+    def _preserve(self, path: str, *, may_link: bool) -> StoredContent | None:
         """Keep what is at the path, and again if the user wrote there while that took time."""
         state, kept = self._preserve_once(path, may_link)
         for _ in range(_MAX_RECHECKS if kept else 0):
@@ -293,46 +299,48 @@ class Keeper:
 
     def _preserve_once(
         self, path: str, may_link: bool, *, may_wait: bool = True
-    ) -> tuple[State | None, Kept | None]:
+    ) -> tuple[FileState | None, StoredContent | None]:
         with contextlib.ExitStack() as held:
             try:
-                node = held.enter_context(reach.node(self._host, path))
+                node = held.enter_context(file_access.node(self._host, path))
             except FileNotFoundError:
                 self._note(path, None)
                 return None, None
             state, kept = store.state_at(node), None
-            worth = self._worth(path, state) if state.is_regular else None
-            if worth:
-                kept = self._keep(path, node, state, worth, may_link)
+            priority = self._priority(path, state) if state.is_regular else None
+            if priority:
+                kept = self._keep(path, node, state, priority, may_link)
                 self._growing.discard(state.identity)
-            elif self._written.when(path) is None:
+            elif self._write_times.when(path) is None:
                 self._note(path, state)
             else:
                 self._note_rewrite(path)
                 return state, None
-        may_wait &= worth not in (*REWRITES, Worth.GENERATED)
-        self._syncer.secure(kept and kept.name, may_wait=may_wait)
+        may_wait &= priority not in (*REWRITES, Priority.GENERATED)
+        self._syncer.sync(kept and kept.name, may_wait=may_wait)
         return state, kept
 
     def _keep(
-        self, path: str, node: int, state: State, worth: Worth, may_link: bool
-    ) -> Kept | None:
+        self, path: str, node: int, state: FileState, priority: Priority, may_link: bool
+    ) -> StoredContent | None:
         may_link = may_link and self._may_link(path, state)
         try:
-            kept = self._contents.keep(path, node, state, worth, may_link=may_link)
+            kept = self._contents.keep(path, node, state, priority, may_link=may_link)
         except OSError as error:
-            is_fresh = state.modified >= self._started or self._written.when(path) is not None
-            if is_fresh and error.errno == errno.ENOSPC and worth in _NEVER_LOST:
-                self._refuse(path, error)
+            is_fresh = state.modified >= self._started or self._write_times.when(path) is not None
+            if is_fresh and error.errno == errno.ENOSPC and priority in _NEVER_LOST:
+                self._report_refusal(path, error)
                 raise
             self._note(path, state, ["lost"])
-            if worth is not Worth.LARGE_REWRITE:  # as a rule it is the run's own output
-                self._lose(path, error)
+            if priority is not Priority.LARGE_REWRITE:  # as a rule it is the run's own output
+                self._report_loss(path, error)
             return None
         self._note(path, state, ["kept", kept.name, kept.digest])
         return kept
 
-    def _note(self, path: str, state: State | None, fate: list[str | None] | None = None) -> None:
+    def _note(
+        self, path: str, state: FileState | None, fate: list[str | None] | None = None
+    ) -> None:
         self._write(path, "before", path, state, fate)
 
     def _note_rewrite(self, path: str) -> None:
@@ -349,23 +357,25 @@ class Keeper:
         try:
             log.append(*entry)
         except OSError as error:
-            self._lose(path, error)
+            self._report_loss(path, error)
 
-    def _lose(self, path: str, error: OSError) -> None:
-        """Each kind of loss is told once, so that one among generated files hides no worse one."""
-        if (kind := (bool(tool_worth(path, self._base)), error.errno)) not in self._told:
-            self._told.add(kind)
+    def _report_loss(self, path: str, error: OSError) -> None:
+        """Reports each kind of loss once, so that a loss of generated files hides no worse one."""
+        if (
+            kind := (bool(tool_output_priority(path, self._base)), error.errno)
+        ) not in self._reported:
+            self._reported.add(kind)
             self._on_loss(path, f"undo cannot restore it, and maybe others: {error.strerror}")
 
-    def _refuse(self, path: str, error: OSError) -> None:
-        if (kind := (False, None)) not in self._told:
-            self._told.add(kind)
+    def _report_refusal(self, path: str, error: OSError) -> None:
+        if (kind := (False, None)) not in self._reported:
+            self._reported.add(kind)
             why = "it may hold an edit of yours, so the run could not overwrite or remove it"
             remedy = f"free {store.KEEP_FREE >> 20} MiB there, then try again"
             self._on_loss(path, f"{why}: {error.strerror}; {remedy}")
 
 
-_NEVER_LOST = (Worth.SMALL, Worth.SMALL_REWRITE)
+_NEVER_LOST = (Priority.SMALL, Priority.SMALL_REWRITE)
 
 
 def _only_appends(flags: int) -> bool:

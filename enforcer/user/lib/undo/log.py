@@ -61,7 +61,7 @@ class LogWriter:
         self._written = self._reserve_at = 0
         self._backlog = bytearray()
         self._is_in_gap = False
-        self.catch_up()
+        self.flush_backlog()
 
     def append(self, *entry: object, is_last: bool = False) -> None:
         """Raises OSError if it is not in the file now. It may still get there."""
@@ -73,11 +73,11 @@ class LogWriter:
         else:
             self._is_in_gap = False
             self._add(entry)
-        self.catch_up()
+        self.flush_backlog()
         if is_full:
             raise OSError(errno.EDQUOT, "the run changed too many files")
 
-    def catch_up(self) -> None:
+    def flush_backlog(self) -> None:
         if self._written >= self._reserve_at:
             with contextlib.suppress(OSError):  # no room, or this file system cannot
                 allocate(self.descriptor, self._written, _RESERVE)
@@ -99,7 +99,7 @@ class LogWriter:
 
 
 class LogReader:
-    """It passes over damage. Once it has been read to the end, it knows whether that mattered."""
+    """Skips damaged lines. `is_sealed` and `is_damaged` are final once it is read to the end."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -111,7 +111,8 @@ class LogReader:
         with self.path.open("rb") as file:
             for line in file:
                 if (entry := self._parse(line)) is None:
-                    # A killed broker can leave half a line, which a version 1 log does not admit.
+                    # A killed broker can leave half a line. Only in version 1 does that count as
+                    # damage.
                     self.is_damaged |= line.endswith(b"\n") or self.is_v1
                     continue
                 yield entry

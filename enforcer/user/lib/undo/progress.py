@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from enforcer.journal.store import sync_directory
 from enforcer.user.lib.undo.replay import Carried
-from enforcer.user.lib.undo.store import State
+from enforcer.user.lib.undo.store import FileState
 
 _CARRIED = "carried.v1.json"
 _UNDOING = "undoing.v1.json"
@@ -20,7 +20,7 @@ class Unfinished(NamedTuple):
 
 def carried(directory: Path) -> list[Carried] | None:
     rows = _read(directory / _CARRIED)
-    return rows and [Carried(origin, path, State(*state)) for origin, path, state in rows]
+    return rows and [Carried(origin, path, FileState(*state)) for origin, path, state in rows]
 
 
 def note_carried(directory: Path, rows: list[Carried]) -> None:

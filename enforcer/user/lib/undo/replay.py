@@ -1,7 +1,7 @@
-"""Adds a run's logs up to each path as the run found it, and as it left it.
+"""Replays a run's undo logs, to find each path's state before and after the run.
 
-A log names a file by the path that it had at the time. A tree of the paths seen so far follows
-each directory that moved, so that a later change is put down to the path where the file began.
+A log names a file by the path that it had at the time. A tree of the paths seen so far follows each
+directory that moved, so that a later change is attributed to the file's original path.
 """
 
 import contextlib
@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from enforcer.user.lib.undo import reach, store
+from enforcer.user.lib.undo import file_access, store
 from enforcer.user.lib.undo.log import Entry, LogReader
 from enforcer.user.lib.undo.scope import Scope
-from enforcer.user.lib.undo.store import State
+from enforcer.user.lib.undo.store import FileState
 
 
 @dataclass(slots=True, eq=False)
@@ -21,16 +21,16 @@ class Original:
     """What became of the content that a file had before the run."""
 
     path: str
-    state: State
+    state: FileState
     name: str | None = None  # in the store; without one it is still in its inode, or lost
     digest: str | None = None  # of what has that name
     is_lost: bool = False
     is_adjusted: bool = False  # its time says nothing of its content
-    prefix: str | None = None  # the digest of the content, if more was appended to it
+    prefix_digest: str | None = None  # the digest of the content, if more was appended to it
 
-    def could_be(self, path: str, state: State) -> bool:
-        """Given the same inode number, which may have passed to another file."""
-        if self.prefix:
+    def could_be(self, path: str, state: FileState) -> bool:
+        """Whether a file with this inode number is still the original. Numbers get reused."""
+        if self.prefix_digest:
             return state.size >= self.state.size
         is_alike = state.size == self.state.size or path == self.path
         return state.stamp == self.state.stamp or (self.is_adjusted and is_alike)
@@ -41,16 +41,16 @@ class Version(NamedTuple):
 
     time: int
     path: str
-    state: State
+    state: FileState
     name: str | None  # in the store
 
 
 class Carried(NamedTuple):
-    """It moved with a directory, and the run did nothing else to it."""
+    """A file that moved with its directory, and that the run did not otherwise touch."""
 
     origin: str
     path: str
-    state: State
+    state: FileState
 
 
 @dataclass(slots=True)
@@ -67,11 +67,11 @@ class Replay:
     def __init__(self, logs: Sequence[LogReader], host: int) -> None:
         self.host = host
         self.scopes: list[Scope] = []  # the main sandbox's comes first
-        self.before: dict[str, State | None] = {}
-        self.after: dict[str, State | None] = {}  # some are missing if a broker was killed
+        self.before: dict[str, FileState | None] = {}
+        self.after: dict[str, FileState | None] = {}  # some are missing if a broker was killed
         self.originals: dict[str, Original] = {}  # of the regular files in `before`
         self.versions: list[Version] = []
-        self.spans: dict[str, tuple[int, int]] = {}  # when each path first and last changed
+        self.change_times: dict[str, tuple[int, int]] = {}  # when each path first and last changed
         self.moved: dict[str, str] = {}  # path -> the name of the old content that moved there
         self.moved_files: list[tuple[str, str]] = []  # where each began and ended, edited or not
         self.expected_carried: set[str] | None = None  # origins, as of the run's end
@@ -96,17 +96,17 @@ class Replay:
 
     @property
     def moved_directories(self) -> dict[str, str]:
-        """Where each is now, and where it was."""
+        """Maps each moved directory's path now to its path before the run."""
         return {path: origin for _, path, origin in self._moved_roots}
 
     def carried(self) -> list[Carried]:
-        """Looks at the directories that moved, as they are now."""
+        """Lists the untouched files in the moved directories, as they are on disk now."""
         found = []
         pending: list[tuple[_Node | None, str, str]] = list(self._moved_roots)
         while pending:
             node, path, origin = pending.pop()
             try:
-                names = reach.listing(self.host, path)
+                names = file_access.listing(self.host, path)
             except OSError:
                 continue  # undo then cannot remove it either, and says so
             for below, state in store.states_of(self.host, (f"{path}/{n}" for n in names)).items():
@@ -120,7 +120,7 @@ class Replay:
                     pending.append((child, below, f"{origin}/{name}"))
         return found
 
-    def unseen_names(self, state: State) -> int:
+    def unseen_names(self, state: FileState) -> int:
         """How many hard links an old file had that the run did not use."""
         return self._linked.get(state.identity, (None, 0))[1]
 
@@ -144,7 +144,7 @@ class Replay:
             case ["scope", *scope]:
                 self.scopes.append(Scope(*scope))
             case ["before", path, state, *fate]:
-                self._before(time, path, state and State(*state), fate[0] if fate else None)
+                self._before(time, path, state and FileState(*state), fate[0] if fate else None)
             case ["made", paths, *until]:
                 for path in paths:
                     self._touch(path, time, *until)
@@ -167,7 +167,7 @@ class Replay:
                 if outcome == "renamed":
                     self._rename(moves)
             case ["after", states]:
-                self.after |= {path: state and State(*state) for path, state in states.items()}
+                self.after |= {path: state and FileState(*state) for path, state in states.items()}
             case ["carried", names]:
                 self.expected_carried = {f"{at}/{name}" for at in names for name in names[at]}
             case ["sealed", *_]:
@@ -183,7 +183,9 @@ class Replay:
             case _:
                 self.has_gap = True
 
-    def _before(self, time: int, path: str, state: State | None, fate: list[Any] | None) -> None:
+    def _before(
+        self, time: int, path: str, state: FileState | None, fate: list[Any] | None
+    ) -> None:
         self._touch(path, time)
         self._see(path, state)
         if not (state and state.is_regular and fate):
@@ -198,7 +200,7 @@ class Replay:
                 self.moved[fate[1]] = original.state.content
         elif fate[0] == "grows":
             for original in matching:
-                original.prefix = original.prefix or fate[1]
+                original.prefix_digest = original.prefix_digest or fate[1]
         else:
             name, digest = fate[1:] or (None, None)
             for original in self._waiting.pop(state.identity, []):
@@ -209,7 +211,7 @@ class Replay:
             if not any(original.state.size == state.size for original in matching):
                 self.versions.append(Version(time, path, state, name))
 
-    def _see(self, path: str, state: State | None) -> None:
+    def _see(self, path: str, state: FileState | None) -> None:
         node, origin = self._find(path)
         if not node.is_seen:
             node.is_seen = True
@@ -219,7 +221,7 @@ class Replay:
                 node.is_new = True
                 self._directories[path] = node, None
 
-    def _first_sight(self, path: str, state: State | None) -> None:
+    def _first_sight(self, path: str, state: FileState | None) -> None:
         if state is None or not state.is_regular:
             self.before[path] = state
             return
@@ -233,7 +235,7 @@ class Replay:
         self.before[path], self.originals[path] = original.state, original
 
     def _touch(self, path: str, time: int, until: int = 0) -> None:
-        self.spans[path] = self.spans.get(path, (time,))[0], max(time, until)
+        self.change_times[path] = self.change_times.get(path, (time,))[0], max(time, until)
         self.after.pop(path, None)
 
     def _find(self, path: str) -> tuple[_Node, str | None]:
@@ -271,7 +273,7 @@ class Replay:
             self._see(new, None)
             node.moved_from, node.is_new = origin, origin is None
             self._put(new, node)
-        self.after.clear()  # whoever renames records the end of every path
+        self.after.clear()  # a sandbox that renames records every path's end state again
 
     def _put(self, path: str, node: _Node) -> None:
         above, _, name = path.rpartition("/")

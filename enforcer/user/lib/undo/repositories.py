@@ -1,4 +1,4 @@
-"""Later commits rest on the run's objects, so a git directory goes back whole or not at all."""
+"""A git directory is undone whole or not at all, because later commits need the run's objects."""
 
 import contextlib
 import os
@@ -7,11 +7,11 @@ import struct
 from collections.abc import Container, Iterator
 
 from enforcer.paths import is_within, lineage
-from enforcer.user.lib.undo import reach
+from enforcer.user.lib.undo import file_access
 from enforcer.user.lib.undo.history import History
 from enforcer.user.lib.undo.sources import reading
-from enforcer.user.lib.undo.steps import DRAFT_PREFIX, Obstacle, Step
-from enforcer.user.lib.undo.store import State, state_of
+from enforcer.user.lib.undo.steps import TEMP_PREFIX, Obstacle, Step
+from enforcer.user.lib.undo.store import FileState, state_of
 
 _IN_GIT_DIRECTORY = re.compile(r"(.*?/\.git)(?:/|\Z)", re.DOTALL)
 _INDEX = re.compile(r"/\.git/(?:(?:worktrees|modules)/.+/)?index\Z", re.DOTALL)
@@ -54,10 +54,11 @@ def is_only_refreshed(history: History, path: str) -> bool:
     return False
 
 
-def spare(history: History, steps: list[Step], *, force: bool) -> list[Step]:
-    """With `force`, only objects stay, so that no commit is lost or broken."""
+def keep_whole(history: History, steps: list[Step], *, force: bool) -> list[Step]:
+    """Blocks the steps in repositories that others have used. With `force`, only the removal of
+    objects is blocked, so that no commit is lost or broken."""
     bare = _bare_repositories(history, steps)
-    homes = {step.path: home for step in steps if (home := _home(step.path, bare))}
+    homes = {step.path: home for step in steps if (home := _repository_of(step.path, bare))}
     moves = {each.path: each.origin for each in history.carried_along} | history.moved_directories
     only_moved = {*moves, *moves.values()}
     blocked = {homes[step.path] for step in steps if step.obstacle and step.path in homes}
@@ -67,7 +68,7 @@ def spare(history: History, steps: list[Step], *, force: bool) -> list[Step]:
         git
         for origin, path in (*((path, path) for path in history.before), *history.moved_files)
         if _is_fresh(history, history.before[origin])
-        if (git := _home(path, bare)) and _is_work(git, path)
+        if (git := _repository_of(path, bare)) and _is_work(git, path)
     }
     spared = {
         git
@@ -75,18 +76,18 @@ def spare(history: History, steps: list[Step], *, force: bool) -> list[Step]:
         if _is_directory(history, git)
         if git in blocked or git in shared or _has_work_of_others(history, git, moves)
     }
-    # One that stays where the run moved it must not come back in part at its old place.
+    # A repository that stays where the run moved it must not be partly recreated at its old path.
     for git in [] if force else spared & moves.keys():
         homes |= {step.path: git for step in steps if is_within(step.path, moves[git])}
 
-    def judged(step: Step) -> Step:
+    def checked(step: Step) -> Step:
         if (git := homes.get(step.path, "")) not in spared:
             return step
         if force and (step.before or not _OBJECTS.match(step.path, len(git))):
             return step
-        return step.held(Obstacle.REPOSITORY)._replace(repository=git)
+        return step.blocked_by(Obstacle.REPOSITORY)._replace(repository=git)
 
-    return list(map(judged, steps))
+    return list(map(checked, steps))
 
 
 def _bare_repositories(history: History, steps: list[Step]) -> set[str]:
@@ -100,13 +101,13 @@ def _bare_repositories(history: History, steps: list[Step]) -> set[str]:
     bare = set()
     for path in candidates:
         with contextlib.suppress(OSError):
-            if {"HEAD", "objects", "refs"} <= reach.listing(history.host, path).keys():
+            if {"HEAD", "objects", "refs"} <= file_access.listing(history.host, path).keys():
                 bare.add(path)
     return bare
 
 
-def _home(path: str, bare: set[str]) -> str | None:
-    """The outermost, so a submodule's goes with the one that holds it."""
+def _repository_of(path: str, bare: set[str]) -> str | None:
+    """The outermost git directory above the path, so a submodule's goes with its parent's."""
     above = [each for each in lineage(path) if each in bare] if bare else []
     return above[-1] if above else git_directory(path)
 
@@ -123,7 +124,7 @@ def _has_work_of_others(history: History, git: str, only_moved: Container[str]) 
     try:
         return any(
             _is_fresh(history, state_of(history.host, path))
-            for path, _ in reach.walk(history.host, git)
+            for path, _ in file_access.walk(history.host, git)
             if (path not in history.before or path in only_moved) and _is_work(git, path)
         )
     except OSError:
@@ -131,15 +132,15 @@ def _has_work_of_others(history: History, git: str, only_moved: Container[str]) 
 
 
 def _is_work(git: str, path: str) -> bool:
-    return bool(_WORK.match(path, len(git))) and not (is_index(path) or _is_draft(path))
+    return bool(_WORK.match(path, len(git))) and not (is_index(path) or _is_temp(path))
 
 
-def _is_fresh(history: History, state: State | None) -> bool:
+def _is_fresh(history: History, state: FileState | None) -> bool:
     return state is not None and state.is_regular and state.modified > history.began
 
 
-def _is_draft(path: str) -> bool:
-    return os.path.basename(path).startswith(DRAFT_PREFIX)
+def _is_temp(path: str) -> bool:
+    return os.path.basename(path).startswith(TEMP_PREFIX)
 
 
 def _staged(index: bytes, hash_size: int) -> Iterator[bytes]:

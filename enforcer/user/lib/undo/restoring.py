@@ -1,4 +1,4 @@
-"""Carries out a proposal. The run chose these paths, so no link on the way is followed."""
+"""Carries out undo's steps. The run chose these paths, so no link on the way is followed."""
 
 import contextlib
 import errno
@@ -11,21 +11,23 @@ from typing import NamedTuple
 from enforcer.errors import EnforcerError
 from enforcer.kernel import copying
 from enforcer.kernel.files import RENAME_NOREPLACE, renameat2, reopening_path
-from enforcer.user.lib.undo import aside, progress, reach
+from enforcer.user.lib.undo import backup, file_access, progress
 from enforcer.user.lib.undo.history import History
 from enforcer.user.lib.undo.progress import Unfinished
 from enforcer.user.lib.undo.sources import has_content, reading
-from enforcer.user.lib.undo.steps import DRAFT_PREFIX, Obstacle, Source, Step
-from enforcer.user.lib.undo.store import State, is_same, state_of
+from enforcer.user.lib.undo.steps import TEMP_PREFIX, ContentSource, Obstacle, Step
+from enforcer.user.lib.undo.store import FileState, is_same, state_of
 from enforcer.user.lib.undo.syncing import sync_paths
 
 
-class Outcome(NamedTuple):
+class UndoResult(NamedTuple):
     failures: dict[str, str]  # the reason, by path
     set_aside: tuple[str, ...]  # directories
 
 
-def undo(history: History, steps: list[Step], *, force: bool, aside_in: str | None) -> Outcome:
+def undo(
+    history: History, steps: list[Step], *, force: bool, set_aside_in: str | None
+) -> UndoResult:
     """None of the steps may have an obstacle."""
     directory, paths = history.directory, frozenset(step.path for step in steps)
     try:
@@ -35,7 +37,7 @@ def undo(history: History, steps: list[Step], *, force: bool, aside_in: str | No
         cause = f"the state directory cannot be written: {error.strerror}"
         raise EnforcerError(f"nothing was undone, since {cause}") from error
     renames = _renames(history.host, steps)
-    steps, places = aside.secure(history, steps, renames, aside_in)
+    steps, places = backup.back_up(history, steps, renames, set_aside_in)
     earlier = progress.unfinished(directory)
     set_aside = (*earlier.set_aside, *places)
     with contextlib.suppress(OSError):  # on a full disk; a second attempt may then need force
@@ -50,18 +52,20 @@ def undo(history: History, steps: list[Step], *, force: bool, aside_in: str | No
     with contextlib.suppress(OSError):
         begun = {path for path in restorer.failures if path not in restorer.changed_since}
         progress.note_unfinished(directory, Unfinished(earlier.paths - paths | begun))
-    return Outcome(restorer.failures, set_aside)
+    return UndoResult(restorer.failures, set_aside)
 
 
-def conclude(history: History) -> tuple[str, ...]:
-    """For an undo that was interrupted at its very end. Returns where that one set files aside."""
+def finish_interrupted(history: History) -> tuple[str, ...]:
+    """Clears the record of an undo that was interrupted after its last step. Returns where that
+    undo set files aside."""
     earlier = progress.unfinished(history.directory)
     progress.note_unfinished(history.directory, Unfinished())
     return earlier.set_aside
 
 
 def _renames(host: int, steps: list[Step]) -> dict[str, str]:
-    """The moved files that a plain rename takes back, which needs no room: where to, and from."""
+    """The moved files that a plain rename restores, which needs no disk space. Maps each old path
+    to the file's path now."""
     removals, in_the_way = set(), set()
     for step in steps:
         above = step.path.rpartition("/")[0]
@@ -93,7 +97,7 @@ class _Restorer:
         self._renames = renames
         self._force = force
         # Always the same, so that the next attempt clears away what an interrupted one left.
-        self._draft = DRAFT_PREFIX + history.directory.name
+        self._temp_name = TEMP_PREFIX + history.directory.name
 
     def carry_out(self, steps: list[Step]) -> None:
         moving, emptied_later = set(self._renames.values()), set()
@@ -119,14 +123,14 @@ class _Restorer:
                 self.failures[step.path] = (error.strerror or str(error)).rpartition(": ")[2]
 
     def _check(self, step: Step) -> None:
-        # The user may have gone on working while the proposal was on the screen.
+        # The user may have gone on working while the steps were on the screen.
         if not is_same(step.now, state_of(self._host, step.path)):
             self.changed_since.add(step.path)
             raise OSError(errno.ESTALE, Obstacle.CHANGED.value)
 
     def _clear(self, step: Step) -> None:
         self._check(step)
-        with reach.parent(self._host, step.path) as (parent, name):
+        with file_access.parent(self._host, step.path) as (parent, name):
             (os.rmdir if step.now and step.now.is_directory else os.unlink)(name, dir_fd=parent)
 
     def _put_back(self, step: Step) -> None:
@@ -134,7 +138,7 @@ class _Restorer:
         if before is None or (before.is_directory and step.now and step.now.is_directory):
             return
         if self._force:
-            reach.make_directories(self._host, os.path.dirname(step.path))
+            file_access.make_directories(self._host, os.path.dirname(step.path))
         if step.path in self._renames:
             self._move(self._renames[step.path], step.path, before)
         elif step.is_adjustment:
@@ -142,32 +146,35 @@ class _Restorer:
         elif source and step.is_in_place:
             self._rewrite(source, step.path, before)
         elif before.is_directory:
-            with reach.parent(self._host, step.path) as (parent, name):
+            with file_access.parent(self._host, step.path) as (parent, name):
                 os.mkdir(name, 0o700, dir_fd=parent)
         else:
-            with self._drafting(step) as parent:
+            with self._replacing_atomically(step) as parent:
                 if source:
                     self._copy(source, parent, before)
                 elif before.target:
-                    os.symlink(before.target, self._draft, dir_fd=parent)
+                    os.symlink(before.target, self._temp_name, dir_fd=parent)
                 else:
-                    os.mknod(self._draft, before.mode, dir_fd=parent)
-                    os.chmod(self._draft, before.mode, dir_fd=parent)
+                    os.mknod(self._temp_name, before.mode, dir_fd=parent)
+                    os.chmod(self._temp_name, before.mode, dir_fd=parent)
 
     def _close_directory(self, step: Step) -> None:
         if step.before and step.before.is_directory:
             self._adjust(step.path, step.before)
 
-    def _adjust(self, path: str, state: State) -> None:
-        with reach.node(self._host, path) as node:
+    def _adjust(self, path: str, state: FileState) -> None:
+        with file_access.node(self._host, path) as node:
             if stat.S_IFMT(os.fstat(node).st_mode) != stat.S_IFMT(state.mode):
                 raise OSError(errno.ESTALE, Obstacle.CHANGED.value)
             _set_attributes(node, state)
 
-    def _move(self, source: str, path: str, state: State) -> None:
+    def _move(self, source: str, path: str, state: FileState) -> None:
         if source in self.failures:
             raise OSError(errno.ESTALE, "the file that the run moved has changed since")
-        with reach.parent(self._host, source) as old, reach.parent(self._host, path) as new:
+        with (
+            file_access.parent(self._host, source) as old,
+            file_access.parent(self._host, path) as new,
+        ):
             try:
                 renameat2(*old, *new, RENAME_NOREPLACE)
             except OSError as error:
@@ -176,47 +183,47 @@ class _Restorer:
                 renameat2(*old, *new)
         self._adjust(path, state)
 
-    def _copy(self, source: Source, parent: int, state: State) -> None:
+    def _copy(self, source: ContentSource, parent: int, state: FileState) -> None:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        with open(os.open(self._draft, flags, 0o600, dir_fd=parent), "wb") as copy:
+        with open(os.open(self._temp_name, flags, 0o600, dir_fd=parent), "wb") as copy:
             self._fill(source, copy.fileno())
             _set_attributes(copy.fileno(), state)
 
-    def _rewrite(self, source: Source, path: str, state: State) -> None:
+    def _rewrite(self, source: ContentSource, path: str, state: FileState) -> None:
         if not has_content(self._host, path, source):
             with (
-                reach.node(self._host, path) as shared,
-                reach.opened_up(shared, os.W_OK),
+                file_access.node(self._host, path) as shared,
+                file_access.temporary_access(shared, os.W_OK),
                 open(reopening_path(shared), "wb") as file,
             ):
                 self._fill(source, file.fileno())
         self._adjust(path, state)
 
-    def _fill(self, source: Source, target: int) -> None:
+    def _fill(self, source: ContentSource, target: int) -> None:
         with reading(self._host, source.path) as file:
             copying.copy_content(file.fileno(), target)
         if source.length is not None:
             os.ftruncate(target, source.length)
 
     @contextlib.contextmanager
-    def _drafting(self, step: Step) -> Iterator[int]:
-        with reach.parent(self._host, step.path) as (parent, name):
-            self._drop_draft(parent)
+    def _replacing_atomically(self, step: Step) -> Iterator[int]:
+        with file_access.parent(self._host, step.path) as (parent, name):
+            self._remove_temp(parent)
             try:
                 yield parent
                 self._check(step._replace(now=None) if step.needs_clearing else step)
-                os.rename(self._draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+                os.rename(self._temp_name, name, src_dir_fd=parent, dst_dir_fd=parent)
             except BaseException:
-                self._drop_draft(parent)
+                self._remove_temp(parent)
                 raise
 
-    def _drop_draft(self, parent: int) -> None:
+    def _remove_temp(self, parent: int) -> None:
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._draft, dir_fd=parent)
+            os.unlink(self._temp_name, dir_fd=parent)
 
 
-def _set_attributes(node: int, state: State) -> None:
-    """Only what differs, since the file may be another user's."""
+def _set_attributes(node: int, state: FileState) -> None:
+    """Sets only what differs, since the file may be another user's."""
     path = reopening_path(node)
     if os.fstat(node).st_gid != state.group:
         with contextlib.suppress(OSError):  # as `cp -p` does, keep what the user is allowed to
@@ -224,10 +231,10 @@ def _set_attributes(node: int, state: State) -> None:
     if (wanted := state.attributes) is not None:
         with contextlib.suppress(OSError):
             for name in set(os.listxattr(path)) - wanted.keys():
-                with reach.opened_up(node, os.W_OK):
+                with file_access.temporary_access(node, os.W_OK):
                     os.removexattr(path, name)
         for name, value in wanted.items():
-            with contextlib.suppress(OSError), reach.opened_up(node, os.W_OK):
+            with contextlib.suppress(OSError), file_access.temporary_access(node, os.W_OK):
                 os.setxattr(path, name, bytes.fromhex(value))
     if os.fstat(node).st_mode != state.mode:
         os.chmod(path, state.mode)

@@ -16,7 +16,7 @@ class Scope(NamedTuple):
 
 
 def hidden_in(scopes: Sequence[Scope]) -> Callable[[str], bool]:
-    """A test of paths. Here a `*` spans directories, so it errs on hiding."""
+    """Returns a test for hidden paths. A `*` spans directories here, so it errs towards hidden."""
     secrets = {path for scope in scopes for path in scope.secrets}
     patterns = {pattern for scope in scopes for pattern in scope.hide}
     globs = (as_glob(each.replace("**/", "*").rstrip("/")) + "/*" for each in patterns)

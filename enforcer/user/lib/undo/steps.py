@@ -1,11 +1,11 @@
-"""One path's way back, and what can stand in it."""
+"""The step that restores one path, and the obstacles that can block it."""
 
 from enum import StrEnum
 from typing import NamedTuple
 
-from enforcer.user.lib.undo.store import State
+from enforcer.user.lib.undo.store import FileState
 
-DRAFT_PREFIX = ".enforcer-undo-"  # of a file on its way back
+TEMP_PREFIX = ".enforcer-undo-"  # of a file that is being restored
 
 
 class Obstacle(StrEnum):
@@ -22,7 +22,7 @@ class Obstacle(StrEnum):
 FORCEABLE = (Obstacle.CHANGED, Obstacle.UNSURE, Obstacle.SHARED)
 
 
-class Source(NamedTuple):
+class ContentSource(NamedTuple):
     """A file that has some old content."""
 
     path: str
@@ -32,9 +32,9 @@ class Source(NamedTuple):
 
 class Step(NamedTuple):
     path: str
-    before: State | None
-    now: State | None
-    source: Source | None = None
+    before: FileState | None
+    now: FileState | None
+    source: ContentSource | None = None
     obstacle: Obstacle | None = None
     other_run: str = ""  # for SHARED
     repository: str = ""  # the git directory that it stays with
@@ -46,11 +46,12 @@ class Step(NamedTuple):
     @property
     def is_adjustment(self) -> bool:
         """Whether the file has its old content, and lacks only its mode, time or attributes."""
-        return self.source == Source(self.path, is_stored=False)
+        return self.source == ContentSource(self.path, is_stored=False)
 
     @property
     def is_in_place(self) -> bool:
-        """Whether the inode itself must go back, for the sake of the other names that it had."""
+        """Whether the inode itself must be rewritten, so that its other hard links are restored
+        too."""
         before, now = self.before, self.now
         if not (before and now and before.is_regular and now.is_regular):
             return False
@@ -62,5 +63,5 @@ class Step(NamedTuple):
         before, now = self.before, self.now
         return now is not None and (before is None or before.is_directory != now.is_directory)
 
-    def held(self, obstacle: Obstacle) -> "Step":
+    def blocked_by(self, obstacle: Obstacle) -> "Step":
         return self._replace(obstacle=self.obstacle or obstacle)

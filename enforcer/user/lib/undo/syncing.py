@@ -10,9 +10,10 @@ from collections.abc import Callable, Collection
 
 from enforcer.kernel import copying
 from enforcer.kernel.files import sync_file_system
-from enforcer.user.lib.undo import reach
+from enforcer.user.lib.undo import file_access
 
-# So many changes wait for their own sync. If each did, `rm -r` would take many times as long.
+# The rate at which changes may wait for their own sync. If all did, `rm -r` would take many times
+# as long.
 BURST, PER_SECOND = 100, 10
 _DELAY_SECONDS = 0.2
 _MAX_SINGLY = 64
@@ -28,8 +29,8 @@ class Syncer:
         self._timer: threading.Timer | None = None
         self._has_synced = False
 
-    def secure(self, name: str | None, *, may_wait: bool) -> bool:
-        """The log, and the content of this name. Returns whether it waited for them."""
+    def sync(self, name: str | None, *, may_wait: bool) -> bool:
+        """Syncs the log and the named content, now or soon. Returns whether it did so now."""
         names, now = [name] if name else [], time.monotonic()
         self._allowance = min(BURST, self._allowance + (now - self._counted_at) * PER_SECOND)
         self._counted_at = now
@@ -61,7 +62,7 @@ class Syncer:
         self._sync(names)
 
     def _sync(self, names: list[str]) -> None:
-        # If this fails, the data is still good for all but a power cut, and its digest tells.
+        # If this fails, only a power cut can harm the data, and its digest would show that.
         with contextlib.suppress(OSError):
             if len(names) > _MAX_SINGLY:
                 sync_file_system(self._directory)
@@ -76,19 +77,19 @@ class Syncer:
 
 
 def sync_paths(host: int, paths: Collection[str]) -> None:
-    """These files and their directories, or, where that is quicker, their whole file systems."""
+    """Syncs these files and their directories or, where that is quicker, their file systems."""
     directories, devices = {path.rpartition("/")[0] for path in paths}, set()
     is_few = len(paths) <= _MAX_SINGLY
     for path in (*paths, *directories) if is_few else directories:
         try:
-            with reach.node(host, path) as node:
+            with file_access.node(host, path) as node:
                 status = os.fstat(node)
                 is_file = stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)
                 if is_file and (is_few or status.st_dev not in devices):
                     _sync_and_close(copying.reader(node), os.fsync if is_few else sync_file_system)
                     devices.add(status.st_dev)
         except OSError as error:
-            if error.errno not in (*reach.ABSENT, errno.EACCES, errno.EPERM, errno.EINVAL):
+            if error.errno not in (*file_access.ABSENT, errno.EACCES, errno.EPERM, errno.EINVAL):
                 raise
 
 

@@ -1,11 +1,11 @@
-"""What journals tell of runs that kept no write log: their grants, but not what they moved."""
+"""Builds the write log from journals, for runs that kept none. They show grants, but not moves."""
 
 import os
 from datetime import datetime
 
 from enforcer import locations
 from enforcer.journal import records, store
-from enforcer.user.lib.writelog.summary import STILL_GOING, Note, Summary
+from enforcer.user.lib.writelog.summary import STILL_RUNNING, Note, Summary
 
 # A monitor that was killed had journalled all but its last moments.
 _UNRECORDED_NS = 60 * 10**9
@@ -21,18 +21,18 @@ def from_journals() -> Summary:
     except (FileNotFoundError, PermissionError):
         found = []  # On a file system with no ACLs, only root ever reads a journal.
     summary = Summary(version=1, journals=found)
-    take_in(summary, running=False)
+    merge_journals(summary, running=False)
     return summary
 
 
-def take_in(summary: Summary, *, running: bool) -> None:
+def merge_journals(summary: Summary, *, running: bool) -> None:
     """Add the listed journals whose runs have ended, and with `running` the others too."""
     for path in list(summary.journals):
         try:
             notes, end = _read(path)
         except FileNotFoundError:
             notes, end = [], 0
-        if running or end != STILL_GOING:
+        if running or end != STILL_RUNNING:
             summary.journals.remove(path)
             for note in notes:
                 summary.apply(note, end)
@@ -42,7 +42,7 @@ def _read(path: str) -> tuple[list[Note], int]:
     notes = []
     with open(path, "rb") as file:
         is_running = store.is_running(file.fileno())
-        end = STILL_GOING if is_running else os.fstat(file.fileno()).st_mtime_ns + _UNRECORDED_NS
+        end = STILL_RUNNING if is_running else os.fstat(file.fileno()).st_mtime_ns + _UNRECORDED_NS
         for line in file:
             is_wanted = b'"event":"granted"' in line or b'"event":"finished"' in line
             record = records.parse(line.rstrip(b"\n")) if is_wanted else None

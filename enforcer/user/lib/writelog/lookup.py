@@ -1,7 +1,7 @@
-"""Whether a run can have left a path as it is. Paths here have no link above their last name.
+"""Whether a run may have written a path. Paths here have no link above their last name.
 
-A run cannot set a file's birth or change time. So a file is put down to a run if one of those falls
-in a time when a run could write there. That includes what the user did there meanwhile.
+A run cannot set a file's birth or change time. So a file is attributed to a run if one of those
+falls in a time when a run could write there. That includes what the user did there meanwhile.
 """
 
 import os
@@ -15,7 +15,7 @@ from enforcer.authority.kinds.path import fixed_prefix, leads_through
 from enforcer.kernel.statx import Status, lstatx
 from enforcer.paths import is_within, lineage
 from enforcer.user.lib.writelog import store
-from enforcer.user.lib.writelog.summary import STILL_GOING, Span, Summary, latest, twin_key
+from enforcer.user.lib.writelog.summary import STILL_RUNNING, Span, Summary, hardlink_key, latest
 
 _PATH = KINDS["path"]
 _SECOND = 10**9
@@ -35,11 +35,11 @@ class WriteLog:
 
     def changed(self, path: str) -> bool:
         """Whether a run made, changed or moved it. A directory's entries do not count."""
-        return self._left(path, only_made=False) or self._was_written_by_another_name(path)
+        return self._left_by_run(path, only_made=False) or self._was_written_by_another_name(path)
 
     def made(self, path: str) -> bool:
         """Whether a run made it, or moved the directory that is or holds it."""
-        return self._left(path, only_made=True)
+        return self._left_by_run(path, only_made=True)
 
     def born(self, path: str) -> bool:
         """Whether it came into being while a run could write there. A move does not count."""
@@ -49,10 +49,13 @@ class WriteLog:
         return any(start - _slack(time) <= time <= end for start, end in spans)
 
     def first_changed(self, directory: str, paths: Iterable[str]) -> str | None:
-        """Of these paths in one directory. It is quick where most are older than any run."""
+        """The first of these paths in one directory that a run changed. It is quick if most are
+        older than any run."""
         is_moved = any(latest(self._summary.moved, name) for name in self._names(directory))
         for path in paths:
-            is_left = (is_moved or self._is_timely(path)) and self._left(path, only_made=False)
+            is_left = (is_moved or self._changed_during_a_run(path)) and self._left_by_run(
+                path, only_made=False
+            )
             if is_left or self._was_written_by_another_name(path):
                 return path
         return None
@@ -70,7 +73,8 @@ class WriteLog:
         return not is_new or self.made(directory)
 
     def may_have_removed(self, path: str) -> bool:
-        """For any name. All that tells is the time of the nearest directory that is left."""
+        """Like `removed`, for any name. The only evidence is the change time of the nearest
+        directory that still exists."""
         spans = [span for name in self._names(path) for span in self._spans(name)]
         if not spans or lstatx(path):
             return False
@@ -92,13 +96,13 @@ class WriteLog:
     def is_open(self, path: str) -> bool:
         """Whether a run that is still going can write it, or in it."""
         writable = self._summary.writable.items()
-        going = (each for each, spans in writable if any(end == STILL_GOING for _, end in spans))
+        going = (each for each, spans in writable if any(end == STILL_RUNNING for _, end in spans))
         return any(leads_through(each, path) or _PATH.covers(each, path) for each in going)
 
     def trusted_at(self, path: str) -> int:
         return max(latest(self._summary.trusted, name) for name in self._names(path))
 
-    def _left(self, path: str, *, only_made: bool) -> bool:
+    def _left_by_run(self, path: str, *, only_made: bool) -> bool:
         names = self._names(path)
         spans = [span for name in names for span in self._spans(name)]
         status = lstatx(path) if spans else None
@@ -116,19 +120,19 @@ class WriteLog:
         status = lstatx(path) if twins else None
         if status is None or stat.S_ISDIR(status.mode):
             return False
-        # Its change time says little: a new link elsewhere moves that on, and changes no byte.
-        until = latest(twins, twin_key(status))
+        # Its change time proves little: a new link elsewhere updates it and changes no byte.
+        until = latest(twins, hardlink_key(status))
         if self.trusted_at(path) >= min(until, status.changed + 1):
             return False
-        if twin_key(status) in twins or (status.links > 1 and self._is_timely(path)):
+        if hardlink_key(status) in twins or (status.links > 1 and self._changed_during_a_run(path)):
             return True
         # There were too many to note each. This one may have lost a name since it was written.
         was_in_reach = (status.born or 0) < until and any(map(self._spans, self._names(path)))
         starts = self._all_spans[0]
         return was_in_reach and starts[0] < status.changed != os.lstat(path).st_mtime_ns
 
-    def _is_timely(self, path: str) -> bool:
-        """Whether one of its times may fall in any span at all."""
+    def _changed_during_a_run(self, path: str) -> bool:
+        """Whether one of its timestamps may fall in a time when any run could write anywhere."""
         status, (starts, ends) = lstatx(path), self._all_spans
         times = _times(status, only_made=False) if status else ()
         return any(bisect_right(starts, t + _slack(t)) > bisect_left(ends, t) for t in times)

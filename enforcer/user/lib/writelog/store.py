@@ -1,6 +1,6 @@
-"""The write log on disk: a summary, then a note a line. It is the user's, and no run reaches it.
+"""The write log on disk: a summary, then one note a line. It is the user's; no run can reach it.
 
-A writer holds a lock on a file of its name. If it dies, whoever notices first notes its end.
+Each writer holds a lock on a file named after it. If it dies, whoever notices first notes its end.
 """
 
 import contextlib
@@ -20,38 +20,38 @@ from enforcer.kernel.files import reopening_path
 from enforcer.kernel.statx import lstatx
 from enforcer.text import quoted
 from enforcer.user.lib.writelog import journals
-from enforcer.user.lib.writelog.summary import STILL_GOING, Note, Summary
+from enforcer.user.lib.writelog.summary import STILL_RUNNING, Note, Summary
 
 MAX_NOTES = 128  # before a launch folds them into the summary
 _CLOCK_REALTIME_COARSE = 5
 _NOTE = TypeAdapter(Note)
 
 
-_through: str | None = None
+_user_directory: str | None = None
 
 
 def path() -> str:
-    return f"{_through or locations.user_directory(os.getuid())}/writelog/log.jsonl"
+    return f"{_user_directory or locations.user_directory(os.getuid())}/writelog/log.jsonl"
 
 
 def reach_through(user_directory: int) -> None:
-    """For a broker, which can write nothing by its usual path."""
-    global _through
-    _through = reopening_path(user_directory)
+    """Finds the log through this descriptor from now on, since a broker cannot write by path."""
+    global _user_directory
+    _user_directory = reopening_path(user_directory)
 
 
 def file_time() -> int:
-    """No file that changes from now on gets an earlier time."""
+    """The clock that stamps files: no file that changes from now on gets an earlier time."""
     return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
 
 def load() -> Summary:
-    """As it stands, with the runs that are still going."""
+    """Reads the log, including the runs that are still going."""
     with _explained():
         summary, _ = _read()
-        journals.take_in(summary, running=True)
+        journals.merge_journals(summary, running=True)
     for writer in list(summary.pending):
-        summary.add(Note(writer, "end", number=STILL_GOING))
+        summary.add(Note(writer, "end", number=STILL_RUNNING))
     return summary
 
 
@@ -64,7 +64,7 @@ def tidy() -> None:
         for name in dead:
             summary.add(Note(name, "end", number=time.time_ns()))
         followed = len(summary.journals)
-        journals.take_in(summary, running=False)
+        journals.merge_journals(summary, running=False)
         if dead or notes > MAX_NOTES or len(summary.journals) < followed:
             _replace(summary)
         for name in names.intersection(dead):
@@ -72,7 +72,7 @@ def tidy() -> None:
 
 
 def vouch(paths: Sequence[str]) -> None:
-    """These count as the user's own, as they are now."""
+    """Marks these paths as the user's own, as they are now."""
     notes = [Note("", "trusted", each, time.time_ns()) for each in paths]
     # Files are stamped by a coarser clock. Until it has caught up, a change would seem earlier.
     while notes and file_time() < (notes[-1].number or 0):
@@ -82,7 +82,7 @@ def vouch(paths: Sequence[str]) -> None:
 
 
 class Writer:
-    """One process's notes. Until it makes the first, it leaves no trace."""
+    """Appends one process's notes. It creates no file until the first note."""
 
     def __init__(self) -> None:
         self.name = f"{os.urandom(8).hex()}.lock"
@@ -97,7 +97,7 @@ class Writer:
             _append(notes, durable)
 
     def close(self) -> None:
-        """If this fails, `tidy` does it later."""
+        """Notes this writer's end. If that fails, a later launch does it."""
         if self._lock is not None:
             with contextlib.suppress(OSError), _locked() as directory:
                 _append([Note(self.name, "end", number=time.time_ns())], durable=False)

@@ -1,6 +1,6 @@
-"""What the write log adds up to. Times are in nanoseconds since 1970, as on files.
+"""The write log's notes, folded into tables. Times are in nanoseconds since 1970, as on files.
 
-Past a limit it grows vaguer and never forgets: more is then put down to runs, not less.
+Past a size limit, entries are merged and never dropped, so more is attributed to runs, not less.
 """
 
 import os
@@ -15,11 +15,11 @@ from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.kernel.statx import Status, lstatx
 from enforcer.paths import lineage
 
-# A later launch goes by whether these are there, so their removal is noted.
+# A later launch depends on whether these exist, so their removal is noted.
 WATCHED = (".git", "pip.conf", "uv.toml", ".npmrc", "npmrc", "settings.json", "config.toml")
 MAX_PATHS = 1024  # in each table
 MAX_SPANS = 8192  # in all
-STILL_GOING = 1 << 63
+STILL_RUNNING = 1 << 63
 
 Span = tuple[int, int]
 _Value = TypeVar("_Value")
@@ -42,15 +42,15 @@ class Summary(BaseModel):
     trees: dict[str, int] = {}  # each granted tree's identity, in case the user renames it
     moved: dict[str, int] = {}  # when a run last moved a directory to this path, or below it
     removed: dict[str, int] = {}  # when it last removed a watched name here, or below
-    twins: dict[str, int] = {}  # when it last wrote a file that had other names; by `twin_key`
-    trusted: dict[str, int] = {}  # when the user last vouched for this path, and all below it
+    twins: dict[str, int] = {}  # when it last wrote a hard-linked file; by `hardlink_key`
+    trusted: dict[str, int] = {}  # when the user last trusted this path, and all below it
     pending: dict[str, list[Note]] = {}  # by writer, until its end
     journals: list[str] = []  # of runs that keep no write log, and were still going
 
     def add(self, note: Note) -> None:
         if note.kind == "end":
             for each in self.pending.pop(note.writer, []):
-                self.apply(each, note.number or STILL_GOING)
+                self.apply(each, note.number or STILL_RUNNING)
         elif note.kind == "trusted":
             self.apply(note, 0)
         else:
@@ -92,8 +92,8 @@ class Summary(BaseModel):
             self.writable[pattern] = joined
 
 
-def twin_key(status: Status) -> str:
-    """Spelled as a path, so that past a limit `/` comes to stand for every file."""
+def hardlink_key(status: Status) -> str:
+    """A file's key in `twins`. It looks like a path, so that past the limit all merge into `/`."""
     return f"/{status.identity or status.inode}"
 
 
@@ -105,7 +105,7 @@ def latest(table: dict[str, int], path: str) -> int:
 def _widen(
     table: dict[str, _Value], above: Callable[[str], str], join: Callable[[_Value, _Value], _Value]
 ) -> None:
-    """The deepest entries pass to their directories, until few enough are left."""
+    """Merges the deepest entries into their directories, until few enough are left."""
     while len(table) > MAX_PATHS:
         depths = {key: key.rstrip("/").count("/") for key in table}
         deepest = max(depths.values())

@@ -1,4 +1,4 @@
-"""What a run adds to the write log. Each note is written before what it tells of can happen."""
+"""What a run adds to the write log. Each note is written before the change that it describes."""
 
 import errno
 import os
@@ -15,7 +15,7 @@ from enforcer.paths import lineage
 from enforcer.protocol.plan import Offer
 from enforcer.user.lib.guard.names import is_exempt
 from enforcer.user.lib.writelog.store import Writer, file_time
-from enforcer.user.lib.writelog.summary import WATCHED, Note, twin_key
+from enforcer.user.lib.writelog.summary import WATCHED, Note, hardlink_key
 
 _WATCHED_ENDINGS = tuple("/" + name for name in WATCHED)
 _EXACT_NOTES = 512
@@ -24,7 +24,7 @@ _NOTES_A_LEVEL = 64
 
 
 class Grants(Writer):
-    """The gateway's part: where the run may write. Every original grant passes through it."""
+    """Notes where the run may write. Every grant that is not derived from another passes here."""
 
     def __init__(self, project: str | None) -> None:
         super().__init__()
@@ -56,8 +56,8 @@ def _may_be_made(pattern: str) -> Iterator[str]:
         yield above
 
 
-class Changes(Writer):
-    """The broker's part: changes that leave no time on the files that they affect.
+class ChangeNotes(Writer):
+    """The broker's notes, of changes that leave no timestamp on the files that they affect.
 
     Its methods raise OSError, and then the change must not be made.
     """
@@ -80,20 +80,22 @@ class Changes(Writer):
             self._note("removed", path)
 
     def writing(self, path: str) -> None:
-        """In place, and so under the file's other names too, wherever those lie."""
+        """Notes a write in place to a hard-linked file, which changes it under its other names
+        too."""
         status = lstatx(path)
         is_shared = status and status.links > 1 and stat.S_ISREG(status.mode)
         if status and is_shared and status.identity not in self._made:
-            self._note("twins", twin_key(status))
+            self._note("twins", hardlink_key(status))
 
     def linking(self, path: str) -> None:
-        """Whoever removes the new name moves the file's change time on, and out of this run."""
+        """Notes a new hard link. Removing it later would move the file's change time past this
+        run."""
         if (status := lstatx(path)) is None or status.identity in self._made:
             return
         if status.identity and status.links == 1 and not self._is_older(status):
             self._made.add(status.identity)
         else:
-            self._note("twins", twin_key(status))
+            self._note("twins", hardlink_key(status))
 
     def moving(self, old: str, new: str) -> None:
         self.removing(old)
@@ -127,7 +129,7 @@ class Changes(Writer):
         return (status.born or 0) < self._started
 
     def _note(self, kind: Literal["moved", "removed", "twins"], path: str) -> None:
-        """Past a limit, a note stands for ever more of the tree, and for the rest of the run."""
+        """Past a limit, a note covers a larger part of the tree, and the rest of the run."""
         if any((kind, step) in self._whole for step in (*lineage(path), "/")):
             return
         depth = max(1, _MAX_DEPTH - max(0, self._count - _EXACT_NOTES) // _NOTES_A_LEVEL)

@@ -1,7 +1,8 @@
 """Joins the real terminal to the run's pty.
 
-Alone on the terminal, we make it raw and the pty does all the work. In a pipeline we leave it as it
-is and pass on whole lines, until the program asks its pty for single keys or for no echo.
+If we have the terminal to ourselves, we make it raw and the pty does the line editing. In a
+pipeline we leave its modes alone and pass on whole lines, until the program turns off line mode or
+echo on its pty.
 """
 
 import os
@@ -11,10 +12,10 @@ import time
 from collections.abc import Callable
 
 from enforcer.user.lib.terminal.console import CHARACTERS, LFLAG, Console
-from enforcer.user.lib.terminal.dialogue import Dialogue
-from enforcer.user.lib.terminal.markers import MarkerFilter
-from enforcer.user.lib.terminal.output import PASTE_OFF, PASTE_ON, OutputFilter
-from enforcer.user.lib.terminal.streams import Layout
+from enforcer.user.lib.terminal.output_filter import PASTE_OFF, PASTE_ON, OutputFilter
+from enforcer.user.lib.terminal.paste_markers import PasteMarkerFilter
+from enforcer.user.lib.terminal.streams import StreamLayout
+from enforcer.user.lib.terminal.ui import TerminalUi
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,14 +29,19 @@ _REDRAW_SECONDS = 0.1
 _REPLY_SECONDS = 1.0
 
 
-class Bridge:
+class PtyBridge:
     def __init__(
-        self, layout: Layout, pty: int, send: Callable[["client.ToMonitor"], None], *, nested: bool
+        self,
+        layout: StreamLayout,
+        pty: int,
+        send: Callable[["client.ToMonitor"], None],
+        *,
+        nested: bool,
     ) -> None:
         self.console = Console(layout)
         self.interrupt_typed = False
         self._exclusive = layout.exclusive
-        self._hears_user = layout.exclusive and not nested
+        self._reads_typed_keys = layout.exclusive and not nested
         self._keep_newlines = layout.piped or not layout.exclusive
         self._pty = pty
         self._pty_open = True
@@ -44,8 +50,8 @@ class Bridge:
         self._echoed = b""
         self._true_size_at: float | None = None
         self._output = OutputFilter()
-        self._markers = MarkerFilter()
-        self._dialogue = Dialogue(self.console, self._output, send, self._redraw)
+        self._markers = PasteMarkerFilter()
+        self._ui = TerminalUi(self.console, self._output, send, self._redraw)
         os.set_blocking(pty, False)
 
     def prepare(self) -> tuple[dict[int, int], float | None]:
@@ -54,50 +60,50 @@ class Bridge:
         if self._listening and len(self._for_program) < _BACKLOG:
             self._take_input()
         now = time.monotonic()
-        self._dialogue.advance(now, attended=self._hears_user and self.console.raw)
+        self._ui.advance(now, attended=self._reads_typed_keys and self.console.raw)
         self._for_program += self._markers.overdue(now)
         self._feed_program()
         if self._true_size_at is not None and now >= self._true_size_at:
             self.resize()
 
         events = {}
-        reading = 0 if self._dialogue.holds_output else select.POLLIN
-        writing = select.POLLOUT if self._for_program and not self._dialogue.holds_input else 0
+        reading = 0 if self._ui.holds_output else select.POLLIN
+        writing = select.POLLOUT if self._for_program and not self._ui.holds_input else 0
         if self._pty_open and reading:
             events[self._pty] = reading | writing
         if self._listening and len(self._for_program) < _BACKLOG:
             events[self.console.descriptor] = select.POLLIN
         steady = not self.console.has_keyboard or (self._exclusive and self.console.raw)
         recheck = None if steady and self._pty_open else now + _RECHECK_SECONDS
-        times = [recheck, self._true_size_at, self._markers.deadline, *self._dialogue.deadlines()]
+        times = [recheck, self._true_size_at, self._markers.deadline, *self._ui.deadlines()]
         return events, min((max(at - now, 0) for at in times if at is not None), default=None)
 
     def advance(self, events: dict[int, int]) -> None:
-        if (self._pty in events or not self._pty_open) and not self._dialogue.holds_output:
+        if (self._pty in events or not self._pty_open) and not self._ui.holds_output:
             self._show_output()
 
     def handle(self, message: "client.ForUser") -> None:
-        self._dialogue.handle(message, time.monotonic())
+        self._ui.handle(message, time.monotonic())
 
     def resize(self) -> None:
         self._true_size_at = None
         self.console.copy_size_to(self._pty)
-        self._dialogue.resized()
+        self._ui.resized()
 
     def release(self, *, for_good: bool) -> None:
         """Show what the program has written, and give the terminal back."""
-        self._dialogue.withdraw()
+        self._ui.withdraw()
         # A pty holds less than this. Processes that were not stopped may write for ever.
         for _ in range(256):
             if not self._show_output():
                 break
         if for_good and self.console.in_foreground():
-            self.console.write(self._output.tidy().encode())
+            self.console.write(self._output.reset_sequence().encode())
         self._leave_raw()
 
     def resume(self) -> None:
         if not self.console.still_raw():
-            self._output.may_reply = False  # Whoever had the terminal meanwhile has read them.
+            self._output.may_reply = False  # Whoever had the terminal meanwhile read the replies.
             self._leave_raw()
         self.resize()
 
@@ -124,7 +130,7 @@ class Bridge:
         echoed = console.flag(LFLAG, termios.ECHO)
         console.make_raw(keep_newlines=self._keep_newlines)
         if typed_ahead := console.read():
-            self._dialogue.take_input(typed_ahead, time.monotonic(), doubtful=True)
+            self._ui.take_input(typed_ahead, time.monotonic(), untrusted=True)
             self._pass_on(typed_ahead, echoed=echoed)
         self.resize()
         self._output.allow_queries = True
@@ -135,8 +141,8 @@ class Bridge:
     def _leave_raw(self) -> None:
         if not self.console.raw:
             return
-        self._dialogue.withdraw()
-        self._dialogue.forget_line(time.monotonic())
+        self._ui.withdraw()
+        self._ui.forget_line(time.monotonic())
         if self.console.in_foreground():
             if self._output.keep_paste_on:
                 self.console.write(PASTE_OFF.encode())
@@ -146,9 +152,9 @@ class Bridge:
         self.console.restore()
 
     def _swallow_replies(self) -> None:
-        """A late reply would be typed into the shell. Terminals answer in order, so ask once more
-        and discard all input up to that answer."""
-        keys, output = self._dialogue.keys, self._output
+        """Discards replies to the program's queries, which would otherwise be typed into the shell.
+        Terminals answer in order, so send one more query and read up to its answer."""
+        keys, output = self._ui.keys, self._output
         self.console.write(b"\x1b\\\x1b[5n")
         expected = max(output.status_queries, keys.status_replies) + 1
         give_up = time.monotonic() + 3 * _REPLY_SECONDS
@@ -156,7 +162,7 @@ class Bridge:
             answered = keys.status_replies >= expected
             if not (data := self.console.read(0.01 if answered else _REPLY_SECONDS)):
                 break
-            keys.feed(data, time.monotonic(), doubtful=True)
+            keys.feed(data, time.monotonic(), untrusted=True)
             keys.settled(float("inf"))
         output.may_reply, output.status_queries, keys.status_replies = False, 0, 0
 
@@ -176,7 +182,7 @@ class Bridge:
             self._pass_on(data, echoed=self.console.flag(LFLAG, termios.ECHO))
             if not data.endswith(b"\n"):
                 self._for_program += modes[CHARACTERS][termios.VEOF]
-        elif self._dialogue.take_input(data, now):
+        elif self._ui.take_input(data, now):
             if modes[LFLAG] & termios.ISIG and modes[CHARACTERS][termios.VINTR] in data:
                 self.interrupt_typed = True
             elif b"\r" in data:
@@ -191,7 +197,7 @@ class Bridge:
         self._for_program += data
 
     def _feed_program(self) -> None:
-        if not self._for_program or self._dialogue.holds_input:
+        if not self._for_program or self._ui.holds_input:
             return
         try:
             count = os.write(self._pty, self._for_program)

@@ -10,21 +10,23 @@ from enforcer.authority.kinds.git import split_refs
 from enforcer.authority.operations import Field, Operation
 from enforcer.authority.selections import Selection, default_uses, parse, spell
 from enforcer.text import quoted
-from enforcer.user.cli.compiler.spans import Span, Text
+from enforcer.user.cli.compiler.spans import Span, TaskText
 
 _BY_CLIENT = re.compile(r"(pypi\.download (?:pip|uv)|npm\.download npm)( .*)?")
 # Stands for the client's own index while the rest of such a selection is checked.
 _OWN_INDEX = "https://index.invalid/"
 
 
-class Kept(NamedTuple):
+class ValidSelection(NamedTuple):
     text: str  # in our spelling, never the model's
     selection: Selection
     spans: list[Span]
 
 
-def vet(proposal: str, text: Text, operations: Mapping[str, Operation], origin: Origin) -> Kept:
-    """Raises Malformed, with words that the model can act on."""
+def validate(
+    proposal: str, text: TaskText, operations: Mapping[str, Operation], origin: Origin
+) -> ValidSelection:
+    """Raises Malformed, with a message that tells the model what to correct."""
     by_client = _BY_CLIENT.fullmatch(proposal)
     if by_client:
         name, client = by_client[1].split()
@@ -35,29 +37,33 @@ def vet(proposal: str, text: Text, operations: Mapping[str, Operation], origin: 
     operation = operations[selection.operation]
     destination, *others = operation.user_fields
     if not by_client:
-        spans = _witnesses(text, operation, destination, selection, origin)
+        spans = _supporting_spans(text, operation, destination, selection, origin)
     elif mention := text.mention(client):
         spans = [mention]
     else:
         raise Malformed(f"the text does not name {client}")
     for field in others:
-        spans += _witnesses(text, operation, field, selection, origin)
+        spans += _supporting_spans(text, operation, field, selection, origin)
     for field in others:
         if selection.patterns[field.name] == field.default:
-            _refuse_lax_default(text, operation, field, spans)
+            _refuse_wide_default(text, operation, field, spans)
     spans += _budget(text, operation, selection)
     spelled = spell(selection, operation, origin)
-    return Kept(spelled.replace(_OWN_INDEX, client, 1) if by_client else spelled, selection, spans)
+    return ValidSelection(
+        spelled.replace(_OWN_INDEX, client, 1) if by_client else spelled, selection, spans
+    )
 
 
-def overlaps(new: Kept, earlier: Sequence[Kept], operations: Mapping[str, Operation]) -> bool:
-    """Budgets add up, so saying a thing twice would be a way round `uses`."""
+def overlaps(
+    new: ValidSelection, earlier: Sequence[ValidSelection], operations: Mapping[str, Operation]
+) -> bool:
+    """Budgets add up, so two selections for the same thing would get round `uses`."""
     operation = operations[new.selection.operation]
     destination, *others = operation.user_fields
     ours = new.selection.patterns
     return any(
         theirs[destination.name] == ours[destination.name]
-        and all(_meet(field, ours[field.name], theirs[field.name]) for field in others)
+        and all(_intersect(field, ours[field.name], theirs[field.name]) for field in others)
         for theirs in (
             kept.selection.patterns
             for kept in earlier
@@ -66,7 +72,7 @@ def overlaps(new: Kept, earlier: Sequence[Kept], operations: Mapping[str, Operat
     )
 
 
-def _meet(field: Field, ours: str, theirs: str) -> bool:
+def _intersect(field: Field, ours: str, theirs: str) -> bool:
     includes = KINDS[field.kind].includes
     return any(
         includes(one, other) or includes(other, one)
@@ -79,8 +85,8 @@ def _parts(field: Field, pattern: str) -> list[str]:
     return split_refs(pattern) if field.kind in ("refs", "methods") else [pattern]
 
 
-def _witnesses(
-    text: Text, operation: Operation, field: Field, selection: Selection, origin: Origin
+def _supporting_spans(
+    text: TaskText, operation: Operation, field: Field, selection: Selection, origin: Origin
 ) -> list[Span]:
     pattern = selection.patterns[field.name]
     if pattern == field.default:
@@ -88,7 +94,8 @@ def _witnesses(
     offered = {span.pattern: span for span in reversed(text.spans(operation, field))}
     free = _parts(field, field.default or "") if field.kind == "methods" else []
     parts = [part for part in _parts(field, pattern) if part not in free]
-    # Equal, not merely inside: a path inside `./` could name a protected file, which `./` spares.
+    # It must be equal, not just inside: a path inside `./` could name a protected file, which a
+    # grant of `./` does not cover.
     for part in parts:
         if part not in offered:
             shown = [quoted(KINDS[field.kind].display(each, origin)) for each in (part, *offered)]
@@ -99,8 +106,10 @@ def _witnesses(
     return [offered[part] for part in parts]
 
 
-def _refuse_lax_default(text: Text, operation: Operation, field: Field, used: list[Span]) -> None:
-    """Leaving out `ref=` means every branch, which is more than a text that names one."""
+def _refuse_wide_default(
+    text: TaskText, operation: Operation, field: Field, used: list[Span]
+) -> None:
+    """Refuses a default that is wider than the text: with no `ref=`, every branch is allowed."""
     taken = {span.start for span in used}
     for span in text.spans(operation, field):
         is_wider = field.default == "*" and span.pattern != "*"
@@ -111,7 +120,7 @@ def _refuse_lax_default(text: Text, operation: Operation, field: Field, used: li
             )
 
 
-def _budget(text: Text, operation: Operation, selection: Selection) -> list[Span]:
+def _budget(text: TaskText, operation: Operation, selection: Selection) -> list[Span]:
     usual = default_uses(operation, selection.patterns[operation.destination.name])
     if usual is None or selection.uses == usual:
         return []

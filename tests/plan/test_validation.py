@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from enforcer.authority.kinds.base import Malformed, Origin
 from enforcer.config.operations import all_schemas, to_operations
 from enforcer.user.cli.compiler.rounds import MAX_PROPOSALS, MAX_ROUNDS, compile_text
-from enforcer.user.cli.compiler.spans import Text
-from enforcer.user.cli.compiler.vetting import vet
+from enforcer.user.cli.compiler.spans import TaskText
+from enforcer.user.cli.compiler.validation import validate
 
 OPERATIONS = to_operations(all_schemas())
 
@@ -111,14 +111,14 @@ def origin(tmp_path_factory):
     ("words", "vouched", "dropped"), CASES, ids=[case[0][:24] for case in CASES]
 )
 def test_a_text_vouches_for_what_it_names_and_no_more(origin, words, vouched, dropped):
-    text = Text(words, origin)
+    text = TaskText(words, origin)
     for proposal in vouched.split(" | "):
-        kept = vet(proposal, text, OPERATIONS, origin)
+        kept = validate(proposal, text, OPERATIONS, origin)
         assert kept.text == proposal
         assert kept.spans
     for proposal in dropped.split(" | "):
         with pytest.raises(Malformed):
-            pytest.fail(f"kept {vet(proposal, text, OPERATIONS, origin).text}")
+            pytest.fail(f"kept {validate(proposal, text, OPERATIONS, origin).text}")
 
 
 def compiled(origin, words, *answers):

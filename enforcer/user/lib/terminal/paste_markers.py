@@ -9,7 +9,7 @@ _ESCAPE_SECONDS = 0.02
 _SEQUENCE_SECONDS = 0.25
 
 
-class MarkerFilter:
+class PasteMarkerFilter:
     def __init__(self) -> None:
         self.deadline: float | None = None
         self._held = b""

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
+from enforcer.user.lib.terminal.approval_prompt import ApprovalPrompt
 from enforcer.user.lib.terminal.keys import Key
-from enforcer.user.lib.terminal.prompt import Prompt
 from tests.support.people import wait_until
 
 
@@ -152,7 +152,7 @@ def number(prompt, rows=24):
 
 
 def test_keys_count_only_after_a_pause():
-    prompt = Prompt(["write a"], now=0)
+    prompt = ApprovalPrompt(["write a"], now=0)
     [once] = number(prompt)
     assert answer(prompt, "the rest of a long sentence", 0.1) is None
     assert answer(prompt, once, 3.0) is None
@@ -160,11 +160,11 @@ def test_keys_count_only_after_a_pause():
 
 
 def test_the_numbers_cannot_be_foreseen():
-    assert len({number(Prompt([], now=0))[0] for _ in range(50)}) > 25
+    assert len({number(ApprovalPrompt([], now=0))[0] for _ in range(50)}) > 25
 
 
 def test_what_does_not_fit_on_the_screen_cannot_be_allowed():
-    prompt = Prompt(["write " + "日" * 1000], now=0)
+    prompt = ApprovalPrompt(["write " + "日" * 1000], now=0)
     [once] = number(prompt, rows=50)
     assert number(prompt) == []
     assert answer(prompt, once, 1) is None

@@ -1,20 +1,20 @@
-"""When a sandbox last began to write each path, and so whose bytes a file there probably holds.
+"""When a sandbox last began to write each path, to tell its writes from the user's.
 
-The broker does not see a write or a close. It can tell only that a file was last modified in the
-moment after the run opened it.
+The broker does not see a write or a close. It can tell only that a file was last modified just
+after the run opened it.
 """
 
 import time
 
-from enforcer.user.lib.undo.store import State
+from enforcer.user.lib.undo.store import FileState
 
 OWN_NANOSECONDS = 10**9
 _CLOCK_LAG = 10**7  # files get their times from a coarser clock
 _MAX_PATHS = 100_000
 
 
-class Written:
-    """Holds only paths whose old content is dealt with. To forget one costs a needless copy."""
+class WriteTimes:
+    """Has only paths whose old content is already recorded. Forgetting one costs an extra copy."""
 
     def __init__(self) -> None:
         self._times: dict[str, dict[str, int]] = {}  # by directory and name
@@ -25,7 +25,7 @@ class Written:
         names = self._times.get(directory)
         return names.get(name) if names else None
 
-    def is_own(self, path: str, state: State) -> bool:
+    def is_own(self, path: str, state: FileState) -> bool:
         when = self.when(path)
         return when is not None and -_CLOCK_LAG <= state.modified - when <= OWN_NANOSECONDS
 

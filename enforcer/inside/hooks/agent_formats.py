@@ -33,12 +33,12 @@ class ToolCall:
 
     @property
     def url(self) -> str:
-        """Of a tool that fetches one page from inside the run."""
+        """The URL, if this tool fetches one page from inside the run."""
         return self._text("url") if self.name in _FETCHES else ""
 
     @property
     def label(self) -> str:
-        """No command and no query, either of which may hold a secret."""
+        """Names the call. It leaves out commands and URL queries, which may hold secrets."""
         subject = next(filter(None, map(self._text, _SUBJECT_KEYS)), "")
         return f"{self.name} {subject.partition('?')[0]}".strip()
 
@@ -72,7 +72,7 @@ def _texts_in(value: object) -> Iterator[str]:
 
 def denial(agent: str, reason: str) -> Message:
     if agent == "gemini":
-        # It would not show the user that a call was stopped.
+        # Without `systemMessage`, Gemini does not show the user that a call was stopped.
         return {"decision": "deny", "reason": reason, "systemMessage": reason.rpartition("\n")[0]}
     verdict = {"permissionDecision": "deny", "permissionDecisionReason": reason}
     return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **verdict}}

@@ -1,4 +1,4 @@
-"""Which steps `undo PATH` takes: those for the paths, and all that moves have tied to them."""
+"""Picks the steps for `undo PATH`: those for the paths, and those tied to them by renames."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,8 +13,9 @@ def is_chosen(path: str, chosen: Sequence[str]) -> bool:
 
 
 def select(history: History, steps: list[Step], chosen: Sequence[str]) -> list[Step]:
-    """A path stands for what is below it, and either end of a move for both, so a chain of moves
-    goes back whole. A path also needs the directories above it, but not all that they held."""
+    """A path includes what is below it. Either end of a rename includes the other, so a chain of
+    renames is undone whole. The directories above a path are restored too, but not their other
+    contents."""
     by_path, below = {step.path: step for step in steps}, _children(history)
     other_ends, origins = defaultdict(list), defaultdict(list)
     for origin, path in _moves(history, steps):
@@ -37,7 +38,7 @@ def select(history: History, steps: list[Step], chosen: Sequence[str]) -> list[S
 
 
 def _moves(history: History, steps: list[Step]) -> list[tuple[str, str]]:
-    """Each from where, and to where."""
+    """Every move, as (old path, new path)."""
     return [
         *history.moved_files,
         *((each.origin, each.path) for each in history.carried_along),

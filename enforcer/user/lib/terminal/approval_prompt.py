@@ -18,7 +18,7 @@ QUIET_SECONDS = 0.5
 _MAX_ENTRY = 8
 
 
-class Prompt:
+class ApprovalPrompt:
     def __init__(self, lines: list[str], now: float) -> None:
         self._lines = [printable(line) for line in lines]
         self._shown_whole = False
@@ -30,16 +30,16 @@ class Prompt:
         self._once, self._run = str(100 + once), str(100 + (once + 1 + offset) % 900)
         self._entry = ""
         # Keys count only after a pause, so the rest of a sentence cannot land here.
-        self.deaf_until: float | None = now + QUIET_SECONDS
+        self.ignore_keys_until: float | None = now + QUIET_SECONDS
 
     def tick(self, now: float) -> None:
-        if self.deaf_until is not None and now >= self.deaf_until:
-            self.deaf_until = None
+        if self.ignore_keys_until is not None and now >= self.ignore_keys_until:
+            self.ignore_keys_until = None
 
     def press(self, key: Key) -> "client.Choice | None":
-        """The choice, if this key made one."""
-        if self.deaf_until is not None and key.at < self.deaf_until:
-            self.deaf_until = max(self.deaf_until, key.at + QUIET_SECONDS)
+        """Returns the user's choice, if this key completed one."""
+        if self.ignore_keys_until is not None and key.at < self.ignore_keys_until:
+            self.ignore_keys_until = max(self.ignore_keys_until, key.at + QUIET_SECONDS)
         elif not key.typed:
             self._entry = ""
         elif key.kind == "cancel":
@@ -70,11 +70,11 @@ class Prompt:
         if not self._shown_whole:
             question = [title, ""]
             options = ["It does not fit here: enlarge the window, or answer in `enforcer watch`."]
-        return [*question, *options, *ending, "" if self.deaf_until else f"> {self._entry}"]
+        return [*question, *options, *ending, "" if self.ignore_keys_until else f"> {self._entry}"]
 
 
 def _rows(line: str, columns: int) -> int:
-    """At most: any letter beyond ASCII may be two cells wide, and may wrap one cell early."""
+    """An upper bound: any non-ASCII letter may be two cells wide, and may wrap one cell early."""
     if line.isascii():
         return max(-(-len(line) // columns), 1)
     return -(-sum(1 if c.isascii() else 2 for c in line) // max(columns - 1, 1))

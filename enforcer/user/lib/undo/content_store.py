@@ -12,31 +12,33 @@ from enforcer.kernel import copying
 from enforcer.kernel.files import link_descriptor, mount_id, opened
 from enforcer.user.lib.guard.postponed import Postponed
 from enforcer.user.lib.undo import store
-from enforcer.user.lib.undo.quota import LARGE, Quota, Worth
-from enforcer.user.lib.undo.store import State
+from enforcer.user.lib.undo.quota import LARGE, Priority, Quota
+from enforcer.user.lib.undo.store import FileState
 
 _MAX_JOBS = 4
 _MAX_ATTEMPTS = 2
 _UNCLAIMED_SECONDS = 10
 
 
-class Kept(NamedTuple):
+class StoredContent(NamedTuple):
     name: str
     digest: str | None = None  # of a copy that is not synced yet
     is_link: bool = False
 
 
 class _Job:
-    """Copies a large file into `directory`, or without one only takes its digest."""
+    """Copies a large file into `directory` in a thread. With no directory, it only hashes it."""
 
-    def __init__(self, node: int, state: State, directory: int | None, attempt: int = 1) -> None:
+    def __init__(
+        self, node: int, state: FileState, directory: int | None, attempt: int = 1
+    ) -> None:
         self.state, self.attempt = state, attempt
         self.digest = ""
         self.error: OSError | None = None
         self.done_at: float | None = None
         with contextlib.ExitStack() as files:
             self.source = files.enter_context(open(copying.reader(node), "rb")).fileno()
-            self.copy = None if directory is None else store.nameless(directory)
+            self.copy = None if directory is None else store.open_tmpfile(directory)
             if self.copy is not None:
                 files.callback(os.close, self.copy)
             self.close = files.pop_all().close
@@ -56,13 +58,13 @@ class _Job:
             self.done_at = time.monotonic()
 
 
-class Contents:
+class ContentStore:
     def __init__(self, directory: int, on_eviction: Callable[[str, OSError], None]) -> None:
         self.quota = Quota(directory, on_eviction)
         self._directory = directory
         self._jobs: dict[tuple[int, int, bool], _Job] = {}  # by inode, and whether it is copied
 
-    def has(self, state: State) -> bool:
+    def has(self, state: FileState) -> bool:
         return os.access(state.content, os.F_OK, dir_fd=self._directory)
 
     def can_link(self, node: int) -> bool:
@@ -71,10 +73,10 @@ class Contents:
         is_near = status.st_dev == os.fstat(self._directory).st_dev
         return is_own and is_near and mount_id(node) == mount_id(self._directory)
 
-    def prepare(self, node: int, state: State, worth: Worth | None) -> None:
-        """Raises Postponed until a large file is copied, or with no `worth` its digest is taken."""
+    def prepare(self, node: int, state: FileState, priority: Priority | None) -> None:
+        """Raises Postponed until a large file is copied or, with no `priority`, hashed."""
         self.drop_unclaimed()
-        key = (*state.identity, worth is not None)
+        key = (*state.identity, priority is not None)
         if job := self._jobs.get(key):
             if job.done_at is None:
                 raise Postponed
@@ -82,77 +84,86 @@ class Contents:
                 return
             self._jobs.pop(key).close()
         if sum(each.done_at is None for each in self._jobs.values()) < _MAX_JOBS:
-            self._jobs[key] = self._start(node, state, worth, job.attempt + 1 if job else 1)
+            self._jobs[key] = self._start(node, state, priority, job.attempt + 1 if job else 1)
         raise Postponed
 
     def drop_unclaimed(self) -> None:
-        """The call was refused, or its process was killed."""
+        """Drops finished copies whose call never came back: it was refused, or its process
+        killed."""
         for key, job in list(self._jobs.items()):
             if job.done_at and time.monotonic() > job.done_at + _UNCLAIMED_SECONDS:
                 self._jobs.pop(key).close()
 
-    def digest(self, node: int, state: State) -> tuple[State, str]:
-        """Of a large file, with the state that it had then."""
+    def digest(self, node: int, state: FileState) -> tuple[FileState, str]:
+        """Returns a large file's state when it was hashed, and its digest."""
         job = self._claim(node, state, None)
         job.close()
         return state._replace(size=job.state.size, modified=job.state.modified), job.digest
 
-    def keep(self, path: str, node: int, state: State, worth: Worth, *, may_link: bool) -> Kept:
+    def keep(
+        self, path: str, node: int, state: FileState, priority: Priority, *, may_link: bool
+    ) -> StoredContent:
         name = state.content
         if self.has(state):
             if state.size > LARGE or self._holds(name, node):
-                return Kept(name)
+                return StoredContent(name)
             name += "-" + os.urandom(4).hex()  # two versions, within one tick of the clock
-        self.quota.require(worth, state.size)
+        self.quota.require(priority, state.size)
         if may_link and store.try_linking(node, self._directory, name):
-            kept = Kept(name, is_link=True)
+            kept = StoredContent(name, is_link=True)
         elif state.size > LARGE:
-            kept = self._copy_large(node, state, worth, name)
+            kept = self._copy_large(node, state, priority, name)
         else:
-            kept = self._copy_small(node, state, worth, name)
-        self.quota.charge(worth, path, name, state.size)
+            kept = self._copy_small(node, state, priority, name)
+        self.quota.charge(priority, path, name, state.size)
         return kept
 
     def _holds(self, name: str, node: int) -> bool:
         with opened(self._directory, name) as kept:
             return _read(kept) == _read(node)
 
-    def _copy_small(self, node: int, state: State, worth: Worth, name: str) -> Kept:
-        self.quota.require_room(worth, state.size)
+    def _copy_small(
+        self, node: int, state: FileState, priority: Priority, name: str
+    ) -> StoredContent:
+        self.quota.require_room(priority, state.size)
         data = _read(node)
-        with open(store.nameless(self._directory), "wb") as copy:
+        with open(store.open_tmpfile(self._directory), "wb") as copy:
             copy.write(data)
             copy.flush()
             link_descriptor(copy.fileno(), self._directory, name)
-        return Kept(name, hashlib.sha256(data).hexdigest())
+        return StoredContent(name, hashlib.sha256(data).hexdigest())
 
-    def _copy_large(self, node: int, state: State, worth: Worth, name: str) -> Kept:
-        job = self._claim(node, state, worth)
+    def _copy_large(
+        self, node: int, state: FileState, priority: Priority, name: str
+    ) -> StoredContent:
+        job = self._claim(node, state, priority)
         with contextlib.closing(job):
             assert job.copy is not None
-            if job.state.stamp != state.stamp:  # someone keeps writing it, as a rule at its end
+            if job.state.stamp != state.stamp:  # still being written, usually at its end
                 os.lseek(job.copy, at := job.state.size, os.SEEK_SET)
                 while at < state.size and (sent := os.sendfile(job.copy, job.source, at, LARGE)):
                     at += sent
             link_descriptor(job.copy, self._directory, name)
-        return Kept(name)
+        return StoredContent(name)
 
-    def _start(self, node: int, state: State, worth: Worth | None, attempt: int = 1) -> _Job:
-        if worth is None:
+    def _start(
+        self, node: int, state: FileState, priority: Priority | None, attempt: int = 1
+    ) -> _Job:
+        if priority is None:
             return _Job(node, state, None, attempt)
-        self.quota.require(worth, state.size)
+        self.quota.require(priority, state.size)
         running = (job for job in self._jobs.values() if job.copy and job.done_at is None)
-        self.quota.require_room(worth, state.size + sum(job.state.size for job in running))
+        self.quota.require_room(priority, state.size + sum(job.state.size for job in running))
         return _Job(node, state, self._directory, attempt)
 
-    def _claim(self, node: int, state: State, worth: Worth | None) -> _Job:
-        """It waits here only for a caller that did not prepare."""
-        job = self._jobs.pop((*state.identity, worth is not None), None)
+    def _claim(self, node: int, state: FileState, priority: Priority | None) -> _Job:
+        """Takes the finished job. This blocks only if the caller did not call `prepare` first."""
+        job = self._jobs.pop((*state.identity, priority is not None), None)
         if job and job.state.stamp != state.stamp and job.attempt < _MAX_ATTEMPTS:
             job.thread.join()
             job.close()
             job = None
-        job = job or self._start(node, state, worth)
+        job = job or self._start(node, state, priority)
         job.thread.join()
         if job.error:
             job.close()

@@ -1,4 +1,7 @@
-"""What hooks and `api.Run` ask and tell the monitor. None of it allows or spends anything."""
+"""Previews of effects and reports of tool results, for hooks and `api.Run`.
+
+None of these requests allows or spends anything.
+"""
 
 import os
 from collections.abc import Mapping
@@ -9,13 +12,13 @@ if TYPE_CHECKING:
 
 MAX_OBSERVED = 256 * 1024
 _PIECE = 16 * 1024
-_OVERLAP = 256  # so that a value is whole in one piece
+_OVERLAP = 256  # so that a value cut at the end of one piece is whole in the next
 
 
 def refusal(
     operation: str, fields: Mapping[str, str], ask: "sandbox.Ask"
 ) -> "sandbox.RecentRefusal | None":
-    """Why the effect would be refused, which is then journalled."""
+    """Returns why the effect would be refused, or None. A refusal is journalled."""
     preview: sandbox.Preview = {
         "type": "preview",
         "operation": operation,
@@ -39,8 +42,9 @@ def refusal(
     }
 
 
-def one_more(code: str, selection: str) -> str:
-    """A spent budget names the total for a new run. Added to this one, all of it would be new."""
+def one_more_use(code: str, selection: str) -> str:
+    """The selection to add to a live run. For a spent budget that is `uses=1`, because the denial
+    names the total that a new run would need."""
     head, found, tail = selection.rpartition(" uses=")
     if code != "budget-spent" or not found:
         return selection
@@ -55,7 +59,8 @@ def observe(kind: "sandbox.ObservedKind", tool: str, text: str, ask: "sandbox.As
 
 
 def _add_protection(preview: "sandbox.Preview", path: str, run: "sandbox.RunInfo") -> None:
-    """The rules are slow to load, so only likely paths are looked up. The broker sees all."""
+    """Marks a write to a protected path. The rules are slow to load, so only likely paths are
+    looked up here; the broker checks every path."""
     named = (*run["protected"], *run["held"], *run["protected_paths"])
     if "/." not in path.removeprefix(run["project"] or "") and not any(n in path for n in named):
         return

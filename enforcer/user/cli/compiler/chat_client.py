@@ -11,7 +11,7 @@ from enforcer.errors import EnforcerError
 from enforcer.text import quoted
 
 MAX_ANSWER_BYTES = 1 << 20
-PATIENCE_SECONDS = 300
+TIMEOUT_SECONDS = 300
 
 Turn = dict[str, str]
 
@@ -56,7 +56,7 @@ class Endpoint(NamedTuple):
         opener = urllib.request.build_opener(_NoRedirects)
         try:
             request = urllib.request.Request(self.url + path, body, headers)
-            with opener.open(request, timeout=PATIENCE_SECONDS) as response:
+            with opener.open(request, timeout=TIMEOUT_SECONDS) as response:
                 content = response.read(MAX_ANSWER_BYTES + 1)
         except urllib.error.HTTPError as error:
             raise EnforcerError(self._refusal(path, error)) from error
@@ -71,7 +71,7 @@ class Endpoint(NamedTuple):
             raise EnforcerError(f"the answer of {quoted(self.url + path)} is not JSON") from error
 
     def _refusal(self, path: str, error: urllib.error.HTTPError) -> str:
-        # Not the body: servers quote the key in it.
+        # The body is not shown, because servers quote the key in it.
         hint = ""
         if error.code in (401, 403):
             hint = "; it refused OPENAI_API_KEY"

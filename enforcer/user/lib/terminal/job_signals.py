@@ -4,8 +4,8 @@ import fcntl
 import os
 
 
-class RootsJob:
-    """Make it as root. A script under sudo is root's, so `kill` would later pass it over.
+class JobSignaller:
+    """Create it while still root. A script under sudo is root's, so a later `kill` would skip it.
 
     The kernel sends a file's I/O signal with the rights of whoever set its owner. So this pipe
     keeps root's right to signal our process group, and no other right.

@@ -28,17 +28,17 @@ def write_all(descriptor: int, data: bytes) -> None:
         try:
             rest = rest[os.write(descriptor, rest) :]
         except BlockingIOError:
-            ready(descriptor, select.POLLOUT, None)
+            wait_ready(descriptor, select.POLLOUT, None)
 
 
-def ready(descriptor: int, event: int, seconds: float | None) -> bool:
+def wait_ready(descriptor: int, event: int, seconds: float | None) -> bool:
     poller = select.poll()
     poller.register(descriptor, event)
     return bool(poller.poll(None if seconds is None else max(seconds, 0) * 1000))
 
 
-class InputPump:
-    """From our stdin into `pipe`, until either ends."""
+class InputCopier:
+    """Copies our stdin into `pipe`, until either ends."""
 
     def __init__(self, pipe: int, work: Callable[[Read, Send], None] = copy) -> None:
         """`work` may send from several threads, and each piece arrives whole."""
@@ -49,22 +49,23 @@ class InputPump:
         self._lock = _thread.allocate_lock()
         self._position = 0
         # For a file: a second reading end, which tells how much the command left unread.
-        self._gauge: int | None = None
+        self._unread_probe: int | None = None
         try:
             if stat.S_ISREG(os.fstat(0).st_mode):
                 self._position = os.lseek(0, 0, os.SEEK_CUR)
-                self._gauge = os.open(f"/proc/self/fd/{pipe}", os.O_RDONLY | os.O_NONBLOCK)
+                self._unread_probe = os.open(f"/proc/self/fd/{pipe}", os.O_RDONLY | os.O_NONBLOCK)
         except OSError:
             pass  # Then it is read like a pipe.
         os.set_blocking(pipe, False)
         _thread.start_new_thread(self._copy, ())
 
     def finish(self) -> None:
-        """Leave a file just after what the command read, as `while read ...; done < list` needs."""
-        if self._gauge is not None:
+        """If stdin is a file, seeks to just after what the command read, as `while read ...; done <
+        list` needs."""
+        if self._unread_probe is not None:
             self._lock.acquire()
             try:
-                unread = len(os.read(self._gauge, 1 << 20))
+                unread = len(os.read(self._unread_probe, 1 << 20))
             except BlockingIOError:
                 unread = 0
             os.lseek(0, max(self._position - unread, 0), os.SEEK_SET)
@@ -88,16 +89,16 @@ class InputPump:
                 rest = rest[self._write(rest) :]
 
     def _read(self) -> bytes:
-        if self._gauge is not None:
+        if self._unread_probe is not None:
             return os.pread(0, _CHUNK, self._position)
         while True:
             try:
                 return os.read(0, _CHUNK)
             except BlockingIOError:
-                ready(0, select.POLLIN, None)
+                wait_ready(0, select.POLLIN, None)
 
     def _write(self, data: memoryview) -> int:
-        ready(self._pipe, select.POLLOUT, None)
+        wait_ready(self._pipe, select.POLLOUT, None)
         with self._lock:
             try:
                 count = os.write(self._pipe, data)
@@ -107,12 +108,13 @@ class InputPump:
         return count
 
 
-class OutputPump:
-    """From `pipe` to one of our streams. If that breaks, so does the pipe, as it would bare."""
+class OutputCopier:
+    """Copies `pipe` to one of our streams. If that stream breaks, the pipe is closed, so the
+    command sees the same error as it would outside a run."""
 
-    def __init__(self, pipe: int, target: int, screen: Callable[[bytes], bytes] = bytes) -> None:
-        """`screen` says what to pass on of each piece, and gets an empty one at the end."""
-        self._screen = screen
+    def __init__(self, pipe: int, target: int, transform: Callable[[bytes], bytes] = bytes) -> None:
+        """`transform` returns what to pass on of each piece. It gets an empty one at the end."""
+        self._transform = transform
         self.target = target
         self.error: OSError | None = None
         self._pipe = pipe
@@ -141,8 +143,8 @@ class OutputPump:
         poller.register(self._finishing, select.POLLIN)
         try:
             while self._pipe in dict(poller.poll()) and (data := os.read(self._pipe, _CHUNK)):
-                write_all(self.target, self._screen(data))
-            write_all(self.target, self._screen(b""))
+                write_all(self.target, self._transform(data))
+            write_all(self.target, self._transform(b""))
         except (BrokenPipeError, ConnectionResetError):
             pass
         except OSError as error:

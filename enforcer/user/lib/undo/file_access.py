@@ -1,6 +1,6 @@
-"""Reaches the user's files at any depth, through no link, and whatever modes a run gave to them.
+"""Opens the user's files at any depth, without following links, whatever modes a run gave them.
 
-What the user owns and is closed is opened up for just as long as it is needed.
+If the user owns a file but lacks a permission on it, that is added for as long as it is needed.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ def node(root: int, path: str) -> Iterator[int]:
 def directory(root: int, path: str, access: int = os.X_OK) -> Iterator[int]:
     descriptor = _open(root, path, os.O_PATH | os.O_DIRECTORY)
     try:
-        with opened_up(descriptor, access):
+        with temporary_access(descriptor, access):
             yield descriptor
     finally:
         os.close(descriptor)
@@ -45,7 +45,7 @@ def parent(root: int, path: str) -> Iterator[tuple[int, str]]:
 
 
 @contextlib.contextmanager
-def opened_up(descriptor: int, access: int) -> Iterator[None]:
+def temporary_access(descriptor: int, access: int) -> Iterator[None]:
     status = os.fstat(descriptor)
     if not ~status.st_mode & access << 6 or status.st_uid != os.geteuid():
         yield
@@ -104,7 +104,7 @@ def _open(root: int, path: str, flags: int) -> int:
             while steps:
                 step = steps.pop()
                 try:
-                    with opened_up(at, os.X_OK):
+                    with temporary_access(at, os.X_OK):
                         below = open_unlinked(at, step, os.O_PATH if steps or rest else flags)
                 except PermissionError:
                     if "/" not in step:

@@ -1,7 +1,7 @@
 """Finds the `[[selection]]`s in a line as it is typed. No I/O.
 
-We see keys, not the program's editor. A selection counts only where the keys alone settle its text:
-every character typed, and since its first bracket no key that could have changed or removed it.
+We see keys, not the program's line editor. So a selection counts only if the keys alone determine
+its text: every character was typed, and no key since its first bracket could have changed it.
 """
 
 import re
@@ -27,14 +27,14 @@ _LIKE_A_SELECTION = re.compile(
 _SHOWN = 80
 
 
-class Found(NamedTuple):
+class TypedSelection(NamedTuple):
     selection: str
     first: int  # counted from 1 along the line, brackets included
     last: int
-    void: str | None = None  # why it does not count
+    rejection: str | None = None  # why it does not count
 
 
-class Line:
+class InputLine:
     def __init__(self) -> None:
         self.clear()
 
@@ -44,8 +44,8 @@ class Line:
         self._forgotten = 0
         self._edited = 0  # Whatever starts before this may no longer be as it was typed.
 
-    def press(self, key: Key) -> list[Found]:
-        """What this key submitted."""
+    def press(self, key: Key) -> list[TypedSelection]:
+        """Returns the selections on the line, if this key submitted it."""
         if key.kind == "enter" and key.typed:
             found = self._search()
             self.clear()
@@ -80,7 +80,7 @@ class Line:
         certain = origin == _TYPED and (character.isascii() or not joined)
         self._edited = min(self._edited, len(self._origins)) if certain else len(self._origins)
 
-    def _search(self) -> list[Found]:
+    def _search(self) -> list[TypedSelection]:
         line = "".join(self._characters)
         found = []
         for match in _BRACKETS.finditer(line):
@@ -91,7 +91,11 @@ class Line:
             if edited and not text:
                 text = line[end : end + _SHOWN]  # Both brackets first, then back between them.
             if _LIKE_A_SELECTION.match(text):
-                void = PASTED if _PASTED in origins else EDITED if edited else None
-                text = text.strip()[:_SHOWN] if void else text.strip(" ")
-                found.append(Found(text, self._forgotten + start + 1, self._forgotten + end, void))
+                rejection = PASTED if _PASTED in origins else EDITED if edited else None
+                text = text.strip()[:_SHOWN] if rejection else text.strip(" ")
+                found.append(
+                    TypedSelection(
+                        text, self._forgotten + start + 1, self._forgotten + end, rejection
+                    )
+                )
         return found

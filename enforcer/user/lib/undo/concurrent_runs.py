@@ -10,7 +10,7 @@ from enforcer.journal.store import RUNS
 from enforcer.user.lib.undo.history import History
 from enforcer.user.lib.undo.log import LogReader, logs_in
 from enforcer.user.lib.undo.replay import Replay
-from enforcer.user.lib.undo.store import State
+from enforcer.user.lib.undo.store import FileState
 
 _CLOCK_SLACK = 2 * 10**9  # some file systems round times down
 
@@ -19,16 +19,16 @@ class Overlap(NamedTuple):
     """Another run changed the path after this one first had."""
 
     run: str
-    found: State | None  # what that run found there
+    found: FileState | None  # what that run found there
     is_later: bool  # it found what this run had made of the path
 
 
 def overlaps(history: History) -> dict[str, list[Overlap]]:
     found: dict[str, list[Overlap]] = {}
-    for directory, logs in _simultaneous(history) if history.spans else ():
+    for directory, logs in _simultaneous(history) if history.change_times else ():
         other = Replay(logs, history.host)
-        for path in other.spans.keys() & history.spans.keys() & other.before.keys():
-            (first, last), own_first = other.spans[path], history.spans[path][0]
+        for path in other.change_times.keys() & history.change_times.keys() & other.before.keys():
+            (first, last), own_first = other.change_times[path], history.change_times[path][0]
             if last > own_first and first <= history.ended:
                 overlap = Overlap(directory.name, other.before[path], first > own_first)
                 found.setdefault(path, []).append(overlap)
@@ -36,7 +36,7 @@ def overlaps(history: History) -> dict[str, list[Overlap]]:
 
 
 def other_directories(history: History) -> list[Path]:
-    """Of the user's other runs. Some may have expired."""
+    """The undo directories of the user's other runs. Some may have expired."""
     # The user cannot list the directory of all runs' undo data, but can that of their journals.
     uid = history.directory.parent
     try:

@@ -1,12 +1,12 @@
-"""Notices that an editor is at the other end of our pipes, and from then on screens both ways.
+"""Detects an editor at the other end of our pipes, and then filters both directions.
 
-The first line of input decides, since the run has no say in it:
+The first line of input decides, since the run cannot influence it:
 
-    undecided   bytes pass, but for a line that would have an editor act
+    undecided   bytes pass, except a line that would make an editor act
     plain       bytes pass
     ACP         whole messages pass, as acp.py allows
 
-Input and output each call from their pump's thread.
+Input and output are each handled in their own copying thread.
 """
 
 import _thread
@@ -14,15 +14,15 @@ from _queue import SimpleQueue
 from collections.abc import Callable, Iterator
 
 from enforcer.user.lib.terminal.acp_detection import (
-    ACTS,
-    CALLS,
-    CUT,
+    ANY_CALL,
+    CUT_MARK,
+    EDITOR_ACTION,
     MAX_LINE,
+    contains,
     first_line,
-    fold,
-    holds,
+    normalize,
 )
-from enforcer.user.lib.terminal.pumps import Read, Send, copy
+from enforcer.user.lib.terminal.stream_copy import Read, Send, copy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ _MANY = "further refused calls are only in the journal"
 _TAIL = 512  # more than a match can take, with every letter escaped
 
 
-class Editor:
+class AcpFilter:
     def __init__(
         self, say: Callable[[str], None], report: Callable[["client.ToMonitor"], None]
     ) -> None:
@@ -47,16 +47,16 @@ class Editor:
         self.is_acp: bool | None = None
         self._undecided = _thread.allocate_lock()
         self._undecided.acquire()
-        self._patience = _OPENING_SECONDS
-        self._tail = b""  # folded: the end of what went out while undecided
+        self._wait_seconds = _OPENING_SECONDS
+        self._tail = b""  # the normalised end of the output so far, while undecided
         self._mid_line = False
         self._cutting = False
         self._from_agent = _Lines()
         self._replies: SimpleQueue[bytes] = SimpleQueue()
         self._said: set[str] = set()
 
-    def input(self, read: Read, send: Send) -> None:
-        """Copies our input to its end."""
+    def copy_input(self, read: Read, send: Send) -> None:
+        """Copies standard input to the command, until it ends."""
         held, is_acp = first_line(read, send)
         self.is_acp = is_acp
         self._undecided.release()
@@ -66,61 +66,63 @@ class Editor:
             return
         from enforcer.user.lib.terminal import acp
 
-        # An agent may be unable to read until its output is taken, so that thread must not wait.
+        # An agent may not read until its output is drained, so the output thread must not block on
+        # sending it a reply.
         _thread.start_new_thread(self._send_replies, (send,))
         lines, data = _Lines(), held
         while True:
             for line in lines.feed(data):
                 passed, notices = (b"", [_TOO_LONG]) if line is None else acp.from_editor(line)
                 for notice in notices:
-                    self._tell(notice)
+                    self._say_once(notice)
                 send(passed)
             if not data:
                 return
             data = read()
 
-    def output(self, data: bytes) -> bytes:
-        """What may go out of these bytes. Empty ones mark the end."""
-        recent = self._tail + fold(data) if self.is_acp is None else b""
-        may_call = holds(CALLS, recent)
-        if may_call and self._patience:
-            self._undecided.acquire(timeout=self._patience)
-            self._patience = 0
+    def filter_output(self, data: bytes) -> bytes:
+        """Returns the part of the command's output that may pass. Empty `data` marks the end."""
+        recent = self._tail + normalize(data) if self.is_acp is None else b""
+        may_call = contains(ANY_CALL, recent)
+        if may_call and self._wait_seconds:
+            self._undecided.acquire(timeout=self._wait_seconds)
+            self._wait_seconds = 0
         if self.is_acp is None:
-            # An editor obeys calls before it has spoken. This may be none, so nothing is held.
+            # An editor obeys calls even before its first message. But the reader may not be an
+            # editor, so nothing is buffered.
             if may_call or self._cutting:
-                return b"".join(map(self._screen_early, data.splitlines(keepends=True)))
-            return self._let_out(data, recent)
+                return b"".join(map(self._filter_undecided, data.splitlines(keepends=True)))
+            return self._pass_through(data, recent)
         if self._cutting:
             _, newline, data = data.partition(b"\n")
             self._cutting = not newline
             if not data:
                 return b""
-        return b"".join(self._screen(data)) if self.is_acp else data
+        return b"".join(self._filter_messages(data)) if self.is_acp else data
 
-    def _screen_early(self, line: bytes) -> bytes:
+    def _filter_undecided(self, line: bytes) -> bytes:
         if self._cutting:
             self._cutting = not line.endswith(b"\n")
             return b""
-        if not holds(ACTS, recent := self._tail + fold(line)):
-            return self._let_out(line, recent)
+        if not contains(EDITOR_ACTION, recent := self._tail + normalize(line)):
+            return self._pass_through(line, recent)
         from enforcer.user.lib.terminal import acp
 
         self._refuse(acp.too_early())
         self._tail, self._mid_line, self._cutting = b"", False, not line.endswith(b"\n")
-        return CUT
+        return CUT_MARK
 
-    def _let_out(self, data: bytes, recent: bytes) -> bytes:
+    def _pass_through(self, data: bytes, recent: bytes) -> bytes:
         if data:
             self._tail, self._mid_line = recent[-_TAIL:], not data.endswith(b"\n")
         return data
 
-    def _screen(self, data: bytes) -> Iterator[bytes]:
+    def _filter_messages(self, data: bytes) -> Iterator[bytes]:
         from enforcer.user.lib.terminal import acp
 
         if self._mid_line:
             self._mid_line = False
-            yield CUT
+            yield CUT_MARK
         for line in self._from_agent.feed(data):
             if line is None:
                 self._refuse(acp.unreadable(f"it is longer than {MAX_LINE >> 20} MiB"))
@@ -144,9 +146,9 @@ class Editor:
         effect, denial = ("acp.call", refusal.fields), (refusal.code, refusal.cause, refusal.remedy)
         self._report({"type": "refused", "effect": effect, "denial": denial})
         is_many = len(self._said) >= _MAX_NOTICES
-        self._tell(_MANY if is_many else f"refused: {refusal.cause}; {refusal.remedy}")
+        self._say_once(_MANY if is_many else f"refused: {refusal.cause}; {refusal.remedy}")
 
-    def _tell(self, text: str) -> None:
+    def _say_once(self, text: str) -> None:
         if text not in self._said:
             self._said.add(text)
             self._say(text)

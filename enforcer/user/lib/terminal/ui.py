@@ -1,15 +1,15 @@
-"""What passes between the user and enforcer itself while a run has the terminal."""
+"""enforcer's own interface in a run's terminal: typed selections, notices and approvals."""
 
 import time
 from collections.abc import Callable
 
 from enforcer.text import printable
+from enforcer.user.lib.terminal.approval_prompt import ApprovalPrompt
 from enforcer.user.lib.terminal.console import Console
 from enforcer.user.lib.terminal.keys import Key, KeyDecoder
-from enforcer.user.lib.terminal.output import OutputFilter
-from enforcer.user.lib.terminal.prompt import Prompt
+from enforcer.user.lib.terminal.output_filter import OutputFilter
 from enforcer.user.lib.terminal.screen import Screen
-from enforcer.user.lib.terminal.typed import Found, Line
+from enforcer.user.lib.terminal.typed_selections import InputLine, TypedSelection
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,10 +19,10 @@ BANNER_SECONDS = 1.5
 # Enter waits for the monitor, so that the grant is in force before the program acts on the line.
 ANSWER_SECONDS = 3.0
 MAX_SELECTION = 8192
-_MAX_VOID_SHOWN = 3
+_MAX_REJECTIONS_SHOWN = 3
 
 
-class Dialogue:
+class TerminalUi:
     def __init__(
         self,
         console: Console,
@@ -36,13 +36,13 @@ class Dialogue:
         self._send = send
         self._redraw = redraw
         self._screen = Screen(console, output)
-        self._line = Line()
+        self._line = InputLine()
         self._unanswered = 0
         self._answer_by: float | None = None
         self._banner: list[str] = []
         self._banner_until: float | None = None
         self._asks: dict[int, list[str]] = {}
-        self._prompt: Prompt | None = None
+        self._prompt: ApprovalPrompt | None = None
         # From a prompt's start until the program has the screen again.
         self._owns_keys = False
 
@@ -55,12 +55,12 @@ class Dialogue:
         return self._answer_by is not None or self.keys.enter_pending
 
     def deadlines(self) -> list[float | None]:
-        deaf_until = self._prompt.deaf_until if self._prompt else None
-        return [self.keys.deadline, self._answer_by, self._banner_until, deaf_until]
+        ignore_keys_until = self._prompt.ignore_keys_until if self._prompt else None
+        return [self.keys.deadline, self._answer_by, self._banner_until, ignore_keys_until]
 
-    def take_input(self, data: bytes, now: float, *, doubtful: bool = False) -> bool:
-        """Whether the program may have it."""
-        self.keys.feed(data, now, doubtful=doubtful)
+    def take_input(self, data: bytes, now: float, *, untrusted: bool = False) -> bool:
+        """Returns whether the program may have this input too."""
+        self.keys.feed(data, now, untrusted=untrusted)
         return not self._owns_keys
 
     def handle(self, message: "client.ForUser", now: float) -> None:
@@ -82,7 +82,7 @@ class Dialogue:
                 self._asks.pop(message["id"], None)
 
     def advance(self, now: float, *, attended: bool) -> None:
-        """`attended`: the terminal is raw, and ours alone."""
+        """Does what is due. `attended` means that the terminal is raw and ours alone."""
         for key in self.keys.settled(now):
             if attended:
                 self._press(key, now)
@@ -109,7 +109,7 @@ class Dialogue:
         self._screen.invalidate()
 
     def withdraw(self) -> None:
-        """Leave the screen and keyboard. An open request is asked afresh when we are back."""
+        """Gives the screen and keyboard back. An open request is shown again when we resume."""
         if self._owns_keys:
             self._discard_input()
         self._screen.give_back()
@@ -117,7 +117,7 @@ class Dialogue:
         self._banner, self._banner_until = [], None
 
     def forget_line(self, now: float) -> None:
-        """Keys that we did not see may have been pressed."""
+        """Invalidates the line so far, since keys may have been pressed that we did not see."""
         self._line.press(Key("edit", "", False, now))
 
     def _press(self, key: Key, now: float) -> None:
@@ -132,12 +132,14 @@ class Dialogue:
                 self._banner, self._banner_until = [], None  # The user has moved on.
             self._submit(self._line.press(key), now)
 
-    def _submit(self, selections: list[Found], now: float) -> None:
-        void = [found for found in selections if found.void]
-        for found in void[:_MAX_VOID_SHOWN]:
-            self._tell(f"not granted: [[{found.selection}]]: {found.void}", now, after_typing=True)
+    def _submit(self, selections: list[TypedSelection], now: float) -> None:
+        rejected = [found for found in selections if found.rejection]
+        for found in rejected[:_MAX_REJECTIONS_SHOWN]:
+            self._tell(
+                f"not granted: [[{found.selection}]]: {found.rejection}", now, after_typing=True
+            )
         for found in selections:
-            if found.void:
+            if found.rejection:
                 continue
             if len(found.selection) > MAX_SELECTION:
                 complaint = f"not granted: a selection is longer than {MAX_SELECTION} characters"
@@ -180,12 +182,12 @@ class Dialogue:
         self.forget_line(now)
         self._owns_keys = True
         self._screen.invalidate()
-        self._prompt = Prompt(next(iter(self._asks.values())), now)
+        self._prompt = ApprovalPrompt(next(iter(self._asks.values())), now)
 
     def _discard_input(self) -> None:
         # Read, not flushed: the decoder must see where a paste or a reply begins.
         for _ in range(256):
             if not (data := self._console.read()):
                 break
-            self.keys.feed(data, time.monotonic(), doubtful=True)
+            self.keys.feed(data, time.monotonic(), untrusted=True)
         self.keys.settled(float("inf"))

@@ -1,5 +1,6 @@
-"""Before undo changes anything, it puts all that it needs, and all that it would destroy, in the
-store. Nothing tells a run's write from the user's own at the same time, so neither is thrown away.
+"""Before undo changes anything, backs up the files that it needs and those that it would destroy.
+
+A run's write cannot be told from one that the user made at the same time, so neither is discarded.
 """
 
 import contextlib
@@ -11,28 +12,30 @@ from enforcer.errors import EnforcerError
 from enforcer.kernel import copying
 from enforcer.kernel.files import link_descriptor, mount_id, opened
 from enforcer.text import quoted
-from enforcer.user.lib.undo import reach, store
+from enforcer.user.lib.undo import file_access, store
 from enforcer.user.lib.undo.history import History
 from enforcer.user.lib.undo.scope import hidden_in
-from enforcer.user.lib.undo.sources import secured_name
+from enforcer.user.lib.undo.sources import backup_name
 from enforcer.user.lib.undo.steps import Step
 from enforcer.user.lib.undo.syncing import sync_paths
 
 
-def secure(
+def back_up(
     history: History, steps: list[Step], renames: Mapping[str, str], elsewhere: str | None
 ) -> tuple[list[Step], list[str]]:
-    """Returns the steps with their sources in the store, and the directories with the files that
-    they replace or remove. What `renames` takes back needs neither. `elsewhere` is the user's
-    choice of a place for those files. A later run may see it, so hidden ones do not go there."""
+    """Returns the steps with their sources in the store, and the directories of set-aside files.
+
+    Files that `renames` moves back need no backup. `elsewhere` is the user's `--set-aside`
+    directory. A later run may see it, so hidden files do not go there.
+    """
     moving = set(renames.values())
-    doomed = [
+    replaced = [
         step
         for step in steps
         if step.now and (step.now.is_regular or step.now.target)
         if not (step.is_adjustment or step.path in moving)
     ]
-    leaving = {step.path for step in doomed if not step.is_in_place}
+    leaving = {step.path for step in replaced if not step.is_in_place}
     stored: dict[str, str] = {}  # by the file's path among the user's
     ready = []
     with contextlib.ExitStack() as on_failure:
@@ -40,7 +43,7 @@ def secure(
             before, source = step.before, step.source
             if before and source and not (source.is_stored or step.is_adjustment):
                 if step.path not in renames and source.path not in stored:
-                    copy = f"{history.directory}/{secured_name(before)}"
+                    copy = f"{history.directory}/{backup_name(before)}"
                     _store(history, source.path, copy, may_link=source.path in leaving)
                     on_failure.callback(history.directory.joinpath(copy).unlink, missing_ok=True)
                     stored[source.path] = copy
@@ -48,7 +51,7 @@ def secure(
             ready.append(step)
         written, places = list(stored.values()), []
         is_hidden, groups = hidden_in(history.scopes), dict[str | None, list[Step]]()
-        for step in doomed:
+        for step in replaced:
             is_private = not elsewhere or is_hidden(step.path)
             groups.setdefault(None if is_private else elsewhere, []).append(step)
         for chosen, group in groups.items():
@@ -73,18 +76,21 @@ def secure(
 def _store(history: History, path: str, copy: str, *, may_link: bool) -> None:
     with (
         _explained(path),
-        reach.node(history.host, path) as node,
-        reach.parent(history.host, copy) as (directory, name),
+        file_access.node(history.host, path) as node,
+        file_access.parent(history.host, copy) as (directory, name),
         contextlib.suppress(FileExistsError),
     ):  # the file has two names
         _keep(node, directory, name, may_link, store.KEEP_FREE)
 
 
 def _put(host: int, step: Step, path: str, stored: str | None, keep_free: int) -> None:
-    """A moved file is in the store by now, so a link to that will do, if it is near."""
-    reach.make_directories(host, os.path.dirname(path))
+    """Sets one file aside. If it is already in the store, on the same mount, a link will do."""
+    file_access.make_directories(host, os.path.dirname(path))
     may_link = not (stored or step.is_in_place)
-    with reach.parent(host, path) as (parent, name), reach.node(host, stored or step.path) as node:
+    with (
+        file_access.parent(host, path) as (parent, name),
+        file_access.node(host, stored or step.path) as node,
+    ):
         if step.now and step.now.target:
             os.symlink(step.now.target, name, dir_fd=parent)
         elif stored and mount_id(node) == mount_id(parent):
@@ -100,8 +106,8 @@ def _keep(node: int, directory: int, name: str, may_link: bool, keep_free: int) 
 
 
 def _remove_tree(host: int, top: str) -> None:
-    for path, is_directory in reversed([(top, True), *reach.walk(host, top)]):
-        with reach.parent(host, path) as (parent, name):
+    for path, is_directory in reversed([(top, True), *file_access.walk(host, top)]):
+        with file_access.parent(host, path) as (parent, name):
             (os.rmdir if is_directory else os.unlink)(name, dir_fd=parent)
 
 

@@ -1,7 +1,7 @@
-"""Follows what the program writes to the terminal. No I/O.
+"""Filters the program's terminal output, and tracks the modes that it sets. No I/O.
 
 Terminals disagree about malformed sequences, so only whole, well-formed ones are passed on, and the
-terminal is never left inside one. What we believe it was told is then what it was told.
+terminal is never left inside one. That keeps our record of its state accurate.
 """
 
 import codecs
@@ -13,16 +13,16 @@ END_STRING = "\x1b\\"
 
 _PASTE = 2004
 # VT52 and Tektronix: after these the terminal would not understand us.
-_OTHER_LANGUAGES = {(2, "l"), (38, "h")}
+_OTHER_EMULATIONS = {(2, "l"), (38, "h")}
 _ALTERNATE_SCREENS = (47, 1047, 1049)
 # Mouse, focus, theme, size and raw-key reports, which the terminal sends unasked.
 _REPORTING = (9, 1000, 1001, 1002, 1003, 1004, 1005, 1006, 1015, 1016, 2031, 2048, 9001)
-_FOLLOWED = {7, 25, _PASTE, *_ALTERNATE_SCREENS, *_REPORTING}
+_TRACKED = {7, 25, _PASTE, *_ALTERNATE_SCREENS, *_REPORTING}
 
 # A control character in the middle of a sequence takes effect, and the sequence goes on.
 _CONTROLS = r"\x00-\x17\x19\x1c-\x1f\x7f"
 _CONTROL = re.compile(f"[{_CONTROLS}]")
-_ATTENTION = re.compile(r"\x1b(?!\[[0-9;:]{0,64}[mK])|[\x05\x80-\x9f\udc80-\udc9f]")
+_NEEDS_PARSING = re.compile(r"\x1b(?!\[[0-9;:]{0,64}[mK])|[\x05\x80-\x9f\udc80-\udc9f]")
 _SEQUENCE = re.compile(
     rf"""\x1b[{_CONTROLS}]{{0,16}}+(?:
         \[[ -?{_CONTROLS}]{{0,256}}+(?P<control>[@-~])?
@@ -33,7 +33,7 @@ _SEQUENCE = re.compile(
 )
 _STRING_END = re.compile(r"[\x07\x18\x1a\x1b]")
 _PRIVATE_MODES = re.compile(r"\?([0-9;]*)([hlrs])")
-# Known to draw no reply. Anything else may.
+# Sequences that are known to cause no reply. Any other may cause one.
 _SILENT_CONTROL = re.compile(
     r"[0-9;:]*[@-MPSTXZ`abd-hlmrsu]|\?[0-9]*[JK]|[0-9]* q|!p|>[0-9;]*m|[<=>][0-9;]*u|2[23][0-9;]*t"
 )
@@ -91,7 +91,7 @@ class OutputFilter:
                     break
                 self._dropping = False
                 position = end.start() if end[0] == "\x1b" else end.end()
-            found = _ATTENTION.search(text, position)
+            found = _NEEDS_PARSING.search(text, position)
             plain = text[position : found.start() if found else None]
             shown.append(plain)
             if self.in_string and _STRING_END.search(plain):
@@ -102,12 +102,12 @@ class OutputFilter:
                 shown.append(self._sequence(sequence))
                 position = sequence.end()
             else:
-                # ENQ is answered with bare text, and 8-bit controls are a second spelling of all.
+                # ENQ is answered with unframed text, and 8-bit controls would bypass this filter.
                 shown.append("" if found[0] == "\x05" else "\ufffd")
                 position = found.end()
         return "".join(shown).encode("utf-8", "surrogateescape")
 
-    def tidy(self) -> str:
+    def reset_sequence(self) -> str:
         """Undoes what a program that has ended left switched on."""
         undo = END_STRING if self.in_string else ""
         if self._keyboard_changed:
@@ -162,9 +162,9 @@ class OutputFilter:
         passed = []
         for mode in (int(number) for number in parameters.split(";") if number):
             # A larger number could wrap around to any other.
-            if mode > 0xFFFF or (mode, action) in _OTHER_LANGUAGES:
+            if mode > 0xFFFF or (mode, action) in _OTHER_EMULATIONS:
                 continue
-            if mode in _FOLLOWED:
+            if mode in _TRACKED:
                 changed = self._saved_modes if action == "s" else self.modes
                 source = {"h": {mode}, "l": set(), "s": self.modes, "r": self._saved_modes}[action]
                 if mode in source:
