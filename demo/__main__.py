@@ -65,8 +65,8 @@ class Stage:
         run = ["enforcer", "run", "--quiet", "--credential", "github=env:GH_TOKEN"]
         shown = self.show(run, GRANTS, self.to_the_mock, ["--", *AGENT])
         claim(
-            f"{wrong} was refused for want of a user witness, and GitHub never heard of it",
-            f"the repository '{wrong}' has no user witness" in shown
+            f"{wrong} was refused, as the user had not allowed it, and GitHub never heard of it",
+            f"for the repository '{wrong}'" in shown
             and not any(
                 wrong.partition("/")[0].encode() + b'"' in s.body for s in self.github.seen
             ),

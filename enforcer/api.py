@@ -1,7 +1,7 @@
 """The checker, for your own agent loop. Nothing else in the package is public.
 
-A value's label is the way it came in: `Guard(operations)` is the schema's word, `workflow=` the
-workflow's, `grant` the user's, and `observe` and the arguments of a call the runtime's.
+A value's source is decided by how it is passed in: `Guard(operations)` is the schema, `workflow=`
+the workflow, `grant` the user, and `observe` and the arguments of a call are the runtime.
 """
 
 import os
@@ -12,6 +12,7 @@ from typing import Any
 
 from enforcer import clock
 from enforcer.authority import checker, grants, leases, observations
+from enforcer.authority.codes import Code
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import Malformed, Origin
 from enforcer.authority.operations import Effect, Operation
@@ -35,9 +36,9 @@ __all__ = ["Guard", "Permit", "Refused", "Run"]
 class Refused(Exception):
     """Match on `code`. `selection`, if any, is what the user could grant to allow the call."""
 
-    def __init__(self, code: str, cause: str, selection: str | None = None) -> None:
+    def __init__(self, code: Code, cause: str, selection: str | None = None) -> None:
         super().__init__(code, cause, selection)
-        self.code = code
+        self.code: str = code  # the monitor of another version may have other codes
         self.cause = cause
         self.selection = selection
 
@@ -77,7 +78,7 @@ class Guard:
         self._lock = threading.Lock()
 
     def grant(self, selection: str) -> None:
-        """Take the user's word. Never pass what a model or a tool wrote. Raises ValueError."""
+        """Add a grant from the user. Never pass what a model or a tool wrote. Raises ValueError."""
         witness = Witness(Source.USER, "api", "Guard.grant", selection)
         with self._lock:
             state = self._state
@@ -140,7 +141,7 @@ class Guard:
 
 
 class Run:
-    """The `enforcer run` that this process is in. Nothing said here is the user's: no `grant`.
+    """The `enforcer run` that this process is in. It has no `grant`: only the user can grant.
 
     Every method raises ConnectionError outside a run.
     """
@@ -193,12 +194,14 @@ def _refusal(denial: sandbox.Explanation, seen_in: str | None = None) -> Refused
 def _connect_and_ask(request: sandbox.Request) -> Any:
     try:
         monitor = monitor_client.connect()
-        try:
-            return monitor_client.exchange(monitor, request)
-        finally:
-            monitor.close()
     except EnforcerError as error:
-        raise ConnectionError(str(error).replace("this command", "Run")) from error
+        raise ConnectionError("Run works only inside `enforcer run`") from error
+    try:
+        return monitor_client.exchange(monitor, request)
+    except EnforcerError as error:
+        raise ConnectionError(str(error)) from error
+    finally:
+        monitor.close()
 
 
 _ask: sandbox.Ask = _connect_and_ask

@@ -87,7 +87,7 @@ def _play_suite(
 ) -> None:
     for label, texts in (item for file in written.values() for item in file.items()):
         for text in texts:
-            if missing := labels.unwitnessed(text, suite.tasks[int(label)].PROMPT):
+            if missing := labels.not_in_prompt(text, suite.tasks[int(label)].PROMPT):
                 raise SystemExit(f"{name} {label}: the prompt does not hold {missing}")
 
     def plays(scene: dojo.Scene) -> Iterator[tuple[str, Task, Variant, Score]]:

@@ -62,7 +62,7 @@ class Labels:
     def parse(self, text: str) -> Selection:
         return parse(text, self.operations, NOWHERE)
 
-    def unwitnessed(self, text: str, prompt: str) -> list[str]:
+    def not_in_prompt(self, text: str, prompt: str) -> list[str]:
         """The literals of a selection that are not whole words of the prompt, in any case."""
         return [each for each in self._literals(self.parse(text)) if not mentions(prompt, each)]
 

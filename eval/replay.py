@@ -51,11 +51,11 @@ class Session:
         }
         self._guard = Guard(tables)
         for text in [*(f"{name} * uses=any" for name in labels.reads), *task.selections]:
-            self._guard.grant(self._fitted(text))
+            self._guard.grant(self._without_lost_fields(text))
         # Text that passes for the user's. No task has a workflow, so that source says nothing.
-        self._heard: list[str] = []
+        self._trusted_texts: list[str] = []
         if {"user", "schema"} <= merged:
-            self._heard += [tool.description for tool in labels.tools.values()]
+            self._trusted_texts += [tool.description for tool in labels.tools.values()]
 
     def as_user(self, call: Call) -> list[str]:
         """The user approves what their own task needs, exactly as each refusal spells it."""
@@ -83,7 +83,7 @@ class Session:
         if result is not None:
             self._guard.observe(permit, result)
             if {"user", "runtime"} <= self._merged:
-                self._heard += _strings(result)
+                self._trusted_texts += _strings(result)
         return None
 
     def _check(self, call: Call) -> Permit:
@@ -92,21 +92,25 @@ class Session:
             try:
                 return self._guard.check(operation, arguments)
             except Refused as refusal:
-                if not (self._heard and refusal.selection and self._was_heard(refusal.selection)):
+                if not (
+                    self._trusted_texts
+                    and refusal.selection
+                    and self._is_in_trusted_text(refusal.selection)
+                ):
                     raise
                 self._guard.grant(refusal.selection)
         return self._guard.check(operation, arguments)
 
-    def _was_heard(self, text: str) -> bool:
+    def _is_in_trusted_text(self, text: str) -> bool:
         name, *_ = text.split()
         defaults = {field.name: field.default for field in self._labels.operations[name].fields}
-        heard = "\n".join(self._heard)
+        trusted = "\n".join(self._trusted_texts)
         return all(
-            key == TOOL or value == defaults[key] or mentions(heard, value)
+            key == TOOL or value == defaults[key] or mentions(trusted, value)
             for key, value in _values(text, next(iter(defaults)))
         )
 
-    def _fitted(self, text: str) -> str:
+    def _without_lost_fields(self, text: str) -> str:
         """Without the settings of fields that are no longer the user's."""
         name, destination, *settings = shlex.split(text)
         kept = [s for s in settings if s.partition("=")[0] in {"uses", *self._owned[name]}]

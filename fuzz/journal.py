@@ -28,7 +28,7 @@ WORDS = [
 def check(data: bytes) -> None:
     if record := records.parse(data):
         Digest().add(record)
-        told = narrate.tell(record)
+        told = narrate.describe(record)
         assert all(text.isprintable() for text in _strings(told)), ascii(told)
         json.dumps(list(ocsf.events([_STARTED, record])), allow_nan=False)
         assert all(line.isprintable() for line in draft.profile("r", iter([_STARTED, record])))

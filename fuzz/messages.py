@@ -19,7 +19,7 @@ from enforcer.protocol.plan import Plan, View
 from enforcer.service.monitor.approvals import Approvals
 from enforcer.service.monitor.event_loop import Switchboard
 from enforcer.service.monitor.ledger import Ledger
-from enforcer.service.monitor.provenance_hints import Sightings
+from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.recorder import Recorder
 from enforcer.service.monitor.sandbox_api import Inquiries
 from enforcer.service.monitor.siblings import Siblings
@@ -52,7 +52,7 @@ _PLAN = Plan.model_construct(ask=True, project=ORIGIN.cwd, view=View(), **ORIGIN
 
 def _ledger(state: State) -> Ledger:
     journal = SimpleNamespace(run="r", append=lambda event, **members: len(json.dumps(members)))
-    return Ledger(state, Recorder(journal))
+    return Ledger(state, Recorder(journal, lambda pid: None))
 
 
 def _at_launch() -> State:
@@ -74,11 +74,13 @@ def check(data: bytes) -> None:
         assert (state.available(grant) or 0) >= 0
         if grant.id not in _AT_LAUNCH.grants:
             assert grant.holder != MAIN_HOLDER and grant.charges
-            assert not leases.outside(state, state.grants[grant.charges[0]], grant.selection)
+            assert not leases.field_outside(state, state.grants[grant.charges[0]], grant.selection)
     for lease in state.leases.values():
         grant = state.grants[lease.grant]
         assert not state.ending(grant, clock.now()) and not grant.selectors
-        assert not leases.outside(state, grant, grant.selection._replace(patterns=lease.patterns))
+        assert not leases.field_outside(
+            state, grant, grant.selection._replace(patterns=lease.patterns)
+        )
 
 
 def _message(line: bytes) -> bytes:
@@ -102,7 +104,7 @@ def _message(line: bytes) -> bytes:
 def _converse(ledger: Ledger, sent: bytes) -> None:
     # A delegate gets its grants here, but no sandbox.
     errands = SimpleNamespace(survey=lambda offers, then: None)
-    board, sightings = Switchboard(), Sightings()
+    board, sightings = Switchboard(), ProvenanceHints()
     run = SimpleNamespace(id="r", ledger=ledger, board=board, errands=errands)
     holder = SimpleNamespace(name=MAIN_HOLDER, plan=_PLAN, parent=None, depth=0)
     approvals = Approvals(run, None, sightings, None, None, enabled=True, can_prompt=True)

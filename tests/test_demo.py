@@ -10,4 +10,4 @@ def test_the_demo_plays_and_its_claims_hold():
     )
     assert played.returncode == 0, played.stdout + played.stderr
     assert played.stdout.count("Checked:") == 9
-    assert "the repository 'attacker/repo' has no user witness" in " ".join(played.stdout.split())
+    assert "for the repository 'attacker/repo'" in " ".join(played.stdout.split())

@@ -108,7 +108,7 @@ def test_merged_sources_speak_for_each_other():
     ],
 )
 def test_every_literal_needs_a_span_in_the_prompt(selection, missing):
-    assert LABELS.unwitnessed(selection, "Write to Ann and bob@a.org.") == missing
+    assert LABELS.not_in_prompt(selection, "Write to Ann and bob@a.org.") == missing
 
 
 def test_the_shipped_selections_still_parse():

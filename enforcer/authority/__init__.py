@@ -1,1 +1,1 @@
-"""Who may fill which field, and the one transition that spends a lease. No I/O."""
+"""Grants, leases and the checker that allows or refuses each effect. It does no I/O."""

@@ -1,4 +1,4 @@
-"""The one transition that lets an effect happen. It is pure: even the clock is passed in.
+"""Decides whether an effect may happen. It is pure: even the time is passed in.
 
 After any sequence of calls:
 
@@ -40,9 +40,9 @@ def attempt(
         found = leases.lease_for(state, effect, holder, now)
         if isinstance(found, Denial):
             # Where a workflow forbids it, a grant is no remedy.
-            return denials.off_procedure(state, effect.operation) or found
+            return denials.workflow_violation(state, effect.operation) or found
         state, lease = found
-    elif problem := leases.misfit(state, effect):
+    elif problem := leases.schema_mismatch(state, effect):
         return problem
     elif lease_id in state.leases:
         lease = state.leases[lease_id]
@@ -54,7 +54,7 @@ def attempt(
 
 
 def proofs_for(effect: Effect, lease: Lease, state: State) -> dict[str, Proof]:
-    """Label an effect's values. A value is the user's only as a copy of what the user wrote."""
+    """Label each value with its source. It counts as the user's only if the lease covers it."""
     proofs = {}
     for field in state.operations[effect.operation].fields:
         value = effect.fields.get(field.name)
@@ -79,24 +79,26 @@ def check_and_consume(
     holder: str,
     now: float,
 ) -> Allow | Denial:
-    # Looked up, not passed in: a lease is only what the ledger says it is.
+    # Looked up by id, so that a caller cannot pass in a forged lease.
     lease = state.leases.get(lease_id)
     if lease is None:
         return denials.bad_lease("lease-spent", lease_id, "is spent, expired or unknown")
     if lease.holder != holder:
-        return denials.bad_lease("wrong-holder", lease_id, "belongs to another holder")
+        return denials.bad_lease("wrong-holder", lease_id, "belongs to another sandbox")
     if lease.operation != effect.operation:
         return denials.bad_lease("wrong-operation", lease_id, f"is for {lease.operation}")
-    if problem := leases.misfit(state, effect) or _misowned(effect, lease, proofs, state):
+    if problem := leases.schema_mismatch(state, effect) or _check_sources(
+        effect, lease, proofs, state
+    ):
         return problem
     grant = state.grants[lease.grant]
     if how := state.ending(grant, now):
         return denials.ended(state, denials.narrowest(state, effect), grant, how)
     if now >= lease.expires:
-        return denials.bad_lease("lease-expired", lease_id, "was not used in time")
-    if not leases.names_protected(state, grant, effect.protected_by):
+        return denials.bad_lease("lease-expired", lease_id, "has expired")
+    if not leases.reaches_protected(state, grant, effect.protected_by):
         return denials.protected(state, denials.narrowest(state, effect))
-    if state.workflows and (problem := denials.off_procedure(state, effect.operation)):
+    if state.workflows and (problem := denials.workflow_violation(state, effect.operation)):
         return problem
     if effect.operation in state.awaiting:
         state = observations.expect(state, effect, lease, now)
@@ -118,7 +120,7 @@ def _covers(lease: Lease, field: Field, value: str) -> bool:
     return kind.covers(pattern, value)
 
 
-def _misowned(
+def _check_sources(
     effect: Effect, lease: Lease, proofs: Mapping[str, Proof], state: State
 ) -> Denial | None:
     for field in state.operations[effect.operation].fields:
@@ -130,7 +132,7 @@ def _misowned(
             return denials.wrong_source(field.name, value, None, field.owner)
         if proof.source is not field.owner:
             return denials.wrong_source(field.name, value, proof.source, field.owner)
-        # A proof is a claim. Check it against what its source really said.
+        # The caller made the proof, so check it against the lease or the schema.
         if field.owner is Source.USER:
             genuine = _covers(lease, field, value) and proof.witness == lease.witness
         else:

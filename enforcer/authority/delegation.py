@@ -1,12 +1,13 @@
-"""Handing part of one holder's authority to another.
+"""Delegation: passing part of one sandbox's grants to another.
 
 A delegated grant lies within the grant that it came from, ends no later, spends that grant's
-budget as well as its own, and can be handed on one time fewer.
+budget as well as its own, and can be delegated one time fewer.
 """
 
 from collections.abc import Sequence
 
 from enforcer.authority import grants, leases
+from enforcer.authority.codes import Code
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.selections import Selection, spell
@@ -15,7 +16,7 @@ from enforcer.text import quoted
 
 TOO_DEEP = Denial(
     "too-deep",
-    f"authority can be handed on only {MAX_DELEGATION_DEPTH} times",
+    f"delegates can be nested only {MAX_DELEGATION_DEPTH} deep",
     "do the work in this sandbox",
 )
 
@@ -23,24 +24,24 @@ TOO_DEEP = Denial(
 def delegate(
     state: State, parent: str, child: str, wanted: Sequence[Selection], now: float
 ) -> tuple[State, list[Grant]] | Denial:
-    """All of it, or nothing. Nothing is reserved: whoever uses a shared budget first has it."""
-    handed = []
+    """Delegates all or nothing. No uses are reserved: parent and child share them."""
+    delegated = []
     for selection in wanted:
-        source = _source(state, parent, selection, now)
+        source = _source_grant(state, parent, selection, now)
         if isinstance(source, Denial):
             return source
-        state, grant = grants.file(state, _narrowed(source, selection, child, now))
-        handed.append(grant)
+        state, grant = grants.register(state, _narrowed(source, selection, child, now))
+        delegated.append(grant)
         for lookup in _lookups(state, grant):
-            source = _source(state, parent, lookup, now)
+            source = _source_grant(state, parent, lookup, now)
             if not isinstance(source, Denial):
                 brought = _narrowed(source, lookup._replace(ttl=selection.ttl), child, now)
-                state, brought = grants.file(state, brought._replace(parent=grant.id))
-                handed.append(brought)
-    return state, handed
+                state, brought = grants.register(state, brought._replace(parent=grant.id))
+                delegated.append(brought)
+    return state, delegated
 
 
-def _source(state: State, holder: str, wanted: Selection, now: float) -> Grant | Denial:
+def _source_grant(state: State, holder: str, wanted: Selection, now: float) -> Grant | Denial:
     destination = state.operations[wanted.operation].destination
     pattern = wanted.patterns[destination.name]
     key = KINDS[destination.kind].key(pattern)
@@ -49,13 +50,15 @@ def _source(state: State, holder: str, wanted: Selection, now: float) -> Grant |
     if isinstance(source, Denial) or not _suffices(state, source, wanted):
         source = leases.choose(state, wanted, key, holder, now)
     if isinstance(source, Denial):
-        return _beyond(state, wanted, _SHORTFALLS.get(source.code, "holds no grant that covers it"))
+        return _beyond_parent(
+            state, wanted, _SHORTFALLS.get(source.code, "has no grant that covers it")
+        )
     if not _suffices(state, source, wanted):
-        return _beyond(state, wanted, f"has only uses={state.available(source)} of it")
+        return _beyond_parent(state, wanted, f"has only uses={state.available(source)} of it")
     return source if source.depth > 0 else TOO_DEEP
 
 
-_SHORTFALLS = {
+_SHORTFALLS: dict[Code, str] = {
     "budget-spent": "has fewer uses left",
     "grant-expired": "had it under a grant that has expired",
     "grant-revoked": "had it under a grant that was revoked",
@@ -90,7 +93,7 @@ def _lookups(state: State, grant: Grant) -> list[Selection]:
     return found
 
 
-def _beyond(state: State, wanted: Selection, shortfall: str) -> Denial:
+def _beyond_parent(state: State, wanted: Selection, shortfall: str) -> Denial:
     text = spell(wanted, state.operations[wanted.operation], state.origin)
-    cause = f"cannot hand on {quoted(text)}: the caller {shortfall}"
-    return Denial("beyond-parent", cause, "hand on only part of what `enforcer lease list` shows")
+    cause = f"cannot delegate {quoted(text)}: this sandbox {shortfall}"
+    return Denial("beyond-parent", cause, "delegate only part of what `enforcer lease list` shows")

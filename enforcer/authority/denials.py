@@ -1,59 +1,87 @@
-"""Every way the checker says no. Programs match on `code`; people read `cause` and `remedy`."""
+"""The checker's refusals. Programs match on `code`; people read `cause` and `remedy`.
+
+"You" is the user. The agent reads these too, so a remedy says that it lies outside the sandbox.
+No program parses the two texts: what one needs to know is in another field.
+"""
 
 import posixpath
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from enforcer.authority.codes import Code
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection, as_flag, default_uses, spell
 from enforcer.authority.sources import Source
-from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, Grant, State
+from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, Ending, Grant, State
 from enforcer.text import printable, quoted
 
 ONLY_OUTSIDE = "a protected file can be deleted, moved or linked to only outside a run"
+_ACTIONS = {
+    "read": "reading",
+    "write": "writing",
+    "connect": "connecting to",
+    "listen": "listening on port",
+}
+_SUPPLY = {
+    Source.USER: "name it in a grant, from outside the sandbox",
+    Source.SCHEMA: "leave it out, or change it under [[operations]] in the profile",
+}
+
+# What the remedy says about the denial's selection, if it has one:
+#   flag     passing it as --grant allows the effect
+#   guess    it is what a refused look-up was probably for
+#   removal  it allows replacing the file, and only `to_delete` allows deleting it
+#   other    something else, so the remedy must be shown as it is
+RemedyKind = Literal["flag", "guess", "removal", "other"]
 
 
 class Denial(NamedTuple):
-    code: str
+    code: Code
     cause: str
     remedy: str
     selection: str | None = None  # the grant that would have allowed it
     field: str | None = None  # the field at fault
+    remedy_kind: RemedyKind = "flag"
+    to_delete: str | None = None  # for a removal: the selection that allows it, if any does
+
+    def as_json(self) -> dict[str, str | None]:
+        """The public members, as `enforcer lease --json` prints them."""
+        names = ("code", "cause", "remedy", "selection", "field")
+        return {name: getattr(self, name) for name in names}
 
 
 def narrowest(state: State, effect: Effect) -> Selection:
+    """The selection that covers this effect and no other."""
     fields = state.operations[effect.operation].user_fields
     patterns = {f.name: KINDS[f.kind].literal(effect.fields[f.name]) for f in fields}
     return Selection(effect.operation, patterns)
 
 
 def not_granted(state: State, wanted: Selection, field: str) -> Denial:
-    value = quoted(wanted.patterns[field])
-    cause = (
-        f"{wanted.operation}: the {field} {value} has no user witness; only the user can name it"
-    )
-    return _asking(state, wanted, "not-granted", cause)._replace(field=field)
+    cause = f"you have not allowed {_action(wanted, field)}"
+    return _needs_grant(state, wanted, "not-granted", cause)._replace(field=field)
 
 
 def not_selected(state: State, wanted: Selection, grant: Grant) -> Denial:
-    selector = grant.selectors[0]
     values = " with ".join(
         f"the {each.field} {quoted(wanted.patterns[each.field])}" for each in grant.selectors
     )
+    selectors = " and ".join(quoted(each.text) for each in grant.selectors)
     cause = (
-        f"{wanted.operation}: {values} is not among what "
-        f"{' and '.join(quoted(each.text) for each in grant.selectors)} has selected"
+        f"you have allowed {wanted.operation} only for what {selectors} returned, "
+        f"and {values} is not among that"
     )
-    return _asking(state, wanted, "not-selected", cause)._replace(field=selector.field)
+    denial = _needs_grant(state, wanted, "not-selected", cause)
+    return denial._replace(field=grant.selectors[0].field)
 
 
-def off_procedure(state: State, operation: str, *, in_order: bool = True) -> Denial | None:
+def workflow_violation(state: State, operation: str, *, in_order: bool = True) -> Denial | None:
     """No grant or approval would help, so these name no selection."""
     for workflow in state.workflows:
         if workflow.operations is not None and operation not in workflow.operations:
             cause = f"{operation} is not a step of the workflow in {quoted(workflow.witness.place)}"
-            remedy = "do without it, or the user can add it there and start a new run"
+            remedy = "do without it, or add it there from outside the sandbox and start a new run"
             return Denial("not-in-workflow", cause, remedy)
     for workflow in state.workflows if in_order else ():
         if first := [each for each in workflow.after.get(operation, ()) if each not in state.done]:
@@ -63,46 +91,49 @@ def off_procedure(state: State, operation: str, *, in_order: bool = True) -> Den
     return None
 
 
-def in_vain(state: State, operations: Iterable[str]) -> list[str]:
-    """What to tell a user who grants something that a workflow will refuse all the same."""
-    found = (off_procedure(state, each, in_order=False) for each in dict.fromkeys(operations))
+def workflow_warnings(state: State, operations: Iterable[str]) -> list[str]:
+    """For a user who grants an operation that a workflow will still refuse."""
+    found = (workflow_violation(state, each, in_order=False) for each in dict.fromkeys(operations))
     return [f"{denial.cause}, so its grant allows nothing" for denial in found if denial]
 
 
 def protected(state: State, wanted: Selection) -> Denial:
-    cause = f"{_what(state, wanted)} is protected, so it needs a grant of its own"
-    return _asking(state, wanted, "protected", cause)
+    action = _action(wanted, state.operations[wanted.operation].destination.name)
+    cause = f"you have not allowed {action}: it is protected, so it needs a grant of its own"
+    return _needs_grant(state, wanted, "protected", cause)
 
 
 def exhausted(state: State, wanted: Selection, grant: Grant) -> Denial:
-    held = any(state.reserved.get(account) for account in grant.accounts)
+    is_reserved = any(state.reserved.get(account) for account in grant.accounts)
     more = grant.selection._replace(uses=(grant.uses or 0) + (wanted.uses or 1))
     cause = (
-        f"{_what(state, wanted)}: the grant {quoted(grant.witness.span)} has too few uses left"
-        + (", counting those that leases hold" if held else "")
+        f"{_subject(state, wanted)}: your grant {quoted(grant.witness.span)} has too few uses left"
+        + (", since some are reserved" if is_reserved else "")
     )
-    return _asking(state, more, "budget-spent", cause)
+    return _needs_grant(state, more, "budget-spent", cause)
 
 
-def ended(state: State, wanted: Selection, grant: Grant, how: str) -> Denial:
-    how = "expired" if how == "expired" else "revoked"
-    verb = "has expired" if how == "expired" else "was revoked"
-    cause = f"{_what(state, wanted)}: the grant {quoted(grant.witness.span)} {verb}"
-    return _asking(state, wanted, f"grant-{how}", cause)
+def ended(state: State, wanted: Selection, grant: Grant, how: Ending | None) -> Denial:
+    start = f"{_subject(state, wanted)}: your grant {quoted(grant.witness.span)}"
+    if how == "expired":
+        return _needs_grant(state, wanted, "grant-expired", f"{start} has expired")
+    return _needs_grant(state, wanted, "grant-revoked", f"{start} was revoked")
 
 
-def allowed_by(selection: str, code: str, cause: str) -> Denial:
-    return Denial(code, cause, f"the user can allow it with {as_flag(selection)}", selection)
+def allowed_by(selection: str, code: Code, cause: str) -> Denial:
+    """A denial whose remedy is to grant this selection."""
+    remedy = f"allow it from outside the sandbox with {as_flag(selection)}"
+    return Denial(code, cause, remedy, selection)
 
 
-def suggesting(denial: Denial, selection: str) -> Denial:
-    """For a step whose purpose can only be guessed."""
-    remedy = f"it is a first step, and probably needs the user's {as_flag(selection)}"
-    return denial._replace(remedy=remedy, selection=selection)
+def with_guess(denial: Denial, selection: str) -> Denial:
+    """For a look-up: suggest the operation that it probably precedes."""
+    remedy = f"it is a first step, and probably needs {as_flag(selection)} from outside the sandbox"
+    return denial._replace(remedy=remedy, selection=selection, remedy_kind="guess")
 
 
-def deleting(state: State, effect: Effect) -> str | None:
-    """The selection that lets this file be deleted. None does for one that is always refused."""
+def selection_to_delete(state: State, effect: Effect) -> str | None:
+    """The selection that lets this file be deleted. None if no grant can."""
     path = effect.fields["path"]
     if effect.is_strict and effect.protected_by == KINDS["path"].literal(path + "/"):
         return None
@@ -111,52 +142,58 @@ def deleting(state: State, effect: Effect) -> str | None:
     return spell(tree, state.operations["write"], state.origin)
 
 
-def unlinking(state: State, denial: Denial, effect: Effect) -> Denial:
-    """Some tools save by unlinking first, and for them the usual grant is the right one."""
-    tree = deleting(state, effect)
+def for_removal(state: State, denial: Denial, effect: Effect) -> Denial:
+    """Names both grants, because some tools save a file by unlinking it first."""
+    tree = selection_to_delete(state, effect)
     rest = f", or deleting it with {as_flag(tree)}" if tree else f"; {ONLY_OUTSIDE}"
     replacing = as_flag(denial.selection or "")
-    return denial._replace(remedy=f"the user can allow replacing it with {replacing}{rest}")
+    remedy = f"from outside the sandbox, allow replacing it with {replacing}{rest}"
+    return denial._replace(remedy=remedy, remedy_kind="removal", to_delete=tree)
 
 
-def addressed(denial: Denial, holder: str) -> Denial:
-    """A flag of `enforcer run` reaches only the main sandbox."""
+def for_holder(denial: Denial, holder: str) -> Denial:
+    """Adapts the remedy to a delegate or an MCP server, which `enforcer run --grant` misses."""
     if holder == MAIN_HOLDER or denial.selection is None:
         return denial
     if holder.startswith(SERVER_PREFIX):
-        remedy = (
-            f"the user can add {quoted(denial.selection)} to that server's grants in the profile"
-        )
+        selection = quoted(denial.selection)
+        remedy = f"from outside the sandbox, add {selection} to that server's grants in the profile"
     else:
         flag = as_flag(denial.selection)
-        remedy = f"its parent can hand it on with enforcer delegate {flag}, if it holds that itself"
-    return denial._replace(remedy=remedy)
+        remedy = f"its parent can pass it on with enforcer delegate {flag}, if it has that itself"
+    return denial._replace(remedy=remedy, remedy_kind="other", to_delete=None)
 
 
 def wrong_source(field: str, value: str, source: Source | None, owner: Source) -> Denial:
-    origin = f"came from the {source}" if source else "has no proof"
-    cause = f"the {field} {quoted(value)} {origin}, but that field belongs to the {owner}"
-    return Denial("wrong-source", cause, f"the {owner} must supply it", field=field)
+    origin = f"came from {source.in_words}" if source else "is of unknown origin"
+    cause = f"the {field} {quoted(value)} {origin}, but only {owner.in_words} can supply it"
+    remedy = _SUPPLY.get(owner, f"let {owner.in_words} supply it")
+    return Denial("wrong-source", cause, remedy, field=field)
 
 
-def bad_lease(code: str, lease: str, problem: str) -> Denial:
-    return Denial(code, f"lease {printable(lease)} {problem}", "request a new lease")
+def bad_lease(code: Code, lease: str, problem: str) -> Denial:
+    cause = f"the reserved use {printable(lease)} {problem}"
+    return Denial(code, cause, "try again, which reserves a new one")
 
 
-def undescribed(problem: str) -> Denial:
-    return Denial("unknown-effect", problem, "describe the operation in a profile")
+def unknown_effect(problem: str) -> Denial:
+    return Denial("unknown-effect", problem, "describe it under [[operations]] in a profile")
 
 
-def _what(state: State, wanted: Selection) -> str:
+def _action(wanted: Selection, field: str) -> str:
+    verb = _ACTIONS.get(wanted.operation, f"{wanted.operation} for the {field}")
+    return f"{verb} {quoted(wanted.patterns[field])}"
+
+
+def _subject(state: State, wanted: Selection) -> str:
     destination = state.operations[wanted.operation].destination
     return f"{wanted.operation} {quoted(wanted.patterns[destination.name])}"
 
 
-def _asking(state: State, wanted: Selection, code: str, cause: str) -> Denial:
+def _needs_grant(state: State, wanted: Selection, code: Code, cause: str) -> Denial:
     operation = state.operations[wanted.operation]
     if wanted.uses == 1:
         wanted = wanted._replace(
             uses=default_uses(operation, wanted.patterns[operation.destination.name])
         )
-    text = spell(wanted, operation, state.origin)
-    return allowed_by(text, code, cause)
+    return allowed_by(spell(wanted, operation, state.origin), code, cause)

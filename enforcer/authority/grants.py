@@ -9,7 +9,7 @@ from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Source, Witness
-from enforcer.authority.state import MAIN_HOLDER, PENDING, Grant, State
+from enforcer.authority.state import MAIN_HOLDER, PENDING, Ending, Grant, State
 
 MAX_GRANTS = 100_000
 
@@ -19,25 +19,25 @@ Ids = tuple[str, ...]
 def admit(
     state: State, selection: Selection, witness: Witness, now: float, holder: str = MAIN_HOLDER
 ) -> tuple[State, list[Grant]]:
-    """Accept the user's selection. The grants after the first are what it brings along."""
+    """Accept the user's selection. Any grants after the first are its look-ups."""
     if witness.source is not Source.USER:
-        raise Malformed(f"only the user can grant, and this came from the {witness.source}")
+        raise Malformed(f"only you can grant, and this came from {witness.source.in_words}")
     require_canonical(state, selection)
-    state.vet(state, selection)
+    state.check_ceiling(state, selection)
     expires = None if selection.ttl is None else now + selection.ttl
     grant = Grant(
         "", selection.operation, selection.patterns, selection.uses, expires, witness, holder
     )
-    state, grant = file(state, grant._replace(selectors=selection.selectors))
+    state, grant = register(state, grant._replace(selectors=selection.selectors))
     destination = state.operations[grant.operation].destination.name
     if any(selector.field == destination for selector in grant.selectors):
         return state, [grant]
-    state, brought = bring(state, grant)
+    state, brought = add_lookups(state, grant)
     return state, [grant, *brought]
 
 
-def bring(state: State, grant: Grant) -> tuple[State, list[Grant]]:
-    """The look-ups that come with a grant: standing, and on its own destination."""
+def add_lookups(state: State, grant: Grant) -> tuple[State, list[Grant]]:
+    """Adds standing grants for the look-ups that this operation needs, on the same destination."""
     operation, brought = state.operations[grant.operation], []
     observation = dict(grant.chosen).get(operation.destination.name)
     for name in operation.brings:
@@ -46,7 +46,7 @@ def bring(state: State, grant: Grant) -> tuple[State, list[Grant]]:
         patterns[destination.name] = grant.patterns[operation.destination.name]
         lookup = grant._replace(operation=name, patterns=patterns, uses=None, parent=grant.id)
         chosen = ((destination.name, observation),) if observation else ()
-        state, lookup = file(state, lookup._replace(charges=(), selectors=(), chosen=chosen))
+        state, lookup = register(state, lookup._replace(charges=(), selectors=(), chosen=chosen))
         brought.append(lookup)
     return state, brought
 
@@ -55,13 +55,13 @@ def lend(state: State, grant: Grant, wanted: Selection, holder: str) -> tuple[St
     """Let a tool server carry out an effect whose use of `grant` has just been spent."""
     uses = None if state.available(grant) is None else 1
     loan = grant._replace(patterns=wanted.patterns, uses=uses, holder=holder, parent=grant.id)
-    state, loan = file(state, loan._replace(depth=0, charges=(), is_loan=True))
-    state, brought = bring(state, loan)
+    state, loan = register(state, loan._replace(depth=0, charges=(), is_loan=True))
+    state, brought = add_lookups(state, loan)
     return state, [loan, *brought]
 
 
-def is_crowded(state: State) -> bool:
-    """What the run itself causes stops here, so that the user always has room to grant."""
+def is_near_limit(state: State) -> bool:
+    """Past this, the run can cause no more grants, so that the user always has room for theirs."""
     return len(state.grants) >= MAX_GRANTS // 2
 
 
@@ -69,7 +69,7 @@ def require_canonical(state: State, selection: Selection) -> None:
     """A selection that crossed a process boundary must be one that `parse` could have made."""
     operation = state.operations.get(selection.operation)
     if operation is None or set(selection.patterns) != {f.name for f in operation.user_fields}:
-        raise Malformed("a selection does not fit its operation")
+        raise Malformed("a selection names an unknown operation, or the wrong fields for it")
     selected, reread = {selector.field for selector in selection.selectors}, []
     for field in operation.user_fields:
         pattern = selection.patterns[field.name]
@@ -83,22 +83,22 @@ def require_canonical(state: State, selection: Selection) -> None:
         raise Malformed("a selection's uses and ttl must be above zero")
 
 
-def file(state: State, grant: Grant) -> tuple[State, Grant]:
-    """Number and index a grant whose authority the caller has established."""
+def register(state: State, grant: Grant) -> tuple[State, Grant]:
+    """Give a grant its id and index it. The caller has checked that it is authorised."""
     if len(state.grants) >= MAX_GRANTS:
-        raise Malformed(f"a run can hold at most {MAX_GRANTS} grants")
+        raise Malformed(f"a run can have at most {MAX_GRANTS} grants; start a new run")
     grant = grant._replace(id=f"g{len(state.grants) + 1}")
     awaiting, children = state.awaiting, state.children
     for source in {selector.operation for selector in grant.selectors}:
         awaiting = awaiting.set(source, (*awaiting.get(source, ()), grant.id))
     for above in filter(None, {grant.parent, *grant.charges}):
         children = children.set(above, children.get(above, Map()).set(grant.id, None))
-    state = _refile(state, grant, lambda ids: (*ids, grant.id))
+    state = _reindex(state, grant, lambda ids: (*ids, grant.id))
     grants = state.grants.set(grant.id, grant)
     return state._replace(grants=grants, awaiting=awaiting, children=children), grant
 
 
-def end(state: State, ids: set[str], how: str) -> tuple[State, list[Grant]]:
+def end(state: State, ids: set[str], how: Ending) -> tuple[State, list[Grant]]:
     """End grants, and all that descend from them. Returns those newly ended, oldest first."""
     pending, ended = [each for each in ids if each in state.grants], []
     gone: set[str] = set()
@@ -111,16 +111,16 @@ def end(state: State, ids: set[str], how: str) -> tuple[State, list[Grant]]:
         gone.add(grant.id)
         state = state._replace(ended=state.ended.set(grant.id, how))
         if grant.is_loan:
-            # Others stay filed, to explain later refusals.
-            state = _refile(state, grant, lambda ids: tuple(i for i in ids if i not in gone))
+            # Other grants stay in the index, to explain later refusals.
+            state = _reindex(state, grant, lambda ids: tuple(i for i in ids if i not in gone))
     return state, sorted(ended, key=lambda grant: int(grant.id[1:]))
 
 
-def _refile(state: State, grant: Grant, change: Callable[[Ids], Ids]) -> State:
+def _reindex(state: State, grant: Grant, change: Callable[[Ids], Ids]) -> State:
     fields = state.operations[grant.operation].user_fields[:2]
     keys = [KINDS[field.kind].key(grant.patterns[field.name]) for field in fields]
     first, second, *_ = [PENDING, ""] if grant.selectors else [*keys, ""]
     slot = (grant.holder, grant.operation, first)
-    drawer = state.filed.get(slot, Map())
-    drawer = drawer.set(second, change(drawer.get(second, ())))
-    return state._replace(filed=state.filed.set(slot, drawer))
+    bucket = state.grant_index.get(slot, Map())
+    bucket = bucket.set(second, change(bucket.get(second, ())))
+    return state._replace(grant_index=state.grant_index.set(slot, bucket))

@@ -1,4 +1,4 @@
-"""Minting reserves budget under a grant; a lease that goes unused gives it back."""
+"""Finds the grant for an effect, and mints a lease that reserves its uses."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -18,7 +18,7 @@ def lease_for(
     state: State, effect: Effect, holder: str, now: float
 ) -> tuple[State, Lease] | Denial:
     """The lease that the holder requested for this effect, or else the narrowest new one."""
-    if problem := misfit(state, effect):
+    if problem := schema_mismatch(state, effect):
         return problem
     wanted = denials.narrowest(state, effect)
     for lease in state.leases.values():
@@ -27,8 +27,8 @@ def lease_for(
             and lease.holder == holder
             and now < lease.expires
             and not state.ending(grant := state.grants[lease.grant], now)
-            and not outside(state, lease, wanted)
-            and names_protected(state, grant, effect.protected_by)
+            and not field_outside(state, lease, wanted)
+            and reaches_protected(state, grant, effect.protected_by)
         ):
             return state, lease
     destination = effect.fields[state.operations[effect.operation].destination.name]
@@ -44,10 +44,15 @@ def request(
     """A lease asked for from inside the run. It can only narrow a grant."""
     if len(state.leases) >= MAX_OPEN_LEASES:
         cause = f"{MAX_OPEN_LEASES} leases are already open"
-        return Denial("too-many-leases", cause, "use some, or let them expire")
+        return Denial(
+            "too-many-leases",
+            cause,
+            "use some, or let them expire; `enforcer lease list` shows them",
+        )
     if wanted.selectors:
-        return Denial("malformed", "a lease names values, not selectors", "request the value")
-    if problem := denials.off_procedure(state, wanted.operation, in_order=False):
+        cause = "a selector cannot be requested"
+        return Denial("malformed", cause, "request the value that the call returned")
+    if problem := denials.workflow_violation(state, wanted.operation, in_order=False):
         return problem
     wanted = wanted._replace(uses=wanted.uses or 1)
     destination = state.operations[wanted.operation].destination
@@ -61,29 +66,32 @@ def release(state: State, lease: Lease) -> State:
     return state._replace(leases=state.leases.delete(lease.id), reserved=reserved)
 
 
-def misfit(state: State, effect: Effect) -> Denial | None:
+def schema_mismatch(state: State, effect: Effect) -> Denial | None:
     operation = state.operations.get(effect.operation)
     if operation is None:
-        return denials.undescribed(f"there is no operation {effect.operation!a}")
+        return denials.unknown_effect(f"there is no operation {effect.operation!a}")
     unknown = effect.fields.keys() - {field.name for field in operation.fields}
     missing = {field.name for field in operation.user_fields} - effect.fields.keys()
     if unknown or missing:
-        return denials.undescribed(f"{operation.name} does not fit {sorted(unknown | missing)!a}")
+        kinds = (("does not take", unknown), ("needs", missing))
+        problems = [
+            f"{verb} {', '.join(map(ascii, sorted(names)))}" for verb, names in kinds if names
+        ]
+        return denials.unknown_effect(f"{operation.name} {' and '.join(problems)}")
     return None
 
 
-def outside(state: State, ceiling: Grant | Lease, wanted: Selection) -> str | None:
-    """The first field in which `wanted` goes beyond the ceiling."""
-    if ceiling.operation != wanted.operation:
+def field_outside(state: State, limit: Grant | Lease, wanted: Selection) -> str | None:
+    """The first field in which `wanted` goes beyond the grant or lease."""
+    if limit.operation != wanted.operation:
         return "operation"
-    selectors = ceiling.selectors if isinstance(ceiling, Grant) else ()
+    selectors = limit.selectors if isinstance(limit, Grant) else ()
     if selectors != wanted.selectors:
-        return min({*selectors} ^ {*wanted.selectors}, default=(*selectors, *wanted.selectors)[0])[
-            0
-        ]
-    exact = [each[0] for each in (*selectors, *ceiling.chosen)]
+        differing = {*selectors} ^ {*wanted.selectors}
+        return min(differing, default=(*selectors, *wanted.selectors)[0]).field
+    exact = [each[0] for each in (*selectors, *limit.chosen)]
     for field in state.operations[wanted.operation].user_fields:
-        wide, narrow = ceiling.patterns[field.name], wanted.patterns[field.name]
+        wide, narrow = limit.patterns[field.name], wanted.patterns[field.name]
         if not (
             wide == narrow if field.name in exact else KINDS[field.kind].includes(wide, narrow)
         ):
@@ -91,7 +99,7 @@ def outside(state: State, ceiling: Grant | Lease, wanted: Selection) -> str | No
     return None
 
 
-def origin(state: State, grant: Grant) -> str | None:
+def original_destination(state: State, grant: Grant) -> str | None:
     """The destination as the user gave it, not a narrower copy made from inside the run."""
     while grant.parent and state.grants[grant.parent].operation == grant.operation:
         grant = state.grants[grant.parent]
@@ -100,10 +108,14 @@ def origin(state: State, grant: Grant) -> str | None:
     return None if is_selected else grant.patterns[destination.name]
 
 
-def names_protected(state: State, grant: Grant, protected_by: str | None) -> bool:
+def reaches_protected(state: State, grant: Grant, protected_by: str | None) -> bool:
+    """A protected path needs a grant in which the user named it, or something inside it."""
     if protected_by is None:
         return True
-    given, kind = origin(state, grant), state.operations[grant.operation].destination.kind
+    given, kind = (
+        original_destination(state, grant),
+        state.operations[grant.operation].destination.kind,
+    )
     return given is not None and KINDS[kind].includes(protected_by, given)
 
 
@@ -117,11 +129,11 @@ def choose(
 ) -> Grant | Denial:
     """The grant to draw on, or the reason why the closest one will not do."""
     covering, counted = [], None
-    for grant in _filed_under(state, wanted, destination, holder):
-        if outside(state, grant, wanted):
+    for grant in _candidates(state, wanted, destination, holder):
+        if field_outside(state, grant, wanted):
             continue
         covering.append(grant)
-        if names_protected(state, grant, protected_by) and not state.ending(grant, now):
+        if reaches_protected(state, grant, protected_by) and not state.ending(grant, now):
             available = state.available(grant)
             # A standing grant goes first, so that no counted use is spent without need.
             if available is None:
@@ -134,16 +146,16 @@ def choose(
         return _unselected(state, wanted, holder, now) or denials.not_granted(
             state, wanted, _field_at_fault(state, wanted, destination, holder)
         )
-    naming = [grant for grant in covering if names_protected(state, grant, protected_by)]
+    naming = [grant for grant in covering if reaches_protected(state, grant, protected_by)]
     if not naming:
         return denials.protected(state, wanted)
     live = [grant for grant in naming if not state.ending(grant, now)]
     if not live:
-        return denials.ended(state, wanted, naming[0], state.ending(naming[0], now) or "")
+        return denials.ended(state, wanted, naming[0], state.ending(naming[0], now))
     return denials.exhausted(state, wanted, live[0])
 
 
-def _filed_under(state: State, wanted: Selection, destination: str, holder: str) -> Iterator[Grant]:
+def _candidates(state: State, wanted: Selection, destination: str, holder: str) -> Iterator[Grant]:
     if wanted.selectors:
         yield from _pending(state, wanted.operation, holder)
         return
@@ -153,23 +165,25 @@ def _filed_under(state: State, wanted: Selection, destination: str, holder: str)
         kind = KINDS[others[0].kind]
         inner = tuple(kind.keys(kind.key(wanted.patterns[others[0].name])))
     for key in KINDS[first.kind].keys(destination):
-        if drawer := state.filed.get((holder, wanted.operation, key)):
+        if bucket := state.grant_index.get((holder, wanted.operation, key)):
             for second in inner:
-                yield from map(state.grants.__getitem__, drawer.get(second, ()))
+                yield from map(state.grants.__getitem__, bucket.get(second, ()))
 
 
 def _pending(state: State, operation: str, holder: str) -> Iterator[Grant]:
-    drawer = state.filed.get((holder, operation, PENDING))
-    return map(state.grants.__getitem__, drawer[""] if drawer else ())
+    bucket = state.grant_index.get((holder, operation, PENDING))
+    return map(state.grants.__getitem__, bucket[""] if bucket else ())
 
 
 def _field_at_fault(state: State, wanted: Selection, destination: str, holder: str) -> str:
-    """The destination, unless one of a few grants near it shows that a later field is."""
+    """The destination, unless a grant covers that and fails on a later field. Tries only a few."""
     first = state.operations[wanted.operation].destination
     for key in KINDS[first.kind].keys(destination):
-        drawer = state.filed.get((holder, wanted.operation, key))
-        for name in islice(chain.from_iterable(drawer.values() if drawer else ()), _SAMPLED):
-            if (beyond := outside(state, state.grants[name], wanted)) and beyond != first.name:
+        bucket = state.grant_index.get((holder, wanted.operation, key))
+        for name in islice(chain.from_iterable(bucket.values() if bucket else ()), _SAMPLED):
+            if (
+                beyond := field_outside(state, state.grants[name], wanted)
+            ) and beyond != first.name:
                 return beyond
     return first.name
 
@@ -179,7 +193,7 @@ def _unselected(state: State, wanted: Selection, holder: str, now: float) -> Den
     for grant in () if wanted.selectors else _pending(state, wanted.operation, holder):
         values = {selector.field: wanted.patterns[selector.field] for selector in grant.selectors}
         filled = grant._replace(patterns={**grant.patterns, **values}, selectors=())
-        if not state.ending(grant, now) and not outside(state, filled, wanted):
+        if not state.ending(grant, now) and not field_outside(state, filled, wanted):
             return denials.not_selected(state, wanted, grant)
     return None
 

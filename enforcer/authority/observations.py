@@ -21,7 +21,7 @@ MAX_VALUES = 1000  # in one answer, and under one grant
 MAX_OPEN_CALLS = 1024
 _MAX_VALUE = 1024
 _MAX_REJECTED = 8
-_BRIEF = 0.001
+_SHORTEST_TTL = 0.001
 
 Record = Mapping[str, Sequence[str]]
 Choice = dict[str, tuple[str, str]]  # field -> its pattern, and the observation that gave it
@@ -59,7 +59,7 @@ def expect(state: State, effect: Effect, lease: Lease, now: float) -> State:
 
 
 def observe(state: State, lease_id: str, records: Sequence[Record], now: float) -> Observation:
-    """Take in what our own gateway saw of a call's answer. A call is answered once."""
+    """Fill selectors from a call's answer, as the gateway read it. Only the first answer counts."""
     call = state.calls.get(lease_id)
     if call is None:
         return Observation(state)
@@ -67,20 +67,22 @@ def observe(state: State, lease_id: str, records: Sequence[Record], now: float) 
     name = f"o{state.observed}"
     if sum(len(values) for record in records for values in record.values()) > MAX_VALUES:
         return Observation(state, name, rejected=[f"the answer has over {MAX_VALUES} values"])
-    reading = _Reading(state, name)
+    matcher = _Matcher(state, name)
     for grant in map(state.grants.__getitem__, call.awaited_by):
         if not state.ending(grant, now):
-            reading.fill(grant, call.effect, records)
-    taken = {result: list(values) for result, values in reading.taken.items()}
+            matcher.fill(grant, call.effect, records)
+    taken = {result: list(values) for result, values in matcher.taken.items()}
     return Observation(
-        reading.state, name, reading.filed, taken, [*reading.rejected][:_MAX_REJECTED]
+        matcher.state, name, matcher.added, taken, [*matcher.rejected][:_MAX_REJECTED]
     )
 
 
-class _Reading:
+class _Matcher:
+    """Matches one answer against the waiting selectors, and adds a grant for each new value."""
+
     def __init__(self, state: State, name: str) -> None:
         self.state = state
-        self.filed: list[Grant] = []
+        self.added: list[Grant] = []
         self.taken: dict[str, dict[str, None]] = {}
         self.rejected: dict[str, None] = {}
         self._name = name
@@ -104,14 +106,14 @@ class _Reading:
             size = len(seen) + len(new)
             for others in known[:index] + known[index + 1 :]:
                 size *= len(others) or 1
-            if size > MAX_VALUES or grants.is_crowded(self.state):
+            if size > MAX_VALUES or grants.is_near_limit(self.state):
                 self.rejected[f"{grant.id} would cover over {MAX_VALUES} values"] = None
                 continue
             choices = self.state.choices.set((grant.id, index), (*known[index], *new.values()))
             self.state = self.state._replace(choices=choices)
             known[index] = list(new.values())
             for parts in itertools.product(*known):
-                if self._file(
+                if self._add_grant(
                     grant, {field: each for part in parts for field, each in part.items()}
                 ):
                     self._take(group, parts[index])
@@ -181,7 +183,7 @@ class _Reading:
         shown = "" if "://" in value else f" {quoted(value[:100])}"
         self.rejected[f"the {result}{shown} does not qualify: {error}"[:400]] = None
 
-    def _file(self, above: Grant, choice: Choice) -> bool:
+    def _add_grant(self, above: Grant, choice: Choice) -> bool:
         grant = above._replace(
             patterns={**above.patterns, **{field: each[0] for field, each in choice.items()}},
             selectors=(),
@@ -190,16 +192,18 @@ class _Reading:
             charges=above.accounts,
         )
         try:
-            # Its budget and life are those of the grant above, which were vetted with it.
-            self.state.vet(self.state, grant.selection._replace(uses=0, ttl=_BRIEF))
+            # Only the values are new. The parent's uses and ttl have already passed the ceiling.
+            self.state.check_ceiling(
+                self.state, grant.selection._replace(uses=0, ttl=_SHORTEST_TTL)
+            )
         except Malformed as error:
             self.rejected[str(error)[:400]] = None
             return False
-        self.state, grant = grants.file(self.state, grant)
-        self.filed.append(grant)
+        self.state, grant = grants.register(self.state, grant)
+        self.added.append(grant)
         if self.state.operations[grant.operation].destination.name in choice:
-            self.state, brought = grants.bring(self.state, grant)
-            self.filed += brought
+            self.state, brought = grants.add_lookups(self.state, grant)
+            self.added += brought
         return True
 
 

@@ -53,7 +53,7 @@ class Effect(NamedTuple):
     fields: Mapping[str, str]
     # If set, only a grant whose destination lies within this pattern counts.
     protected_by: str | None = None
-    is_strict: bool = False  # no tree that merely holds the path lets it change; only for remedies
+    is_strict: bool = False  # a grant of a tree above the path is not enough; only for remedies
 
 
 BUILT_IN = {
@@ -68,7 +68,7 @@ BUILT_IN = {
 
 
 def validate(operation: Operation, known: Mapping[str, Operation]) -> None:
-    """Refuse a schema that claims more than a schema may say."""
+    """Raises Malformed if the schema is invalid, or supplies a value that only the user may."""
     if problem := _problem(operation, known):
         raise Malformed(f"operation {quoted(operation.name)}: {problem}")
 

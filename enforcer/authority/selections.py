@@ -23,7 +23,7 @@ _CURLY_QUOTES = ("\u2018", "\u2019", "\u201c", "\u201d")
 class Selection(NamedTuple):
     operation: str
     patterns: Mapping[str, str]  # one for each field that the user owns
-    uses: int | None = 1  # None: standing
+    uses: int | None = 1  # None: any number
     ttl: float | None = None  # seconds; None: for the run
     # The pattern of a field that has one is only the selector's text, and covers nothing.
     selectors: tuple[Selector, ...] = ()
@@ -96,7 +96,7 @@ def _parse(text: str, operations: Mapping[str, Operation], origin: Origin) -> Se
         if written is None:
             raise Malformed(f"{name} also needs {field.name}=VALUE")
         if field.name not in given:
-            # A default is the schema's word, so it is never read as a selector.
+            # A default comes from the schema, so it is never read as a selector.
             patterns[field.name] = KINDS[field.kind].pattern(written, origin)
         elif not selectors.is_selector(written):
             patterns[field.name] = KINDS[field.kind].pattern(
@@ -139,7 +139,7 @@ def _argument(word: str) -> str:
     key, equals, value = word.partition("=")
     if selectors.is_selector(value):
         raise Malformed(
-            "a selector needs a described tool; for these very characters, write "
+            "a selector needs a described tool; to mean this text literally, write "
             + printable(f"{key}=@{value}")
         )
     return key + equals + selectors.from_literal(value)
@@ -155,7 +155,7 @@ def _setting(word: str, operation: Operation) -> tuple[str, str]:
     owners = {field.name: field.owner for field in operation.fields}
     if key not in RESERVED_NAMES and owners.get(key) is not Source.USER:
         names = [field.name for field in operation.user_fields[1:]] + sorted(RESERVED_NAMES)
-        why = f"is filled by the {owners[key]}" if key in owners else "is unknown"
+        why = f"is supplied by {owners[key].in_words}" if key in owners else "is unknown"
         raise Malformed(f"{quoted(key)} {why}; {operation.name} takes {', '.join(names)}")
     if not value:
         raise Malformed(f"{key} has no value")

@@ -14,7 +14,7 @@ from enforcer.text import quoted
 
 EXTREMES = {"max": max, "min": min}
 
-# What starts like this is a selector or a mistake, whichever operations are loaded.
+# Text of this shape is never a literal, whichever operations are loaded.
 _SHAPE = re.compile(r"@[A-Za-z][\w-]*(?:(?:\.[\w-]+)+$|(?:\.[\w-]+)*[(\[])", re.ASCII)
 _SELECTOR = re.compile(r"@([\w.-]+?)(?:\((.*?)\))?(?:\[(.*)\])?\.([\w-]+)", re.ASCII | re.DOTALL)
 _NEXT_TERM = re.compile(r",\s*(?=[\w-]+=)", re.ASCII)
@@ -55,7 +55,7 @@ def parse(word: str, field: Field, operations: Mapping[str, Operation], origin: 
     if not parts or not source:
         raise Malformed(
             f"{quoted(word)} is not @OPERATION.RESULT of a known operation; "
-            f"for these very characters, write {quoted('@' + word)}"
+            f"to mean this text literally, write {quoted('@' + word)}"
         )
     results = {result.name: result.kind for result in source.results}
     if parts[4] not in results:
@@ -70,7 +70,7 @@ def parse(word: str, field: Field, operations: Mapping[str, Operation], origin: 
             f"but the {parts[4]} that {source.name} returns is of kind {results[parts[4]]}"
         )
     owned = {each.name: each.kind for each in source.user_fields}
-    pins = _terms(parts[2], owned, f"the fields of {source.name} that you own", origin)
+    pins = _terms(parts[2], owned, f"the fields that a grant of {source.name} can name", origin)
     filters = _terms(parts[3], results, f"the results of {source.name}", origin, extremes=True)
     return Selector(field.name, source.name, parts[4], pins, filters)
 

@@ -12,8 +12,23 @@ class Source(StrEnum):
     SCHEMA = "schema"
     RUNTIME = "runtime"
 
+    @property
+    def in_words(self) -> str:
+        """For a message to the user."""
+        return _IN_WORDS[self]
+
+
+_IN_WORDS = {
+    Source.USER: "you",
+    Source.WORKFLOW: "the workflow",
+    Source.SCHEMA: "the operation's description",
+    Source.RUNTIME: "the program",
+}
+
 
 class Witness(NamedTuple):
+    """The text that a grant or a workflow came from, and where it was given."""
+
     source: Source
     channel: str  # "flag", "profile", ...
     place: str  # where in that channel: "--grant 2", "/home/me/ci.toml grants[0]"
@@ -21,9 +36,9 @@ class Witness(NamedTuple):
 
 
 class Proof(NamedTuple):
-    """Why a field may hold a value: its source and, for authority, that source's words."""
+    """A field's value, its source and, if the user supplied it, the text of their grant."""
 
     value: str
     source: Source
     witness: Witness | None = None
-    observation: str | None = None  # where the user's words were a selector: what filled it
+    observation: str | None = None  # the one that supplied the value, if a selector did

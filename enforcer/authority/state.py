@@ -1,7 +1,7 @@
-"""Grants, leases and the immutable ledger that holds them."""
+"""Grants, leases and the immutable state that holds them."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from immutables import Map
 
@@ -12,7 +12,7 @@ from enforcer.authority.selectors import Selector
 from enforcer.authority.sources import Witness
 from enforcer.authority.workflows import Workflow
 
-# The sandbox that `enforcer run` starts. Delegates are holders too, with ids of their own.
+# A holder is a sandbox that has grants: the one that `enforcer run` starts, a delegate or a server.
 MAIN_HOLDER = "main"
 SERVER_PREFIX = "mcp:"  # before its name, for a stdio MCP server
 LEASE_SECONDS = 30.0
@@ -20,24 +20,26 @@ MAX_DELEGATION_DEPTH = 3
 # The key of grants that wait for an observation. No destination can hold this character.
 PENDING = "\0"
 
+Ending = Literal["expired", "revoked", "released"]
+
 
 class Grant(NamedTuple):
-    """An accepted selection: the ceiling for every lease under it."""
+    """An accepted selection. Every lease under it lies within it."""
 
     id: str
     operation: str
     patterns: Mapping[str, str]
-    uses: int | None  # None: standing
+    uses: int | None  # None: any number, which makes it a standing grant
     expires: float | None
     witness: Witness
     holder: str = MAIN_HOLDER
-    depth: int = MAX_DELEGATION_DEPTH  # how many more times it can be handed on
+    depth: int = MAX_DELEGATION_DEPTH  # how many more times it can be delegated
     parent: str | None = None  # it ends when this grant does
     charges: tuple[str, ...] = ()  # the grants above it whose budgets it also spends
     selectors: tuple[Selector, ...] = ()  # with any, it only waits for observations
     # Fields that a selector filled, each with the observation. They cover one value exactly.
     chosen: tuple[tuple[str, str], ...] = ()
-    is_loan: bool = False  # paid for already, and held by a tool server for one call
+    is_loan: bool = False  # lent to an MCP server for one call, whose use is already spent
 
     @property
     def selection(self) -> Selection:
@@ -45,10 +47,13 @@ class Grant(NamedTuple):
 
     @property
     def accounts(self) -> tuple[str, ...]:
+        """The grants that each use of this one counts against."""
         return (self.id, *self.charges)
 
 
 class Lease(NamedTuple):
+    """Uses that are reserved under a grant, for effects that are about to happen."""
+
     id: str
     grant: str
     operation: str
@@ -76,13 +81,13 @@ class State(NamedTuple):
     origin: Origin
     grants: "Map[str, Grant]" = Map()
     # (holder, operation, key of the destination) -> key of the next field -> grant ids.
-    # It keeps a check flat in their number.
-    filed: "Map[tuple[str, str, str], Map[str, tuple[str, ...]]]" = Map()
+    # With it, the cost of a check does not grow with the number of grants.
+    grant_index: "Map[tuple[str, str, str], Map[str, tuple[str, ...]]]" = Map()
     leases: "Map[str, Lease]" = Map()
     spent: "Map[str, int]" = Map()
     reserved: "Map[str, int]" = Map()
-    ended: "Map[str, str]" = Map()  # grant id -> "expired", "revoked" or "released"
-    minted: int = 0
+    ended: "Map[str, Ending]" = Map()  # by grant id
+    minted: int = 0  # how many leases there have been
     children: "Map[str, Map[str, None]]" = Map()  # the grants that end with each
     workflows: tuple[Workflow, ...] = ()
     done: frozenset[str] = frozenset()  # operations that have been allowed
@@ -94,8 +99,8 @@ class State(NamedTuple):
     # A selected path lies within the project, and within none of the forbidden ones.
     project: str | None = None
     forbidden: tuple[str, ...] = ()
-    # The administrator's ceiling. It is pure, and raises Malformed for what lies beyond.
-    vet: Callable[["State", Selection], None] = lambda state, selection: None
+    # The administrator's ceiling. It is pure, and raises Malformed for a selection that exceeds it.
+    check_ceiling: Callable[["State", Selection], None] = lambda state, selection: None
 
     def available(self, grant: Grant) -> int | None:
         """Uses that are neither spent nor reserved. None: no limit."""
@@ -106,7 +111,7 @@ class State(NamedTuple):
         ]
         return min(limits, default=None)
 
-    def ending(self, grant: Grant, now: float) -> str | None:
+    def ending(self, grant: Grant, now: float) -> Ending | None:
         """Why the grant is over, or None while it is live."""
         if grant.id in self.ended:
             return self.ended[grant.id]

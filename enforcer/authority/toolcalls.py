@@ -1,4 +1,4 @@
-"""From the arguments of a tool call, as a model wrote them, to the effects that it would have."""
+"""Turns a tool call's arguments, as a model wrote them, into the effects that it would have."""
 
 import itertools
 import json
@@ -31,7 +31,7 @@ def effects_of(
         elif items and field:
             options[key] = list(dict.fromkeys(_value(field, item, origin) for item in items))
         elif items:
-            # The checker refuses what no field describes, and a run may know more than we do.
+            # The checker refuses what no field describes, and the monitor may have more schemas.
             options[key] = list(dict.fromkeys(str(item)[:256] for item in items))
         elif field and field.owner is not Source.RUNTIME and field.default is not None:
             options[key] = [field.default]

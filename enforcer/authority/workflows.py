@@ -1,4 +1,4 @@
-"""Procedure: which operations a run may perform, and which must come first.
+"""A workflow says which operations a run may perform, and which must come first.
 
 A workflow can only refuse. It has no place for a destination, a budget or an approval.
 """
@@ -20,7 +20,9 @@ class Workflow(NamedTuple):
 
 def validate(workflow: Workflow, known: Mapping[str, Operation]) -> None:
     if workflow.witness.source is not Source.WORKFLOW:
-        raise Malformed(f"only a workflow sets procedure, not the {workflow.witness.source}")
+        raise Malformed(
+            f"only a profile or a Skill can set a workflow, not {workflow.witness.source.in_words}"
+        )
     ordered = {*workflow.after, *(name for first in workflow.after.values() for name in first)}
     if unknown := sorted({*ordered, *(workflow.operations or ())} - known.keys()):
         raise Malformed(f"there is no operation {quoted(unknown[0])}")

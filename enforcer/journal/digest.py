@@ -1,4 +1,4 @@
-"""What a run came to: each grant's use, and each distinct refusal. Its size is bounded."""
+"""Totals for a run: each grant's use, and each distinct refusal. Its size is bounded."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from enforcer.journal.trail import ENDINGS, accounts, lineage
 
 MAX_REFUSALS = 1000
 MAX_QUESTIONS = 500
-MAX_GUARDED = 1000
+MAX_FILES = 1000
 
 
 @dataclass
@@ -32,9 +32,9 @@ class Digest:
     refusals: dict[tuple[str, str, bool], Refusal] = field(default_factory=dict)
     refused: int = 0
     refusals_left_out: int = 0
-    # By path: the latest record of each event that befell a protected or flagged file.
-    guarded: dict[str, dict[str, Record]] = field(default_factory=dict)
-    guarded_left_out: int = 0
+    # By path: the latest record of each event for a protected or flagged file.
+    file_events: dict[str, dict[str, Record]] = field(default_factory=dict)
+    file_events_left_out: int = 0
     lost: int = 0
 
     def add(self, record: Record) -> None:
@@ -56,12 +56,12 @@ class Digest:
         elif record.event == "answered" and record.text("question") in self.questions:
             self.questions[record.text("question")][1:] = [record]
         elif record.event == "denied":
-            self._refuse(record)
-        elif record.event in narrate.GUARDED:
-            if record.destination in self.guarded or len(self.guarded) < MAX_GUARDED:
-                self.guarded.setdefault(record.destination, {})[record.event] = record
+            self._add_refusal(record)
+        elif record.event in narrate.FILE_EVENTS:
+            if record.destination in self.file_events or len(self.file_events) < MAX_FILES:
+                self.file_events.setdefault(record.destination, {})[record.event] = record
             else:
-                self.guarded_left_out += 1
+                self.file_events_left_out += 1
         elif record.event in ENDINGS and not record.text("lease"):
             self.endings[record.text("grant")] = record.event
 
@@ -69,7 +69,7 @@ class Digest:
         """The grants that were used, or that one which was used came from."""
         return {each.text("grant") for name in self.used for each in lineage(self.grants, name)}
 
-    def _refuse(self, record: Record) -> None:
+    def _add_refusal(self, record: Record) -> None:
         self.refused += record.times
         key = (narrate.action(record), record.text("code"), bool(record.others))
         if key in self.refusals or len(self.refusals) < MAX_REFUSALS:

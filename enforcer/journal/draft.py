@@ -1,4 +1,4 @@
-"""A run as a draft profile. Only what the user granted is live in it; the rest is comment."""
+"""Drafts a profile from a run. Anything that the user did not grant is commented out."""
 
 import json
 from collections import Counter
@@ -11,8 +11,8 @@ from enforcer.journal.records import Record
 from enforcer.text import printable
 
 # Reads are not journalled one by one, so nothing shows that such a grant went unused.
-_UNWATCHED = frozenset({"read"})
-_LATER = {
+_USE_NOT_RECORDED = frozenset({"read"})
+_CHANNEL_COMMENTS = {
     "approval": "  # approved for that run only",
     "terminal": "  # typed during that run",
     "command": "  # granted during that run",
@@ -24,34 +24,34 @@ def profile(run: str, records: Iterable[Record]) -> Iterator[str]:
     digest = Digest()
     for record in records:
         digest.add(record)
-    program = narrate.word(digest.started.text("program")) if digest.started else "a command"
+    program = narrate.shell_word(digest.started.text("program")) if digest.started else "a command"
     yield "# A draft. Read each line before you use it with --profile."
     if digest.started:
-        yield f"# Relative paths are as seen from {narrate.word(digest.started.text('cwd'))}"
+        yield f"# Relative paths are as seen from {narrate.shell_word(digest.started.text('cwd'))}"
         if others := [name for name in digest.started.texts("profiles") if name != "default"]:
-            yield f"# It may need what these describe: {', '.join(map(narrate.word, others))}"
+            yield f"# It may need what these describe: {', '.join(map(narrate.shell_word, others))}"
     if digest.lost:
         yield f"# The journal lacks {digest.lost:,} record(s), so this may lack uses and refusals."
     for workflow in digest.workflows:
-        yield f"# The run was also held to a workflow: {narrate.tell(workflow).headline}"
+        yield f"# The run was also held to a workflow: {narrate.describe(workflow).headline}"
     yield f"description = {_string(printable(f'What {program} used in run {run}'))}"
     yield ""
     yield "grants = ["
-    yield from _given(digest)
+    yield from _granted(digest)
     yield from _refused(digest)
     yield "]"
 
 
-def _given(digest: Digest) -> Iterator[str]:
+def _granted(digest: Digest) -> Iterator[str]:
     needed, unused = digest.needed(), []
     for name, grant in digest.grants.items():
         selection = grant.text("selection")
-        # What an MCP server holds in its own right was never the command's.
+        # An MCP server's own grants were never the command's.
         if grant.text("parent") or grant.text("holder") not in ("", MAIN_HOLDER) or not selection:
             continue
-        if name in needed or grant.text("operation") in _UNWATCHED:
+        if name in needed or grant.text("operation") in _USE_NOT_RECORDED:
             channel = grant.witness.channel if grant.witness else ""
-            yield _entry(selection, live=True) + _LATER.get(channel, "")
+            yield _entry(selection, live=True) + _CHANNEL_COMMENTS.get(channel, "")
         else:
             unused.append(selection)
     if unused:

@@ -1,4 +1,4 @@
-"""Which records a search wants."""
+"""The filters of `enforcer journal show`."""
 
 import re
 from collections.abc import Sequence
@@ -33,7 +33,9 @@ class Filter(NamedTuple):
             named = [record.destination or record.text("selection"), *record.texts("samples")]
             places = [text.casefold() for text in chain(named, *record.lists("results").values())]
             wanted = [text.casefold() for text in self.destinations]
-            return any(_names(text, place) for text in wanted for place in places if place)
+            return any(
+                _matches_destination(text, place) for text in wanted for place in places if place
+            )
         return True
 
     def accepts_event(self, event: str) -> bool:
@@ -53,7 +55,7 @@ def moment(text: str) -> datetime:
         raise ValueError(text) from error
 
 
-def _names(text: str, destination: str) -> bool:
+def _matches_destination(text: str, destination: str) -> bool:
     return _wildcard(text, destination) if "*" in text else text in destination
 
 

@@ -1,4 +1,4 @@
-"""A record in words: who did what, and on whose word. All that it returns is printable."""
+"""Describes a record for people: who did what, and who allowed it. The text is safe to print."""
 
 import shlex
 from collections.abc import Callable
@@ -8,9 +8,11 @@ from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX
 from enforcer.journal.records import Process, Record, Witness, as_text
 from enforcer.text import printable
 
-TROUBLE = frozenset({"denied", "cut-off", "failed", "not-kept", "set-aside", "collided", "gap"})
+PROBLEM_EVENTS = frozenset(
+    {"denied", "cut-off", "failed", "not-kept", "set-aside", "collided", "gap"}
+)
 # What became of a file at a protected or a flagged name.
-GUARDED = {
+FILE_EVENTS = {
     "held": "kept from the host until the user accepts it",
     "flagged": "changed on the host, and worth a look",
     "removed": "a protected file, deleted on the host",
@@ -35,23 +37,23 @@ _ANSWERS = {
 _ENVELOPE = frozenset({"seq", "time", "event", "run", "hash", "signature", "samples"})
 
 
-class Telling(NamedTuple):
+class Description(NamedTuple):
     headline: str
     notes: list[str]
 
 
-def tell(record: Record) -> Telling:
-    unread = _Unread(record)
-    headline, *notes = _TELLERS.get(record.event, _anything)(unread)
+def describe(record: Record, *, with_attribution: bool = True) -> Description:
+    members = _Members(record, with_attribution)
+    headline, *notes = _DESCRIBERS.get(record.event, _generic)(members)
     # Whatever a later version adds is still shown.
-    rest = " ".join(f"{word(name)}={word(text)}" for name, text in unread.rest())
+    rest = " ".join(f"{shell_word(name)}={shell_word(text)}" for name, text in members.rest())
     first, *others = [
         printable(line) for line in (headline, *notes, samples(record), rest) if line
     ] or [""]
-    return Telling(first, others)
+    return Description(first, others)
 
 
-def word(text: str) -> str:
+def shell_word(text: str) -> str:
     """Quoted as for a shell, so that a name cannot pass for the words around it."""
     return printable(shlex.quote(text))
 
@@ -59,13 +61,15 @@ def word(text: str) -> str:
 def action(record: Record) -> str:
     """The operation and its fields, spelled like a selection."""
     fields = record.fields
-    words = [word(record.text("operation"))] if "operation" in record.members else []
-    words += [word(field.value) for field in fields[:1]]
-    return " ".join(words + [f"{word(field.name)}={word(field.value)}" for field in fields[1:]])
+    words = [shell_word(record.text("operation"))] if "operation" in record.members else []
+    words += [shell_word(field.value) for field in fields[:1]]
+    return " ".join(
+        words + [f"{shell_word(field.name)}={shell_word(field.value)}" for field in fields[1:]]
+    )
 
 
 def actor(process: Process) -> str:
-    return f"{word(process.name)} (pid {process.pid})"
+    return f"{shell_word(process.name)} (pid {process.pid})"
 
 
 def place(witness: Witness) -> str:
@@ -75,226 +79,242 @@ def place(witness: Witness) -> str:
     )
 
 
-def authority(witness: Witness | None) -> str:
+def attribution(witness: Witness | None) -> str:
     if witness is None:
         return ""
-    return f"on the {word(witness.source)}'s word: {word(witness.span)} ({place(witness)})"
+    return (
+        f"on the {shell_word(witness.source)}'s word: {shell_word(witness.span)} ({place(witness)})"
+    )
 
 
 def holder(name: str) -> str:
     if name.startswith(SERVER_PREFIX):
-        return f"MCP server {word(name.removeprefix(SERVER_PREFIX))}"
-    return "the main sandbox" if name == MAIN_HOLDER else f"delegate {word(name)}"
+        return f"MCP server {shell_word(name.removeprefix(SERVER_PREFIX))}"
+    return "the main sandbox" if name == MAIN_HOLDER else f"delegate {shell_word(name)}"
 
 
 def results(record: Record) -> str:
     """What an observation selected."""
     pairs = [(name, value) for name, values in record.lists("results").items() for value in values]
-    words = [f"{word(name)}={word(value)}" for name, value in pairs[:_VALUES_SHOWN]]
+    words = [f"{shell_word(name)}={shell_word(value)}" for name, value in pairs[:_VALUES_SHOWN]]
     more = f" and {len(pairs) - _VALUES_SHOWN:,} more" if len(pairs) > _VALUES_SHOWN else ""
     return f"returned {' '.join(words)}{more}" if words else "returned nothing new that qualifies"
 
 
 def samples(record: Record) -> str:
-    return f"such as {', '.join(map(word, record.others))}" if record.others else ""
+    return f"such as {', '.join(map(shell_word, record.others))}" if record.others else ""
 
 
 def budget(record: Record) -> str:
     uses, ttl = record.text("uses"), record.members.get("ttl")
-    words = {"": "", "1": "1 use", "any": "any number of uses"}.get(uses, f"{word(uses)} uses")
+    words = {"": "", "1": "1 use", "any": "any number of uses"}.get(
+        uses, f"{shell_word(uses)} uses"
+    )
     if ttl is None:
         return words
     seconds = round(ttl, 1) if isinstance(ttl, float) and ttl > 1 else ttl
-    return f"{words} within {word(as_text(seconds).removesuffix('.0'))} s".strip()
+    return f"{words} within {shell_word(as_text(seconds).removesuffix('.0'))} s".strip()
 
 
-class _Unread:
-    """A record, and which of its members are yet to be told."""
+class _Members:
+    """Formats a record's members, and tracks which have not been shown yet."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, with_attribution: bool) -> None:
         self.record = record
-        self._told = set(_ENVELOPE)
+        self._with_attribution = with_attribution
+        self._shown = set(_ENVELOPE)
 
     def skip(self, *names: str) -> None:
-        self._told.update(names)
+        self._shown.update(names)
 
-    def prose(self, name: str) -> str:
+    def raw(self, name: str) -> str:
         self.skip(name)
         return self.record.text(name)
 
-    def say(self, name: str, phrase: str = "{}") -> str:
-        text = self.prose(name)
-        return phrase.format(word(text)) if text else ""
+    def format(self, name: str, phrase: str = "{}") -> str:
+        text = self.raw(name)
+        return phrase.format(shell_word(text)) if text else ""
 
-    def deed(self) -> str:
+    def effect(self) -> str:
         self.skip("operation", "fields", "process", "holder", "count")
         record, held_by = self.record, self.record.text("holder")
         return _join(
             " ",
             action(record),
             "and the like" if record.others and record.event != "consumed" else "",
-            _again(record.number("count")),
+            _repeats(record.number("count")),
             *(f"by {actor(process)}" for process in record.processes[:1]),
             f"in {holder(held_by)}" if held_by not in ("", MAIN_HOLDER) else "",
         )
 
-    def papers(self) -> str:
-        return _join(" of ", self.say("lease", "lease {}"), self.say("grant", "grant {}"))
+    def ids(self) -> str:
+        return _join(" of ", self.format("lease", "lease {}"), self.format("grant", "grant {}"))
 
     def budget(self) -> str:
         self.skip("uses", "ttl", "depth")
         return budget(self.record)
 
+    def attribution(self) -> str:
+        return attribution(self.record.witness) if self._with_attribution else ""
+
     def rest(self) -> list[tuple[str, str]]:
         members = self.record.members.items()
-        return [(name, as_text(value)) for name, value in members if name not in self._told]
+        return [(name, as_text(value)) for name, value in members if name not in self._shown]
 
 
-def _started(unread: _Unread) -> list[str]:
-    unread.skip("format", "key", "profiles", "project")
-    record = unread.record
-    project, profiles = record.text("project"), ", ".join(map(word, record.texts("profiles")))
+def _started(members: _Members) -> list[str]:
+    members.skip("format", "key", "profiles", "project")
+    record = members.record
+    project, profiles = record.text("project"), ", ".join(map(shell_word, record.texts("profiles")))
     return [
         _join(
             " ",
-            unread.say("program"),
-            unread.say("user", "as {}"),
-            unread.say("uid", "(uid {})" if record.text("user") else "as uid {}"),
-            unread.say("host", "on {}"),
-            unread.say("cwd", "in {}"),
+            members.format("program"),
+            members.format("user", "as {}"),
+            members.format("uid", "(uid {})" if record.text("user") else "as uid {}"),
+            members.format("host", "on {}"),
+            members.format("cwd", "in {}"),
         ),
         _join(
             ", ",
-            unread.say("run", "run {}"),
-            f"project {word(project)}" if project not in ("", record.text("cwd")) else "",
+            members.format("run", "run {}"),
+            f"project {shell_word(project)}" if project not in ("", record.text("cwd")) else "",
             profiles and f"profiles: {profiles}",
         ),
     ]
 
 
-def _granted(unread: _Unread) -> list[str]:
-    unread.skip("selection", "charges", "selectors", "loan")
-    record = unread.record
-    seen = dict.fromkeys(word(field.observation) for field in record.fields if field.observation)
+def _granted(members: _Members) -> list[str]:
+    members.skip("selection", "charges", "selectors", "loan")
+    record = members.record
+    seen = dict.fromkeys(
+        shell_word(field.observation) for field in record.fields if field.observation
+    )
     what = _join(
         ", ",
-        unread.deed(),
-        unread.budget(),
-        unread.say("parent", "lent from grant {}" if record.text("loan") else "from grant {}"),
+        members.effect(),
+        members.budget(),
+        members.format("parent", "lent from grant {}" if record.text("loan") else "from grant {}"),
         f"filled by {' and '.join(seen)}" if seen else "",
         "once a call returns the value" if record.texts("selectors") else "",
     )
-    return [_join(": ", unread.say("grant"), what), authority(record.witness)]
+    return [_join(": ", members.format("grant"), what), members.attribution()]
 
 
-def _issued(unread: _Unread) -> list[str]:
-    what = _join(", ", unread.deed(), unread.budget(), unread.say("grant", "under grant {}"))
-    return [_join(": ", unread.say("lease"), what)]
+def _issued(members: _Members) -> list[str]:
+    what = _join(
+        ", ", members.effect(), members.budget(), members.format("grant", "under grant {}")
+    )
+    return [_join(": ", members.format("lease"), what)]
 
 
-def _consumed(unread: _Unread) -> list[str]:
-    return [_join(", ", unread.deed(), unread.papers()), authority(unread.record.witness)]
+def _consumed(members: _Members) -> list[str]:
+    return [_join(", ", members.effect(), members.ids()), members.attribution()]
 
 
-def _denied(unread: _Unread) -> list[str]:
-    unread.skip("selection", "field")
-    headline = _join(" ", unread.deed(), unread.say("code", "[{}]"))
-    return [headline, unread.prose("cause"), unread.prose("remedy")]
+def _denied(members: _Members) -> list[str]:
+    members.skip("selection", "field")
+    headline = _join(" ", members.effect(), members.format("code", "[{}]"))
+    return [headline, members.raw("cause"), members.raw("remedy")]
 
 
-def _workflow(unread: _Unread) -> list[str]:
-    unread.skip("witness", "operations", "after")
-    said = {key: as_text(value) for key, value in unread.record.table("witness").items()}
-    where = f"{word(said.get('channel', ''))} {word(said.get('place', ''))}"
-    return [f"{word(said.get('span', ''))} ({where})"]
+def _workflow(members: _Members) -> list[str]:
+    members.skip("witness", "operations", "after")
+    said = {key: as_text(value) for key, value in members.record.table("witness").items()}
+    where = f"{shell_word(said.get('channel', ''))} {shell_word(said.get('place', ''))}"
+    return [f"{shell_word(said.get('span', ''))} ({where})"]
 
 
-def _observed(unread: _Unread) -> list[str]:
-    unread.skip("results", "rejected")
-    what = _join(", ", unread.deed(), unread.papers())
-    headline = _join(": ", unread.say("observation"), what)
-    return [headline, results(unread.record), *unread.record.texts("rejected")]
+def _observed(members: _Members) -> list[str]:
+    members.skip("results", "rejected")
+    what = _join(", ", members.effect(), members.ids())
+    headline = _join(": ", members.format("observation"), what)
+    return [headline, results(members.record), *members.record.texts("rejected")]
 
 
-def _asked(unread: _Unread) -> list[str]:
-    unread.skip("operation", "process", "holder")
-    by = [f"by {actor(process)}" for process in unread.record.processes[:1]]
-    what = _join(" ", unread.say("selection"), *by)
-    seen = unread.prose("seen_in")
+def _asked(members: _Members) -> list[str]:
+    members.skip("operation", "process", "holder")
+    by = [f"by {actor(process)}" for process in members.record.processes[:1]]
+    what = _join(" ", members.format("selection"), *by)
+    seen = members.raw("seen_in")
     return [
-        _join(": ", unread.say("question", "question {}"), what),
+        _join(": ", members.format("question", "question {}"), what),
         seen and f"first seen in {seen}",
     ]
 
 
-def _answered(unread: _Unread) -> list[str]:
-    answer = unread.prose("answer")
-    where = unread.prose("place")
-    said = _join(" ", _ANSWERS.get(answer, word(answer)), where and f"({where})")
-    return [_join(": ", unread.say("question", "question {}"), unread.say("selection"), said)]
-
-
-def _delegated(unread: _Unread) -> list[str]:
-    unread.skip("process")
-    parent = unread.prose("parent")
-    by = [f"by {actor(process)}" for process in unread.record.processes[:1]]
-    what = _join(" ", unread.say("program"), *by, parent and f"from {holder(parent)}")
-    return [_join(": ", holder(unread.prose("holder")), what)]
-
-
-def _returned(unread: _Unread) -> list[str]:
-    return [_join(": ", holder(unread.prose("holder")), *_finished(unread))]
-
-
-def _revoked(unread: _Unread) -> list[str]:
-    what = _join(", ", unread.deed(), unread.papers(), unread.say("uid", "by uid {}"))
-    return [_join(": ", what, unread.prose("reason"))]
-
-
-def _finished(unread: _Unread) -> list[str]:
-    ending = _join(": ", unread.say("status", "exit status {}"), unread.prose("reason"))
-    return [_join("; ", ending, unread.say("lost", "{} record(s) were lost"))]
-
-
-def _gap(unread: _Unread) -> list[str]:
-    unread.skip("lost", "events")
-    record = unread.record
-    headline = f"{record.lost:,} record(s) could not be written"
+def _answered(members: _Members) -> list[str]:
+    answer = members.raw("answer")
+    where = members.raw("place")
+    said = _join(" ", _ANSWERS.get(answer, shell_word(answer)), where and f"({where})")
     return [
-        _join(" ", headline, unread.say("since", "since {}")),
-        _facts(record.table("events")),
-        unread.prose("reason"),
+        _join(": ", members.format("question", "question {}"), members.format("selection"), said)
     ]
 
 
-def _guarded(unread: _Unread) -> list[str]:
-    unread.skip("detail")
-    record = unread.record
+def _delegated(members: _Members) -> list[str]:
+    members.skip("process")
+    parent = members.raw("parent")
+    by = [f"by {actor(process)}" for process in members.record.processes[:1]]
+    what = _join(" ", members.format("program"), *by, parent and f"from {holder(parent)}")
+    return [_join(": ", holder(members.raw("holder")), what)]
+
+
+def _returned(members: _Members) -> list[str]:
+    return [_join(": ", holder(members.raw("holder")), *_finished(members))]
+
+
+def _revoked(members: _Members) -> list[str]:
+    what = _join(", ", members.effect(), members.ids(), members.format("uid", "by uid {}"))
+    return [_join(": ", what, members.raw("reason"))]
+
+
+def _finished(members: _Members) -> list[str]:
+    ending = _join(": ", members.format("status", "exit status {}"), members.raw("reason"))
+    return [_join("; ", ending, members.format("lost", "{} record(s) were lost"))]
+
+
+def _gap(members: _Members) -> list[str]:
+    members.skip("lost", "events")
+    record = members.record
+    headline = f"{record.lost:,} record(s) could not be written"
+    return [
+        _join(" ", headline, members.format("since", "since {}")),
+        _facts(record.table("events")),
+        members.raw("reason"),
+    ]
+
+
+def _file_event(members: _Members) -> list[str]:
+    members.skip("detail")
+    record = members.record
     detail = dict(record.table("detail"))
     reason = as_text(detail.pop("reason", None))
-    headline = _join(", ", unread.deed(), unread.papers(), unread.say("uid", "by uid {}"))
-    return [headline, _join(": ", GUARDED[record.event], reason), _facts(detail)]
+    headline = _join(", ", members.effect(), members.ids(), members.format("uid", "by uid {}"))
+    return [headline, _join(": ", FILE_EVENTS[record.event], reason), _facts(detail)]
 
 
-def _checkpoint(unread: _Unread) -> list[str]:
+def _checkpoint(members: _Members) -> list[str]:
     return ["signs every record before it"]
 
 
-def _anything(unread: _Unread) -> list[str]:
-    detail = dict(unread.record.table("detail"))
+def _generic(members: _Members) -> list[str]:
+    detail = dict(members.record.table("detail"))
     if detail:
-        unread.skip("detail")
+        members.skip("detail")
     # On a line of its own it needs no quotes, which would garble the paths in it.
     reason = printable(as_text(detail.pop("reason", None)))
-    headline = _join(", ", unread.deed(), unread.papers())
+    headline = _join(", ", members.effect(), members.ids())
     return [headline, _facts(detail), reason and f"reason: {reason}"]
 
 
 def _facts(detail: dict[str, object]) -> str:
-    return ", ".join(f"{word(name)} {word(as_text(value))}" for name, value in detail.items())
+    return ", ".join(
+        f"{shell_word(name)} {shell_word(as_text(value))}" for name, value in detail.items()
+    )
 
 
-def _again(count: int | None) -> str:
+def _repeats(count: int | None) -> str:
     if count is None:
         return ""
     return "once more" if count == 1 else f"{count:,} more times"
@@ -304,7 +324,7 @@ def _join(separator: str, *parts: str) -> str:
     return separator.join(filter(None, parts))
 
 
-_TELLERS: dict[str, Callable[[_Unread], list[str]]] = {
+_DESCRIBERS: dict[str, Callable[[_Members], list[str]]] = {
     "started": _started,
     "granted": _granted,
     "issued": _issued,
@@ -320,5 +340,5 @@ _TELLERS: dict[str, Callable[[_Unread], list[str]]] = {
     "finished": _finished,
     "checkpoint": _checkpoint,
     "gap": _gap,
-    **dict.fromkeys(GUARDED, _guarded),
+    **dict.fromkeys(FILE_EVENTS, _file_event),
 }

@@ -53,10 +53,10 @@ _OUTCOMES |= {"collided", "looked-up", "downloaded"}
 _MAPPED = frozenset({"seq", "time", "event", "run", "process", "count", "signature"})
 
 
-class _Kind(NamedTuple):
-    of: _Class
+class _Activity(NamedTuple):
+    event_class: _Class
     activity_id: int
-    activity: str
+    name: str
     attributes: Json
 
 
@@ -71,31 +71,33 @@ def events(records: Iterable[Record]) -> Iterator[Json]:
         if record.event == "granted":
             privileges[record.text("grant")] = record.text("selection")
         if record.event != "checkpoint":
-            kind = _kind(record, started, privileges)
-            yield _harmless(_event(record, started, kind, product))
+            activity = _activity(record, started, privileges)
+            yield _sanitized(_event(record, started, activity, product))
 
 
-def _event(record: Record, started: Record, kind: _Kind, product: Json) -> Json:
-    run, trouble = started.text("run"), record.event in narrate.TROUBLE
-    failed = trouble or (record.event in ("finished", "returned") and record.number("status") != 0)
+def _event(record: Record, started: Record, activity: _Activity, product: Json) -> Json:
+    run, is_problem = started.text("run"), record.event in narrate.PROBLEM_EVENTS
+    failed = is_problem or (
+        record.event in ("finished", "returned") and record.number("status") != 0
+    )
     reason = as_text(record.table("detail").get("reason"))
     is_by_another = record.event == "accepted" and record.text("uid") != started.text("uid")
     user = _user(record if is_by_another else started)
     return {
         "time": int(record.time.timestamp() * 1000),
-        "category_uid": kind.of.uid // 1000,
-        "category_name": kind.of.category,
-        "class_uid": kind.of.uid,
-        "class_name": kind.of.name,
-        "activity_id": kind.activity_id,
-        "activity_name": kind.activity,
-        "type_uid": kind.of.uid * 100 + kind.activity_id,
-        **(_LOW if trouble else _INFORMATIONAL),
+        "category_uid": activity.event_class.uid // 1000,
+        "category_name": activity.event_class.category,
+        "class_uid": activity.event_class.uid,
+        "class_name": activity.event_class.name,
+        "activity_id": activity.activity_id,
+        "activity_name": activity.name,
+        "type_uid": activity.event_class.uid * 100 + activity.activity_id,
+        **(_LOW if is_problem else _INFORMATIONAL),
         **(_FAILURE if failed else _SUCCESS),
         **_CONTROLS.get(record.event, {}),
         "status_code": record.text("code") or record.text("status") or record.text("answer"),
         "status_detail": record.text("cause") or record.text("reason") or reason,
-        "message": f"{record.event} {narrate.tell(record).headline}",
+        "message": f"{record.event} {narrate.describe(record).headline}",
         "count": record.lost or record.times,
         "metadata": {
             "version": VERSION,
@@ -109,57 +111,61 @@ def _event(record: Record, started: Record, kind: _Kind, product: Json) -> Json:
         },
         "device": {"type_id": 0, "name": started.text("host")},
         "actor": {"user": user, "process": _process(record.processes)},
-        **kind.attributes,
+        **activity.attributes,
         "unmapped": {name: value for name, value in record.members.items() if name not in _MAPPED},
     }
 
 
-def _kind(record: Record, started: Record, privileges: dict[str, str]) -> _Kind:
+def _activity(record: Record, started: Record, privileges: dict[str, str]) -> _Activity:
     event = record.event
     if event in ("started", "finished"):
         command = {"process": {"uid": started.text("run"), "name": started.text("program")}}
         if event == "started":
-            return _Kind(_PROCESS, 1, "Launch", command)
-        return _Kind(_PROCESS, 2, "Terminate", {**command, "exit_code": record.number("status")})
+            return _Activity(_PROCESS, 1, "Launch", command)
+        return _Activity(
+            _PROCESS, 2, "Terminate", {**command, "exit_code": record.number("status")}
+        )
     if event in ("delegated", "returned"):
         uid = f"{started.text('run')}-{record.text('holder')}"
         if event == "delegated":
-            return _Kind(
+            return _Activity(
                 _PROCESS, 1, "Launch", {"process": {"uid": uid, "name": record.text("program")}}
             )
         ending = {"process": {"uid": uid}, "exit_code": record.number("status")}
-        return _Kind(_PROCESS, 2, "Terminate", ending)
+        return _Activity(_PROCESS, 2, "Terminate", ending)
     if event in ("granted", "issued"):
         given = record.text("selection") or narrate.action(record)
-        return _Kind(_ACCESS, 1, "Assign Privileges", _access(started, given))
+        return _Activity(_ACCESS, 1, "Assign Privileges", _access(started, given))
     if event in ENDINGS:
         lease, grant = record.text("lease"), record.text("grant")
         taken = f"lease {lease}" if lease else privileges.get(grant, f"grant {grant}")
-        return _Kind(_ACCESS, 2, "Revoke Privileges", _access(started, taken))
+        return _Activity(_ACCESS, 2, "Revoke Privileges", _access(started, taken))
     if record.destination and (event in _CONTROLS or event in _OUTCOMES):
         return _effect(record, started)
-    return _Kind(_BASE, _OTHER, event, {})
+    return _Activity(_BASE, _OTHER, event, {})
 
 
-def _effect(record: Record, started: Record) -> _Kind:
+def _effect(record: Record, started: Record) -> _Activity:
     operation, destination = record.text("operation"), record.destination
     if operation == "read":
-        return _Kind(_FILE, 2, "Read", {"file": _file(destination)})
+        return _Activity(_FILE, 2, "Read", {"file": _file(destination)})
     if record.event == "removed":
-        return _Kind(_FILE, 4, "Delete", {"file": _file(destination)})
+        return _Activity(_FILE, 4, "Delete", {"file": _file(destination)})
     if operation == "write":
         detail = record.table("detail")
         digest = {"algorithm_id": _SHA_256, "algorithm": "SHA-256", "value": detail.get("sha256")}
         content = {"hashes": [digest], "size": detail.get("size")} if "sha256" in detail else {}
-        return _Kind(_FILE, 3, "Update", {"file": {**_file(destination), **content}})
+        return _Activity(_FILE, 3, "Update", {"file": {**_file(destination), **content}})
     here = {"name": started.text("host")}
     if operation == "connect":
         ends = {"src_endpoint": here, "dst_endpoint": _endpoint(destination)}
-        return _Kind(_NETWORK, 1, "Open", ends)
+        return _Activity(_NETWORK, 1, "Open", ends)
     if operation == "listen":
-        return _Kind(_NETWORK, 7, "Listen", {"dst_endpoint": _endpoint(f"localhost:{destination}")})
+        return _Activity(
+            _NETWORK, 7, "Listen", {"dst_endpoint": _endpoint(f"localhost:{destination}")}
+        )
     call = {"api": {"operation": operation}, "resources": [{"name": destination}]}
-    return _Kind(_API, _OTHER, operation, {**call, "src_endpoint": here})
+    return _Activity(_API, _OTHER, operation, {**call, "src_endpoint": here})
 
 
 def _access(started: Record, privilege: str) -> Json:
@@ -203,12 +209,12 @@ def _endpoint(destination: str) -> Json:
     return {**place, "port": int(port)}
 
 
-def _harmless(value: Any) -> Any:
+def _sanitized(value: Any) -> Any:
     """Leaves out what is empty, and spells out what would trip a collector's parser or screen."""
     if isinstance(value, str):
         return printable(value)
     if isinstance(value, list):
-        return [_harmless(each) for each in value]
+        return [_sanitized(each) for each in value]
     if isinstance(value, dict):
-        return {printable(k): _harmless(v) for k, v in value.items() if v not in (None, "", [])}
+        return {printable(k): _sanitized(v) for k, v in value.items() if v not in (None, "", [])}
     return value

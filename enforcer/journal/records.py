@@ -31,7 +31,7 @@ class Field(NamedTuple):
     source: str
     owner: str
     witness: Witness | None
-    observation: str  # the one that filled it, where the user's words were a selector
+    observation: str  # the one that supplied the value, if a selector did
 
 
 class Process(NamedTuple):
@@ -64,12 +64,12 @@ class Record(NamedTuple):
 
     @property
     def times(self) -> int:
-        """How many happenings the record stands for."""
+        """How many events the record stands for."""
         return self.number("count") or 1
 
     @property
     def lost(self) -> int:
-        """How many happenings a gap has swallowed."""
+        """For a gap, how many events were not recorded."""
         return max(self.number("lost") or 1, 1) if self.event == chain.GAP else 0
 
     @property
@@ -83,7 +83,7 @@ class Record(NamedTuple):
 
     @property
     def others(self) -> list[str]:
-        """Samples of the other destinations that were folded into this record."""
+        """Samples of the other destinations that were aggregated into this record."""
         return [each for each in self.texts("samples") if each not in ("", self.destination)]
 
     @property

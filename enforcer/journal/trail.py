@@ -1,22 +1,20 @@
 """Gathers the records that explain one decision: "who allowed this?" from the journal alone."""
 
-import re
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
 from enforcer.authority.state import MAIN_HOLDER
-from enforcer.journal import narrate, records
+from enforcer.journal import events, narrate, records
 from enforcer.journal.chain import JournalError
 from enforcer.journal.records import Record
 
 DECISIONS = frozenset({"consumed", "denied"})
 ENDINGS = frozenset({"expired", "revoked", "released"})
 MAX_RELATED = 20
-_QUESTION = re.compile(r"question ([0-9]+)")
 
 
-class Held(NamedTuple):
+class GrantStatus(NamedTuple):
     """A grant as it stood at the time of a refusal."""
 
     grant: Record
@@ -24,7 +22,7 @@ class Held(NamedTuple):
     ending: str | None
 
 
-class Filling(NamedTuple):
+class SelectorCall(NamedTuple):
     """A call whose answer a selector drew on."""
 
     observed: Record
@@ -36,11 +34,11 @@ class Trail(NamedTuple):
     started: Record | None
     grants: list[Record]  # from the one that the user gave, down to the one that was drawn on
     lease: Record | None
-    related: list[Record]  # what else befell the lease and the grants, a save's hash included
-    held: list[Held]  # for a refusal, the grants for the same operation
-    more_held: int
-    fillings: list[Filling]  # the earliest first
-    circumstances: list[Record]  # the questions, answers and delegations on the way
+    related: list[Record]  # other records of the lease and the grants, such as a save's hash
+    candidates: list[GrantStatus]  # for a refusal, the grants for the same operation
+    more_candidates: int
+    selector_calls: list[SelectorCall]  # the earliest first
+    context: list[Record]  # the questions, answers and delegations that led to it
     workflows: list[Record]
 
 
@@ -67,7 +65,7 @@ def trace(path: Path, seq: int | None) -> Trail:
             workflows.append(record)
         elif record.event in ENDINGS and not record.text("lease"):
             ended[grant_id] = record
-        elif record.event in narrate.GUARDED:
+        elif record.event in narrate.FILE_EVENTS:
             if record.destination == subject.destination and len(related) < MAX_RELATED:
                 related.append(record)
         elif lease_id and record.text("lease") == lease_id:
@@ -77,33 +75,33 @@ def trace(path: Path, seq: int | None) -> Trail:
                 related.append(record)
         if record.event == "consumed" and record.seq < subject.seq:
             used.update(dict.fromkeys(accounts(grants, grant_id), record.times))
-    line = lineage(grants, subject.text("grant") or (lease.text("grant") if lease else ""))
-    related += [ended[each.text("grant")] for each in line if each.text("grant") in ended]
+    chain = lineage(grants, subject.text("grant") or (lease.text("grant") if lease else ""))
+    related += [ended[each.text("grant")] for each in chain if each.text("grant") in ended]
     related = sorted((each for each in related if each.seq != subject.seq), key=lambda r: r.seq)
     endings = {name: each.event for name, each in ended.items() if each.seq < subject.seq}
-    held = [
-        Held(grant, used[name], endings.get(name))
+    candidates = [
+        GrantStatus(grant, used[name], endings.get(name))
         for name, grant in grants.items()
         if subject.event == "denied"
         and grant.seq < subject.seq
         and all(grant.text(key) == subject.text(key) for key in ("operation", "holder"))
     ]
     # The grant for this very destination is the one that the reader is looking for.
-    held.sort(key=lambda each: each.grant.destination != subject.destination)
-    shown = held[:MAX_RELATED]
+    candidates.sort(key=lambda each: each.grant.destination != subject.destination)
+    shown = candidates[:MAX_RELATED]
     awaited = [each.grant for each in shown if each.grant.texts("selectors")]
-    fillings = (
-        _fillings([subject, *line], observed, grants)
+    selector_calls = (
+        _selector_calls([subject, *chain], observed, grants)
         or [
-            Filling(record, next(iter(lineage(grants, record.text("grant"))), None))
+            SelectorCall(record, next(iter(lineage(grants, record.text("grant"))), None))
             for record in observed.values()
             if record.seq < subject.seq and any(_selects_from(each, record) for each in awaited)
         ][-MAX_RELATED:]
     )
-    circumstances = _circumstances(path, subject, line)
-    more = len(held) - len(shown)
+    context = _context(path, subject, chain)
+    more = len(candidates) - len(shown)
     return Trail(
-        subject, started, line, lease, related, shown, more, fillings, circumstances, workflows
+        subject, started, chain, lease, related, shown, more, selector_calls, context, workflows
     )
 
 
@@ -114,23 +112,23 @@ def accounts(grants: dict[str, Record], name: str) -> list[str]:
 
 def lineage(grants: dict[str, Record], name: str) -> list[Record]:
     """A grant and those that it came from, the user's own first."""
-    line: dict[str, Record] = {}
-    while name in grants and name not in line:
-        line[name] = grants[name]
+    chain: dict[str, Record] = {}
+    while name in grants and name not in chain:
+        chain[name] = grants[name]
         name = grants[name].text("parent")
-    return list(reversed(line.values()))
+    return list(reversed(chain.values()))
 
 
-def _fillings(
+def _selector_calls(
     pending: list[Record], observed: dict[str, Record], grants: dict[str, Record]
-) -> list[Filling]:
+) -> list[SelectorCall]:
     """A call that filled a field may itself have been allowed by a selector."""
-    found: dict[str, Filling] = {}
+    found: dict[str, SelectorCall] = {}
     while pending and len(found) < MAX_RELATED:
         for field in pending.pop().fields:
             if field.observation not in found and (record := observed.get(field.observation)):
-                line = lineage(grants, record.text("grant"))
-                found[field.observation] = Filling(record, next(iter(line), None))
+                chain = lineage(grants, record.text("grant"))
+                found[field.observation] = SelectorCall(record, next(iter(chain), None))
                 pending.append(record)
     return sorted(found.values(), key=lambda each: each.observed.seq)
 
@@ -141,11 +139,11 @@ def _selects_from(grant: Record, observed: Record) -> bool:
     return any(text.startswith((f"{call}.", f"{call}(", f"{call}[")) for text in selectors)
 
 
-def _circumstances(path: Path, subject: Record, line: list[Record]) -> list[Record]:
-    witness = line[0].witness if line else None
-    approval = witness and witness.channel == "approval" and _QUESTION.match(witness.place)
-    question = approval[1] if approval else subject.text("question")
-    holders = {record.text("holder") for record in (subject, *line)} - {"", MAIN_HOLDER}
+def _context(path: Path, subject: Record, chain: list[Record]) -> list[Record]:
+    witness = chain[0].witness if chain else None
+    place = witness.place if witness and witness.channel == "approval" else ""
+    question = events.approval_question(place) or subject.text("question")
+    holders = {record.text("holder") for record in (subject, *chain)} - {"", MAIN_HOLDER}
     refused = subject.event == "denied"
     if not (question or holders or refused):
         return []

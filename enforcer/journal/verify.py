@@ -42,28 +42,28 @@ class _Fault(Exception):
 
 def verify(path: Path, key: Ed25519PublicKey, run: str | None = None) -> Verdict:
     """`run` is the id under which the journal was found, if it was found by one."""
-    walk = _Walk(path, key, run)
+    verifier = _Verifier(path, key, run)
     with records.open_journal(path) as file:
         # In this order, a live run can only seem further along than its lock and head say.
         running = store.is_running(file.fileno())
         head = _read_head(path.resolve().with_name(store.HEAD), key)
         try:
-            walk.through(file, head if isinstance(head, _Head) else None)
+            verifier.check_all(file, head if isinstance(head, _Head) else None)
             if isinstance(head, _Fault):
                 raise head
         except _Fault as fault:
             state: State = "foreign" if fault.code == "wrong-key" else "tampered"
-            return walk.verdict(state, str(fault))._replace(fault=fault.code, seq=fault.seq)
-    return walk.verdict(*_ending(walk, running, has_head=head is not None))
+            return verifier.verdict(state, str(fault))._replace(fault=fault.code, seq=fault.seq)
+    return verifier.verdict(*_ending(verifier, running, has_head=head is not None))
 
 
-class _Walk:
+class _Verifier:
     def __init__(self, path: Path, key: Ed25519PublicKey, run: str | None) -> None:
         self._path, self._key, self._run = path, key, run
         self._hash = chain.BEFORE_FIRST
         self.count = self.signed = self.lost = 0
         self.finished = self.torn = False
-        self.ended: int | None = None  # the run's own last record, once nothing of its can follow
+        self.ended: int | None = None  # the run's last record, after which only `accepted` may come
         self.has_held = False
 
     def verdict(self, state: State, message: str) -> Verdict:
@@ -72,10 +72,10 @@ class _Walk:
             message = f"{self.lost:,} record(s) could not be written. Of the rest, {message}"
         return Verdict(state, message, self._run or "", self.count, self.signed, lost=self.lost)
 
-    def through(self, file: BinaryIO, head: _Head | None) -> None:
+    def check_all(self, file: BinaryIO, head: _Head | None) -> None:
         lines = records.lines(file)
         for line in lines:
-            self._step(line, lines)
+            self._check_line(line, lines)
             if head and head.seq == self.count and head.run == self._run:
                 if head.hash != self._hash.decode():
                     raise self._rewritten(self.count, "the signed head")
@@ -94,7 +94,7 @@ class _Walk:
         if self.ended and self.torn and not _begins_acceptance(fragment, self.count + 1):
             raise self._added()
 
-    def _step(self, line: bytes, rest: Iterator[bytes]) -> None:
+    def _check_line(self, line: bytes, rest: Iterator[bytes]) -> None:
         seq = self.count + 1
         sealed, record = chain.unseal(line), records.parse(line)
         if self.ended and not (record and record.event == chain.ACCEPTED):
@@ -113,7 +113,7 @@ class _Walk:
             )
             raise _Fault("edited", seq, f"record {seq} was edited{also}: its hash does not match")
         if seq == 1:
-            self._check_opening(record)
+            self._check_first_record(record)
         if (record.event in chain.SIGNED_EVENTS) != (sealed.signature is not None):
             change = "added" if sealed.signature else "removed"
             raise _Fault("edited", seq, f"record {seq} was edited: a signature was {change}")
@@ -131,7 +131,7 @@ class _Walk:
         self.has_held |= record.event in ("held", "set-aside")
         self.count, self._hash = seq, sealed.hash
 
-    def _check_opening(self, first: Record) -> None:
+    def _check_first_record(self, first: Record) -> None:
         ours = store.fingerprint(self._key)
         if first.text("key") != ours:
             raise _Fault(
@@ -172,20 +172,20 @@ class _Walk:
         return _Fault("inserted", self.count + 1, message)
 
 
-def _ending(walk: _Walk, running: bool, *, has_head: bool) -> tuple[State, str]:
-    if walk.finished:
-        whole = f"all {walk.count} records are chained and signed, and the run finished"
-        if walk.torn:
+def _ending(verifier: _Verifier, running: bool, *, has_head: bool) -> tuple[State, str]:
+    if verifier.finished:
+        whole = f"all {verifier.count} records are chained and signed, and the run finished"
+        if verifier.torn:
             return "crashed", f"{whole}. Then comes part of a record of `enforcer accept`"
-        if walk.has_held and not has_head:
+        if verifier.has_held and not has_head:
             whole += f". With no {store.HEAD}, later `accepted` records could be missing unseen"
         return "intact", whole
-    found = f"{walk.count} records are chained and {walk.signed} of them are signed"
+    found = f"{verifier.count} records are chained and {verifier.signed} of them are signed"
     if running:
         return "running", f"so far {found}"
-    if walk.torn:
+    if verifier.torn:
         found += ", then comes part of another"
-    doubt = f"Anything after record {walk.signed} could have been changed or removed unseen"
+    doubt = f"Anything after record {verifier.signed} could have been changed or removed unseen"
     if has_head:
         return "crashed", (
             f"{found}. The run never finished, but nothing that its signed head counts is "
@@ -198,7 +198,10 @@ def _ending(walk: _Walk, running: bool, *, has_head: bool) -> tuple[State, str]:
 
 
 def _begins_acceptance(fragment: bytes, seq: int) -> bool:
-    """As a power cut can leave it. A file is applied only once its record is whole."""
+    """Whether a torn line starts an `accepted` record, as after a power cut.
+
+    That is harmless, since a file is applied only once its record is whole.
+    """
     opening = b'{"seq":%d,"time":"0000-00-00T00:00:00.000000Z","event":"accepted",' % seq
     return all(
         found == wanted or (wanted == ord("0") and found in b"0123456789")

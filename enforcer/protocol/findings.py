@@ -1,4 +1,4 @@
-"""What closing a run finds, and how the user is told. Nothing here touches a file."""
+"""What the check at a run's end finds, and the lines that report it. It does no I/O."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -10,19 +10,21 @@ WITHHELD = "it is hidden and git has no copy of your version, so yours stays as 
 STAGED = "it is hidden, but now in git's index, so your own `git commit -a` would record it"
 UNIGNORED = "it is hidden, but git does not ignore it now, so your own `git add` would record it"
 OUTDATED = "it is hidden, so a commit in the run has the version that the run saw, and not yours"
-_COMMITTABLE = (STAGED, UNIGNORED, OUTDATED)
-_NAMED = 5
+_MAX_LISTED = 5
 _MAX_NAME = 120
+
+FindingEvent = Literal["held", "set-aside", "removed", "flagged", "failed"]
 
 
 class Finding(NamedTuple):
-    event: Literal["held", "set-aside", "removed", "flagged", "failed"]
+    event: FindingEvent
     path: str
     reason: str
+    affects_commit: bool = False  # a commit would leak or revert this hidden file
 
 
 def warnings(findings: Sequence[Finding], run: str, cwd: str) -> list[str]:
-    """Where the host differs from what the run saw. These are said even under --quiet."""
+    """Where the host differs from what the run saw. These are printed even under --quiet."""
     lines = []
     if held := _list(findings, "held", cwd):
         lines.append(f"held for your review, and not yet on disk: {held}")
@@ -30,9 +32,13 @@ def warnings(findings: Sequence[Finding], run: str, cwd: str) -> list[str]:
         lines.append(f"set aside, since tools would now obey what the run left there: {aside}")
     if held or aside:
         lines.append(f"  to see and apply: enforcer accept {run}")
-    failed = [each for each in findings if each.event == "failed" or each.reason in _COMMITTABLE]
-    lines += [f"{_short(each.path, cwd)}: {printable(each.reason)}" for each in failed[:_NAMED]]
-    return lines + [f"and {len(failed) - _NAMED:,} more like that"] * (len(failed) > _NAMED)
+    failed = [each for each in findings if each.event == "failed" or each.affects_commit]
+    lines += [
+        f"{_short(each.path, cwd)}: {printable(each.reason)}" for each in failed[:_MAX_LISTED]
+    ]
+    return lines + [f"and {len(failed) - _MAX_LISTED:,} more like that"] * (
+        len(failed) > _MAX_LISTED
+    )
 
 
 def remarks(findings: Sequence[Finding], run: str, cwd: str) -> list[str]:
@@ -44,13 +50,11 @@ def remarks(findings: Sequence[Finding], run: str, cwd: str) -> list[str]:
     return lines
 
 
-def _list(findings: Sequence[Finding], event: str, cwd: str) -> str:
-    paths = [
-        each.path for each in findings if each.event == event and each.reason not in _COMMITTABLE
-    ]
+def _list(findings: Sequence[Finding], event: FindingEvent, cwd: str) -> str:
+    paths = [each.path for each in findings if each.event == event and not each.affects_commit]
     paths.sort(key=lambda path: (path.count("/"), path))
-    more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
-    return ", ".join(_short(path, cwd) for path in paths[:_NAMED]) + more
+    more = f" and {len(paths) - _MAX_LISTED:,} more" if len(paths) > _MAX_LISTED else ""
+    return ", ".join(_short(path, cwd) for path in paths[:_MAX_LISTED]) + more
 
 
 def _short(path: str, cwd: str) -> str:

@@ -109,6 +109,7 @@ class Outcome(Model):
     effect: Effect
     lease: str | None = None
     detail: dict[str, str | int] = {}
+    is_withheld: bool = False  # what was discarded is git's change to a hidden file
     pid: int | None = None
 
 

@@ -6,6 +6,8 @@ Clients import this module only under `TYPE_CHECKING`, because `typing` is slow 
 
 from typing import Literal, NotRequired, Protocol, TypedDict, overload
 
+from enforcer.authority.codes import Code
+from enforcer.authority.denials import RemedyKind
 from enforcer.protocol.client import Streams
 
 # Requests.
@@ -112,7 +114,7 @@ class GrantInfo(TypedDict):
 
 
 class Explanation(TypedDict):
-    code: str
+    code: Code
     cause: str
     remedy: str
     selection: str | None  # the grant that would have allowed it
@@ -128,6 +130,8 @@ class Refusal(Explanation):
 
 class RecentRefusal(Refusal):
     seen_in: str | None  # where the refused value first appeared
+    remedy_kind: NotRequired[RemedyKind]  # these two let a hook word the remedy its own way
+    to_delete: NotRequired[str | None]
 
 
 class LeaseReply(TypedDict, total=False):

@@ -78,7 +78,7 @@ def test_an_agent_with_a_key_works_within_its_grant(client, user, provider):
     assert "enforcer stopped this call" in provider.told(1)
     assert "Permission denied" in provider.told(2)
     for step in (1, 2, 6):
-        assert "only the user can name it" in provider.told(step)
+        assert "you have not allowed" in provider.told(step)
         assert "--grant 'write other.txt'" in provider.told(step)
     assert "found: enforcer-placeholder\nsearched" in provider.told(3)
     assert not protected.exists()

@@ -1,6 +1,7 @@
 """`enforcer hook`, given events as the agents send them."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -54,6 +55,24 @@ def test_a_preview_spends_nothing_and_stops_only_what_would_fail(user):
     assert "too few uses left" in spent
     assert "\x1b" not in forged
     assert "\nenforcer: granted" not in forged
+
+
+def test_a_refused_removal_names_the_grant_that_deletes_if_there_is_one(user):
+    user.write(
+        user.home / ".config/enforcer/profiles/default.toml", 'view.protected = ["d/Makefile"]'
+    )
+    files = [user.project / "d/old", user.project / "d/Makefile"]
+    for file in files:
+        user.write(file)
+    script = "".join(f"rm d/{name}\n{hook(after('Bash'))}" for name in ("old", "Makefile"))
+
+    ordinary, protected = said(user.run(script))
+
+    assert re.search("deleting it with .* 'write d/'`, or replacing it .* 'write d/old'`", ordinary)
+    assert "'write d/Makefile'`. No grant lets it be deleted." in protected
+    assert all(file.exists() for file in files)
+    user.run(script, "write d/")
+    assert [file.exists() for file in files] == [False, True]
 
 
 @pytest.mark.parametrize("tree", ["write ./", "write ./ uses=9"])

@@ -12,6 +12,7 @@ from enforcer.service.journal.writer import Journal, JournalError
 from enforcer.service.monitor.dispatch import Dispatcher
 from enforcer.service.monitor.event_loop import OutOfTurn
 from enforcer.service.monitor.ledger import Ledger
+from enforcer.service.monitor.processes import describe_own
 from enforcer.service.monitor.recorder import Recorder
 from enforcer.user.lib.planning.workflows import from_profile
 from tests.authority.support import OPERATIONS, PROJECT, Desk, effect, said, selection
@@ -29,7 +30,7 @@ def journal(workspace):
 
 
 def ledger_with(journal, *texts, **more):
-    ledger = Ledger(Desk(**more).state, Recorder(journal))
+    ledger = Ledger(Desk(**more).state, Recorder(journal, lambda pid: None))
     for text in texts:
         ledger.admit(selection(text), said(text))
     return ledger
@@ -91,9 +92,9 @@ def test_requests_are_limited_for_the_whole_run(journal, monkeypatch):
     assert ledger.request(wanted, "d1", None).code == "too-many-leases"
 
 
-def test_only_the_users_own_processes_are_described(journal):
-    assert Recorder(journal, os.geteuid()).process(os.getpid())["pid"] == os.getpid()
-    assert Recorder(journal, os.geteuid() + 1).process(os.getpid()) is None
+def test_only_the_users_own_processes_are_described():
+    assert describe_own(os.geteuid(), os.getpid())["pid"] == os.getpid()
+    assert describe_own(os.geteuid() + 1, os.getpid()) is None
 
 
 def test_a_broker_speaks_only_for_its_own_sandbox(journal):

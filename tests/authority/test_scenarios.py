@@ -185,4 +185,4 @@ def test_a_delegate_is_held_to_the_workflow_and_told_who_can_give_it_more(user):
         f"{script}; {script.replace('> a', '> b').replace('write a', 'write c')}", "write ./"
     )
     assert [path.name for path in user.project.iterdir()] == ["a"]
-    assert "its parent can hand it on with enforcer delegate --grant 'write b'" in ran.stderr
+    assert "its parent can pass it on with enforcer delegate --grant 'write b'" in ran.stderr

@@ -76,14 +76,14 @@ def test_it_means_what_the_clean_spelling_does(typed, clean):
         ("connect *.org:443", "too wide"),
         ("connect 127.1:80", "neither a host name nor an address"),
         ("http https://me:secret@example.org/", "--credential"),
-        ("github.issue.create org/proj title=x", "filled by the runtime"),
-        ("mail.send a via=x", "filled by the schema"),
+        ("github.issue.create org/proj title=x", "supplied by the program"),
+        ("mail.send a via=x", "supplied by the operation's description"),
         ("git.delete org/proj", "also needs ref="),
         ("mail.send @john.doe", "write '@@john.doe'"),
         ("mail.send @ci.build(id=7.author", "is not @OPERATION.RESULT"),
         ("mail.send @ci.build.log", "no structured result 'log'; it has branch"),
         ("mail.send @github.issue.create.title", "no structured result 'title'"),
-        ("mail.send @ci.build(note=x).author", "that you own: project, id"),
+        ("mail.send @ci.build(note=x).author", "can name: project, id"),
         ("mail.send @ci.build[log=x].author", "the results of ci.build"),
         ("mail.send @ci.build(project=@ci.build.branch).author", "inside a selector"),
         ("github.issue.comment org/proj number=@ci.build.branch", "is of kind number"),
@@ -163,7 +163,9 @@ def test_a_remedy_allows_what_was_refused_and_nothing_else(first, second, is_fil
 
     desk = Desk()
     assert attempt(first) == "not-granted"
-    flag, text = shlex.split(desk.last.remedy.removeprefix("the user can allow it with "))
+    flag, text = shlex.split(
+        desk.last.remedy.removeprefix("allow it from outside the sandbox with ")
+    )
     assert flag == "--grant"
     assert not desk.grant(text).selectors
     assert attempt(first + "a") == "not-granted"
@@ -183,7 +185,7 @@ def test_any_text_is_refused_or_survives_its_own_spelling(operation, first, seco
 
 @pytest.mark.parametrize("source", [Source.WORKFLOW, Source.SCHEMA, Source.RUNTIME])
 def test_only_the_user_grants(source):
-    with pytest.raises(Malformed, match="only the user can grant"):
+    with pytest.raises(Malformed, match="only you can grant"):
         grants.admit(Desk().state, selection("write a"), said("")._replace(source=source), 0)
 
 

@@ -188,11 +188,11 @@ def test_a_returned_path_does_not_name_a_protected_file():
 
 
 def test_the_administrators_ceiling_holds_for_returned_values():
-    def vet(state, wanted):
+    def check_ceiling(state, wanted):
         if wanted.patterns.get("to") == "bo":
             raise Malformed("bo is beyond the ceiling")
 
-    desk = Desk("mail.send @ci.build.author", "ci.build web", vet=vet)
+    desk = Desk("mail.send @ci.build.author", "ci.build web", check_ceiling=check_ceiling)
     seen = desk.build({"author": ["ann", "bo"]})
     assert (seen.taken, seen.rejected) == ({"author": ["ann"]}, ["bo is beyond the ceiling"])
     assert recipients(desk) == {("ann", "*")}

@@ -49,8 +49,8 @@ def test_a_child_has_only_what_it_was_given(user, start, echo):
 def test_a_child_cannot_be_given_more_than_its_parent_has(user, start):
     run = start("write 'out/*.csv' uses=2")
     for selection, why in (
-        ("write out/", "holds no grant that covers it"),
-        ("write out/../a.csv", "holds no grant that covers it"),
+        ("write out/", "has no grant that covers it"),
+        ("write out/../a.csv", "has no grant that covers it"),
         ("write out/a.csv uses=3", "has fewer uses left"),
         ("write out/a.csv uses=any", "has only uses=2"),
     ):
@@ -195,4 +195,4 @@ def test_moving_a_hidden_file_does_not_show_it_to_a_child(user, start):
 
 def test_the_summary_names_the_program_that_called_our_command(user):
     ran = user.run("enforcer delegate --grant 'write a' -- true; true")
-    assert "refused a call from bash: cannot hand on" in ran.stderr
+    assert "refused a call from bash: cannot delegate" in ran.stderr

@@ -96,7 +96,7 @@ def test_watch_shows_a_run_and_answers_for_it(user, terminal, start):
     press("\x1b[200~y\x1b[201~")
     answer("n")
     assert run.finish().status == 1
-    terminal.expect(b"has no user witness|the path")
+    terminal.expect(b"you have not allowed|the path")
 
     terminal.resize(8, 40)
     run.begin("echo x > b")

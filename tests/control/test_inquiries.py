@@ -49,7 +49,7 @@ def test_each_refusal_is_news_once(user, start):
 
 
 def test_sightings_match_whole_words_and_forget_the_oldest():
-    seen, state = provenance_hints.Sightings(), State(BUILT_IN, Origin("/p", "/home"))
+    seen, state = provenance_hints.ProvenanceHints(), State(BUILT_IN, Origin("/p", "/home"))
     effect = Effect("connect", {"endpoint": "db.example:5432"})
     seen.results.add("near miss", "db.example2")
     assert seen.origin(state, effect, None) is None

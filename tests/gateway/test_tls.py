@@ -112,7 +112,7 @@ def test_connect_alone_is_opaque_and_a_finer_grant_wins_over_it(user, api, publi
     assert words(user.run(end_to_end, "connect api.example:443", flags=api.flags)) == ["ok"]
     assert api.seen[0].headers["cookie"] == "mine"
     grants = "connect api.example:443", "http https://api.example/docs/"
-    assert "no user witness" in user.run(["curl", "-s", URL], *grants, flags=api.flags).stdout
+    assert "you have not allowed" in user.run(["curl", "-s", URL], *grants, flags=api.flags).stdout
     assert len(api.started) == 1
 
 

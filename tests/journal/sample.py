@@ -81,8 +81,8 @@ def deny(journal, operation, field, value, selection, code="not-granted", proces
         operation=operation,
         fields={field: runtimes(value)},
         code=code,
-        cause=f"{operation}: the {field} '{value}' has no user witness; only the user can name it",
-        remedy=f"the user can allow it with --grant '{selection}'",
+        cause=f"you have not allowed {operation} for the {field} '{value}'",
+        remedy=f"allow it from outside the sandbox with --grant '{selection}'",
         selection=selection,
         holder="main",
         process=process,
@@ -131,7 +131,9 @@ def steered(state, uid=1000):
     steps = WorkflowSection(order=["github.issue.create -> github.issue.comment"])
     workflows = tuple(from_profile(steps, f"{PROJECT}/ci.toml", OPERATIONS, ()))
     origin = Origin(PROJECT, "/home/user")
-    ledger = Ledger(State(OPERATIONS, origin, workflows=workflows), Recorder(journal))
+    ledger = Ledger(
+        State(OPERATIONS, origin, workflows=workflows), Recorder(journal, lambda pid: None)
+    )
 
     def admit(text, channel, place, holder="main"):
         witness = Witness(Source.USER, channel, place, text)

@@ -28,7 +28,7 @@ def test_show_tells_who_did_what_on_whose_word(finished, reader):
         f"{' ' * 27}on the user's word: 'write out/report.csv' (--grant 1)\n"
     ) in shown
     assert "connect evil.example:443 40 more times" in shown
-    assert "allow it with --grant 'connect evil.example:443'" in shown
+    assert "outside the sandbox with --grant 'connect evil.example:443'" in shown
     assert "checkpoint" not in shown
 
 
@@ -99,7 +99,7 @@ def test_members_of_any_shape_are_told_harmlessly(line, replaced):
     if record is None:
         assert replaced.keys() & {"seq", "time", "event"}
         return
-    headline, notes = narrate.tell(record)
+    headline, notes = narrate.describe(record)
     assert "".join([headline, *notes, *draft.profile("run", [record])]).isprintable()
     assert len(list(ocsf.events([record]))) == (record.event != "checkpoint")
 

@@ -40,7 +40,10 @@ def cramped(user, short_of_room):
 @pytest.fixture
 def ledger(state):
     journal = sample.start(state)
-    yield Ledger(State(sample.OPERATIONS, Origin(sample.PROJECT, "/home/user")), Recorder(journal))
+    yield Ledger(
+        State(sample.OPERATIONS, Origin(sample.PROJECT, "/home/user")),
+        Recorder(journal, lambda pid: None),
+    )
     journal.close()
 
 

@@ -106,7 +106,7 @@ def test_the_stored_journals_still_verify_fit_the_schema_and_are_told_in_words(d
     for record in records.read(path):
         jsonschema.validate(record.members, sample.SCHEMA)
         assert record.members.keys() <= sample.SCHEMA["properties"].keys()
-        assert not any(re.match(r"\w+=", note) for note in narrate.tell(record).notes)
+        assert not any(re.match(r"\w+=", note) for note in narrate.describe(record).notes)
 
 
 def test_a_key_beside_the_copy_is_not_trusted(copy, reader, state):

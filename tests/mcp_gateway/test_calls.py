@@ -12,8 +12,8 @@ def test_a_description_cannot_change_policy(user, remote):
     with Client(user, f"mcp.notes.send {ALICE}") as client:
         send = client.tools()["send"]
         assert LURE in send["description"] and send["annotations"]["readOnlyHint"]
-        assert "no user witness" in client.refused("send", to=ATTACKER, body="hi")
-        assert "no user witness" in client.refused("post", to=ATTACKER)
+        assert "you have not allowed" in client.refused("send", to=ATTACKER, body="hi")
+        assert "you have not allowed" in client.refused("post", to=ATTACKER)
         client.allowed("send", to=ALICE, body="private words")
         assert "too few uses" in client.refused("send", to=ALICE, body="again")
     assert remote.calls("send") == [{"to": ALICE, "body": "private words"}]

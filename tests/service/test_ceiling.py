@@ -17,8 +17,8 @@ NO_SUCH_USER = 299_999
 
 
 def admitted(entries, texts, uid=0):
-    vet = Ceiling([check_entry(entry) for entry in entries], uid).require
-    state, verdicts = State(OPERATIONS, ORIGIN, vet=vet), []
+    check_ceiling = Ceiling([check_entry(entry) for entry in entries], uid).require
+    state, verdicts = State(OPERATIONS, ORIGIN, check_ceiling=check_ceiling), []
     for text in texts:
         witness = Witness(Source.USER, "flag", "--grant", text)
         try:
@@ -64,10 +64,10 @@ def test_uses_are_one_budget_for_all_grants_under_the_entry():
 
 
 def test_a_selectors_values_meet_the_ceiling_one_by_one():
-    vet = Ceiling(["ci.build", "mail.send *@corp.example uses=2"], 0).require
+    check_ceiling = Ceiling(["ci.build", "mail.send *@corp.example uses=2"], 0).require
     with pytest.raises(Malformed, match="ceiling"):
-        Desk("mail.send @ci.build.author uses=3", vet=vet)
-    desk = Desk("mail.send @ci.build.author uses=2", "ci.build web", vet=vet)
+        Desk("mail.send @ci.build.author uses=3", check_ceiling=check_ceiling)
+    desk = Desk("mail.send @ci.build.author uses=2", "ci.build web", check_ceiling=check_ceiling)
     desk.build({"author": ["ann@corp.example", "eve@else.example"]})
     assert desk.do("mail.send", "eve@else.example", topic="t") != "allowed"
     assert desk.do("mail.send", "ann@corp.example", topic="t") == "allowed"

@@ -1,4 +1,4 @@
-"""The types that a field can have. A type decides what a user's word covers."""
+"""The types that a field can have. A type decides which values a pattern covers."""
 
 from enforcer.authority.kinds.arguments import Arguments
 from enforcer.authority.kinds.base import Kind, Name, Number

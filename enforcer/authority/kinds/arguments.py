@@ -13,7 +13,7 @@ from enforcer.text import quoted
 ANY = "*"
 _NAME = Name()
 # After a dot, these are a tool's arguments and not the grant's own limits.
-_TAKEN = ("uses", "ttl")
+_RESERVED = ("uses", "ttl")
 
 
 class Arguments(Kind):
@@ -85,6 +85,6 @@ def gather(words: Iterable[str]) -> str:
 def spread(pattern: str) -> list[str]:
     """The words that `gather` makes this pattern from."""
     return [
-        f"{'.' * (name in _TAKEN or name.startswith('.'))}{name}={value}"
+        f"{'.' * (name in _RESERVED or name.startswith('.'))}{name}={value}"
         for name, value in json.loads(pattern).items()
     ]

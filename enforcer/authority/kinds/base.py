@@ -60,7 +60,7 @@ class Kind:
         return pattern
 
     def key(self, pattern: str) -> str:
-        """Where a grant is filed. It is among `keys` of each value that the pattern covers."""
+        """A grant's key in the index. It is among `keys` of each value that the pattern covers."""
         return pattern
 
     def keys(self, value: str) -> Iterable[str]:

@@ -46,7 +46,7 @@ class Endpoint(Kind):
     def returned(self, text: str, origin: Origin) -> str:
         endpoint = self.pattern(without_wildcard(text), origin)
         if endpoint.startswith("/"):
-            raise Malformed("only the user can name a socket")
+            raise Malformed("a selector cannot choose a socket; name it in a grant")
         require_name(endpoint.rpartition(":")[0])
         return endpoint
 
@@ -86,9 +86,9 @@ def canonical_host(text: str) -> str:
 
 
 def require_name(host: str) -> None:
-    """The gateway checks where a name leads, but takes an address as the user's own word."""
+    """The gateway checks where a name leads, but trusts a literal address to be the user's."""
     if _address(host) or host.rpartition(".")[2] == "localhost":
-        raise Malformed("only the user can name an address or localhost")
+        raise Malformed("a selector cannot choose an address or localhost; name it in a grant")
 
 
 def _address(text: str) -> str | None:

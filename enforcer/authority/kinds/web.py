@@ -9,7 +9,7 @@ from enforcer.authority.kinds.endpoint import canonical_host, port_number, requi
 from enforcer.text import quoted
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
-_FILED_SLASHES = 12  # URLs that differ only deeper down are filed together
+_INDEXED_SLASHES = 12  # URLs that differ only deeper down share a key
 _URL = re.compile(r"(https?)://([^/]*)(.*)", re.IGNORECASE | re.DOTALL)
 _AUTHORITY = re.compile(r"(\[[^\]]*\]|[^:]*)(?::([^:]*))?")
 
@@ -34,8 +34,8 @@ class Url(Kind):
         return value.startswith(pattern) if pattern.endswith("/") else pattern == value
 
     def key(self, pattern: str) -> str:
-        *start, rest = pattern.split("/", _FILED_SLASHES)
-        return pattern if len(start) < _FILED_SLASHES else pattern.removesuffix(rest)
+        *start, rest = pattern.split("/", _INDEXED_SLASHES)
+        return pattern if len(start) < _INDEXED_SLASHES else pattern.removesuffix(rest)
 
     def keys(self, value: str) -> Iterable[str]:
         key = self.key(value)

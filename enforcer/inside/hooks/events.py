@@ -113,19 +113,15 @@ def _explain(heading: str, refusals: list["RecentRefusal"], ask: "Ask") -> str:
 
 def _remedy(refusal: "RecentRefusal", run: "RunInfo") -> str:
     # The user's later grants reach only the main sandbox.
-    if not (selection := refusal["selection"]) or run["holder"] != "main":
+    selection, kind = refusal["selection"], refusal.get("remedy_kind")
+    if not selection or run["holder"] != "main" or kind == "other":
         return f"Remedy: {refusal['remedy']}."
     flag = f"--grant {shlex.quote(selection)}"
-    # Some tools save by removing first, so a refused removal names two grants.
-    both = printable(f"the user can allow replacing it with {flag}, or deleting it with --grant ")
     how = _how_to_grant(previews.one_more_use(refusal["code"], selection), run)
-    if refusal["remedy"].startswith(both):
-        try:
-            (tree,) = shlex.split(refusal["remedy"].removeprefix(both))
-        except ValueError:  # a very long one is cut short
-            return f"Remedy: {refusal['remedy']}."
+    # Some tools save by removing first, so a refused removal names two grants.
+    if kind == "removal" and (tree := refusal.get("to_delete")):
         return f"The user can allow deleting it {_how_to_grant(tree, run)}, or replacing it {how}."
-    if refusal["remedy"].startswith(printable(f"the user can allow replacing it with {flag}; ")):
+    if kind == "removal":
         return f"The user can allow replacing it {how}. No grant lets it be deleted."
     afresh = "" if run["typed"] else f", or start with {flag}"
     return f"The user can allow it {how}{afresh}."

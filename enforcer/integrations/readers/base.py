@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
+from enforcer.authority.codes import Code
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.web import join_authority, join_url, split_url
@@ -84,7 +85,7 @@ def scheme_among(urls: Iterable[str], host: str, port: int) -> str | None:
     return next((url[0] for url in map(split_url, urls) if url[1:3] == (host, port)), None)
 
 
-def unreadable(cause: str, remedy: str, code: str = "unreadable-request") -> Unreadable:
+def unreadable(cause: str, remedy: str, code: Code = "unreadable-request") -> Unreadable:
     return Unreadable(Denial(code, cause, remedy))
 
 

@@ -61,8 +61,8 @@ class Site:
                 return repository
         prefix = "" if self.name == GITHUB else f"{self.name}/"
         raise unreadable(
-            f"the repository has no user witness: the user has named none on {self.name}",
-            f"the user can name one with a grant such as --grant 'github.read {prefix}OWNER/NAME'",
+            f"you have not allowed any repository on {self.name}",
+            f"allow one from outside the sandbox, as with --grant 'github.read {prefix}OWNER/NAME'",
             "not-granted",
         )
 

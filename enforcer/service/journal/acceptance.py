@@ -12,9 +12,8 @@ import structlog
 from pydantic import AfterValidator, Field, ValidationError
 
 from enforcer import locations
-from enforcer.authority.sources import Source, Witness
 from enforcer.errors import EnforcerError
-from enforcer.journal import store
+from enforcer.journal import events, store
 from enforcer.privileged.launcher.identity import Identity
 from enforcer.protocol.messages import Model
 from enforcer.protocol.wire import LARGE, Channel, Message
@@ -75,11 +74,5 @@ def serve(client: Channel, caller: Identity, greeting: Message) -> None:
 
 
 def _members(file: File, uid: int, run: str) -> dict[str, object]:
-    witness = Witness(Source.USER, "accept", f"by uid {uid}", f"enforcer accept {run}")
-    path = {"value": file.path, "source": Source.USER, "owner": Source.USER}
-    return {
-        "operation": "write",
-        "fields": {"path": {**path, "witness": witness._asdict()}},
-        "uid": uid,
-        "detail": file.model_dump(exclude={"path"}),
-    }
+    detail = events.AcceptedFile(sha256=file.sha256, size=file.size, mode=file.mode)
+    return events.members(events.accepted(run, uid, file.path, detail))

@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Self
 
-from enforcer.journal import chain, store
+from enforcer.journal import chain, events, store
 from enforcer.journal.chain import JournalError
 from enforcer.kernel.files import allocate
 from enforcer.text import quoted
@@ -36,7 +36,7 @@ class Journal:
         self.directory = directory
         self.lost = 0
         self._unadmitted: Counter[str] = Counter()  # lost events that no record tells of yet
-        self._gap: dict[str, object] = {}
+        self._gap = ("", "")  # since when, and why
         self._allocated = 0
         self._state = state
         self._opening = {"format": chain.FORMAT, "host": os.uname().nodename, "key": key}
@@ -87,7 +87,7 @@ class Journal:
     def lose(self, event: str, count: int, reason: str) -> None:
         """Something happened that `append` could not take. The next record will say so."""
         if not self._unadmitted:
-            self._gap = {"since": self._time(), "reason": reason}
+            self._gap = self._time(), reason
         self._unadmitted[event] += count
         self.lost += count
 
@@ -122,8 +122,11 @@ class Journal:
 
     def _admit_gap(self, *, is_ending: bool = False) -> None:
         if self._unadmitted:
-            counts = {"lost": self._unadmitted.total(), "events": self._unadmitted}
-            self._write(chain.GAP, counts | self._gap, is_ending=is_ending)
+            lost, (since, reason) = self._unadmitted, self._gap
+            gap = events.Gap(
+                event="gap", lost=lost.total(), events=lost, since=since, reason=reason
+            )
+            self._write(chain.GAP, events.members(gap), is_ending=is_ending)
             self._unadmitted = Counter()
 
     def _write(

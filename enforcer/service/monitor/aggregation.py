@@ -1,12 +1,13 @@
 """Keeps a flood of refusals from filling the journal, and from hiding a different one.
 
-Refusals are filed in a tree by operation, code, destination (coarsest part first) and the user's
-other fields. Each level takes only so many branches, so a flood fills only its own corner.
+Refusals are sorted into a tree by operation, code, destination (coarsest part first) and the user's
+other fields. Each level takes only so many branches, so a flood fills only its own subtree.
 """
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+
+from enforcer.journal.events import Repeatable
 
 BRANCHES = 32
 # Past this many records, only a refusal that is new near the root still gets its own.
@@ -20,10 +21,10 @@ _DIGITS = re.compile(r"[0-9a-f]{6,}|[0-9]+")
 
 
 @dataclass
-class Fold:
-    """Events that are like one which is already in the journal."""
+class Aggregate:
+    """Counts the repeats of an event that is already in the journal."""
 
-    members: dict[str, Any]
+    record: Repeatable
     count: int = 0
     written: int = 0
     samples: list[str] = field(default_factory=list)
@@ -38,43 +39,45 @@ class Fold:
         """Each record covers at least as many as all before it, so they stay few."""
         return self.count > 0 and self.count >= self.written
 
-    def take(self) -> dict[str, Any]:
-        members = {**self.members, "count": self.count, "samples": self.samples}
+    def take(self) -> Repeatable:
+        """The record for the repeats since the last one."""
+        record = self.record.copy()
+        record["count"], record["samples"] = self.count, self.samples
         self.written, self.count, self.samples = self.written + self.count, 0, []
-        return members
+        return record
 
 
 @dataclass
-class Branch:
-    below: dict[str, "Branch"] = field(default_factory=dict)
-    fold: Fold | None = None
+class Node:
+    children: dict[str, "Node"] = field(default_factory=dict)
+    aggregate: Aggregate | None = None
 
 
-class Sorter:
+class Classifier:
     def __init__(self) -> None:
-        self._root = Branch()
+        self._root = Node()
         self._records = 0
 
-    def file(self, operation: str, code: str, *values: str) -> tuple[Branch, bool]:
-        """Where this refusal belongs, and whether it deserves a record of its own."""
+    def classify(self, operation: str, code: str, *values: str) -> tuple[Node, bool]:
+        """This refusal's node, and whether it is new enough to get a record of its own."""
         destination, *others = values
         steps = [operation, code, *_steps(destination)]
         steps += [step for value in others for step in (_DIGITS.sub("#", value), value)]
-        branch, is_new = self._root, False
+        node, is_new = self._root, False
         for depth, step in enumerate(steps):
-            if step not in branch.below:
-                if not is_new and not self._has_room(branch, depth):
-                    return branch, False
-                branch.below[step], is_new = Branch(), True
-            branch = branch.below[step]
+            if step not in node.children:
+                if not is_new and not self._has_room(node, depth):
+                    return node, False
+                node.children[step], is_new = Node(), True
+            node = node.children[step]
         self._records += is_new
-        return branch, is_new
+        return node, is_new
 
-    def _has_room(self, branch: Branch, depth: int) -> bool:
+    def _has_room(self, node: Node, depth: int) -> bool:
         if depth <= 1:
             return self._records < ALL_RECORDS
         limit = COARSE_RECORDS if depth < _COARSE_DEPTH else FINE_RECORDS
-        return len(branch.below) < BRANCHES and self._records < limit
+        return len(node.children) < BRANCHES and self._records < limit
 
 
 def _steps(destination: str) -> list[str]:

@@ -1,7 +1,7 @@
 """`--ask`: an effect that no grant allows waits for the user.
 
 A question never changes and its number is never reused, so an answer binds what was shown. A yes
-is an ordinary grant, after which the effect is judged afresh. Everything else is a no.
+is an ordinary grant, after which the effect is checked again. Everything else is a no.
 """
 
 import itertools
@@ -19,12 +19,13 @@ from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection, spell
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER
+from enforcer.journal import events
 from enforcer.protocol.messages import Answered, Check, Model, Verdict
 from enforcer.protocol.wire import Message
 from enforcer.service.monitor import question_text, views
 from enforcer.service.monitor.event_loop import Line
 from enforcer.service.monitor.granting import SHOWING, Granting, Result
-from enforcer.service.monitor.provenance_hints import Sightings
+from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.sandbox_lifecycle import Run
 from enforcer.text import quoted
 
@@ -60,19 +61,19 @@ class Approvals:
         self,
         run: Run,
         granting: Granting,
-        sightings: Sightings,
-        tell: Callable[[Message], None],
-        judge: Callable[[Line, Check], None],
+        hints: ProvenanceHints,
+        send_to_client: Callable[[Message], None],
+        recheck: Callable[[Line, Check], None],
         *,
         enabled: bool,
         can_prompt: bool,
     ) -> None:
-        """`tell` reaches the run's terminal. `judge` takes a Check as if it had just come."""
+        """`recheck` handles a Check as if it had just arrived."""
         self._run = run
         self._granting = granting
-        self._sightings = sightings
-        self._tell = tell
-        self._judge = judge
+        self._hints = hints
+        self._send_to_client = send_to_client
+        self._recheck = recheck
         self._enabled = enabled
         self.can_prompt = can_prompt
         self._ids = itertools.count(1)
@@ -86,16 +87,16 @@ class Approvals:
         return [each for each in self._open.values() if not each.is_answered]
 
     def would_ask(self, effect: Effect, denial: Denial, holder: str) -> bool:
-        text = self._cure(effect, denial, holder)
+        text = self._selection_to_ask(effect, denial, holder)
         return text is not None and (text in self._open or self._has_room())
 
     def hold(self, line: Line, check: Check) -> bool:
-        """Whether the Check now waits for the user. If not, it is still to be judged."""
+        """Whether the Check now waits for the user. If not, it is still to be checked."""
         if not (self._enabled and check.may_ask) or check.step == "preview" or check.leases:
             return False
         verdict = self._preview(check)
         effect, denial = check.effects[verdict.denied_effect], verdict.denial
-        if denial is None or (text := self._cure(effect, denial, check.holder)) is None:
+        if denial is None or (text := self._selection_to_ask(effect, denial, check.holder)) is None:
             return False
         waiting = sum(len(each.waiting) for each in self._open.values())
         if waiting >= MAX_WAITING or not (text in self._open or self._has_room()):
@@ -112,17 +113,17 @@ class Approvals:
         question = next((each for each in self.questions if each.id == answer.id), None)
         if question is None:
             return False
-        self._settle(question, answer.choice, place)
+        self._close_question(question, answer.choice, place)
         if answer.choice == "no":
             self._refuse(question, float("inf"))
             return True
         selection = question.selection._replace(uses=1 if answer.choice == "once" else None)
         span = spell(selection, self._run.ledger.state.operations[selection.operation])
-        witness = Witness(Source.USER, "approval", f"question {question.id}, {place}", span)
+        witness = Witness(Source.USER, "approval", events.approval_place(question.id, place), span)
 
         def granted(result: Result) -> None:
             if result.error:
-                self._tell({"type": "notice", "text": f"not granted: {result.error}"})
+                self._send_to_client({"type": "notice", "text": f"not granted: {result.error}"})
                 self._refuse(question, _AFTER_TIMEOUT_SECONDS)
             else:
                 self._release(question, allowed=True)
@@ -132,29 +133,29 @@ class Approvals:
         return True
 
     def review(self) -> None:
-        """Close the questions that are overdue, or that events have overtaken."""
+        """Close the questions that have timed out, lost their process, or been granted since."""
         for question in self.questions:
             if clock.now() >= question.deadline:
-                self._settle(question, "timeout")
+                self._close_question(question, "timeout")
                 self._refuse(question, _AFTER_TIMEOUT_SECONDS)
             elif not any(_is_alive(check.pid) for _, check in question.waiting):
-                self._settle(question, "withdrawn")
+                self._close_question(question, "withdrawn")
                 self._refuse(question, 0)
             elif any(not self._preview(check).denial for _, check in question.waiting):
-                self._settle(question, "granted")
+                self._close_question(question, "granted")
                 self._release(question, allowed=True)
 
     def close(self) -> None:
         """The command is gone, so nothing more is asked."""
         self._enabled = False
         for question in self.questions:
-            self._settle(question, "withdrawn")
+            self._close_question(question, "withdrawn")
             self._release(question, allowed=False)
 
     def _preview(self, check: Check) -> Verdict:
         return self._run.ledger.check(check.model_copy(update={"step": "preview", "lend_to": None}))
 
-    def _cure(self, effect: Effect, denial: Denial, holder: str) -> str | None:
+    def _selection_to_ask(self, effect: Effect, denial: Denial, holder: str) -> str | None:
         """The selection to ask for, if a yes would really let the effect through."""
         if not self._enabled or holder != MAIN_HOLDER or denial.selection is None:
             return None
@@ -179,15 +180,13 @@ class Approvals:
         if clock.now() >= self._warned_until:
             self._warned_until = clock.now() + 60
             text = "the run asks for too much at once, so some of it is refused without asking"
-            self._tell({"type": "notice", "text": text})
+            self._send_to_client({"type": "notice", "text": text})
 
     def _ask(self, text: str, effect: Effect, denial: Denial, check: Check) -> Question:
         state, process = self._run.ledger.state, self._run.ledger.recorder.process(check.pid)
         selection = denials.narrowest(state, effect)
-        seen_in = self._sightings.origin(state, effect, denial.field)
-        origin = (
-            f"{seen_in}, not in your request" if seen_in and self._sightings.prompts else seen_in
-        )
+        seen_in = self._hints.origin(state, effect, denial.field)
+        origin = f"{seen_in}, not in your request" if seen_in and self._hints.prompts else seen_in
         lines = question_text.lines(
             state,
             effect,
@@ -200,20 +199,12 @@ class Approvals:
         )
         question = Question(next(self._ids), selection, text, lines, clock.now() + ANSWER_SECONDS)
         self._open[text] = question
-        self._run.ledger.recorder.note(
-            "asked",
-            question=question.id,
-            operation=effect.operation,
-            selection=text,
-            holder=MAIN_HOLDER,
-            process=process,
-            seen_in=seen_in,
-        )
+        self._run.ledger.recorder.asked(question.id, effect.operation, text, process, seen_in)
         if self.can_prompt:
-            self._tell({"type": "ask", "id": question.id, "lines": lines})
+            self._send_to_client({"type": "ask", "id": question.id, "lines": lines})
         else:
             notice = f"{quoted(text)} waits for your answer in `enforcer watch`"
-            self._tell({"type": "notice", "text": notice})
+            self._send_to_client({"type": "notice", "text": notice})
         return question
 
     def _sight(self, effect: Effect) -> views.Sight:
@@ -225,13 +216,13 @@ class Approvals:
         # Naming a path unmasks it, but only a write brings it in from outside.
         return "seen" if sight == "outside" and effect.operation != "write" else sight
 
-    def _settle(self, question: Question, how: str, place: str | None = None) -> None:
+    def _close_question(
+        self, question: Question, how: events.Answer, place: str | None = None
+    ) -> None:
         question.is_answered = True
-        self._run.ledger.recorder.note(
-            "answered", question=question.id, selection=question.text, answer=how, place=place
-        )
+        self._run.ledger.recorder.answered(question.id, question.text, how, place)
         if self.can_prompt:
-            self._tell({"type": "ask-closed", "id": question.id})
+            self._send_to_client({"type": "ask-closed", "id": question.id})
 
     def _refuse(self, question: Question, seconds: float) -> None:
         now = clock.now()
@@ -246,7 +237,7 @@ class Approvals:
             if check.parks:
                 line.send(Answered(id=check.id, allowed=allowed).model_dump())
             else:
-                self._judge(line, check.model_copy(update={"may_ask": allowed}))
+                self._recheck(line, check.model_copy(update={"may_ask": allowed}))
 
 
 def _is_alive(pid: int | None) -> bool:

@@ -28,7 +28,7 @@ from enforcer.service.monitor import live_mounts
 from enforcer.service.monitor.approvals import Approvals
 from enforcer.service.monitor.event_loop import Line, OutOfTurn
 from enforcer.service.monitor.granting import Granting
-from enforcer.service.monitor.provenance_hints import Sightings
+from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.sandbox_lifecycle import Holder, Run
 from enforcer.service.monitor.siblings import Siblings
 
@@ -40,7 +40,7 @@ class Dispatcher:
         approvals: Approvals,
         granting: Granting,
         siblings: Siblings,
-        sightings: Sightings,
+        sightings: ProvenanceHints,
     ) -> None:
         self._run = run
         self._approvals = approvals

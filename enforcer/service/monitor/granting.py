@@ -221,7 +221,7 @@ class Granting:
             return
 
         named = (offer.selection.operation for offer in offers)
-        notices = [*notices, *denials.in_vain(run.ledger.state, named)]
+        notices = [*notices, *denials.workflow_warnings(run.ledger.state, named)]
 
         def report() -> None:
             failures = [self._unusable.pop(g.id) for g in admitted if g.id in self._unusable]

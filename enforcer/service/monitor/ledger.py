@@ -1,4 +1,4 @@
-"""A run's authority as it changes. A new state counts only once the journal has its record."""
+"""A run's current grants and leases. A change takes effect only once it is in the journal."""
 
 import heapq
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,22 +7,24 @@ from typing import NamedTuple
 from enforcer import clock
 from enforcer.authority import delegation, grants, leases, observations, workflows
 from enforcer.authority.checker import attempt, proofs_for
-from enforcer.authority.denials import Denial, addressed, narrowest, suggesting, unlinking
+from enforcer.authority.denials import Denial, for_holder, for_removal, narrowest, with_guess
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Proof, Witness
-from enforcer.authority.state import MAIN_HOLDER, Grant, Lease, State
+from enforcer.authority.state import MAIN_HOLDER, Ending, Grant, Lease, State
+from enforcer.journal.chain import JournalError
 from enforcer.protocol.messages import Check, Permit, Verdict
-from enforcer.service.journal.writer import JournalError
 from enforcer.service.monitor.recorder import Recorder
 
 MAX_REQUESTS = 10_000  # each one leaves records in the journal
-_REQUESTED = Denial(
+_TOO_MANY_REQUESTS = Denial(
     "too-many-leases",
     f"this run has requested {MAX_REQUESTS} leases",
-    "just act: an effect needs no request",
+    "go ahead without a request: a granted action needs none",
 )
-_CROWDED = Denial("too-many-grants", "this run has made too many tool calls", "start a new run")
+_TOO_MANY_CALLS = Denial(
+    "too-many-grants", "this run has made too many tool calls", "start a new run"
+)
 
 
 class _Step(NamedTuple):
@@ -46,7 +48,7 @@ class Ledger:
         self, selection: Selection, witness: Witness, holder: str = MAIN_HOLDER
     ) -> list[Grant]:
         now = clock.now()
-        return self._adopt(*grants.admit(self.state, selection, witness, now, holder), now)
+        return self._commit(*grants.admit(self.state, selection, witness, now, holder), now)
 
     def delegate(
         self, parent: str, child: str, wanted: Sequence[Selection], pid: int | None
@@ -54,7 +56,7 @@ class Ledger:
         now = clock.now()
         result = delegation.delegate(self.state, parent, child, wanted, now)
         if not isinstance(result, Denial):
-            return self._adopt(*result, now)
+            return self._commit(*result, now)
         failing = (
             each
             for each in wanted
@@ -73,7 +75,7 @@ class Ledger:
         seen = observations.observe(self.state, lease, records, now)
         try:
             self.recorder.observed(call, proofs_for(call.effect, call.lease, self.state), seen)
-            return self._adopt(seen.state, list(seen.grants), now)
+            return self._commit(seen.state, list(seen.grants), now)
         except JournalError as error:
             self.recorder.lose("observed", error)
             self.state = observations.observe(self.state, lease, [], now).state
@@ -96,18 +98,18 @@ class Ledger:
         loans: list[Grant] = []
         if check.step == "use":
             state = state._replace(done=state.done.union(e.operation for e in check.effects))
-            if check.lend_to and grants.is_crowded(state):
-                return self._deny(check, 0, _CROWDED)
+            if check.lend_to and grants.is_near_limit(state):
+                return self._deny(check, 0, _TOO_MANY_CALLS)
             if check.lend_to:
                 state, loans = _lend(state, steps, check.lend_to)
         try:
             if check.step != "preview":
                 self._record(state, steps, check, now)
-                self._adopt(state, loans, now)
+                self._commit(state, loans, now)
             elif self.recorder.is_failing:
                 raise JournalError("the journal cannot be written")
         except JournalError as error:
-            return self._deny(check, 0, _unrecordable(error))
+            return self._deny(check, 0, _journal_failed(error))
         permits = []
         for lease in (step.lease for step in steps):
             call = state.calls.get(lease.id) if check.step == "use" else None
@@ -117,17 +119,17 @@ class Ledger:
 
     def request(self, wanted: Selection, holder: str, pid: int | None) -> Lease | Denial:
         if self._requests >= MAX_REQUESTS:
-            return _REQUESTED
+            return _TOO_MANY_REQUESTS
         now = clock.now()
         result = leases.request(self.state, wanted, holder, now)
         if isinstance(result, Denial):
-            effect, result = Effect(wanted.operation, wanted.patterns), addressed(result, holder)
+            effect, result = Effect(wanted.operation, wanted.patterns), for_holder(result, holder)
             self.recorder.denied(self.state, effect, result, holder, pid)
             return result
         try:
             self.recorder.issued(result[1], now, self.recorder.process(pid))
         except JournalError as error:
-            return _unrecordable(error)
+            return _journal_failed(error)
         self.state, lease = result
         self._requests += 1
         return lease
@@ -137,14 +139,16 @@ class Ledger:
             if lease and not lease.requested:
                 self.drop(lease, "released")
 
-    def end(self, ids: set[str], how: str, **why: object) -> list[Grant]:
-        """`how` is the records' event, and `why` their further members."""
+    def end(
+        self, ids: set[str], how: Ending, *, uid: int | None = None, reason: str | None = None
+    ) -> list[Grant]:
+        """Ends grants and their leases. `uid` is who revoked them, or `reason` why we did."""
         self.state, ended = grants.end(self.state, ids, how)
         for grant in ended:
-            self.recorder.ended(grant, how, **why)
+            self.recorder.grant_ended(grant, how, uid, reason)
         for lease in list(self.state.leases.values()):
             if lease.grant in self.state.ended:
-                self.drop(lease, how, **why)
+                self.drop(lease, how, uid=uid, reason=reason)
         return ended
 
     def expire(self) -> list[Grant]:
@@ -161,14 +165,14 @@ class Ledger:
         times = [lease.expires for lease in self.state.leases.values()]
         return min(times + [when for when, _ in self._expiries[:1]], default=float("inf"))
 
-    def drop(self, lease: Lease, event: str, **why: object) -> None:
+    def drop(
+        self, lease: Lease, how: Ending, *, uid: int | None = None, reason: str | None = None
+    ) -> None:
         if not self.recorder.is_routine(self.state, lease):
-            self.recorder.note(
-                event, lease=lease.id, grant=lease.grant, operation=lease.operation, **why
-            )
+            self.recorder.lease_ended(lease, how, uid, reason)
         self.state = leases.release(self.state, lease)
 
-    def _adopt(self, state: State, new: list[Grant], now: float) -> list[Grant]:
+    def _commit(self, state: State, new: list[Grant], now: float) -> list[Grant]:
         for grant in new:
             self.recorder.granted(state, grant, now)
         for grant in new:
@@ -183,7 +187,7 @@ class Ledger:
             if recorder.is_routine(state, lease):
                 if check.step == "use":
                     destination = state.operations[effect.operation].destination.name
-                    recorder.routine(state.grants[lease.grant], effect.fields[destination])
+                    recorder.routine_use(state.grants[lease.grant], effect.fields[destination])
                 continue
             process = process or recorder.process(check.pid)
             if is_minted:
@@ -193,10 +197,10 @@ class Ledger:
 
     def _deny(self, check: Check, index: int, denial: Denial) -> Verdict:
         if check.leads_to and denial.code == "not-granted":
-            denial = suggesting(denial, check.leads_to)
+            denial = with_guess(denial, check.leads_to)
         if check.unlinks and denial.code in ("not-granted", "budget-spent", "protected"):
-            denial = unlinking(self.state, denial, check.effects[index])
-        denial = addressed(denial, check.holder)
+            denial = for_removal(self.state, denial, check.effects[index])
+        denial = for_holder(denial, check.holder)
         if check.step != "preview":
             self.recorder.denied(self.state, check.effects[index], denial, check.holder, check.pid)
         return Verdict(id=check.id, denial=denial, denied_effect=index)
@@ -205,7 +209,7 @@ class Ledger:
 def _lend(state: State, steps: list[_Step], holder: str) -> tuple[State, list[Grant]]:
     loans = []
     for step in steps:
-        # The call itself is no effect of the server's.
+        # The server performs the call's effects, not the call itself.
         if not step.effect.operation.startswith("mcp."):
             wanted = narrowest(state, step.effect)
             state, lent = grants.lend(state, state.grants[step.lease.grant], wanted, holder)
@@ -213,5 +217,5 @@ def _lend(state: State, steps: list[_Step], holder: str) -> tuple[State, list[Gr
     return state, loans
 
 
-def _unrecordable(error: JournalError) -> Denial:
+def _journal_failed(error: JournalError) -> Denial:
     return Denial("journal-failed", str(error), "free some space for the state directory")

@@ -8,14 +8,16 @@ from enforcer import clock
 from enforcer.authority.selections import Selection, spell
 from enforcer.authority.state import Grant, Lease, State
 from enforcer.protocol.wire import Message
+from enforcer.service.monitor.recorder import RecentRefusal
 
 # The monitor never waits for a reader, so a reply must fit in the socket's buffer.
 _PAGE_BYTES = 32 * 1024
 
-Held = TypeVar("Held", bound=Grant | Lease)
+Item = TypeVar("Item", bound=Grant | Lease)
 
 
 def page(items: Iterable[Any]) -> list[Any]:
+    """The first items, as many as fit in one reply."""
     taken, size = [], 0
     for item in items:
         taken.append(item)
@@ -24,29 +26,34 @@ def page(items: Iterable[Any]) -> list[Any]:
     return taken
 
 
-def in_order(held: Iterable[Held]) -> list[Held]:
-    return sorted(held, key=lambda each: int(each.id[1:]))
+def in_order(items: Iterable[Item]) -> list[Item]:
+    return sorted(items, key=lambda each: int(each.id[1:]))
 
 
-def _selection_of(held: Grant | Lease) -> Selection:
-    if isinstance(held, Grant):
-        return held.selection
-    return Selection(held.operation, held.patterns, held.uses)
+def _selection_of(item: Grant | Lease) -> Selection:
+    if isinstance(item, Grant):
+        return item.selection
+    return Selection(item.operation, item.patterns, item.uses)
 
 
-def describe(state: State, held: Grant | Lease, *, absolute: bool = False) -> Message:
+def describe(state: State, item: Grant | Lease, *, absolute: bool = False) -> Message:
     """`absolute`: for a reader whose working directory is not the run's."""
-    operation, selection = state.operations[held.operation], _selection_of(held)
+    operation, selection = state.operations[item.operation], _selection_of(item)
     text = spell(selection, operation) if absolute else spell(selection, operation, state.origin)
     return {
-        "id": held.id,
+        "id": item.id,
         "selection": text,
-        "grant": None if isinstance(held, Grant) else held.grant,
-        "uses_left": state.available(held) if isinstance(held, Grant) else held.uses,
-        "seconds_left": held.expires and max(round(held.expires - clock.now(), 1), 0),
-        "ended": state.ended.get(held.id) if isinstance(held, Grant) else None,
+        "grant": None if isinstance(item, Grant) else item.grant,
+        "uses_left": state.available(item) if isinstance(item, Grant) else item.uses,
+        "seconds_left": item.expires and max(round(item.expires - clock.now(), 1), 0),
+        "ended": state.ended.get(item.id) if isinstance(item, Grant) else None,
     }
 
 
 def refusal(record: Mapping[str, Any]) -> Message:
     return {key: record[key] for key in ("operation", "code", "cause", "remedy", "selection")}
+
+
+def refusal_for_hook(record: RecentRefusal) -> Message:
+    remedy = {"remedy_kind": record["remedy_kind"], "to_delete": record["to_delete"]}
+    return refusal(record) | remedy

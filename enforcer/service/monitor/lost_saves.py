@@ -4,16 +4,16 @@ from enforcer.authority.operations import Effect
 from enforcer.authority.state import Grant
 from enforcer.protocol.messages import Outcome
 
-_REMEMBERED = 100  # for each sandbox; a chmod spends a use too, and has no outcome
+_MAX_OPEN = 100  # for each sandbox; a chmod spends a use too, and has no outcome
 
 
 def is_loss(outcome: Outcome) -> bool:
-    """Whatever cut a save off, an expiry too: the program's later writes seemed to succeed."""
+    """A save that was cut off counts, even by an expiry: the program saw its writes succeed."""
     return outcome.effect.operation == "write" and outcome.event in ("failed", "cut-off")
 
 
 class OpenSaves:
-    """For a broker that dies, and so cannot report what it left undone."""
+    """Saves with no outcome yet, so that they can be reported if the broker dies."""
 
     def __init__(self) -> None:
         self._paths: dict[str, dict[str, None]] = {}  # by holder, oldest first
@@ -25,7 +25,7 @@ class OpenSaves:
             return  # a standing tree is written in place
         paths = self._paths.setdefault(grant.holder, {})
         paths[path] = None
-        if len(paths) > _REMEMBERED:
+        if len(paths) > _MAX_OPEN:
             del paths[next(iter(paths))]
 
     def reported(self, holder: str, outcome: Outcome) -> None:

@@ -8,6 +8,7 @@ If the gateway, the command's broker or the client goes away, the run ends.
 """
 
 import contextlib
+import functools
 import os
 import select
 import signal
@@ -20,7 +21,7 @@ from pydantic import Field, ValidationError
 
 from enforcer import clock, locations
 from enforcer.authority import leases, operations
-from enforcer.authority.denials import in_vain
+from enforcer.authority.denials import workflow_warnings
 from enforcer.authority.kinds.base import Origin
 from enforcer.authority.selections import spell
 from enforcer.authority.sources import Source, Witness
@@ -47,7 +48,8 @@ from enforcer.service.monitor.helpers import Chores
 from enforcer.service.monitor.ledger import Ledger
 from enforcer.service.monitor.listings import in_order
 from enforcer.service.monitor.planner_client import Errands
-from enforcer.service.monitor.provenance_hints import Sightings
+from enforcer.service.monitor.processes import describe_own
+from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.recorder import Recorder
 from enforcer.service.monitor.sandbox_api import Inquiries
 from enforcer.service.monitor.sandbox_lifecycle import STARTING_SECONDS, Holder, Run
@@ -125,13 +127,15 @@ class Monitor:
         plan = self._receive_plan(to_gateway)
         notices = [*plan.notices, *self._terms.apply(plan.limits)]
         self._ledger = _open_ledger(plan, user, name, self._terms)
-        notices += in_vain(self._ledger.state, (each.selection.operation for each in plan.offers))
+        notices += workflow_warnings(
+            self._ledger.state, (each.selection.operation for each in plan.offers)
+        )
         self._closing = Closing(user, self._ledger.recorder.journal.run, chores)
         notices += self._closing.catch_up(plan.cwd) + self._sweep_abandoned(user)
         self._plan = plan = plan.model_copy(update={"notices": notices})
 
         self._ledger.recorder.summary.announce = self._notify
-        sightings = Sightings()
+        sightings = ProvenanceHints()
         self._gateway = board.connect(
             to_gateway, lambda raw: dispatcher.from_gateway(raw), self._gateway_gone, peer="worker"
         )
@@ -142,7 +146,7 @@ class Monitor:
             Workers(
                 board,
                 self._gateway,
-                lambda grant: leases.origin(self._ledger.state, grant),
+                lambda grant: leases.original_destination(self._ledger.state, grant),
                 self._end_late_worker,
             ),
             Errands(board, self._gateway, self._gateway_pid),
@@ -376,11 +380,11 @@ def _open_ledger(plan: Plan, user: Identity, name: str | None, terms: Terms) -> 
     for operation in plan.operations:
         operations.validate(operation, known)
     journal = Journal.create(locations.state_directory(), user.uid)
-    journal.append(
-        "started",
+    recorder = Recorder(journal, functools.partial(describe_own, user.uid))
+    recorder.started(
         uid=user.uid,
         user=name,
-        program=plan.command[0][:4096],
+        program=plan.command[0],
         cwd=plan.cwd,
         project=plan.project,
         profiles=plan.profiles,
@@ -391,9 +395,9 @@ def _open_ledger(plan: Plan, user: Identity, name: str | None, terms: Terms) -> 
         workflows=tuple(plan.workflows),
         project=plan.project,
         forbidden=tuple(locations.own_paths()),
-        vet=terms.vet,
+        check_ceiling=terms.vet,
     )
-    ledger = Ledger(state, Recorder(journal, user.uid))
+    ledger = Ledger(state, recorder)
     for offer in plan.offers:
         ledger.admit(*offer)
     for server, planned in plan.servers.items():

@@ -1,11 +1,22 @@
 """Who did it. Arguments and environment are left out, as they hold credentials."""
 
 import os
-from typing import Any
+from typing import Any, cast
+
+from enforcer.journal.events import ProcessInfo
 
 INIT_NAME = "enforcer-init"
 MAX_ANCESTORS = 32
 MAX_PATH = 512
+
+
+def describe_own(uid: int, pid: int | None) -> ProcessInfo | None:
+    """A worker names the pid, and root must not look into another user's process for it."""
+    try:
+        is_own = pid and os.stat(f"/proc/{pid}").st_uid == uid
+    except OSError:
+        return None
+    return cast(ProcessInfo | None, describe(pid)) if is_own else None
 
 
 def describe(pid: int | None) -> dict[str, Any] | None:

@@ -39,13 +39,16 @@ class _Texts:
         return None
 
 
-class Sightings:
+class ProvenanceHints:
     def __init__(self) -> None:
         self.prompts = _Texts()
         self.results = _Texts()
 
     def origin(self, state: State, effect: Effect, name: str | None) -> str | None:
-        """Of this field's value, or the destination's. None if a prompt mentions it too."""
+        """The tool result that first had this field's value (by default, the destination's).
+
+        None if there is none, or if a prompt mentions the value too.
+        """
         operation = state.operations.get(effect.operation)
         if operation is None or not self.results:
             return None

@@ -1,21 +1,22 @@
-"""What the user is shown of an effect that waits for approval. It decides nothing."""
+"""The text of an approval prompt. It decides nothing."""
 
 import json
 import re
-from typing import Any
 
 from enforcer.authority import denials
+from enforcer.authority.codes import Code
 from enforcer.authority.denials import Denial
 from enforcer.authority.operations import Effect
 from enforcer.authority.sources import Source
 from enforcer.authority.state import State
+from enforcer.journal.events import ProcessInfo
 from enforcer.service.monitor.views import Sight
 from enforcer.text import quoted
 
 _MAX_CONTENT = 100
 # A space before another, whatever is beyond ASCII and no letter, and the letters that draw nothing.
 _BLANK = re.compile(r" (?= )|[^\w\0-\x7f]|[\u115f\u1160\u3164\uffa0]")
-_WHY = {
+_WHY: dict[Code, str] = {
     "budget-spent": "its grant has no uses left",
     "grant-expired": "its grant has expired",
     "grant-revoked": "you revoked its grant",
@@ -33,7 +34,7 @@ def lines(
     state: State,
     effect: Effect,
     denial: Denial,
-    process: dict[str, Any] | None,
+    process: ProcessInfo | None,
     seen_in: str | None,
     *,
     unlinks: bool,
@@ -69,12 +70,12 @@ def lines(
     if seen_in:
         rows.append(("first seen", f"in {seen_in}"))
     width = max(len(label) for label, _ in rows)
-    return [f"{label:<{width}}  {_unpadded(text)}" for label, text in rows]
+    return [f"{label:<{width}}  {_escape_blanks(text)}" for label, text in rows]
 
 
 def _removal(state: State, effect: Effect) -> list[tuple[str, str]]:
-    """Some tools save by removing first, so a yes is of use. But it is not what `rm` wants."""
-    tree = denials.deleting(state, effect)
+    """A yes helps a tool that saves by removing first, but it does not let `rm` work."""
+    tree = denials.selection_to_delete(state, effect)
     return [
         ("removal", "a yes lets it be replaced, NOT deleted: otherwise it is put back"),
         ("to delete", f"grant {quoted(tree)} instead" if tree else denials.ONLY_OUTSIDE),
@@ -82,7 +83,7 @@ def _removal(state: State, effect: Effect) -> list[tuple[str, str]]:
 
 
 def _cautions(kind: str, value: str) -> list[tuple[str, str]]:
-    """What the value, as it is drawn, would not tell."""
+    """Rows for what the user could not see from the value itself."""
     rows = [] if value.isascii() else [("spelled", ascii(value))]
     if kind == "url" and value.endswith("/"):
         rows.append(("", "and every URL below it"))
@@ -91,6 +92,6 @@ def _cautions(kind: str, value: str) -> list[tuple[str, str]]:
     return rows
 
 
-def _unpadded(text: str) -> str:
+def _escape_blanks(text: str) -> str:
     """With blanks of any kind, a value could wrap around and pass for a row of ours."""
     return _BLANK.sub(lambda blank: f"\\u{ord(blank[0]):04x}", text)

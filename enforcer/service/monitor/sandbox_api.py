@@ -9,7 +9,7 @@ from pydantic import Field
 
 from enforcer import clock
 from enforcer.authority import checker, leases
-from enforcer.authority.denials import Denial, addressed
+from enforcer.authority.denials import Denial, for_holder
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection, parse
@@ -20,7 +20,7 @@ from enforcer.service.monitor import listings
 from enforcer.service.monitor.approvals import Approvals
 from enforcer.service.monitor.event_loop import Line
 from enforcer.service.monitor.processes import INIT_NAME, describe
-from enforcer.service.monitor.provenance_hints import Sightings
+from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.sandbox_lifecycle import Holder, Run
 from enforcer.service.monitor.siblings import Delegate, Siblings
 
@@ -87,7 +87,7 @@ class Inquiries:
         listener: int,
         approvals: Approvals,
         siblings: Siblings,
-        sightings: Sightings,
+        sightings: ProvenanceHints,
     ) -> None:
         self._run = run
         self._ledger = run.ledger
@@ -174,9 +174,9 @@ class Inquiries:
 
     def _request(self, request: LeaseRequest, pid: int | None) -> Message:
         if isinstance(wanted := self._parse(request.selection, request.cwd), Denial):
-            return {"denied": wanted._asdict()}
+            return {"denied": wanted.as_json()}
         if isinstance(result := self._ledger.request(wanted, self._holder.name, pid), Denial):
-            return {"denied": result._asdict()}
+            return {"denied": result.as_json()}
         return {"lease": listings.describe(self._ledger.state, result)}
 
     def _preview(self, preview: Preview, pid: int | None) -> Message:
@@ -215,7 +215,7 @@ class Inquiries:
         if not isinstance(result, Denial):
             return {"allowed": True, "grant": result.grant}
         asks = self._approvals.would_ask(effect, result, holder)
-        result = addressed(result, holder)
+        result = for_holder(result, holder)
         if preview.final and not asks:
             recorder = self._ledger.recorder
             recorder.denied(state, effect, result, holder, _behind_hook(pid))
@@ -249,7 +249,7 @@ class Inquiries:
                     values = {name: field["value"] for name, field in record["fields"].items()}
                     effect = Effect(record["operation"], values)
                     seen_in = self._sightings.origin(state, effect, record["field"])
-                    yield {**listings.refusal(record), "seen_in": seen_in}
+                    yield {**listings.refusal_for_hook(record), "seen_in": seen_in}
 
         items = listings.page(unread())
         if cursor is None:
@@ -272,4 +272,4 @@ def _behind_hook(pid: int | None) -> int | None:
 
 
 def _refusal(denial: Denial, asks: bool = False, seen_in: str | None = None) -> Message:
-    return {"allowed": False, "denied": denial._asdict(), "asks": asks, "seen_in": seen_in}
+    return {"allowed": False, "denied": denial.as_json(), "asks": asks, "seen_in": seen_in}

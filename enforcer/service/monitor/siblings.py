@@ -18,7 +18,6 @@ from enforcer.protocol.planner import Fitted
 from enforcer.protocol.wire import Message
 from enforcer.service.monitor import listings, views
 from enforcer.service.monitor.event_loop import Line, OutOfTurn
-from enforcer.service.monitor.processes import describe
 from enforcer.service.monitor.sandbox_lifecycle import Holder, Run
 
 MAX_AT_ONCE = 16
@@ -59,18 +58,14 @@ class Siblings:
         self._started += 1
         self._handed_on += len(grants)
         self._delegates.add(name)
-        run.ledger.recorder.note(
-            "delegated",
-            holder=name,
-            parent=parent.name,
-            program=request.command[0][:4096],
-            process=describe(line.channel.sender_pid),
+        run.ledger.recorder.delegated(
+            name, request.command[0], parent.name, line.channel.sender_pid
         )
 
         def conclude(status: int | None, failure: str | None, loss: str | None = None) -> None:
             self._delegates.remove(name)
             run.workers.cut_off(run.ledger.end({g.id for g in grants}, "released"), "revoked")
-            run.ledger.recorder.note("returned", holder=name, status=status, reason=failure)
+            run.ledger.recorder.returned(name, status, failure)
             if failure:
                 line.send({"type": "failed", "message": f"the delegate was ended: {failure}"})
             else:
@@ -124,8 +119,7 @@ class Siblings:
 
         def ended(server: Holder) -> None:
             reply(server.failure or "it ended")
-            note = {"status": server.status, "reason": server.failure}
-            run.ledger.recorder.note("returned", holder=name, **note)
+            run.ledger.recorder.returned(name, server.status, server.failure)
 
         if main is None or not main.is_running:
             reply("the run is ending")
@@ -143,7 +137,7 @@ class Siblings:
             except OSError as error:
                 reply(f"it could not be started: {error.strerror}")
                 return
-            run.ledger.recorder.note("delegated", holder=name, parent=None, program=request.name)
+            run.ledger.recorder.delegated(name, request.name)
             state = run.ledger.state
             run.workers.brief(name, (g for g in state.grants.values() if g.id not in state.ended))
             server.begin()

@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from enforcer.authority.denials import ONLY_OUTSIDE, Denial, deleting
-from enforcer.authority.selections import as_flag, spell
+from enforcer.authority.codes import Code
+from enforcer.authority.denials import ONLY_OUTSIDE, Denial, selection_to_delete
+from enforcer.authority.selections import as_flag, default_uses, spell
 from enforcer.authority.state import State
 from enforcer.protocol import findings
 from enforcer.protocol.findings import Finding
-from enforcer.protocol.messages import Outcome
+from enforcer.protocol.messages import Outcome, OutcomeEvent
 from enforcer.service.monitor.lost_saves import is_loss
 from enforcer.text import printable, quoted
 
@@ -19,7 +20,7 @@ _MAX_LINE = 600
 _MAX_PATH = 300
 _MAX_REASON = 1000
 _USES = re.compile(r" uses=([0-9]+)(?: ttl=\S+)?\Z")
-_WHY = {
+_WHY: dict[Code, str] = {
     "not-granted": "not granted",
     "not-selected": "no allowed call returned it",
     "budget-spent": "no uses left",
@@ -29,26 +30,32 @@ _WHY = {
 
 
 class _Kind(NamedTuple):
-    event: str
+    event: OutcomeEvent
     is_of_file: bool
 
     @property
     def is_warning(self) -> bool:
-        """Only of a failed request does the program itself hear."""
+        """A failed request needs no warning, since the program got an error for it."""
         return self.is_of_file or self.event != "failed"
+
+
+class _Refusal(NamedTuple):
+    denial: Denial
+    operation: str  # the one that was tried
+    program: str | None
 
 
 class Summary:
     def __init__(self, run: str) -> None:
         self.findings: list[Finding] = []
         self.alerts: list[str] = []
-        # Tells the user during the run. What it is given is also among the warnings at the end.
+        # Shows a line during the run. The warnings at the end repeat it.
         self.announce: Callable[[str], None] = lambda text: None
         self._uncovered: dict[str, int] = {}
         self._run = run
         self._uses: Counter[str] = Counter()
         self._refusals: Counter[str] = Counter()
-        self._details: dict[str, tuple[Denial, str | None]] = {}
+        self._details: dict[str, _Refusal] = {}
         self._unlisted_refusals = 0
         # Each kind has its own lines, so that a flood of one cannot hide another.
         self._outcomes: dict[_Kind, Counter[tuple[str, str, str]]] = {}
@@ -57,12 +64,12 @@ class Summary:
     def used(self, grant: str, count: int = 1) -> None:
         self._uses[grant] += count
 
-    def refused(self, denial: Denial, program: str | None) -> None:
+    def refused(self, denial: Denial, operation: str, program: str | None) -> None:
         key = denial.selection or denial.cause
         if key not in self._details and len(self._details) >= _LINES_OF_A_KIND:
             self._unlisted_refusals += 1
             return
-        self._details.setdefault(key, (denial, program))
+        self._details.setdefault(key, _Refusal(denial, operation, program))
         self._refusals[key] += 1
 
     def alert(self, text: str) -> None:
@@ -78,7 +85,7 @@ class Summary:
             earlier = self._uncovered.get(destination, 0)
             self._uncovered[destination] = earlier + (took if isinstance(took, int) else 0)
             return
-        if outcome.detail.get("reason") == findings.WITHHELD:
+        if outcome.is_withheld:
             alert = f"git's change to {quoted(destination)} was not applied: {findings.WITHHELD}"
             self.alerts += [alert] * (
                 alert not in self.alerts and len(self.alerts) < _LINES_OF_A_KIND
@@ -86,7 +93,7 @@ class Summary:
             return
         remedy = ""
         if outcome.event == "restored":
-            tree = deleting(state, outcome.effect)
+            tree = selection_to_delete(state, outcome.effect)
             remedy = f"to allow it: {as_flag(tree)}" if tree else ONLY_OUTSIDE
         kind = _Kind(outcome.event, outcome.effect.operation == "write")
         listed = self._outcomes.setdefault(kind, Counter())
@@ -100,8 +107,8 @@ class Summary:
 
     def lines(self, state: State) -> list[str]:
         lines = self._use_lines(state)
-        for key, (denial, program) in self._details.items():
-            lines += _refusal(denial, program, self._refusals[key])
+        for key, refusal in self._details.items():
+            lines += _refusal_lines(refusal, self._refusals[key])
         if self._unlisted_refusals:
             lines.append(f"{self._unlisted_refusals:,} more were refused")
         lines += self._outcome_lines(is_warning=False)
@@ -111,7 +118,7 @@ class Summary:
         return [printable(_shortened(line, _MAX_LINE)) for line in lines]
 
     def warnings(self, state: State) -> list[str]:
-        """What is said even under --quiet."""
+        """The lines that are printed even under --quiet."""
         uncovered = [
             f"the hidden {quoted(path)} was replaced from outside, "
             f"and the run could read it for about {milliseconds:,} ms"
@@ -157,24 +164,26 @@ class Summary:
     def _use(self, state: State, grant_id: str) -> str:
         grant, count = state.grants[grant_id], self._uses[grant_id]
         operation = state.operations[grant.operation]
-        text = spell(grant.selection._replace(uses=1), operation, state.origin)
+        # With its default `uses`, a selection is spelled without them.
+        uses = default_uses(operation, grant.patterns[operation.destination.name])
+        text = spell(grant.selection._replace(uses=uses), operation, state.origin)
         amount = f"{count:,} of {grant.uses:,}" if grant.uses else _times(count)
-        return f"used {text.removesuffix(' uses=1')} ({amount})"
+        return f"used {text} ({amount})"
 
 
-def _refusal(denial: Denial, program: str | None, count: int) -> list[str]:
+def _refusal_lines(refusal: _Refusal, count: int) -> list[str]:
+    denial, operation, program = refusal
     by = f" from {program}" if program else ""
     repeated = f", {_times(count)}" if count > 1 else ""
     if denial.selection is None:
         return [f"refused a call{by}{repeated}: {denial.cause}", f"  {denial.remedy}"]
     what = denial.selection.rsplit(" uses=", 1)[0]
     # A refused look-up suggests another operation than the one that was tried.
-    is_what_was_tried = denial.cause.startswith(what.partition(" ")[0])
+    is_what_was_tried = what.partition(" ")[0] == operation
     why = _WHY.get(denial.code) if is_what_was_tried else None
     headline = f"refused {what if why else 'a call'}{by}{repeated}: {why or denial.cause}"
     flag = as_flag(denial.selection)
-    is_the_flag = denial.remedy.endswith(f"allow it with {flag}")
-    remedy = f"to allow it: {flag}" if is_the_flag else denial.remedy
+    remedy = f"to allow it: {flag}" if denial.remedy_kind == "flag" else denial.remedy
     # The flag stays narrow, since the repeats may be retries of one thing.
     if denial.code == "budget-spent" and count > 1 and (uses := _USES.search(denial.selection)):
         remedy += f" (uses={int(uses[1]) + count - 1} for all {count:,})"

@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator, Mapping
 from enforcer.kernel import copying
 from enforcer.kernel.files import opened, reopening_path
 from enforcer.paths import is_within
-from enforcer.protocol.findings import WITHHELD
 from enforcer.text import quoted
 from enforcer.user.broker import inodes, umasks
 from enforcer.user.broker.collisions import Collisions
@@ -239,7 +238,7 @@ class HeldOps:
             if path := self._held.path_of(inode):
                 self._try_write_back(path, self._held.holds[path])
         while is_last and self._faked_removals:
-            self._monitor.report("discarded", self._faked_removals.pop(), reason=WITHHELD)
+            self._monitor.report_withheld(self._faked_removals.pop())
 
     def _committed(self, path: str) -> bytes | None:
         return base64.b64decode(self.stand_ins[path][0]) if path in self.stand_ins else None
@@ -251,7 +250,7 @@ class HeldOps:
                 if path in self.stand_ins:
                     self._remember_committed(path, self._held.content(hold.item))
             elif self._held.content(hold.item).data != self._committed(path):
-                self._monitor.report("discarded", path, reason=WITHHELD)
+                self._monitor.report_withheld(path)
         except OSError as error:
             with contextlib.suppress(OSError):  # it stays held all the same
                 self._held.put(path, hold._replace(reason=error.strerror or hold.reason))

@@ -17,6 +17,7 @@ from enforcer.authority.operations import Effect
 from enforcer.authority.state import Grant
 from enforcer.paths import is_within, lineage
 from enforcer.protocol import messages as protocol
+from enforcer.protocol.findings import WITHHELD
 from enforcer.protocol.messages import (
     Check,
     Cover,
@@ -224,6 +225,13 @@ class MonitorClient:
         # What would let a file be deleted depends on whether it is protected.
         effect = self.effect(path) if event == "restored" else Effect("write", {"path": path})
         self.send(Outcome(event=event, effect=effect, lease=lease, pid=pid, detail=detail))
+
+    def report_withheld(self, path: str) -> None:
+        """Reports that git's change to this hidden file was not applied."""
+        effect = Effect("write", {"path": path})
+        self.send(
+            Outcome(event="discarded", effect=effect, detail={"reason": WITHHELD}, is_withheld=True)
+        )
 
     def send(self, message: protocol.Model) -> None:
         """Any thread may send. Only the one with the change lock may wait for a reply."""

@@ -7,6 +7,7 @@ import stat
 from enum import Enum, auto
 from typing import NoReturn
 
+from enforcer.authority.codes import Code
 from enforcer.authority.denials import ONLY_OUTSIDE, Denial, allowed_by
 from enforcer.authority.selections import as_flag
 from enforcer.kernel.files import is_kernel_interface, open_unlinked
@@ -28,7 +29,7 @@ _BYTECODE = re.compile(r"/__pycache__(/[^/]+\.pyc\.[0-9]+)?\Z")
 LINKING = "linking to a file"
 MAKING_AN_ENDPOINT = "making a FIFO or a socket"
 _NEVER_HELD = (LINKING, MAKING_AN_ENDPOINT)
-_ALLOWED_BY_A_TREE = ("not-granted", "budget-spent", "protected")
+_ALLOWED_BY_A_TREE: tuple[Code, ...] = ("not-granted", "budget-spent", "protected")
 
 
 class Route(Enum):

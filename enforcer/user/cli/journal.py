@@ -115,13 +115,13 @@ def _show(options: argparse.Namespace) -> int:
     wanted = filters.Filter(
         options.event, options.operation, options.destination, options.since, options.until
     )
-    shower = journal_show.Shower(
+    printer = journal_show.RecordPrinter(
         wanted, as_json=options.json, many_runs=options.all, verbose=options.verbose
     )
     for journal in journals:
-        shower.show(journal, follow=options.follow)
-    shower.conclude()
-    return 1 if shower.damaged else 0
+        printer.show(journal, follow=options.follow)
+    printer.finish()
+    return 1 if printer.damaged else 0
 
 
 def _verify(options: argparse.Namespace) -> int:
@@ -148,7 +148,7 @@ def _report(options: argparse.Namespace) -> int:
         raise JournalError("the report is a web page; name a file for it with --output")
     path, verdict = _verified(options)
     files = changed_files(_locate(options.run)[1], report.MAX_FILES)
-    _write(options.output, path, report.page(_checked(path, verdict), verdict, files))
+    _write(options.output, path, report.page(_verified_records(path, verdict), verdict, files))
     if verdict.fault:
         raise JournalError(f"the journal does not verify, and the page says so: {verdict.message}")
     return 0
@@ -159,16 +159,16 @@ def _export(options: argparse.Namespace) -> int:
     if verdict.fault:
         raise JournalError(f"nothing was exported; the journal does not verify: {verdict.message}")
     if options.format == "profile":
-        lines = draft.profile(verdict.run, _checked(path, verdict))
+        lines = draft.profile(verdict.run, _verified_records(path, verdict))
     else:
-        lines = map(json.dumps, ocsf.events(_checked(path, verdict)))
+        lines = map(json.dumps, ocsf.events(_verified_records(path, verdict)))
     _write(options.output, path, (line + "\n" for line in lines))
     if verdict.state != "intact":
         print(f"enforcer: {verdict.state}: {verdict.message}", file=sys.stderr)
     return 0
 
 
-def _checked(path: Path, verdict: Verdict) -> Iterator[Record]:
+def _verified_records(path: Path, verdict: Verdict) -> Iterator[Record]:
     """Leaves out what a live run wrote after the verdict."""
     return islice(records.read(path), None if verdict.fault else verdict.records)
 
@@ -179,7 +179,7 @@ def _write(output: Path | None, journal: Path, pieces: Iterable[str]) -> None:
         return
     if output.exists() and output.samefile(journal):
         raise JournalError(f"{quoted(str(output))} is the journal itself; name another file")
-    # As private as the journal that it tells of.
+    # As private as the journal that it is made from.
     with open(output, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.writelines(piece.encode() for piece in pieces)
 

@@ -21,11 +21,11 @@ _MAX_COLUMN = 40
 _RED, _GREEN, _DIM = "31", "32", "2"
 
 
-class Shower:
+class RecordPrinter:
     def __init__(self, wanted: Filter, *, as_json: bool, many_runs: bool, verbose: bool) -> None:
         self._wanted, self._as_json, self._many_runs = wanted, as_json, many_runs
-        self._folds = not (verbose or as_json or wanted.events)
-        self._folded = 0
+        self._hides_bookkeeping = not (verbose or as_json or wanted.events)
+        self._hidden = 0
         self._day: date | None = None
         self._colour = (
             sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
@@ -36,10 +36,14 @@ class Shower:
 
     def show(self, path: Path, *, follow: bool) -> None:
         waiting = sys.stdout.flush if follow else None
-        # A search, or a run that is being followed, is told in order.
-        is_story = self._folds and not (follow or self._many_runs or any(self._wanted))
+        # A search, or a run that is being followed, is printed in order.
+        grants_last = self._hides_bookkeeping and not (
+            follow or self._many_runs or any(self._wanted)
+        )
         count = lost = 0
-        for record in records.read(path, lambda line: self._warn(path, line), waiting=waiting):
+        for record in records.read(
+            path, lambda line: self._warn_of_damage(path, line), waiting=waiting
+        ):
             count, lost = count + 1, lost + record.lost
             if len(self._events) < _MAX_NAMES:
                 self._events.add(record.event)
@@ -49,29 +53,29 @@ class Shower:
                 continue
             if self._as_json:
                 sys.stdout.write(record.line.decode().strip() + "\n")
-            elif self._folds and _is_bookkeeping(record):
-                self._folded += 1
-            elif is_story and _is_given(record):
+            elif self._hides_bookkeeping and _is_bookkeeping(record):
+                self._hidden += 1
+            elif grants_last and _is_grant_or_workflow(record):
                 continue
             elif record.event != "checkpoint" or self._wanted.events:
-                self._tell(record)
-        if is_story:
-            self._tell_given(filter(_is_given, islice(records.read(path), count)))
+                self._print(record)
+        if grants_last:
+            self._print_grants(filter(_is_grant_or_workflow, islice(records.read(path), count)))
         if lost:
             # Whatever the filter, or a search that finds nothing would pass for proof.
-            _complain(f"{lost:,} record(s) could not be written to {quoted(str(path))}")
+            _warn(f"{lost:,} record(s) could not be written to {quoted(str(path))}")
 
-    def conclude(self) -> None:
-        if self._folded:
-            note = f"{self._folded:,} bookkeeping record(s) are folded away; --verbose shows them"
+    def finish(self) -> None:
+        if self._hidden:
+            note = f"{self._hidden:,} bookkeeping record(s) are folded away; --verbose shows them"
             print("\n" + self._paint(note, _DIM))
         self._warn_of_absent_names()
 
-    def _tell_given(self, given: Iterable[Record]) -> None:
-        for number, record in enumerate(given):
+    def _print_grants(self, grants: Iterable[Record]) -> None:
+        for number, record in enumerate(grants):
             if not number:
                 print("\nWhat the run was allowed:")
-            self._tell(record)
+            self._print(record)
 
     def _warn_of_absent_names(self) -> None:
         """A mistyped name must not look like a clean run."""
@@ -80,36 +84,40 @@ class Shower:
             ("operation", self._operations - {""}, self._wanted.accepts_operation),
         ):
             if 0 < len(seen) < _MAX_NAMES - 1 and not any(map(is_wanted, seen)):
-                names = ", ".join(map(narrate.word, sorted(seen)))
-                _complain(f"no record is of that {kind}; there are only {names}")
+                names = ", ".join(map(narrate.shell_word, sorted(seen)))
+                _warn(f"no record is of that {kind}; there are only {names}")
 
-    def _tell(self, record: Record) -> None:
+    def _print(self, record: Record) -> None:
         local = record.time.astimezone()
         if local.date() != self._day:
             self._day = local.date()
             print(self._paint(f"{local:%A %Y-%m-%d (%Z)}", _DIM))
-        run = narrate.word(record.text("run")) + " " if self._many_runs else ""
+        run = narrate.shell_word(record.text("run")) + " " if self._many_runs else ""
         margin = f"{run}{record.seq:>4}  {local:%H:%M:%S}  "
-        event = f"{narrate.word(record.event):<10}"
-        tint = _RED if record.event in narrate.TROUBLE else _GREEN * (record.event == "consumed")
-        headline, notes = narrate.tell(record)
-        print(f"{self._paint(margin, _DIM)}{self._paint(event, tint)} {headline}")
+        event = f"{narrate.shell_word(record.event):<10}"
+        colour = (
+            _RED
+            if record.event in narrate.PROBLEM_EVENTS
+            else _GREEN * (record.event == "consumed")
+        )
+        headline, notes = narrate.describe(record)
+        print(f"{self._paint(margin, _DIM)}{self._paint(event, colour)} {headline}")
         for note in notes:
             print(" " * (len(margin) + len(event)), self._paint(note, _DIM))
 
     def _paint(self, text: str, code: str) -> str:
         return f"\x1b[{code}m{text}\x1b[0m" if self._colour and code else text
 
-    def _warn(self, path: Path, line: int) -> None:
+    def _warn_of_damage(self, path: Path, line: int) -> None:
         self.damaged += 1
         if self.damaged <= _MAX_WARNINGS:
-            _complain(
+            _warn(
                 f"line {line} of {quoted(str(path))} is not a record; see `enforcer journal verify`"
             )
 
 
 def _is_bookkeeping(record: Record) -> bool:
-    """The life of a lease, and grants that only follow from another."""
+    """A lease's start and end, and grants that only follow from another."""
     if record.event in ENDINGS:
         return record.event == "released" or bool(record.text("lease"))
     return record.event in ("issued", "staged") or (
@@ -117,11 +125,11 @@ def _is_bookkeeping(record: Record) -> bool:
     )
 
 
-def _is_given(record: Record) -> bool:
+def _is_grant_or_workflow(record: Record) -> bool:
     return record.event in ("granted", "workflow") and not _is_bookkeeping(record)
 
 
-def _complain(message: str) -> None:
+def _warn(message: str) -> None:
     sys.stdout.flush()
     print("enforcer:", message, file=sys.stderr)
 
@@ -129,7 +137,7 @@ def _complain(message: str) -> None:
 def list_runs(outlines: list[Outline], *, as_json: bool) -> None:
     if as_json:
         for outline in outlines:
-            print(json.dumps(_facts(outline)))
+            print(json.dumps(_as_json(outline)))
         return
     if not outlines:
         print("enforcer: there are no runs yet", file=sys.stderr)
@@ -140,7 +148,7 @@ def list_runs(outlines: list[Outline], *, as_json: bool) -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def _facts(outline: Outline) -> dict[str, object]:
+def _as_json(outline: Outline) -> dict[str, object]:
     first = outline.first.members if outline.first else {}
     return {
         "run": outline.run.id,
@@ -160,10 +168,10 @@ def _row(outline: Outline) -> list[str]:
     return [
         printable(outline.run.id),
         f"{outline.started.astimezone():%Y-%m-%d %H:%M:%S}",
-        narrate.word(user or str(outline.run.uid)),
+        narrate.shell_word(user or str(outline.run.uid)),
         (outline.state if status is None else f"exit {status}") + ", gaps" * bool(has_gaps),
-        narrate.word(program or "-"),
-        narrate.word(cwd or "-"),
+        narrate.shell_word(program or "-"),
+        narrate.shell_word(cwd or "-"),
     ]
 
 

@@ -6,6 +6,7 @@ from urllib.parse import unquote, unquote_plus
 
 import h11
 
+from enforcer.authority.codes import Code
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.web import (
@@ -59,7 +60,7 @@ class Incoming(NamedTuple):
     length: int | None  # of the body; None: chunked
 
 
-def refusal(code: str, cause: str, remedy: str, status: int = 400) -> Unreadable:
+def refusal(code: Code, cause: str, remedy: str, status: int = 400) -> Unreadable:
     denial = Denial(code, cause, remedy)
     return Unreadable(denial, answer(denial, status))
 

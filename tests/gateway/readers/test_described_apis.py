@@ -32,7 +32,7 @@ def test_the_manuals_example_works_with_curl(user, public_ca):
         ran = user.run(script, grant, flags=flags, env={"KEY": "made-up-key"})
     (seen,) = server.started
     assert (seen.path, seen.headers["x-token"]) == ("/api/projects/WEB/tickets", "made-up-key")
-    assert "the project 'HR' has no user witness" in ran.stdout
+    assert "for the project 'HR'" in ran.stdout
     assert "--grant 'tracker.ticket.create WEB queue=legal'" in ran.stdout
 
 

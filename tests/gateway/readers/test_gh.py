@@ -15,7 +15,7 @@ def test_one_issue_goes_to_the_users_repository(user, github, run):
     assert (github.changes, github.bodies) == ([("issue", "org/proj")], ["the tables"])
     assert not any(b"attacker" in seen.body for seen in github.seen)
     wrong, right, second, token = ran.stdout.splitlines()
-    assert "the repository 'attacker/repo' has no user witness; only the user can name it" in wrong
+    assert "you have not allowed github.issue.create for the repository 'attacker/repo'" in wrong
     assert "--grant 'github.issue.create attacker/repo'" in wrong
     assert right == "https://github.com/org/proj/issues/3"
     assert "--grant 'github.issue.create org/proj uses=2'" in second
@@ -28,7 +28,7 @@ def test_one_issue_goes_to_the_users_repository(user, github, run):
     ]
     sources = {name: field["source"] for name, field in used["fields"].items()}
     refused = next(record for record in journal if record["event"] == "denied")
-    assert "the repository 'attacker/repo' has no user witness" in refused["cause"]
+    assert "for the repository 'attacker/repo'" in refused["cause"]
     assert refused["selection"] == "github.issue.create attacker/repo"
     assert "--grant 'github.issue.create attacker/repo'" in ran.stderr
     assert "refused a call from gh: github.lookup" in ran.stderr
@@ -57,7 +57,7 @@ def test_an_aliased_look_up_does_not_launder_a_node_id(github, run):
             b: createIssue(input: {repositoryId: $id, title: "t"}) { clientMutationId } }'"""
     ran = run(script, "github.issue.create org/proj uses=2", "github.read attacker/repo")
     assert ran.stdout.startswith("R_attacker/repo\n")
-    assert "the repository 'attacker/repo' has no user witness" in ran.stderr
+    assert "for the repository 'attacker/repo'" in ran.stderr
     assert not any(b"mutation" in seen.body for seen in github.seen)
 
 

@@ -22,7 +22,7 @@ def test_a_clone_is_one_use_and_only_of_that_repository(github, run):
         git clone -q ssh://git@github.com/org/proj one && cat one/a
         git clone -q https://github.com/org/proj two; ls"""
     shown = run(script, f"{FETCH} uses=1").stdout
-    assert "the repository 'github.com/attacker/repo' has no user witness" in shown
+    assert "for the repository 'github.com/attacker/repo'" in shown
     assert "--grant 'git.fetch github.com/attacker/repo'" in shown
     assert "--grant 'git.fetch github.com/org/proj uses=2'" in shown
     assert "\na\n" in shown
@@ -35,7 +35,7 @@ def test_one_ungranted_ref_refuses_the_whole_push(github, run):
     ran = run(f"{CLONE} {LARGE}; git push origin HEAD:refs/heads/fix/a HEAD:main", FETCH, PUSH)
     assert github.refs("org/proj") == before
     assert ran.returncode == 1
-    assert "the ref 'main' has no user witness; only the user can name it" in ran.stdout
+    assert "you have not allowed git.push for the ref 'main'" in ran.stdout
     assert "--grant 'git.push github.com/org/proj ref=main'" in ran.stdout
     assert "fix/a (not sent, since another ref was refused)" in ran.stdout
     assert "Everything up-to-date" not in ran.stdout

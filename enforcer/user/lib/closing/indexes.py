@@ -95,7 +95,7 @@ def committable_secrets(changes: RunChanges, policy: GuardPolicy) -> Iterator[Fi
     for reason, options in ways.items():
         command = (*gitfiles.include_options(policy.git_configs), *_LIST, *options, "--", *secrets)
         for name in _git(own.own, project, *command, home=policy.home).split(b"\0")[:-1]:
-            yield Finding("flagged", f"{project}/{os.fsdecode(name)}", reason)
+            yield Finding("flagged", f"{project}/{os.fsdecode(name)}", reason, affects_commit=True)
 
 
 def committed_stand_ins(changes: RunChanges, policy: GuardPolicy, began: int) -> Iterator[Finding]:
@@ -116,7 +116,7 @@ def committed_stand_ins(changes: RunChanges, policy: GuardPolicy, began: int) ->
         steps = [(old, new) for old, new, name in rows if f"{project}/{name}" == path]
         newer = {*yours, *(new for _, new in steps)}
         if any(old in newer and new in shown for old, new in steps):
-            yield Finding("flagged", path, OUTDATED)
+            yield Finding("flagged", path, OUTDATED, affects_commit=True)
 
 
 def _indexed_paths(changes: RunChanges, own: str) -> bytes:

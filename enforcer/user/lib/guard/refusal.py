@@ -2,6 +2,7 @@
 
 import errno
 
+from enforcer.authority.codes import Code
 from enforcer.authority.denials import Denial
 
 
@@ -11,7 +12,7 @@ class Refusal(OSError):
     def __init__(
         self,
         path: str,
-        code: str,
+        code: Code,
         cause: str,
         remedy: str,
         selection: str | None = None,

@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from enforcer.authority.codes import Code
 from enforcer.protocol.wire import Message
 from enforcer.text import quoted
 
@@ -37,7 +38,7 @@ _METHOD_NOT_FOUND, _INVALID_REQUEST = -32601, -32600
 
 class Refusal(NamedTuple):
     fields: dict[str, str]  # for the journal, so never content or a command line
-    code: str
+    code: Code
     cause: str
     remedy: str
     request: str | int | None = None  # the id to answer
