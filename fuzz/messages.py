@@ -19,6 +19,7 @@ from enforcer.protocol.plan import Plan, View
 from enforcer.service.monitor.approvals import Approvals
 from enforcer.service.monitor.event_loop import Switchboard
 from enforcer.service.monitor.ledger import Ledger
+from enforcer.service.monitor.processes import is_alive
 from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.recorder import Recorder
 from enforcer.service.monitor.sandbox_api import Inquiries
@@ -104,15 +105,17 @@ def _message(line: bytes) -> bytes:
 def _converse(ledger: Ledger, sent: bytes) -> None:
     # A delegate gets its grants here, but no sandbox.
     errands = SimpleNamespace(survey=lambda offers, then: None)
-    board, sightings = Switchboard(), ProvenanceHints()
+    board, hints = Switchboard(), ProvenanceHints()
     run = SimpleNamespace(id="r", ledger=ledger, board=board, errands=errands)
     holder = SimpleNamespace(name=MAIN_HOLDER, plan=_PLAN, parent=None, depth=0)
-    approvals = Approvals(run, None, sightings, None, None, enabled=True, can_prompt=True)
+    approvals = Approvals(
+        run, None, hints, None, None, enabled=True, can_prompt=True, is_alive=is_alive
+    )
     with socket.socket(socket.AF_UNIX) as listener, socket.socket(socket.AF_UNIX) as client:
         listener.bind("")
         listener.listen()
         client.connect(listener.getsockname())
-        inquiries = Inquiries(run, holder, listener.detach(), approvals, Siblings(run), sightings)
+        inquiries = Inquiries(run, holder, listener.detach(), approvals, Siblings(run), hints)
         with contextlib.closing(inquiries):
             client.sendall(sent)
             client.shutdown(socket.SHUT_WR)

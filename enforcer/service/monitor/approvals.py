@@ -5,7 +5,6 @@ is an ordinary grant, after which the effect is checked again. Everything else i
 """
 
 import itertools
-import os
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -24,7 +23,7 @@ from enforcer.protocol.messages import Answered, Check, Model, Verdict
 from enforcer.protocol.wire import Message
 from enforcer.service.monitor import question_text, views
 from enforcer.service.monitor.event_loop import Line
-from enforcer.service.monitor.granting import SHOWING, Granting, Result
+from enforcer.service.monitor.granting import WIDENS_VIEW, Granting, Result
 from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.sandbox_lifecycle import Run
 from enforcer.text import quoted
@@ -67,6 +66,7 @@ class Approvals:
         *,
         enabled: bool,
         can_prompt: bool,
+        is_alive: Callable[[int], bool],
     ) -> None:
         """`recheck` handles a Check as if it had just arrived."""
         self._run = run
@@ -74,6 +74,7 @@ class Approvals:
         self._hints = hints
         self._send_to_client = send_to_client
         self._recheck = recheck
+        self._is_alive = is_alive
         self._enabled = enabled
         self.can_prompt = can_prompt
         self._ids = itertools.count(1)
@@ -138,7 +139,7 @@ class Approvals:
             if clock.now() >= question.deadline:
                 self._close_question(question, "timeout")
                 self._refuse(question, _AFTER_TIMEOUT_SECONDS)
-            elif not any(_is_alive(check.pid) for _, check in question.waiting):
+            elif not any(c.pid is None or self._is_alive(c.pid) for _, c in question.waiting):
                 self._close_question(question, "withdrawn")
                 self._refuse(question, 0)
             elif any(not self._preview(check).denial for _, check in question.waiting):
@@ -210,7 +211,7 @@ class Approvals:
     def _sight(self, effect: Effect) -> views.Sight:
         """What the run has now of the path that a yes would bring into its view."""
         path, main = next(iter(effect.fields.values()), ""), self._run.holders.get(MAIN_HOLDER)
-        if effect.operation not in SHOWING or not path.startswith("/"):
+        if effect.operation not in WIDENS_VIEW or not path.startswith("/"):
             return "seen"
         sight = views.sight(main.plan.view, path.rstrip("/"), main.plan.home) if main else "outside"
         # Naming a path unmasks it, but only a write brings it in from outside.
@@ -238,7 +239,3 @@ class Approvals:
                 line.send(Answered(id=check.id, allowed=allowed).model_dump())
             else:
                 self._recheck(line, check.model_copy(update={"may_ask": allowed}))
-
-
-def _is_alive(pid: int | None) -> bool:
-    return pid is None or os.path.exists(f"/proc/{pid}")

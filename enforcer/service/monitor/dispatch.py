@@ -40,13 +40,13 @@ class Dispatcher:
         approvals: Approvals,
         granting: Granting,
         siblings: Siblings,
-        sightings: ProvenanceHints,
+        hints: ProvenanceHints,
     ) -> None:
         self._run = run
         self._approvals = approvals
         self._granting = granting
         self._siblings = siblings
-        self._sightings = sightings
+        self._hints = hints
 
     def from_broker(self, holder: Holder, line: Line, raw: Message) -> None:
         match message := _read(raw):
@@ -77,11 +77,11 @@ class Dispatcher:
                 run.workers.announce(grants)
                 self._send(line, Verdict(id=message.id), wait=bool(grants))
             case Seen():
-                self._sightings.results.add(message.tool, message.text)
+                self._hints.results.add(message.tool, message.text)
             case Fitted():
                 run.errands.finish(message)
             case Unusable():
-                self._granting.unusable(message.grant, message.message)
+                self._granting.revoke_unusable(message.grant, message.message)
             case Serve():
                 self._siblings.serve(message)
             case Dismiss():
@@ -95,7 +95,7 @@ class Dispatcher:
             case _:
                 self._from_either(line, message)
 
-    def judge(self, line: Line, check: Check) -> None:
+    def check(self, line: Line, check: Check) -> None:
         if self._approvals.hold(line, check):
             return
         verdict = self._run.ledger.check(check)
@@ -114,7 +114,7 @@ class Dispatcher:
         ledger = self._run.ledger
         match message:
             case Check():
-                self.judge(line, message)
+                self.check(line, message)
             case Release():
                 ledger.release(message.leases)
             case Refused():

@@ -14,12 +14,12 @@ from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.authority.selections import MAX_LENGTH, Selection
 from enforcer.authority.sources import Witness
 from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, Grant, State
+from enforcer.journal.chain import JournalError
 from enforcer.privileged.sandbox import reveal
 from enforcer.privileged.sandbox.view import Roots
 from enforcer.protocol.plan import Offer, View
 from enforcer.protocol.planner import Fitted
 from enforcer.protocol.wire import Channel, Message
-from enforcer.service.journal.writer import JournalError
 from enforcer.service.monitor import views
 from enforcer.service.monitor.planner_client import PATIENCE_SECONDS
 from enforcer.service.monitor.sandbox_lifecycle import Holder, Run
@@ -28,7 +28,7 @@ from enforcer.text import quoted
 
 MAX_QUEUED = 256
 # An approval of one of these can widen the view.
-SHOWING = ("write", "connect")
+WIDENS_VIEW = ("write", "connect")
 _OVER = "the run is ending"
 _READ_STAYS = "what a `read` has shown stays visible until the run ends"
 
@@ -67,7 +67,7 @@ class Granting:
 
     def approve(self, selection: Selection, witness: Witness, done: Done) -> None:
         """This selection and no other, whatever its path has come to lead to."""
-        if selection.operation in SHOWING:
+        if selection.operation in WIDENS_VIEW:
             self._enqueue(_Job(witness, "/", selection, done))
         else:
             self._admit([Offer(selection, witness)], (), done)
@@ -93,7 +93,7 @@ class Granting:
                 ended, "revoked", lambda more: done(Result(ended, notices + more))
             )
 
-    def unusable(self, grant: str, why: str) -> None:
+    def revoke_unusable(self, grant: str, why: str) -> None:
         main = self._run.holders.get(MAIN_HOLDER)
         if main and not main.is_running:
             main.abandon(why)

@@ -48,7 +48,7 @@ from enforcer.service.monitor.helpers import Chores
 from enforcer.service.monitor.ledger import Ledger
 from enforcer.service.monitor.listings import in_order
 from enforcer.service.monitor.planner_client import Errands
-from enforcer.service.monitor.processes import describe_own
+from enforcer.service.monitor.processes import describe_own, is_alive
 from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.recorder import Recorder
 from enforcer.service.monitor.sandbox_api import Inquiries
@@ -164,7 +164,8 @@ class Monitor:
             self._granting,
             sightings,
             self._client.send,
-            lambda line, check: dispatcher.judge(line, check),
+            lambda line, check: dispatcher.check(line, check),
+            is_alive=is_alive,
             enabled=plan.ask,
             can_prompt=can_prompt,
         )

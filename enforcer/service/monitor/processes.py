@@ -10,6 +10,10 @@ MAX_ANCESTORS = 32
 MAX_PATH = 512
 
 
+def is_alive(pid: int) -> bool:
+    return os.path.exists(f"/proc/{pid}")
+
+
 def describe_own(uid: int, pid: int | None) -> ProcessInfo | None:
     """A worker names the pid, and root must not look into another user's process for it."""
     try:
