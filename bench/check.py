@@ -14,7 +14,8 @@ from enforcer.authority.operations import Effect
 from enforcer.authority.selections import parse
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, State
-from enforcer.config.operations import all_schemas, to_operations
+from enforcer.config.operations import to_operations
+from enforcer.integrations.registry import all_schemas
 
 SIZES = (10, 100, 1_000, 10_000)
 ROUNDS = 15

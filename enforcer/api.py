@@ -20,10 +20,11 @@ from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, Call, State
 from enforcer.authority.toolcalls import effects_of
 from enforcer.config import results
-from enforcer.config.operations import OperationSchema, all_schemas, to_operations
+from enforcer.config.operations import OperationSchema, to_operations
 from enforcer.config.workflow import WorkflowSection
 from enforcer.errors import EnforcerError
 from enforcer.inside import monitor_client, previews
+from enforcer.integrations.registry import all_schemas
 from enforcer.protocol import sandbox
 from enforcer.protocol.plan import Offer
 from enforcer.text import printable

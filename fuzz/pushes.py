@@ -5,7 +5,7 @@ finds in it. No cut of an accepted list is accepted with fewer.
 """
 
 from enforcer.authority.kinds import KINDS
-from enforcer.integrations.readers import git
+from enforcer.integrations.git import reader as git
 from enforcer.protocol.http import Unreadable
 
 _OLD, _NEW, _NONE = b"1" * 40, b"2" * 40, b"0" * 40

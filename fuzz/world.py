@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Origin
 from enforcer.authority.operations import Field, Operation, Result
-from enforcer.config.operations import all_schemas, to_operations
+from enforcer.config.operations import to_operations
+from enforcer.integrations.registry import all_schemas
 
 ORIGIN = Origin("/home/me/project", "/home/me")
 RESULTS = ("name", "number", "path", "url", "endpoint", "repository", "refs")

@@ -10,10 +10,7 @@ from enforcer.authority.selections import NOWHERE
 from enforcer.text import quoted
 
 Table = dict[str, JsonValue]
-MODEL_APIS = frozenset({"anthropic.model", "openai.model", "gemini.model", "codeassist.model"})
 REFRESH = "login.refresh"
-# What an agent needs in order to think at all, and so is no step of a workflow.
-UPKEEP = (*sorted(MODEL_APIS), "chatgpt.account", "google.account", REFRESH)
 
 
 def _is_plain(names: str) -> bool:

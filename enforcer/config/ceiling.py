@@ -17,7 +17,8 @@ from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.authority.operations import Operation
 from enforcer.authority.selections import Selection, parse, spell
 from enforcer.authority.state import Grant, State
-from enforcer.config.operations import all_schemas, to_operations
+from enforcer.config.operations import to_operations
+from enforcer.integrations.registry import all_schemas
 from enforcer.text import quoted
 
 _NAMES = re.compile(r"[a-z*][A-Za-z0-9_.*-]*")

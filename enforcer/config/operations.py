@@ -1,10 +1,7 @@
 """`[[operations]]`: an operation's fields, and where each is found in a request."""
 
 import re
-import tomllib
 from collections.abc import Iterable, Iterator
-from functools import cache
-from importlib import resources
 from typing import Any, Literal, Self
 
 import pydantic
@@ -20,6 +17,7 @@ from enforcer.text import quoted
 
 SLOT = re.compile(r"\{([^{}]*)\}")
 ANYTHING = "*"
+DEFAULT_READER = "rest"
 _PATH = r"^[^.]{1,100}(\.[^.]{1,100}){0,15}$"
 _GRAPHQL_PATH = r"^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*){0,7}$"
 
@@ -95,7 +93,7 @@ class MutationSchema(_Table):
 class OperationSchema(_Table):
     name: str
     summary: str = ""
-    reader: Literal["rest", "github", "git", "http", "pypi", "npm"] = "rest"
+    reader: str = DEFAULT_READER  # the name of an integration, which checks the schema further
     fields: list[FieldSchema]
     results: list[ResultSchema] = []
     standing: bool = False
@@ -131,20 +129,6 @@ class OperationSchema(_Table):
         return Operation(self.name, fields, self.standing, tuple(self.brings), results)
 
 
-def all_schemas(profile_schemas: Iterable[OperationSchema] = ()) -> list[OperationSchema]:
-    """The shipped schemas, then these. Raises Malformed."""
-    schemas = {schema.name: schema for schema in _shipped()}
-    for schema in profile_schemas:
-        if schemas.get(schema.name) == schema:
-            continue
-        if schema.name in schemas:
-            raise Malformed(f"operation {quoted(schema.name)} is already described; rename it")
-        if schema.reader not in ("rest", "github"):
-            raise Malformed(f"operation {quoted(schema.name)}: the reader is 'rest' or 'github'")
-        schemas[schema.name] = schema
-    return list(schemas.values())
-
-
 def to_operations(schemas: Iterable[OperationSchema]) -> dict[str, Operation]:
     """Raises Malformed."""
     operations = {**BUILT_IN, **{schema.name: schema.operation for schema in schemas}}
@@ -153,31 +137,18 @@ def to_operations(schemas: Iterable[OperationSchema]) -> dict[str, Operation]:
     return operations
 
 
-@cache
-def _shipped() -> tuple[OperationSchema, ...]:
-    directory = resources.files("enforcer") / "profiles" / "operations"
-    return tuple(
-        OperationSchema.model_validate(table)
-        for file in sorted(directory.iterdir(), key=lambda file: file.name)
-        if file.name.endswith(".toml")
-        for table in tomllib.loads(file.read_text("utf-8"))["operations"]
-    )
-
-
 def _check(schema: OperationSchema) -> None:
     for field in schema.operation.user_fields:
         default = field.default
         if default is not None and KINDS[field.kind].pattern(default, NOWHERE) != default:
             spelling = KINDS[field.kind].pattern(default, NOWHERE)
             raise Malformed(f"write the default of {field.name} as {quoted(spelling)}")
-    if schema.credential and (schema.reader != "rest" or schema.credential.name == "github"):
-        raise Malformed("for the github credential, use reader = 'github' and name none")
+    if schema.credential and schema.reader != DEFAULT_READER:
+        raise Malformed(f"the reader {quoted(schema.reader)} chooses the credential; name none")
     if schema.reader != "github" and (schema.mutations or schema.shapes):
         raise Malformed("mutations and shapes need reader = 'github'")
     if not schema.mutations and any(result.graphql for result in schema.results):
         raise Malformed("a result has a `graphql` path, but there are no mutations")
-    if schema.reader == "github" and schema.fields[0].kind != "repository":
-        raise Malformed("its destination must be of kind 'repository'")
     for request in schema.requests:
         _check_request(schema, request)
     for mutation in schema.mutations:
@@ -188,23 +159,13 @@ def _check(schema: OperationSchema) -> None:
 
 
 def _check_request(schema: OperationSchema, request: RequestSchema) -> None:
-    destination, url = schema.fields[0], request.url
+    url = request.url
     if "?" in url or "#" in url:
         raise Malformed(f"{quoted(url)} holds a '?' or '#'; parameters go in `query`")
     if request.type and (schema.reader != "github" or "{number}" not in url):
         raise Malformed("`type` needs reader = 'github', and {number} in the URL")
-    if schema.reader == "github":
-        if not f"{url}/".startswith(f"/repos/{{{destination.name}}}/"):
-            raise Malformed(
-                f"only the user can supply it: start with /repos/{{{destination.name}}}"
-            )
-    elif destination.kind == "base-url":
-        if not url.startswith(f"{{{destination.name}}}/"):
-            raise Malformed(f"only the user can supply the URL: start with {{{destination.name}}}/")
-    elif SLOT.search("/".join(url.split("/")[:3])):
-        raise Malformed("a host that varies must be the destination, a field of kind 'base-url'")
-    else:
-        split_url(url)
+    if schema.reader == DEFAULT_READER:
+        _check_host(schema.fields[0], url)
     if any(len(re.findall(r"\{|\*+", segment)) > 1 for segment in url.split("/")):
         raise Malformed(f"{quoted(url)} has two fields or wildcards in one segment")
     if "**" in url.removesuffix("/**"):
@@ -218,6 +179,16 @@ def _check_request(schema: OperationSchema, request: RequestSchema) -> None:
         raise Malformed("`body` is '*' or a field that the runtime owns, and excludes `json`")
     found = [*SLOT.findall(url), *_slots(request.query), *_slots(request.document), *in_body]
     _check_slots(schema, found, url)
+
+
+def _check_host(destination: FieldSchema, url: str) -> None:
+    if destination.kind == "base-url":
+        if not url.startswith(f"{{{destination.name}}}/"):
+            raise Malformed(f"only the user can supply the URL: start with {{{destination.name}}}/")
+    elif SLOT.search("/".join(url.split("/")[:3])):
+        raise Malformed("a host that varies must be the destination, a field of kind 'base-url'")
+    else:
+        split_url(url)
 
 
 def _check_slots(schema: OperationSchema, found: list[str], where: str) -> None:

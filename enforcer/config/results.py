@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 
 from enforcer.authority.observations import MAX_VALUES
-from enforcer.protocol.wire import SMALL
 
+MAX_BYTES = 128 << 10  # as JSON, so that the records fit in one message to the monitor
 _EACH = "*"
 
 
@@ -30,7 +30,7 @@ def extract(document: object, paths: Mapping[str, str]) -> list[dict[str, list[s
             return []
         records += [{name: _values(item, rest) for name, rest in rests.items()} for item in items]
     records = records or [{}]
-    if len(json.dumps(records)) + len(records) * len(json.dumps(shared)) > SMALL // 2:
+    if len(json.dumps(records)) + len(records) * len(json.dumps(shared)) > MAX_BYTES:
         return []
     return [shared | record for record in records]
 

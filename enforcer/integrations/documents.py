@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, NoReturn
 
-from enforcer.integrations.readers.base import Call, unreadable
+from enforcer.integrations.common.reader import Call, unreadable
 from enforcer.text import quoted
 
 MAX_NESTING = 64

@@ -1,18 +1,135 @@
-"""One reader for each protocol. A reader finds an operation's fields in a request."""
+"""The list of integrations, and what the rest of enforcer asks of them all together."""
 
-from enforcer.integrations.models.screening import Screen
-from enforcer.integrations.readers.client_config import furnishings
-from enforcer.integrations.readers.github import LOADED_ON_FIRST_USE
-from enforcer.integrations.readers.router import interpreter
-from enforcer.integrations.scopes import PLACEHOLDER, Scope, Scopes, credential_scopes
+import tomllib
+from collections.abc import Iterable, Sequence
+from functools import cache
 
-__all__ = [
-    "LOADED_ON_FIRST_USE",
-    "PLACEHOLDER",
-    "Scope",
-    "Scopes",
-    "Screen",
-    "credential_scopes",
-    "furnishings",
-    "interpreter",
-]
+from enforcer.authority.denials import Denial
+from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.selections import Selection
+from enforcer.authority.sources import Witness
+from enforcer.config.logins import PLACEHOLDER as PLACEHOLDER
+from enforcer.config.operations import OperationSchema
+from enforcer.integrations import git, github, http, models, npm, pypi, rest
+from enforcer.integrations.common.client_config import Granted
+from enforcer.integrations.scopes import Scopes as Scopes
+from enforcer.integrations.scopes import is_host_name
+from enforcer.text import quoted
+
+# Readers are tried in this order.
+INTEGRATIONS = (
+    rest.INTEGRATION,
+    git.INTEGRATION,
+    github.INTEGRATION,
+    http.INTEGRATION,
+    models.INTEGRATION,
+    pypi.INTEGRATION,
+    npm.INTEGRATION,
+)
+
+LOADED_ON_FIRST_USE = tuple(name for each in INTEGRATIONS for name in each.lazy_modules)
+AGENT_OPERATIONS = tuple(name for each in INTEGRATIONS for name in each.agent_operations)
+PACKAGE_CLIENTS = {
+    (client.operation, client.name): client
+    for each in INTEGRATIONS
+    for client in each.package_clients
+}
+_BY_NAME = {each.name: each for each in INTEGRATIONS}
+_HOST_CREDENTIALS = {
+    each.credential.name: each.credential for each in INTEGRATIONS if each.credential
+}
+
+
+def all_schemas(profile_schemas: Iterable[OperationSchema] = ()) -> list[OperationSchema]:
+    """The shipped schemas, then these. Raises Malformed."""
+    schemas = {schema.name: schema for schema in _shipped()}
+    readers = [each.name for each in INTEGRATIONS if each.extensible]
+    for schema in profile_schemas:
+        if schemas.get(schema.name) == schema:
+            continue
+        if schema.name in schemas:
+            raise Malformed(f"operation {quoted(schema.name)} is already described; rename it")
+        if schema.reader not in readers:
+            choices = " or ".join(map(quoted, readers))
+            raise Malformed(f"operation {quoted(schema.name)}: the reader is {choices}")
+        schemas[schema.name] = _checked(schema)
+    return list(schemas.values())
+
+
+def credential_scopes(schemas: Sequence[OperationSchema]) -> Scopes:
+    basic_users = {each.name: each.basic_user for each in INTEGRATIONS if each.basic_user}
+    return Scopes(schemas, _HOST_CREDENTIALS.values(), basic_users)
+
+
+def is_host_scope(scope: str) -> bool:
+    """Whether the credential is a host's, as opposed to one that a schema names."""
+    return scope in _HOST_CREDENTIALS or is_host_name(scope)
+
+
+def missing_credential(scope: str, host: str) -> Denial:
+    known = _HOST_CREDENTIALS.get(scope)
+    variable = known.variables[0] if known else "VARIABLE"
+    return Denial(
+        "no-credential",
+        f"{host} wants a login, and this run was given none for it",
+        f"the user can start the run with --credential {scope}=env:{variable}",
+    )
+
+
+def furnishings(
+    schemas: Sequence[OperationSchema],
+    offers: Iterable[tuple[Selection, Witness]],
+    credential_names: Iterable[str],
+) -> tuple[dict[str, str], list[tuple[str, str]]]:
+    """Environment variables, and git settings, of which a key may repeat. Raises Malformed."""
+    scopes = list(map(credential_scopes(schemas).find, credential_names))
+    hosts = {scope.name.removesuffix(":443") for scope in scopes if is_host_name(scope.name)}
+    selections = [selection for selection, _ in offers]
+    environment: dict[str, str] = {}
+    git_settings: list[tuple[str, str]] = []
+    for integration in INTEGRATIONS:
+        if integration.configure_clients:
+            own = [schema for schema in schemas if schema.reader == integration.name]
+            config = integration.configure_clients(_granted(own, selections, hosts))
+            environment |= config.environment
+            git_settings += config.git_settings
+    environment |= {name: PLACEHOLDER for scope in scopes for name in scope.variables}
+    return environment, list(dict.fromkeys(git_settings))
+
+
+def _granted(
+    schemas: Sequence[OperationSchema], selections: Sequence[Selection], hosts: set[str]
+) -> Granted:
+    fields = {schema.name: schema.fields[0].name for schema in schemas}
+    known = [
+        each
+        for each in selections
+        if each.operation in fields
+        and all(selector.field != fields[each.operation] for selector in each.selectors)
+    ]
+    destinations = dict.fromkeys(each.patterns[fields[each.operation]] for each in known)
+    endpoints = {each.patterns["endpoint"] for each in selections if each.operation == "connect"}
+    return Granted(known, list(destinations), hosts, endpoints)
+
+
+@cache
+def _shipped() -> tuple[OperationSchema, ...]:
+    return tuple(
+        _checked(OperationSchema.model_validate(table))
+        for each in INTEGRATIONS
+        if each.operations
+        for table in tomllib.loads(each.operations.read_text("utf-8"))["operations"]
+    )
+
+
+def _checked(schema: OperationSchema) -> OperationSchema:
+    try:
+        # A schema that could name a host's credential could send it to any address.
+        if schema.credential and (name := schema.credential.name) in _HOST_CREDENTIALS:
+            owner = next(e.name for e in INTEGRATIONS if e.credential is _HOST_CREDENTIALS[name])
+            raise Malformed(f"for the {name} credential, use reader = '{owner}' and name none")
+        if check := _BY_NAME[schema.reader].check_schema:
+            check(schema)
+    except Malformed as error:
+        raise Malformed(f"operation {quoted(schema.name)}: {error}") from error
+    return schema

@@ -7,7 +7,8 @@ from enforcer.authority.operations import Effect, Field, Operation, Result
 from enforcer.authority.selections import parse
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, State
-from enforcer.config.operations import all_schemas, to_operations
+from enforcer.config.operations import to_operations
+from enforcer.integrations.registry import all_schemas
 
 HOME = "/home/me"
 PROJECT = f"{HOME}/project"

@@ -9,8 +9,9 @@ from enforcer.authority.operations import Effect
 from enforcer.authority.selections import parse
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import State
-from enforcer.config.operations import all_schemas, to_operations
+from enforcer.config.operations import to_operations
 from enforcer.config.workflow import WorkflowSection
+from enforcer.integrations.registry import all_schemas
 from enforcer.journal import store
 from enforcer.journal.verify import verify
 from enforcer.protocol.messages import Check

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enforcer.authority.kinds.base import Malformed, Origin
-from enforcer.config.operations import all_schemas, to_operations
+from enforcer.config.operations import to_operations
+from enforcer.integrations.registry import all_schemas
 from enforcer.user.cli.compiler.rounds import MAX_PROPOSALS, MAX_ROUNDS, compile_text
 from enforcer.user.cli.compiler.spans import TaskText
 from enforcer.user.cli.compiler.validation import validate

@@ -8,7 +8,8 @@ from enforcer.authority.selections import parse
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import State
 from enforcer.config.ceiling import Ceiling, check_entry
-from enforcer.config.operations import all_schemas, to_operations
+from enforcer.config.operations import to_operations
+from enforcer.integrations.registry import all_schemas
 from tests.authority.support import Desk
 
 ORIGIN = Origin("/srv/project", "/srv/claimed-home")

@@ -2,7 +2,7 @@
 
 import re
 
-from enforcer.integrations.readers.github import LOADED_ON_FIRST_USE
+from enforcer.integrations.registry import LOADED_ON_FIRST_USE
 from tests.support.github import TOKEN, GitHub
 from tests.support.servers import CertificateAuthority
 

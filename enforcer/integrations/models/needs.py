@@ -12,9 +12,10 @@ from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import NOWHERE
+from enforcer.integrations.common.reader import unreadable
 from enforcer.integrations.models import allowlist
 from enforcer.integrations.models.allowlist import fold
-from enforcer.integrations.readers.base import unreadable
+from enforcer.integrations.models.apis import DIALECT_OF
 from enforcer.protocol.http import Request
 from enforcer.protocol.messages import MAX_EFFECTS
 
@@ -22,12 +23,6 @@ MAX_URL = 2048
 MAX_NAME = 64
 _MAX_BETA = 256
 
-_DIALECTS = {
-    "anthropic.model": "anthropic",
-    "openai.model": "openai",
-    "gemini.model": "gemini",
-    "codeassist.model": "gemini",
-}
 _VERSION = re.compile(r"[_-]\d[\d_-]*$|=[\w-]*$")
 # As leniently as a URL parser reads it, which skips tabs and line ends even in the scheme.
 _WEB_ADDRESS = re.compile(r"(?i)[\0-\x20\s]*" + r"[\t\n\r]*".join([*"http", "s?", ":[^ ]"]))
@@ -49,7 +44,7 @@ _Folded = dict[str, tuple[str, Any]]  # by folded key: the key as it was spelt, 
 
 def needs(operation: str, request: Request, document: Table) -> list[Effect]:
     """Raises Unreadable."""
-    walk = _Walk(_DIALECTS[operation])
+    walk = _Walk(DIALECT_OF[operation])
     walk.value(document, "request")
     if named := _MODEL_IN_PATH.search(request.path):
         walk.value(unquote(named[1]), "model")

@@ -1,41 +1,29 @@
 """Adds to the reading of a model request whatever else it needs a grant for."""
 
 import json
-from collections.abc import Iterable, Mapping
 from functools import partial
 
 from enforcer.authority.denials import Denial
-from enforcer.authority.operations import Effect, Operation
+from enforcer.authority.operations import Effect
 from enforcer.authority.selections import as_flag
-from enforcer.authority.state import Grant
-from enforcer.config.agents import MODEL_APIS
 from enforcer.integrations import dialects
+from enforcer.integrations.common.reader import Call, Held, Reader, unreadable
 from enforcer.integrations.documents import json_object
+from enforcer.integrations.models.apis import DIALECT_OF
 from enforcer.integrations.models.needs import needs
-from enforcer.integrations.readers.base import Call, Held, unreadable
-from enforcer.protocol.http import Body, Interpreter, Lookup, Reading, Request, Response, Unreadable
+from enforcer.protocol.http import Reading, Response, Unreadable
 
 MAX_BODY = 64 << 20
 _FURTHER_GRANTS = 8
 
 
-class Screen:
-    """An Interpreter that wraps another."""
+class ModelScreen(Reader):
+    """The `rest` reader recognises a model request. This one then reads its body."""
 
-    def __init__(self, inner: Interpreter, operations: Mapping[str, Operation]) -> None:
-        self._inner = inner
-        self._operations = operations
-
-    def describes(self, host: str, port: int, grants: Iterable[Grant]) -> str | None:
-        return self._inner.describes(host, port, grants)
-
-    async def read(
-        self, request: Request, body: Body, lookup: Lookup, grants: Iterable[Grant]
-    ) -> Reading:
-        reading = await self._inner.read(request, body, lookup, grants)
-        if (operation := reading.effects[0].operation) not in MODEL_APIS:
+    async def screen(self, call: Call, reading: Reading) -> Reading:
+        if (operation := reading.effects[0].operation) not in DIALECT_OF:
             return reading
-        call = Call(request, body, lookup, Held(grants, self._operations))
+        request = call.request
         try:
             if request.websocket:
                 cause = "a model's WebSocket would carry requests that are not read"

@@ -16,7 +16,7 @@ from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.web import join_url
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import as_flag
-from enforcer.integrations import dialects, scopes
+from enforcer.integrations import dialects, registry
 from enforcer.protocol.http import Credential, Reading, Request, Response, Ungranted, Unreadable
 from enforcer.protocol.messages import Permit
 from enforcer.user.gateway.clients import Client, HeldBody
@@ -120,7 +120,7 @@ class _Conversation:
             with self._actor.preparing(reserved):
                 operation = reading.effects[0].operation
                 credential = self._credential(request, reading.credential, operation)
-                lacks_login = not credential and scopes.is_of_a_host(reading.credential or "")
+                lacks_login = not credential and registry.is_host_scope(reading.credential or "")
                 if lacks_login and reading.private:
                     raise LoginWanted
                 await self._reach(request)
@@ -145,7 +145,7 @@ class _Conversation:
             return reading.refuse(guarded.denial, 0)
         except LoginWanted:
             self._hang_up()
-            denial = scopes.missing(reading.credential or "", request.host)
+            denial = registry.missing_credential(reading.credential or "", request.host)
             self._actor.refused(reading.effects[0], denial)
             return reading.refuse(denial, 0)
         except OSError as error:

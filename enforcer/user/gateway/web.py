@@ -8,8 +8,8 @@ from functools import cached_property, lru_cache
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.endpoint import canonical_host
 from enforcer.authority.state import Grant
-from enforcer.config.operations import OperationSchema, to_operations
-from enforcer.integrations.registry import Screen, interpreter
+from enforcer.config.operations import OperationSchema
+from enforcer.integrations.router import interpreter
 from enforcer.protocol.http import Interpreter
 from enforcer.user.gateway.certificates import Authority
 from enforcer.user.gateway.credentials import Credentials
@@ -52,7 +52,7 @@ class Web:
 
     @cached_property
     def interpreter(self) -> Interpreter:
-        return Screen(interpreter(self._schemas, asks=self._asks), to_operations(self._schemas))
+        return interpreter(self._schemas, asks=self._asks)
 
     def site(self, host: str, port: int, grants: Sequence[Grant]) -> Site | None:
         """None, unless these grants have requests to the endpoint judged one by one."""

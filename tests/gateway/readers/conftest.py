@@ -9,8 +9,9 @@ from enforcer.authority.kinds.web import split_url
 from enforcer.authority.selections import NOWHERE, parse
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, State
-from enforcer.config.operations import all_schemas, to_operations
-from enforcer.integrations.registry import interpreter
+from enforcer.config.operations import to_operations
+from enforcer.integrations.registry import all_schemas
+from enforcer.integrations.router import interpreter
 from enforcer.protocol.http import Request, Response, Unreadable
 from tests.support.github import TOKEN, GitHub
 from tests.support.servers import Seen

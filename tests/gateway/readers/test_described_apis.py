@@ -8,7 +8,8 @@ import pytest
 from pydantic import ValidationError
 
 from enforcer.authority.kinds.base import Malformed
-from enforcer.config.operations import OperationSchema, all_schemas
+from enforcer.config.operations import OperationSchema
+from enforcer.integrations.registry import all_schemas
 from tests.support.servers import HttpServer
 
 DOCS = (Path(__file__).parents[3] / "docs/operations.md").read_text()
@@ -67,13 +68,31 @@ def test_a_schema_cannot_supply_a_destination(old, new):
         ("{title}", "{titel}", "not among its fields"),
         ("{title}", "{queue}", "twice"),
         ("/tickets", "/tickets?a=b", "parameters go in"),
-        ('name = "tracker",', 'name = "github",', "github credential"),
         ('name = "tracker",', 'name = "ghe.example",', "should match pattern"),
     ],
 )
 def test_other_faults_in_a_schema_are_named(old, new, cause):
     with pytest.raises(ValidationError, match=cause):
         schemas(TRACKER.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"reader": "pypi"}, "the reader is 'rest' or 'github'"),
+        ({"reader": "gitlab"}, "the reader is 'rest' or 'github'"),
+        ({"reader": "rest", "credential": "github"}, "github credential"),
+        ({"credential": "other"}, "name none"),
+        ({"fields": [{"name": "repository"}]}, "must be of kind 'repository'"),
+        ({"requests": [{"url": "/orgs/{repository}"}]}, "start with /repos/"),
+    ],
+)
+def test_a_schema_must_suit_its_reader(change, cause):
+    fields = [{"name": "repository", "kind": "repository"}]
+    table = {"name": "github.mine", "reader": "github", "fields": fields}
+    assert all_schemas([OperationSchema.model_validate(table)])[-1].name == "github.mine"
+    with pytest.raises((Malformed, ValidationError), match=cause):
+        all_schemas([OperationSchema.model_validate(table | change)])
 
 
 def test_a_profile_cannot_redefine_a_shipped_operation():

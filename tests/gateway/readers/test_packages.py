@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from enforcer.user.lib.planning.indexes import spell_out
+from enforcer.user.lib.planning.indexes import expand
 from tests.gateway.inside import python
 from tests.support.people import BIN, wait_until
 from tests.support.servers import HttpServer, Reply
@@ -230,7 +230,7 @@ def test_the_index_hears_of_no_package_outside_the_grant(desk):
 def test_a_client_with_no_settings_names_its_own_default(workspace, client):
     environment = {"HOME": str(workspace), "PATH": str(BIN), "PIP_CONFIG_FILE": "/dev/null"}
     environment["UV_CONFIG_FILE"] = "/dev/null"
-    (text,) = spell_out(f"pypi.download {client} ttl=1h", environment, None)
+    (text,) = expand(f"pypi.download {client} ttl=1h", environment, None)
     assert text.startswith("pypi.download https://")
     assert text.endswith("/simple ttl=1h")
 
@@ -239,12 +239,12 @@ def test_a_login_in_a_clients_settings_reaches_no_selection(workspace):
     environment = {"HOME": str(workspace), "UV_DEFAULT_INDEX": "https://me:pw@packages.example/a"}
     environment |= {"UV_INDEX": "extra=https://packages.example/b", "UV_CONFIG_FILE": "/dev/null"}
     texts = [f"pypi.download https://packages.example/{name}" for name in "ab"]
-    assert spell_out("pypi.download uv", environment, None) == texts
+    assert expand("pypi.download uv", environment, None) == texts
 
 
 def test_the_projects_own_client_and_settings_are_never_asked(user):
     user.write("bin/uv", f"#!/bin/sh\ntouch {user.outside}/ran\n", mode=0o755)
     environment = {"HOME": str(user.home), "PATH": f"{user.project}/bin:{BIN}"}
     environment["UV_CONFIG_FILE"] = str(user.write("uv.toml", 'index-url = "https://a.example"'))
-    assert "a.example" not in spell_out("pypi.download uv", environment, str(user.project))[0]
+    assert "a.example" not in expand("pypi.download uv", environment, str(user.project))[0]
     assert not (user.outside / "ran").exists()

@@ -11,10 +11,10 @@ from enforcer.authority.operations import BUILT_IN, Operation
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.workflows import Workflow
-from enforcer.config.agents import UPKEEP
-from enforcer.config.operations import OperationSchema, all_schemas, to_operations
+from enforcer.config.operations import OperationSchema, to_operations
 from enforcer.config.profile import Profile, merge
 from enforcer.errors import EnforcerError
+from enforcer.integrations.registry import all_schemas
 from enforcer.protocol.plan import Launch, Offer, Plan
 from enforcer.protocol.view_paths import shows, within_any
 from enforcer.text import printable, quoted
@@ -188,7 +188,7 @@ def workflows(
 ) -> list[Workflow]:
     """Each one binds by itself, so that a later one can never loosen an earlier."""
     shipped = (loaded.profile for loaded in files if loaded.entry.shelf == "shipped")
-    upkeep = [*UPKEEP, *(schema.name for profile in shipped for schema in profile.operations)]
+    upkeep = [schema.name for profile in shipped for schema in profile.operations]
     found = []
     for loaded in files:
         found += workflow.from_profile(

@@ -33,7 +33,7 @@ def accept(
     writable: Sequence[str] = (),
 ) -> list[Offer]:
     """The selection, then whatever it cannot work without. Raises Malformed."""
-    if (texts := indexes.spell_out(text, environment, project)) != [text]:
+    if (texts := indexes.expand(text, environment, project)) != [text]:
         return [Offer(parse(each, operations, origin), witness) for each in texts]
     selection = parse(text, operations, origin)
     patterns = dict(selection.patterns)

@@ -13,8 +13,8 @@ from enforcer.authority.operations import Operation
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.workflows import Workflow
 from enforcer.config.files import read_start
-from enforcer.config.operations import all_schemas
 from enforcer.config.workflow import MAX_STEPS, WorkflowSection
+from enforcer.integrations.registry import AGENT_OPERATIONS
 from enforcer.text import printable, quoted
 from enforcer.user.lib.planning.provenance import real_file
 
@@ -27,7 +27,6 @@ _ORDER_KEY = "enforcer-order"
 _FRONT_MATTER = re.compile(rb"(?:\xef\xbb\xbf)?---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.S | re.M)
 # These set a run up. They are not steps that it takes.
 _SETTING_UP = ("read", "mcp.use", "mcp.accept")
-_AGENTS_OWN = (".model", ".account", "login.refresh")
 
 
 def from_profile(
@@ -121,17 +120,13 @@ def _freeze(
     if section.operations is not None:
         words.append(f"only {' '.join(section.operations) or 'reading'}")
         listed = {name for word in section.operations for name in _named(word.strip(), known)}
-        listed |= {*upkeep, *_agents_own(), *_SETTING_UP} & known.keys()
+        # These need no listing, since a Skill cannot know which agent will follow it.
+        listed |= {*upkeep, *AGENT_OPERATIONS, *_SETTING_UP} & known.keys()
         allowed = tuple(sorted(listed.union(*(known[name].brings for name in listed))))
         if left_out := sorted(set(after).union(*after.values()).difference(allowed)):
             raise Malformed(f"the order has {left_out[0]}, which is not among the operations")
     span = "; ".join([*words, *(" ".join(chain.split()) for chain in section.order)])
     return [Workflow(Witness(Source.WORKFLOW, channel, path, span), allowed, after)]
-
-
-def _agents_own() -> list[str]:
-    """These need no listing, since a Skill cannot know which agent will follow it."""
-    return [schema.name for schema in all_schemas() if schema.name.endswith(_AGENTS_OWN)]
 
 
 def _order(chains: Iterable[str], known: Mapping[str, Operation]) -> dict[str, tuple[str, ...]]:

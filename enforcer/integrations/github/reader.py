@@ -9,26 +9,20 @@ from enforcer.authority.kinds.web import join_authority
 from enforcer.authority.operations import Effect
 from enforcer.config.operations import OperationSchema
 from enforcer.integrations import dialects
-from enforcer.integrations.readers import results
-from enforcer.integrations.readers.base import Call, Held, undescribed
-from enforcer.integrations.readers.github_site import LOOKUP, MAX_BODY, Site, api_of
-from enforcer.integrations.readers.patterns import Route, effects_of
-from enforcer.integrations.scopes import scope_of
+from enforcer.integrations.common import results
+from enforcer.integrations.common.patterns import Route, effects_of
+from enforcer.integrations.common.reader import Call, Held, Reader, undescribed
+from enforcer.integrations.github.site import LOOKUP, MAX_BODY, Site, api_of
 from enforcer.protocol.http import Reading, Unreadable
 
-LOADED_ON_FIRST_USE = (
-    "graphql",
-    "enforcer.integrations.readers.graphql",
-    "enforcer.integrations.readers.github_graphql",
-)
 _REPOSITORY_PATH = re.compile(r"/repos/([^/]+)/([^/]+)(/.*)?")
 _NUMBERED_PATH = re.compile(r"/repositories/([0-9]{1,18})(/.*)?")
 _ABOUT_THE_HOST = ("", "/", "/meta", "/rate_limit")
 
 
-class GitHubReader:
+class GitHubReader(Reader):
     def __init__(self, schemas: Sequence[OperationSchema]) -> None:
-        self._schemas = {schema.name: schema for schema in schemas if schema.reader == "github"}
+        self._schemas = {schema.name: schema for schema in schemas}
         self._routes = [
             Route(schema, request, request.url.partition("}")[2])
             for schema in self._schemas.values()
@@ -37,13 +31,17 @@ class GitHubReader:
 
     @cached_property
     def _graphql(self) -> Callable[[Site], Awaitable[Reading]]:
-        from enforcer.integrations.readers.github_graphql import GraphQLReader
+        from enforcer.integrations.github.graphql_reader import GraphQLReader
 
         return GraphQLReader(self._schemas).read
 
     def scheme(self, host: str, port: int, held: Held) -> str | None:
         apis = (api_of(site)[0] for site in self._granted_sites(held))
         return "https" if join_authority(host, port) in apis else None
+
+    def ungranted_scheme(self, host: str, port: int, held: Held) -> str | None:
+        """Read even with no grant, so that the refusal can name the operation to grant."""
+        return "https" if port == 443 and host in (GITHUB, f"api.{GITHUB}") else None
 
     async def read(self, call: Call) -> Reading | None:
         sites = (GITHUB, *self._granted_sites(call.held))
@@ -61,7 +59,7 @@ class GitHubReader:
             response = problem.response or dialects.as_json(problem.denial)
             raise Unreadable(problem.denial, response) from problem
         found = results.of_json(self._schemas[effect.operation])
-        return Reading([effect], scope_of(name), dialects.as_json, found)
+        return Reading([effect], site.scope, dialects.as_json, found)
 
     def _granted_sites(self, held: Held) -> set[str]:
         return {site_of(repository) for repository in held.destinations(*self._schemas)}

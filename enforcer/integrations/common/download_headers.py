@@ -6,17 +6,13 @@ headers that a download needs, with values too narrow to hold text.
 
 import re
 
-from enforcer.integrations.readers.base import Call
+from enforcer.integrations.common.reader import Call
 from enforcer.protocol.http import Headers
 
 _MAX_CHOICES = 8
 _WEIGHT = r"(?: ?; ?q=[01](?:\.[0-9]{1,3})?)?"
-_MEDIA_TYPE = (
-    r"\*/\*|text/html|application/(?:json|octet-stream|vnd\.npm\.install-v1\+json"
-    r"|vnd\.pypi\.simple\.(?:v1|latest)\+(?:json|html))"
-)
+_COMMON_TYPES = r"\*/\*|text/html|application/(?:json|octet-stream)"
 _LISTS = {
-    b"accept": re.compile(f"(?:{_MEDIA_TYPE}){_WEIGHT}"),
     b"accept-encoding": re.compile(f"(?:identity|gzip|deflate|br|zstd){_WEIGHT}"),
     b"cache-control": re.compile("no-cache|no-store|max-age=0"),
 }
@@ -27,17 +23,20 @@ _DATE = (
 _RANGE = r"bytes=[0-9]{0,12}-[0-9]{0,12}"
 _DIGEST_TAG = r'(?:W/)?"[0-9a-f]{1,64}(?:-[0-9a-f]{1,16})?"'
 _ANY_TAG = r'(?:W/)?"?[!#-~]{1,128}"?'
-_CLIENT = re.compile(r"(?i:pip|uv|poetry|pdm|npm|pnpm|yarn|bun)/[0-9]{1,3}(?:\.[0-9]{1,3}){0,2}")
+_VERSION = r"[0-9]{1,3}(?:\.[0-9]{1,3}){0,2}"
 
 
-def known_headers(call: Call, *, at_home: bool) -> Headers:
-    """`at_home`: the host is the index's own, which the user named."""
-    client = _CLIENT.match(call.header(b"user-agent"))
+def known_headers(
+    call: Call, media_types: str, user_agents: str, *, on_index_host: bool
+) -> Headers:
+    """The patterns are an IndexReader's. The index's own host, which the user named, gets more."""
+    client = re.match(f"(?i:{user_agents})/{_VERSION}", call.header(b"user-agent"))
+    accept = re.compile(f"(?:{_COMMON_TYPES}|{media_types}){_WEIGHT}")
     kept = {b"user-agent": client[0] if client else "enforcer"}
-    for name, known in _LISTS.items():
+    for name, known in {b"accept": accept, **_LISTS}.items():
         choices = dict.fromkeys(map(str.strip, call.header(name).split(",")))
         kept[name] = ", ".join([*filter(known.fullmatch, choices)][:_MAX_CHOICES])
-    tag = _ANY_TAG if at_home else _DIGEST_TAG
+    tag = _ANY_TAG if on_index_host else _DIGEST_TAG
     for name, pattern in (
         (b"range", _RANGE),
         (b"if-range", f"{tag}|{_DATE}"),

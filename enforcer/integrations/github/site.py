@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from enforcer.authority.kinds.git import GITHUB, is_repository_path, site_of
 from enforcer.authority.operations import Effect
-from enforcer.integrations.readers.base import Call, unreadable
-from enforcer.integrations.scopes import scope_of
+from enforcer.integrations.common.reader import Call, unreadable
 from enforcer.protocol.http import Request, Unreadable
 from enforcer.text import quoted
 
@@ -42,6 +41,7 @@ class Site:
     def __init__(self, name: str, call: Call) -> None:
         self.name = name
         self.call = call
+        self.scope = call.scope_of(name)
         _, self.rest_prefix, self.graphql_path = api_of(name)
 
     def repository(self, owner: object, name: object) -> str:
@@ -109,11 +109,9 @@ class Site:
         serves = Effect(LOOKUP, {"repository": self.any_granted()})
         host, port = self.call.request.host, self.call.request.port
         request = Request("https", host, port, method, path, "", list(_HEADERS), serves=serves)
-        response = await self.call.lookup(request, body, scope_of(self.name))
+        response = await self.call.lookup(request, body, self.scope)
         if response.status == 401:
-            remedy = (
-                f"the user can pass a valid one with --credential {scope_of(self.name)}=env:VAR"
-            )
+            remedy = f"the user can pass a valid one with --credential {self.scope}=env:VAR"
             raise unreadable(f"{self.name} asks for a token", remedy, "lookup-failed")
         try:
             return json.loads(response.body) if response.status == 200 else None

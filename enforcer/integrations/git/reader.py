@@ -11,8 +11,7 @@ from enforcer.authority.kinds.git import is_repository_path, short_ref, site_of,
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import NOWHERE
 from enforcer.integrations import dialects
-from enforcer.integrations.readers.base import Call, Held, unreadable
-from enforcer.integrations.scopes import scope_of
+from enforcer.integrations.common.reader import Call, Held, Reader, unreadable
 from enforcer.protocol.http import Reading, Response, Unreadable
 
 FETCH, PUSH, DELETE, LOOKUP = "git.fetch", "git.push", "git.delete", "git.lookup"
@@ -30,7 +29,7 @@ class _Push(NamedTuple):
     capabilities: set[str]
 
 
-class GitReader:
+class GitReader(Reader):
     def scheme(self, host: str, port: int, held: Held) -> str | None:
         sites = (site_of(remote) for remote in held.destinations(LOOKUP))
         return "https" if (host if port == 443 else f"{host}:{port}") in sites else None
@@ -44,7 +43,7 @@ class GitReader:
             remote = KINDS["remote"].pattern(f"https://{call.site}/{match[1]}", NOWHERE)
         except Malformed:
             return None
-        scope = scope_of(call.site)
+        scope = call.scope_of(call.site)
         lookup, fetch = (Effect(name, {"repository": remote}) for name in (LOOKUP, FETCH))
         # Listing refs is free under a fetch grant, so that a clone spends one use.
         listing = lookup if call.held.covering(fetch) else fetch

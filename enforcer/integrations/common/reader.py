@@ -1,7 +1,7 @@
-"""What all readers share."""
+"""A reader finds an operation's fields in an HTTP request. This is what all readers share."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from enforcer.authority.codes import Code
 from enforcer.authority.denials import Denial
@@ -9,6 +9,7 @@ from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.web import join_authority, join_url, split_url
 from enforcer.authority.operations import Effect, Operation
 from enforcer.authority.state import Grant
+from enforcer.config.operations import OperationSchema
 from enforcer.protocol.http import Body, Lookup, Reading, Request, Unreadable
 from enforcer.text import quoted
 
@@ -47,10 +48,13 @@ class Held:
 
 
 class Call(NamedTuple):
+    """One request, with all that a reader may consult about it."""
+
     request: Request
     body: Body
     lookup: Lookup
     held: Held
+    scope_of: Callable[[str], str]  # the name of a host's credential
 
     @property
     def url(self) -> str:
@@ -73,12 +77,27 @@ class Call(NamedTuple):
         return bool(await self.body.start(1))
 
 
-class Reader(Protocol):
+class Reader:
+    """One for each run. An integration overrides what it needs."""
+
+    def __init__(self, schemas: Sequence[OperationSchema]) -> None:
+        """`schemas` are the operations whose `reader` key names this integration."""
+
     def scheme(self, host: str, port: int, held: Held) -> str | None:
         """The scheme that this reader expects at an endpoint, if a grant leads there."""
+        return None
+
+    def ungranted_scheme(self, host: str, port: int, held: Held) -> str | None:
+        """The same where no grant names the endpoint, but its requests are worth reading."""
+        return None
 
     async def read(self, call: Call) -> Reading | None:
         """None: not a request of this protocol. Raises Unreadable."""
+        return None
+
+    async def screen(self, call: Call, reading: Reading) -> Reading:
+        """Adds effects to the reading that was chosen, whoever made it. Raises Unreadable."""
+        return reading
 
 
 def scheme_among(urls: Iterable[str], host: str, port: int) -> str | None:

@@ -8,12 +8,11 @@ from enforcer.authority.operations import Effect
 from enforcer.config.operations import OperationSchema
 from enforcer.config.results import extract
 from enforcer.integrations import dialects
+from enforcer.integrations.common.patterns import capture, to_effect
+from enforcer.integrations.common.reader import undescribed, unreadable
 from enforcer.integrations.documents import json_object
-from enforcer.integrations.readers import graphql
-from enforcer.integrations.readers.base import undescribed, unreadable
-from enforcer.integrations.readers.github_site import LOOKUP, MAX_BODY, Site, at
-from enforcer.integrations.readers.patterns import capture, to_effect
-from enforcer.integrations.scopes import scope_of
+from enforcer.integrations.github import graphql
+from enforcer.integrations.github.site import LOOKUP, MAX_BODY, Site, at
 from enforcer.protocol.http import Reading, Records, Request, Results, Unreadable
 from enforcer.text import quoted
 
@@ -65,8 +64,7 @@ class GraphQLReader:
         effects = [effect for effect, _ in asked]
         first = next((pair for pair in asked if not site.call.held.covering(pair[0])), None)
         leads_to = _purpose(site, *first) if first else None
-        scope = scope_of(site.name)
-        return Reading(effects, scope, refuse, results, leads_to=leads_to, private=True)
+        return Reading(effects, site.scope, refuse, results, leads_to=leads_to, private=True)
 
     async def _asked(
         self, site: Site, roots: list[graphql.Root]

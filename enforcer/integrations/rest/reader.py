@@ -1,4 +1,4 @@
-"""APIs that a profile describes: at a fixed address, or below a base URL that the user names."""
+"""Matches a request against the described APIs."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,20 +6,20 @@ from typing import Any
 from enforcer.authority.kinds.web import split_url
 from enforcer.config.operations import OperationSchema
 from enforcer.integrations import dialects
-from enforcer.integrations.readers import results
-from enforcer.integrations.readers.base import Call, Held, scheme_among
-from enforcer.integrations.readers.patterns import Route, effects_of
+from enforcer.integrations.common import results
+from enforcer.integrations.common.patterns import Route, effects_of
+from enforcer.integrations.common.reader import Call, Held, Reader, scheme_among
 from enforcer.protocol.http import Reading
 
 MAX_BODY = 32 << 20
 
 
-class RestReader:
+class RestReader(Reader):
     def __init__(self, schemas: Sequence[OperationSchema]) -> None:
         self._fixed: dict[tuple[str, str, int], list[Route]] = {}
         self._based: list[Route] = []
         for schema in schemas:
-            for request in schema.requests if schema.reader == "rest" else ():
+            for request in schema.requests:
                 if schema.fields[0].kind == "base-url":
                     self._based.append(Route(schema, request, request.url.partition("}")[2]))
                 else:
@@ -33,7 +33,7 @@ class RestReader:
                 return scheme
         return scheme_among(held.destinations(*{r.schema.name for r in self._based}), host, port)
 
-    def ungranted_scheme(self, host: str, port: int) -> str | None:
+    def ungranted_scheme(self, host: str, port: int, held: Held) -> str | None:
         return next((each for each in ("https", "http") if (each, host, port) in self._fixed), None)
 
     async def read(self, call: Call) -> Reading | None:

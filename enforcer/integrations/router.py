@@ -1,21 +1,18 @@
-"""Chooses the reader for a request. Generic `http` is the reading of last resort."""
+"""Chooses the reader for a request. Importing this loads every integration's reader."""
 
 from collections.abc import Iterable, Sequence
 
-from enforcer.authority.kinds.git import GITHUB
 from enforcer.authority.kinds.web import DEFAULT_PORTS
 from enforcer.authority.operations import Effect
 from enforcer.authority.state import Grant
 from enforcer.config.operations import OperationSchema, to_operations
-from enforcer.integrations import dialects
-from enforcer.integrations.readers.base import Call, Held, Reader, scheme_among
-from enforcer.integrations.readers.git import GitReader
-from enforcer.integrations.readers.github import GitHubReader
-from enforcer.integrations.readers.packages import DOWNLOADS, NpmReader, PythonIndexReader
-from enforcer.integrations.readers.rest import RestReader
+from enforcer.integrations import dialects, http
+from enforcer.integrations.common.reader import Call, Held
+from enforcer.integrations.registry import INTEGRATIONS, credential_scopes
 from enforcer.ip_addresses import is_loopback
 from enforcer.protocol.http import Body, Interpreter, Lookup, Reading, Request, Unreadable
 
+_READERS = {each.name: each.load_reader() for each in INTEGRATIONS if each.load_reader}
 _USUAL_SCHEMES = {port: scheme for scheme, port in DEFAULT_PORTS.items()}
 
 
@@ -28,36 +25,39 @@ class _Router:
     def __init__(self, schemas: Sequence[OperationSchema], asks: bool) -> None:
         self._asks = asks
         self._operations = to_operations(schemas)
+        self._scopes = credential_scopes(schemas)
         self._last: tuple[object, Held] | None = None
-        self._rest = RestReader(schemas)
-        self._readers: list[Reader] = [
-            self._rest,
-            GitHubReader(schemas),
-            GitReader(),
-            PythonIndexReader(),
-            NpmReader(),
+        self._readers = [
+            reader([schema for schema in schemas if schema.reader == name])
+            for name, reader in _READERS.items()
         ]
 
     def describes(self, host: str, port: int, grants: Iterable[Grant]) -> str | None:
         held = self._held(grants)
-        if scheme := scheme_among(held.destinations("http"), host, port):
+        if scheme := http.scheme(host, port, held):
             return scheme
         for reader in self._readers:
-            if granted := reader.scheme(host, port, held):
-                return granted
+            if scheme := reader.scheme(host, port, held):
+                return scheme
         if held.covering(Effect("connect", {"endpoint": f"{host}:{port}"})):
             return None
-        # Known APIs, so that a refusal names a fine grant. Any host, if an index may link to it.
-        if port == 443 and (host in (GITHUB, f"api.{GITHUB}") or any(map(held.of, DOWNLOADS))):
-            return "https"
-        usual = _USUAL_SCHEMES.get(port) if self._asks and not is_loopback(host) else None
-        return self._rest.ungranted_scheme(host, port) or usual
+        for reader in self._readers:
+            if scheme := reader.ungranted_scheme(host, port, held):
+                return scheme
+        return _USUAL_SCHEMES.get(port) if self._asks and not is_loopback(host) else None
 
     async def read(
         self, request: Request, body: Body, lookup: Lookup, grants: Iterable[Grant]
     ) -> Reading:
-        call = Call(request, body, lookup, self._held(grants))
-        effect = Effect("http", {"url": call.url, "method": request.method})
+        call = Call(request, body, lookup, self._held(grants), self._scopes.of_host)
+        reading = await self._choose(call)
+        for reader in self._readers:
+            reading = await reader.screen(call, reading)
+        return reading
+
+    async def _choose(self, call: Call) -> Reading:
+        """The first reading that is granted, then plain `http` if it is, then the first refusal."""
+        effect = http.effect_of(call)
         refusals: list[Reading | Unreadable] = []
         for reader in self._readers:
             try:

@@ -1,40 +1,36 @@
-"""Read-only downloads from a Python package index or an npm registry.
+"""The base of readers for read-only downloads from a package index.
 
 A file may lie anywhere, on a second host too, if the index lists it. The gateway reads the list
 for itself, so an install from a lock file works although its client never asks the index.
 """
 
 import asyncio
-import json
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from html.parser import HTMLParser
-from urllib.parse import quote, unquote, urldefrag, urljoin
+from collections.abc import Iterable, Sequence
+from urllib.parse import unquote, urldefrag, urljoin
 
 from enforcer.authority.kinds.base import Malformed
-from enforcer.authority.kinds.package import normal_name
 from enforcer.authority.kinds.web import join_authority, join_url, split_url
 from enforcer.authority.operations import Effect
+from enforcer.config.operations import OperationSchema
 from enforcer.integrations import dialects
-from enforcer.integrations.readers.base import Call, Held, scheme_among, unreadable
-from enforcer.integrations.readers.download_headers import known_headers
-from enforcer.integrations.scopes import scope_of
+from enforcer.integrations.common.download_headers import known_headers
+from enforcer.integrations.common.reader import Call, Held, Reader, scheme_among, unreadable
+from enforcer.integrations.scopes import is_host_name
 from enforcer.ip_addresses import literal
 from enforcer.protocol.http import Reading, Request, Response, Ungranted
 
-DOWNLOADS = ("pypi.download", "npm.download")
 _REMEMBERED_LISTS = 64
-_PYTHON_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,200}"
-_NPM_NAME = r"(?:@[\w~][\w.~-]{0,213}/)?[A-Za-z0-9_~][\w.~-]{0,213}"
 
 
-class _IndexReader(ABC):
+class IndexReader(Reader, ABC):
     operation: str
-    destination: str
-    accept: bytes
+    destination: str  # the operation's field for the index; its other field is `package`
+    accept: bytes  # for the gateway's own request for a list
+    media_types: str  # a regular expression for those that its clients add to Accept
+    user_agents: str  # and one for its clients' names
 
-    def __init__(self) -> None:
+    def __init__(self, schemas: Sequence[OperationSchema]) -> None:
         self._lists: dict[str, dict[str, list[str]]] = {}  # page -> file name -> links
 
     @abstractmethod
@@ -46,13 +42,19 @@ class _IndexReader(ABC):
         """The package whose list could hold this file."""
 
     @abstractmethod
-    def page_of(self, package: str) -> str: ...
+    def page_of(self, package: str) -> str:
+        """Where the package's list of files is, relative to the index."""
 
     @abstractmethod
-    def links(self, response: Response) -> Iterable[str]: ...
+    def links(self, response: Response) -> Iterable[str]:
+        """The URLs in such a list."""
 
     def scheme(self, host: str, port: int, held: Held) -> str | None:
         return scheme_among(held.destinations(self.operation), host, port)
+
+    def ungranted_scheme(self, host: str, port: int, held: Held) -> str | None:
+        """An index may link to any host."""
+        return "https" if port == 443 and held.of(self.operation) else None
 
     async def read(self, call: Call) -> Reading | None:
         indexes = dict.fromkeys(call.held.destinations(self.operation))
@@ -74,16 +76,16 @@ class _IndexReader(ABC):
         return None
 
     async def _listed(self, call: Call, effects: list[Effect]) -> Reading | None:
-        lack = None
+        ungranted = None
         # The index hears of no package that the user did not allow.
         for effect in filter(call.held.covering, effects):
             try:
                 if await self._lists_file(call, effect):
                     return self._reading(call, effect)
             except Ungranted as problem:
-                lack = lack or problem  # another index may list it
-        if lack:
-            raise lack
+                ungranted = ungranted or problem  # another index may list it
+        if ungranted:
+            raise ungranted
         return None
 
     def _effect(self, index: str, package: str) -> Effect:
@@ -91,8 +93,11 @@ class _IndexReader(ABC):
 
     def _reading(self, call: Call, effect: Effect) -> Reading:
         index = effect.fields[self.destination]
-        at_home = split_url(index)[:3] == split_url(call.url)[:3]
-        scope, headers = _scope(index) if at_home else None, known_headers(call, at_home=at_home)
+        on_index_host = split_url(index)[:3] == split_url(call.url)[:3]
+        scope = _scope(call, index) if on_index_host else None
+        headers = known_headers(
+            call, self.media_types, self.user_agents, on_index_host=on_index_host
+        )
         return Reading([effect], scope, dialects.as_json, headers=headers, is_download=True)
 
     async def _lists_file(self, call: Call, effect: Effect) -> bool:
@@ -109,7 +114,7 @@ class _IndexReader(ABC):
         scheme, host, port, path = split_url(page)
         headers = [(b"accept", self.accept), (b"user-agent", b"enforcer")]
         request = Request(scheme, host, port, "GET", path, "", headers, serves=effect)
-        response = await call.lookup(request, b"", _scope(index))
+        response = await call.lookup(request, b"", _scope(call, index))
         if response.status == 401:
             remedy = f"the user can pass it with --credential {host}=env:VAR"
             raise unreadable(f"{host} asks for a login", remedy, "lookup-failed")
@@ -129,67 +134,6 @@ class _IndexReader(ABC):
         return files
 
 
-class PythonIndexReader(_IndexReader):
-    operation = "pypi.download"
-    destination = "index"
-    accept = b"application/vnd.pypi.simple.v1+json, text/html;q=0.1"
-
-    def package_at(self, path: str) -> str | None:
-        return normal_name(path[:-1]) if re.fullmatch(f"{_PYTHON_NAME}/", path) else None
-
-    def package_of_file(self, path: str) -> str | None:
-        file = path.rpartition("/")[2].removesuffix(".metadata")
-        if file.endswith(".whl"):
-            name = file.partition("-")[0]
-        elif file.endswith((".tar.gz", ".zip", ".tar.bz2", ".tgz")):
-            name = file.rpartition("-")[0]
-        else:
-            return None
-        return self.package_at(f"{name}/")
-
-    def page_of(self, package: str) -> str:
-        return f"{package}/"
-
-    def links(self, response: Response) -> Iterable[str]:
-        if b"json" in dict(response.headers).get(b"content-type", b""):
-            return [file["url"] for file in json.loads(response.body)["files"]]
-        anchors = _Anchors()
-        anchors.feed(response.body.decode())
-        return anchors.targets
-
-
-class NpmReader(_IndexReader):
-    operation = "npm.download"
-    destination = "registry"
-    accept = b"application/vnd.npm.install-v1+json, application/json;q=0.8"
-
-    def package_at(self, path: str) -> str | None:
-        tarball = r"-/(?:@[\w.~-]+/)?[\w.~+-]+\.tgz"
-        match = re.fullmatch(rf"({_NPM_NAME})(?:/(?:latest|[0-9][\w.+-]*|{tarball}))?", path, re.A)
-        return match[1] if match else None
-
-    def package_of_file(self, path: str) -> str | None:
-        before, dash, file = path.rpartition("/-/")
-        name = re.search(f"/({_NPM_NAME})$", before[-430:], re.A)
-        return name[1] if name and dash and file.endswith(".tgz") else None
-
-    def page_of(self, package: str) -> str:
-        return quote(package, safe="@")
-
-    def links(self, response: Response) -> Iterable[str]:
-        return [each["dist"]["tarball"] for each in json.loads(response.body)["versions"].values()]
-
-
-class _Anchors(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.targets: list[str] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a" and (target := dict(attrs).get("href")):
-            self.targets.append(target)
-
-
 def _file_name(link: str) -> str:
     return unquote(link.partition("#")[0].partition("?")[0].rpartition("/")[2])
 
@@ -202,7 +146,8 @@ def _resolved(page: str, link: str) -> tuple[str, str] | None:
         return None
 
 
-def _scope(index: str) -> str | None:
+def _scope(call: Call, index: str) -> str | None:
+    """Only a credential given under the host's own name: a forge's token is not for downloads."""
     scheme, host, port, _ = split_url(index)
-    scope = scope_of(join_authority(host, port))
-    return scope if scheme == "https" and scope != "github" else None
+    scope = call.scope_of(join_authority(host, port))
+    return scope if scheme == "https" and is_host_name(scope) else None

@@ -12,8 +12,8 @@ from enforcer.authority.operations import Effect
 from enforcer.authority.selections import NOWHERE
 from enforcer.authority.sources import Source
 from enforcer.config.operations import ANYTHING, SLOT, FieldSchema, OperationSchema, RequestSchema
+from enforcer.integrations.common.reader import Call, undescribed, unreadable
 from enforcer.integrations.documents import json_object
-from enforcer.integrations.readers.base import Call, undescribed, unreadable
 from enforcer.protocol.http import Unreadable
 from enforcer.text import quoted
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from graphql import GraphQLError, Undefined, parse, value_from_ast_untyped
 from graphql import language as ast
 
-from enforcer.integrations.readers.base import unreadable
+from enforcer.integrations.common.reader import unreadable
 from enforcer.protocol.http import Unreadable
 from enforcer.text import quoted
 

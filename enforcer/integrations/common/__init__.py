@@ -1,0 +1,1 @@
+"""What integrations are built from. Nothing here knows any one of them."""

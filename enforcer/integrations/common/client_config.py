@@ -1,0 +1,20 @@
+"""Settings that let the real clients in a run use their grants with no set-up."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from enforcer.authority.selections import Selection
+
+
+class Granted(NamedTuple):
+    """What a launch gives one integration."""
+
+    selections: list[Selection]  # of its operations, where the destination is already known
+    destinations: list[str]  # of those, in order and without repeats
+    credential_hosts: set[str]  # given a credential under the host's own name
+    endpoints: set[str]  # under a `connect` grant
+
+
+class ClientConfig(NamedTuple):
+    environment: Mapping[str, str] = {}
+    git_settings: Sequence[tuple[str, str]] = ()  # a key may repeat

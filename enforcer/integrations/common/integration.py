@@ -1,0 +1,31 @@
+"""The description that each integration's folder exports."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from enforcer.config.operations import OperationSchema
+from enforcer.integrations.common.client_config import ClientConfig, Granted
+from enforcer.integrations.common.package_clients import PackageClient
+from enforcer.integrations.common.reader import Reader
+from enforcer.integrations.scopes import HostCredential
+
+
+class Integration(NamedTuple):
+    name: str  # of the folder, and what an operation's `reader` key says
+    operations: Path | None = None  # a TOML file of `[[operations]]`
+    # A function that imports the reader, since only the gateway needs one.
+    load_reader: Callable[[], type[Reader]] | None = None
+    # Modules that the reader imports later still. The gateway keeps their code in memory.
+    lazy_modules: tuple[str, ...] = ()
+    # Whether a profile may describe more operations for this reader.
+    extensible: bool = False
+    # Raises Malformed for a schema that this reader could not enforce.
+    check_schema: Callable[[OperationSchema], None] | None = None
+    credential: HostCredential | None = None
+    # If set, a bare token is sent as this user's Basic password instead of as a bearer token.
+    basic_user: bytes | None = None
+    configure_clients: Callable[[Granted], ClientConfig] | None = None
+    package_clients: tuple[PackageClient, ...] = ()
+    # Operations that an agent needs in order to run at all. A workflow always allows them.
+    agent_operations: tuple[str, ...] = ()

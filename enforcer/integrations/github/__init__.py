@@ -1,0 +1,27 @@
+"""GitHub and GitHub Enterprise, by REST and GraphQL."""
+
+from pathlib import Path
+
+from enforcer.authority.kinds.git import GITHUB
+from enforcer.integrations.common.integration import Integration
+from enforcer.integrations.common.reader import Reader
+from enforcer.integrations.github import clients, schema
+from enforcer.integrations.scopes import HostCredential
+
+
+def _reader() -> type[Reader]:
+    from enforcer.integrations.github.reader import GitHubReader
+
+    return GitHubReader
+
+
+INTEGRATION = Integration(
+    name="github",
+    operations=Path(__file__).with_name("operations.toml"),
+    load_reader=_reader,
+    lazy_modules=("graphql", f"{__name__}.graphql", f"{__name__}.graphql_reader"),
+    extensible=True,
+    check_schema=schema.check,
+    credential=HostCredential("github", GITHUB, ("GH_TOKEN", "GITHUB_TOKEN")),
+    configure_clients=clients.configure,
+)

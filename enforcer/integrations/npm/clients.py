@@ -1,0 +1,21 @@
+"""Points npm at the granted registries."""
+
+import re
+
+from enforcer.integrations.common.client_config import ClientConfig, Granted
+
+_SCOPE = re.compile(r"(@[\w.~-]+)/")
+
+
+def configure(granted: Granted) -> ClientConfig:
+    if not granted.selections:
+        return ClientConfig()
+    # An audit would POST the project's dependencies, and be refused on every install.
+    environment = {"npm_config_audit": "false", "npm_config_update_notifier": "false"}
+    for selection in granted.selections:
+        registry = selection.patterns["registry"]
+        if scope := _SCOPE.match(selection.patterns["package"]):
+            environment[f"npm_config_{scope[1]}:registry"] = registry
+        else:
+            environment.setdefault("npm_config_registry", registry)
+    return ClientConfig(environment)
