@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,7 @@ from tests.support.people import Daemon, User
 
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
+DATA = ("profiles", "systemd")
 
 
 def call(*command, **options):
@@ -35,13 +37,22 @@ def source(workspace):
     )
     for path in CHECKOUT.iterdir():
         # In a worktree `.git` is a file, and a copy of it would lead git to the real branch.
-        if path.name != ".git" and (path.is_symlink() or path.is_file()):
-            shutil.copy(path, copy, follow_symlinks=False)
-    for name in ("docs", "systemd"):
-        if not (copy / name).is_symlink():
-            shutil.copytree(CHECKOUT / name, copy / name)
+        if path.name != ".git" and path.is_file():
+            shutil.copy(path, copy)
+    for name in ("docs", *DATA):
+        shutil.copytree(CHECKOUT / name, copy / name)
     call("sh", "-c", "git init -q && git add . && git commit -qm all", cwd=copy, env=GIT)
     return copy
+
+
+def install(workspace, *requirement):
+    venv = workspace / "venv"
+    call(sys.executable, "-m", "venv", "--without-pip", venv)
+    [packages] = venv.glob("lib/*/site-packages")
+    # With no network, the dependencies are ours. Our own .pth files are not read through this.
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    call(venv / "bin/python", *PIP[1:], "install", *OFFLINE, "--ignore-installed", *requirement)
+    return venv, packages
 
 
 @pytest.mark.parametrize("form", ["wheel", "git"])
@@ -53,13 +64,14 @@ def test_an_installed_copy_runs_a_command(workspace, source, form):
         [requirement] = workspace.glob("*.whl")
     else:
         requirement = f"git+{source.as_uri()}"
-    venv = workspace / "venv"
-    call(sys.executable, "-m", "venv", "--without-pip", venv)
-    [packages] = venv.glob("lib/*/site-packages")
-    # With no network, the dependencies are ours. Our own .pth files are not read through this.
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    call(venv / "bin/python", *PIP[1:], "install", *OFFLINE, "--ignore-installed", requirement)
-    assert files_in(packages / "enforcer") >= files_in(source / "enforcer")
+    venv, packages = install(workspace, requirement)
+    assert files_in(packages / "enforcer") >= files_in(source / "enforcer") - {Path(".checkout")}
+    for name in DATA:
+        assert files_in(packages / "enforcer" / name) == files_in(source / name)
+    # Another package could put all this beside ours.
+    shutil.copytree(source / "profiles", packages / "profiles")
+    shutil.copy(source / "pyproject.toml", packages)
+    (packages / "profiles/default.toml").write_text('grants = ["write ./"]')
     shutil.rmtree(source)
 
     root = User(0, workspace / "root", Daemon(workspace / "daemon"))
@@ -74,3 +86,14 @@ def test_an_installed_copy_runs_a_command(workspace, source, form):
     assert result.returncode == 0, result.stderr
     assert result.stdout.split() == [f"{packages}/enforcer/__init__.py", "default"]
     assert (root.project / "f").read_text() == "1\n"
+
+    shutil.rmtree(packages / "enforcer/profiles")
+    assert "there is no profile 'default'" in root.bare("enforcer profile show default").stderr
+
+
+def test_an_editable_install_reads_the_checkouts_data(workspace, source):
+    venv, packages = install(workspace, "--editable", source)
+    script = f"from enforcer import shipped; print(*map(shipped.directory, {DATA}))"
+    found = call(venv / "bin/python", "-I", "-c", script).split()
+    assert found == [str(source / name) for name in DATA]
+    assert not (packages / "enforcer").exists()

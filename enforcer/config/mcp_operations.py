@@ -3,8 +3,8 @@
 import tomllib
 from collections.abc import Iterator, Mapping
 from functools import cache
-from importlib import resources
 
+from enforcer import shipped
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Field, Operation, Result, validate
 from enforcer.config.mcp import Server, Tool
@@ -23,13 +23,13 @@ def completed(server: Server) -> Server:
     """With the description that `like` names. The profile's own words about a tool replace ours."""
     if server.like is None:
         return server
-    shipped = _shipped(server.like)
+    base = _shipped(server.like)
     own = {name for tool in server.tools for name in tool.name}
     tools = [
         tool.model_copy(update={"name": [name for name in tool.name if name not in own]})
-        for tool in shipped.tools
+        for tool in base.tools
     ]
-    environment = shipped.environment | server.environment
+    environment = base.environment | server.environment
     return server.model_copy(update={"tools": server.tools + tools, "environment": environment})
 
 
@@ -94,5 +94,5 @@ def _check_effect(effect: Mapping[str, str], known: Mapping[str, Operation]) -> 
 
 @cache
 def _shipped(name: str) -> Server:
-    file = resources.files("enforcer") / "profiles" / "mcp" / f"{name}.toml"
-    return Server.model_validate(tomllib.loads(file.read_text("utf-8")))
+    with open(f"{shipped.directory('profiles')}/mcp/{name}.toml", "rb") as file:
+        return Server.model_validate(tomllib.load(file))

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import enforcer
+from enforcer import shipped
 from tests.config.helpers import link, sees, shell
 
 
@@ -27,6 +28,7 @@ def test_our_own_command_is_there(me, plan):
     made = plan(env=path_of())
     assert sees(made, Path(enforcer.__file__).resolve())
     assert sees(made, Path(sys.prefix).resolve())
+    assert sees(made, Path(shipped.directory("profiles"), "default.toml"))
     assert shell(me, "enforcer --version", env=made.environment).startswith("enforcer ")
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import enforcer
+from enforcer import shipped
 from tests.support.editor import INITIALIZE, call
 from tests.support.people import User, run_line
 
@@ -23,6 +24,7 @@ def sudo(request, workspace, daemon, user_without_daemon):
     service = daemon if request.param == "daemon" else user_without_daemon.daemon
     root = User(0, workspace / "root", service)
     shutil.copytree(Path(enforcer.__file__).parent, root.home / "enforcer")
+    shutil.copytree(shipped.directory("profiles"), root.home / "profiles")
     root.project = root.outside
     root.environment |= {"SUDO_UID": str(NOBODY), "PYTHONPATH": str(root.home)}
     return root

@@ -8,9 +8,9 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterator
-from importlib import resources
 from pathlib import Path
 
+from enforcer import shipped
 from enforcer.errors import EnforcerError
 from enforcer.privileged.install import ownership
 from enforcer.text import quoted
@@ -100,7 +100,7 @@ def _require_safe_code() -> None:
 
 
 def _content(name: str) -> str:
-    text = (resources.files("enforcer.privileged.install") / "systemd" / name).read_text("utf-8")
+    text = Path(shipped.directory("systemd"), name).read_text("utf-8")
     if not re.fullmatch(r"[\w /.,+@~=-]+", sys.executable):
         raise EnforcerError(
             f"a unit cannot name the path {quoted(sys.executable)}; {_SAFE_INSTALL}"

@@ -11,6 +11,7 @@ from enforcer.config import profile
 from enforcer.config.files import Route, follow, read_start
 from enforcer.errors import EnforcerError
 from enforcer.protocol.view_paths import within_any
+from enforcer.shipped import directory as shipped_directory
 from enforcer.text import printable, quoted
 from enforcer.user.lib.planning.places import Places
 from enforcer.user.lib.planning.provenance import is_present
@@ -18,7 +19,7 @@ from enforcer.user.lib.planning.provenance import is_present
 MAX_BYTES = 256 * 1024
 MAX_PROFILES = 64
 DEFAULT = "default"
-SHIPPED = os.path.realpath(os.path.join(os.path.dirname(__file__), "../../../profiles"))
+SHIPPED = os.path.realpath(shipped_directory("profiles"))
 SYSTEM = "/etc/enforcer/profiles"
 
 

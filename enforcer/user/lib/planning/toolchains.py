@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 import enforcer
+from enforcer import shipped
 from enforcer.config.files import Route, find, follow, peek
 from enforcer.kernel.statx import lstatx
 from enforcer.paths import is_within
@@ -207,9 +208,9 @@ def withheld(environment: Mapping[str, str], places: Places) -> Iterator[str]:
 
 @cache
 def own_install() -> list[str]:
-    """What `enforcer lease` needs in order to start inside a run."""
-    package = os.path.dirname(enforcer.__file__)
-    return [sys.prefix, sys.base_prefix, sys.executable, package, *filter(None, [own_command()])]
+    """What enforcer's own commands need in order to work inside a run."""
+    ours = [os.path.dirname(enforcer.__file__), shipped.directory("profiles")]
+    return [sys.prefix, sys.base_prefix, sys.executable, *ours, *filter(None, [own_command()])]
 
 
 @cache
