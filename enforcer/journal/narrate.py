@@ -82,9 +82,8 @@ def place(witness: Witness) -> str:
 def attribution(witness: Witness | None) -> str:
     if witness is None:
         return ""
-    return (
-        f"on the {shell_word(witness.source)}'s word: {shell_word(witness.span)} ({place(witness)})"
-    )
+    source, span = shell_word(witness.source), shell_word(witness.span)
+    return f"allowed by the {source}: {span} ({place(witness)})"
 
 
 def holder(name: str) -> str:

@@ -36,7 +36,7 @@ def test_commenting_on_the_issue_that_this_run_creates(user, github, run):
     use = [r for r in user.journal("consumed") if r["operation"] == "github.issue.comment"][-1]
     told = user.enforcer("journal", "why", "last", str(use["seq"])).stdout
     chain = [
-        f"on the user's word: '{comment}'",
+        f"allowed by the user: '{comment}'",
         "o1: github.issue.create org/proj",
         "returned number=3",
     ]

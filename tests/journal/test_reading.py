@@ -25,7 +25,7 @@ def test_show_tells_who_did_what_on_whose_word(finished, reader):
     shown = reader.enforcer("journal", "show", "last").stdout
     assert (
         f"consumed   write {sample.REPORT} by python3 (pid 4242), lease l1 of grant g1\n"
-        f"{' ' * 27}on the user's word: 'write out/report.csv' (--grant 1)\n"
+        f"{' ' * 27}allowed by the user: 'write out/report.csv' (--grant 1)\n"
     ) in shown
     assert "connect evil.example:443 40 more times" in shown
     assert "outside the sandbox with --grant 'connect evil.example:443'" in shown

@@ -31,7 +31,7 @@ def test_a_real_run_is_told_traced_verified_and_exported(user, other_user):
     (saved,) = (record for record in records if record["event"] == "saved")
     told = user.enforcer("journal", "why", "last", str(saved["seq"])).stdout
     assert "owned by the user, who named it" in told
-    assert "on the user's word: 'write out.txt'" in told
+    assert "allowed by the user: 'write out.txt'" in told
     assert "child of enforcer-init" in told
     assert hashlib.sha256((user.project / "out.txt").read_bytes()).hexdigest() in told
 

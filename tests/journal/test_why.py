@@ -12,7 +12,7 @@ def test_a_save_is_traced_from_the_users_words_to_the_contents_hash(finished, re
     for seq in (8, 9, 10):
         told = why(reader, seq)
         for link in (
-            "on the user's word: 'write out/report.csv' (--grant 1)",
+            "allowed by the user: 'write out/report.csv' (--grant 1)",
             f"g1: write {sample.REPORT}, 1 use (record 2)",
             "1 use within 30 s, under grant g1 (record 8)",
             f"path = {sample.REPORT}: owned by the user, who named it in --grant 1",
@@ -70,11 +70,11 @@ def test_selectors_delegation_and_approvals_are_in_the_chain(state, reader):
     _, spent, refused = reader.journal("denied")
     in_order(
         why(reader, comment["seq"]),
-        f"on the user's word: '{sample.COMMENT}' (the terminal, typed at",
+        f"allowed by the user: '{sample.COMMENT}' (the terminal, typed at",
         "delegate d1: gh by python3 (pid 4242) from the main sandbox",
         "o1: github.issue.create org/proj",
         "returned number=3",
-        "that call was allowed on the user's word: 'github.issue.create org/proj' (--grant 1)",
+        "that call was allowed by the user: 'github.issue.create org/proj' (--grant 1)",
         "once a call returns the value",
         "filled by o1",
         "number = 3: owned by the user, who selected it",

@@ -361,7 +361,7 @@ def _special_file(path: str) -> Refusal:
 
 
 def _too_many(path: str, why: str) -> Refusal:
-    remedy = "the user can let such files land at once, with a grant that names them"
+    remedy = "from outside the sandbox, name such files in a grant, so that they are not held"
     return Refusal(path, "protected", f"{quoted(path)} cannot be held: {why}", remedy)
 
 

@@ -205,7 +205,8 @@ class MonitorClient:
         )
         if error := self._await(Covered, number).error:
             cause = f"{quoted(path)} is protected, and could not be held: {error}"
-            raise Refusal(path, "protected", cause, "the user can allow it with a grant of its own")
+            remedy = "allow it from outside the sandbox with a grant of its own"
+            raise Refusal(path, "protected", cause, remedy)
 
     def mount_files(self, names: dict[str, str]) -> None:
         """Asks for each host file to be mounted on a placeholder beside its path in the view."""

@@ -14,7 +14,7 @@ from enforcer.user.broker.layout import PRIVATE, Layout
 from enforcer.user.broker.monitor_client import MonitorClient
 from enforcer.user.lib.guard.refusal import Refusal
 
-_REMEDY = "the user can move it back, or start a new run where it is now"
+_REMEDY = "from outside the sandbox, move it back or start a new run where it is now"
 
 
 class MovedRoots:

@@ -77,7 +77,7 @@ class WriteRouter:
             if not self._layout.may_be_named(path):
                 self._monitor.refuse(call, path, Denial("hidden", cause, "no grant reaches it"))
             selection = write_selection(path)
-            remedy = f"at launch, the user can allow it with {as_flag(selection)}"
+            remedy = f"allow it from outside the sandbox, in a new run with {as_flag(selection)}"
             self._monitor.refuse(call, path, Denial("hidden", cause, remedy, selection))
         if self._held_ops.hold_at(resolved) and self._monitor.tree_over(path):
             return Route.HELD
@@ -208,7 +208,10 @@ class WriteRouter:
 
     def _needs_tree(self, tree: str, cause: str) -> Denial:
         if tree == "/":
-            remedy = "the user can grant each end's tree, with a trailing slash and no uses="
+            remedy = (
+                "from outside the sandbox, grant both directories, "
+                "with a trailing slash and no uses="
+            )
             return Denial("needs-tree", cause, remedy)
         usual = self._monitor.preview(tree + "/")
         if usual and usual.code != "budget-spent":

@@ -270,7 +270,7 @@ class Saves:
             self._monitor.require_allowed(call, path)
         if obstacle := self._copy_out.obstacle(path):
             cause = f"cannot save {quoted(path)}: {obstacle}"
-            remedy = "a counted save may have to replace the file, so the user must be able to"
+            remedy = "a counted save may have to replace the file, so your account must be able to"
             self._monitor.refuse(call, path, Denial("cannot-replace", cause, remedy))
         self._keeper.prepare(path, may_link=may_link, flags=flags)
         return save or self._begin(call, path)

@@ -23,7 +23,7 @@ def explain(trail: Trail, verdict: Verdict) -> None:
         _section("grants", _candidates(trail))
         _section("observed", _observed(trail.selector_calls))
     else:
-        _section("word", [narrate.attribution(witness)] if witness else [])
+        _section("origin", [narrate.attribution(witness)] if witness else [])
         _section("via", _related(trail.context))
         _section("observed", _observed(trail.selector_calls))
         _section("grant", map(_with_number, trail.grants))
@@ -73,7 +73,7 @@ def _observed(selector_calls: list[SelectorCall]) -> Iterator[str]:
         yield _with_number(observed)
         yield from (f"  {note}" for note in narrate.describe(observed).notes)
         if allowed_by:
-            yield f"  that call was allowed {narrate.attribution(allowed_by.witness)}"
+            yield f"  that call was {narrate.attribution(allowed_by.witness)}"
 
 
 def _processes(record: Record) -> Iterator[str]:

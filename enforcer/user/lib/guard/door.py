@@ -222,7 +222,7 @@ class Door:
             raise Refusal(path, "protected", cause, "that can be done only outside a run")
 
 
-_READ_REMEDY = "at launch, the user can show it with a `read` grant that names it"
+_READ_REMEDY = "from outside the sandbox, start a new run with a `read` grant that names it"
 
 
 def _project_git_paths(guard: Guard) -> dict[str, Sequence[ChangeKind] | None]:
@@ -244,8 +244,8 @@ def _protected(path: str, problem: str, change: Change) -> Refusal:
     selection = write_selection(
         path + "/" * (change is ChangeKind.DIRECTORY or type(change) is DirectoryMove)
     )
-    cause = f"write {quoted(path)} is protected: {problem}"
-    remedy = f"the user can allow it with {as_flag(selection)}"
+    cause = f"you have not allowed writing {quoted(path)}, which is protected: {problem}"
+    remedy = f"allow it from outside the sandbox with {as_flag(selection)}"
     if change is ChangeKind.REMOVE:
         return Refusal(path, "protected", cause, ONLY_OUTSIDE)
     return Refusal(path, "protected", cause, remedy, selection, problem)

@@ -170,7 +170,7 @@ class Host:
                 if not self._may_open(step):
                     cause = f"{quoted(step)} cannot be read to check it for protected files"
                     remedy = printable(
-                        f"the user can make it readable: chmod u+rX {shlex.quote(step)}"
+                        f"from outside the sandbox, run chmod u+rX {shlex.quote(step)}"
                     )
                     raise Refusal(step, "cannot-look", cause, remedy)
                 mode = stat.S_IMODE(status.st_mode)
