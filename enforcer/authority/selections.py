@@ -29,13 +29,21 @@ class Selection(NamedTuple):
     selectors: tuple[Selector, ...] = ()
 
 
+class BadSelection(Malformed):
+    """`problem` is the message without the selection's text."""
+
+    problem: str
+
+
 def parse(text: str, operations: Mapping[str, Operation], origin: Origin) -> Selection:
     if len(text) > MAX_LENGTH:
         raise Malformed(f"a selection is longer than {MAX_LENGTH} characters")
     try:
         return _parse(text, operations, origin)
     except Malformed as error:
-        raise Malformed(f"selection {quoted(text)}: {error}") from error
+        bad = BadSelection(f"selection {quoted(text)}: {error}")
+        bad.problem = str(error)
+        raise bad from error
 
 
 def spell(selection: Selection, operation: Operation, origin: Origin = NOWHERE) -> str:

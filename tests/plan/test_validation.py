@@ -146,6 +146,12 @@ def test_decoration_and_reasoning_are_passed_over(origin):
     assert outcome.passed_over == ["b.txt"]
 
 
+@pytest.mark.parametrize("proposal", ["write a.txt uses=0", "pypi.download pip uses=0"])
+def test_a_dropped_line_is_explained_without_repeating_it(origin, proposal):
+    outcome, _ = compiled(origin, "save a.txt, and install with pip", proposal)
+    assert outcome.dropped == {proposal: "uses is a number from 1 up or 'any', not '0'"}
+
+
 def test_a_stubborn_flood_ends(origin):
     flood = "\n".join(f"write {number}.txt" for number in range(5000))
     outcome, asked = compiled(origin, "save a.txt", flood)

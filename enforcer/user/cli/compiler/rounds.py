@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from enforcer.authority.kinds.base import Malformed, Origin
 from enforcer.authority.operations import Operation
-from enforcer.text import quoted
+from enforcer.authority.selections import BadSelection
 from enforcer.user.cli.compiler.chat_client import Turn
 from enforcer.user.cli.compiler.spans import TaskText
 from enforcer.user.cli.compiler.validation import ValidSelection, overlaps, validate
@@ -67,7 +67,7 @@ def compile_text(
                 elif all(kept.text != earlier.text for earlier in outcome.kept):
                     outcome.dropped[proposal] = "it repeats part of another selection"
             except Malformed as error:
-                why = str(error).removeprefix(f"selection {quoted(proposal)}: ")
+                why = error.problem if isinstance(error, BadSelection) else str(error)
                 outcome.dropped[proposal] = why
                 denials.append(f"Refused: {proposal} ({why})")
         if not proposals and answer.lower().strip("`. \n") != "none":
