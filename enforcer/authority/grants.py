@@ -52,7 +52,7 @@ def add_lookups(state: State, grant: Grant) -> tuple[State, list[Grant]]:
 
 
 def lend(state: State, grant: Grant, wanted: Selection, holder: str) -> tuple[State, list[Grant]]:
-    """Let a tool server carry out an effect whose use of `grant` has just been spent."""
+    """Gives an MCP server a grant for one effect, whose use of `grant` is already spent."""
     uses = None if state.available(grant) is None else 1
     loan = grant._replace(patterns=wanted.patterns, uses=uses, holder=holder, parent=grant.id)
     state, loan = register(state, loan._replace(depth=0, charges=(), is_loan=True))

@@ -11,7 +11,7 @@ from enforcer.authority.selections import Selection
 from enforcer.authority.state import LEASE_SECONDS, PENDING, Grant, Lease, State, add_to
 
 MAX_OPEN_LEASES = 1024
-_SAMPLED = 8
+_MAX_SAMPLED_GRANTS = 8
 
 
 def lease_for(
@@ -127,7 +127,7 @@ def choose(
     now: float,
     protected_by: str | None = None,
 ) -> Grant | Denial:
-    """The grant to draw on, or the reason why the closest one will not do."""
+    """The grant to use, or else a denial that explains why the closest one does not apply."""
     covering, counted = [], None
     for grant in _candidates(state, wanted, destination, holder):
         if field_outside(state, grant, wanted):
@@ -143,7 +143,7 @@ def choose(
     if counted:
         return counted
     if not covering:
-        return _unselected(state, wanted, holder, now) or denials.not_granted(
+        return _not_selected(state, wanted, holder, now) or denials.not_granted(
             state, wanted, _field_at_fault(state, wanted, destination, holder)
         )
     naming = [grant for grant in covering if reaches_protected(state, grant, protected_by)]
@@ -180,7 +180,9 @@ def _field_at_fault(state: State, wanted: Selection, destination: str, holder: s
     first = state.operations[wanted.operation].destination
     for key in KINDS[first.kind].keys(destination):
         bucket = state.grant_index.get((holder, wanted.operation, key))
-        for name in islice(chain.from_iterable(bucket.values() if bucket else ()), _SAMPLED):
+        for name in islice(
+            chain.from_iterable(bucket.values() if bucket else ()), _MAX_SAMPLED_GRANTS
+        ):
             if (
                 beyond := field_outside(state, state.grants[name], wanted)
             ) and beyond != first.name:
@@ -188,8 +190,8 @@ def _field_at_fault(state: State, wanted: Selection, destination: str, holder: s
     return first.name
 
 
-def _unselected(state: State, wanted: Selection, holder: str, now: float) -> Denial | None:
-    """The refusal to give if a grant would fit, had its selectors yielded these values."""
+def _not_selected(state: State, wanted: Selection, holder: str, now: float) -> Denial | None:
+    """A `not-selected` denial, if a grant would cover this had its selectors yielded the values."""
     for grant in () if wanted.selectors else _pending(state, wanted.operation, holder):
         values = {selector.field: wanted.patterns[selector.field] for selector in grant.selectors}
         filled = grant._replace(patterns={**grant.patterns, **values}, selectors=())

@@ -42,10 +42,10 @@ def expect(state: State, effect: Effect, lease: Lease, now: float) -> State:
         for grant in map(state.grants.__getitem__, state.awaiting.get(effect.operation, ()))
         if not state.ending(grant, now)
         for selector in grant.selectors
-        if _is_about(state, selector, effect)
+        if _matches_call(state, selector, effect)
     ]
-    # A lease of several uses has one call open at a time, so an answer is never credited to
-    # another call than its own: a second one closes both.
+    # Answers are matched to calls by lease. If a lease has two calls open, neither answer counts,
+    # since one could be credited to the wrong call.
     if lease.id in state.calls:
         return state._replace(calls=state.calls.set(lease.id, Call(effect, lease, (), ())))
     if not waiting:
@@ -93,7 +93,7 @@ class _Matcher:
         for selector in grant.selectors:
             groups.setdefault(selector._replace(field="", result=""), []).append(selector)
         for index, group in enumerate(groups.values()):
-            if not _is_about(self.state, group[0], effect):
+            if not _matches_call(self.state, group[0], effect):
                 continue
             known = [list(self.state.choices.get((grant.id, n), ())) for n in range(len(groups))]
             seen = {_patterns(choice): choice for choice in known[index]}
@@ -116,24 +116,26 @@ class _Matcher:
                 if self._add_grant(
                     grant, {field: each for part in parts for field, each in part.items()}
                 ):
-                    self._take(group, parts[index])
-            if not all(known):  # they wait for the grant's other selectors
+                    self._note_taken(group, parts[index])
+            if not all(known):  # these values wait for the grant's other selectors
                 for choice in new.values():
-                    self._take(group, choice)
+                    self._note_taken(group, choice)
 
-    def _take(self, group: list[Selector], choice: Choice) -> None:
+    def _note_taken(self, group: list[Selector], choice: Choice) -> None:
         for selector in group:
             self.taken.setdefault(selector.result, {})[unescape(choice[selector.field][0])] = None
 
     def _choices(
         self, grant: Grant, group: list[Selector], records: Sequence[Record]
     ) -> Iterator[Choice]:
-        for record in self._filtered(group[0], records):
-            options = [list(self._qualified(grant, selector, record)) for selector in group]
+        for record in self._apply_filters(group[0], records):
+            options = [
+                list(self._qualifying_patterns(grant, selector, record)) for selector in group
+            ]
             for patterns in itertools.product(*options):
                 yield {s.field: (p, self._name) for s, p in zip(group, patterns, strict=True)}
 
-    def _filtered(self, selector: Selector, records: Sequence[Record]) -> Sequence[Record]:
+    def _apply_filters(self, selector: Selector, records: Sequence[Record]) -> Sequence[Record]:
         kinds = dict(self.state.operations[selector.operation].results)
         extremes = []
         for name, pattern in selector.filters:
@@ -144,16 +146,18 @@ class _Matcher:
             records = [
                 record
                 for record in records
-                if any(covers(pattern, each) for each in self._typed(selector, name, record))
+                if any(covers(pattern, each) for each in self._valid_values(selector, name, record))
             ]
         for name, pick in extremes:
-            numbers = [list(map(int, self._typed(selector, name, record))) for record in records]
+            numbers = [
+                list(map(int, self._valid_values(selector, name, record))) for record in records
+            ]
             best = pick(itertools.chain(*numbers), default=None)
             records = [record for record, own in zip(records, numbers, strict=True) if best in own]
         return records
 
-    def _typed(self, selector: Selector, name: str, record: Record) -> Iterator[str]:
-        """A record's values for one result, if they are what the schema says that it holds."""
+    def _valid_values(self, selector: Selector, name: str, record: Record) -> Iterator[str]:
+        """A record's values for one result. Those not of its declared kind are rejected."""
         kind = KINDS[dict(self.state.operations[selector.operation].results)[name]]
         for value in dict.fromkeys(record.get(name, ())):
             try:
@@ -163,13 +167,15 @@ class _Matcher:
             except Malformed as error:
                 self._reject(name, value, error)
 
-    def _qualified(self, grant: Grant, selector: Selector, record: Record) -> Iterator[str]:
+    def _qualifying_patterns(
+        self, grant: Grant, selector: Selector, record: Record
+    ) -> Iterator[str]:
         state = self.state
         field = next(
             f for f in state.operations[grant.operation].fields if f.name == selector.field
         )
         kind = KINDS[field.kind]
-        for typed in self._typed(selector, selector.result, record):
+        for typed in self._valid_values(selector, selector.result, record):
             try:
                 value = kind.returned(typed, state.origin)
                 if field.kind == "path":
@@ -207,7 +213,7 @@ class _Matcher:
         return True
 
 
-def _is_about(state: State, selector: Selector, effect: Effect) -> bool:
+def _matches_call(state: State, selector: Selector, effect: Effect) -> bool:
     kinds = {field.name: KINDS[field.kind] for field in state.operations[effect.operation].fields}
     return selector.operation == effect.operation and all(
         kinds[name].covers(pattern, effect.fields[name]) for name, pattern in selector.pins

@@ -32,7 +32,7 @@ class Operation(NamedTuple):
     name: str
     fields: tuple[Field, ...]  # the first is the destination
     standing: bool = False  # whether `uses=any` is the default
-    # Look-ups that clients need first. A grant brings them along, on its own destination only.
+    # Look-ups that clients make first. A grant also allows them, on its own destination only.
     brings: tuple[str, ...] = ()
     results: tuple[Result, ...] = ()
 
@@ -53,7 +53,7 @@ class Effect(NamedTuple):
     fields: Mapping[str, str]
     # If set, only a grant whose destination lies within this pattern counts.
     protected_by: str | None = None
-    is_strict: bool = False  # a grant of a tree above the path is not enough; only for remedies
+    is_strict: bool = False  # no grant of a parent tree allows it; used only to word remedies
 
 
 BUILT_IN = {

@@ -18,13 +18,13 @@ EXTREMES = {"max": max, "min": min}
 _SHAPE = re.compile(r"@[A-Za-z][\w-]*(?:(?:\.[\w-]+)+$|(?:\.[\w-]+)*[(\[])", re.ASCII)
 _SELECTOR = re.compile(r"@([\w.-]+?)(?:\((.*?)\))?(?:\[(.*)\])?\.([\w-]+)", re.ASCII | re.DOTALL)
 _NEXT_TERM = re.compile(r",\s*(?=[\w-]+=)", re.ASCII)
-_ALSO_TAKES = {"refs": ("name",), "remote": ("repository",), "python-package": ("name",)}
+_COMPATIBLE_KINDS = {"refs": ("name",), "remote": ("repository",), "python-package": ("name",)}
 
 Terms = tuple[tuple[str, str], ...]
 
 
 class Selector(NamedTuple):
-    field: str  # the one that it fills
+    field: str  # the field that it fills
     operation: str
     result: str
     pins: Terms = ()  # patterns for fields of the call that the user owns
@@ -63,7 +63,7 @@ def parse(word: str, field: Field, operations: Mapping[str, Operation], origin: 
         raise Malformed(f"{source.name} has no structured result {quoted(parts[4])}; {has}")
     if not KINDS[field.kind].is_selectable:
         raise Malformed(f"the {field.name} cannot come from a selector; name it")
-    takes = (field.kind, *_ALSO_TAKES.get(field.kind, ()))
+    takes = (field.kind, *_COMPATIBLE_KINDS.get(field.kind, ()))
     if field.kind not in ("text", "name") and results[parts[4]] not in takes:
         raise Malformed(
             f"the {field.name} is of kind {field.kind}, "

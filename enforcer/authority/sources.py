@@ -41,4 +41,4 @@ class Proof(NamedTuple):
     value: str
     source: Source
     witness: Witness | None = None
-    observation: str | None = None  # the one that supplied the value, if a selector did
+    observation: str | None = None  # the observation that supplied the value, if a selector did

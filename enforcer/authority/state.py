@@ -36,7 +36,7 @@ class Grant(NamedTuple):
     depth: int = MAX_DELEGATION_DEPTH  # how many more times it can be delegated
     parent: str | None = None  # it ends when this grant does
     charges: tuple[str, ...] = ()  # the grants above it whose budgets it also spends
-    selectors: tuple[Selector, ...] = ()  # with any, it only waits for observations
+    selectors: tuple[Selector, ...] = ()  # if set, it allows nothing until a call fills them
     # Fields that a selector filled, each with the observation. They cover one value exactly.
     chosen: tuple[tuple[str, str], ...] = ()
     is_loan: bool = False  # lent to an MCP server for one call, whose use is already spent
@@ -72,8 +72,8 @@ class Call(NamedTuple):
 
     effect: Effect
     lease: Lease
-    awaited_by: tuple[str, ...]  # grants
-    wanted: tuple[str, ...]  # results
+    awaited_by: tuple[str, ...]  # grant ids
+    wanted: tuple[str, ...]  # the names of the results that they need
 
 
 class State(NamedTuple):
@@ -88,14 +88,14 @@ class State(NamedTuple):
     reserved: "Map[str, int]" = Map()
     ended: "Map[str, Ending]" = Map()  # by grant id
     minted: int = 0  # how many leases there have been
-    children: "Map[str, Map[str, None]]" = Map()  # the grants that end with each
+    children: "Map[str, Map[str, None]]" = Map()  # grant -> the grants that end with it
     workflows: tuple[Workflow, ...] = ()
     done: frozenset[str] = frozenset()  # operations that have been allowed
     awaiting: "Map[str, tuple[str, ...]]" = Map()  # operation -> grants with a selector on it
     calls: "Map[str, Call]" = Map()  # by lease
     # What each group of a grant's selectors has yielded: field -> (pattern, observation).
     choices: "Map[tuple[str, int], tuple[dict[str, tuple[str, str]], ...]]" = Map()
-    observed: int = 0
+    observed: int = 0  # how many observations there have been
     # A selected path lies within the project, and within none of the forbidden ones.
     project: str | None = None
     forbidden: tuple[str, ...] = ()

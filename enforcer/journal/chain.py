@@ -47,5 +47,5 @@ def record_statement(digest: bytes) -> bytes:
 
 
 def head_statement(run: str, seq: int, digest: str) -> bytes:
-    # Its own prefix, or whoever cut a journal could make a head out of an earlier checkpoint.
+    # A distinct prefix, or someone who truncated a journal could reuse a checkpoint as its head.
     return f"enforcer journal 1 head {run} {seq} {digest}".encode()

@@ -66,7 +66,7 @@ class Digest:
             self.endings[record.text("grant")] = record.event
 
     def needed(self) -> set[str]:
-        """The grants that were used, or that one which was used came from."""
+        """The grants that were used, and their ancestors."""
         return {each.text("grant") for name in self.used for each in lineage(self.grants, name)}
 
     def _add_refusal(self, record: Record) -> None:

@@ -268,7 +268,7 @@ Event = Appendable | Gap | Checkpoint | Finished | Accepted
 
 
 def members(record: Event) -> dict[str, object]:
-    """All but `event`, in order."""
+    """Every member except `event`, in order."""
     rest: dict[str, object] = dict(record)
     del rest["event"]
     return rest
@@ -279,8 +279,8 @@ def witness(of: sources.Witness) -> Witness:
 
 
 def accepted(run: str, uid: int, path: str, file: AcceptedFile) -> Accepted:
-    said = sources.Witness(Source.USER, "accept", f"by uid {uid}", f"enforcer accept {run}")
-    field = Field(value=path, source=Source.USER, owner=Source.USER, witness=witness(said))
+    command = sources.Witness(Source.USER, "accept", f"by uid {uid}", f"enforcer accept {run}")
+    field = Field(value=path, source=Source.USER, owner=Source.USER, witness=witness(command))
     return Accepted(
         event="accepted", operation="write", fields={"path": field}, uid=uid, detail=file
     )

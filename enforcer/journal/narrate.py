@@ -219,9 +219,9 @@ def _denied(members: _Members) -> list[str]:
 
 def _workflow(members: _Members) -> list[str]:
     members.skip("witness", "operations", "after")
-    said = {key: as_text(value) for key, value in members.record.table("witness").items()}
-    where = f"{shell_word(said.get('channel', ''))} {shell_word(said.get('place', ''))}"
-    return [f"{shell_word(said.get('span', ''))} ({where})"]
+    witness = {key: as_text(value) for key, value in members.record.table("witness").items()}
+    where = f"{shell_word(witness.get('channel', ''))} {shell_word(witness.get('place', ''))}"
+    return [f"{shell_word(witness.get('span', ''))} ({where})"]
 
 
 def _observed(members: _Members) -> list[str]:
@@ -245,9 +245,9 @@ def _asked(members: _Members) -> list[str]:
 def _answered(members: _Members) -> list[str]:
     answer = members.raw("answer")
     where = members.raw("place")
-    said = _join(" ", _ANSWERS.get(answer, shell_word(answer)), where and f"({where})")
+    outcome = _join(" ", _ANSWERS.get(answer, shell_word(answer)), where and f"({where})")
     return [
-        _join(": ", members.format("question", "question {}"), members.format("selection"), said)
+        _join(": ", members.format("question", "question {}"), members.format("selection"), outcome)
     ]
 
 

@@ -61,7 +61,7 @@ class _Activity(NamedTuple):
 
 
 def events(records: Iterable[Record]) -> Iterator[Json]:
-    """One for each record but checkpoints."""
+    """One event for each record, except checkpoints."""
     product = {"name": "enforcer", "vendor_name": "enforcer", "version": version("enforcer")}
     started = None
     # An ending names only its grant or lease, and OCSF wants the privilege itself.
@@ -210,7 +210,7 @@ def _endpoint(destination: str) -> Json:
 
 
 def _sanitized(value: Any) -> Any:
-    """Leaves out what is empty, and spells out what would trip a collector's parser or screen."""
+    """Drops empty values, and escapes characters that could confuse a parser or a terminal."""
     if isinstance(value, str):
         return printable(value)
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""Reads records one at a time. A journal may come from anywhere, so no shape is taken on trust."""
+"""Reads records one at a time. A journal may come from anywhere, so no shape is assumed."""
 
 import json
 import os
@@ -31,7 +31,7 @@ class Field(NamedTuple):
     source: str
     owner: str
     witness: Witness | None
-    observation: str  # the one that supplied the value, if a selector did
+    observation: str  # the observation that supplied the value, if a selector did
 
 
 class Process(NamedTuple):
@@ -134,7 +134,7 @@ def open_journal(path: Path) -> BinaryIO:
 
 
 def lines(file: BinaryIO) -> Iterator[bytes]:
-    """Whole lines. One past the size limit comes as an empty line; a torn last one stays unread."""
+    """Whole lines. An oversized one is yielded as an empty line. A torn last one stays unread."""
     while line := file.readline(chain.MAX_RECORD_BYTES + 1):
         if len(line) > chain.MAX_RECORD_BYTES:
             while line and not line.endswith(b"\n"):
@@ -148,7 +148,7 @@ def lines(file: BinaryIO) -> Iterator[bytes]:
 
 
 def lines_backwards(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
-    """Whole lines, each with the offset of its end. It stops at one past the size limit."""
+    """Whole lines, each with the offset of its end. It stops at an oversized line."""
     start, rest, is_torn = file.seek(0, os.SEEK_END), b"", True
     while start and len(rest) <= chain.MAX_RECORD_BYTES:
         size = min(start, max(_TAIL_BYTES, len(rest)))
@@ -168,13 +168,13 @@ def read(
     *,
     waiting: Callable[[], None] | None = None,
 ) -> Iterator[Record]:
-    """Each record. With `waiting`, called before each pause, it follows the run to its end."""
+    """Yields each record. With `waiting`, called before each pause, it follows a live run."""
     number = position = 0
     with open_journal(path) as journal:
         while True:
-            # Asked first, so that the last pass sees all that the monitor wrote.
+            # Checked first, so that the last pass sees all that the monitor wrote.
             live = waiting is not None and store.is_running(journal.fileno())
-            # A new buffer each pass: the writer takes back a record that it could not finish.
+            # A new buffer each pass: the writer truncates a record that it could not finish.
             with open(journal.fileno(), "rb", closefd=False) as file:
                 file.seek(position)
                 for line in lines(file):
@@ -200,8 +200,8 @@ def require_known_format(record: Record, path: Path) -> None:
 
 
 def _field(name: str, field: dict[str, Any]) -> Field:
-    said = _table(field.get("witness"))
-    witness = Witness(*(as_text(said.get(key)) for key in Witness._fields)) if said else None
+    stored = _table(field.get("witness"))
+    witness = Witness(*(as_text(stored.get(key)) for key in Witness._fields)) if stored else None
     value, source, owner = (as_text(field.get(key)) for key in ("value", "source", "owner"))
     return Field(name, value, source, owner, witness, as_text(field.get("observation")))
 

@@ -25,7 +25,7 @@ class Run(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """What the two ends of a journal say. It is not verified."""
+    """A summary from a journal's first and last records. It is not verified."""
 
     run: Run
     started: datetime
@@ -81,7 +81,7 @@ def outline(run: Run) -> Outline | None:
 
 
 def _require_outside() -> None:
-    """Or a run would be told that there are no runs."""
+    """Inside a run the journals are hidden, which would look as if there were none."""
     if os.path.exists(locations.RUN_SOCKET):
         raise JournalError(
             "journals cannot be read inside a run; use `enforcer lease why` here, "
@@ -102,7 +102,7 @@ def _last(state: Path) -> Run:
 
 def _latest_of(state: Path, uid: int) -> Outline | None:
     directory = state / store.RUNS / str(uid)
-    # Only a short cut. The run that it names may have been removed.
+    # This file is only a hint: the run that it names may have been removed.
     with contextlib.suppress(OSError, ValueError):
         name = (directory / store.LAST).read_text()
         if found := outline(Run(name, uid, directory / name)):

@@ -161,7 +161,7 @@ def _context(path: Path, subject: Record, chain: list[Record]) -> list[Record]:
 
 
 def _is_about(question: Record, refusal: Record) -> bool:
-    """A question spells its path in full, where a remedy may shorten it."""
+    """Whether both name one effect. A question's path is absolute; a remedy's may be relative."""
     asked = question.text("selection").rsplit(" uses=", 1)[0]
     remedy = refusal.text("selection").rsplit(" uses=", 1)[0]
     whole = f"{refusal.text('operation')} {refusal.destination}"

@@ -1,4 +1,4 @@
-"""Checks a journal with nothing but the public key, in one pass and flat memory."""
+"""Checks a journal with nothing but the public key, in one pass and constant memory."""
 
 import json
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ def verify(path: Path, key: Ed25519PublicKey, run: str | None = None) -> Verdict
     """`run` is the id under which the journal was found, if it was found by one."""
     verifier = _Verifier(path, key, run)
     with records.open_journal(path) as file:
-        # In this order, a live run can only seem further along than its lock and head say.
+        # Lock, head, then records: a live run can then only be ahead of its head, never behind.
         running = store.is_running(file.fileno())
         head = _read_head(path.resolve().with_name(store.HEAD), key)
         try:

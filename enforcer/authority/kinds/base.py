@@ -1,4 +1,4 @@
-"""What every kind can do, and the kinds that have no structure.
+"""The base class of field kinds, and the simple kinds: text, name and number.
 
 A *value* is what an effect really touches. A *pattern* is the canonical form of what a user wrote.
 """
@@ -37,7 +37,7 @@ class Kind:
         return text
 
     def returned(self, text: str, origin: Origin) -> str:
-        """The one value that a call's result means. Raises Malformed."""
+        """Parses a call's result into exactly one value. Raises Malformed."""
         return text
 
     def literal(self, value: str) -> str:
@@ -48,7 +48,7 @@ class Kind:
         return pattern == value
 
     def includes(self, wide: str, narrow: str) -> bool:
-        """True only if `wide` covers all that `narrow` does. In doubt, False."""
+        """True only if `wide` covers all that `narrow` does. False when unsure."""
         return self.covers(wide, narrow)
 
     def is_standing(self, pattern: str) -> bool:
@@ -124,7 +124,7 @@ def escape(value: str) -> str:
 
 
 def fixed_parts(pattern: str) -> list[str]:
-    """The literal stretches between a pattern's wildcards."""
+    """The literal text between a pattern's wildcards."""
     if "\\" not in pattern:
         return pattern.split("*")
     parts = [""]

@@ -86,7 +86,7 @@ def canonical_host(text: str) -> str:
 
 
 def require_name(host: str) -> None:
-    """The gateway checks where a name leads, but trusts a literal address to be the user's."""
+    """The gateway checks what a name resolves to, but assumes that the user chose an address."""
     if _address(host) or host.rpartition(".")[2] == "localhost":
         raise Malformed("a selector cannot choose an address or localhost; name it in a grant")
 

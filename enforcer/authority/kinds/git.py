@@ -12,12 +12,12 @@ GITHUB = "github.com"
 _NAME = Name()
 _SSH = re.compile(r"ssh://(?:[^@/]+@)?([^/:]+)(?::[0-9]+)?/(.*)|[\w.-]+@([^/:]+):/?(.*)")
 _SEGMENT = re.compile(r"(?!\.+$)[A-Za-z0-9_.~+*-]+")
-# What git forbids in a ref, less the wildcard and the backslash of `\,`.
+# What git forbids in a ref, except the wildcard and the backslash of `\,`.
 _NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?\[]|\\(?!,)|\.\.|^$")
 
 
 class Remote(Name):
-    """`HOST/PATH` of a git repository, in any way that people write one. `*` is for the path."""
+    """`HOST/PATH` of a git repository, from any common spelling. Only the path takes `*`."""
 
     def pattern(self, text: str, origin: Origin) -> str:
         site, path = _parse(text)

@@ -1,4 +1,4 @@
-"""Names of Python packages, which an index compares loosely."""
+"""Names of Python packages, normalised as in PEP 503."""
 
 import re
 

@@ -99,7 +99,7 @@ def join_authority(host: str, port: int, default_port: int = 443) -> str:
 
 
 def join_url(scheme: str, host: str, port: int, path: str) -> str:
-    """One spelling for each URL. An encoded slash stays apart from a real one."""
+    """One spelling for each URL. An encoded slash stays distinct from a real one."""
     segments = (
         quote(unquote_to_bytes(segment.encode(errors="surrogateescape")), safe="!$&'()+,;=:@")
         for segment in path.split("/")

@@ -36,7 +36,7 @@ class Aggregate:
 
     @property
     def is_due(self) -> bool:
-        """Each record covers at least as many as all before it, so they stay few."""
+        """Due once the count has doubled, so that N repeats need about log N records."""
         return self.count > 0 and self.count >= self.written
 
     def take(self) -> Repeatable:

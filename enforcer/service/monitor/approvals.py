@@ -209,7 +209,7 @@ class Approvals:
         return question
 
     def _sight(self, effect: Effect) -> views.Sight:
-        """What the run has now of the path that a yes would bring into its view."""
+        """Whether the run can already see the path that a yes would reveal."""
         path, main = next(iter(effect.fields.values()), ""), self._run.holders.get(MAIN_HOLDER)
         if effect.operation not in WIDENS_VIEW or not path.startswith("/"):
             return "seen"

@@ -1,4 +1,4 @@
-"""What the gateway and the brokers may say to the monitor. Anything else ends the conversation."""
+"""Routes each message from the gateway or a broker. Any other message closes the connection."""
 
 from enforcer.protocol import messages
 from enforcer.protocol.messages import (
@@ -49,7 +49,7 @@ class Dispatcher:
         self._hints = hints
 
     def from_broker(self, holder: Holder, line: Line, raw: Message) -> None:
-        match message := _read(raw):
+        match message := _parse(raw):
             case Check() | Refused() if message.holder != holder.name:
                 raise OutOfTurn
             case Check(lend_to=str()):
@@ -67,11 +67,11 @@ class Dispatcher:
             case Finished():
                 holder.has_finished = True
             case _:
-                self._from_either(line, message)
+                self._from_any_worker(line, message)
 
     def from_gateway(self, raw: Message) -> None:
         run, line = self._run, self._run.workers.gateway
-        match message := _read(raw):
+        match message := _parse(raw):
             case Observed():
                 grants = run.ledger.observe(message.lease, message.records)
                 run.workers.announce(grants)
@@ -93,7 +93,7 @@ class Dispatcher:
             case Failed():
                 run.abort(message.message)
             case _:
-                self._from_either(line, message)
+                self._from_any_worker(line, message)
 
     def check(self, line: Line, check: Check) -> None:
         if self._approvals.hold(line, check):
@@ -104,13 +104,13 @@ class Dispatcher:
         self._send(line, verdict, wait=bool(verdict.loans))
 
     def _send(self, line: Line, verdict: Verdict, *, wait: bool) -> None:
-        """`wait`: until the workers know the grants that it has led to."""
+        """With `wait`, the verdict is sent only once the workers have the grants that it added."""
         if wait:
             self._run.workers.sync(lambda: line.send(verdict.model_dump()))
         else:
             line.send(verdict.model_dump())
 
-    def _from_either(self, line: Line, message: Model) -> None:
+    def _from_any_worker(self, line: Line, message: Model) -> None:
         ledger = self._run.ledger
         match message:
             case Check():
@@ -131,7 +131,7 @@ class Dispatcher:
                 raise OutOfTurn
 
 
-def _read(raw: Message) -> Model:
+def _parse(raw: Message) -> Model:
     if raw.get("type") == "fitted":
         return Fitted.model_validate(raw)
     message: Model = messages.FROM_WORKER.validate_python(raw)

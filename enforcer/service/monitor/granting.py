@@ -1,4 +1,4 @@
-"""The user's changes to a running run. Each is in force before it is reported done."""
+"""Grants and revokes during a run. Each change is in force before it is reported as done."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -29,7 +29,7 @@ from enforcer.text import quoted
 MAX_QUEUED = 256
 # An approval of one of these can widen the view.
 WIDENS_VIEW = ("write", "connect")
-_OVER = "the run is ending"
+_RUN_ENDING = "the run is ending"
 _READ_STAYS = "what a `read` has shown stays visible until the run ends"
 
 log = structlog.get_logger()
@@ -59,21 +59,21 @@ class Granting:
         self._unusable: dict[str, str] = {}
 
     def grant(self, witness: Witness, cwd: str, done: Done) -> None:
-        """The witness's span is the selection."""
+        """`witness.span` is the text of the selection."""
         if len(witness.span) > MAX_LENGTH:
             done(Result(error=f"a selection is longer than {MAX_LENGTH} characters"))
         else:
             self._enqueue(_Job(witness, cwd, None, done))
 
     def approve(self, selection: Selection, witness: Witness, done: Done) -> None:
-        """This selection and no other, whatever its path has come to lead to."""
+        """Grants exactly this selection. It fails if the path now resolves to another one."""
         if selection.operation in WIDENS_VIEW:
             self._enqueue(_Job(witness, "/", selection, done))
         else:
             self._admit([Offer(selection, witness)], (), done)
 
     def revoke(self, name: str | None, uid: int, done: Done) -> None:
-        """A grant, a lease, all that one holder has, or everything."""
+        """`name` is a grant, a lease or a holder. None revokes everything but reads."""
         ledger, state = self._run.ledger, self._run.ledger.state
         if name and name in state.leases:
             ledger.drop(state.leases[name], "revoked", uid=uid)
@@ -111,11 +111,11 @@ class Granting:
     def _start(self, job: _Job) -> None:
         run, main = self._run, self._run.holders.get(MAIN_HOLDER)
         if main is None or not main.is_running:
-            self._finish(job, Result(error=_OVER))
+            self._finish(job, Result(error=_RUN_ENDING))
             return
         writable = _ever_writable(run.ledger.state)
         run.errands.resolve(
-            job.witness, job.cwd, main.plan.view, writable, partial(self._fitted, job)
+            job.witness, job.cwd, main.plan.view, writable, partial(self._on_planned, job)
         )
 
     def _finish(self, job: _Job, result: Result) -> None:
@@ -125,11 +125,11 @@ class Granting:
             self._run.board.later(0, lambda: self._start(following))
         job.done(result)
 
-    def _fitted(self, job: _Job, reply: Fitted) -> None:
+    def _on_planned(self, job: _Job, reply: Fitted) -> None:
         offers, error = reply.offers[: 1 if job.exactly else None], reply.error
         if not error and job.exactly and [each.selection for each in offers] != [job.exactly]:
             error = "on the host, that path leads somewhere else"
-        if error := error or self._objection(offers):
+        if error := error or self._admission_error(offers):
             self._finish(job, Result(error=error))
             return
         run, servers = self._run, list[Holder]()
@@ -141,29 +141,29 @@ class Granting:
             run.revealed.append(reply.view)
             # An MCP server works on the agent's files, so it keeps the same view.
             servers.extend(h for name, h in run.holders.items() if name.startswith(SERVER_PREFIX))
-            go_on()
+            reveal_next()
 
         def shown_to_server(error: str | None) -> None:
             server = servers.pop()
             if error:
                 server.abandon(error)  # it is started afresh, with the new view, when next called
-            go_on()
+            reveal_next()
 
-        def go_on() -> None:
+        def reveal_next() -> None:
             if servers:
                 self._reveal(servers[-1], reply.view, shown_to_server)
             else:
                 self._admit(offers, reply.notices, lambda result: self._finish(job, result))
 
         if MAIN_HOLDER not in run.holders:
-            self._finish(job, Result(error=_OVER))
+            self._finish(job, Result(error=_RUN_ENDING))
         elif reply.view == View():
-            go_on()
+            reveal_next()
         else:
             self._reveal(run.holders[MAIN_HOLDER], reply.view, shown_to_main)
 
-    def _objection(self, offers: list[Offer]) -> str | None:
-        """Asked before anything is shown, since that cannot be taken back."""
+    def _admission_error(self, offers: list[Offer]) -> str | None:
+        """Why the offers cannot be granted. Checked first, since a mount cannot be taken back."""
         state = self._run.ledger.state
         try:
             for selection, witness in offers:
@@ -174,7 +174,7 @@ class Granting:
 
     def _reveal(self, holder: Holder, added: View, then: Callable[[str | None], None]) -> None:
         if not holder.is_running:
-            then(_OVER)
+            then(_RUN_ENDING)
             return
         run = self._run
         errors = ["its path could not be shown to the run"]
@@ -233,7 +233,7 @@ class Granting:
 
 
 def _ever_writable(state: State) -> list[str]:
-    """Where the run could have made a link. A counted save can make one too."""
+    """The paths where the run could have planted a symlink, including by a counted save."""
     places = {
         state.project if grant.selectors else fixed_prefix(grant.patterns["path"])
         for grant in state.grants.values()

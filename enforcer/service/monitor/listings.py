@@ -37,7 +37,7 @@ def _selection_of(item: Grant | Lease) -> Selection:
 
 
 def describe(state: State, item: Grant | Lease, *, absolute: bool = False) -> Message:
-    """`absolute`: for a reader whose working directory is not the run's."""
+    """Use `absolute` paths for a reader whose working directory is not the run's."""
     operation, selection = state.operations[item.operation], _selection_of(item)
     text = spell(selection, operation) if absolute else spell(selection, operation, state.origin)
     return {

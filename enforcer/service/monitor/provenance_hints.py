@@ -1,6 +1,6 @@
 """Where a value first appeared, going by what the run reports.
 
-The run can lie here. So this decides nothing, and can only ever make a request look worse.
+The run can lie about this, so a hint decides nothing. It only adds a warning to a message.
 """
 
 import re
@@ -17,7 +17,7 @@ _KEPT_TEXTS = 4000
 _SHORTEST, _LONGEST = 3, 2048
 
 
-class _Texts:
+class _RecentTexts:
     def __init__(self) -> None:
         self._texts: deque[tuple[str, str]] = deque()
         self._size = 0
@@ -41,8 +41,8 @@ class _Texts:
 
 class ProvenanceHints:
     def __init__(self) -> None:
-        self.prompts = _Texts()
-        self.results = _Texts()
+        self.prompts = _RecentTexts()
+        self.results = _RecentTexts()
 
     def origin(self, state: State, effect: Effect, name: str | None) -> str | None:
         """The tool result that first had this field's value (by default, the destination's).

@@ -14,7 +14,7 @@ from enforcer.service.monitor.views import Sight
 from enforcer.text import quoted
 
 _MAX_CONTENT = 100
-# A space before another, whatever is beyond ASCII and no letter, and the letters that draw nothing.
+# Matches repeated spaces, non-ASCII characters other than letters, and invisible letters.
 _BLANK = re.compile(r" (?= )|[^\w\0-\x7f]|[\u115f\u1160\u3164\uffa0]")
 _WHY: dict[Code, str] = {
     "budget-spent": "its grant has no uses left",

@@ -211,6 +211,7 @@ class Guard:
         )
 
     def _leads_to_config(self, path: str) -> bool:
+        # The run log stores only a fact's reason, so that word in it is part of the format.
         included = (fact.path for fact in self.rules.facts if "include" in fact.reason)
         return any(is_within(file, path) for file in (*self._configs, *included))
 
