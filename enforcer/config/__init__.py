@@ -1,1 +1,1 @@
-"""What profiles and the administrator's policy may say."""
+"""What a profile may say, and helpers for reading configuration files."""

@@ -2,12 +2,12 @@
 
 import pytest
 
+from enforcer.admin.ceiling import Ceiling, check_entry
 from enforcer.authority import grants
 from enforcer.authority.kinds.base import Malformed, Origin
 from enforcer.authority.selections import parse
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import State
-from enforcer.config.ceiling import Ceiling, check_entry
 from enforcer.config.operations import to_operations
 from enforcer.integrations.registry import all_schemas
 from tests.authority.support import Desk

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from enforcer.config import policy
+from enforcer.admin import policy
 from enforcer.config.profile import parse_as
 from tests.control.support import Session
 from tests.support.isolation import CHECKOUT

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field, ValidationError
 
 from enforcer import locations
-from enforcer.config import policy
+from enforcer.admin import policy
 from enforcer.config.limits import in_bytes
 from enforcer.errors import EnforcerError
 from enforcer.privileged.launcher import trash

@@ -15,7 +15,7 @@ from pathlib import Path
 import structlog
 
 from enforcer import clock, locations
-from enforcer.config import policy
+from enforcer.admin import policy
 from enforcer.errors import EnforcerError
 from enforcer.privileged.launcher import identity, retention, systemd
 from enforcer.protocol.wire import Channel, ChannelClosed

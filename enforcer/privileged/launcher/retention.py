@@ -9,7 +9,7 @@ from pathlib import Path
 
 import structlog
 
-from enforcer.config import policy
+from enforcer.admin import policy
 from enforcer.config.limits import in_seconds
 from enforcer.errors import EnforcerError
 from enforcer.journal import runs, store

@@ -4,7 +4,7 @@ import importlib
 import os
 
 from enforcer import locations, logs
-from enforcer.config import policy
+from enforcer.admin import policy
 from enforcer.errors import EnforcerError
 from enforcer.journal import store
 from enforcer.preload import shelve

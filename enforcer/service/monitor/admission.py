@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from enforcer import clock, locations
+from enforcer.admin import policy
+from enforcer.admin.ceiling import Ceiling
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.selections import Selection
 from enforcer.authority.state import State
-from enforcer.config import policy
-from enforcer.config.ceiling import Ceiling
 from enforcer.config.limits import Limits
 from enforcer.errors import EnforcerError
 from enforcer.privileged.launcher import cgroups, slots, systemd

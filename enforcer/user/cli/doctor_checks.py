@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from enforcer import locations
-from enforcer.config import policy
+from enforcer.admin import policy
 from enforcer.errors import EnforcerError
 from enforcer.kernel import mounts, process
 from enforcer.privileged.install import units

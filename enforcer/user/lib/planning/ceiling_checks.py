@@ -6,11 +6,11 @@ Root never reads a launch, so this runs in the planner, which is forked from the
 import os
 from collections.abc import Iterable, Sequence
 
+from enforcer.admin.ceiling import Ceiling
 from enforcer.authority.kinds.base import Malformed, escape
 from enforcer.authority.operations import BUILT_IN
 from enforcer.authority.selections import Selection
 from enforcer.authority.state import State
-from enforcer.config.ceiling import Ceiling
 from enforcer.errors import EnforcerError
 from enforcer.text import printable, quoted
 from enforcer.user.lib.planning import additions

@@ -8,8 +8,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from enforcer.admin.ceiling import check_entry
 from enforcer.config import profile
-from enforcer.config.ceiling import check_entry
 from enforcer.config.files import read_start
 from enforcer.config.limits import Duration, Limits, Size
 from enforcer.config.profile import Section
