@@ -1,1 +1,1 @@
-"""One folder for each forge, package ecosystem or kind of API. `registry` lists them."""
+"""One folder for each forge, package ecosystem, agent or kind of API. `registry` lists them."""

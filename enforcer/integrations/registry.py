@@ -10,7 +10,7 @@ from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Witness
 from enforcer.config.logins import PLACEHOLDER as PLACEHOLDER
 from enforcer.config.operations import OperationSchema
-from enforcer.integrations import git, github, http, models, npm, pypi, rest
+from enforcer.integrations import claude, codex, gemini, git, github, http, models, npm, pypi, rest
 from enforcer.integrations.common.client_config import Granted
 from enforcer.integrations.scopes import Scopes as Scopes
 from enforcer.integrations.scopes import is_host_name
@@ -22,6 +22,9 @@ INTEGRATIONS = (
     git.INTEGRATION,
     github.INTEGRATION,
     http.INTEGRATION,
+    claude.INTEGRATION,
+    codex.INTEGRATION,
+    gemini.INTEGRATION,
     models.INTEGRATION,
     pypi.INTEGRATION,
     npm.INTEGRATION,
@@ -29,6 +32,7 @@ INTEGRATIONS = (
 
 LOADED_ON_FIRST_USE = tuple(name for each in INTEGRATIONS for name in each.lazy_modules)
 AGENT_OPERATIONS = tuple(name for each in INTEGRATIONS for name in each.agent_operations)
+MODEL_APIS = tuple(each.model_api for each in INTEGRATIONS if each.model_api)
 PACKAGE_CLIENTS = {
     (client.operation, client.name): client
     for each in INTEGRATIONS

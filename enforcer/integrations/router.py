@@ -8,11 +8,13 @@ from enforcer.authority.state import Grant
 from enforcer.config.operations import OperationSchema, to_operations
 from enforcer.integrations import dialects, http
 from enforcer.integrations.common.reader import Call, Held
-from enforcer.integrations.registry import INTEGRATIONS, credential_scopes
+from enforcer.integrations.models.inspection import ModelInspector
+from enforcer.integrations.registry import INTEGRATIONS, MODEL_APIS, credential_scopes
 from enforcer.ip_addresses import is_loopback
 from enforcer.protocol.http import Body, Interpreter, Lookup, Reading, Request, Unreadable
 
 _READERS = {each.name: each.load_reader() for each in INTEGRATIONS if each.load_reader}
+_MODELS = ModelInspector(MODEL_APIS)
 _USUAL_SCHEMES = {port: scheme for scheme, port in DEFAULT_PORTS.items()}
 
 
@@ -50,10 +52,7 @@ class _Router:
         self, request: Request, body: Body, lookup: Lookup, grants: Iterable[Grant]
     ) -> Reading:
         call = Call(request, body, lookup, self._held(grants), self._scopes.of_host)
-        reading = await self._choose(call)
-        for reader in self._readers:
-            reading = await reader.screen(call, reading)
-        return reading
+        return await _MODELS.inspect(call, await self._choose(call))
 
     async def _choose(self, call: Call) -> Reading:
         """The first reading that is granted, then plain `http` if it is, then the first refusal."""

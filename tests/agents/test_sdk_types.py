@@ -10,7 +10,9 @@ from typing import TypedDict
 import pytest
 from pydantic.alias_generators import to_camel
 
-from enforcer.integrations.models.needs import needs
+from enforcer.integrations.models.inspection import ModelInspector
+from enforcer.integrations.models.request_effects import effects_of
+from enforcer.integrations.registry import MODEL_APIS
 from enforcer.protocol.http import Request
 from tests.agents.sdk_fields import ADDRESS, URL, fields_of, samples
 
@@ -143,6 +145,7 @@ def gemini_requests():
 def test_each_field_passes_or_is_gated_on_purpose(operation, requests):
     request = Request("https", "api.example", 443, "POST", "/", "", [])
     gates = {re.compile(pattern): selection for pattern, selection in GATED[operation].items()}
+    allowed = ModelInspector(MODEL_APIS).allowlists[operation]
     wrong, used, seen = {}, set(), set()
     for path, body in requests():
         if UNTYPED.search(path) or path == ".betas" or (sample := repr(body)) in seen:
@@ -151,7 +154,7 @@ def test_each_field_passes_or_is_gated_on_purpose(operation, requests):
         give_servers_an_address(body)
         matches = {gate: match for gate in gates if (match := gate.search(path))}
         expected = {match.expand(gates[gate]) for gate, match in matches.items()}
-        effects = needs(operation, request, body)
+        effects = effects_of(allowed, request, body)
         found = {" ".join([effect.operation, *effect.fields.values()]) for effect in effects}
         if found != expected:
             wrong[path] = sorted(found)

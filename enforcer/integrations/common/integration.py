@@ -11,6 +11,14 @@ from enforcer.integrations.common.reader import Reader
 from enforcer.integrations.scopes import HostCredential
 
 
+class ModelApi(NamedTuple):
+    """A model provider's API. The gateway checks each request's body against its allowlist."""
+
+    operations: tuple[str, ...]  # those that call a model
+    allowlist: Path  # in the format of models/allowlist.toml
+    tools_are_keys: bool = False  # whether a tool is named by a key, instead of by its `type`
+
+
 class Integration(NamedTuple):
     name: str  # of the folder, and what an operation's `reader` key says
     operations: Path | None = None  # a TOML file of `[[operations]]`
@@ -27,5 +35,6 @@ class Integration(NamedTuple):
     basic_user: bytes | None = None
     configure_clients: Callable[[Granted], ClientConfig] | None = None
     package_clients: tuple[PackageClient, ...] = ()
+    model_api: ModelApi | None = None
     # Operations that an agent needs in order to run at all. A workflow always allows them.
     agent_operations: tuple[str, ...] = ()

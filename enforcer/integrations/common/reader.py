@@ -95,10 +95,6 @@ class Reader:
         """None: not a request of this protocol. Raises Unreadable."""
         return None
 
-    async def screen(self, call: Call, reading: Reading) -> Reading:
-        """Adds effects to the reading that was chosen, whoever made it. Raises Unreadable."""
-        return reading
-
 
 def scheme_among(urls: Iterable[str], host: str, port: int) -> str | None:
     return next((url[0] for url in map(split_url, urls) if url[1:3] == (host, port)), None)

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from importlib import resources
 from typing import Any, NamedTuple
 
+from enforcer.integrations.common.integration import ModelApi
+
 _DATA = tomllib.loads((resources.files(__package__) / "allowlist.toml").read_text("utf-8"))
 _WORD = re.compile(r"([\w.]+)(?::(\w+)|!(\w+))?")
 
@@ -20,6 +22,11 @@ class Shape(NamedTuple):
     fields: Mapping[str, Field]  # by folded key
     types: Mapping[str, str]  # the shape to go on with; if empty, `type` is a field like another
     is_open: bool
+
+
+class Allowlist(NamedTuple):
+    shapes: Mapping[str, Shape]
+    tools_are_keys: bool
 
 
 def fold(key: str) -> str:
@@ -43,15 +50,15 @@ def _shape(name: str, *layers: dict[str, Any]) -> Shape:
     return Shape(fields, types, options.get("open", False))
 
 
-def _dialect(own: dict[str, Any]) -> dict[str, Shape]:
-    common = _DATA["common"]
-    return {
+def load(api: ModelApi) -> Allowlist:
+    common, own = _DATA["common"], tomllib.loads(api.allowlist.read_text("utf-8"))
+    shapes = {
         name: _shape(name, common["everywhere"], common.get(name, {}), own.get(name, {}))
         for name in {*common, *own}
     }
+    return Allowlist(shapes, api.tools_are_keys)
 
 
-DIALECTS = {name: _dialect(_DATA[name]) for name in ("anthropic", "openai", "gemini")}
 BETAS = frozenset(_words(_DATA["betas"]["known"]))
 HARMLESS_TOOLS = frozenset(_words(_DATA["tools"]["harmless"]))
 HARMLESS_PLUGINS = frozenset(_words(_DATA["tools"]["plugins"]))

@@ -15,6 +15,11 @@ FOLDERS = SOURCE / "integrations"
 NAMES = [each.name for each in INTEGRATIONS]
 # These are everyday words in a sandbox's source, so only imports of their folders are checked.
 EVERYDAY_WORDS = {"git", "http", "models", "rest"}
+AGENT_EXCEPTIONS = {
+    "inside/hooks/": "a hook starts for each tool call, and loading the registry would slow it",
+    "integrations/models/request_effects.py": "headers that only describe the sender",
+    "user/lib/guard/names.py": "instruction files, which are flagged whichever agent runs",
+}
 MAY_NAME = {
     "github": {
         "authority/kinds/git.py": "in a selection, OWNER/NAME means github.com",
@@ -25,10 +30,14 @@ MAY_NAME = {
     },
     "pypi": {"user/cli/compiler/": "the wording of `enforcer plan`'s prompt"},
     "npm": {"user/cli/compiler/": "the wording of `enforcer plan`'s prompt"},
+    "claude": AGENT_EXCEPTIONS,
+    "codex": AGENT_EXCEPTIONS | {"user/lib/planning/toolchains.py": "a file that marks an install"},
+    "gemini": AGENT_EXCEPTIONS,
 }
 MAY_IMPORT = {
     "git": {"integrations/github/": "a forge's remotes are git's"},
     "http": {"integrations/router.py": "it is the reading of last resort"},
+    "models": {"integrations/router.py": "it inspects whichever reading was chosen"},
 }
 
 

@@ -1,34 +1,42 @@
 """Adds to the reading of a model request whatever else it needs a grant for."""
 
 import json
+from collections.abc import Iterable
 from functools import partial
 
 from enforcer.authority.denials import Denial
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import as_flag
 from enforcer.integrations import dialects
-from enforcer.integrations.common.reader import Call, Held, Reader, unreadable
+from enforcer.integrations.common.integration import ModelApi
+from enforcer.integrations.common.reader import Call, Held, unreadable
 from enforcer.integrations.documents import json_object
-from enforcer.integrations.models.apis import DIALECT_OF
-from enforcer.integrations.models.needs import needs
+from enforcer.integrations.models import allowlist
+from enforcer.integrations.models.request_effects import effects_of
 from enforcer.protocol.http import Reading, Response, Unreadable
 
 MAX_BODY = 64 << 20
 _FURTHER_GRANTS = 8
 
 
-class ModelScreen(Reader):
+class ModelInspector:
     """The `rest` reader recognises a model request. This one then reads its body."""
 
-    async def screen(self, call: Call, reading: Reading) -> Reading:
-        if (operation := reading.effects[0].operation) not in DIALECT_OF:
+    def __init__(self, apis: Iterable[ModelApi]) -> None:
+        self.allowlists: dict[str, allowlist.Allowlist] = {}  # by operation
+        for api in apis:
+            self.allowlists |= dict.fromkeys(api.operations, allowlist.load(api))
+
+    async def inspect(self, call: Call, reading: Reading) -> Reading:
+        """Any other reading is returned as it is. Raises Unreadable."""
+        if (allowed := self.allowlists.get(reading.effects[0].operation)) is None:
             return reading
         request = call.request
         try:
             if request.websocket:
                 cause = "a model's WebSocket would carry requests that are not read"
                 raise unreadable(cause, "use POST", "model-websocket")
-            further = needs(operation, request, await json_object(call, MAX_BODY))
+            further = effects_of(allowed, request, await json_object(call, MAX_BODY))
         except Unreadable as problem:
             # 426 is what makes a client turn to POST at once.
             response = _answer(problem.denial)._replace(status=426 if request.websocket else 400)

@@ -14,8 +14,7 @@ from enforcer.authority.operations import Effect
 from enforcer.authority.selections import NOWHERE
 from enforcer.integrations.common.reader import unreadable
 from enforcer.integrations.models import allowlist
-from enforcer.integrations.models.allowlist import fold
-from enforcer.integrations.models.apis import DIALECT_OF
+from enforcer.integrations.models.allowlist import Allowlist, fold
 from enforcer.protocol.http import Request
 from enforcer.protocol.messages import MAX_EFFECTS
 
@@ -42,9 +41,9 @@ Table = dict[str, Any]
 _Folded = dict[str, tuple[str, Any]]  # by folded key: the key as it was spelt, and its value
 
 
-def needs(operation: str, request: Request, document: Table) -> list[Effect]:
+def effects_of(allowed: Allowlist, request: Request, document: Table) -> list[Effect]:
     """Raises Unreadable."""
-    walk = _Walk(DIALECT_OF[operation])
+    walk = _Walk(allowed)
     walk.value(document, "request")
     if named := _MODEL_IN_PATH.search(request.path):
         walk.value(unquote(named[1]), "model")
@@ -54,10 +53,10 @@ def needs(operation: str, request: Request, document: Table) -> list[Effect]:
 
 
 class _Walk:
-    def __init__(self, dialect: str) -> None:
+    def __init__(self, allowed: Allowlist) -> None:
         self.effects: dict[tuple[str, str], Effect] = {}
-        self._shapes = allowlist.DIALECTS[dialect]
-        self._keys_name_tools = dialect == "gemini"
+        self._shapes = allowed.shapes
+        self._tools_are_keys = allowed.tools_are_keys
 
     def header(self, name: str, value: str) -> None:
         if "beta" in name:
@@ -80,11 +79,11 @@ class _Walk:
                 self.value(item, shape, unknown=unknown, is_plain=is_plain)
         elif not isinstance(value, dict):
             self._text(str(value), "" if is_plain else shape, unknown)
-        elif shape == "tool" and self._keys_name_tools:
+        elif shape == "tool" and self._tools_are_keys:
             self._tools_by_key(_folded(value), unknown)
         else:
             table = _folded(value)
-            if shape == "tool":  # proxies take Gemini's way of naming one in any dialect
+            if shape == "tool":  # proxies take Gemini's way of naming one in any API
                 keyed = sorted(allowlist.TOOL_KEYS.intersection(table))
                 self._tools_by_key({key: table.pop(key) for key in keyed}, unknown)
             self._table(table, self._shape_of(table, shape), unknown)

@@ -1,0 +1,14 @@
+"""Codex, and OpenAI's API, which many other servers copy. See also profiles/codex.toml."""
+
+from pathlib import Path
+
+from enforcer.integrations.common.integration import Integration, ModelApi
+
+_MODEL_OPERATIONS = ("openai.model",)
+
+INTEGRATION = Integration(
+    name="codex",
+    operations=Path(__file__).with_name("operations.toml"),
+    model_api=ModelApi(_MODEL_OPERATIONS, Path(__file__).with_name("allowlist.toml")),
+    agent_operations=(*_MODEL_OPERATIONS, "chatgpt.account"),
+)
