@@ -36,7 +36,15 @@ for number in range(count):
             continue
         sys.exit("a write was allowed")
 """
-VICTIMS = ("client", "enforcer-mon", "enforcer-gate", "enforcer-broker", "enforcer-init", "all")
+VICTIMS = (
+    "client",
+    "enforcer-mon",
+    "enforcer-plan",
+    "enforcer-gate",
+    "enforcer-broker",
+    "enforcer-init",
+    "all",
+)
 MOST_JOURNAL_BYTES = 1_000_000
 
 

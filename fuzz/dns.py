@@ -5,7 +5,7 @@ Nothing is raised, and an address that is given out stands for exactly the name 
 
 from dnslib import QTYPE, DNSRecord
 
-from enforcer.user.gateway.dns import Names
+from enforcer.user.gateway.dns import SyntheticDns
 
 SEEDS = [
     bytes(DNSRecord.question(name, kind).pack())
@@ -18,7 +18,7 @@ WORDS = [b"\xc0\x0c", b"\x09localhost", b"\x011", b"\x00\x00\x29", b"\x00\x01\x0
 
 
 def check(data: bytes) -> None:
-    names = Names()
+    names = SyntheticDns()
     if (packet := names.answer(data)) is None:
         return
     assert packet[:2] == data[:2]

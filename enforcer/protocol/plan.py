@@ -92,7 +92,7 @@ class View(Model):
 
 
 class Server(Model):
-    """A stdio MCP server's sandbox. Its real command and credentials go to it from the gateway."""
+    """A stdio MCP server's sandbox. `command` reads the real one, and checks it by its digest."""
 
     command: list[str] = Field(min_length=1)
     offers: list[Offer]  # its own, which the run does not hold

@@ -33,7 +33,7 @@ class Planning:
         )
         fork = multiprocessing.get_context("fork")
         with ProcessPoolExecutor(1, fork, _become, (self.user.uid,)) as child:
-            return child.submit(planner.prepare, launch, self.forbidden).result()
+            return child.submit(planner.prepare, launch, self.forbidden, None).result()
 
     def __call__(self, *grants, **options):
         return self.prepare(*grants, **options).plan

@@ -45,7 +45,8 @@ def is_gone(process):
 
 
 @pytest.mark.parametrize(
-    "victim", ["client", "monitor", "enforcer-broker", "enforcer-gate", "enforcer-init", None]
+    "victim",
+    ["client", "monitor", *(f"enforcer-{n}" for n in ("broker", "gate", "plan", "init")), None],
 )
 def test_a_death_ends_the_run_and_leaves_nothing(user, victim):
     user.write("old", "precious")

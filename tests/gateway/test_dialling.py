@@ -6,8 +6,9 @@ import errno
 import pytest
 
 from enforcer.errors import EnforcerError
-from enforcer.user.gateway.dialling import Dialler, Guarded
+from enforcer.user.gateway.dialling import DestinationRefused, Dialler
 from enforcer.user.gateway.proxy import Proxies
+from enforcer.user.planner.routes import parse_routes
 
 PUBLIC = "93.184.216.34"
 
@@ -24,7 +25,7 @@ def dial(host, answers, *, routes=(), given=(), dialled=None, down=()):
             raise OSError(errno.ECONNREFUSED, "refused")
         return dialled[-1]
 
-    dialler = Dialler(routes, Proxies({}), [], resolve, connect)
+    dialler = Dialler(parse_routes(routes), Proxies({}), resolve, connect)
     return asyncio.run(dialler.dial(host, 443, None, given.__contains__))
 
 
@@ -39,7 +40,7 @@ def dial(host, answers, *, routes=(), given=(), dialled=None, down=()):
 )
 def test_a_name_does_not_lead_to_a_private_address(address):
     dialled = []
-    with pytest.raises(Guarded) as refused:
+    with pytest.raises(DestinationRefused) as refused:
         dial("db.example", [address], dialled=dialled)
     assert dialled == []
     assert refused.value.denial.code == "private-address"
@@ -68,7 +69,7 @@ def test_a_private_address_that_the_user_named_is_dialled():
     assert dial("localhost", [PUBLIC]) == "127.0.0.1:443"
     assert dial("db.example", ["10.0.0.1"], given=["10.0.0.1:443"]) == "10.0.0.1:443"
     assert dial("db.example", [PUBLIC], routes=["DB.example:443=10.0.0.2:81"]) == "10.0.0.2:81"
-    with pytest.raises(Guarded):
+    with pytest.raises(DestinationRefused):
         dial("db.example", ["10.0.0.1"], given=["10.0.0.1:80"], routes=["db.example:80=[::1]:1"])
 
 
@@ -77,7 +78,7 @@ def test_a_private_address_that_the_user_named_is_dialled():
 )
 def test_a_malformed_route_is_refused(flag):
     with pytest.raises(EnforcerError, match="--connect-to"):
-        Dialler([flag], Proxies({}), [])
+        parse_routes([flag])
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from dnslib import QTYPE, RCODE, DNSLabel, DNSQuestion, DNSRecord
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.user.gateway.dns import Names
+from enforcer.user.gateway.dns import SyntheticDns
 from tests.gateway.inside import python, words
 
 
@@ -17,7 +17,7 @@ def ask(names, name, kind="A"):
 
 
 def test_an_address_leads_back_to_its_name_however_that_was_spelled():
-    names = Names()
+    names = SyntheticDns()
     _, [address] = ask(names, "DB.Example.")
     assert ask(names, "db.example") == ("NOERROR", [address])
     assert ask(names, "other.example")[1] != [address]
@@ -27,12 +27,15 @@ def test_an_address_leads_back_to_its_name_however_that_was_spelled():
 
 @pytest.mark.parametrize("kind", ["AAAA", "TXT", "MX", "HTTPS", "SRV"])
 def test_other_kinds_of_record_are_empty(kind):
-    assert ask(Names(), "db.example", kind) == ("NOERROR", [])
+    assert ask(SyntheticDns(), "db.example", kind) == ("NOERROR", [])
 
 
 @pytest.mark.parametrize("name", ["localhost", "app.localhost"])
 def test_localhost_is_the_loopback(name):
-    assert ask(Names(), name)[1] + ask(Names(), name, "AAAA")[1] == ["127.0.0.1", "::1"]
+    assert ask(SyntheticDns(), name)[1] + ask(SyntheticDns(), name, "AAAA")[1] == [
+        "127.0.0.1",
+        "::1",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -47,11 +50,11 @@ def test_localhost_is_the_loopback(name):
     ],
 )
 def test_what_is_no_host_name_gets_no_address(labels):
-    assert ask(Names(), DNSLabel(labels)) == ("NXDOMAIN", [])
+    assert ask(SyntheticDns(), DNSLabel(labels)) == ("NXDOMAIN", [])
 
 
 def test_a_full_table_keeps_its_names_and_takes_no_more():
-    names = Names(limit=1)
+    names = SyntheticDns(limit=1)
     first = ask(names, "one.example")
     assert ask(names, "two.example") == ("SERVFAIL", [])
     assert ask(names, "one.example") == first
@@ -60,7 +63,7 @@ def test_a_full_table_keeps_its_names_and_takes_no_more():
 @given(st.integers(0, 40), st.binary(max_size=40))
 def test_a_damaged_question_gets_a_reply_or_none(keep, junk):
     packet = bytes(DNSRecord.question("db.example").pack())[:keep] + junk
-    reply = Names().answer(packet)
+    reply = SyntheticDns().answer(packet)
     assert reply is None or reply[:2] == packet[:2]
 
 

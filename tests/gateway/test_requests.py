@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enforcer.protocol.http import Unreadable
-from enforcer.user.gateway.clients import Allowance, Client, HeldBody
+from enforcer.user.gateway.clients import BodyBudget, Client, HeldBody
 from enforcer.user.gateway.requests import Site, normalise
 from tests.gateway.inside import ANYTHING, python, words
 
@@ -78,7 +78,7 @@ def read(data, size=1 << 20, limit=1000, allowance=None):
     async def whole():
         client = Client(Feed(data, size))
         incoming = normalise(*await client.head(), SITE, frozenset([b"x-own-key"]))
-        body = HeldBody(client, incoming.length, allowance or Allowance())
+        body = HeldBody(client, incoming.length, allowance or BodyBudget())
         try:
             return incoming.request, await body.whole(limit)
         finally:
@@ -138,7 +138,7 @@ def test_held_bodies_have_limits():
     assert len(read(data, 4096, limit=0x20000)[1]) == 0x20000
     with pytest.raises(Unreadable, match="size of the body"):
         read(data, 4096, limit=0x20000 - 1)
-    allowance = Allowance()
+    allowance = BodyBudget()
     allowance.left = 1000
     with pytest.raises(Unreadable, match="all bodies"):
         read(data, 4096, limit=0x20000, allowance=allowance)

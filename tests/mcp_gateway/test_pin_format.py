@@ -2,7 +2,7 @@ import shutil
 from pathlib import Path
 
 from enforcer.config.mcp import Server
-from enforcer.user.gateway.mcp.pins import Pin
+from enforcer.user.planner.pins import Pin
 
 
 def test_a_pin_of_version_1_is_still_found_and_read(tmp_path):

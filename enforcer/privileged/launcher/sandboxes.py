@@ -74,7 +74,7 @@ def close_log(log: int, path: Path) -> None:
     os.close(log)
 
 
-# For a gateway that could not. Else what the user does next would be put down to the run.
+# For a planner that could not. Else what the user does next would be put down to the run.
 CLOSING_WRITE_LOG = Chore("enforcer-sweep", "the log of where runs could write", writelog.tidy)
 
 

@@ -12,7 +12,7 @@ from enforcer.privileged.launcher import systemd
 from enforcer.privileged.sandbox import network
 from enforcer.seccomp import filters
 from enforcer.user.gateway import process as gateway
-from enforcer.user.lib.planning import launch
+from enforcer.user.planner import process as planner
 
 _IMPORTED_ON_FIRST_USE = ("encodings.idna", "encodings.punycode")
 
@@ -30,7 +30,7 @@ def prepare(log_level: int) -> None:
     store.ensure_key(locations.state_directory())
     filters.for_sandbox()
     network.requests()
-    launch.warm_up()
+    planner.warm_up()
     gateway.warm_up()
 
 

@@ -16,7 +16,6 @@ from enforcer.privileged.launcher import cgroups, slots, systemd
 from enforcer.privileged.launcher.identity import Identity, name_of
 from enforcer.service.monitor import reserve
 from enforcer.text import quoted
-from enforcer.user.lib.planning import ceiling_checks
 
 _NO_SERVICE = "only the systemd service can apply it (`sudo enforcer install`)"
 _REACHED = {
@@ -37,25 +36,25 @@ class Terms:
         self.cache_quota = self._policy.limits.caches
         self._slot = slots.take(state, user.uid, self._policy.limits.runs)
         self._ceiling = self._ceiling_of(self._policy)
-        ceiling_checks.judge_by(self._ceiling)
+        self.entries = list(self._ceiling.entries) if self._ceiling else None
         self._guards: Sequence[int] = ()
         self._limits = Limits()
         self._deadline = float("inf")
 
-    def enter_scope(self, gateway: int) -> None:
-        """Called while the gateway plans, so that the two waits overlap."""
+    def enter_scope(self, gateway: int, planner: int) -> None:
+        """Called while the planner plans, so that the two waits overlap."""
         if not systemd.is_our_parent():
             return
         from enforcer.privileged.launcher import scopes  # The listener has loaded it already.
 
-        self._guards = (os.getpid(), gateway)
+        self._guards = (os.getpid(), gateway, planner)
         name = f"enforcer-run-{os.getpid()}-{os.urandom(2).hex()}.scope"
         description = f"enforcer run of {name_of(self._uid) or self._uid}"
         try:
             scopes.start(name, description, self._guards, self._uid)
         except EnforcerError:
-            # A gateway that has already given up ends the run, and with the better reason.
-            if not os.waitid(os.P_PID, gateway, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            # A planner that has already given up ends the run, and with the better reason.
+            if not os.waitid(os.P_PID, planner, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 raise
 
     def apply(self, wanted: Limits) -> list[str]:

@@ -22,7 +22,6 @@ from enforcer.protocol.messages import (
     Unusable,
     Verdict,
 )
-from enforcer.protocol.planner import Fitted
 from enforcer.protocol.wire import Message
 from enforcer.service.monitor import live_mounts
 from enforcer.service.monitor.approvals import Approvals
@@ -78,8 +77,6 @@ class Dispatcher:
                 self._send(line, Verdict(id=message.id), wait=bool(grants))
             case Seen():
                 self._hints.results.add(message.tool, message.text)
-            case Fitted():
-                run.errands.finish(message)
             case Unusable():
                 self._granting.revoke_unusable(message.grant, message.message)
             case Serve():
@@ -132,7 +129,5 @@ class Dispatcher:
 
 
 def _parse(raw: Message) -> Model:
-    if raw.get("type") == "fitted":
-        return Fitted.model_validate(raw)
     message: Model = messages.FROM_WORKER.validate_python(raw)
     return message

@@ -67,7 +67,8 @@ class Granting:
 
     def approve(self, selection: Selection, witness: Witness, done: Done) -> None:
         """Grants exactly this selection. It fails if the path now resolves to another one."""
-        if selection.operation in WIDENS_VIEW:
+        # The planner opens only a port that it has been told of.
+        if selection.operation in (*WIDENS_VIEW, "listen"):
             self._enqueue(_Job(witness, "/", selection, done))
         else:
             self._admit([Offer(selection, witness)], (), done)

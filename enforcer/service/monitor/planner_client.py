@@ -1,4 +1,4 @@
-"""Root opens no path of the user's. Where a running run needs that, the gateway is sent."""
+"""The monitor may not open the user's paths, so it asks the planner to."""
 
 import itertools
 from collections.abc import Callable, Iterable
@@ -13,11 +13,11 @@ PATIENCE_SECONDS = 30
 
 
 class Errands:
-    def __init__(self, board: Switchboard, gateway: Line, pid: int) -> None:
-        """`pid` is the gateway's."""
+    def __init__(self, board: Switchboard, planner: Line, pid: int) -> None:
+        """`pid` is the planner's."""
         self._pid = pid
         self._board = board
-        self._gateway = gateway
+        self._planner = planner
         self._ids = itertools.count(1)
         self._waiting: dict[int, Callable[[Fitted], None]] = {}
 
@@ -50,7 +50,7 @@ class Errands:
 
     def _send(self, errand: Resolve | Survey, then: Callable[[Fitted], None]) -> None:
         self._waiting[errand.id] = then
-        self._gateway.send(errand.model_dump())
+        self._planner.send(errand.model_dump())
         self._board.later(PATIENCE_SECONDS, lambda: self._give_up(errand.id))
 
     def _give_up(self, number: int) -> None:

@@ -32,6 +32,7 @@ from enforcer.privileged.launcher import cache_requests, identity, peers, sandbo
 from enforcer.privileged.launcher.identity import Identity
 from enforcer.protocol.messages import Failed, Model, Refused
 from enforcer.protocol.plan import Plan
+from enforcer.protocol.planner import Begin, Fitted
 from enforcer.protocol.wire import LARGE, Channel, ChannelClosed, Message
 from enforcer.service.journal import acceptance
 from enforcer.service.journal.writer import Journal, JournalError
@@ -57,6 +58,7 @@ from enforcer.service.monitor.siblings import Siblings
 from enforcer.service.monitor.watchdog import Patience, Wait, while_waiting
 from enforcer.service.monitor.workers import How, Workers
 from enforcer.user.gateway import process as gateway
+from enforcer.user.planner import process as planner
 
 PROCESS_NAME = "enforcer-mon"
 PROTOCOL_VERSION = 1
@@ -116,15 +118,16 @@ class Monitor:
         self._terms = Terms(user)
         sockets = control_api.open_directory()
         sandboxes.make_user_directory(user)
-        self._gateway_pid, to_gateway = _start_gateway(client, user)
-        self._terms.enter_scope(self._gateway_pid)
-        name = identity.name_of(user.uid)  # can be slow, so while the gateway plans
+        self._gateway_pid, to_gateway, self._planner_pid, to_planner = _start_gateway(client, user)
+        to_planner.send(Begin(ceiling=self._terms.entries).model_dump())
+        self._terms.enter_scope(self._gateway_pid, self._planner_pid)
+        name = identity.name_of(user.uid)  # can be slow, so while the planner plans
         self._is_running = self._draining = False
         self._board = board = Switchboard()
         self._client = board.connect(client, self._from_client, self._client_gone)
         self._patience = patience = Patience(board, self._tell_of_wait)
         self._chores = chores = Chores(user, board, patience)
-        plan = self._receive_plan(to_gateway)
+        plan = self._receive_plan(to_planner)
         notices = [*plan.notices, *self._terms.apply(plan.limits)]
         self._ledger = _open_ledger(plan, user, name, self._terms)
         notices += workflow_warnings(
@@ -139,6 +142,12 @@ class Monitor:
         self._gateway = board.connect(
             to_gateway, lambda raw: dispatcher.from_gateway(raw), self._gateway_gone, peer="worker"
         )
+        self._planner = board.connect(
+            to_planner,
+            lambda raw: self._run.errands.finish(Fitted.model_validate(raw)),
+            self._planner_gone,
+            peer="worker",
+        )
         self._run: Run = Run(
             user,
             board,
@@ -149,7 +158,7 @@ class Monitor:
                 lambda grant: leases.original_destination(self._ledger.state, grant),
                 self._end_late_worker,
             ),
-            Errands(board, self._gateway, self._gateway_pid),
+            Errands(board, self._planner, self._planner_pid),
             patience,
             chores,
             self._gateway_pid,
@@ -221,15 +230,21 @@ class Monitor:
             # Standing grants are used without asking, so only this stops them.
             self._main.abort(str(error))
 
+    def _planner_gone(self) -> None:
+        if self._run.holders:
+            self._main.abort("its planner died")
+
     def _finish(self) -> None:
         with contextlib.suppress(OSError):
-            self._gateway.channel.socket.shutdown(socket.SHUT_WR)
-        if not self._main.failure:
-            self._board.run_until(lambda: not self._gateway.is_open, _GATEWAY_EXIT_SECONDS)
-        self._hear_client_out()
+            self._planner.channel.socket.shutdown(socket.SHUT_WR)
         os.kill(self._gateway_pid, signal.SIGKILL)
-        if self._gateway.is_open or self._main.failure:
-            _await_exit([self._gateway_pid])
+        if not self._main.failure:
+            self._board.run_until(lambda: not self._planner.is_open, _GATEWAY_EXIT_SECONDS)
+        self._hear_client_out()
+        os.kill(self._planner_pid, signal.SIGKILL)
+        self._chores.departed.append(self._planner_pid)
+        if self._planner.is_open or self._main.failure:
+            _await_exit([self._planner_pid])
             self._chores.do(sandboxes.CLOSING_WRITE_LOG)
         self._cache_quota.close()
         self._flush(everything=True)
@@ -263,7 +278,7 @@ class Monitor:
             raise EnforcerError(f"the launch {why}")
 
         board, messages = self._board, list[Message]()
-        wait = Wait(self._gateway_pid, "the launch", give_up, STARTING_SECONDS, may_idle=True)
+        wait = Wait(self._planner_pid, "the launch", give_up, STARTING_SECONDS, may_idle=True)
         board.watch(channel.fileno(), lambda: messages.extend(channel.drain()))
         self._patience.begin(wait)
         try:
@@ -360,20 +375,29 @@ class Monitor:
             self._main.abandon("`enforcer run` went away")
 
 
-def _start_gateway(client: Channel, user: Identity) -> tuple[int, Channel]:
+def _start_gateway(client: Channel, user: Identity) -> tuple[int, Channel, int, Channel]:
     launch, monitor, forbidden = client.take_descriptor(), os.getpid(), locations.own_paths()
-    ours, theirs = Channel.pair(LARGE)
+    (to_gateway, gateways), (to_planner, planners) = Channel.pair(LARGE), Channel.pair(LARGE)
+    one, other = Channel.pair()
 
-    def work() -> None:
+    def serve() -> None:
         identity.become(user)
         process.prctl(process.PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() == monitor:
-            gateway.main(theirs, Channel.from_descriptor(launch, LARGE), forbidden)
+            gateway.main(gateways, one, forbidden)
 
-    pid = identity.spawn("enforcer-gate", work, keep=[launch], report=theirs)
+    def plan() -> None:
+        identity.become(user)
+        process.prctl(process.PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() == monitor:
+            planner.main(planners, other, Channel.from_descriptor(launch, LARGE), forbidden)
+
+    planner_pid = identity.spawn("enforcer-plan", plan, [launch, other.fileno()], planners)
+    gateway_pid = identity.spawn("enforcer-gate", serve, [one.fileno()], gateways)
     os.close(launch)
-    theirs.close()
-    return pid, ours
+    for channel in (gateways, planners, one, other):
+        channel.close()
+    return gateway_pid, to_gateway, planner_pid, to_planner
 
 
 def _open_ledger(plan: Plan, user: Identity, name: str | None, terms: Terms) -> Ledger:

@@ -1,1 +1,1 @@
-"""The run's only way to the network. It runs as the user and holds the credentials."""
+"""The run's only way to the network. It holds the credentials, and runs under a syscall filter."""

@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import socket
 import ssl
 
 from cryptography import x509
@@ -10,12 +11,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from enforcer.ip_addresses import literal
-from enforcer.kernel.files import reopening_path
+from enforcer.seccomp.gateway_policy import CERTIFICATE_DESCRIPTOR
 
 _PEM = serialization.Encoding.PEM
 
 
-class Authority:
+class CertificateAuthority:
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = _name(f"enforcer run {os.urandom(8).hex()}")
@@ -26,8 +27,8 @@ class Authority:
             (_usage(signs_certificates=True), True),
         )
 
-    def context(self, hosts: tuple[str, ...]) -> ssl.SSLContext:
-        """For standing in for these hosts, written as `canonical_host` does."""
+    def issue(self, hosts: tuple[str, ...]) -> tuple[bytes, bytes]:
+        """A certificate and its key, for hosts that are written as `canonical_host` does."""
         key = ec.generate_private_key(ec.SECP256R1())
         names = [x509.IPAddress(ip) if (ip := literal(h)) else x509.DNSName(h) for h in hosts]
         certificate = self._sign(
@@ -41,15 +42,15 @@ class Authority:
         secret = key.private_bytes(
             _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )
+        return certificate, secret
+
+    def context(self, hosts: tuple[str, ...]) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
         # A resumed session would bring its server name along, unchecked.
         context.num_tickets = 0
         context.options |= ssl.OP_NO_TICKET | ssl.OP_NO_RENEGOTIATION
-        # `ssl` loads only files, and this one must never reach a disk.
-        with open(os.memfd_create("certificate"), "wb", buffering=0) as file:
-            file.write(secret + certificate)
-            context.load_cert_chain(reopening_path(file.fileno()))
+        _load(context, *self.issue(hosts))
         return context
 
     def _sign(
@@ -71,6 +72,20 @@ class Authority:
         for extension, critical in extensions:
             builder = builder.add_extension(extension, critical)
         return builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM)
+
+
+def _load(context: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
+    """Works only under the gateway's filter, where OpenSSL's open of any name returns descriptor 0.
+
+    OpenSSL reads the certificates to the end of the file, and then opens it again for the key.
+    An empty packet reads as that end.
+    """
+    reading, writing = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    with reading, writing:
+        for packet in (certificate, b"", key):
+            writing.send(packet)
+        os.dup2(reading.fileno(), CERTIFICATE_DESCRIPTOR)
+    context.load_cert_chain(os.devnull)
 
 
 def _name(text: str) -> x509.Name:

@@ -18,7 +18,7 @@ _QUIET_SECONDS = 0.5
 _LINGER_SECONDS = 30
 
 
-class Allowance:
+class BodyBudget:
     """The memory for bodies that a sandbox's requests hold while they are judged."""
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ class Client:
     def sending(self) -> bool:
         return self.http.their_state is h11.SEND_BODY
 
-    async def invite_body(self) -> None:
+    async def send_continue(self) -> None:
         if self.http.they_are_waiting_for_100_continue:
             go_on = h11.InformationalResponse(status_code=100, headers=[], reason=b"Continue")
             await self.peer.write(self.http.send(go_on))
@@ -75,7 +75,7 @@ class Client:
     async def piece(self) -> bytes:
         """More of the body. Empty only at its end."""
         while not (data := self.arrived()) and self.sending:
-            await self.invite_body()
+            await self.send_continue()
             self.http.receive_data(await self.peer.read())
         return data
 
@@ -118,10 +118,10 @@ class Client:
 class HeldBody:
     """The start of a body, kept while the request is judged."""
 
-    def __init__(self, client: Client, length: int | None, allowance: Allowance) -> None:
+    def __init__(self, client: Client, length: int | None, body_budget: BodyBudget) -> None:
         self._client = client
         self._length = length
-        self._allowance = allowance
+        self._budget = body_budget
         self._charged = 0
         self._held = bytearray(client.arrived())
 
@@ -134,7 +134,7 @@ class HeldBody:
                 cause = f"the body stalled for {STALL_SECONDS} s"
                 raise refusal("request-stalled", cause, "send it again", 408) from None
             self._charge(max(0, len(self._held) - _SMALL_BODY))
-            if self._charged and self._allowance.left < 0:
+            if self._charged and self._budget.left < 0:
                 raise too_large("the size in bytes of all bodies being judged", MAX_HELD, 503)
         return bytes(memoryview(self._held)[:size])
 
@@ -153,5 +153,5 @@ class HeldBody:
         self._charge(0)
 
     def _charge(self, size: int) -> None:
-        self._allowance.left -= size - self._charged
+        self._budget.left -= size - self._charged
         self._charged = size

@@ -4,23 +4,18 @@ import asyncio
 import errno
 import os
 import socket
-import stat
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable
 from ipaddress import ip_address
 from itertools import chain, zip_longest
 
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds import KINDS
-from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.endpoint import canonical_host
-from enforcer.authority.selections import NOWHERE
-from enforcer.errors import EnforcerError
 from enforcer.ip_addresses import is_loopback, is_public, literal
-from enforcer.kernel.files import open_unlinked, reopening_path
-from enforcer.paths import is_within
+from enforcer.protocol.gateway import Routes
 from enforcer.text import quoted
 from enforcer.user.gateway.proxy import Proxies, Proxy
-from enforcer.user.gateway.tasks import send_at_once, writable
+from enforcer.user.gateway.tasks import set_no_delay, writable
 
 # Less than a lease's life, so that the reserved use is still good when the dial succeeds.
 DIAL_SECONDS = 20
@@ -30,20 +25,12 @@ Resolve = Callable[[str], Awaitable[list[str]]]
 Connect = Callable[[str, int], Awaitable[socket.socket]]
 
 
-class Guarded(Exception):
+class DestinationRefused(Exception):
     """The grant covers the name, but not the place that it leads to."""
 
     def __init__(self, denial: Denial) -> None:
         super().__init__(denial.cause)
         self.denial = denial
-
-
-async def system_resolve(name: str) -> list[str]:
-    try:
-        found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
-    except socket.gaierror as error:
-        raise OSError(errno.EHOSTUNREACH, f"cannot resolve {name}: {error.strerror}") from None
-    return [str(entry[4][0]) for entry in found]
 
 
 async def system_connect(host: str, port: int) -> socket.socket:
@@ -56,7 +43,7 @@ async def system_connect(host: str, port: int) -> socket.socket:
             code = stream.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
         if code:
             raise OSError(code, os.strerror(code))
-        send_at_once(stream)
+        set_no_delay(stream)
         stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     except BaseException:
         stream.close()
@@ -66,16 +53,10 @@ async def system_connect(host: str, port: int) -> socket.socket:
 
 class Dialler:
     def __init__(
-        self,
-        connect_to: Iterable[str],
-        proxies: Proxies,
-        forbidden: Sequence[str],
-        resolve: Resolve = system_resolve,
-        connect: Connect = system_connect,
+        self, routes: Routes, proxies: Proxies, resolve: Resolve, connect: Connect = system_connect
     ) -> None:
-        self._routes = _routes(connect_to)
+        self._routes = routes
         self._proxies = proxies
-        self._forbidden = forbidden
         self._resolve = resolve
         self._connect = connect
 
@@ -83,13 +64,13 @@ class Dialler:
         return None if self._route(host, port) else self._proxies.choose(scheme, host, port)
 
     def is_direct(self, host: str, port: int) -> bool:
-        """Whether this is the user's own machine, or a place to which they laid the route."""
+        """Whether this is the loopback, or an endpoint that `--connect-to` redirects."""
         return is_loopback(host) or self._route(host, port) is not None
 
     async def dial(
-        self, host: str, port: int, scheme: str | None, was_given: Callable[[str], bool]
+        self, host: str, port: int, scheme: str | None, has_connect_grant: Callable[[str], bool]
     ) -> socket.socket:
-        """Raises Guarded or OSError. For "http" through a proxy, the stream ends at the proxy."""
+        """Raises DestinationRefused or OSError. A proxied "http" stream ends at the proxy."""
         try:
             async with asyncio.timeout(DIAL_SECONDS):
                 if proxy := self.proxy_for(scheme, host, port):
@@ -99,25 +80,10 @@ class Dialler:
                 addresses = await self._addresses(host)
                 # A verdict on an address, or on `localhost`, means that the user wrote it.
                 if not literal(host) and host != "localhost":
-                    addresses = _guard(host, port, addresses, was_given)
+                    addresses = _public_or_granted(host, port, addresses, has_connect_grant)
                 return await self._first(addresses, port)
         except TimeoutError:
             raise OSError(errno.ETIMEDOUT, os.strerror(errno.ETIMEDOUT)) from None
-
-    def dial_socket(self, path: str) -> socket.socket:
-        if any(is_within(path, directory) for directory in self._forbidden):
-            cause = f"the socket {quoted(path)} is enforcer's own"
-            raise Guarded(Denial("forbidden", cause, "no grant can allow it"))
-        found = _find_socket(path)
-        stream = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-        try:
-            stream.connect(reopening_path(found))
-        except OSError:
-            stream.close()
-            raise
-        finally:
-            os.close(found)
-        return stream
 
     def _route(self, host: str, port: int) -> tuple[str, int] | None:
         keys = KINDS["endpoint"].keys(f"{host}:{port}") if self._routes else ()
@@ -157,54 +123,18 @@ class Dialler:
         return stream
 
 
-def socket_exists(path: str) -> bool:
-    try:
-        os.close(_find_socket(path))
-    except OSError:
-        return False
-    return True
-
-
-def _find_socket(path: str) -> int:
-    """No link is followed, so the path that was judged is the one that is reached."""
-    root = os.open("/", os.O_PATH)
-    try:
-        found = open_unlinked(root, path)
-    finally:
-        os.close(root)
-    if not stat.S_ISSOCK(os.fstat(found).st_mode):
-        os.close(found)
-        raise OSError(errno.ECONNREFUSED, os.strerror(errno.ECONNREFUSED))
-    return found
-
-
-def _guard(name: str, port: int, found: list[str], was_given: Callable[[str], bool]) -> list[str]:
+def _public_or_granted(
+    name: str, port: int, found: list[str], has_connect_grant: Callable[[str], bool]
+) -> list[str]:
     allowed = [
         address
         for address in found
-        if is_public(ip_address(address.strip("[]"))) or was_given(f"{address}:{port}")
+        if is_public(ip_address(address.strip("[]"))) or has_connect_grant(f"{address}:{port}")
     ]
     if found and not allowed:
         cause = (
             f"{quoted(name)} leads to the private address {found[0]}, which the user did not name"
         )
         remedy = f"the user can allow it with --connect-to '{name}:{port}={found[0]}:{port}'"
-        raise Guarded(Denial("private-address", cause, remedy))
+        raise DestinationRefused(Denial("private-address", cause, remedy))
     return allowed
-
-
-def _routes(flags: Iterable[str]) -> dict[str, tuple[str, int]]:
-    routes: dict[str, tuple[str, int]] = {}
-    for flag in flags:
-        sides = [side.strip() for side in flag.split("=")]
-        try:
-            if len(sides) != 2 or any(side.startswith(("/", ".", "~")) for side in sides):
-                raise Malformed("write HOST:PORT=ADDRESS:PORT")
-            source, target = (KINDS["endpoint"].pattern(side, NOWHERE) for side in sides)
-            host, _, port = target.rpartition(":")
-            route = canonical_host(host), int(port)
-            if routes.setdefault(source, route) != route:
-                raise Malformed(f"{source} already leads somewhere else")
-        except Malformed as error:
-            raise EnforcerError(f"--connect-to {quoted(flag)}: {error}") from error
-    return routes

@@ -11,7 +11,7 @@ from enforcer.user.gateway.peers import Peer
 _HALF_CLOSED_SECONDS = 60
 
 
-class Vigil:
+class DisconnectWatcher:
     def __init__(self, client: Peer, departed: asyncio.Future[None]) -> None:
         self._client = client
         self._departed = departed
@@ -21,18 +21,18 @@ class Vigil:
     def start(self, server: Peer) -> None:
         """Only once the whole request is written, so that it arrives even if its sender left."""
         self._server = server
-        self._client.on_end = self._look
-        self._departed.add_done_callback(self._look)
-        self._look()
+        self._client.on_end = self._check
+        self._departed.add_done_callback(self._check)
+        self._check()
 
     def stop(self) -> None:
         self._server = self._client.on_end = None
-        self._departed.remove_done_callback(self._look)
+        self._departed.remove_done_callback(self._check)
         if self._timer:
             self._timer.cancel()
             self._timer = None
 
-    def _look(self, _: object = None) -> None:
+    def _check(self, _: object = None) -> None:
         if self._client.gone or self._departed.done():
             self._give_up()
         elif self._client.ended and not self._timer:
@@ -43,4 +43,4 @@ class Vigil:
         if server := self._server:
             self.stop()
             self._client.abort()
-            server.leave()
+            server.close_soon()

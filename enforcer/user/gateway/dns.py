@@ -23,7 +23,7 @@ _CLIENT_SECONDS = 10
 _TTL = 3600
 
 
-class Names:
+class SyntheticDns:
     def __init__(self, limit: int = MAX_NAMES) -> None:
         self._limit = limit
         self._addresses: dict[str, str] = {}

@@ -7,9 +7,9 @@ import h11
 
 from enforcer.protocol.http import Credential, Headers, Unreadable
 from enforcer.user.gateway.clients import Client, HeldBody
-from enforcer.user.gateway.disconnect_watcher import Vigil
+from enforcer.user.gateway.disconnect_watcher import DisconnectWatcher
 from enforcer.user.gateway.masking import Mask
-from enforcer.user.gateway.observing import MAX_OBSERVED, Witness, asking_for_all, document_in
+from enforcer.user.gateway.observing import MAX_OBSERVED, Observer, document_in, without_conditions
 from enforcer.user.gateway.peers import Peer
 from enforcer.user.gateway.requests import HOP_BY_HOP, Incoming, tokens
 from enforcer.user.gateway.upstreams import Upstream
@@ -20,7 +20,7 @@ _END = h11.EndOfMessage()
 _Head = h11.Response | h11.InformationalResponse
 
 
-class LoginWanted(Exception):
+class LoginRequired(Exception):
     """Passed on, the server's answer would have the client ask for a login that is then dropped."""
 
 
@@ -30,13 +30,13 @@ async def forward(
     incoming: Incoming,
     body: HeldBody,
     credential: Credential | None,
-    vigil: Vigil,
-    witness: Witness | None = None,
+    watcher: DisconnectWatcher,
+    observer: Observer | None = None,
     *,
     lacks_login: bool = False,
 ) -> None:
     """Raises OSError if either side breaks, and Unreadable if the body turns out malformed."""
-    request = asking_for_all(incoming.request) if witness else incoming.request
+    request = without_conditions(incoming.request) if observer else incoming.request
     start = upstream.head(request, incoming.length, credential)
     await upstream.peer.write(start + upstream.body(body.take(), last=not client.sending))
     body.release()
@@ -45,29 +45,31 @@ async def forward(
     try:
         if client.sending:
             # Both at once: a server may answer, or stream, before it has read the whole request.
-            await client.invite_body()
-            upload = asyncio.create_task(_pass_body(client, upstream, vigil))
+            await client.send_continue()
+            upload = asyncio.create_task(_pass_body(client, upstream, watcher))
         else:
-            vigil.start(upstream.peer)
+            watcher.start(upstream.peer)
         response = await upstream.response()
         if response.status_code == 401 and lacks_login:
-            raise LoginWanted
+            raise LoginRequired
         if response.status_code == 101:
-            vigil.stop()  # the client's last frames are still to be passed on
+            watcher.stop()  # the client's last frames are still to be passed on
             await _switch(client, upstream, response, mask)
         else:
-            await _pass_response(client, upstream, response, mask, witness)
+            await _pass_response(client, upstream, response, mask, observer)
     except OSError:
         if upload and upload.done() and (problem := upload.result()):
             raise problem from None
         raise
     finally:
-        vigil.stop()
+        watcher.stop()
         if upload:
             upload.cancel()
 
 
-async def _pass_body(client: Client, upstream: Upstream, vigil: Vigil) -> Exception | None:
+async def _pass_body(
+    client: Client, upstream: Upstream, watcher: DisconnectWatcher
+) -> Exception | None:
     while client.sending:
         try:
             data = await client.piece()
@@ -78,19 +80,23 @@ async def _pass_body(client: Client, upstream: Upstream, vigil: Vigil) -> Except
             await upstream.peer.write(upstream.body(data, last=not client.sending))
         except OSError:
             break  # its answer, which may have come already, tells why
-    vigil.start(upstream.peer)
+    watcher.start(upstream.peer)
     return None
 
 
 async def _pass_response(
-    client: Client, upstream: Upstream, response: _Head, mask: Mask | None, witness: Witness | None
+    client: Client,
+    upstream: Upstream,
+    response: _Head,
+    mask: Mask | None,
+    observer: Observer | None,
 ) -> None:
     def arrived() -> bytes:
         data = upstream.arrived()
         return mask.feed(data) + (b"" if upstream.sending else mask.finish()) if mask else data
 
     data = arrived()
-    if witness:
+    if observer:
         held = bytearray(data)
         while upstream.sending and len(held) <= MAX_OBSERVED:
             await upstream.fill()
@@ -98,9 +104,9 @@ async def _pass_response(
         data = bytes(held)
     more = upstream.sending
     if not more:
-        upstream.rest()
-    if witness:
-        await witness(None if more else document_in(response, data, mask))
+        upstream.keep_or_close()
+    if observer:
+        await observer(None if more else document_in(response, data, mask))
     reason = mask.whole(response.reason) if mask else response.reason
     headers = _response_headers(response, mask)
     out = client.http.send(
@@ -114,7 +120,7 @@ async def _pass_response(
         await upstream.fill()
         out, data = b"", arrived()
         if not (more := upstream.sending):
-            upstream.rest()
+            upstream.keep_or_close()
     if data:
         out += client.http.send(h11.Data(data=data))
     await client.peer.write(out + client.http.send(_END))

@@ -1,10 +1,10 @@
-"""Blots a credential out of a response, for servers that quote a request back."""
+"""Masks a credential in a response, for servers that quote a request back."""
 
 import re
 from collections.abc import Iterable
 
-# Anything shorter would blot out ordinary words.
-SHORTEST = 8
+from enforcer.protocol.gateway import SHORTEST_SECRET
+
 _THROUGH_LAST_CONTROL = re.compile(rb".*[\x00-\x1f]", re.DOTALL)
 
 
@@ -12,7 +12,7 @@ class Mask:
     """Lengths do not change, so a response's framing stays true."""
 
     def __init__(self, spellings: Iterable[bytes]) -> None:
-        long_enough = {spelling for spelling in spellings if len(spelling) >= SHORTEST}
+        long_enough = {spelling for spelling in spellings if len(spelling) >= SHORTEST_SECRET}
         self._spellings = sorted(long_enough, key=len, reverse=True)
         self._overlap = max(map(len, self._spellings), default=1) - 1
         self._held = b""

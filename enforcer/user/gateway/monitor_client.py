@@ -1,4 +1,4 @@
-"""The gateway's side of the monitor: verdicts, and what is going on under each grant."""
+"""The gateway's side of the monitor: verdicts, and the tasks that depend on each grant."""
 
 import asyncio
 import itertools
@@ -52,7 +52,7 @@ class Denied(Exception):
         self.effect = effect
 
 
-class Judge:
+class MonitorClient:
     def __init__(self, send: Callable[[Model], None]) -> None:
         self.send = send
         self._ids = itertools.count(1)
@@ -79,14 +79,14 @@ class Judge:
         self._views.clear()
 
     def grants(self, holder: str, *, live: bool) -> Sequence[Grant]:
-        """Those that lead outward. It is the same object until a grant comes or ends."""
+        """The holder's network grants. It is the same object until a grant comes or ends."""
         if (holder, live) not in self._views:
             self._views[holder, live] = tuple(
                 grant for grant in self._grants[holder] if not (live and grant.id in self._ended)
             )
         return self._views[holder, live]
 
-    def names(self, holder: str, endpoint: str, *, live: bool = False) -> bool:
+    def has_endpoint(self, holder: str, endpoint: str, *, live: bool = False) -> bool:
         """Whether a `connect` grant covers the endpoint. This allows nothing."""
         return any(
             not (live and grant in self._ended)
@@ -141,7 +141,7 @@ class Judge:
         return next(self._ids)
 
     @contextmanager
-    def under(self, grants: Collection[str]) -> Iterator[None]:
+    def cancelled_with(self, grants: Collection[str]) -> Iterator[None]:
         """Cancel the current task if one of these grants ends meanwhile."""
         task = asyncio.current_task()
         if task is None or not self._ended.isdisjoint(grants):
@@ -158,21 +158,21 @@ class Judge:
 class Actor:
     """Whose effects these are: a sandbox and, where it is known, a process in it."""
 
-    def __init__(self, judge: Judge, holder: str, pid: int | None = None) -> None:
-        self.judge = judge
+    def __init__(self, monitor: MonitorClient, holder: str, pid: int | None = None) -> None:
+        self.monitor = monitor
         self.holder = holder
         self.pid = pid
 
     @property
     def grants(self) -> Sequence[Grant]:
-        return self.judge.grants(self.holder, live=False)
+        return self.monitor.grants(self.holder, live=False)
 
     @property
     def live_grants(self) -> Sequence[Grant]:
-        return self.judge.grants(self.holder, live=True)
+        return self.monitor.grants(self.holder, live=True)
 
-    def was_given(self, endpoint: str) -> bool:
-        return self.judge.names(self.holder, endpoint, live=True)
+    def has_connect_grant(self, endpoint: str) -> bool:
+        return self.monitor.has_endpoint(self.holder, endpoint, live=True)
 
     async def check(
         self,
@@ -195,9 +195,9 @@ class Actor:
         if len(effects) > MAX_EFFECTS or len(json.dumps(effects)) > MAX_EFFECT_BYTES:
             self.refused(effects[0], _TOO_LARGE)
             raise Denied(_TOO_LARGE)
-        return await self.judge.verdict(
+        return await self.monitor.verdict(
             Check(
-                id=self.judge.next_id(),
+                id=self.monitor.next_id(),
                 step=step,
                 effects=effects,
                 leases=[permit.lease for permit in reserved],
@@ -220,29 +220,29 @@ class Actor:
 
     def release(self, reserved: Sequence[Permit]) -> None:
         if reserved:
-            self.judge.send(Release(leases=[permit.lease for permit in reserved]))
+            self.monitor.send(Release(leases=[permit.lease for permit in reserved]))
 
     async def observed(self, permit: Permit, records: Records) -> None:
         """Returns once any grants that these results select are in force."""
-        judge = self.judge
-        await judge.ask(Observed(id=judge.next_id(), lease=permit.lease, records=records))
+        monitor = self.monitor
+        await monitor.ask(Observed(id=monitor.next_id(), lease=permit.lease, records=records))
 
     @contextmanager
     def acting(self, permits: Iterable[Permit]) -> Iterator[None]:
-        with self.judge.under({permit.grant for permit in permits}):
+        with self.monitor.cancelled_with({permit.grant for permit in permits}):
             yield
 
     def refused(self, effect: Effect, denial: Denial) -> None:
         fields = {name: value[:_LONGEST_TEXT] for name, value in effect.fields.items()}
         effect = effect._replace(fields=fields)
         denial = denial._replace(cause=denial.cause[:_LONGEST_TEXT])
-        self.judge.send(Refused(effect=effect, denial=denial, holder=self.holder, pid=self.pid))
+        self.monitor.send(Refused(effect=effect, denial=denial, holder=self.holder, pid=self.pid))
 
     def failed(
         self, effect: Effect, reason: str, event: Literal["failed", "cut-off"] = "failed"
     ) -> None:
         detail: dict[str, str | int] = {"reason": reason}
-        self.judge.send(Outcome(event=event, effect=effect, detail=detail, pid=self.pid))
+        self.monitor.send(Outcome(event=event, effect=effect, detail=detail, pid=self.pid))
 
     def reached(
         self,
@@ -253,7 +253,7 @@ class Actor:
     ) -> None:
         """Journal an address that the effect's own fields do not show."""
         detail: dict[str, str | int] = {"url": url[:_LONGEST_TEXT]}
-        self.judge.send(
+        self.monitor.send(
             Outcome(event=event, effect=effect, lease=lease, detail=detail, pid=self.pid)
         )
 

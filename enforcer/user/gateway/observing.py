@@ -13,13 +13,13 @@ from enforcer.user.gateway.masking import Mask
 
 MAX_OBSERVED = 8 << 20
 # Is told the answer's JSON, or None, before the sandbox gets any of it.
-Witness = Callable[[Any], Awaitable[None]]
+Observer = Callable[[Any], Awaitable[None]]
 # With a range, the sandbox could cut a document of its own choice out of a string.
 _NARROWING = (b"accept-encoding", b"range", b"if-range", b"if-none-match", b"if-modified-since")
 _GZIP = 16 + zlib.MAX_WBITS
 
 
-def asking_for_all(request: Request) -> Request:
+def without_conditions(request: Request) -> Request:
     headers = [header for header in request.headers if header[0] not in _NARROWING]
     return request._replace(headers=[*headers, (b"accept-encoding", b"identity")])
 

@@ -61,7 +61,7 @@ class Peer(asyncio.Protocol):
         return self
 
     @property
-    def quiet(self) -> bool:
+    def is_idle(self) -> bool:
         return not (self._pieces or self.ended)
 
     @property
@@ -71,7 +71,7 @@ class Peer(asyncio.Protocol):
 
     async def read(self) -> bytes:
         """Empty at an orderly end. Raises ConnectionError at any other."""
-        if self.quiet:
+        if self.is_idle:
             self._arrival = self._loop.create_future()
             await self._arrival
         if not self._pieces and self._broken:
@@ -95,14 +95,14 @@ class Peer(asyncio.Protocol):
 
     async def close(self) -> None:
         """Send what is left first, unless the other side stops taking it."""
-        self.leave()
+        self.close_soon()
         await asyncio.wait([self._lost], timeout=_CLOSING_SECONDS)
 
-    def leave(self) -> None:
+    def close_soon(self) -> None:
         """Close once the kernel has all that was written."""
         self.on_end = None
         if self.tls and not self.gone:
-            with contextlib.suppress(ssl.SSLError):  # it would wait for the other side's farewell
+            with contextlib.suppress(ssl.SSLError):  # it would wait for the peer's close_notify
                 self.tls.unwrap()
             self._flush()
         self._transport.close()

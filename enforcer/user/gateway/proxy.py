@@ -16,12 +16,6 @@ from enforcer.authority.kinds.endpoint import canonical_host
 from enforcer.errors import EnforcerError
 from enforcer.ip_addresses import is_loopback, literal
 
-VARIABLES = frozenset(
-    name
-    for kind in ("http", "https", "all", "no")
-    for name in (f"{kind}_proxy", f"{kind.upper()}_PROXY")
-)
-
 
 class Proxy(NamedTuple):
     host: str

@@ -2,28 +2,40 @@
 
 import asyncio
 import contextlib
-import errno
 import socket
 from collections.abc import Mapping
 
 from enforcer.authority.operations import Effect
 from enforcer.authority.state import Grant
-from enforcer.errors import EnforcerError
-from enforcer.user.gateway.monitor_client import Actor, Denied, Judge
+from enforcer.protocol.gateway import Listen
+from enforcer.protocol.messages import Unusable
+from enforcer.user.gateway.monitor_client import Actor, Denied, MonitorClient
+from enforcer.user.gateway.planner_client import PlannerClient
 from enforcer.user.gateway.relay import relay
 from enforcer.user.gateway.sandboxes import Sandbox
 from enforcer.user.gateway.streams import MAX_STREAMS
 from enforcer.user.gateway.tasks import Tasks, accept, reset
 
-_NO_IPV6 = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
-
 
 class Publisher:
-    def __init__(self, judge: Judge, sandboxes: Mapping[str, Sandbox]) -> None:
-        self._judge = judge
+    def __init__(
+        self, monitor: MonitorClient, planner: PlannerClient, sandboxes: Mapping[str, Sandbox]
+    ) -> None:
+        self._monitor = monitor
+        self._planner = planner
         self._sandboxes = sandboxes
         self._grants: dict[int, list[Grant]] = {}
         self._servers: dict[int, Tasks] = {}
+        self._opening: set[asyncio.Task[None]] = set()
+
+    @property
+    def is_settled(self) -> bool:
+        return not self._opening
+
+    async def settled(self) -> None:
+        """Returns once each port that was granted is open, or has been reported as unusable."""
+        while self._opening:
+            await asyncio.wait(self._opening)
 
     def holder_of(self, port: int) -> str | None:
         """The newest grant decides, so a port that is handed to a delegate leads there."""
@@ -32,10 +44,10 @@ class Publisher:
     def publish(self, grant: Grant) -> None:
         port = int(grant.patterns["port"])
         if port not in self._servers:
-            listeners = _listen(port)
             self._servers[port] = Tasks()
-            for listener in listeners:
-                self._servers[port].start(self._serve(listener, port))
+            opening = self._servers[port].start(self._open(port))
+            self._opening.add(opening)
+            opening.add_done_callback(self._opening.discard)
         self._grants.setdefault(port, []).append(grant)
 
     def withdraw(self, ended: list[str]) -> None:
@@ -45,19 +57,30 @@ class Publisher:
                 del self._grants[port]
                 self._servers.pop(port).cancel()
 
+    async def _open(self, port: int) -> None:
+        try:
+            listeners = await self._planner.sockets(Listen(port=port))
+        except OSError as error:
+            del self._servers[port]
+            for grant in self._grants.pop(port):
+                self._monitor.send(Unusable(grant=grant.id, message=str(error.strerror)))
+        else:
+            for listener in listeners:
+                self._servers[port].start(self._serve(listener, port))
+
     async def _serve(self, listener: socket.socket, port: int) -> None:
         with listener:
             while True:
-                visitor = await accept(listener)
+                client = await accept(listener)
                 sandbox = self._sandboxes.get(self.holder_of(port) or "")
                 if sandbox and not sandbox.closed.done() and len(sandbox.streams) < MAX_STREAMS:
-                    sandbox.streams.start(self._admit(visitor, sandbox, port))
+                    sandbox.streams.start(self._admit(client, sandbox, port))
                 else:
-                    reset(visitor)
+                    reset(client)
                 await asyncio.sleep(0)
 
-    async def _admit(self, visitor: socket.socket, sandbox: Sandbox, port: int) -> None:
-        actor = Actor(self._judge, sandbox.holder)
+    async def _admit(self, client: socket.socket, sandbox: Sandbox, port: int) -> None:
+        actor = Actor(self._monitor, sandbox.holder)
         effects = [Effect("listen", {"port": str(port)})]
         try:
             with contextlib.suppress(Denied, OSError):
@@ -67,25 +90,6 @@ class Publisher:
                 with inside:
                     permits = await actor.check("use", effects, reserved)
                     with actor.acting(permits), sandbox.streams.delivering(effects[0]):
-                        await relay(inside, visitor, sandbox.streams.departed)
+                        await relay(inside, client, sandbox.streams.departed)
         finally:
-            reset(visitor)
-
-
-def _listen(port: int) -> list[socket.socket]:
-    listeners: list[socket.socket] = []
-    for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
-        try:
-            listeners.append(socket.create_server((address, port), family=family, backlog=128))
-        except OSError as error:
-            if listeners and error.errno in _NO_IPV6:
-                continue
-            for listener in listeners:
-                listener.close()
-            why = {
-                errno.EADDRINUSE: "another program on the host has that port",
-                errno.EACCES: "only root may use a port that low",
-            }.get(error.errno or 0, str(error.strerror))
-            raise EnforcerError(f"cannot listen on {port}: {why}; choose another") from error
-        listeners[-1].setblocking(False)
-    return listeners
+            reset(client)

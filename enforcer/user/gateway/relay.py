@@ -8,7 +8,7 @@ import socket
 from functools import cache
 from typing import Any
 
-from enforcer.user.gateway.tasks import reset, send_at_once
+from enforcer.user.gateway.tasks import reset, set_no_delay
 
 _CHUNK = 1024 * 1024
 _FLAGS = os.SPLICE_F_MOVE | os.SPLICE_F_NONBLOCK
@@ -53,7 +53,7 @@ class _Direction:
         self._source, self._sink = source, sink
         self._held = memoryview(b"")
         self.finished: asyncio.Future[bool] = self._loop.create_future()  # False: it broke
-        send_at_once(sink)
+        set_no_delay(sink)
         self._loop.add_reader(source.fileno(), self._move)
 
     def stop(self) -> None:

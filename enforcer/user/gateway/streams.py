@@ -1,15 +1,15 @@
-"""A sandbox's open streams, and what becomes of them when it is gone."""
+"""A sandbox's open streams, which are drained once it has exited."""
 
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from enforcer.authority.operations import Effect
-from enforcer.user.gateway.clients import Allowance
+from enforcer.user.gateway.clients import BodyBudget
 from enforcer.user.gateway.tasks import Tasks, settle
 
 MAX_STREAMS = 1024
-# A program may write and exit, and leave the rest to the kernel. Here that falls to us.
+# A program may write and exit, and leave the rest to the kernel. Here the gateway must send it.
 _SECONDS_TO_START = 2
 _SECONDS_TO_DELIVER = 8
 
@@ -17,7 +17,7 @@ _SECONDS_TO_DELIVER = 8
 class Streams(Tasks):
     def __init__(self) -> None:
         super().__init__()
-        self.allowance = Allowance()
+        self.body_budget = BodyBudget()
         self.departed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._delivering: dict[object, Effect] = {}
 

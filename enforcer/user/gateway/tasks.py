@@ -97,7 +97,7 @@ def reset(stream: socket.socket) -> None:
     stream.close()
 
 
-def send_at_once(stream: socket.socket) -> None:
+def set_no_delay(stream: socket.socket) -> None:
     """The sender already chose its packets. Delaying them again only adds latency."""
     if stream.family != socket.AF_UNIX:
         stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -13,7 +13,7 @@ from enforcer.protocol.http import Credential, Headers, Request, Response
 from enforcer.user.gateway.dialling import DIAL_SECONDS, Dialler
 from enforcer.user.gateway.peers import Peer
 from enforcer.user.gateway.proxy import Proxy
-from enforcer.user.gateway.trust import Trust
+from enforcer.user.gateway.upstream_tls import UpstreamTls
 
 MAX_RESPONSE_HEAD = 256 * 1024
 MAX_LOOKUP = 64 * 1024 * 1024  # an index's list of one package's files can pass 10 MB
@@ -35,14 +35,18 @@ class Upstream:
 
     @classmethod
     async def open(
-        cls, request: Request, dialler: Dialler, trust: Trust, was_given: Callable[[str], bool]
+        cls,
+        request: Request,
+        dialler: Dialler,
+        upstream_tls: UpstreamTls,
+        has_connect_grant: Callable[[str], bool],
     ) -> "Upstream":
-        """Raises Guarded or OSError."""
+        """Raises DestinationRefused or OSError."""
         scheme, host, port = request.scheme, request.host, request.port
-        tls = trust.upstream if scheme == "https" else None
+        tls = upstream_tls.upstream if scheme == "https" else None
         try:
             async with asyncio.timeout(DIAL_SECONDS):
-                stream = await dialler.dial(host, port, scheme, was_given)
+                stream = await dialler.dial(host, port, scheme, has_connect_grant)
                 peer = await Peer.connect(stream, tls, host)
         except ssl.SSLCertVerificationError as error:
             reason = f"its certificate is not trusted ({error.verify_message})"
@@ -55,7 +59,7 @@ class Upstream:
         return (
             self._origin == (request.scheme, request.host, request.port)
             and self.http.our_state is h11.IDLE
-            and self.peer.quiet
+            and self.peer.is_idle
             and time.monotonic() - self._idle_since < _IDLE_SECONDS
         )
 
@@ -121,10 +125,10 @@ class Upstream:
             content += self.arrived()
             if len(content) > MAX_LOOKUP:
                 raise OSError(errno.EMSGSIZE, f"its answer is longer than {MAX_LOOKUP} bytes")
-        self.rest()
+        self.keep_or_close()
         return Response(response.status_code, list(response.headers), bytes(content))
 
-    def rest(self) -> None:
+    def keep_or_close(self) -> None:
         """Keep the connection only if the exchange ended cleanly, with nothing after it."""
         http = self.http
         if http.our_state is http.their_state is h11.DONE and not http.trailing_data[0]:

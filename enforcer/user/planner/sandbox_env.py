@@ -4,27 +4,27 @@ import base64
 
 from enforcer.errors import EnforcerError
 from enforcer.integrations.registry import PLACEHOLDER, furnishings
+from enforcer.protocol.gateway import PROXY_VARIABLES
 from enforcer.protocol.plan import Plan, View
 from enforcer.protocol.view_paths import outermost, within_any
-from enforcer.user.gateway import proxy
-from enforcer.user.gateway.credentials import Credentials
-from enforcer.user.gateway.trust import Trust
 from enforcer.user.lib.planning import stand_ins
 from enforcer.user.lib.planning.hiding import Hiding
 from enforcer.user.lib.planning.launch import Prepared
+from enforcer.user.planner import trust_stores
+from enforcer.user.planner.credentials import Credentials
 
 
-def outfit(prepared: Prepared, credentials: Credentials, trust: Trust, authority: bytes) -> Plan:
+def complete_plan(prepared: Prepared, credentials: Credentials, certificates: bytes) -> Plan:
     plan = prepared.plan
     # The gateway uses the proxy on the sandbox's behalf, and its address may hold a password.
     environment = {
         name: value
         for name, value in plan.environment.items()
-        if name not in proxy.VARIABLES
+        if name not in PROXY_VARIABLES
         and name not in credentials.withheld
         and not credentials.found_in(value)
     }
-    files, trusting = trust.furnish(authority, environment)
+    files, trusting = trust_stores.for_sandbox(certificates, environment)
     placeholders, git_settings = furnishings(prepared.schemas, plan.offers, credentials.names)
     environment |= trusting | placeholders | dict.fromkeys(credentials.variables, PLACEHOLDER)
     _add_git_settings(environment, git_settings)
@@ -41,7 +41,7 @@ def outfit(prepared: Prepared, credentials: Credentials, trust: Trust, authority
 
 
 def _without_credentials(view: View, hiding: Hiding) -> View:
-    """They were read after the view was planned."""
+    """Hides the files that credentials came from, which were read after the view was planned."""
     added = {*hiding.credentials, *hiding.found.closed}
     visible = {path for path in view.visible if not within_any(path, added)}
     covered = {*visible, "/etc"}

@@ -3,33 +3,29 @@
 import itertools
 import json
 import math
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from enforcer.authority.kinds import KINDS, arguments
-from enforcer.authority.kinds.base import Malformed, escape
+from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Effect, Operation
 from enforcer.authority.selections import NOWHERE
 from enforcer.authority.state import Grant
-from enforcer.config.files import Route, follow
 from enforcer.config.mcp import Tool
 from enforcer.config.mcp_operations import ABSENT, CALL, operation_name
 from enforcer.config.operations import SLOT
-from enforcer.protocol.plan import Plan
-from enforcer.protocol.view_paths import shows, within_any
+from enforcer.protocol.gateway import ResolvedPath, ResolvePath
 from enforcer.text import quoted
-from enforcer.user.gateway.mcp.rpc import INVALID_PARAMS, Fault, Json
-from enforcer.user.lib.guard.from_plan import policy_of
-from enforcer.user.lib.guard.guard import preview
+from enforcer.user.gateway.mcp.rpc import INVALID_PARAMS, Json, RpcError
+from enforcer.user.gateway.planner_client import PlannerClient
 
 MAX_VALUE = 1024
 MAX_ARGUMENTS = 64
 MAX_DESTINATIONS = 100
 
 
-class Misfit(Exception):
+class Mismatch(Exception):
     """Why a description does not cover a call."""
 
 
@@ -41,27 +37,31 @@ class Reading(NamedTuple):
 
 class Reader:
     def __init__(
-        self, server: str, tools: Sequence[Tool], operations: Mapping[str, Operation], plan: Plan
+        self,
+        server: str,
+        tools: Sequence[Tool],
+        operations: Mapping[str, Operation],
+        planner: PlannerClient,
     ) -> None:
         self._server = server
         self._tools = tools
         self._operations = operations
-        self._plan = plan
+        self._planner = planner
 
-    def described(self, name: str, given: Json) -> tuple[list[Reading], str | None]:
+    async def described(self, name: str, given: Json) -> tuple[list[Reading], str | None]:
         """Every form that the call fits, and why the last one that it does not fit fails."""
-        readings, misfit = [], None
+        readings, mismatch = [], None
         for tool in self._tools:
             if name in tool.name:
                 try:
-                    readings.append(self._read(tool, name, dict(given)))
-                except Misfit as problem:
-                    misfit = str(problem)
-        return readings, misfit
+                    readings.append(await self._read(tool, name, dict(given)))
+                except Mismatch as problem:
+                    mismatch = str(problem)
+        return readings, mismatch
 
     def undescribed(self, name: str, given: Json, grants: Sequence[Grant]) -> Reading:
         if len(given) > MAX_ARGUMENTS or not all(map(_can_be_named, given)):
-            raise Fault(
+            raise RpcError(
                 f"a call has at most {MAX_ARGUMENTS} arguments, named without spaces, '=' or '*'",
                 INVALID_PARAMS,
             )
@@ -81,15 +81,15 @@ class Reader:
         effect = Effect(CALL.name, {"tool": tool, "arguments": arguments.encode(shown)})
         return Reading([effect], given)
 
-    def _read(self, tool: Tool, name: str, given: Json) -> Reading:
+    async def _read(self, tool: Tool, name: str, given: Json) -> Reading:
         if unknown := sorted(given.keys() - {*tool.steering, *tool.data, *tool.when}):
-            raise Misfit(f"the argument {quoted(unknown[0][:60])} is not described")
+            raise Mismatch(f"the argument {quoted(unknown[0][:60])} is not described")
         for key, expression in tool.when.items():
             text = _text(given.get(key, ""))
             if text is None or not re.fullmatch(expression, text):
-                raise Misfit(f"this value of {quoted(key)} is not described")
+                raise Mismatch(f"this value of {quoted(key)} is not described")
         effects = list(self._own_effects(tool, name, given))
-        effects += [self._effect(template, given) for template in tool.effects]
+        effects += [await self._effect(template, given) for template in tool.effects]
         results = {result.name: result.path for result in tool.results}
         return Reading(effects, given, results)
 
@@ -100,50 +100,33 @@ class Reader:
             value = given.get(key)
             values = value if isinstance(value, list) else [] if value is None else [value]
             if ABSENT in values or not (values or choices):
-                raise Misfit(f"{quoted(key)} names no destination")
+                raise Mismatch(f"{quoted(key)} names no destination")
             choices.append([_destination(key, each) for each in values] or [ABSENT])
         if math.prod(map(len, choices)) > MAX_DESTINATIONS:
-            raise Misfit(f"it has more than {MAX_DESTINATIONS} destinations")
+            raise Mismatch(f"it has more than {MAX_DESTINATIONS} destinations")
         for chosen in itertools.product(*choices) if choices else ():
             fields = dict(zip(tool.destinations, chosen, strict=True))
             yield Effect(operation_name(self._server, name), fields)
 
-    def _effect(self, template: Mapping[str, str], given: Json) -> Effect:
+    async def _effect(self, template: Mapping[str, str], given: Json) -> Effect:
         operation, fields, protected_by = self._operations[template["operation"]], {}, None
         for field in operation.user_fields:
             form = template[field.name]
             if field.kind == "path" and (whole := SLOT.fullmatch(form.removesuffix("/"))):
-                path = given[whole[1]] = self._path(_destination(whole[1], given.get(whole[1])))
-                fields[field.name] = path + "/" * form.endswith("/")
-                # As the broker will judge it, so that the right grant is the one that is lent.
-                if operation.name == "write" and (anchor := self._anchor(path)):
-                    protected_by = escape(anchor) + "/"
+                text = _destination(whole[1], given.get(whole[1]))
+                resolved = await self._path(text, writes=operation.name == "write")
+                given[whole[1]] = resolved.path
+                fields[field.name] = resolved.path + "/" * form.endswith("/")
+                protected_by = resolved.protected_by
             else:
                 fields[field.name] = self._canonical(field.kind, _filled(form, given))
         return Effect(operation.name, fields, protected_by)
 
-    def _path(self, text: str) -> str:
-        plan = self._plan
-        text = plan.home + text[1:] if text.startswith("~/") else text
-        path = "/" + os.path.normpath(os.path.join(plan.cwd, text)).lstrip("/")
-        try:
-            route = follow(path)
-        except OSError:
-            route = Route(path, {})
-        # A refusal quotes the path, and must not tell where links that the run cannot see lead.
-        if all(map(self._is_seen, route.links)):
-            path = route.real
-        if path == "/":
-            raise Misfit("the root directory is no destination")
-        return path
-
-    def _is_seen(self, path: str) -> bool:
-        view = self._plan.view
-        return shows(view.visible, path, self._plan.home) and not within_any(path, view.hidden)
-
-    def _anchor(self, path: str) -> str | None:
-        protection = preview(policy_of(self._plan), path)
-        return protection and protection.anchor
+    async def _path(self, text: str, *, writes: bool) -> ResolvedPath:
+        resolved = await self._planner.ask(ResolvePath(text=text, writes=writes), ResolvedPath)
+        if resolved.path == "/":
+            raise Mismatch("the root directory is no destination")
+        return resolved
 
     def _canonical(self, kind: str, text: str) -> str:
         """Only a value that is already spelled plainly, since a server may read others its way."""
@@ -152,9 +135,9 @@ class Reader:
         try:
             value = KINDS[kind].pattern(text, NOWHERE)
         except Malformed as error:
-            raise Misfit(str(error)) from error
+            raise Mismatch(str(error)) from error
         if value not in (text, text.lower()) or "*" in text or "\\" in text:
-            raise Misfit(f"{quoted(text)} is not the plain spelling of one {kind}")
+            raise Mismatch(f"{quoted(text)} is not the plain spelling of one {kind}")
         return value
 
 
@@ -162,7 +145,7 @@ def _filled(form: str, given: Json) -> str:
     def fill(slot: re.Match[str]) -> str:
         text = _destination(slot[1], given.get(slot[1]))
         if slot[0] != form and re.search(r"[/:@?#]|^\.+$", text):
-            raise Misfit(f"{quoted(slot[1])} is not a single name")
+            raise Mismatch(f"{quoted(slot[1])} is not a single name")
         return text
 
     return SLOT.sub(fill, form)
@@ -171,7 +154,9 @@ def _filled(form: str, given: Json) -> str:
 def _destination(key: str, value: Any) -> str:
     text = _text(value) if type(value) in (str, int) else None
     if not text:
-        raise Misfit(f"{quoted(key)} is not a number or one line of {MAX_VALUE} characters at most")
+        raise Mismatch(
+            f"{quoted(key)} is not a number or one line of {MAX_VALUE} characters at most"
+        )
     return text
 
 

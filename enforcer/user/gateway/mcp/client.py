@@ -5,22 +5,26 @@ from functools import partial
 
 from enforcer.text import printable, quoted
 from enforcer.user.gateway.mcp import rpc
-from enforcer.user.gateway.mcp.guard import Guard
-from enforcer.user.gateway.mcp.rpc import CURRENT, META, OLDER, Fault, Json
+from enforcer.user.gateway.mcp.rpc import CURRENT, META, OLDER, Json, RpcError
+from enforcer.user.gateway.mcp.server_proxy import ServerProxy
 from enforcer.user.gateway.monitor_client import Actor, Denied
 from enforcer.user.gateway.tasks import Tasks
 
 MAX_REQUESTS = 64
 MAX_HELD = 2 * rpc.MAX_MESSAGE
 # After its input ends, a client may still want the answers to what it sent.
-_PARTING_SECONDS = 30
+_DRAIN_SECONDS = 30
 # method -> the capability that it needs, and the key of its list
 _LISTS = {
     "resources/list": ("resources", "resources"),
     "resources/templates/list": ("resources", "resourceTemplates"),
     "prompts/list": ("prompts", "prompts"),
 }
-_JUDGED = {"tools/call": Guard.call, "resources/read": Guard.read, "prompts/get": Guard.prompt}
+_JUDGED = {
+    "tools/call": ServerProxy.call,
+    "resources/read": ServerProxy.read,
+    "prompts/get": ServerProxy.prompt,
+}
 _OTHERS = ("initialize", "server/discover", "subscriptions/listen", "tools/list")
 _CACHEABLE = ("server/discover", "tools/list", "resources/read", *_LISTS)
 
@@ -28,8 +32,8 @@ Id = int | str
 
 
 class Client:
-    def __init__(self, guard: Guard, actor: Actor, writer: asyncio.StreamWriter) -> None:
-        self._guard = guard
+    def __init__(self, proxy: ServerProxy, actor: Actor, writer: asyncio.StreamWriter) -> None:
+        self._proxy = proxy
         self._actor = actor
         self._writer = writer
         self._tasks = Tasks()
@@ -39,7 +43,7 @@ class Client:
         self._is_initialized = False
 
     async def serve(self, reader: asyncio.StreamReader) -> None:
-        watchers = self._guard.toolbox.watchers
+        watchers = self._proxy.pinned_tools.watchers
         watchers.add(self._announce_change)
         try:
             while line := await self._line(reader):
@@ -48,7 +52,7 @@ class Client:
                 await self._writer.drain()
                 await asyncio.sleep(0)  # a flood must not hold up the rest of the gateway
             if self._requests:
-                await asyncio.wait(self._requests.values(), timeout=_PARTING_SECONDS)
+                await asyncio.wait(self._requests.values(), timeout=_DRAIN_SECONDS)
         finally:
             watchers.discard(self._announce_change)
             self._requests.clear()
@@ -58,8 +62,10 @@ class Client:
         try:
             return await reader.readline()
         except ValueError:
-            fault = Fault(f"a message is longer than {rpc.MAX_MESSAGE} bytes", rpc.INVALID_REQUEST)
-            self._send(rpc.failure(None, fault))
+            error = RpcError(
+                f"a message is longer than {rpc.MAX_MESSAGE} bytes", rpc.INVALID_REQUEST
+            )
+            self._send(rpc.failure(None, error))
             return b""
 
     def _take(self, line: bytes) -> None:
@@ -72,14 +78,14 @@ class Client:
             if "id" not in message or "method" not in message:
                 return  # No other notification, and no answer, is passed on.
             if not rpc.is_id(message["id"]) or message["id"] in self._requests:
-                raise Fault("an id is a number or text that is not in use", rpc.INVALID_REQUEST)
+                raise RpcError("an id is a number or text that is not in use", rpc.INVALID_REQUEST)
             identifier = message["id"]
             if len(self._requests) + len(self._subscriptions) >= MAX_REQUESTS:
-                raise Fault(f"{MAX_REQUESTS} requests are already open")
+                raise RpcError(f"{MAX_REQUESTS} requests are already open")
             if self._held + len(line) > MAX_HELD:
-                raise Fault(f"the open requests hold more than {MAX_HELD} bytes")
-        except Fault as fault:
-            self._send(rpc.failure(identifier, fault))
+                raise RpcError(f"the open requests hold more than {MAX_HELD} bytes")
+        except RpcError as error:
+            self._send(rpc.failure(identifier, error))
             return
         self._held += len(line)
         task = self._tasks.start(self._respond(identifier, str(method), params))
@@ -99,9 +105,9 @@ class Client:
         del self._requests[identifier]
         if task.cancelled():
             cause = "its grant was revoked or expired, so the call was cut off"
-            self._send(rpc.failure(identifier, Fault(f"enforcer: {cause}")))
+            self._send(rpc.failure(identifier, RpcError(f"enforcer: {cause}")))
         elif task.exception():
-            self._send(rpc.failure(identifier, Fault("enforcer: the gateway failed")))
+            self._send(rpc.failure(identifier, RpcError("enforcer: the gateway failed")))
 
     async def _respond(self, identifier: Id, method: str, params: Json) -> None:
         version = rpc.table(params, "_meta").get(f"{META}protocolVersion")
@@ -109,18 +115,18 @@ class Client:
         try:
             if version not in (None, CURRENT, *OLDER):
                 data = {"supported": [CURRENT, *OLDER], "requested": str(version)[:64]}
-                raise Fault("Unsupported protocol version", rpc.UNSUPPORTED_VERSION, data)
+                raise RpcError("Unsupported protocol version", rpc.UNSUPPORTED_VERSION, data)
             result = await self._result(identifier, method, params)
         except Denied as denied:
             denial = denied.denial
             text = printable(f"enforcer refused this: {denial.cause}; {denial.remedy}")
             if method != "tools/call":
-                self._send(rpc.failure(identifier, Fault(text, data={"code": denial.code})))
+                self._send(rpc.failure(identifier, RpcError(text, data={"code": denial.code})))
                 return
             # As a result, because clients show those to the model and may not show errors.
             result = {"content": [{"type": "text", "text": text}], "isError": True}
-        except Fault as fault:
-            self._send(rpc.failure(identifier, fault))
+        except RpcError as error:
+            self._send(rpc.failure(identifier, error))
             return
         if result is not None:
             shaped = self._as_current(method, result) if is_current else _as_older(result)
@@ -131,33 +137,33 @@ class Client:
             return {}
         if method not in (*_OTHERS, *_LISTS, *_JUDGED):
             cause = f"enforcer does not pass on {quoted(method[:64])}"
-            raise Fault(cause, rpc.METHOD_NOT_FOUND)
-        guard, actor = self._guard, self._actor
+            raise RpcError(cause, rpc.METHOD_NOT_FOUND)
+        proxy, actor = self._proxy, self._actor
         try:
-            with actor.acting(await guard.admit(actor)):
+            with actor.acting(await proxy.admit(actor)):
                 if method in _JUDGED:
                     token = rpc.table(params, "_meta").get("progressToken")
                     progress = partial(self._report, token) if rpc.is_id(token) else None
-                    return await _JUDGED[method](guard, actor, params, progress)
+                    return await _JUDGED[method](proxy, actor, params, progress)
                 if method in _LISTS:
                     return await self._list(method)
                 if method == "tools/list":
-                    await guard.session(actor, afresh=True)
-                    return {"tools": guard.toolbox.tools}
+                    await proxy.session(actor, afresh=True)
+                    return {"tools": proxy.pinned_tools.tools}
                 if method == "subscriptions/listen":
                     self._subscribe(identifier, rpc.table(params, "notifications"))
                     return None
-                return await self._introduce(method, params)
-        except Fault as fault:
-            raise Fault(f"MCP server {quoted(guard.name)}: {fault}", fault.code) from fault
+                return await self._describe_server(method, params)
+        except RpcError as error:
+            raise RpcError(f"MCP server {quoted(proxy.name)}: {error}", error.code) from error
 
-    async def _introduce(self, method: str, params: Json) -> Json:
-        session = await self._guard.session(self._actor)
+    async def _describe_server(self, method: str, params: Json) -> Json:
+        session = await self._proxy.session(self._actor)
         offered: Json = {
             name: {} for name in ("resources", "prompts") if name in session.capabilities
         }
         result: Json = {"capabilities": {"tools": {"listChanged": True}, **offered}}
-        if instructions := self._guard.toolbox.instructions:
+        if instructions := self._proxy.pinned_tools.instructions:
             result["instructions"] = instructions
         if method == "server/discover":
             return result | {"supportedVersions": [CURRENT]}
@@ -168,9 +174,9 @@ class Client:
 
     async def _list(self, method: str) -> Json:
         capability, key = _LISTS[method]
-        session = await self._guard.session(self._actor)
+        session = await self._proxy.session(self._actor)
         offered = capability in session.capabilities
-        return {key: await session.everything(method, key) if offered else []}
+        return {key: await session.list_all(method, key) if offered else []}
 
     def _subscribe(self, identifier: Id, wanted: Json) -> None:
         agreed = {"toolsListChanged": True} if wanted.get("toolsListChanged") else {}
@@ -199,7 +205,7 @@ class Client:
 
     @property
     def _identity(self) -> Json:
-        return rpc.IMPLEMENTATION | {"name": self._guard.name}
+        return rpc.IMPLEMENTATION | {"name": self._proxy.name}
 
     def _as_current(self, method: str, result: Json) -> Json:
         result = result | {"resultType": "complete", "_meta": {f"{META}serverInfo": self._identity}}

@@ -9,14 +9,14 @@ from typing import Any
 
 from enforcer.authority.kinds.web import split_url
 from enforcer.protocol.http import Credential, Headers, Request
-from enforcer.user.gateway.dialling import Guarded
+from enforcer.user.gateway.context import Context
+from enforcer.user.gateway.dialling import DestinationRefused
 from enforcer.user.gateway.masking import Mask
 from enforcer.user.gateway.mcp import rpc
-from enforcer.user.gateway.mcp.rpc import Fault, Json, Lost
+from enforcer.user.gateway.mcp.rpc import Json, RpcError, ServerLost
 from enforcer.user.gateway.mcp.transport import Listener
 from enforcer.user.gateway.tasks import Tasks
 from enforcer.user.gateway.upstreams import Upstream
-from enforcer.user.gateway.web import Web
 
 _KEPT_CONNECTIONS = 4
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,128}")
@@ -29,7 +29,7 @@ _HINTS = {
 }
 
 
-class SessionEnded(Fault):
+class SessionEnded(RpcError):
     """The server has forgotten the session, and so did not act on the request."""
 
 
@@ -37,9 +37,9 @@ class Http:
     def __init__(
         self,
         url: str,
-        web: Web,
+        context: Context,
         credentials: list[Credential],
-        was_given: Callable[[str], bool],
+        has_connect_grant: Callable[[str], bool],
         listen: Listener,
     ) -> None:
         self.version: str | None = None
@@ -47,10 +47,10 @@ class Http:
         address, _, query = url.partition("?")
         scheme, host, port, path = split_url(address)
         self._target = Request(scheme, host, port, "POST", path, query, [])
-        self._web = web
+        self._context = context
         self._credentials = credentials
         self._mask = Mask(spelling for each in credentials for spelling in each.spellings)
-        self._was_given = was_given
+        self._has_connect_grant = has_connect_grant
         self._listen = listen
         self._session: bytes | None = None
         self._idle: list[Upstream] = []
@@ -73,11 +73,13 @@ class Http:
             async for piece in _pieces(upstream):
                 _extend(body, piece)
         # A refusal may be in JSON-RPC or not. Either way the server is there, and has said no.
-        with contextlib.suppress(Fault):
+        with contextlib.suppress(RpcError):
             answer = rpc.decode(self._mask.whole(bytes(body)))
             if status not in (401, 403) and (status == 200 or "code" in rpc.table(answer, "error")):
                 return answer
-        raise Fault(f"it answered HTTP {status}{_HINTS.get(status, ', with no readable result')}")
+        raise RpcError(
+            f"it answered HTTP {status}{_HINTS.get(status, ', with no readable result')}"
+        )
 
     async def notify(self, message: Json) -> None:
         async with self._post(message, {}) as (_, _, upstream):
@@ -96,7 +98,7 @@ class Http:
 
     def _tell(self, message: Json) -> None:
         async def tell() -> None:
-            with contextlib.suppress(Fault):
+            with contextlib.suppress(RpcError):
                 await self.notify(message)
 
         if len(self._tasks) < 4 * _KEPT_CONNECTIONS:
@@ -111,7 +113,7 @@ class Http:
                     return message
                 if "method" in message and (reply := self._listen(message)):
                     self._tell(reply)
-        raise Lost("it ended its stream without an answer")
+        raise ServerLost("it ended its stream without an answer")
 
     @contextlib.asynccontextmanager
     async def _post(
@@ -126,9 +128,9 @@ class Http:
             response = await upstream.response()
             yield response.status_code, dict(response.headers), upstream
         except OSError as error:
-            raise Lost(f"the connection failed: {error.strerror or error}") from error
+            raise ServerLost(f"the connection failed: {error.strerror or error}") from error
         finally:
-            upstream.rest()  # ends a connection whose exchange is unfinished
+            upstream.keep_or_close()  # ends a connection whose exchange is unfinished
             if len(self._idle) < _KEPT_CONNECTIONS:
                 self._idle.append(upstream)
             else:
@@ -159,13 +161,17 @@ class Http:
             if (upstream := self._idle.pop()).can_take(self._target):
                 return upstream
             upstream.peer.abort()
-        web = self._web
+        context = self._context
         try:
-            return await Upstream.open(self._target, web.dialler, web.trust, self._was_given)
-        except Guarded as guarded:
-            raise Lost(f"{guarded.denial.cause}; {guarded.denial.remedy}") from guarded
+            return await Upstream.open(
+                self._target, context.dialler, context.upstream_tls, self._has_connect_grant
+            )
+        except DestinationRefused as refused:
+            raise ServerLost(f"{refused.denial.cause}; {refused.denial.remedy}") from refused
         except OSError as error:
-            raise Lost(f"cannot reach {self._target.host}: {error.strerror or error}") from error
+            raise ServerLost(
+                f"cannot reach {self._target.host}: {error.strerror or error}"
+            ) from error
 
 
 class Events:
@@ -202,7 +208,7 @@ async def _pieces(upstream: Upstream) -> AsyncIterator[bytes]:
 def _extend(held: bytearray, piece: bytes) -> None:
     held += piece
     if len(held) > rpc.MAX_MESSAGE:
-        raise Lost(f"it sent a message of more than {rpc.MAX_MESSAGE} bytes")
+        raise ServerLost(f"it sent a message of more than {rpc.MAX_MESSAGE} bytes")
 
 
 def _mirrored(schema: Json, value: Any) -> Iterator[tuple[bytes, bytes]]:

@@ -1,77 +1,23 @@
-"""What each server said about its tools when the user last accepted it.
+"""A server's pin, which the planner keeps."""
 
-The files lie in the user's own directory of ours, which a run cannot write without a grant on it.
-"""
-
-import hashlib
-import json
-import os
-import tempfile
-from typing import NamedTuple
-
-from enforcer.config.files import read_start
-from enforcer.config.mcp import Server
-from enforcer.text import quoted
-from enforcer.user.gateway.mcp.rpc import MAX_MESSAGE, Fault, Json
-from enforcer.user.lib.planning.catalogue import own_directory
+from enforcer.protocol.gateway import Done, Listing, McpServer, Pinned, ReadPin, WritePin
+from enforcer.user.gateway.mcp.rpc import RpcError
+from enforcer.user.gateway.planner_client import PlannerClient
 
 
-class Listing(NamedTuple):
-    """All that a server puts before the model unasked."""
+class RemotePin:
+    def __init__(self, name: str, server: McpServer, planner: PlannerClient) -> None:
+        self.path = server.pin_path
+        self.offered_path = server.offered_path
+        self._name = name
+        self._planner = planner
 
-    tools: dict[str, Json]
-    instructions: str = ""
+    async def read(self) -> Listing | None:
+        return (await self._planner.ask(ReadPin(server=self._name), Pinned)).listing
 
-    @property
-    def digest(self) -> str:
-        return _digest(self)
-
-    def changes_from(self, pinned: "Listing") -> list[str]:
-        """The tools that are new or different. One that is gone can do no harm."""
-        return [
-            name
-            for name, tool in self.tools.items()
-            if _digest(tool) != _digest(pinned.tools.get(name))
-        ]
-
-
-class Pin:
-    def __init__(self, home: str, name: str, server: Server) -> None:
-        stem = f"{own_directory(home)}/mcp/{name}-{_digest([server.command, server.url])[:8]}"
-        self.path = f"{stem}.json"
-        self.offered_path = f"{stem}.offered.json"
-
-    def read(self) -> Listing | None:
-        """None only if there has never been one. A damaged pin vouches for nothing."""
+    async def write(self, listing: Listing, *, accepted: bool) -> None:
+        request = WritePin(server=self._name, listing=listing, accepted=accepted)
         try:
-            stored = json.loads(read_start(self.path, 4 * MAX_MESSAGE))
-            listing = Listing(dict(stored["tools"]), str(stored["instructions"]))
-            return listing if stored["sha256"] == listing.digest else Listing({})
-        except FileNotFoundError:
-            return None
-        except (OSError, ValueError, LookupError, TypeError, RecursionError):
-            return Listing({})
-
-    def accept(self, listing: Listing) -> None:
-        _write(self.path, listing)
-
-    def offer(self, listing: Listing) -> None:
-        """Keep it beside the pin, for the user to compare."""
-        _write(self.offered_path, listing)
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def _write(path: str, listing: Listing) -> None:
-    directory = os.path.dirname(path)
-    # In ASCII, so that `diff` shows invisible characters and runs no terminal escapes.
-    text = json.dumps({"version": 1, "sha256": listing.digest, **listing._asdict()}, indent=1)
-    try:
-        os.makedirs(directory, 0o700, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=directory, delete=False) as file:
-            file.write(text + "\n")
-        os.replace(file.name, path)
-    except OSError as error:
-        raise Fault(f"cannot pin its tools in {quoted(directory)}: {error.strerror}") from error
+            await self._planner.ask(request, Done)
+        except OSError as error:
+            raise RpcError(str(error.strerror)) from error

@@ -23,7 +23,7 @@ INTERNAL_ERROR = -32603
 UNSUPPORTED_VERSION = -32022
 
 
-class Fault(Exception):
+class RpcError(Exception):
     """An error answer, ours or a server's."""
 
     def __init__(self, message: str, code: int = INTERNAL_ERROR, data: Any = None) -> None:
@@ -32,20 +32,20 @@ class Fault(Exception):
         self.data = data
 
 
-class Lost(Fault):
+class ServerLost(RpcError):
     """The server is gone or cannot be reached, so this is no answer of its own."""
 
 
 def decode(raw: bytes) -> Json:
-    too_deep = Fault(f"a message is nested more than {MAX_NESTING} deep", INVALID_REQUEST)
+    too_deep = RpcError(f"a message is nested more than {MAX_NESTING} deep", INVALID_REQUEST)
     try:
         message = json.loads(raw.decode(), parse_float=_finite, parse_constant=_finite)
     except ValueError:
-        raise Fault("a message is not JSON in UTF-8", PARSE_ERROR) from None
+        raise RpcError("a message is not JSON in UTF-8", PARSE_ERROR) from None
     except RecursionError:
         raise too_deep from None
     if not isinstance(message, dict):
-        raise Fault("a message is one JSON object; batches are not taken", INVALID_REQUEST)
+        raise RpcError("a message is one JSON object; batches are not taken", INVALID_REQUEST)
     level: list[Any] = [message]
     for _ in range(MAX_NESTING):
         members = (m for c in level for m in (c.values() if isinstance(c, dict) else c))
@@ -72,9 +72,9 @@ def only(message: Json, *keys: str) -> Json:
     return {key: message[key] for key in keys if message.get(key) is not None}
 
 
-def failure(identifier: object, fault: Fault) -> Json:
-    error = {"code": fault.code, "message": str(fault), "data": fault.data}
-    return {"id": identifier, "error": only(error, *error)}
+def failure(identifier: object, error: RpcError) -> Json:
+    members = {"code": error.code, "message": str(error), "data": error.data}
+    return {"id": identifier, "error": only(members, *members)}
 
 
 def result_of(answer: Json) -> Json:
@@ -82,7 +82,7 @@ def result_of(answer: Json) -> Json:
         return table(answer, "result")
     error = table(answer, "error")
     code = error["code"] if type(error.get("code")) is int else INTERNAL_ERROR
-    raise Fault(str(error.get("message", "the server's answer has no result"))[:4096], code)
+    raise RpcError(str(error.get("message", "the server's answer has no result"))[:4096], code)
 
 
 def _finite(text: str) -> float:

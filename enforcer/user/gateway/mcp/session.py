@@ -11,7 +11,7 @@ from typing import Any
 
 from enforcer.user.gateway.mcp import rpc
 from enforcer.user.gateway.mcp.http import SessionEnded
-from enforcer.user.gateway.mcp.rpc import CURRENT, META, OLDER, Fault, Json, Lost
+from enforcer.user.gateway.mcp.rpc import CURRENT, META, OLDER, Json, RpcError, ServerLost
 from enforcer.user.gateway.mcp.transport import Transport
 from enforcer.user.gateway.tasks import Tasks
 
@@ -44,9 +44,9 @@ class Session:
             return
         try:
             await self._initialize()
-        except Fault as fault:
+        except RpcError as error:
             # A server that was slow to start has read the probe by now, and expects that style.
-            if fault.code != rpc.UNSUPPORTED_VERSION or not await self._discover():
+            if error.code != rpc.UNSUPPORTED_VERSION or not await self._discover():
                 raise
 
     def close(self) -> None:
@@ -68,12 +68,14 @@ class Session:
             if kind == "complete":
                 return result
             if kind != "input_required" or result.get("inputRequests"):
-                raise Fault("it asked for sampling, user input or roots, which are not passed on")
+                raise RpcError(
+                    "it asked for sampling, user input or roots, which are not passed on"
+                )
             again = rpc.only(result, "requestState")
             await asyncio.sleep(_ROUND_SECONDS)
-        raise Fault(f"it asked for the same request {MAX_ROUNDS} times")
+        raise RpcError(f"it asked for the same request {MAX_ROUNDS} times")
 
-    async def everything(self, method: str, key: str) -> list[Json]:
+    async def list_all(self, method: str, key: str) -> list[Json]:
         """All the pages. A client's own cursor would be text that reaches the server unchecked."""
         items: list[Json] = []
         params: Json = {}
@@ -88,17 +90,17 @@ class Session:
             if not page.get("nextCursor"):
                 return items
             params = {"cursor": page["nextCursor"]}
-        raise Fault(
+        raise RpcError(
             f"its list is over {MAX_ITEMS} items, {MAX_PAGES} pages or {rpc.MAX_MESSAGE} bytes"
         )
 
-    def hear(self, message: Json) -> Json | None:
+    def on_message(self, message: Json) -> Json | None:
         """Whatever a server sends unasked. Anything that is not named here is dropped."""
         method, params = message["method"], rpc.table(message, "params")
         if rpc.is_id(message.get("id")):
             if method == "ping":
                 return {"id": message["id"], "result": {}}
-            return rpc.failure(message["id"], Fault("Method not found", rpc.METHOD_NOT_FOUND))
+            return rpc.failure(message["id"], RpcError("Method not found", rpc.METHOD_NOT_FOUND))
         token = params.get("progressToken")
         if method == "notifications/tools/list_changed":
             self._on_change()
@@ -111,9 +113,9 @@ class Session:
         try:
             async with asyncio.timeout(_PROBE_SECONDS):
                 found = await self._ask_once("server/discover", {})
-        except Lost:
+        except ServerLost:
             raise
-        except (Fault, TimeoutError):
+        except (RpcError, TimeoutError):
             return False
         versions = found.get("supportedVersions")
         if not isinstance(versions, list) or CURRENT not in versions:
@@ -128,7 +130,7 @@ class Session:
         hello = {"protocolVersion": OLDER[0], "capabilities": {}, "clientInfo": rpc.IMPLEMENTATION}
         found = await self._ask_once("initialize", hello)
         if found.get("protocolVersion") not in OLDER:
-            raise Fault("it speaks no revision of MCP that enforcer knows")
+            raise RpcError("it speaks no revision of MCP that enforcer knows")
         self.transport.version = found["protocolVersion"]
         self._learn(found)
         await self.transport.notify({"method": "notifications/initialized"})
@@ -138,7 +140,7 @@ class Session:
         self.instructions = str(found.get("instructions") or "")
 
     async def _follow_changes(self) -> None:
-        with contextlib.suppress(Fault):
+        with contextlib.suppress(RpcError):
             wanted = {"notifications": {"toolsListChanged": True}}
             await self._ask_once("subscriptions/listen", wanted)
 

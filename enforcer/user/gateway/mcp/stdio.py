@@ -3,31 +3,32 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from enforcer.errors import EnforcerError
 from enforcer.protocol.messages import Dismiss
 from enforcer.text import quoted
 from enforcer.user.gateway.masking import Mask
 from enforcer.user.gateway.mcp import rpc
-from enforcer.user.gateway.mcp.rpc import Fault, Json, Lost
+from enforcer.user.gateway.mcp.rpc import Json, RpcError, ServerLost
 from enforcer.user.gateway.mcp.transport import Listener
-from enforcer.user.gateway.monitor_client import Judge
+from enforcer.user.gateway.monitor_client import MonitorClient
 from enforcer.user.gateway.tasks import Tasks
-from enforcer.user.lib.planning.mcp_servers import Start
 
-_LAST_WORDS = 600
-_LAST_WORDS_SECONDS = 1
+_STDERR_TAIL = 600
+_STDERR_SECONDS = 1
 _MAX_UNREAD = 4 * rpc.MAX_MESSAGE
 
 
 class Stdio:
     _input: asyncio.WriteTransport
 
-    def __init__(self, name: str, judge: Judge, secrets: Sequence[bytes], listen: Listener) -> None:
+    def __init__(
+        self, name: str, monitor: MonitorClient, secrets: Sequence[bytes], listen: Listener
+    ) -> None:
         self.version: str | None = None
         self._name = name
-        self._judge = judge
+        self._monitor = monitor
         self._secrets = secrets
         self._listen = listen
         self._waiting: dict[int, asyncio.Future[Json]] = {}
@@ -40,21 +41,21 @@ class Stdio:
     def is_open(self) -> bool:
         return self._ending is None
 
-    async def start(self, start: Start) -> None:
+    async def start(self, start: str, credentials: Mapping[str, str]) -> None:
         try:
-            stdin, stdout, stderr = await self._judge.serve(self._name)
+            stdin, stdout, stderr = await self._monitor.serve(self._name)
         except EnforcerError as error:
-            raise Lost(f"its sandbox did not start: {error}") from error
+            raise ServerLost(f"its sandbox did not start: {error}") from error
         loop = asyncio.get_running_loop()
         self._input, _ = await loop.connect_write_pipe(asyncio.Protocol, _file(stdin, "wb"))
         self._pipes.append(self._input)
-        self._input.write(json.dumps(start).encode() + b"\n")
+        self._input.write(f"{start}\n{json.dumps(credentials)}\n".encode())
         errors = self._tasks.start(self._keep_errors(await self._reader(stderr)))
         self._tasks.start(self._read(await self._reader(stdout), errors))
 
     async def prepare(self) -> None:
         if self._ending:
-            raise Lost(self._ending)
+            raise ServerLost(self._ending)
 
     async def request(self, message: Json, schema: Json) -> Json:
         await self.prepare()
@@ -78,8 +79,8 @@ class Stdio:
         self._ending = why
         for answer in self._waiting.values():
             if not answer.done():
-                answer.set_exception(Lost(why))
-        self._judge.send(Dismiss(name=self._name))
+                answer.set_exception(ServerLost(why))
+        self._monitor.send(Dismiss(name=self._name))
         self._tasks.cancel()
         for pipe in self._pipes:
             pipe.close()
@@ -106,20 +107,20 @@ class Stdio:
             while line := await output.readline():
                 self._take(mask.whole(line))
                 await asyncio.sleep(0)  # a flood of lines must not hold up the rest of the gateway
-            await asyncio.wait([errors], timeout=_LAST_WORDS_SECONDS)
+            await asyncio.wait([errors], timeout=_STDERR_SECONDS)
             said = self._errors.decode(errors="replace").strip()
             why = f"it exited, saying {quoted(said)}" if said else "it exited"
         except ValueError:
             why = f"it sent a message of more than {rpc.MAX_MESSAGE} bytes"
-        except Fault as fault:
-            why = str(fault)
+        except RpcError as error:
+            why = str(error)
         finally:
             self.close(why)
 
     def _take(self, line: bytes) -> None:
         try:
             message = rpc.decode(line)
-        except Fault:
+        except RpcError:
             # Many servers print a banner. But a call whose answer cannot be read would never end.
             if b'"jsonrpc"' in line:
                 raise
@@ -134,7 +135,7 @@ class Stdio:
     async def _keep_errors(self, errors: asyncio.StreamReader) -> None:
         mask = Mask(self._secrets)
         while piece := await errors.read(65536):
-            self._errors = (self._errors + mask.feed(piece))[-_LAST_WORDS:]
+            self._errors = (self._errors + mask.feed(piece))[-_STDERR_TAIL:]
         self._errors += mask.finish()
 
 

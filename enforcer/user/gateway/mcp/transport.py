@@ -1,4 +1,4 @@
-"""What a session needs of the way to a server."""
+"""The interface that the stdio and HTTP transports share."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -16,7 +16,7 @@ class Transport(Protocol):
     def is_open(self) -> bool: ...
 
     async def prepare(self) -> None:
-        """Do what could fail before the next request is sent. Raises Lost."""
+        """Do what could fail before the next request is sent. Raises ServerLost."""
 
     async def request(self, message: Json, schema: Json) -> Json:
         """The answer with this message's id. `schema` is that of a call's arguments."""

@@ -14,7 +14,7 @@ from enforcer.user.lib.planning.provenance import is_present, real_file, real_pa
 
 
 class Choice(NamedTuple):
-    """For the gateway alone: `value` is a real key."""
+    """For the planner and the gateway alone: `value` is a real key."""
 
     account: Account
     variable: str | None = None

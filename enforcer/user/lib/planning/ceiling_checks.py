@@ -1,6 +1,6 @@
 """Holds to the ceiling those parts of a launch that are not grants but would stretch them.
 
-Root never reads a launch, so this runs in the planner, which is forked from the monitor.
+Only the planner reads a launch, so the monitor tells it the ceiling.
 """
 
 import os
@@ -20,25 +20,21 @@ from enforcer.user.lib.planning.places import Places
 # These keys say what an operation's name means, or carry files into a run with no grant.
 _DESCRIBING = ("operations", "mcp", "agents")
 
-_ceiling: Ceiling | None = None
 
-
-def judge_by(ceiling: Ceiling | None) -> None:
-    global _ceiling
-    _ceiling = ceiling
-
-
-def vet(files: Iterable[Loaded], connect_to: Sequence[str], places: Places) -> None:
-    if _ceiling is None:
+def vet(
+    ceiling: Ceiling | None, files: Iterable[Loaded], connect_to: Sequence[str], places: Places
+) -> None:
+    """`ceiling` is None only where the administrator's policy has none."""
+    if ceiling is None:
         return
-    if connect_to and not {"connect", "*"}.intersection(_ceiling.entries):
+    if connect_to and not {"connect", "*"}.intersection(ceiling.entries):
         raise EnforcerError(
             "--connect-to can lead a grant anywhere, so the administrator's ceiling "
             "must allow 'connect' with no destination"
         )
     for loaded in files:
         if loaded.entry.shelf not in ("shipped", "system"):
-            _vet_profile(_ceiling, loaded, places)
+            _vet_profile(ceiling, loaded, places)
 
 
 def _vet_profile(ceiling: Ceiling, loaded: Loaded, places: Places) -> None:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from enforcer.admin.ceiling import Ceiling
 from enforcer.authority.kinds.base import Malformed, matches
 from enforcer.authority.operations import BUILT_IN, Operation
 from enforcer.authority.selections import Selection
@@ -59,7 +60,7 @@ def warm_up() -> None:
     toolchains.own_install()
 
 
-def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
+def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -> Prepared:
     """`forbidden` are our own directories, which no run may see or be granted."""
     forbidden = [os.path.realpath(directory) for directory in forbidden]
     places = locate(launch.cwd, launch.environment)
@@ -69,7 +70,7 @@ def prepare(launch: Launch, forbidden: Sequence[str]) -> Prepared:
     files = [catalogue.load(entry) for entry in entries]
     for loaded in files:
         trust.require(loaded, places)
-    ceiling_checks.vet(files, launch.connect_to, places)
+    ceiling_checks.vet(ceiling, files, launch.connect_to, places)
     profile = merge(loaded.profile for loaded in files)
     schemas, operations = described(files)
 

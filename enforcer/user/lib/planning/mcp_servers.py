@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import enforcer
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Malformed, Origin, escape
 from enforcer.authority.kinds.path import fixed_prefix, leads_through
@@ -15,7 +16,6 @@ from enforcer.config.files import follow
 from enforcer.config.mcp import Server
 from enforcer.config.profile import ViewSection
 from enforcer.errors import EnforcerError
-from enforcer.inside import mcp_server
 from enforcer.kernel.statx import lstatx
 from enforcer.paths import is_within, lineage
 from enforcer.protocol import plan as launches
@@ -39,20 +39,21 @@ from enforcer.user.lib.planning.programs import (
 from enforcer.user.lib.planning.provenance import looking, planted_below, planted_file
 from enforcer.user.lib.planning.view import plan_view
 
+_FIRST_PROGRAM = os.path.join(os.path.dirname(enforcer.__file__), "inside", "mcp_server.py")
 # Where programs and interpreters look for code.
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH")
 _NO_CODE = ("HOME", "PWD", "TMPDIR")
 
 
 class Start(NamedTuple):
-    """What the launcher is told."""
+    """What the first program in a stdio server's sandbox is told."""
 
     command: list[str]
     directory: str
     variables: dict[str, str | None]  # None: unset
 
 
-class Planner:
+class ServerPlanner:
     def __init__(
         self,
         launch: Launch,
@@ -133,7 +134,7 @@ class Planner:
         view, _ = stand_ins.added(view, self._hiding)
         if name in self._code:
             view = _with_no_mask_to_load(view)
-        command = [sys.executable, "-I", "-S", mcp_server.__file__]
+        command = [sys.executable, "-I", "-S", _FIRST_PROGRAM]
         return launches.Server(
             command=command,
             offers=offers,

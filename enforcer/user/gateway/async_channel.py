@@ -15,7 +15,7 @@ from enforcer.protocol.wire import Channel, ChannelClosed
 log = structlog.get_logger()
 
 
-class Link:
+class AsyncChannel:
     """Sending never blocks: a peer that is itself busy sending to us would wait for ever."""
 
     def __init__(

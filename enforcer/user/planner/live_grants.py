@@ -1,14 +1,12 @@
-"""Planning that goes on while a run is under way. It runs in the gateway, as the user."""
+"""Fits the grants that come during a run to the file system, and notes each in the write log."""
 
-import asyncio
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from enforcer.authority.kinds.base import Malformed, escape
 from enforcer.authority.operations import BUILT_IN
 from enforcer.errors import EnforcerError
 from enforcer.paths import lineage
-from enforcer.protocol.messages import Model
 from enforcer.protocol.plan import Launch, Offer, Plan, View
 from enforcer.protocol.planner import Fitted, Resolve, Survey
 from enforcer.protocol.view_paths import OWN_TREES, SCRATCH, outermost, shows, within_any
@@ -19,10 +17,13 @@ from enforcer.user.lib.planning.launch import Prepared
 from enforcer.user.lib.planning.offers import accept
 from enforcer.user.lib.planning.view import plan_view
 from enforcer.user.lib.writelog.writers import Grants
+from enforcer.user.planner.host_network import HostNetwork
 
 
-class Fitter:
-    def __init__(self, launch: Launch, prepared: Prepared, forbidden: Sequence[str]) -> None:
+class LiveGrants:
+    def __init__(
+        self, launch: Launch, prepared: Prepared, network: HostNetwork, forbidden: Sequence[str]
+    ) -> None:
         plan = prepared.plan
         self._launch = launch
         self._section = prepared.profile.view
@@ -34,28 +35,27 @@ class Fitter:
         self._hiding = prepared.hiding
         self._found_at_launch = set(prepared.hiding.found.paths)
         self._forbidden = forbidden
+        self._network = network
         self._log = Grants(plan.project)
 
     def begin(self, plan: Plan) -> None:
         """Before the monitor has the plan, so that no grant is in force unlogged."""
         of_servers = (offer for server in plan.servers.values() for offer in server.offers)
-        self._log.allowing([*plan.offers, *of_servers])
+        self._allow([*plan.offers, *of_servers])
 
     def end(self) -> None:
         self._log.close()
 
-    def answer(self, request: Resolve | Survey, send: Callable[[Model], None]) -> None:
-        """In a thread, since a file system can be slow and streams must go on."""
+    def answer(self, request: Resolve | Survey) -> Fitted:
+        try:
+            return self._fit(request)
+        except Exception as error:
+            known = isinstance(error, EnforcerError | OSError)
+            return Fitted(id=request.id, error=str(error) if known else repr(error))
 
-        def reply(done: asyncio.Future[Fitted]) -> None:
-            if error := done.exception():
-                known = isinstance(error, EnforcerError | OSError)
-                send(Fitted(id=request.id, error=str(error) if known else repr(error)))
-            else:
-                send(done.result())
-
-        work = asyncio.get_running_loop().run_in_executor(None, self._fit, request)
-        work.add_done_callback(reply)
+    def _allow(self, offers: Sequence[Offer]) -> None:
+        self._log.allowing(offers)
+        self._network.allow(offers)
 
     def _fit(self, request: Resolve | Survey) -> Fitted:
         if isinstance(request, Survey):
@@ -75,7 +75,7 @@ class Fitter:
         if witness.channel == "approval":
             # The question named no other path, such as a worktree's repository.
             offers = offers[:1]
-        self._log.allowing(offers)
+        self._allow(offers)
         added = additions.for_offers(offers, places)
         for cache in additions.caches_saved_in(offers, self._caches):
             added.notices.append(

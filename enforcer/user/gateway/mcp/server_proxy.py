@@ -1,4 +1,4 @@
-"""What a client may have of one server. Nothing that it wrote reaches the server unjudged."""
+"""Passes a client's requests to one server, each only after it has been judged."""
 
 import json
 from collections.abc import Sequence
@@ -10,18 +10,20 @@ from enforcer.protocol.messages import Permit, Repay, Seen
 from enforcer.user.gateway.mcp import rpc
 from enforcer.user.gateway.mcp.backend import Backend
 from enforcer.user.gateway.mcp.calls import Reader, Reading
-from enforcer.user.gateway.mcp.rpc import Fault, Json
+from enforcer.user.gateway.mcp.pinned_tools import PinnedTools
+from enforcer.user.gateway.mcp.rpc import Json, RpcError
 from enforcer.user.gateway.mcp.session import Progress, Session
-from enforcer.user.gateway.mcp.toolbox import Toolbox
 from enforcer.user.gateway.monitor_client import Actor, Denied
 
 _SEEN_CHARACTERS = 16 * 1024
 
 
-class Guard:
-    def __init__(self, name: str, backend: Backend, toolbox: Toolbox, reader: Reader) -> None:
+class ServerProxy:
+    def __init__(
+        self, name: str, backend: Backend, pinned_tools: PinnedTools, reader: Reader
+    ) -> None:
         self.name = name
-        self.toolbox = toolbox
+        self.pinned_tools = pinned_tools
         self._backend = backend
         self._reader = reader
 
@@ -30,17 +32,17 @@ class Guard:
         return await actor.check("use", [Effect(USE.name, {"server": self.name})])
 
     async def session(self, actor: Actor, *, afresh: bool = False) -> Session:
-        session = await self._backend.session(actor.judge)
-        await self.toolbox.load(session, actor, afresh=afresh)
+        session = await self._backend.session(actor.monitor)
+        await self.pinned_tools.load(session, actor, afresh=afresh)
         return session
 
     async def call(self, actor: Actor, params: Json, progress: Progress | None) -> Json:
         name, given = _text(params, "name"), _arguments(params)
         session = await self.session(actor)
-        tool = await self.toolbox.tool(name, actor)
-        readings, misfit = self._reader.described(name, given)
+        tool = await self.pinned_tools.tool(name, actor)
+        readings, mismatch = await self._reader.described(name, given)
         readings = readings or [self._reader.undescribed(name, given, actor.live_grants)]
-        reading = await _likeliest(readings, actor)
+        reading = await _first_allowed(readings, actor)
         request = {"name": name, "arguments": reading.arguments}
         schema = rpc.table(tool, "inputSchema")
         try:
@@ -48,8 +50,8 @@ class Guard:
                 actor, session, reading, "tools/call", request, schema, progress
             )
         except Denied as denied:
-            if misfit and reading.effects[0].operation == "mcp.call":
-                cause = f"{misfit}, so each argument needs the user's word. {denied.denial.cause}"
+            if mismatch and reading.effects[0].operation == "mcp.call":
+                cause = f"{mismatch}, so each argument needs the user's word. {denied.denial.cause}"
                 raise Denied(denied.denial._replace(cause=cause)) from None
             raise
         return {"content": []} | rpc.only(result, "content", "structuredContent", "isError")
@@ -66,7 +68,9 @@ class Guard:
     async def prompt(self, actor: Actor, params: Json, progress: Progress | None) -> Json:
         name, given = _text(params, "name"), _arguments(params)
         if len(name) > 128 or not name.isprintable():
-            raise Fault("a prompt's name is one line of 128 characters at most", rpc.INVALID_PARAMS)
+            raise RpcError(
+                "a prompt's name is one line of 128 characters at most", rpc.INVALID_PARAMS
+            )
         reading = self._reader.undescribed(f"prompts/{name}", given, actor.live_grants)
         session, request = await self.session(actor), {"name": name, "arguments": given}
         result = await self._perform(actor, session, reading, "prompts/get", request, {}, progress)
@@ -88,7 +92,7 @@ class Guard:
                 result = await session.ask(method, request, schema, progress)
         finally:
             if loans:
-                actor.judge.send(Repay(loans=loans))
+                actor.monitor.send(Repay(loans=loans))
         structured = None if result.get("isError") else result.get("structuredContent")
         for permit in permits:
             if permit.observe:
@@ -97,7 +101,7 @@ class Guard:
                 await actor.observed(permit, found)
         text = json.dumps(result, ensure_ascii=False)[:_SEEN_CHARACTERS]
         tool = f"{self.name}/{request.get('name', method)}"
-        actor.judge.send(Seen(holder=actor.holder, tool=tool, text=text))
+        actor.monitor.send(Seen(holder=actor.holder, tool=tool, text=text))
         return result
 
     async def _spend(
@@ -113,7 +117,7 @@ class Guard:
         return verdict.permits, verdict.loans
 
 
-async def _likeliest(readings: Sequence[Reading], actor: Actor) -> Reading:
+async def _first_allowed(readings: Sequence[Reading], actor: Actor) -> Reading:
     """Of the forms that a call fits, one that would be allowed. Else the first is refused."""
     for reading in readings if len(readings) > 1 else ():
         try:
@@ -127,11 +131,11 @@ async def _likeliest(readings: Sequence[Reading], actor: Actor) -> Reading:
 
 def _text(params: Json, key: str) -> str:
     if not isinstance(value := params.get(key), str):
-        raise Fault(f"the request needs a {key}", rpc.INVALID_PARAMS)
+        raise RpcError(f"the request needs a {key}", rpc.INVALID_PARAMS)
     return value
 
 
 def _arguments(params: Json) -> Json:
     if not isinstance(params.get("arguments"), dict | None):
-        raise Fault("the arguments must be an object", rpc.INVALID_PARAMS)
+        raise RpcError("the arguments must be an object", rpc.INVALID_PARAMS)
     return rpc.table(params, "arguments")

@@ -1,4 +1,4 @@
-"""What all of a run's HTTP connections share."""
+"""What all of a run's connections share."""
 
 import socket
 import ssl
@@ -8,37 +8,40 @@ from functools import cached_property, lru_cache
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.endpoint import canonical_host
 from enforcer.authority.state import Grant
-from enforcer.config.operations import OperationSchema
+from enforcer.integrations.registry import all_schemas, credential_scopes
 from enforcer.integrations.router import interpreter
+from enforcer.protocol.gateway import Setup
 from enforcer.protocol.http import Interpreter
-from enforcer.user.gateway.certificates import Authority
+from enforcer.user.gateway.certificates import CertificateAuthority
 from enforcer.user.gateway.credentials import Credentials
 from enforcer.user.gateway.dialling import Dialler
 from enforcer.user.gateway.monitor_client import Actor
-from enforcer.user.gateway.needless import Needless
 from enforcer.user.gateway.peers import Peer
+from enforcer.user.gateway.planner_client import PlannerClient
+from enforcer.user.gateway.proxy import Proxies
 from enforcer.user.gateway.requests import Site, mismatch
-from enforcer.user.gateway.trust import Trust
+from enforcer.user.gateway.upstream_tls import UpstreamTls
 
 _LOCALHOST = ("127.0.0.1", "[::1]")
 _KEPT_CERTIFICATES = 64
 
 
-class Web:
+class Context:
     def __init__(
         self,
-        schemas: Sequence[OperationSchema],
-        dialler: Dialler,
-        credentials: Credentials,
-        trust: Trust,
-        authority: Authority,
-        *,
-        asks: bool = False,
+        setup: Setup,
+        planner: PlannerClient,
+        authority: CertificateAuthority,
+        system_roots: bytes,
+        forbidden: Sequence[str],
     ) -> None:
-        self.dialler = dialler
-        self.credentials = credentials
-        self.trust = trust
-        self.needless = Needless({})
+        schemas = all_schemas(setup.schemas)
+        self.planner = planner
+        self.forbidden = forbidden
+        self.optional_endpoints = frozenset(setup.optional_endpoints)
+        self.dialler = Dialler(setup.routes, Proxies(setup.proxy_variables), planner.look_up)
+        self.credentials = Credentials(setup.secrets, credential_scopes(schemas), planner)
+        self.upstream_tls = UpstreamTls(system_roots + setup.upstream_ca.encode())
         self.mcp: Callable[[socket.socket, Actor], Awaitable[None]] | None = None
         self.secret_headers = frozenset(
             schema.credential.header.lower().replace("_", "-").encode()
@@ -46,9 +49,9 @@ class Web:
             if schema.credential
         )
         self._schemas = schemas
-        self._asks = asks
+        self._asks = setup.ask
         self._authority = authority
-        self._context = lru_cache(_KEPT_CERTIFICATES)(self._new_context)
+        self._server_context = lru_cache(_KEPT_CERTIFICATES)(self._new_context)
 
     @cached_property
     def interpreter(self) -> Interpreter:
@@ -62,13 +65,13 @@ class Web:
         scheme = next(filter(None, schemes), None)
         return Site(scheme, hosts, port) if scheme else None
 
-    def standing_in_for(self, site: Site) -> ssl.SSLContext | None:
-        return self._context(site.hosts) if site.scheme == "https" else None
+    def server_tls(self, site: Site) -> ssl.SSLContext | None:
+        return self._server_context(site.hosts) if site.scheme == "https" else None
 
     def _new_context(self, hosts: tuple[str, ...]) -> ssl.SSLContext:
-        context = self._authority.context(hosts)
-        context.sni_callback = _note_server_name
-        return context
+        tls = self._authority.context(hosts)
+        tls.sni_callback = _note_server_name
+        return tls
 
 
 def named_in_handshake(peer: Peer, site: Site) -> Site:

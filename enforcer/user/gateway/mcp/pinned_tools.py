@@ -10,11 +10,12 @@ from enforcer.authority.operations import Effect
 from enforcer.authority.selections import as_flag
 from enforcer.authority.sources import Source
 from enforcer.config.mcp_operations import ACCEPT, USE
+from enforcer.protocol.gateway import Listing
 from enforcer.protocol.messages import Outcome
 from enforcer.text import quoted
 from enforcer.user.gateway.mcp import rpc
-from enforcer.user.gateway.mcp.pins import Listing, Pin
-from enforcer.user.gateway.mcp.rpc import Fault, Json
+from enforcer.user.gateway.mcp.pins import RemotePin
+from enforcer.user.gateway.mcp.rpc import Json, RpcError
 from enforcer.user.gateway.mcp.session import Session
 from enforcer.user.gateway.monitor_client import Actor, Denied
 
@@ -26,8 +27,8 @@ _TOOL_NAME = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 _NAMES_SHOWN = 5
 
 
-class Toolbox:
-    def __init__(self, name: str, pin: Pin) -> None:
+class PinnedTools:
+    def __init__(self, name: str, pin: RemotePin) -> None:
         self.watchers: set[Callable[[], None]] = set()
         self._name = name
         self._pin = pin
@@ -44,11 +45,11 @@ class Toolbox:
 
     @property
     def tools(self) -> list[Json]:
-        """A changed tool keeps its old words, so that a call to it can be told what happened."""
+        """A changed tool keeps its pinned description, so that a call can be told of the change."""
         pinned = self._pinned.tools
         return [pinned[name] for name in self._offered.tools if name in pinned]
 
-    def outdate(self) -> None:
+    def invalidate(self) -> None:
         if self._loaded_from:
             self._loaded_from = None
             self._tell_watchers()
@@ -63,7 +64,7 @@ class Toolbox:
     async def tool(self, name: str, actor: Actor) -> Json:
         """Raises Denied if it has changed, unless the user now accepts that."""
         if name not in self._offered.tools:
-            raise Fault(f"it has no tool {quoted(name[:128])}", rpc.INVALID_PARAMS)
+            raise RpcError(f"it has no tool {quoted(name[:128])}", rpc.INVALID_PARAMS)
         offered = self._offered
         if name in self._changed:
             denial = self._denial()
@@ -81,15 +82,15 @@ class Toolbox:
         self._loaded_from = session  # first, so that a change from now on outdates this list
         try:
             offered = await _listing(session)
-            if (pinned := self._pin.read()) is None:
-                self._pin.accept(offered)
+            if (pinned := await self._pin.read()) is None:
+                await self._pin.write(offered, accepted=True)
         except BaseException:
             self._loaded_from = None
             raise
         self._settle(offered, offered if pinned is None else pinned)
         state = "new" if pinned is None else "changed" if self._is_pending else "same"
         if self._record(actor, state) and self._is_pending:
-            self._pin.offer(offered)
+            await self._pin.write(offered, accepted=False)
             if not await self._accept_if_granted(actor):
                 actor.refused(self._acceptance(offered), self._denial())
 
@@ -109,7 +110,7 @@ class Toolbox:
 
     async def _accept(self, offered: Listing, actor: Actor) -> None:
         await actor.check("use", [self._acceptance(offered)])
-        self._pin.accept(offered)
+        await self._pin.write(offered, accepted=True)
         self._settle(self._offered, offered)
         self._record(actor, "accepted")
         self._tell_watchers()
@@ -143,7 +144,7 @@ class Toolbox:
             "pin": state,
         }
         effect = Effect(USE.name, {"server": self._name})
-        actor.judge.send(Outcome(event="described", effect=effect, detail=detail))
+        actor.monitor.send(Outcome(event="described", effect=effect, detail=detail))
         return True
 
     def _tell_watchers(self) -> None:
@@ -156,9 +157,9 @@ async def _listing(session: Session) -> Listing:
     try:
         async with asyncio.timeout(LISTING_SECONDS):
             if "tools" in session.capabilities:
-                listed = await session.everything("tools/list", "tools")
+                listed = await session.list_all("tools/list", "tools")
     except TimeoutError:
-        raise Fault(f"it did not list its tools within {LISTING_SECONDS} s") from None
+        raise RpcError(f"it did not list its tools within {LISTING_SECONDS} s") from None
     tools = {
         tool["name"]: rpc.only(tool, *_KEPT)
         for tool in listed

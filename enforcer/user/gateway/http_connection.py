@@ -16,61 +16,62 @@ from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.web import join_url
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import as_flag
+from enforcer.config.agents import REFRESH
 from enforcer.integrations import dialects, registry
 from enforcer.protocol.http import Credential, Reading, Request, Response, Ungranted, Unreadable
 from enforcer.protocol.messages import Permit
 from enforcer.user.gateway.clients import Client, HeldBody
-from enforcer.user.gateway.dialling import Guarded
-from enforcer.user.gateway.disconnect_watcher import Vigil
-from enforcer.user.gateway.forwarding import LoginWanted, forward
-from enforcer.user.gateway.logins import MAX_BODY, REFRESH
+from enforcer.user.gateway.context import Context, named_in_handshake
+from enforcer.user.gateway.dialling import DestinationRefused
+from enforcer.user.gateway.disconnect_watcher import DisconnectWatcher
+from enforcer.user.gateway.forwarding import LoginRequired, forward
+from enforcer.user.gateway.logins import MAX_BODY
 from enforcer.user.gateway.monitor_client import Actor, Denied
 from enforcer.user.gateway.peers import Peer
 from enforcer.user.gateway.requests import Incoming, Site, answer, normalise, refusal
 from enforcer.user.gateway.streams import Streams
 from enforcer.user.gateway.upstreams import Upstream
-from enforcer.user.gateway.web import Web, named_in_handshake
 
 _LOOKUP_SECONDS = 60
 _PROMPT_SECONDS = 1  # a verdict that takes longer has waited for the user
 
 
-async def converse(
-    stream: socket.socket, site: Site, actor: Actor, web: Web, streams: Streams
+async def serve_http(
+    stream: socket.socket, site: Site, actor: Actor, context: Context, streams: Streams
 ) -> None:
     with contextlib.suppress(OSError):
         try:
-            peer = await Peer.accept(stream, web.standing_in_for(site))
+            peer = await Peer.accept(stream, context.server_tls(site))
         except ssl.SSLError as error:
-            actor.refused(_at_the_root(site), _no_handshake(site, error))
+            actor.refused(_root_url_effect(site), _no_handshake(site, error))
         else:
-            await _Conversation(Client(peer), site, actor, web, streams).hold()
+            await _HttpConnection(Client(peer), site, actor, context, streams).serve()
 
 
-class _Conversation:
+class _HttpConnection:
     def __init__(
-        self, client: Client, site: Site, actor: Actor, web: Web, streams: Streams
+        self, client: Client, site: Site, actor: Actor, context: Context, streams: Streams
     ) -> None:
         self._client = client
         self._site = site
         self._actor = actor
-        self._web = web
+        self._context = context
         self._streams = streams
-        self._vigil = Vigil(client.peer, streams.departed)
+        self._watcher = DisconnectWatcher(client.peer, streams.departed)
         self._upstream: Upstream | None = None
         self._looking_up = asyncio.Lock()  # they share the one connection
 
-    async def hold(self) -> None:
+    async def serve(self) -> None:
         try:
             while await self._take_request() and self._client.next_request():
                 pass
-            self._hang_up()
+            self._close_upstream()
             await self._client.close()
         finally:
             self._client.peer.abort()
-            self._hang_up()
+            self._close_upstream()
 
-    def _hang_up(self) -> None:
+    def _close_upstream(self) -> None:
         if self._upstream:
             self._upstream.peer.abort()
             self._upstream = None
@@ -82,12 +83,14 @@ class _Conversation:
                 return False
             event = head[0]
             site = named_in_handshake(self._client.peer, self._site)
-            incoming = normalise(*head, site, self._web.secret_headers)
+            incoming = normalise(*head, site, self._context.secret_headers)
             request = incoming.request
-            body = HeldBody(self._client, incoming.length, self._streams.allowance)
-            response = await self._carry(incoming, body)
+            body = HeldBody(self._client, incoming.length, self._streams.body_budget)
+            response = await self._handle(incoming, body)
             # A `connect` grant may have come since, and that needs a new connection.
-            last = bool(response) and self._actor.was_given(f"{request.host}:{request.port}")
+            last = bool(response) and self._actor.has_connect_grant(
+                f"{request.host}:{request.port}"
+            )
         except Unreadable as problem:
             self._actor.refused(self._as_effect(request), problem.denial)
             response, last = problem.response or answer(problem.denial, 403), True
@@ -101,7 +104,7 @@ class _Conversation:
             await self._client.respond(response, head_only=head_only, last=last)
         return True
 
-    async def _carry(self, incoming: Incoming, body: HeldBody) -> Response | None:
+    async def _handle(self, incoming: Incoming, body: HeldBody) -> Response | None:
         """Returns the gateway's own answer, where the server's was not passed on."""
         request = incoming.request
         try:
@@ -119,17 +122,17 @@ class _Conversation:
             # A use is spent only once there is a connection to send on.
             with self._actor.preparing(reserved):
                 operation = reading.effects[0].operation
-                credential = self._credential(request, reading.credential, operation)
+                credential = await self._credential(request, reading.credential, operation)
                 lacks_login = not credential and registry.is_host_scope(reading.credential or "")
                 if lacks_login and reading.private:
-                    raise LoginWanted
-                await self._reach(request)
+                    raise LoginRequired
+                await self._connect_upstream(request)
             permits = await self._actor.check("use", reading.effects, reserved)
             with self._actor.acting(permits), self._streams.delivering(reading.effects[0]):
-                upstream = await self._reach(request)
+                upstream = await self._connect_upstream(request)
                 reused = upstream.reused
                 awaited = any(permit.observe for permit in permits)
-                witness = partial(self._report, reading, permits) if awaited else None
+                observer = partial(self._report, reading, permits) if awaited else None
                 if reading.headers is not None:
                     incoming = incoming._replace(request=request._replace(headers=reading.headers))
                 if reading.is_download:
@@ -137,19 +140,21 @@ class _Conversation:
                     lease = None if reading.standing else permits[0].lease
                     self._actor.reached("downloaded", reading.effects[0], origin, lease)
                 exchange = self._client, upstream, incoming, body
-                await forward(*exchange, credential, self._vigil, witness, lacks_login=lacks_login)
+                await forward(
+                    *exchange, credential, self._watcher, observer, lacks_login=lacks_login
+                )
         except Denied as denied:
             return reading.refuse(denied.denial, denied.effect)
-        except Guarded as guarded:
-            self._actor.refused(reading.effects[0], guarded.denial)
-            return reading.refuse(guarded.denial, 0)
-        except LoginWanted:
-            self._hang_up()
+        except DestinationRefused as refused:
+            self._actor.refused(reading.effects[0], refused.denial)
+            return reading.refuse(refused.denial, 0)
+        except LoginRequired:
+            self._close_upstream()
             denial = registry.missing_credential(reading.credential or "", request.host)
             self._actor.refused(reading.effects[0], denial)
             return reading.refuse(denial, 0)
         except OSError as error:
-            self._hang_up()
+            self._close_upstream()
             # A kept connection that closes is passed on as it is: clients know to try again.
             # Trying again here would send twice what was allowed once.
             passed_on = reused and error.errno != errno.EPROTO
@@ -164,11 +169,16 @@ class _Conversation:
         return None
 
     async def _refresh_login(self, request: Request, body: HeldBody, reading: Reading) -> Response:
-        web = self._web
-        keeper, asked = web.credentials.keeper_at(request), await body.whole(MAX_BODY)
+        context = self._context
+        login, asked = context.credentials.login_at(request), await body.whole(MAX_BODY)
         reserved = await self._actor.check("reserve", reading.effects)
-        given = self._actor.was_given
-        dial = partial(Upstream.open, dialler=web.dialler, trust=web.trust, was_given=given)
+        given = self._actor.has_connect_grant
+        dial = partial(
+            Upstream.open,
+            dialler=context.dialler,
+            upstream_tls=context.upstream_tls,
+            has_connect_grant=given,
+        )
         with contextlib.ExitStack() as preparing:
             preparing.enter_context(self._actor.preparing(reserved))
 
@@ -176,7 +186,7 @@ class _Conversation:
                 preparing.close()
                 await self._actor.check("use", reading.effects, reserved)
 
-            return await keeper.refresh(request, asked, dial, spend)
+            return await login.refresh(request, asked, dial, spend)
 
     async def _read_or_ask(self, request: Request, body: HeldBody) -> Reading:
         """A look-up that lacks its grant is refused, or put to the user, as its effect would be."""
@@ -189,8 +199,8 @@ class _Conversation:
     async def _read(self, request: Request, body: HeldBody) -> Reading:
         """By the live grants or, where none is about this site, by all, so as to say why not."""
         live, ever = self._actor.live_grants, self._actor.grants
-        read = self._web.interpreter.read
-        if len(live) == len(ever) or self._web.site(self._site.hosts[0], self._site.port, live):
+        read = self._context.interpreter.read
+        if len(live) == len(ever) or self._context.site(self._site.hosts[0], self._site.port, live):
             return await read(request, body, self._look_up, live)
         return (await read(request, body, _no_look_up, ever))._replace(standing=False)
 
@@ -219,21 +229,21 @@ class _Conversation:
                         records = await reading.results(index, permit.observe, document)
                 await self._actor.observed(permit, records)
 
-    async def _reach(self, request: Request) -> Upstream:
+    async def _connect_upstream(self, request: Request) -> Upstream:
         if not (self._upstream and self._upstream.can_take(request)):
-            self._hang_up()
-            web = self._web
+            self._close_upstream()
+            context = self._context
             self._upstream = await Upstream.open(
-                request, web.dialler, web.trust, self._actor.was_given
+                request, context.dialler, context.upstream_tls, self._actor.has_connect_grant
             )
         return self._upstream
 
-    def _credential(
+    async def _credential(
         self, request: Request, scope: str | None, operation: str | None
     ) -> Credential | None:
-        credential = self._web.credentials.find(scope, operation)
+        credential = await self._context.credentials.find(scope, operation)
         exposed = credential and request.scheme != "https"
-        if exposed and not self._web.dialler.is_direct(request.host, request.port):
+        if exposed and not self._context.dialler.is_direct(request.host, request.port):
             cause = f"the credential would cross the network to {request.host} unencrypted"
             remedy = "use https, or the user can name the server's address with --connect-to"
             raise refusal("credential-in-clear", cause, remedy, 403)
@@ -243,30 +253,30 @@ class _Conversation:
         """It spends no use, but goes out only while what it serves would be allowed."""
         if (effect := request.serves) is None:
             return await _no_look_up(request, body, credential)
-        secret = self._credential(request, credential, None)
+        secret = await self._credential(request, credential, None)
         url = join_url(request.scheme, request.host, request.port, request.path)
         try:
             async with self._looking_up, asyncio.timeout(_LOOKUP_SECONDS):
                 with self._actor.acting(await self._actor.check("preview", [effect])):
                     self._actor.reached("looked-up", effect, url)
-                    return await (await self._reach(request)).ask(request, body, secret)
+                    return await (await self._connect_upstream(request)).ask(request, body, secret)
         except Denied as denied:
             raise Ungranted(denied.denial, effect) from None
-        except Guarded as guarded:
-            raise Unreadable(guarded.denial) from None
+        except DestinationRefused as refused:
+            raise Unreadable(refused.denial) from None
         except OSError as error:
-            self._hang_up()
+            self._close_upstream()
             raise Unreadable(_unreachable(request, error)) from None
 
     def _as_effect(self, request: Request | None) -> Effect:
         """As much as is known of a request that could not be read."""
         if request is None:
-            return _at_the_root(self._site)
+            return _root_url_effect(self._site)
         url = join_url(request.scheme, request.host, request.port, request.path)
         return Effect("http", {"url": url, "method": request.method})
 
 
-def _at_the_root(site: Site) -> Effect:
+def _root_url_effect(site: Site) -> Effect:
     return Effect("http", {"url": join_url(site.scheme, site.hosts[0], site.port, "/")})
 
 

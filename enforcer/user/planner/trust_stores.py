@@ -1,11 +1,9 @@
-"""Whom the gateway trusts outside, and how programs inside come to trust the gateway."""
+"""The files and variables by which a sandbox's programs trust the gateway."""
 
-import glob
 import os
 import shutil
 import ssl
 from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
 
 from enforcer.errors import EnforcerError
@@ -32,49 +30,27 @@ _ADDITION_VARIABLES = ("NODE_EXTRA_CA_CERTS", "DENO_CERT")
 _MAX_FILE = 2 * 1024 * 1024
 
 
-class Trust:
-    def __init__(self, upstream_ca: str | None) -> None:
-        self._system = system_bundle()
-        self._extra = _certificates_in(upstream_ca) if upstream_ca else b""
+def for_sandbox(
+    added: bytes, environment: Mapping[str, str]
+) -> tuple[dict[str, bytes], dict[str, str]]:
+    """Files and variables that add these certificates. Public roots stay, for opaque streams."""
+    bundle = _in_etc(system_bundle()) or _OWN_BUNDLE
+    files = {bundle: BUNDLE_RECIPE + added, _OWN_AUTHORITY: added}
+    variables = dict.fromkeys(_BUNDLE_VARIABLES, bundle)
+    variables |= dict.fromkeys(_ADDITION_VARIABLES, _OWN_AUTHORITY)
 
-    @cached_property
-    def upstream(self) -> ssl.SSLContext:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.set_alpn_protocols(["http/1.1"])
-        context.hostname_checks_common_name = False
-        if self._system:
-            # A hashed directory is read as needed. Parsing the whole bundle takes 50 ms.
-            directory = os.path.dirname(self._system)
-            if next(glob.iglob("????????.0", root_dir=directory), None):
-                context.load_verify_locations(capath=directory)
-            else:
-                context.load_verify_locations(self._system)
-        if self._extra:
-            context.load_verify_locations(cadata=self._extra.decode())
-        return context
-
-    def furnish(
-        self, authority: bytes, environment: Mapping[str, str]
-    ) -> tuple[dict[str, bytes], dict[str, str]]:
-        """Files and variables for the sandbox. Public roots stay, for opaque connections."""
-        added = self._extra + authority
-        bundle = _in_etc(self._system) or _OWN_BUNDLE
-        files = {bundle: BUNDLE_RECIPE + added, _OWN_AUTHORITY: added}
-        variables = dict.fromkeys(_BUNDLE_VARIABLES, bundle)
-        variables |= dict.fromkeys(_ADDITION_VARIABLES, _OWN_AUTHORITY)
-
-        store = _in_etc(next(filter(os.path.isfile, _SYSTEM_JAVA_STORES), None))
-        # Java announces this variable at every start, so only a Java that needs it gets it.
-        if _java_stores(environment) - {store}:
-            store = store or _OWN_JAVA_STORE
-            options = environment.get("JAVA_TOOL_OPTIONS", "")
-            variables["JAVA_TOOL_OPTIONS"] = f"{options} -Djavax.net.ssl.trustStore={store}".strip()
-        if store:
-            files[store] = JAVA_RECIPE + added
-        return files, variables
+    store = _in_etc(next(filter(os.path.isfile, _SYSTEM_JAVA_STORES), None))
+    # Java announces this variable at every start, so only a Java that needs it gets it.
+    if _java_stores(environment) - {store}:
+        store = store or _OWN_JAVA_STORE
+        options = environment.get("JAVA_TOOL_OPTIONS", "")
+        variables["JAVA_TOOL_OPTIONS"] = f"{options} -Djavax.net.ssl.trustStore={store}".strip()
+    if store:
+        files[store] = JAVA_RECIPE + added
+    return files, variables
 
 
-def _certificates_in(path: str) -> bytes:
+def read_upstream_ca(path: str) -> str:
     """Only the certificates, since the file may also hold a key, and they go into the sandbox."""
     try:
         with open(os.open(real_file(path), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
@@ -90,7 +66,7 @@ def _certificates_in(path: str) -> bytes:
         ) from None
     except OSError as error:
         raise EnforcerError(f"--upstream-ca {quoted(path)}: {error.strerror}") from None
-    return found.encode()
+    return found
 
 
 def _in_etc(path: str | None) -> str | None:

@@ -1,0 +1,258 @@
+"""Between the planner and the gateway.
+
+The gateway sends Hello and the planner answers with Setup. From then on the gateway, which can open
+no file, asks for what it needs of the host. Each Request gets one Reply with its `id`.
+"""
+
+import hashlib
+import json
+from typing import Any, Literal, NamedTuple
+
+from enforcer.authority.operations import Operation
+from enforcer.config.mcp import Server
+from enforcer.config.operations import OperationSchema
+from enforcer.protocol.messages import Model, one_of
+
+# The longest message holds an MCP server's tools and instructions, escaped to ASCII.
+MAX_MESSAGE = 80 * 1024 * 1024
+PROXY_VARIABLES = frozenset(
+    name
+    for kind in ("http", "https", "all", "no")
+    for name in (f"{kind}_proxy", f"{kind.upper()}_PROXY")
+)
+# A shorter secret is not searched for, since it would match ordinary words.
+SHORTEST_SECRET = 8
+
+Routes = dict[str, tuple[str, int]]  # `--connect-to`: endpoint pattern -> host and port
+
+
+class Hello(Model):
+    certificate: str  # of the run's own authority, in PEM
+
+
+class McpServer(Model):
+    server: Server
+    start: str | None  # a line to pass on unchanged to its sandbox; None for a server at a URL
+    pin_path: str  # these two are only shown to the user
+    offered_path: str
+
+
+class Secrets(Model):
+    """Each table is by credential scope."""
+
+    values: dict[str, str] = {}
+    headers: dict[str, str] = {}  # where an agent's account names its own
+    logins: dict[str, str | None] = {}  # the URL at which each is refreshed, if it can be
+
+
+class Setup(Model):
+    schemas: list[OperationSchema]  # those beyond the shipped ones
+    secrets: Secrets
+    routes: Routes
+    proxy_variables: dict[str, str]
+    upstream_ca: str  # PEM
+    ask: bool
+    optional_endpoints: list[str]
+    servers: dict[str, McpServer]
+    server_operations: list[Operation]
+
+
+class Listing(NamedTuple):
+    """All that an MCP server puts before the model unasked."""
+
+    tools: dict[str, dict[str, Any]]
+    instructions: str = ""
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self)
+
+    def changes_from(self, pinned: "Listing") -> list[str]:
+        """The tools that are new or different. One that is gone can do no harm."""
+        return [
+            name
+            for name, tool in self.tools.items()
+            if digest_of(tool) != digest_of(pinned.tools.get(name))
+        ]
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+# Gateway to planner. No request names a file to read or to write.
+
+
+class Request(Model):
+    id: int = 0
+
+
+class LookUpHost(Request):
+    """The reply is Addresses."""
+
+    type: Literal["look-up-host"] = "look-up-host"
+    name: str
+
+
+class ConnectSocket(Request):
+    """To a Unix socket that the user has named in a grant. The reply is Sockets."""
+
+    type: Literal["connect-socket"] = "connect-socket"
+    path: str
+
+
+class Listen(Request):
+    """On the loopback, at a port that the user has named in a grant. The reply is Sockets."""
+
+    type: Literal["listen"] = "listen"
+    port: int
+
+
+class HasServer(Request):
+    """Is there a server at this socket's path or loopback port? The reply is YesOrNo."""
+
+    type: Literal["has-server"] = "has-server"
+    at: str | int
+
+
+class IsOptional(Request):
+    """Is this process an agent that can do without the endpoint? The reply is YesOrNo."""
+
+    type: Literal["is-optional"] = "is-optional"
+    endpoint: str
+    pid: int
+
+
+class ReadLogin(Request):
+    """The reply is Tokens, with no refresh token."""
+
+    type: Literal["read-login"] = "read-login"
+    scope: str
+
+
+class LockLogin(Request):
+    """The reply is Tokens, or EAGAIN while another process holds the lock."""
+
+    type: Literal["lock-login"] = "lock-login"
+    scope: str
+
+
+class SaveLogin(Request):
+    """Only under the lock. The reply is Tokens."""
+
+    type: Literal["save-login"] = "save-login"
+    scope: str
+    access: str
+    refresh: str
+    identity: str
+    lifetime: int  # seconds
+
+
+class UnlockLogin(Request):
+    """The reply is Done."""
+
+    type: Literal["unlock-login"] = "unlock-login"
+    scope: str
+
+
+class CheckServerCode(Request):
+    """Before each start of a stdio server. The reply is Done."""
+
+    type: Literal["check-server-code"] = "check-server-code"
+    server: str
+
+
+class ReadPin(Request):
+    """The reply is Pinned."""
+
+    type: Literal["read-pin"] = "read-pin"
+    server: str
+
+
+class WritePin(Request):
+    """A listing that is not accepted goes beside the pin, for comparing. The reply is Done."""
+
+    type: Literal["write-pin"] = "write-pin"
+    server: str
+    listing: Listing
+    accepted: bool
+
+
+class ResolvePath(Request):
+    """A path in a tool's arguments, as the run would reach it. The reply is ResolvedPath."""
+
+    type: Literal["resolve-path"] = "resolve-path"
+    text: str
+    writes: bool
+
+
+# Planner to gateway.
+
+
+class Reply(Model):
+    id: int = 0
+
+
+class Done(Reply):
+    type: Literal["done"] = "done"
+
+
+class Error(Reply):
+    """In place of any other reply."""
+
+    type: Literal["error"] = "error"
+    errno: int
+    message: str
+
+
+class Addresses(Reply):
+    type: Literal["addresses"] = "addresses"
+    addresses: list[str]
+
+
+class Sockets(Reply):
+    type: Literal["sockets"] = "sockets"
+    count: int  # of the descriptors that come with it
+
+
+class YesOrNo(Reply):
+    type: Literal["yes-or-no"] = "yes-or-no"
+    yes: bool
+
+
+class Tokens(Reply):
+    type: Literal["tokens"] = "tokens"
+    access: str = ""
+    refresh: str = ""
+    identity: str = ""
+    expiry: float | None = None  # seconds since 1970
+    is_writable: bool = False
+
+
+class Pinned(Reply):
+    type: Literal["pinned"] = "pinned"
+    listing: Listing | None  # None only if there has never been one
+
+
+class ResolvedPath(Reply):
+    type: Literal["resolved-path"] = "resolved-path"
+    path: str
+    protected_by: str | None
+
+
+REQUESTS = one_of(
+    LookUpHost
+    | ConnectSocket
+    | Listen
+    | HasServer
+    | IsOptional
+    | ReadLogin
+    | LockLogin
+    | SaveLogin
+    | UnlockLogin
+    | CheckServerCode
+    | ReadPin
+    | WritePin
+    | ResolvePath
+)
+REPLIES = one_of(Done | Error | Addresses | Sockets | YesOrNo | Tokens | Pinned | ResolvedPath)

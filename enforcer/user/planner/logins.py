@@ -1,0 +1,119 @@
+"""The file that holds a subscription login. The gateway sees and changes only its tokens.
+
+A refresh token may be good only once, so the file is the one place that knows it, for every run and
+for the agent outside.
+"""
+
+import contextlib
+import datetime
+import errno
+import fcntl
+import json
+import os
+import time
+
+from enforcer.config import settings
+from enforcer.config.logins import LoginFile
+from enforcer.errors import EnforcerError
+from enforcer.protocol.gateway import SaveLogin, Tokens
+from enforcer.user.lib.writelog import lookup, store
+
+_STALE_LOCK_SECONDS = 60
+
+
+class LoginStore:
+    """Not thread-safe."""
+
+    def __init__(self, login: LoginFile) -> None:
+        self.login = login
+        self._document = settings.load(login.path)
+        self._locks: contextlib.ExitStack | None = None
+
+    def secrets(self) -> list[bytes]:
+        keys = self.login.keys
+        tokens = (self.login.token(self._document, key) for key in (keys.access, keys.refresh))
+        return [token.encode(errors="replace") for token in tokens if token]
+
+    def read(self) -> Tokens:
+        if not os.path.exists(self.login.path):
+            return Tokens()  # the user has logged out
+        with contextlib.suppress(EnforcerError):  # caught in the middle of a save
+            self._document = settings.load(self.login.path)
+        return Tokens(access=self.login.token(self._document, self.login.keys.access))
+
+    def lock(self) -> Tokens:
+        """Against other runs by flock, and against the agent outside by its own lock."""
+        if self.login.keys.refresh is None:
+            raise PermissionError(errno.EACCES, "this login cannot be refreshed")
+        with contextlib.ExitStack() as held:
+            directory = os.open(os.path.dirname(self.login.path), os.O_RDONLY | os.O_DIRECTORY)
+            held.callback(os.close, directory)
+            fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if lock := self.login.lock:
+                _make_lock(lock)
+                held.callback(_remove_lock, lock)
+            self._document = settings.load(self.login.path)
+            self._locks = held.pop_all()
+        return self._tokens()
+
+    def unlock(self) -> None:
+        if self._locks:
+            self._locks.close()
+            self._locks = None
+
+    def save(self, issued: SaveLogin) -> Tokens:
+        if self._locks is None:
+            raise PermissionError(errno.EACCES, "the login is not locked")
+        keys, now = self.login.keys, datetime.datetime.now(datetime.UTC)
+        with contextlib.suppress(EnforcerError):  # its other keys may have changed meanwhile
+            self._document = settings.load(self.login.path)
+        for key, value in (
+            (keys.access, issued.access),
+            (keys.refresh, issued.refresh),
+            (keys.identity, issued.identity),
+            (keys.expires, int(now.timestamp() * 1000) + issued.lifetime * 1000),
+            (keys.refreshed, now.strftime("%Y-%m-%dT%H:%M:%SZ")),
+        ):
+            if key and value:
+                self._document = settings.overlay(self._document, settings.nested(key, value))
+        self._write()
+        return self._tokens()
+
+    def _write(self) -> None:
+        is_users = False
+        with contextlib.suppress(EnforcerError, OSError):
+            is_users = not lookup.current().changed(self.login.path)
+        # In place and in one write: a rename would drop the mask that hides it from runs.
+        with open(self.login.path, "r+b") as file:
+            content = json.dumps(self._document).encode()
+            file.write(content.ljust(os.fstat(file.fileno()).st_size))
+            file.flush()
+            os.fsync(file.fileno())
+        if is_users:  # or a later launch would put our change down to a run that could write there
+            with contextlib.suppress(EnforcerError):
+                store.vouch([self.login.path])
+
+    def _tokens(self) -> Tokens:
+        login, document = self.login, self._document
+        return Tokens(
+            access=login.token(document, login.keys.access),
+            refresh=login.token(document, login.keys.refresh),
+            identity=login.token(document, login.keys.identity),
+            expiry=login.expiry(document),
+            is_writable=os.access(login.path, os.W_OK),
+        )
+
+
+def _make_lock(path: str) -> None:
+    try:
+        os.mkdir(path)
+    except FileExistsError:
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - os.stat(path).st_mtime > _STALE_LOCK_SECONDS:
+                _remove_lock(path)
+        raise BlockingIOError(errno.EAGAIN, "the agent outside is refreshing it") from None
+
+
+def _remove_lock(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.rmdir(path)

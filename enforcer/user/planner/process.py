@@ -1,0 +1,154 @@
+"""The planner's process. It reads the launch as the user, and then serves monitor and gateway."""
+
+import codecs
+import contextlib
+import os
+import select
+import socket
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from enforcer.admin.ceiling import Ceiling
+from enforcer.config import mcp
+from enforcer.errors import EnforcerError
+from enforcer.integrations.registry import all_schemas, credential_scopes
+from enforcer.preload import shelve
+from enforcer.protocol import messages
+from enforcer.protocol.gateway import MAX_MESSAGE, PROXY_VARIABLES, Hello, Setup
+from enforcer.protocol.plan import Launch, Plan
+from enforcer.protocol.planner import TO_PLANNER, Begin, Resolve, Survey
+from enforcer.protocol.trust_stores import JAVA_RECIPE, completed
+from enforcer.protocol.wire import Channel, ChannelClosed
+from enforcer.user.lib.planning import launch as planning
+from enforcer.user.lib.writelog import store as writelog
+from enforcer.user.planner.credentials import Credentials
+from enforcer.user.planner.gateway_api import GatewayApi
+from enforcer.user.planner.host_network import HostNetwork
+from enforcer.user.planner.live_grants import LiveGrants
+from enforcer.user.planner.mcp import McpServers
+from enforcer.user.planner.routes import parse_routes
+from enforcer.user.planner.sandbox_env import complete_plan
+from enforcer.user.planner.trust_stores import read_upstream_ca
+
+
+class _Planned(NamedTuple):
+    plan: Plan
+    setup: Setup
+    grants: LiveGrants
+    api: GatewayApi
+
+
+def warm_up() -> None:
+    """Do once, before forking, what every run would otherwise do for itself."""
+    planning.warm_up()
+    completed(JAVA_RECIPE)  # for whoever builds the sandbox
+    for name in ("idna", "punycode", "utf-8-sig"):
+        codecs.lookup(name)
+    shelve("idna.uts46data")
+
+
+def main(monitor: Channel, gateway: Channel, launch: Channel, forbidden: Sequence[str]) -> None:
+    """Threads may be left waiting, so the caller must end the process with `os._exit`."""
+    gateway.limit = MAX_MESSAGE
+    with contextlib.suppress(ChannelClosed):
+        try:
+            ceiling = _receive_ceiling(monitor)
+            real = [os.path.realpath(path) for path in forbidden]
+            plan, setup, grants, api = _plan(_receive_launch(launch), gateway, real, ceiling)
+        except EnforcerError as error:
+            messages.send(monitor, messages.Failed(message=str(error)))
+            return
+        messages.send(monitor, plan)
+        gateway.send(setup.model_dump(by_alias=True))
+        del plan, setup
+        _serve(monitor, grants, api)
+
+
+def _receive_ceiling(monitor: Channel) -> Ceiling | None:
+    """None only where the monitor says that the administrator has set none."""
+    try:
+        entries = Begin.model_validate(monitor.receive()).ceiling
+    except ValidationError:
+        raise EnforcerError("the planner was not told the administrator's ceiling") from None
+    return None if entries is None else Ceiling(entries, os.getuid())
+
+
+def _receive_launch(launch: Channel) -> Launch:
+    try:
+        return Launch.model_validate(launch.receive())
+    except (ValidationError, ChannelClosed):
+        # Not the error's own text, which would quote the environment.
+        raise EnforcerError("cannot read the launch; is the daemon of another version?") from None
+    finally:
+        launch.close()
+
+
+def _plan(
+    launch: Launch, gateway: Channel, forbidden: Sequence[str], ceiling: Ceiling | None
+) -> _Planned:
+    writelog.tidy()
+    prepared = planning.prepare(launch, forbidden, ceiling)
+    profile, routes = prepared.profile, parse_routes(launch.connect_to)
+    scopes, of_servers = credential_scopes(prepared.schemas), mcp.credentials(profile.mcp)
+    home = prepared.plan.home
+    credentials = Credentials(launch, home, scopes, forbidden, prepared.accounts, of_servers)
+    upstream_ca = ""
+    if launch.upstream_ca:
+        upstream_ca = read_upstream_ca(os.path.join(launch.cwd, launch.upstream_ca))
+    # The gateway has made its authority meanwhile, and has read nothing hostile yet.
+    authority = Hello.model_validate(gateway.receive()).certificate
+    plan = complete_plan(prepared, credentials, (upstream_ca + authority).encode())
+    servers = McpServers(launch, prepared, plan, forbidden) if profile.mcp else None
+    if servers:
+        plan = servers.extended_plan()
+    network = HostNetwork(profile.agents, forbidden)
+    shipped = {schema.name for schema in all_schemas()}
+    setup = Setup(
+        schemas=[schema for schema in prepared.schemas if schema.name not in shipped],
+        secrets=credentials.for_gateway(),
+        routes=routes,
+        proxy_variables={k: v for k, v in launch.environment.items() if k in PROXY_VARIABLES},
+        upstream_ca=upstream_ca,
+        ask=plan.ask,
+        optional_endpoints=[endpoint for endpoint, _ in network.optional],
+        servers=servers.for_gateway if servers else {},
+        server_operations=plan.operations if servers else [],
+    )
+    grants = LiveGrants(launch, prepared, network, forbidden)
+    grants.begin(plan)
+    return _Planned(plan, setup, grants, GatewayApi(gateway, network, credentials.logins, servers))
+
+
+def _serve(monitor: Channel, grants: LiveGrants, api: GatewayApi) -> None:
+    """Until the monitor half-closes its channel, or the gateway sends what it never should."""
+    sending, gave_up = threading.Lock(), threading.Event()
+
+    def serve_gateway() -> None:
+        try:
+            api.serve()
+        except ChannelClosed:
+            api.hang_up()  # the monitor ends the run when the gateway is gone
+        except Exception:
+            gave_up.set()
+            monitor.socket.shutdown(socket.SHUT_RDWR)
+
+    def answer(request: Resolve | Survey) -> None:
+        reply = grants.answer(request)
+        with sending, contextlib.suppress(ChannelClosed):
+            messages.send(monitor, reply)
+
+    threading.Thread(target=serve_gateway, daemon=True).start()
+    threads = ThreadPoolExecutor()  # one slow file system must not hold up other requests
+    with contextlib.suppress(ChannelClosed):
+        while True:
+            threads.submit(answer, TO_PLANNER.validate_python(monitor.receive()))
+    api.finish_logins()
+    hang_up = select.poll()
+    hang_up.register(monitor, select.POLLRDHUP)
+    # If it is we who gave up, the run may still be writing. The monitor then notes its end.
+    if hang_up.poll(0) and not gave_up.is_set():
+        grants.end()
