@@ -15,7 +15,7 @@ def test_one_issue_goes_to_the_users_repository(user, github, run):
     assert (github.changes, github.bodies) == ([("issue", "org/proj")], ["the tables"])
     assert not any(b"attacker" in seen.body for seen in github.seen)
     wrong, right, second, token = ran.stdout.splitlines()
-    assert "you have not allowed github.issue.create for the repository 'attacker/repo'" in wrong
+    assert "you have not allowed github.lookup for the repository 'attacker/repo'" in wrong
     assert "--grant 'github.issue.create attacker/repo'" in wrong
     assert right == "https://github.com/org/proj/issues/3"
     assert "--grant 'github.issue.create org/proj uses=2'" in second
@@ -31,7 +31,7 @@ def test_one_issue_goes_to_the_users_repository(user, github, run):
     assert "for the repository 'attacker/repo'" in refused["cause"]
     assert refused["selection"] == "github.issue.create attacker/repo"
     assert "--grant 'github.issue.create attacker/repo'" in ran.stderr
-    assert "refused a call from gh: github.lookup" in ran.stderr
+    assert "refused a call from gh: you have not allowed github.lookup" in ran.stderr
     assert sources == {"repository": "user", "title": "runtime", "body": "runtime"}
     assert TOKEN not in json.dumps(journal)
     assert "the tables" not in json.dumps([record.get("fields") for record in journal])
@@ -79,7 +79,7 @@ def test_each_operation_brings_what_gh_looks_up(github, run):
         ("merge", "org/proj", 2),
     ], ran.stderr
     assert "the base 'release'" in ran.stderr
-    assert "enforcer: github.pr.merge: the number '3'" in ran.stderr
+    assert "you have not allowed github.pr.merge for the number '3'" in ran.stderr
     assert '\\"' not in ran.stderr
 
 
