@@ -175,7 +175,9 @@ def _origin() -> Origin:
 
 
 def _accept(text: str, witness: Witness, state: State) -> list[Offer]:
-    return offers.accept(text, witness, state.operations, state.origin, state.project, ())
+    return offers.resolve_selection(
+        text, witness, state.operations, state.origin, state.project, ()
+    )
 
 
 def _effects(

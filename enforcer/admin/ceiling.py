@@ -22,9 +22,9 @@ from enforcer.integrations.registry import all_schemas
 from enforcer.text import quoted
 
 _NAMES = re.compile(r"[a-z*][A-Za-z0-9_.*-]*")
-# No path that a user can grant lies below these.
-_RELATIVE, _HOMELESS = "/proc/relative", "/proc/homeless"
-_MOST_SHOWN = 5
+# Dummy directories for a relative path and a missing home. No grant can lie below /proc.
+_RELATIVE, _NO_HOME = "/proc/relative", "/proc/homeless"
+_MAX_SHOWN = 5
 
 
 class _Entry(NamedTuple):
@@ -36,10 +36,10 @@ def check_entry(text: str) -> str:
     """Raises ValueError. Only a run knows the operations that profiles describe."""
     text = text.strip()
     name = next(iter(text.split()), "")
-    if _NAMES.fullmatch(text) or (_NAMES.fullmatch(name) and _may_be_described(name)):
+    if _NAMES.fullmatch(text) or (_NAMES.fullmatch(name) and _may_be_custom(name)):
         return text
     try:
-        selection = parse(text, _shipped(), Origin(_RELATIVE, _HOMELESS))
+        selection = parse(text, _shipped(), Origin(_RELATIVE, _NO_HOME))
     except Malformed as error:
         raise ValueError(str(error)) from error
     if selection.selectors:
@@ -62,12 +62,12 @@ class Ceiling:
             return
         entries = self._entries_for(operation, state.operations)
         covering = [entry for entry in entries if _includes(operation, entry.selection, wanted)]
-        room = [_has_room(state, entry.selection, wanted) for entry in covering]
+        fits = [_within_budget(state, entry.selection, wanted) for entry in covering]
         # Which entry a selector's value will fall under is not known yet.
-        if any(room) and (all(room) or not wanted.selectors):
+        if any(fits) and (all(fits) or not wanted.selectors):
             return
         texts = [quoted(entry.text) for entry in covering or entries]
-        allowed = ", ".join(texts[:_MOST_SHOWN]) + (", ..." if texts[_MOST_SHOWN:] else "")
+        allowed = ", ".join(texts[:_MAX_SHOWN]) + (", ..." if texts[_MAX_SHOWN:] else "")
         if covering:
             allowed += " in one run; say uses= and ttl= within that"
         raise Malformed(
@@ -89,12 +89,14 @@ class Ceiling:
         if not any(word.startswith("uses=") for word in shlex.split(text)[2:]):
             selection = selection._replace(uses=None)
         if selection.operation in ("read", "write"):
-            selection = selection._replace(patterns={"path": _real(selection.patterns["path"])})
+            selection = selection._replace(
+                patterns={"path": _resolve_root_links(selection.patterns["path"])}
+            )
         return _Entry(text, selection)
 
 
 def _includes(operation: Operation, entry: Selection, wanted: Selection | Grant) -> bool:
-    """A selector's values come here one by one, as they are observed."""
+    """A field with a selector is skipped: each value is checked later, when it is observed."""
     open_fields = {selector.field for selector in wanted.selectors}
     return wanted.operation == operation.name and all(
         KINDS[field.kind].includes(entry.patterns[field.name], wanted.patterns[field.name])
@@ -103,13 +105,13 @@ def _includes(operation: Operation, entry: Selection, wanted: Selection | Grant)
     )
 
 
-def _has_room(state: State, entry: Selection, wanted: Selection) -> bool:
+def _within_budget(state: State, entry: Selection, wanted: Selection) -> bool:
     if entry.ttl is not None and (wanted.ttl is None or wanted.ttl > entry.ttl):
         return False
     if entry.uses is None:
         return True
     operation = state.operations[entry.operation]
-    # What was handed on or brought along is charged to the grant that it came from.
+    # A delegated or implied grant is charged to its parent, so it is not counted again.
     taken = sum(
         grant.uses or 0
         for grant in state.grants.values()
@@ -118,34 +120,34 @@ def _has_room(state: State, entry: Selection, wanted: Selection) -> bool:
     return wanted.uses is not None and taken + wanted.uses <= entry.uses
 
 
-def _real(pattern: str) -> str:
-    """Grants are free of links. Only those that root alone can change are followed here."""
+def _resolve_root_links(pattern: str) -> str:
+    """Grants hold resolved paths, so resolve an entry too, but only by links that root controls."""
     typed, real = fixed_prefix(pattern), "/"
     for name in typed.split("/")[1:]:
         step = os.path.join(real, name)
-        real = os.path.realpath(step) if _is_roots(real) else step
+        real = os.path.realpath(step) if _is_root_only(real) else step
     return escape(real).rstrip("/") + pattern.removeprefix(escape(typed).rstrip("/"))
 
 
-def _is_roots(directory: str) -> bool:
-    """And so is all above it, by a path that holds no link."""
+def _is_root_only(directory: str) -> bool:
+    """Whether only root can change it and each directory above it. A link does not count."""
     try:
         status = os.lstat(directory)
     except OSError:
         return False
     closed = status.st_uid == 0 and not status.st_mode & 0o022
-    return closed and (directory == "/" or _is_roots(os.path.dirname(directory)))
+    return closed and (directory == "/" or _is_root_only(os.path.dirname(directory)))
 
 
 def _home_of(uid: int) -> str:
     """From the user database, since $HOME is the user's to set."""
     try:
-        return pwd.getpwuid(uid).pw_dir.rstrip("/") or _HOMELESS
+        return pwd.getpwuid(uid).pw_dir.rstrip("/") or _NO_HOME
     except KeyError:
-        return _HOMELESS
+        return _NO_HOME
 
 
-def _may_be_described(name: str) -> bool:
+def _may_be_custom(name: str) -> bool:
     families = {each.partition(".")[0] for each in _shipped()}
     return "." in name and "*" not in name and name.partition(".")[0] not in families
 

@@ -1,4 +1,4 @@
-"""`[agents.NAME]`: how an agent is set up inside a run. Everything particular to one is data."""
+"""`[agents.NAME]`: how an agent is set up inside a run. All that differs between agents is data."""
 
 from typing import Annotated, Self
 
@@ -13,40 +13,40 @@ Table = dict[str, JsonValue]
 REFRESH = "login.refresh"
 
 
-def _is_plain(names: str) -> bool:
+def _is_relative_path(names: str) -> bool:
     return "\0" not in names and {"", ".", ".."}.isdisjoint(names.split("/"))
 
 
-def _entry(text: str) -> str:
-    if text.startswith("~") or "**" in text or not _is_plain(text.removesuffix("/")):
+def _check_entry(text: str) -> str:
+    if text.startswith("~") or "**" in text or not _is_relative_path(text.removesuffix("/")):
         raise ValueError(f"{quoted(text)} is not a name in the agent's directory, such as 'rules'")
     return text
 
 
-def _carried(text: str) -> str:
-    _entry(text.removeprefix("~/"))
+def _check_carried(text: str) -> str:
+    _check_entry(text.removeprefix("~/"))
     return text
 
 
-def _generated(text: str) -> str:
-    if not _is_plain(text.removeprefix("/etc/")) or text.startswith("~") or "*" in text:
+def _check_generated(text: str) -> str:
+    if not _is_relative_path(text.removeprefix("/etc/")) or text.startswith("~") or "*" in text:
         raise ValueError(f"{quoted(text)} is not a file in the agent's directory or below /etc")
     return text
 
 
-def _source(text: str) -> str:
-    if not _is_plain(text.removeprefix("/")):
+def _check_source(text: str) -> str:
+    if not _is_relative_path(text.removeprefix("/")):
         raise ValueError(f"{quoted(text)} is not a path such as 'settings.json' or '~/.tool.json'")
     return text
 
 
-def _directory(text: str) -> str:
-    if not text.startswith("~/.") or "*" in text or not _is_plain(text.removesuffix("/")):
+def _check_directory(text: str) -> str:
+    if not text.startswith("~/.") or "*" in text or not _is_relative_path(text.removesuffix("/")):
         raise ValueError(f"{quoted(text)} is not a dot-directory in the home, such as '~/.agent'")
     return text.removesuffix("/")
 
 
-def _token_url(text: str) -> str:
+def _check_token_url(text: str) -> str:
     try:
         url = KINDS["url"].pattern(text, NOWHERE)
     except Malformed as error:
@@ -56,14 +56,14 @@ def _token_url(text: str) -> str:
     return url
 
 
-def _endpoint(text: str) -> str:
+def _check_endpoint(text: str) -> str:
     try:
         return KINDS["endpoint"].pattern(text, NOWHERE)
     except Malformed as error:
         raise ValueError(str(error)) from error
 
 
-Entry = Annotated[str, AfterValidator(_entry)]
+Entry = Annotated[str, AfterValidator(_check_entry)]
 AgentName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
@@ -74,9 +74,9 @@ class _Table(BaseModel):
 
 
 class File(_Table):
-    """Made afresh for each run. Keys are written with dots, and may hold `*`."""
+    """A settings file that is generated for each run. Keys are dotted paths, and may hold `*`."""
 
-    sources: list[Annotated[str, AfterValidator(_source)]] = Field([], alias="from")
+    sources: list[Annotated[str, AfterValidator(_check_source)]] = Field([], alias="from")
     text: str | None = None
     comments: bool = False  # whether the user's JSON may have them
     keep: list[str] | None = None
@@ -93,12 +93,12 @@ class File(_Table):
 
 
 class Layer(_Table):
-    """What a condition adds to an agent."""
+    """Settings that an agent, its account or one of its `unless` tables adds to a run."""
 
     grants: list[str] = []
     environment: dict[Variable, Text] = {}
     arguments: list[Text] = []
-    files: dict[Annotated[str, AfterValidator(_generated)], File] = {}
+    files: dict[Annotated[str, AfterValidator(_check_generated)], File] = {}
 
 
 class Login(_Table):
@@ -110,19 +110,19 @@ class Login(_Table):
     identity: str | None = None
     expires: str | None = None  # milliseconds since 1970; without it, a JWT's own claim counts
     refreshed: str | None = None  # an ISO 8601 time
-    keep: list[str] = []  # what else of the file the run sees
-    url: Annotated[str, AfterValidator(_token_url)] | None = None
+    keep: list[str] = []  # the file's other keys that are copied into the run
+    url: Annotated[str, AfterValidator(_check_token_url)] | None = None
     lock: Entry | None = None  # a directory that the agent makes while it refreshes
 
     @model_validator(mode="after")
-    def _can_refresh(self) -> Self:
+    def _check_refresh(self) -> Self:
         if (self.refresh is None) != (self.url is None):
             raise ValueError("`refresh` and `url` go together")
         return self
 
 
 class Account(Layer):
-    """One way to pay for the model."""
+    """One way to authenticate: an API key or a login."""
 
     credential: str = ""
     variables: list[Variable] = []
@@ -132,13 +132,13 @@ class Account(Layer):
 
 
 class Agent(Layer):
-    directory: Annotated[str, AfterValidator(_directory)] | None = None
+    directory: Annotated[str, AfterValidator(_check_directory)] | None = None
     directory_variable: Variable | None = None
     home_variable: Variable | None = None
     api: str = ""
     api_variable: Variable | None = None
-    carry: list[Annotated[str, AfterValidator(_carried)]] = []
+    carry: list[Annotated[str, AfterValidator(_check_carried)]] = []
     history: list[Entry] = []
-    needless: list[Annotated[str, AfterValidator(_endpoint)]] = []
+    needless: list[Annotated[str, AfterValidator(_check_endpoint)]] = []
     accounts: dict[str, Account] = {}
     unless: dict[str, Layer] = {}

@@ -1,4 +1,4 @@
-"""Looking at files that an adversary may have prepared."""
+"""Resolves paths and reads files that an adversary may have prepared."""
 
 import errno
 import os
@@ -8,15 +8,15 @@ from typing import NamedTuple
 MAX_LINKS = 40  # the kernel's own limit
 
 
-class Route(NamedTuple):
+class Resolution(NamedTuple):
     real: str  # need not exist
     links: dict[str, str]  # each link on the way, path -> target
 
 
-def follow(path: str, *, blindly: bool = False) -> Route:
-    """Like `realpath`, but tells which links it took: whoever made them chose the result.
+def resolve_links(path: str, *, ignore_errors: bool = False) -> Resolution:
+    """Like `realpath`, but also returns the links it followed, as their maker chose the result.
 
-    Raises OSError where it cannot look. With `blindly`, it takes a name there for no link.
+    Raises OSError if a name cannot be examined. With `ignore_errors`, that name counts as no link.
     """
     real, links, taken = "", {}, 0
     pending = path.split("/")[::-1]
@@ -29,7 +29,11 @@ def follow(path: str, *, blindly: bool = False) -> Route:
             try:
                 links[step] = target = os.readlink(step)
             except OSError as error:
-                if not blindly and error.errno not in (errno.EINVAL, errno.ENOENT, errno.ENOTDIR):
+                if not ignore_errors and error.errno not in (
+                    errno.EINVAL,
+                    errno.ENOENT,
+                    errno.ENOTDIR,
+                ):
                     raise
                 real = step
                 continue
@@ -39,13 +43,13 @@ def follow(path: str, *, blindly: bool = False) -> Route:
             if target.startswith("/"):
                 real = ""
             pending += target.split("/")[::-1]
-    return Route(real or "/", links)
+    return Resolution(real or "/", links)
 
 
-def find(path: str) -> Route | None:
-    """The route to something that exists and that this user can reach."""
+def resolve_existing(path: str) -> Resolution | None:
+    """None unless the path exists and this user can reach it."""
     try:
-        return follow(path) if os.path.exists(path) else None
+        return resolve_links(path) if os.path.exists(path) else None
     except OSError:
         return None
 
@@ -55,17 +59,17 @@ def read_start(path: str, size: int) -> bytes:
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise OSError(errno.EINVAL, "Not a regular file", path)
     # Not blocking, in case it has just been swapped for a FIFO.
-    with open(path, "rb", opener=_without_blocking) as file:
+    with open(path, "rb", opener=_open_nonblocking) as file:
         return file.read(size) or b""
 
 
 def peek(path: str, size: int = 4096) -> str:
-    """The start of a file that gives a hint, or nothing if it cannot be read."""
+    """The start of a file as text, or "" if it cannot be read. For files that are only hints."""
     try:
         return os.fsdecode(read_start(path, size)).partition("\0")[0]
     except OSError:
         return ""
 
 
-def _without_blocking(path: str, flags: int) -> int:
+def _open_nonblocking(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY)

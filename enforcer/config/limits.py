@@ -11,7 +11,7 @@ _SIZE = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,3})?) ?([MGT])(?:i?B)?", re.IGNOREC
 _DURATION = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,3})?) ?([smhd])")
 _BYTES = {"M": 2**20, "G": 2**30, "T": 2**40}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_MOST_PROCESSES = 2**22  # the kernel's own
+_MAX_PROCESSES = 2**22  # the kernel's PID_MAX_LIMIT
 
 
 def in_bytes(text: str) -> int:
@@ -28,18 +28,18 @@ def in_seconds(text: str) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
-def _size(text: str) -> str:
+def _check_size(text: str) -> str:
     in_bytes(text)
     return text.strip()
 
 
-def _duration(text: str) -> str:
+def _check_duration(text: str) -> str:
     in_seconds(text)
     return text.strip()
 
 
-Size = Annotated[str, AfterValidator(_size)]
-Duration = Annotated[str, AfterValidator(_duration)]
+Size = Annotated[str, AfterValidator(_check_size)]
+Duration = Annotated[str, AfterValidator(_check_duration)]
 
 
 class Limits(BaseModel):
@@ -48,7 +48,7 @@ class Limits(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     memory: Size | None = None
-    processes: Annotated[int, Field(strict=True, ge=1, le=_MOST_PROCESSES)] | None = None
+    processes: Annotated[int, Field(strict=True, ge=1, le=_MAX_PROCESSES)] | None = None
     time: Duration | None = None
 
     def amount(self, name: str) -> float | None:

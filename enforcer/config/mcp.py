@@ -28,17 +28,17 @@ def _matching(pattern: str, what: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def _words(value: Any) -> Any:
+def _check_words(value: Any) -> Any:
     if not isinstance(value, list | tuple):
         raise ValueError('expected a list of words, such as ["mcp-server-filesystem", "."]')
     return value
 
 
-def _expression(text: str) -> str:
+def _check_regex(text: str) -> str:
     try:
         re.compile(text)
     except re.error as error:
@@ -46,7 +46,7 @@ def _expression(text: str) -> str:
     return text
 
 
-def _url(text: str) -> str:
+def _check_url(text: str) -> str:
     try:
         split_url(text.partition("?")[0])
     except Malformed as error:
@@ -60,7 +60,7 @@ ServerName = Annotated[
 _Word = Annotated[str, _matching(r"[^\0]*", "free of NUL characters")]
 _Variable = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name")]
 _Argument = Annotated[str, _matching(r"[A-Za-z_][\w.-]*", "an argument's name")]
-_Url = Annotated[str, _matching(r"[!-\"$-~]+", "a URL in plain ASCII"), AfterValidator(_url)]
+_Url = Annotated[str, _matching(r"[!-\"$-~]+", "a URL in plain ASCII"), AfterValidator(_check_url)]
 
 
 class _Table(BaseModel):
@@ -68,39 +68,39 @@ class _Table(BaseModel):
 
 
 class Tool(_Table):
-    """One form of call. A call fits it only if every argument is accounted for here."""
+    """One way to call a tool. A call matches only if each of its arguments is listed here."""
 
-    name: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
+    name: Annotated[list[str], BeforeValidator(_as_list), Field(min_length=1)]
     destinations: list[_Argument] = []  # the user's fields of the operation mcp.SERVER.TOOL
     effects: list[dict[str, str]] = []  # other operations, with `{argument}` in their fields
     data: list[str] = []
-    when: dict[str, Annotated[str, AfterValidator(_expression)]] = {}
+    when: dict[str, Annotated[str, AfterValidator(_check_regex)]] = {}
     results: list[ResultSchema] = []
 
     @model_validator(mode="after")
-    def _gives_each_argument_one_owner(self) -> Self:
+    def _check_arguments(self) -> Self:
         if any("operation" not in effect for effect in self.effects):
             raise ValueError('an effect needs its operation, such as operation = "write"')
-        if both := sorted(self.steering.intersection(self.data)):
+        if both := sorted(self.user_arguments.intersection(self.data)):
             raise ValueError(f"{quoted(both[0])} is both a destination and data")
         if self.results and not (self.destinations or self.effects):
             raise ValueError("only a tool with destinations or effects can have results")
         return self
 
     @property
-    def steering(self) -> set[str]:
+    def user_arguments(self) -> set[str]:
         """The arguments that only the user can supply."""
         templates = (template for effect in self.effects for template in effect.values())
         return {*self.destinations, *(name for each in templates for name in SLOT.findall(each))}
 
 
 class Server(_Table):
-    """Each profile may give a part, so what it lacks is found only once they are merged."""
+    """Several profiles may each give a part, so required keys are checked after the merge."""
 
     # A tuple, so that a later profile's command replaces an earlier one.
-    command: Annotated[tuple[_Word, ...], BeforeValidator(_words)] = ()
+    command: Annotated[tuple[_Word, ...], BeforeValidator(_check_words)] = ()
     url: _Url | None = None
-    like: Literal["filesystem", "github"] | None = None  # a description that we ship
+    like: Literal["filesystem", "github"] | None = None  # a description in profiles/mcp/
     environment: dict[_Variable, _Word] = {}
     credentials: list[CredentialSchema] = []
     grants: list[str] = []  # the server's own, never the agent's

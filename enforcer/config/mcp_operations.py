@@ -10,17 +10,18 @@ from enforcer.authority.operations import Field, Operation, Result, validate
 from enforcer.config.mcp import Server, Tool
 from enforcer.text import quoted
 
-# A further destination that a call leaves out, such as `cc`. Unless the user says more, it must.
+# The value of an optional destination, such as `cc`, that a call omits. It is also the default in a
+# grant, so a call must omit that argument unless the user allows a value.
 ABSENT = "-"
 
 USE = Operation("mcp.use", (Field("server"),), standing=True)
-# A server's tools are known only once it is up, so one operation stands for all the undescribed.
+# A server's tools are known only once it is up, so this one covers every undescribed tool.
 CALL = Operation("mcp.call", (Field("tool", "name"), Field("arguments", "arguments", default="{}")))
 ACCEPT = Operation("mcp.accept", (Field("server"), Field("tools", "name")))
 
 
-def completed(server: Server) -> Server:
-    """With the description that `like` names. The profile's own words about a tool replace ours."""
+def with_shipped_tools(server: Server) -> Server:
+    """Adds the shipped description that `like` names. A tool in the profile replaces ours."""
     if server.like is None:
         return server
     base = _shipped(server.like)
@@ -47,7 +48,7 @@ def with_operations(
     for name, server in servers.items():
         _check_server(name, server)
         try:
-            for tool in completed(server).tools:
+            for tool in with_shipped_tools(server).tools:
                 for effect in tool.effects:
                     _check_effect(effect, known)
                 for operation in _operations_of(name, tool):

@@ -47,7 +47,7 @@ class ResultSchema(_Table):
 
 
 class CredentialSchema(_Table):
-    """A scope: what `--credential NAME=...` supplies, and how it is sent."""
+    """What `--credential NAME=...` supplies, and how it is sent."""
 
     name: str = pydantic.Field(pattern=r"^[a-z][a-z0-9_-]{0,63}$")
     header: str = pydantic.Field("Authorization", pattern=r"^[A-Za-z0-9_-]+$")
@@ -77,12 +77,12 @@ class RequestSchema(_Table):
 
     @field_validator("method", mode="before")
     @classmethod
-    def _listed(cls, method: Any) -> Any:
+    def _as_list(cls, method: Any) -> Any:
         return re.split(r"\s*,\s*", method.upper()) if isinstance(method, str) else method
 
 
 class MutationSchema(_Table):
-    """A mutation of GitHub's GraphQL API. The node that it acts on tells the repository."""
+    """A mutation of GitHub's GraphQL API. Its repository is that of the node it acts on."""
 
     name: str
     node: str  # the key of the input that holds the node's id
@@ -106,13 +106,13 @@ class OperationSchema(_Table):
 
     @field_validator("credential", mode="before")
     @classmethod
-    def _named(cls, credential: Any) -> Any:
+    def _as_table(cls, credential: Any) -> Any:
         return {"name": credential} if isinstance(credential, str) else credential
 
     @model_validator(mode="after")
-    def _claims_no_more_than_a_schema_may(self) -> Self:
+    def _validate(self) -> Self:
         try:
-            # What it brings is checked in `to_operations`, where the others are known.
+            # `brings` is checked in `to_operations`, where the other operations are known.
             validate(self.operation._replace(brings=()), {})
         except Malformed as error:
             raise ValueError(str(error)) from error

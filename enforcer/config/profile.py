@@ -1,4 +1,4 @@
-"""What a profile may say, and how several become one."""
+"""The schema of a profile, with its parsing, merging and error messages."""
 
 import difflib
 import re
@@ -35,14 +35,14 @@ _CAUSES = {
 }
 
 
-def _text(text: str) -> str:
+def _check_text(text: str) -> str:
     if "\0" in text:
         raise ValueError("it holds a NUL character")
     return text
 
 
-def _path(text: str) -> str:
-    if not _text(text) or text != text.strip():
+def _check_path(text: str) -> str:
+    if not _check_text(text) or text != text.strip():
         raise ValueError(f"{quoted(text)} is empty, or starts or ends with a space")
     if "**" in text:
         raise ValueError("'**' is not supported here; '*' stands for part of one name")
@@ -53,49 +53,49 @@ def _path(text: str) -> str:
     return text
 
 
-def _to_hide(text: str) -> str:
+def _check_hide_pattern(text: str) -> str:
     if any("**" in name and name != "**" for name in text.split("/")):
         raise ValueError("'**' stands for whole directories, as in '**/*.pem'")
-    _path(text.replace("**", "*"))
+    _check_path(text.replace("**", "*"))
     return text
 
 
-def _below(text: str) -> str:
-    names = _path(text).removesuffix("/").split("/")
+def _check_relative(text: str) -> str:
+    names = _check_path(text).removesuffix("/").split("/")
     if text.startswith("~/") or {"", ".", ".."}.intersection(names):
         raise ValueError(f"{quoted(text)} is not a name such as 'Makefile' or 'ci/deploy.sh'")
     return "/".join(names)
 
 
-def _name(text: str) -> str:
-    if "/" in _below(text):
+def _check_name(text: str) -> str:
+    if "/" in _check_relative(text):
         raise ValueError(f"{quoted(text)} is not a single name")
-    return _below(text)
+    return _check_relative(text)
 
 
-def _in_home(text: str) -> str:
-    names = _path(text).removesuffix("/").split("/")
+def _check_in_home(text: str) -> str:
+    names = _check_path(text).removesuffix("/").split("/")
     if names[0] != "~" or len(names) == 1 or "*" in text or {"", ".", ".."}.intersection(names):
         raise ValueError(f"{quoted(text)} is not one directory in the home, such as '~/.cache'")
     return "/".join(names)
 
 
-def _variables(text: str) -> str:
+def _check_variable_pattern(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_.*-]+", text):
         raise ValueError(f"{quoted(text)} is not a variable's name, such as 'TZ' or 'LC_*'")
     return text
 
 
-def _variable(text: str) -> str:
-    if "*" in _variables(text):
+def _check_variable(text: str) -> str:
+    if "*" in _check_variable_pattern(text):
         raise ValueError("a variable that is set cannot have '*' in its name")
     if text in ("HOME", "PWD"):
         raise ValueError(f"{text} comes from the launch and cannot be set")
     return text
 
 
-Text = Annotated[str, AfterValidator(_text)]
-PathPattern = Annotated[str, AfterValidator(_path)]
+Text = Annotated[str, AfterValidator(_check_text)]
+PathPattern = Annotated[str, AfterValidator(_check_path)]
 
 
 class Section(BaseModel):
@@ -104,16 +104,20 @@ class Section(BaseModel):
 
 class ViewSection(Section):
     readable: list[PathPattern] = []
-    hide: list[Annotated[str, AfterValidator(_to_hide)]] = []
-    persistent: list[Annotated[str, AfterValidator(_in_home)]] = Field(default=[], max_length=64)
-    home_names: list[Annotated[str, AfterValidator(_name)]] = []
-    protected: list[Annotated[str, AfterValidator(_below)]] = []
-    held: list[Annotated[str, AfterValidator(_below)]] = []
+    hide: list[Annotated[str, AfterValidator(_check_hide_pattern)]] = []
+    persistent: list[Annotated[str, AfterValidator(_check_in_home)]] = Field(
+        default=[], max_length=64
+    )
+    home_names: list[Annotated[str, AfterValidator(_check_name)]] = []
+    protected: list[Annotated[str, AfterValidator(_check_relative)]] = []
+    held: list[Annotated[str, AfterValidator(_check_relative)]] = []
 
 
 class EnvironmentSection(Section):
-    passed: list[Annotated[str, AfterValidator(_variables)]] = Field(default=[], alias="pass")
-    set: dict[Annotated[str, AfterValidator(_variable)], Text] = {}
+    passed: list[Annotated[str, AfterValidator(_check_variable_pattern)]] = Field(
+        default=[], alias="pass"
+    )
+    set: dict[Annotated[str, AfterValidator(_check_variable)], Text] = {}
 
 
 class Profile(Section):
@@ -155,7 +159,7 @@ def parse_as(model: type[_Document], content: bytes, file: str) -> _Document:
 
 
 def merge(profiles: Iterable[Profile]) -> Profile:
-    """Lists add up, tables merge key by key, and of two plain values the later one counts."""
+    """Lists are concatenated, tables merge key by key, and otherwise the later value wins."""
     merged: Profile = reduce(_merge, profiles)
     return merged
 
@@ -173,9 +177,9 @@ def _merge(earlier: Any, later: Any) -> Any:
     return later
 
 
-def _stray_character(text: str, complaint: str) -> str:
-    """Word processors and web pages put these in, and they are hard to see."""
-    place = re.search(r"line (\d+), column (\d+)", complaint)
+def _stray_character(text: str, message: str) -> str:
+    """Names a look-alike character at the error, such as a curly quote pasted from a web page."""
+    place = re.search(r"line (\d+), column (\d+)", message)
     found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
     if found == "\r":
         return "; save the file with LF or CRLF line ends"

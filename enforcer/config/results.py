@@ -1,4 +1,4 @@
-"""Picks an operation's declared results out of a parsed answer."""
+"""Picks an operation's declared results out of a parsed response."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ _EACH = "*"
 
 
 def extract(document: object, paths: Mapping[str, str]) -> list[dict[str, list[str]]]:
-    """One record for each item of the list at a path's first `*`. Too much gives no records.
+    """One record for each item of the list at a path's first `*`. Over the limits, there are none.
 
     A path with no `*` gives the same values to every record.
     """
@@ -24,11 +24,13 @@ def extract(document: object, paths: Mapping[str, str]) -> list[dict[str, list[s
         else:
             shared[name] = _values(document, steps)
     records = []
-    for start, rests in lists.items():
+    for start, suffixes in lists.items():
         items = _walk(document, start)
         if len(items) > MAX_VALUES:
             return []
-        records += [{name: _values(item, rest) for name, rest in rests.items()} for item in items]
+        records += [
+            {name: _values(item, suffix) for name, suffix in suffixes.items()} for item in items
+        ]
     records = records or [{}]
     if len(json.dumps(records)) + len(records) * len(json.dumps(shared)) > MAX_BYTES:
         return []
@@ -43,11 +45,11 @@ def _values(document: object, steps: Sequence[str]) -> list[str]:
 def _walk(document: object, steps: Sequence[str]) -> list[object]:
     found = [document]
     for step in steps:
-        found = [inner for each in found for inner in _below(each, step)]
+        found = [inner for each in found for inner in _children(each, step)]
     return found
 
 
-def _below(node: object, step: str) -> list[object]:
+def _children(node: object, step: str) -> list[object]:
     if isinstance(node, dict):
         return [node[step]] if step in node and step != _EACH else []
     if isinstance(node, list) and step == _EACH:

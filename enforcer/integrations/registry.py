@@ -1,4 +1,4 @@
-"""The list of integrations, and what the rest of enforcer asks of them all together."""
+"""The list of integrations, and the functions through which the rest of enforcer uses them."""
 
 import tomllib
 from collections.abc import Iterable, Sequence
@@ -8,12 +8,12 @@ from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Witness
-from enforcer.config.logins import PLACEHOLDER as PLACEHOLDER
+from enforcer.config.agent_logins import PLACEHOLDER as PLACEHOLDER
 from enforcer.config.operations import OperationSchema
 from enforcer.integrations import claude, codex, gemini, git, github, http, models, npm, pypi, rest
-from enforcer.integrations.common.client_config import Granted
-from enforcer.integrations.scopes import Scopes as Scopes
-from enforcer.integrations.scopes import is_host_name
+from enforcer.integrations.common.client_config import LaunchGrants
+from enforcer.integrations.common.credential_scopes import Scopes as Scopes
+from enforcer.integrations.common.credential_scopes import is_host_name
 from enforcer.text import quoted
 
 # Readers are tried in this order.
@@ -45,7 +45,7 @@ _HOST_CREDENTIALS = {
 
 
 def all_schemas(profile_schemas: Iterable[OperationSchema] = ()) -> list[OperationSchema]:
-    """The shipped schemas, then these. Raises Malformed."""
+    """The shipped schemas, followed by those of profiles. Raises Malformed."""
     schemas = {schema.name: schema for schema in _shipped()}
     readers = [each.name for each in INTEGRATIONS if each.extensible]
     for schema in profile_schemas:
@@ -80,7 +80,7 @@ def missing_credential(scope: str, host: str) -> Denial:
     )
 
 
-def furnishings(
+def client_config(
     schemas: Sequence[OperationSchema],
     offers: Iterable[tuple[Selection, Witness]],
     credential_names: Iterable[str],
@@ -94,16 +94,16 @@ def furnishings(
     for integration in INTEGRATIONS:
         if integration.configure_clients:
             own = [schema for schema in schemas if schema.reader == integration.name]
-            config = integration.configure_clients(_granted(own, selections, hosts))
+            config = integration.configure_clients(_launch_grants(own, selections, hosts))
             environment |= config.environment
             git_settings += config.git_settings
     environment |= {name: PLACEHOLDER for scope in scopes for name in scope.variables}
     return environment, list(dict.fromkeys(git_settings))
 
 
-def _granted(
+def _launch_grants(
     schemas: Sequence[OperationSchema], selections: Sequence[Selection], hosts: set[str]
-) -> Granted:
+) -> LaunchGrants:
     fields = {schema.name: schema.fields[0].name for schema in schemas}
     known = [
         each
@@ -113,7 +113,7 @@ def _granted(
     ]
     destinations = dict.fromkeys(each.patterns[fields[each.operation]] for each in known)
     endpoints = {each.patterns["endpoint"] for each in selections if each.operation == "connect"}
-    return Granted(known, list(destinations), hosts, endpoints)
+    return LaunchGrants(known, list(destinations), hosts, endpoints)
 
 
 @cache

@@ -6,8 +6,9 @@ from enforcer.authority.kinds.web import DEFAULT_PORTS
 from enforcer.authority.operations import Effect
 from enforcer.authority.state import Grant
 from enforcer.config.operations import OperationSchema, to_operations
-from enforcer.integrations import dialects, http
-from enforcer.integrations.common.reader import Call, Held
+from enforcer.integrations import http
+from enforcer.integrations.common import refusals
+from enforcer.integrations.common.reader import GrantIndex, HttpCall
 from enforcer.integrations.models.inspection import ModelInspector
 from enforcer.integrations.registry import INTEGRATIONS, MODEL_APIS, credential_scopes
 from enforcer.ip_addresses import is_loopback
@@ -19,7 +20,7 @@ _USUAL_SCHEMES = {port: scheme for scheme, port in DEFAULT_PORTS.items()}
 
 
 def interpreter(schemas: Sequence[OperationSchema], *, asks: bool = False) -> Interpreter:
-    """With `asks`, the user will be shown a request rather than a bare host."""
+    """With `asks` (--ask), ungranted requests are read too, so the user sees more than a host."""
     return _Router(schemas, asks)
 
 
@@ -28,55 +29,55 @@ class _Router:
         self._asks = asks
         self._operations = to_operations(schemas)
         self._scopes = credential_scopes(schemas)
-        self._last: tuple[object, Held] | None = None
+        self._last: tuple[object, GrantIndex] | None = None
         self._readers = [
             reader([schema for schema in schemas if schema.reader == name])
             for name, reader in _READERS.items()
         ]
 
     def describes(self, host: str, port: int, grants: Iterable[Grant]) -> str | None:
-        held = self._held(grants)
-        if scheme := http.scheme(host, port, held):
+        granted = self._index_of(grants)
+        if scheme := http.scheme(host, port, granted):
             return scheme
         for reader in self._readers:
-            if scheme := reader.scheme(host, port, held):
+            if scheme := reader.scheme(host, port, granted):
                 return scheme
-        if held.covering(Effect("connect", {"endpoint": f"{host}:{port}"})):
+        if granted.covering(Effect("connect", {"endpoint": f"{host}:{port}"})):
             return None
         for reader in self._readers:
-            if scheme := reader.ungranted_scheme(host, port, held):
+            if scheme := reader.ungranted_scheme(host, port, granted):
                 return scheme
         return _USUAL_SCHEMES.get(port) if self._asks and not is_loopback(host) else None
 
     async def read(
         self, request: Request, body: Body, lookup: Lookup, grants: Iterable[Grant]
     ) -> Reading:
-        call = Call(request, body, lookup, self._held(grants), self._scopes.of_host)
+        call = HttpCall(request, body, lookup, self._index_of(grants), self._scopes.of_host)
         return await _MODELS.inspect(call, await self._choose(call))
 
-    async def _choose(self, call: Call) -> Reading:
+    async def _choose(self, call: HttpCall) -> Reading:
         """The first reading that is granted, then plain `http` if it is, then the first refusal."""
         effect = http.effect_of(call)
-        refusals: list[Reading | Unreadable] = []
+        refused: list[Reading | Unreadable] = []
         for reader in self._readers:
             try:
                 reading = await reader.read(call)
             except Unreadable as problem:
-                refusals.append(problem)
+                refused.append(problem)
                 continue
-            if reading and all(covers := [call.held.covering(each) for each in reading.effects]):
+            if reading and all(covers := [call.granted.covering(each) for each in reading.effects]):
                 return reading._replace(standing=all(map(_is_standing, covers)))
             if reading:
-                refusals.append(reading)
-        if (covering := call.held.covering(effect)) or not refusals:
-            return Reading([effect], None, dialects.plain, standing=_is_standing(covering))
-        if isinstance(refusals[0], Unreadable):
-            raise refusals[0]
-        return refusals[0]
+                refused.append(reading)
+        if (covering := call.granted.covering(effect)) or not refused:
+            return Reading([effect], None, refusals.as_text, standing=_is_standing(covering))
+        if isinstance(refused[0], Unreadable):
+            raise refused[0]
+        return refused[0]
 
-    def _held(self, grants: Iterable[Grant]) -> Held:
+    def _index_of(self, grants: Iterable[Grant]) -> GrantIndex:
         if not (self._last and self._last[0] is grants and isinstance(grants, tuple)):
-            self._last = grants, Held(grants, self._operations)
+            self._last = grants, GrantIndex(grants, self._operations)
         return self._last[1]
 
 

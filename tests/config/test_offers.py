@@ -9,7 +9,7 @@ from enforcer.authority import grants
 from enforcer.authority.kinds.base import Origin
 from enforcer.authority.operations import BUILT_IN
 from enforcer.authority.state import State
-from enforcer.config.files import follow
+from enforcer.config.files import resolve_links
 from enforcer.errors import EnforcerError
 from enforcer.protocol.plan import Plan
 from tests.config.helpers import destinations, link, repository, sees, shell
@@ -174,4 +174,4 @@ def maze(tmp_path_factory):
 @given(st.lists(st.sampled_from(["a", "b", "up", "top", "gone", "..", ".", ""]), max_size=8))
 def test_links_are_followed_as_realpath_does(maze, names):
     path = "/".join([str(maze), *names])
-    assert follow(path).real == os.path.realpath(path)
+    assert resolve_links(path).real == os.path.realpath(path)

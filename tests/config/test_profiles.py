@@ -5,7 +5,7 @@ import pytest
 
 from enforcer.config.profile import merge, parse
 from enforcer.errors import EnforcerError
-from enforcer.user.lib.planning import catalogue
+from enforcer.user.lib.planning import profile_files
 from tests.config.helpers import destinations
 
 SAMPLE = (Path(__file__).parent / "samples/reports.toml").read_bytes()
@@ -148,7 +148,7 @@ def test_two_meanings_for_one_operation_are_refused(me, plan):
 
 def test_what_cannot_be_a_profile_is_refused_at_once(me, plan):
     os.mkfifo(me.outside / "fifo.toml")
-    me.write(me.outside / "large.toml", "#" * (catalogue.MAX_BYTES + 1))
+    me.write(me.outside / "large.toml", "#" * (profile_files.MAX_BYTES + 1))
     me.write(me.outside / "closed.toml", mode=0)
     (me.outside / "loop.toml").symlink_to("loop.toml")
     me.write("plain")

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from enforcer.errors import EnforcerError
-from enforcer.user.lib.planning import trust
-from enforcer.user.lib.planning.catalogue import Entry, Loaded
+from enforcer.user.lib.planning import profile_trust
+from enforcer.user.lib.planning.profile_files import LoadedProfile, ProfileFile
 from tests.config.helpers import destinations, link
 
 CONTENT = 'grants = ["write out/"]\n'
@@ -100,6 +100,7 @@ def test_the_store_is_protected_by_its_real_path(me, plan):
 def test_a_version_1_record_still_counts(tmp_path):
     samples = Path(__file__).parent / "samples/trusted-v1"
     shutil.copytree(samples, tmp_path / ".config/enforcer/trusted")
-    entry = Entry("ci", "/srv/shop/.enforcer/profiles/ci.toml", "project")
-    assert trust.status(Loaded(entry, None, CONTENT.encode(), None), str(tmp_path)) == "trusted"
-    assert trust.status(Loaded(entry, None, b"", None), str(tmp_path)) == "changed"
+    entry = ProfileFile("ci", "/srv/shop/.enforcer/profiles/ci.toml", "project")
+    loaded = LoadedProfile(entry, None, CONTENT.encode(), None)
+    assert profile_trust.status(loaded, str(tmp_path)) == "trusted"
+    assert profile_trust.status(LoadedProfile(entry, None, b"", None), str(tmp_path)) == "changed"

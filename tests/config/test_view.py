@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from enforcer.errors import EnforcerError
-from enforcer.user.lib.planning import additions
+from enforcer.user.lib.planning import view_additions
 from tests.config.helpers import link, sees, shell
 
 
@@ -83,7 +83,7 @@ def test_a_wildcard_follows_no_link_out_of_its_directory(me, plan):
 
 
 def test_too_many_matches_are_refused(me, plan):
-    for number in range(additions.MAX_MATCHES + 1):
+    for number in range(view_additions.MAX_MATCHES + 1):
         (me.outside / str(number)).touch()
     with pytest.raises(EnforcerError, match="name their directory"):
         plan(f"read {me.outside}/*")

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from enforcer.user.lib.planning.additions import MAX_MATCHES
+from enforcer.user.lib.planning.view_additions import MAX_MATCHES
 from tests.config.helpers import link, shell
 from tests.mcp_gateway.support import Client, declare_local
 

@@ -175,10 +175,10 @@ def test_a_run_does_not_choose_the_ignore_list_that_the_next_is_given(user):
 
 def test_a_closed_directory_does_not_drop_a_profile(user):
     user.write("key.pem", "secret")
-    shelf = default_profile(user, '[view]\nhide = ["*.pem"]\n').parent
-    shelf.chmod(0)
+    directory = default_profile(user, '[view]\nhide = ["*.pem"]\n').parent
+    directory.chmod(0)
     assert "Permission denied" in refused(user.run("cat key.pem"))
-    shelf.chmod(0o700)
+    directory.chmod(0o700)
     ran = user.run("cat key.pem; echo ran")
     assert "secret" not in ran.stdout and "ran" in ran.stdout
 

@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from enforcer.config.mcp import Server
-from enforcer.config.mcp_operations import completed
+from enforcer.config.mcp_operations import with_shipped_tools
 from tests.mcp_gateway.support import HERE, Client, declare
 from tests.support.people import wait_until
 
@@ -55,7 +55,7 @@ def test_the_sdk_client_and_the_filesystem_server(user, files):
         "new.txt",
         "old.txt",
     }
-    shipped = completed(Server(like="filesystem")).tools
+    shipped = with_shipped_tools(Server(like="filesystem")).tools
     assert set(first["tools"]) == {name for tool in shipped for name in tool.name}
 
 

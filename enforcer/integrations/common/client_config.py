@@ -6,8 +6,8 @@ from typing import NamedTuple
 from enforcer.authority.selections import Selection
 
 
-class Granted(NamedTuple):
-    """What a launch gives one integration."""
+class LaunchGrants(NamedTuple):
+    """The grants and credentials of a launch that concern one integration."""
 
     selections: list[Selection]  # of its operations, where the destination is already known
     destinations: list[str]  # of those, in order and without repeats

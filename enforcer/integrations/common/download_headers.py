@@ -6,7 +6,7 @@ headers that a download needs, with values too narrow to hold text.
 
 import re
 
-from enforcer.integrations.common.reader import Call
+from enforcer.integrations.common.reader import HttpCall
 from enforcer.protocol.http import Headers
 
 _MAX_CHOICES = 8
@@ -27,9 +27,9 @@ _VERSION = r"[0-9]{1,3}(?:\.[0-9]{1,3}){0,2}"
 
 
 def known_headers(
-    call: Call, media_types: str, user_agents: str, *, on_index_host: bool
+    call: HttpCall, media_types: str, user_agents: str, *, on_index_host: bool
 ) -> Headers:
-    """The patterns are an IndexReader's. The index's own host, which the user named, gets more."""
+    """The patterns come from an IndexReader. The index's own host may be sent any entity tag."""
     client = re.match(f"(?i:{user_agents})/{_VERSION}", call.header(b"user-agent"))
     accept = re.compile(f"(?:{_COMMON_TYPES}|{media_types}){_WEIGHT}")
     kept = {b"user-agent": client[0] if client else "enforcer"}
@@ -44,7 +44,7 @@ def known_headers(
         (b"if-modified-since", _DATE),
     ):
         kept[name] = value if re.fullmatch(pattern, value := call.header(name)) else ""
-    # Without its condition, the other could bring a part of a changed file, or a wrong 304.
+    # If a condition was dropped, its partner alone could get part of a changed file or a wrong 304.
     for condition, other in ((b"if-range", b"range"), (b"if-none-match", b"if-modified-since")):
         if call.header(condition) and not kept[condition]:
             del kept[other]

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from enforcer.config.operations import OperationSchema
-from enforcer.integrations.common.client_config import ClientConfig, Granted
+from enforcer.integrations.common.client_config import ClientConfig, LaunchGrants
+from enforcer.integrations.common.credential_scopes import HostCredential
 from enforcer.integrations.common.package_clients import PackageClient
 from enforcer.integrations.common.reader import Reader
-from enforcer.integrations.scopes import HostCredential
 
 
 class ModelApi(NamedTuple):
@@ -33,7 +33,7 @@ class Integration(NamedTuple):
     credential: HostCredential | None = None
     # If set, a bare token is sent as this user's Basic password instead of as a bearer token.
     basic_user: bytes | None = None
-    configure_clients: Callable[[Granted], ClientConfig] | None = None
+    configure_clients: Callable[[LaunchGrants], ClientConfig] | None = None
     package_clients: tuple[PackageClient, ...] = ()
     model_api: ModelApi | None = None
     # Operations that an agent needs in order to run at all. A workflow always allows them.

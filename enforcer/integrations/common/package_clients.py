@@ -1,4 +1,4 @@
-"""Asking the user's package client for its indexes, as in `OPERATION CLIENT`.
+"""Types for asking the user's package client for its indexes, as in `pypi.download pip`.
 
 The client runs outside the sandbox, so it is reached only through a UserSystem, which keeps the
 project's files and whatever a run left from taking part.
@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 
 class UserSystem(Protocol):
-    """Methods raise EnforcerError for what a run left, and OSError where they cannot look."""
+    """Methods raise EnforcerError for a file that a run left, and OSError if access fails."""
 
     @property
     def environment(self) -> Mapping[str, str]:
@@ -28,7 +28,7 @@ class UserSystem(Protocol):
         """None if it is missing, or is the project's."""
 
     def run(self, command: Sequence[str], environment: Mapping[str, str]) -> str:
-        """Its output. Raises SubprocessError."""
+        """Returns its standard output. Raises SubprocessError."""
 
 
 class Index(NamedTuple):
@@ -39,6 +39,6 @@ class Index(NamedTuple):
 class PackageClient(NamedTuple):
     name: str
     operation: str
-    variables: str  # a regular expression for the names of those that configure it
-    # The main one first. Raises ValueError, LookupError or TypeError on unclear settings.
+    variables: str  # a regular expression for the environment variables that configure it
+    # Returns the main index first. Raises ValueError, LookupError or TypeError on unclear settings.
     find_indexes: Callable[[UserSystem], list[Index]]

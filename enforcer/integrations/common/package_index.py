@@ -1,7 +1,7 @@
 """The base of readers for read-only downloads from a package index.
 
-A file may lie anywhere, on a second host too, if the index lists it. The gateway reads the list
-for itself, so an install from a lock file works although its client never asks the index.
+A file may be at any URL, even on another host, if the index lists it. The gateway fetches the list
+itself, so an install from a lock file works although its client never asks the index.
 """
 
 import asyncio
@@ -13,21 +13,27 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.web import join_authority, join_url, split_url
 from enforcer.authority.operations import Effect
 from enforcer.config.operations import OperationSchema
-from enforcer.integrations import dialects
+from enforcer.integrations.common import refusals
+from enforcer.integrations.common.credential_scopes import is_host_name
 from enforcer.integrations.common.download_headers import known_headers
-from enforcer.integrations.common.reader import Call, Held, Reader, scheme_among, unreadable
-from enforcer.integrations.scopes import is_host_name
+from enforcer.integrations.common.reader import (
+    GrantIndex,
+    HttpCall,
+    Reader,
+    scheme_among,
+    unreadable,
+)
 from enforcer.ip_addresses import literal
 from enforcer.protocol.http import Reading, Request, Response, Ungranted
 
-_REMEMBERED_LISTS = 64
+_MAX_CACHED_LISTS = 64
 
 
 class IndexReader(Reader, ABC):
     operation: str
     destination: str  # the operation's field for the index; its other field is `package`
     accept: bytes  # for the gateway's own request for a list
-    media_types: str  # a regular expression for those that its clients add to Accept
+    media_types: str  # a regular expression for the types that its clients add to Accept
     user_agents: str  # and one for its clients' names
 
     def __init__(self, schemas: Sequence[OperationSchema]) -> None:
@@ -49,15 +55,15 @@ class IndexReader(Reader, ABC):
     def links(self, response: Response) -> Iterable[str]:
         """The URLs in such a list."""
 
-    def scheme(self, host: str, port: int, held: Held) -> str | None:
-        return scheme_among(held.destinations(self.operation), host, port)
+    def scheme(self, host: str, port: int, granted: GrantIndex) -> str | None:
+        return scheme_among(granted.destinations(self.operation), host, port)
 
-    def ungranted_scheme(self, host: str, port: int, held: Held) -> str | None:
+    def ungranted_scheme(self, host: str, port: int, granted: GrantIndex) -> str | None:
         """An index may link to any host."""
-        return "https" if port == 443 and held.of(self.operation) else None
+        return "https" if port == 443 and granted.of(self.operation) else None
 
-    async def read(self, call: Call) -> Reading | None:
-        indexes = dict.fromkeys(call.held.destinations(self.operation))
+    async def read(self, call: HttpCall) -> Reading | None:
+        indexes = dict.fromkeys(call.granted.destinations(self.operation))
         request = call.request
         if not indexes or request.method not in ("GET", "HEAD") or request.websocket:
             return None
@@ -67,18 +73,20 @@ class IndexReader(Reader, ABC):
             if within and (package := self.package_at(unquote(url.removeprefix(index)))):
                 effects.append(self._effect(index, package))
         if effects:
-            return self._reading(call, call.held.best(effects))
-        # An address that is dialled counts as named by the user, so an index cannot name one.
+            return self._reading(call, call.granted.best(effects))
+        # The gateway trusts a literal address as the user's choice, so an index may not supply one.
         if literal(request.host) or request.host == "localhost":
             indexes = {each: None for each in indexes if split_url(each)[:3] == split_url(url)[:3]}
         if package := self.package_of_file(unquote(request.path)):
-            return await self._listed(call, [self._effect(index, package) for index in indexes])
+            return await self._read_listed_file(
+                call, [self._effect(index, package) for index in indexes]
+            )
         return None
 
-    async def _listed(self, call: Call, effects: list[Effect]) -> Reading | None:
+    async def _read_listed_file(self, call: HttpCall, effects: list[Effect]) -> Reading | None:
         ungranted = None
-        # The index hears of no package that the user did not allow.
-        for effect in filter(call.held.covering, effects):
+        # Ask only about granted packages, or the lookup itself could carry data out.
+        for effect in filter(call.granted.covering, effects):
             try:
                 if await self._lists_file(call, effect):
                     return self._reading(call, effect)
@@ -91,16 +99,16 @@ class IndexReader(Reader, ABC):
     def _effect(self, index: str, package: str) -> Effect:
         return Effect(self.operation, {self.destination: index, "package": package})
 
-    def _reading(self, call: Call, effect: Effect) -> Reading:
+    def _reading(self, call: HttpCall, effect: Effect) -> Reading:
         index = effect.fields[self.destination]
         on_index_host = split_url(index)[:3] == split_url(call.url)[:3]
         scope = _scope(call, index) if on_index_host else None
         headers = known_headers(
             call, self.media_types, self.user_agents, on_index_host=on_index_host
         )
-        return Reading([effect], scope, dialects.as_json, headers=headers, is_download=True)
+        return Reading([effect], scope, refusals.as_json, headers=headers, is_download=True)
 
-    async def _lists_file(self, call: Call, effect: Effect) -> bool:
+    async def _lists_file(self, call: HttpCall, effect: Effect) -> bool:
         index = effect.fields[self.destination]
         page = index + self.page_of(effect.fields["package"])
         url = call.url.removesuffix(".metadata")
@@ -120,7 +128,7 @@ class IndexReader(Reader, ABC):
             raise unreadable(f"{host} asks for a login", remedy, "lookup-failed")
         # A list can run to many megabytes, and other requests must go on meanwhile.
         self._lists[page] = await asyncio.to_thread(self._by_file_name, response)
-        if len(self._lists) > _REMEMBERED_LISTS:
+        if len(self._lists) > _MAX_CACHED_LISTS:
             del self._lists[next(iter(self._lists))]
         return is_listed()
 
@@ -146,7 +154,7 @@ def _resolved(page: str, link: str) -> tuple[str, str] | None:
         return None
 
 
-def _scope(call: Call, index: str) -> str | None:
+def _scope(call: HttpCall, index: str) -> str | None:
     """Only a credential given under the host's own name: a forge's token is not for downloads."""
     scheme, host, port, _ = split_url(index)
     scope = call.scope_of(join_authority(host, port))

@@ -12,8 +12,8 @@ from enforcer.authority.operations import Effect
 from enforcer.authority.selections import NOWHERE
 from enforcer.authority.sources import Source
 from enforcer.config.operations import ANYTHING, SLOT, FieldSchema, OperationSchema, RequestSchema
-from enforcer.integrations.common.reader import Call, undescribed, unreadable
-from enforcer.integrations.documents import json_object
+from enforcer.integrations.common.json_body import json_object
+from enforcer.integrations.common.reader import HttpCall, undescribed, unreadable
 from enforcer.protocol.http import Unreadable
 from enforcer.text import quoted
 
@@ -29,10 +29,10 @@ class Route:
         self.request = request
         self._names = SLOT.findall(path)
         self._path = re.compile("".join(map(_as_regex, re.split(r"(\{.*?\}|/\*\*|\*)", path))))
-        # Frameworks pour path, query and body into one set of parameters.
+        # Web frameworks merge path, query and body into one set of parameters.
         self._taken = [*self._names, *request.query, *(request.document or {})]
 
-    def finds(self, call: Call, path: str) -> dict[str, Any] | None:
+    def match_path(self, call: HttpCall, path: str) -> dict[str, Any] | None:
         """The fields in the path, if method and path are this route's."""
         methods = self.request.method
         if call.request.method not in methods and ANYTHING not in methods:
@@ -44,7 +44,7 @@ class Route:
         values = (unquote(text, errors="surrogateescape") for text in match.groups())
         return dict(zip(self._names, values, strict=True))
 
-    async def effect(self, call: Call, found: dict[str, Any], limit: int) -> Effect:
+    async def effect(self, call: HttpCall, found: dict[str, Any], limit: int) -> Effect:
         """Adds the fields in the query and the body. Raises Unreadable."""
         name, request = self.schema.name, self.request
         parameters = _parameters(call.request.query, request.query)
@@ -62,9 +62,9 @@ class Route:
 
 
 async def effects_of(
-    call: Call, matches: Iterable[tuple[Route, dict[str, Any]]], limit: int
+    call: HttpCall, matches: Iterable[tuple[Route, dict[str, Any]]], limit: int
 ) -> list[tuple[Route, Effect]]:
-    """Those that fit in query and body too. If none does, raises the first one's reason."""
+    """The matches whose query and body fit too. If there is none, raises the first error."""
     effects, problems = [], []
     for route, found in matches:
         try:
@@ -80,9 +80,9 @@ def capture(
     operation: str, pattern: Mapping[str, Any], given: Mapping[str, Any], taken: Iterable[str] = ()
 ) -> dict[str, Any]:
     """A key that the pattern leaves out is refused, since it may name a second destination."""
-    loosely_taken = {_loosely(key) for key in (*pattern, *taken)} - {""}
+    folded_keys = {_fold_key(key) for key in (*pattern, *taken)} - {""}
     for key in given:
-        if key not in pattern and (ANYTHING not in pattern or _loosely(key) in loosely_taken):
+        if key not in pattern and (ANYTHING not in pattern or _fold_key(key) in folded_keys):
             raise undescribed(f"{operation} has no place for {quoted(key[:40])}")
     found = {}
     for key, wanted in pattern.items():
@@ -148,7 +148,7 @@ def _parameters(query: str, pattern: Mapping[str, str]) -> dict[str, str]:
     return parameters
 
 
-def _loosely(key: str) -> str:
+def _fold_key(key: str) -> str:
     """Some servers ignore case and punctuation in a key, or read `key[]` as `key`."""
     return re.sub(r"[\W_]", "", key.lstrip("[").partition("[")[0]).casefold()
 

@@ -14,8 +14,8 @@ from enforcer.protocol.http import Body, Lookup, Reading, Request, Unreadable
 from enforcer.text import quoted
 
 
-class Held:
-    """The grants of a sandbox. They choose among readings; only the checker allows one."""
+class GrantIndex:
+    """A sandbox's grants, by operation. Readers consult them, but only the checker allows."""
 
     def __init__(self, grants: Iterable[Grant], operations: Mapping[str, Operation]) -> None:
         self._operations = operations
@@ -47,13 +47,13 @@ class Held:
         return next((effect for effect in effects if self.covering(effect)), effects[0])
 
 
-class Call(NamedTuple):
+class HttpCall(NamedTuple):
     """One request, with all that a reader may consult about it."""
 
     request: Request
     body: Body
     lookup: Lookup
-    held: Held
+    granted: GrantIndex
     scope_of: Callable[[str], str]  # the name of a host's credential
 
     @property
@@ -83,15 +83,15 @@ class Reader:
     def __init__(self, schemas: Sequence[OperationSchema]) -> None:
         """`schemas` are the operations whose `reader` key names this integration."""
 
-    def scheme(self, host: str, port: int, held: Held) -> str | None:
+    def scheme(self, host: str, port: int, granted: GrantIndex) -> str | None:
         """The scheme that this reader expects at an endpoint, if a grant leads there."""
         return None
 
-    def ungranted_scheme(self, host: str, port: int, held: Held) -> str | None:
+    def ungranted_scheme(self, host: str, port: int, granted: GrantIndex) -> str | None:
         """The same where no grant names the endpoint, but its requests are worth reading."""
         return None
 
-    async def read(self, call: Call) -> Reading | None:
+    async def read(self, call: HttpCall) -> Reading | None:
         """None: not a request of this protocol. Raises Unreadable."""
         return None
 

@@ -1,4 +1,4 @@
-"""Finds an operation's declared results in the answer to it."""
+"""Finds an operation's declared results in its JSON response."""
 
 from typing import Any
 

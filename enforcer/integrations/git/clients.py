@@ -4,20 +4,22 @@ from collections.abc import Iterable
 
 from enforcer.authority.kinds.git import site_of
 from enforcer.authority.kinds.web import split_authority
-from enforcer.integrations.common.client_config import ClientConfig, Granted
+from enforcer.integrations.common.client_config import ClientConfig, LaunchGrants
 
 
-def configure(granted: Granted) -> ClientConfig:
-    return ClientConfig(git_settings=ssh_to_https(granted, granted.credential_hosts))
+def configure(grants: LaunchGrants) -> ClientConfig:
+    return ClientConfig(git_settings=ssh_to_https(grants, grants.credential_hosts))
 
 
-def ssh_to_https(granted: Granted, likely: Iterable[str]) -> list[tuple[str, str]]:
-    """For the granted repositories' hosts, and for `likely` hosts unless the user allows SSH there.
+def ssh_to_https(grants: LaunchGrants, likely_hosts: Iterable[str]) -> list[tuple[str, str]]:
+    """Rewrites for each granted repository's host, and for `likely_hosts` unless SSH is granted.
 
     A grant for one of those may come later, when the run's environment can no longer be changed.
     """
-    sites = {site for site in likely if f"{split_authority(site)[0]}:22" not in granted.endpoints}
-    sites.update(map(site_of, granted.destinations))
+    sites = {
+        site for site in likely_hosts if f"{split_authority(site)[0]}:22" not in grants.endpoints
+    }
+    sites.update(map(site_of, grants.destinations))
     return [setting for site in sorted(sites) for setting in _rewrites(site)]
 
 

@@ -10,8 +10,8 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.git import is_repository_path, short_ref, site_of, split_refs
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import NOWHERE
-from enforcer.integrations import dialects
-from enforcer.integrations.common.reader import Call, Held, Reader, unreadable
+from enforcer.integrations.common import refusals
+from enforcer.integrations.common.reader import GrantIndex, HttpCall, Reader, unreadable
 from enforcer.protocol.http import Reading, Response, Unreadable
 
 FETCH, PUSH, DELETE, LOOKUP = "git.fetch", "git.push", "git.delete", "git.lookup"
@@ -30,11 +30,11 @@ class _Push(NamedTuple):
 
 
 class GitReader(Reader):
-    def scheme(self, host: str, port: int, held: Held) -> str | None:
-        sites = (site_of(remote) for remote in held.destinations(LOOKUP))
+    def scheme(self, host: str, port: int, granted: GrantIndex) -> str | None:
+        sites = (site_of(remote) for remote in granted.destinations(LOOKUP))
         return "https" if (host if port == 443 else f"{host}:{port}") in sites else None
 
-    async def read(self, call: Call) -> Reading | None:
+    async def read(self, call: HttpCall) -> Reading | None:
         request = call.request
         match = not request.websocket and _PATH.fullmatch(request.path)
         if not match or not is_repository_path(match[1]) or request.scheme != "https":
@@ -46,13 +46,13 @@ class GitReader(Reader):
         scope = call.scope_of(call.site)
         lookup, fetch = (Effect(name, {"repository": remote}) for name in (LOOKUP, FETCH))
         # Listing refs is free under a fetch grant, so that a clone spends one use.
-        listing = lookup if call.held.covering(fetch) else fetch
+        listing = lookup if call.granted.covering(fetch) else fetch
         match request.method, match[2], request.query:
             case "GET", "info/refs", "service=git-upload-pack":
-                return Reading([listing], scope, dialects.plain)
+                return Reading([listing], scope, refusals.as_text)
             case "GET", "info/refs", "service=git-receive-pack":
-                # git is stopped here before it has named a ref.
-                return Reading([lookup], scope, dialects.plain, leads_to=f"{PUSH} {remote}")
+                # This precedes a push and names no ref yet, so a refusal suggests the push grant.
+                return Reading([lookup], scope, refusals.as_text, leads_to=f"{PUSH} {remote}")
             case "POST", "git-upload-pack", "":
                 lists = await call.body.start(19) == b"0014command=ls-refs"
                 return Reading([listing if lists else fetch], scope, _fetch_error)
@@ -61,13 +61,13 @@ class GitReader(Reader):
         return None
 
 
-async def _read_push(call: Call, remote: str, scope: str) -> Reading:
+async def _read_push(call: HttpCall, remote: str, scope: str) -> Reading:
     if call.header(b"content-encoding"):
         raise unreadable("the push is compressed", "send it without Content-Encoding")
     start = await call.body.start(MAX_COMMAND_BYTES)
     if start == _FLUSH:
         # git's probe before a large push. It names no ref and carries nothing.
-        return Reading([Effect(LOOKUP, {"repository": remote})], scope, dialects.plain)
+        return Reading([Effect(LOOKUP, {"repository": remote})], scope, refusals.as_text)
     push = _parse(start)
     if "push-options" in push.capabilities:
         cause = "push options can make a server do more than update refs"
@@ -76,7 +76,7 @@ async def _read_push(call: Call, remote: str, scope: str) -> Reading:
     effects = [
         effect
         for operation in (PUSH, DELETE)
-        for effect in _effects(operation, remote, push, call.held)
+        for effect in _effects(operation, remote, push, call.granted)
     ]
     return Reading(effects, scope, lambda denial, index: _rejection(push, denial, effects[index]))
 
@@ -108,45 +108,45 @@ def _packets(start: bytes) -> Iterator[str]:
         offset += length
 
 
-def _effects(operation: str, remote: str, push: _Push, held: Held) -> list[Effect]:
+def _effects(operation: str, remote: str, push: _Push, granted: GrantIndex) -> list[Effect]:
     """One push is one use of each grant that it needs, however many refs that grant covers."""
 
     def effect(refs: list[str]) -> Effect:
         return Effect(operation, {"repository": remote, "ref": ",".join(refs)})
 
-    refs = sorted({_spelt(ref) for each, ref in push.commands if each == operation})
-    if refs and held.covering(effect(refs)):
+    refs = sorted({_as_field_value(ref) for each, ref in push.commands if each == operation})
+    if refs and granted.covering(effect(refs)):
         return [effect(refs)]
     groups: dict[tuple[str, ...], list[str]] = {}
     for ref in refs:
-        groups.setdefault(tuple(g.id for g in held.covering(effect([ref]))), []).append(ref)
+        groups.setdefault(tuple(g.id for g in granted.covering(effect([ref]))), []).append(ref)
     return [effect(group) for group in groups.values()]
 
 
-def _spelt(ref: str) -> str:
+def _as_field_value(ref: str) -> str:
     return short_ref(ref).replace(",", "\\,")
 
 
 def _rejection(push: _Push, denial: Denial, denied: Effect | None) -> Response:
     """git hides the body of a 403 here, and then says "Everything up-to-date"."""
-    at_fault = set(split_refs(denied.fields["ref"])) if denied else set()
+    denied_refs = set(split_refs(denied.fields["ref"])) if denied else set()
     report = _packet("unpack ok\n")
     for _, ref in push.commands:
-        innocent = denied and _spelt(ref) not in at_fault
-        reason = "not sent, since another ref was refused" if innocent else "refused by enforcer"
+        is_allowed = denied and _as_field_value(ref) not in denied_refs
+        reason = "not sent, since another ref was refused" if is_allowed else "refused by enforcer"
         report += _packet(f"ng {ref} {reason}\n")
     report += _FLUSH
     if push.capabilities & {"side-band", "side-band-64k"}:
-        message = f"{dialects.sentence(denial)}\n".encode()
+        message = f"{refusals.message_of(denial)}\n".encode()
         report = _band(b"\2", message) + _band(b"\1", report) + _FLUSH
     elif not push.capabilities & {"report-status", "report-status-v2"}:
-        return dialects.plain(denial)
-    return dialects.respond(200, "application/x-git-receive-pack-result", report, denial)
+        return refusals.as_text(denial)
+    return refusals.respond(200, "application/x-git-receive-pack-result", report, denial)
 
 
 def _fetch_error(denial: Denial, index: int) -> Response:
-    body = _packet(f"ERR {dialects.sentence(denial)[:4000]}")
-    return dialects.respond(200, "application/x-git-upload-pack-result", body, denial)
+    body = _packet(f"ERR {refusals.message_of(denial)[:4000]}")
+    return refusals.respond(200, "application/x-git-upload-pack-result", body, denial)
 
 
 def _band(band: bytes, content: bytes) -> bytes:

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from enforcer.authority.kinds.git import GITHUB
+from enforcer.integrations.common.credential_scopes import HostCredential
 from enforcer.integrations.common.integration import Integration
 from enforcer.integrations.common.reader import Reader
 from enforcer.integrations.github import clients, schema
-from enforcer.integrations.scopes import HostCredential
 
 
 def _reader() -> type[Reader]:

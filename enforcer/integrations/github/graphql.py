@@ -1,4 +1,4 @@
-"""Takes a GraphQL request apart: every root field, through aliases, fragments and variables."""
+"""Finds every root field of a GraphQL request, through aliases, fragments and variables."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,7 +19,7 @@ MAX_ROOTS = 32
 Shapes = Mapping[str, Mapping[str, str]]
 _Fragments = Mapping[str, ast.FragmentDefinitionNode]
 # Parsers differ on whether these end a comment or a string.
-_ODD_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x85\u2028\u2029]|\r(?!\n)")
+_AMBIGUOUS_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x85\u2028\u2029]|\r(?!\n)")
 
 
 class Root(NamedTuple):
@@ -36,7 +36,7 @@ class Root(NamedTuple):
         return _key(self.node)
 
     def unaliased(self, answer: Any) -> Any:
-        """By the fields' own names. What the client could have steered is left out."""
+        """The answer, keyed by real field names. Ambiguous fields and those with arguments go."""
         return _unaliased([self.node], self.fragments, answer)
 
     def selected(self) -> dict[str, dict[str, Any]]:
@@ -49,7 +49,7 @@ class Root(NamedTuple):
                 pending.append(field)
         return found
 
-    def beyond(self, shapes: Shapes, shape: str) -> str | None:
+    def unlisted_field(self, shapes: Shapes, shape: str) -> str | None:
         """The first field below this one that the shape does not list."""
         pending = [(self.node, shape)]
         seen: set[tuple[str, str]] = set()
@@ -65,7 +65,7 @@ class Root(NamedTuple):
 
 
 def roots(request: Mapping[str, Any]) -> list[Root]:
-    """Of all operations in the document, whichever is named and whatever directives say."""
+    """The root fields of every operation, regardless of `operationName` and directives."""
     text, given = request.get("query"), request.get("variables") or {}
     if (
         not isinstance(text, str)
@@ -103,7 +103,7 @@ def parse_shapes(tables: Iterable[Mapping[str, str]]) -> Shapes:
 
 
 def _definitions(text: str) -> tuple[list[ast.OperationDefinitionNode], _Fragments]:
-    if _ODD_CHARACTER.search(text):
+    if _AMBIGUOUS_CHARACTER.search(text):
         raise _malformed("holds a control character")
     try:
         document = parse(text, no_location=True, max_tokens=MAX_TOKENS)
@@ -112,7 +112,7 @@ def _definitions(text: str) -> tuple[list[ast.OperationDefinitionNode], _Fragmen
     except GraphQLError:
         # The parser's own message quotes the body.
         raise _malformed(f"is not valid, or has more than {MAX_TOKENS} tokens") from None
-    ast.visit(document, _Ambiguities())
+    ast.visit(document, _AmbiguityCheck())
     operations, fragments = [], []
     for definition in document.definitions:
         if isinstance(definition, ast.FragmentDefinitionNode):
@@ -128,7 +128,7 @@ def _definitions(text: str) -> tuple[list[ast.OperationDefinitionNode], _Fragmen
     return operations, {fragment.name.value: fragment for fragment in fragments}
 
 
-class _Ambiguities(ast.Visitor):
+class _AmbiguityCheck(ast.Visitor):
     """Where a name is given twice, the server might take the one that we did not."""
 
     def __init__(self) -> None:
@@ -168,7 +168,7 @@ def _fields(
     seen: set[tuple[str, str]],
     shape: str,
 ) -> Iterator[ast.FieldNode]:
-    """Each fragment is opened once for a shape, so neither a cycle nor a fan of them costs more."""
+    """Each fragment is expanded once per shape, so cycles and repeated spreads cost no more."""
     pending = list(reversed(selections.selections)) if selections else []
     while pending:
         selection = pending.pop()

@@ -7,12 +7,12 @@ from typing import Any
 from enforcer.authority.operations import Effect
 from enforcer.config.operations import OperationSchema
 from enforcer.config.results import extract
-from enforcer.integrations import dialects
+from enforcer.integrations.common import refusals
+from enforcer.integrations.common.json_body import json_object
 from enforcer.integrations.common.patterns import capture, to_effect
 from enforcer.integrations.common.reader import undescribed, unreadable
-from enforcer.integrations.documents import json_object
 from enforcer.integrations.github import graphql
-from enforcer.integrations.github.site import LOOKUP, MAX_BODY, Site, at
+from enforcer.integrations.github.site import LOOKUP, MAX_BODY, Site, get_nested
 from enforcer.protocol.http import Reading, Records, Request, Results, Unreadable
 from enforcer.text import quoted
 
@@ -25,9 +25,9 @@ _SEARCH_TERM = re.compile(
     r'|repo:([\w.-]+)/([\w.-]+)|(?!(?i:or|not)\b)\w[\w.-]*|"[\w./ -]+"|[()]'
 )
 _GENERATED = re.compile(r"(?:query|mutation) \w+(?:\([^\s)]*\))?\{\S")
-# gh looks a repository up before it says what for, but the fields that it selects are a sign.
-# The first row that fits counts: an operation in it that is granted elsewhere, or else its last.
-_PURPOSES = (
+# gh looks a repository up before it acts, and the fields that it selects hint at the action. From
+# the first matching row, suggest an operation that is granted on any repository, or else the last.
+_NEXT_OPERATIONS = (
     ("mergeStateStatus", ("github.pr.merge",)),
     ("pullRequest", ("github.pr.comment",)),
     ("pullRequests", ("github.pr.comment",)),
@@ -55,29 +55,29 @@ class GraphQLReader:
         if request.method != "POST" or request.query:
             raise unreadable("GraphQL is read only from a POST with no query string", "POST it")
         document = await json_object(site.call, MAX_BODY)
-        refuse = dialects.as_graphql if _is_generated(request, document) else dialects.as_json
+        refuse = refusals.as_graphql if _is_generated(request, document) else refusals.as_json
         try:
-            asked = await self._asked(site, graphql.roots(document))
+            pairs = await self._effects(site, graphql.roots(document))
         except Unreadable as problem:
             raise Unreadable(problem.denial, refuse(problem.denial)) from problem
-        results = _results(site, [(self._schemas[each.operation], root) for each, root in asked])
-        effects = [effect for effect, _ in asked]
-        first = next((pair for pair in asked if not site.call.held.covering(pair[0])), None)
-        leads_to = _purpose(site, *first) if first else None
+        results = _results(site, [(self._schemas[each.operation], root) for each, root in pairs])
+        effects = [effect for effect, _ in pairs]
+        first = next((pair for pair in pairs if not site.call.granted.covering(pair[0])), None)
+        leads_to = _likely_next_grant(site, *first) if first else None
         return Reading(effects, site.scope, refuse, results, leads_to=leads_to, private=True)
 
-    async def _asked(
+    async def _effects(
         self, site: Site, roots: list[graphql.Root]
     ) -> list[tuple[Effect, graphql.Root]]:
-        asked = []
+        pairs = []
         for root in roots:
             if root.name == "__typename":
                 continue
             if root.is_mutation:
-                asked.append((await self._mutation(site, root), root))
-            elif (effect := await self._query(site, root)) not in (each for each, _ in asked):
-                asked.append((effect, root))
-        return asked or [(Effect(LOOKUP, {"repository": site.any_granted()}), roots[0])]
+                pairs.append((await self._mutation(site, root), root))
+            elif (effect := await self._query(site, root)) not in (each for each, _ in pairs):
+                pairs.append((effect, root))
+        return pairs or [(Effect(LOOKUP, {"repository": site.any_granted()}), roots[0])]
 
     async def _mutation(self, site: Site, root: graphql.Root) -> Effect:
         described = [
@@ -98,35 +98,37 @@ class GraphQLReader:
         for schema, mutation in described:
             if (mutation.node, mutation.type) != (key, node.type):
                 continue
-            if beyond := root.beyond(self._shapes[schema.name], "Payload"):
-                raise undescribed(f"{schema.name} does not include reading {quoted(beyond[:80])}")
+            if unlisted_field := root.unlisted_field(self._shapes[schema.name], "Payload"):
+                raise undescribed(
+                    f"{schema.name} does not include reading {quoted(unlisted_field[:80])}"
+                )
             pattern = {key: "*", "clientMutationId": "*", **mutation.input}
             from_node = {schema.fields[0].name: node.repository, "number": node.number}
             effects.append(to_effect(schema, from_node | capture(schema.name, pattern, given)))
         if not effects:
             raise undescribed(f"no GitHub operation describes {root.name} on that kind of node")
-        return site.call.held.best(effects)
+        return site.call.granted.best(effects)
 
     async def _query(self, site: Site, root: graphql.Root) -> Effect:
         if root.name in ("__schema", "__type"):
             return Effect(LOOKUP, {"repository": site.any_granted()})
-        fitting, beyond = [], None
+        matching, unlisted_field = [], None
         for name, schema in self._schemas.items():
             shape = self._shapes[name]["Query"].get(root.name) if schema.shapes else None
-            if shape and not (beyond := root.beyond(self._shapes[name], shape)):
-                fitting.append(schema)
-        if not fitting:
-            field = quoted((beyond or root.name)[:80])
+            if shape and not (unlisted_field := root.unlisted_field(self._shapes[name], shape)):
+                matching.append(schema)
+        if not matching:
+            field = quoted((unlisted_field or root.name)[:80])
             raise undescribed(f"no GitHub operation reads {field}, which may leave the repository")
         repository = await _repository_of(site, root.name, root.arguments)
         if repository is None:
             return Effect(LOOKUP, {"repository": site.any_granted()})
-        effects = [to_effect(schema, {schema.fields[0].name: repository}) for schema in fitting]
-        return site.call.held.best(effects)
+        effects = [to_effect(schema, {schema.fields[0].name: repository}) for schema in matching]
+        return site.call.granted.best(effects)
 
 
 def _is_generated(request: Request, document: Mapping[str, Any]) -> bool:
-    """The half of gh that generates its queries prints a 403 as escaped JSON."""
+    """Whether gh's query builder sent this. That client prints a 403 as escaped JSON."""
     is_gh = any(n == b"user-agent" and v.startswith(b"GitHub CLI") for n, v in request.headers)
     query = document.get("query")
     return is_gh and isinstance(query, str) and bool(_GENERATED.match(query))
@@ -138,13 +140,13 @@ async def _repository_of(site: Site, root: str, arguments: dict[str, Any]) -> st
     if root == "node":
         return (await site.node(arguments.get("id"))).repository
     if root == "search" and arguments.get("type") in ("ISSUE", "ISSUE_ADVANCED"):
-        return site.repository(*_searched(str(arguments.get("query"))))
+        return site.repository(*_searched_repository(str(arguments.get("query"))))
     if root in ("viewer", "user", "rateLimit"):
         return None
     raise undescribed(f"the repository that {quoted(root[:60])} reads cannot be told")
 
 
-def _searched(query: str) -> tuple[str, str]:
+def _searched_repository(query: str) -> tuple[str, str]:
     terms = [_SEARCH_TERM.fullmatch(term) for term in re.findall(r'(?:"[^"]*"|\S)+', query[:1024])]
     named = [(term[1], term[2]) for term in terms if term and term[1]]
     if len(query) > 1024 or not all(terms) or len(named) != 1:
@@ -153,16 +155,18 @@ def _searched(query: str) -> tuple[str, str]:
     return named[0]
 
 
-def _purpose(site: Site, effect: Effect, root: graphql.Root) -> str | None:
+def _likely_next_grant(site: Site, effect: Effect, root: graphql.Root) -> str | None:
     """The grant that a look-up is most likely a step towards."""
     if effect.operation != LOOKUP:
         return None
     selected = root.selected()
-    likely = next((names for field, names in _PURPOSES if field in selected), (_READ,))
-    operation = next(filter(site.call.held.of, likely), likely[-1])
+    likely = next((names for field, names in _NEXT_OPERATIONS if field in selected), (_READ,))
+    operation = next(filter(site.call.granted.of, likely), likely[-1])
     if operation == LOOKUP:
         return None
-    number = at(selected, "pullRequest", "number") or at(selected, "issueOrPullRequest", "number")
+    number = get_nested(selected, "pullRequest", "number") or get_nested(
+        selected, "issueOrPullRequest", "number"
+    )
     narrowing = f" number={number}" if type(number) is int and number > 0 else ""
     return f"{operation} {effect.fields['repository']}{narrowing}"
 
@@ -172,14 +176,18 @@ def _results(site: Site, roots: list[tuple[OperationSchema, graphql.Root]]) -> R
 
     async def results(index: int, wanted: list[str], answer: Any) -> Records:
         schema, root = roots[index]
-        if not (root.is_mutation and root.has_own_key) or at(answer, "errors"):
+        if not (root.is_mutation and root.has_own_key) or get_nested(answer, "errors"):
             return []
-        payload = root.unaliased(at(answer, "data", root.key))
+        payload = root.unaliased(get_nested(answer, "data", root.key))
         paths = {r.name: r.graphql for r in schema.results if r.graphql and r.name in wanted}
         for path in paths.values():
             # gh selects little more than the id of what it made.
             made, *below = path.split(".")
-            if below and at(payload, made, *below) is None and (node := at(payload, made, "id")):
+            if (
+                below
+                and get_nested(payload, made, *below) is None
+                and (node := get_nested(payload, made, "id"))
+            ):
                 _put(payload, [made, *below], await site.field_of(node, below))
         return extract(payload, paths)
 

@@ -1,4 +1,4 @@
-"""What an operation with `reader = "github"` must look like."""
+"""Checks the schema of an operation with `reader = "github"`."""
 
 from enforcer.authority.kinds.base import Malformed
 from enforcer.config.operations import OperationSchema

@@ -1,6 +1,6 @@
-"""One GitHub host, and the questions that the gateway asks it for itself.
+"""One GitHub host, and the gateway's own look-ups there.
 
-The agent writes its own look-ups and can alias their answers, so none of those is believed.
+The agent writes its own look-ups and can alias their answers, so those are never trusted.
 """
 
 import json
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from enforcer.authority.kinds.git import GITHUB, is_repository_path, site_of
 from enforcer.authority.operations import Effect
-from enforcer.integrations.common.reader import Call, unreadable
+from enforcer.integrations.common.reader import HttpCall, unreadable
 from enforcer.protocol.http import Request, Unreadable
 from enforcer.text import quoted
 
@@ -38,7 +38,7 @@ def api_of(site: str) -> tuple[str, str, str]:
 
 
 class Site:
-    def __init__(self, name: str, call: Call) -> None:
+    def __init__(self, name: str, call: HttpCall) -> None:
         self.name = name
         self.call = call
         self.scope = call.scope_of(name)
@@ -53,10 +53,10 @@ class Site:
 
     def any_granted(self) -> str:
         """A repository that is granted here. With none, nothing at all is sent to this host."""
-        held = self.call.held
-        granted = zip(held.of(LOOKUP), held.destinations(LOOKUP), strict=True)
-        # The latest, but first of those that cannot be spent.
-        for _, repository in sorted(granted, key=lambda pair: pair[0].uses is None)[::-1]:
+        granted = self.call.granted
+        pairs = zip(granted.of(LOOKUP), granted.destinations(LOOKUP), strict=True)
+        # Prefer a standing grant, and then the latest.
+        for _, repository in sorted(pairs, key=lambda pair: pair[0].uses is None)[::-1]:
             if site_of(repository) == self.name:
                 return repository
         prefix = "" if self.name == GITHUB else f"{self.name}/"
@@ -69,27 +69,29 @@ class Site:
     async def node(self, node_id: object) -> Node:
         if not isinstance(node_id, str) or not re.fullmatch(r"[\w=+/:-]{1,200}", node_id, re.A):
             raise unreadable("a node id is missing or not valid", "pass the id that GitHub gave")
-        node = at(await self._query(_NODE, id=node_id), "data", "node")
-        path = at(node, "nameWithOwner") or at(node, "repository", "nameWithOwner")
+        node = get_nested(await self._query(_NODE, id=node_id), "data", "node")
+        path = get_nested(node, "nameWithOwner") or get_nested(node, "repository", "nameWithOwner")
         if not isinstance(path, str):
             raise self._unknown(f"the node {quoted(node_id)}")
         owner, _, name = path.partition("/")
-        return Node(at(node, "__typename"), self.repository(owner, name), at(node, "number"))
+        return Node(
+            get_nested(node, "__typename"), self.repository(owner, name), get_nested(node, "number")
+        )
 
     async def field_of(self, node_id: object, path: list[str]) -> Any:
-        """`path` comes from a schema, which has checked its words."""
+        """`path` comes from a schema, which has checked that it holds only GraphQL names."""
         node = await self.node(node_id)
         if path == ["number"]:
             return node.number
         selection = f"{{ {' { '.join(path)}{' }' * len(path)}"
         text = f"query($id: ID!) {{ node(id: $id) {{ ... on {node.type} {selection} }} }}"
-        return at(await self._query(text, id=node_id), "data", "node", *path)
+        return get_nested(await self._query(text, id=node_id), "data", "node", *path)
 
     async def type_of(self, repository: str, number: str) -> str:
         """REST comments on issues and on pull requests share one path."""
         owner, name = repository.split("/")[-2:]
         answer = await self._query(_NUMBERED, owner=owner, name=name, number=int(number))
-        found = at(answer, "data", "repository", "issueOrPullRequest", "__typename")
+        found = get_nested(answer, "data", "repository", "issueOrPullRequest", "__typename")
         if found not in ("Issue", "PullRequest"):
             raise self._unknown(f"number {number} in {quoted(repository)}")
         return str(found)
@@ -97,7 +99,7 @@ class Site:
     async def path_of(self, number: str) -> str:
         """GitHub's links to further pages name a repository by its number."""
         answer = await self._ask("GET", f"{self.rest_prefix}/repositories/{number}", b"")
-        if not isinstance(path := at(answer, "full_name"), str):
+        if not isinstance(path := get_nested(answer, "full_name"), str):
             raise self._unknown(f"repository {number}")
         return path
 
@@ -123,7 +125,7 @@ class Site:
         return unreadable(cause, "check that it exists, and try again", "lookup-failed")
 
 
-def at(value: Any, *keys: str) -> Any:
+def get_nested(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value

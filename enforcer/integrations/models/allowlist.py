@@ -1,4 +1,4 @@
-"""Loads allowlist.toml, whose first lines explain it."""
+"""Loads the common allowlist.toml and a provider's own. The common one explains the format."""
 
 import re
 import tomllib
@@ -14,13 +14,13 @@ _WORD = re.compile(r"([\w.]+)(?::(\w+)|!(\w+))?")
 
 class Field(NamedTuple):
     shape: str
-    tool: str  # what its presence asks for, if anything
+    tool: str  # the `model.tool` that this field needs, if any
     is_plain: bool  # text here is only text, whatever the shape
 
 
 class Shape(NamedTuple):
     fields: Mapping[str, Field]  # by folded key
-    types: Mapping[str, str]  # the shape to go on with; if empty, `type` is a field like another
+    types: Mapping[str, str]  # value of `type` -> next shape; if empty, `type` is an ordinary field
     is_open: bool
 
 

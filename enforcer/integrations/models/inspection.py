@@ -1,4 +1,4 @@
-"""Adds to the reading of a model request whatever else it needs a grant for."""
+"""Reads a model request's body, and adds an effect for each part that needs its own grant."""
 
 import json
 from collections.abc import Iterable
@@ -7,16 +7,16 @@ from functools import partial
 from enforcer.authority.denials import Denial
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import as_flag
-from enforcer.integrations import dialects
+from enforcer.integrations.common import refusals
 from enforcer.integrations.common.integration import ModelApi
-from enforcer.integrations.common.reader import Call, Held, unreadable
-from enforcer.integrations.documents import json_object
+from enforcer.integrations.common.json_body import json_object
+from enforcer.integrations.common.reader import GrantIndex, HttpCall, unreadable
 from enforcer.integrations.models import allowlist
 from enforcer.integrations.models.request_effects import effects_of
 from enforcer.protocol.http import Reading, Response, Unreadable
 
 MAX_BODY = 64 << 20
-_FURTHER_GRANTS = 8
+_MAX_GRANTS_SHOWN = 8
 
 
 class ModelInspector:
@@ -27,7 +27,7 @@ class ModelInspector:
         for api in apis:
             self.allowlists |= dict.fromkeys(api.operations, allowlist.load(api))
 
-    async def inspect(self, call: Call, reading: Reading) -> Reading:
+    async def inspect(self, call: HttpCall, reading: Reading) -> Reading:
         """Any other reading is returned as it is. Raises Unreadable."""
         if (allowed := self.allowlists.get(reading.effects[0].operation)) is None:
             return reading
@@ -36,32 +36,36 @@ class ModelInspector:
             if request.websocket:
                 cause = "a model's WebSocket would carry requests that are not read"
                 raise unreadable(cause, "use POST", "model-websocket")
-            further = effects_of(allowed, request, await json_object(call, MAX_BODY))
+            extra = effects_of(allowed, request, await json_object(call, MAX_BODY))
         except Unreadable as problem:
             # 426 is what makes a client turn to POST at once.
-            response = _answer(problem.denial)._replace(status=426 if request.websocket else 400)
+            response = _error_response(problem.denial)._replace(
+                status=426 if request.websocket else 400
+            )
             raise Unreadable(problem.denial, response) from None
-        effects = [*reading.effects, *further]
+        effects = [*reading.effects, *extra]
         return reading._replace(
             effects=effects,
-            refuse=partial(_refuse, effects, call.held),
-            standing=reading.standing and not further,
+            refuse=partial(_refuse, effects, call.granted),
+            standing=reading.standing and not extra,
         )
 
 
-def _refuse(effects: list[Effect], held: Held, denial: Denial, index: int) -> Response:
-    """The checker stops at the first effect, and the user should have to start again only once."""
-    lacking = [effect for effect in effects[index + 1 :] if not held.covering(effect)]
-    if lacking and denial.selection:
-        selections = (" ".join([each.operation, *each.fields.values()]) for each in lacking)
-        flags = " ".join([*map(as_flag, selections)][:_FURTHER_GRANTS])
-        flags += f" and {len(lacking) - _FURTHER_GRANTS} more" * (len(lacking) > _FURTHER_GRANTS)
+def _refuse(effects: list[Effect], granted: GrantIndex, denial: Denial, index: int) -> Response:
+    """The checker stops at the first refusal. List the rest, so that one restart is enough."""
+    missing = [effect for effect in effects[index + 1 :] if not granted.covering(effect)]
+    if missing and denial.selection:
+        selections = (" ".join([each.operation, *each.fields.values()]) for each in missing)
+        flags = " ".join([*map(as_flag, selections)][:_MAX_GRANTS_SHOWN])
+        flags += f" and {len(missing) - _MAX_GRANTS_SHOWN} more" * (
+            len(missing) > _MAX_GRANTS_SHOWN
+        )
         denial = denial._replace(cause=f"{denial.cause} (the request also needs {flags})")
-    return _answer(denial)
+    return _error_response(denial)
 
 
-def _answer(denial: Denial) -> Response:
+def _error_response(denial: Denial) -> Response:
     """Not 403, which agents take for a bad login."""
-    error = {"type": "invalid_request_error", "code": 400, "message": dialects.sentence(denial)}
+    error = {"type": "invalid_request_error", "code": 400, "message": refusals.message_of(denial)}
     content = json.dumps({"type": "error", "error": error}).encode()
-    return dialects.respond(400, "application/json", content, denial)
+    return refusals.respond(400, "application/json", content, denial)

@@ -31,14 +31,14 @@ _SENDERS_HEADER = re.compile(
     r"(http-)?referer|origin|user-agent|x-codex-turn-metadata|x-claude-code-hook-deny"
 )
 # Proxies in front of a provider take a second server, or a whole configuration, from a header.
-_STEERING_HEADER = re.compile(
+_ROUTING_HEADER = re.compile(
     r"\b((base)?ur[li]|host\w*|base|endpoint|target|config|\w*hook|callback|mcp)\b"
 )
 # A URL, or an escape that could spell one.
-_STEERING_VALUE = re.compile(r"(?i)://|https?:|\\")
+_URL_IN_VALUE = re.compile(r"(?i)://|https?:|\\")
 
 Table = dict[str, Any]
-_Folded = dict[str, tuple[str, Any]]  # by folded key: the key as it was spelt, and its value
+_Folded = dict[str, tuple[str, Any]]  # by folded key: the key as it was sent, and its value
 
 
 def effects_of(allowed: Allowlist, request: Request, document: Table) -> list[Effect]:
@@ -61,13 +61,13 @@ class _Walk:
     def header(self, name: str, value: str) -> None:
         if "beta" in name:
             self.value(value, "beta")
-        if _may_steer(name, value):
+        if _may_redirect(name, value):
             self._need("model.part", "name", _name(name))
 
     def value(
         self, value: Any, shape: str, *, unknown: bool = False, is_plain: bool = False
     ) -> None:
-        """`unknown`: within a part whose grant covers all in it but tools and addresses."""
+        """`unknown` is set inside an unlisted part, where only tools and URLs need more grants."""
         if value is None or (shape == "any" and not unknown):
             return
         if shape == "any":
@@ -89,7 +89,7 @@ class _Walk:
             self._table(table, self._shape_of(table, shape), unknown)
 
     def _shape_of(self, given: _Folded, shape: str) -> str:
-        """Judges a table that names a tool. Its options are that grant's affair."""
+        """Records the tool or server that a table names. That grant covers its options too."""
         if shape not in ("server", "plugin", "tool", "choice"):
             return shape
         table = {folded: value for folded, (_, value) in given.items()}
@@ -175,16 +175,16 @@ class _Walk:
 
     def _plugin(self, name: str) -> bool:
         """Whether it needs a grant."""
-        if is_gated := name not in allowlist.HARMLESS_PLUGINS:
+        if needs_grant := name not in allowlist.HARMLESS_PLUGINS:
             self._need("model.tool", "tool", _tool_name(name))
-        return is_gated
+        return needs_grant
 
     def _tool(self, kind: str) -> bool:
         """Whether it needs a grant."""
         name = _tool_name(kind)
-        if is_gated := name not in allowlist.HARMLESS_TOOLS:
+        if needs_grant := name not in allowlist.HARMLESS_TOOLS:
             self._need("model.tool", "tool", name)
-        return is_gated
+        return needs_grant
 
     def _address(self, operation: str, url: object) -> None:
         """As under `http`, any query may follow a granted URL."""
@@ -205,11 +205,11 @@ class _Walk:
             raise unreadable(cause, "split it into smaller ones", "request-too-large")
 
 
-def _may_steer(name: str, value: str) -> bool:
+def _may_redirect(name: str, value: str) -> bool:
     if _SENDERS_HEADER.fullmatch(name):
         return False
     text = "".join(unquote(value).split())
-    return bool(_STEERING_VALUE.search(text) or _STEERING_HEADER.search(name))
+    return bool(_URL_IN_VALUE.search(text) or _ROUTING_HEADER.search(name))
 
 
 def _folded(table: Table) -> _Folded:
@@ -220,14 +220,14 @@ def _folded(table: Table) -> _Folded:
 
 
 def _is_local_shell(tool: _Folded) -> bool:
-    """In this spelling only, for a server that saw no environment would choose its own."""
+    """Only this exact spelling counts: a server that missed the key would use a hosted shell."""
     key, environment = tool.get("environment", ("", None))
     is_local = isinstance(environment, dict) and environment.get("type") == "local"
     return is_local and key == "environment" and tool.get("type") == ("type", "shell")
 
 
 def _name(text: str) -> str:
-    """Fit for a selection and for the journal."""
+    """Reduces text to a name that is safe in a selection and in the journal."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text[:MAX_NAME])
     return re.sub(r"[^a-z0-9_.-]", "_", words.lower()) or "_"
 

@@ -21,9 +21,13 @@ def _npm(system: UserSystem) -> list[Index]:
 
     def ask(global_file: str, *options: str) -> str:
         """With the flag alone, the user's own setting would win."""
-        with tempfile.TemporaryDirectory() as spare:  # a run may have written npm's own cache
-            places = [f"--globalconfig={global_file}", f"--cache={spare}", f"--logs-dir={spare}"]
-            variables = others | {variable: global_file, "TMPDIR": spare}
+        with tempfile.TemporaryDirectory() as scratch:  # a run may have written npm's own cache
+            places = [
+                f"--globalconfig={global_file}",
+                f"--cache={scratch}",
+                f"--logs-dir={scratch}",
+            ]
+            variables = others | {variable: global_file, "TMPDIR": scratch}
             return system.run([*command, *options, *places], variables)
 
     require_trusted(given.get("npm_config_userconfig") or "~/.npmrc")

@@ -1,10 +1,10 @@
 """Points pip and uv at the granted indexes. The first is the main one."""
 
-from enforcer.integrations.common.client_config import ClientConfig, Granted
+from enforcer.integrations.common.client_config import ClientConfig, LaunchGrants
 
 
-def configure(granted: Granted) -> ClientConfig:
-    if not (indexes := granted.destinations):
+def configure(grants: LaunchGrants) -> ClientConfig:
+    if not (indexes := grants.destinations):
         return ClientConfig()
     # Without its slash, as lock files record it.
     main, *extra = (index.removesuffix("/") for index in indexes)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 
-from enforcer.config.files import follow
+from enforcer.config.files import resolve_links
 from enforcer.errors import EnforcerError
 from enforcer.paths import lineage
 from enforcer.text import quoted
@@ -36,7 +36,7 @@ def weak_spot(places: Iterable[str]) -> str | None:
     pending = list(places)
     seen: set[str] = set()
     while pending:
-        route = follow(pending.pop(0))
+        route = resolve_links(pending.pop(0))
         holders = [os.path.dirname(path) for path in (*route.links, route.real)]
         above = [step for holder in holders for step in ("/", *reversed([*lineage(holder)]))]
         for path in (*above, *_tree(route.real, seen)):

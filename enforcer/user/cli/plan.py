@@ -16,8 +16,8 @@ from enforcer.text import printable, quoted
 from enforcer.user.cli.compiler.chat_client import Endpoint
 from enforcer.user.cli.compiler.rounds import Compilation, compile_text
 from enforcer.user.cli.compiler.validation import ValidSelection
-from enforcer.user.lib.planning import catalogue, launch, trust
-from enforcer.user.lib.planning.places import locate
+from enforcer.user.lib.planning import launch, profile_files, profile_trust
+from enforcer.user.lib.planning.launch_dirs import locate
 
 MAX_TEXT = 4000
 _OPENAI = "https://api.openai.com/v1"
@@ -32,17 +32,17 @@ def main(arguments: list[str]) -> int:
     if not options.text.strip() or len(options.text) > MAX_TEXT:
         raise EnforcerError(f"describe the task in 1 to {MAX_TEXT} characters")
     endpoint = _endpoint(options.endpoint)
-    places = locate(os.getcwd(), os.environ)
-    files = [catalogue.load(entry) for entry in catalogue.select(options.profile, places)[0]]
+    dirs = locate(os.getcwd(), os.environ)
+    files = [profile_files.load(entry) for entry in profile_files.select(options.profile, dirs)[0]]
     for loaded in files:
-        trust.require(loaded, places)
-    schemas, operations = launch.described(files)
+        profile_trust.require(loaded, dirs)
+    schemas, operations = launch.load_operations(files)
     summaries = {schema.name: schema.summary for schema in schemas}
     with _terminal() as terminal:
         model = options.model or endpoint.only_model()
         _say(terminal, f"Asking {quoted(model[:80])} at {endpoint.url}")
         complete = partial(endpoint.complete, model)
-        outcome = compile_text(options.text, complete, operations, summaries, places.origin)
+        outcome = compile_text(options.text, complete, operations, summaries, dirs.origin)
         _show(terminal, outcome, options.text, operations)
         if not outcome.kept:
             raise EnforcerError(

@@ -13,12 +13,12 @@ from enforcer.errors import EnforcerError
 from enforcer.integrations.registry import credential_scopes
 from enforcer.protocol.plan import Launch
 from enforcer.text import printable
-from enforcer.user.lib.planning import catalogue, trust
 from enforcer.user.lib.planning import launch as planner
-from enforcer.user.lib.planning.agent_setup import Housing
-from enforcer.user.lib.planning.catalogue import Entry, Loaded
+from enforcer.user.lib.planning import profile_files, profile_trust
+from enforcer.user.lib.planning.agent_setup import AgentSetup
+from enforcer.user.lib.planning.launch_dirs import LaunchDirs, locate
 from enforcer.user.lib.planning.mcp_servers import offers_of
-from enforcer.user.lib.planning.places import Places, locate
+from enforcer.user.lib.planning.profile_files import LoadedProfile, ProfileFile
 
 
 def main(arguments: list[str]) -> int:
@@ -36,96 +36,97 @@ def main(arguments: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        places = locate(os.getcwd(), os.environ)
+        dirs = locate(os.getcwd(), os.environ)
     except FileNotFoundError as error:
         raise EnforcerError("the working directory is gone") from error
     if options.action == "list":
-        _list(places)
+        _list(dirs)
     else:
-        {"show": _show, "check": _check, "trust": _trust}[options.action](options.profiles, places)
+        {"show": _show, "check": _check, "trust": _trust}[options.action](options.profiles, dirs)
     return 0
 
 
-def _list(places: Places) -> None:
-    entries = catalogue.everything(places)
+def _list(dirs: LaunchDirs) -> None:
+    entries = profile_files.list_all(dirs)
     rows = [("NAME", "FROM", "STATE", "DESCRIPTION")]
     for entry in sorted(entries, key=lambda entry: entry.name):
-        used = catalogue.in_use([other for other in entries if other.name == entry.name])
-        state, description = _describe(entry, places)
-        rows.append((entry.name, entry.shelf, state if entry in used else "shadowed", description))
+        used = profile_files.in_use([other for other in entries if other.name == entry.name])
+        state, description = _describe(entry, dirs)
+        rows.append((entry.name, entry.source, state if entry in used else "shadowed", description))
     width = max(len(printable(row[0])) for row in rows)
-    for name, shelf, state, description in rows:
-        print(f"{printable(name):{width}}  {shelf:7}  {state:9}  {printable(description)}".rstrip())
+    for name, source, state, description in rows:
+        row = f"{printable(name):{width}}  {source:7}  {state:9}  {printable(description)}"
+        print(row.rstrip())
 
 
-def _describe(entry: Entry, places: Places) -> tuple[str, str]:
+def _describe(entry: ProfileFile, dirs: LaunchDirs) -> tuple[str, str]:
     try:
-        loaded = catalogue.load(entry)
+        loaded = profile_files.load(entry)
     except EnforcerError as error:
         return "invalid", str(error).partition("\n")[0]
-    return _state(loaded, places), loaded.profile.description
+    return _state(loaded, dirs), loaded.profile.description
 
 
-def _state(loaded: Loaded, places: Places) -> str:
-    return trust.status(loaded, places.home) if trust.is_needed(loaded, places) else "ready"
+def _state(loaded: LoadedProfile, dirs: LaunchDirs) -> str:
+    if not profile_trust.is_needed(loaded, dirs):
+        return "ready"
+    return profile_trust.status(loaded, dirs.home)
 
 
-def _show(words: Sequence[str], places: Places) -> None:
-    for loaded in _named(words, places):
-        print(
-            f"enforcer: {printable(loaded.entry.path)}: {_state(loaded, places)}", file=sys.stderr
-        )
+def _show(words: Sequence[str], dirs: LaunchDirs) -> None:
+    for loaded in _named(words, dirs):
+        print(f"enforcer: {printable(loaded.entry.path)}: {_state(loaded, dirs)}", file=sys.stderr)
         _print_content(loaded)
 
 
-def _check(words: Sequence[str], places: Places) -> None:
-    for loaded in _checked(words, places):
-        state = _state(loaded, places)
-        pending = f"; before use, run: {trust.remedy(loaded)}"
+def _check(words: Sequence[str], dirs: LaunchDirs) -> None:
+    for loaded in _checked(words, dirs):
+        state = _state(loaded, dirs)
+        pending = f"; before use, run: {profile_trust.remedy(loaded)}"
         note = "" if state in ("ready", "trusted") else pending
         print(f"{printable(loaded.entry.path)}: valid{note}")
 
 
-def _trust(words: Sequence[str], places: Places) -> None:
-    for loaded in _named(words, places):
-        if loaded.entry.shelf == "shipped":
+def _trust(words: Sequence[str], dirs: LaunchDirs) -> None:
+    for loaded in _named(words, dirs):
+        if loaded.entry.source == "shipped":
             print(f"enforcer: {printable(loaded.entry.path)} needs no trust", file=sys.stderr)
             continue
         _print_content(loaded)
-        trust.record(loaded, places.home)
+        profile_trust.record(loaded, dirs.home)
         print(f"enforcer: trusted {printable(loaded.entry.path)} as shown", file=sys.stderr)
 
 
-def _named(words: Sequence[str], places: Places) -> list[Loaded]:
-    found = (catalogue.in_use(catalogue.candidates(word, places)) for word in words)
-    return [catalogue.load(entry) for entries in found for entry in entries]
+def _named(words: Sequence[str], dirs: LaunchDirs) -> list[LoadedProfile]:
+    found = (profile_files.in_use(profile_files.candidates(word, dirs)) for word in words)
+    return [profile_files.load(entry) for entries in found for entry in entries]
 
 
-def _checked(words: Sequence[str], places: Places) -> list[Loaded]:
-    entries, notices = catalogue.select(words, places)
+def _checked(words: Sequence[str], dirs: LaunchDirs) -> list[LoadedProfile]:
+    entries, notices = profile_files.select(words, dirs)
     for notice in notices:
         print("enforcer:", notice, file=sys.stderr)
-    files = [catalogue.load(entry) for entry in entries]
-    schemas, operations = planner.described(files)
+    files = [profile_files.load(entry) for entry in entries]
+    schemas, operations = planner.load_operations(files)
     forbidden = locations.own_paths()
-    planner.profile_offers(files, operations, places, forbidden)
+    planner.profile_offers(files, operations, dirs, forbidden)
     for loaded in files:
         try:
             for name, server in loaded.profile.mcp.items():
-                offers_of(name, server, operations, places, forbidden, os.environ)
+                offers_of(name, server, operations, dirs, forbidden, os.environ)
         except Malformed as error:
             raise Malformed(f"{printable(loaded.entry.path)}: {error}") from error
-    planner.workflows(files, operations, [], places.cwd)
-    launch = Launch(command=["true"], cwd=places.cwd, environment=dict(os.environ))
-    housing = Housing(launch, files, merge(loaded.profile for loaded in files), places)
-    housing.offers(operations, forbidden)
+    planner.workflows(files, operations, [], dirs.cwd)
+    launch = Launch(command=["true"], cwd=dirs.cwd, environment=dict(os.environ))
+    agents = AgentSetup(launch, files, merge(loaded.profile for loaded in files), dirs)
+    agents.offers(operations, forbidden)
     scopes = credential_scopes(schemas)
-    for account in housing.accounts:
+    for account in agents.accounts:
         scopes.find(account.credential)
-    return _named(words, places)
+    return _named(words, dirs)
 
 
-def _print_content(loaded: Loaded) -> None:
+def _print_content(loaded: LoadedProfile) -> None:
     """What a person reads before trusting it, so nothing in it may hide or redraw a line."""
     text = loaded.content.decode("utf-8-sig").replace("\r\n", "\n")
     for line in text.removesuffix("\n").split("\n"):

@@ -17,7 +17,8 @@ from enforcer.authority.kinds.web import join_url
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import as_flag
 from enforcer.config.agents import REFRESH
-from enforcer.integrations import dialects, registry
+from enforcer.integrations import registry
+from enforcer.integrations.common import refusals
 from enforcer.protocol.http import Credential, Reading, Request, Response, Ungranted, Unreadable
 from enforcer.protocol.messages import Permit
 from enforcer.user.gateway.clients import Client, HeldBody
@@ -110,7 +111,7 @@ class _HttpConnection:
         try:
             reading = await self._read_or_ask(request, body)
         except Denied as denied:
-            return dialects.as_json(denied.denial)
+            return refusals.as_json(denied.denial)
         reused = False
         try:
             if reading.effects[0].operation == REFRESH:

@@ -13,8 +13,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack
 from urllib.parse import parse_qsl, urlencode
 
-from enforcer.config.logins import PLACEHOLDER, stand_in
-from enforcer.config.settings import Document
+from enforcer.config.agent_logins import PLACEHOLDER, placeholder_token
+from enforcer.config.agent_settings import Document
 from enforcer.protocol.gateway import LockLogin, ReadLogin, SaveLogin, Tokens, UnlockLogin
 from enforcer.protocol.http import Request, Response
 from enforcer.user.gateway.masking import Mask
@@ -137,13 +137,13 @@ class Login:
     def _answer(self, scope: object) -> Response:
         answer: Document = {
             "token_type": "Bearer",
-            "access_token": stand_in(self._tokens.access),
+            "access_token": placeholder_token(self._tokens.access),
             "refresh_token": PLACEHOLDER,
         }
         if isinstance(scope, str):
             answer["scope"] = scope  # an agent does not keep a login that names none
         if identity := self._tokens.identity:
-            answer["id_token"] = stand_in(identity)
+            answer["id_token"] = placeholder_token(identity)
         if expiry := self._tokens.expiry:
             answer["expires_in"] = max(int(expiry - time.time()), 0)
         return Response(200, [_JSON], json.dumps(answer).encode())

@@ -7,7 +7,7 @@ from typing import Any
 
 import h11
 
-from enforcer.integrations.documents import JSON_TYPE
+from enforcer.integrations.common.json_body import JSON_TYPE
 from enforcer.protocol.http import Request
 from enforcer.user.gateway.masking import Mask
 

@@ -15,7 +15,7 @@ from enforcer.authority.kinds.web import (
     join_authority,
     split_authority,
 )
-from enforcer.integrations import dialects
+from enforcer.integrations.common import refusals
 from enforcer.protocol.http import Headers, Request, Response, Unreadable
 from enforcer.text import quoted
 
@@ -66,7 +66,7 @@ def refusal(code: Code, cause: str, remedy: str, status: int = 400) -> Unreadabl
 
 
 def answer(denial: Denial, status: int) -> Response:
-    return dialects.plain(denial)._replace(status=status)
+    return refusals.as_text(denial)._replace(status=status)
 
 
 def ambiguous(cause: str) -> Unreadable:

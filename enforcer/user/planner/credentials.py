@@ -13,8 +13,8 @@ from enforcer.paths import is_within
 from enforcer.protocol.gateway import SHORTEST_SECRET, Secrets
 from enforcer.protocol.plan import Launch
 from enforcer.text import quoted
-from enforcer.user.lib.planning.accounts import Choice
-from enforcer.user.lib.planning.provenance import real_file
+from enforcer.user.lib.planning.agent_accounts import ChosenAccount
+from enforcer.user.lib.planning.provenance import trusted_file
 from enforcer.user.planner.logins import LoginStore
 
 MAX_LENGTH = 16 * 1024
@@ -28,7 +28,7 @@ class Credentials:
         home: str,
         scopes: Scopes,
         forbidden: Sequence[str],
-        accounts: Sequence[Choice] = (),
+        accounts: Sequence[ChosenAccount] = (),
         servers: Sequence[CredentialSchema] = (),
     ) -> None:
         """Flags come first, then agents' `accounts`, then the variables of MCP `servers`."""
@@ -88,7 +88,7 @@ class Credentials:
         except EnforcerError:
             return False
 
-    def _add_account(self, choice: Choice) -> None:
+    def _add_account(self, choice: ChosenAccount) -> None:
         scope = self._scopes.find(choice.account.credential).name
         if choice.value or choice.login:
             if scope in self._secrets or scope in self.logins:
@@ -121,7 +121,7 @@ class Credentials:
             self.variables.append(where)
         else:
             where = home + where[1:] if where.startswith("~/") else where
-            self.files.append(real_file(os.path.join(launch.cwd, where)))
+            self.files.append(trusted_file(os.path.join(launch.cwd, where)))
             content = _read(self.files[-1], forbidden)
         self._secrets[scope] = _checked(content, scope)
 

@@ -11,25 +11,29 @@ from enforcer.protocol.plan import Launch, Offer, Plan, View
 from enforcer.protocol.planner import Fitted, Resolve, Survey
 from enforcer.protocol.view_paths import OWN_TREES, SCRATCH, outermost, shows, within_any
 from enforcer.text import quoted
-from enforcer.user.lib.planning import additions, stand_ins
-from enforcer.user.lib.planning.additions import Additions
-from enforcer.user.lib.planning.launch import Prepared
-from enforcer.user.lib.planning.offers import accept
+from enforcer.user.lib.planning import stand_ins, view_additions
+from enforcer.user.lib.planning.launch import PreparedLaunch
+from enforcer.user.lib.planning.offers import resolve_selection
 from enforcer.user.lib.planning.view import plan_view
+from enforcer.user.lib.planning.view_additions import ViewAdditions
 from enforcer.user.lib.writelog.writers import Grants
 from enforcer.user.planner.host_network import HostNetwork
 
 
 class LiveGrants:
     def __init__(
-        self, launch: Launch, prepared: Prepared, network: HostNetwork, forbidden: Sequence[str]
+        self,
+        launch: Launch,
+        prepared: PreparedLaunch,
+        network: HostNetwork,
+        forbidden: Sequence[str],
     ) -> None:
         plan = prepared.plan
         self._launch = launch
         self._section = prepared.profile.view
         self._variables = plan.environment
         self._operations = {**BUILT_IN, **{each.name: each for each in plan.operations}}
-        self._places = prepared.hiding.places
+        self._dirs = prepared.hiding.dirs
         self._private = (plan.home, *SCRATCH, *plan.view.persistent)
         self._caches = plan.view.persistent
         self._hiding = prepared.hiding
@@ -60,14 +64,14 @@ class LiveGrants:
     def _fit(self, request: Resolve | Survey) -> Fitted:
         if isinstance(request, Survey):
             wanted = self._view([Offer(*offer) for offer in request.offers])
-            return Fitted(id=request.id, view=stand_ins.added(wanted, self._hiding)[0])
-        places, witness = self._places._replace(cwd=request.cwd), request.witness
-        offers = accept(
+            return Fitted(id=request.id, view=stand_ins.choose_later(wanted, self._hiding)[0])
+        dirs, witness = self._dirs._replace(cwd=request.cwd), request.witness
+        offers = resolve_selection(
             witness.span,
             witness,
             self._operations,
-            places.origin,
-            places.foreign,
+            dirs.origin,
+            dirs.untrusted_root,
             self._forbidden,
             self._launch.environment,
             request.writable,
@@ -76,8 +80,8 @@ class LiveGrants:
             # The question named no other path, such as a worktree's repository.
             offers = offers[:1]
         self._allow(offers)
-        added = additions.for_offers(offers, places)
-        for cache in additions.caches_saved_in(offers, self._caches):
+        added = view_additions.for_offers(offers, dirs)
+        for cache in view_additions.caches_with_granted_files(offers, self._caches):
             added.notices.append(
                 f"until this run ends, other runs that share {quoted(cache)} find that file empty"
             )
@@ -88,7 +92,7 @@ class LiveGrants:
         withheld = {*after.hidden, *after.secrets}
         if masked := sorted(path for path in added.visible if within_any(path, withheld)):
             added.notices.append(f"{quoted(masked[0])} stays hidden")
-        view = _difference(request, after, added, places.home)
+        view = _difference(request, after, added, dirs.home)
         for private in self._private:
             if within_any(private, view.visible):
                 raise Malformed(
@@ -96,11 +100,11 @@ class LiveGrants:
                     "name something narrower, or give it to `enforcer run` with --grant"
                 )
         view = view.model_copy(update=self._secrets_changed(request, after, view, added))
-        view, notices = stand_ins.added(view, self._hiding, after)
+        view, notices = stand_ins.choose_later(view, self._hiding, after)
         return fitted.model_copy(update={"view": view, "notices": added.notices + notices})
 
     def _secrets_changed(
-        self, before: Resolve, after: View, mounted: View, added: Additions
+        self, before: Resolve, after: View, mounted: View, added: ViewAdditions
     ) -> dict[str, list[str]]:
         """`after` knows only this selection, so it hides again what earlier ones have named."""
         named = {step for path in added.named for step in lineage(path)}
@@ -108,7 +112,7 @@ class LiveGrants:
         shown, masked = set(before.visible), {*unhidden, *mounted.hidden}
 
         def is_new(path: str) -> bool:
-            is_shown = shows(shown, path, self._places.home)
+            is_shown = shows(shown, path, self._dirs.home)
             return not is_shown and not within_any(path, self._found_at_launch)
 
         others = set(after.secrets).difference(before.secrets)
@@ -122,7 +126,7 @@ class LiveGrants:
             self._launch,
             section,
             offers,
-            self._places,
+            self._dirs,
             self._variables,
             self._forbidden,
             self._hiding,
@@ -130,7 +134,7 @@ class LiveGrants:
         return view
 
 
-def _difference(before: Resolve, after: View, added: Additions, home: str) -> View:
+def _difference(before: Resolve, after: View, added: ViewAdditions, home: str) -> View:
     """What to mount. Only the selection decides, not what the run has done to the project."""
     shown, masked = set(before.visible), set(before.hidden)
     will_show, will_mask = set(after.visible), set(after.hidden)

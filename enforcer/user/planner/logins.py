@@ -12,8 +12,8 @@ import json
 import os
 import time
 
-from enforcer.config import settings
-from enforcer.config.logins import LoginFile
+from enforcer.config import agent_settings
+from enforcer.config.agent_logins import LoginFile
 from enforcer.errors import EnforcerError
 from enforcer.protocol.gateway import SaveLogin, Tokens
 from enforcer.user.lib.writelog import lookup, store
@@ -26,7 +26,7 @@ class LoginStore:
 
     def __init__(self, login: LoginFile) -> None:
         self.login = login
-        self._document = settings.load(login.path)
+        self._document = agent_settings.load(login.path)
         self._locks: contextlib.ExitStack | None = None
 
     def secrets(self) -> list[bytes]:
@@ -38,7 +38,7 @@ class LoginStore:
         if not os.path.exists(self.login.path):
             return Tokens()  # the user has logged out
         with contextlib.suppress(EnforcerError):  # caught in the middle of a save
-            self._document = settings.load(self.login.path)
+            self._document = agent_settings.load(self.login.path)
         return Tokens(access=self.login.token(self._document, self.login.keys.access))
 
     def lock(self) -> Tokens:
@@ -52,7 +52,7 @@ class LoginStore:
             if lock := self.login.lock:
                 _make_lock(lock)
                 held.callback(_remove_lock, lock)
-            self._document = settings.load(self.login.path)
+            self._document = agent_settings.load(self.login.path)
             self._locks = held.pop_all()
         return self._tokens()
 
@@ -66,7 +66,7 @@ class LoginStore:
             raise PermissionError(errno.EACCES, "the login is not locked")
         keys, now = self.login.keys, datetime.datetime.now(datetime.UTC)
         with contextlib.suppress(EnforcerError):  # its other keys may have changed meanwhile
-            self._document = settings.load(self.login.path)
+            self._document = agent_settings.load(self.login.path)
         for key, value in (
             (keys.access, issued.access),
             (keys.refresh, issued.refresh),
@@ -75,7 +75,9 @@ class LoginStore:
             (keys.refreshed, now.strftime("%Y-%m-%dT%H:%M:%SZ")),
         ):
             if key and value:
-                self._document = settings.overlay(self._document, settings.nested(key, value))
+                self._document = agent_settings.overlay(
+                    self._document, agent_settings.nested(key, value)
+                )
         self._write()
         return self._tokens()
 

@@ -8,22 +8,22 @@ from collections.abc import Sequence
 
 from enforcer.authority.kinds.base import escape
 from enforcer.authority.operations import BUILT_IN
-from enforcer.config.files import Route, follow
+from enforcer.config.files import Resolution, resolve_links
 from enforcer.config.mcp import Server
-from enforcer.config.mcp_operations import completed
+from enforcer.config.mcp_operations import with_shipped_tools
 from enforcer.protocol.gateway import McpServer, ResolvedPath
 from enforcer.protocol.plan import Launch, Plan
 from enforcer.protocol.view_paths import shows, within_any
 from enforcer.user.lib.guard.from_plan import policy_of
 from enforcer.user.lib.guard.guard import preview
-from enforcer.user.lib.planning.launch import Prepared
+from enforcer.user.lib.planning.launch import PreparedLaunch
 from enforcer.user.lib.planning.mcp_servers import ServerPlanner, Start
 from enforcer.user.planner.pins import Pin
 
 
 class McpServers:
     def __init__(
-        self, launch: Launch, prepared: Prepared, plan: Plan, forbidden: Sequence[str]
+        self, launch: Launch, prepared: PreparedLaunch, plan: Plan, forbidden: Sequence[str]
     ) -> None:
         operations = BUILT_IN | {operation.name: operation for operation in plan.operations}
         profile = prepared.profile
@@ -67,9 +67,9 @@ class McpServers:
         text = plan.home + text[1:] if text.startswith("~/") else text
         path = "/" + os.path.normpath(os.path.join(plan.cwd, text)).lstrip("/")
         try:
-            route = follow(path)
+            route = resolve_links(path)
         except OSError:
-            route = Route(path, {})
+            route = Resolution(path, {})
         # A refusal quotes the path, and must not tell where links that the run cannot see lead.
         if all(map(self._is_seen, route.links)):
             path = route.real
@@ -91,5 +91,5 @@ def start_line(server: Server, start: Start) -> str:
 
 def _described(declared: Server) -> Server:
     """Without the shipped entries whose tools the profile has all described anew."""
-    server = completed(declared)
+    server = with_shipped_tools(declared)
     return server.model_copy(update={"tools": [tool for tool in server.tools if tool.name]})

@@ -12,12 +12,13 @@ from enforcer.config.mcp import Server
 from enforcer.errors import EnforcerError
 from enforcer.protocol.gateway import MAX_MESSAGE, Listing, digest_of
 from enforcer.text import quoted
-from enforcer.user.lib.planning.catalogue import own_directory
+from enforcer.user.lib.planning.profile_files import user_config_directory
 
 
 class Pin:
     def __init__(self, home: str, name: str, server: Server) -> None:
-        stem = f"{own_directory(home)}/mcp/{name}-{digest_of([server.command, server.url])[:8]}"
+        digest = digest_of([server.command, server.url])[:8]
+        stem = f"{user_config_directory(home)}/mcp/{name}-{digest}"
         self.path = f"{stem}.json"
         self.offered_path = f"{stem}.offered.json"
 

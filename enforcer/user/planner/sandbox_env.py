@@ -3,18 +3,18 @@
 import base64
 
 from enforcer.errors import EnforcerError
-from enforcer.integrations.registry import PLACEHOLDER, furnishings
+from enforcer.integrations.registry import PLACEHOLDER, client_config
 from enforcer.protocol.gateway import PROXY_VARIABLES
 from enforcer.protocol.plan import Plan, View
 from enforcer.protocol.view_paths import outermost, within_any
 from enforcer.user.lib.planning import stand_ins
 from enforcer.user.lib.planning.hiding import Hiding
-from enforcer.user.lib.planning.launch import Prepared
+from enforcer.user.lib.planning.launch import PreparedLaunch
 from enforcer.user.planner import trust_stores
 from enforcer.user.planner.credentials import Credentials
 
 
-def complete_plan(prepared: Prepared, credentials: Credentials, certificates: bytes) -> Plan:
+def complete_plan(prepared: PreparedLaunch, credentials: Credentials, certificates: bytes) -> Plan:
     plan = prepared.plan
     # The gateway uses the proxy on the sandbox's behalf, and its address may hold a password.
     environment = {
@@ -25,7 +25,7 @@ def complete_plan(prepared: Prepared, credentials: Credentials, certificates: by
         and not credentials.found_in(value)
     }
     files, trusting = trust_stores.for_sandbox(certificates, environment)
-    placeholders, git_settings = furnishings(prepared.schemas, plan.offers, credentials.names)
+    placeholders, git_settings = client_config(prepared.schemas, plan.offers, credentials.names)
     environment |= trusting | placeholders | dict.fromkeys(credentials.variables, PLACEHOLDER)
     _add_git_settings(environment, git_settings)
 
@@ -33,7 +33,7 @@ def complete_plan(prepared: Prepared, credentials: Credentials, certificates: by
     carried = {path: _blanked(text, credentials) for path, text in plan.view.files.items()}
     view = plan.view.model_copy(update={"files": carried | encoded})
     prepared.hiding.add_credentials(credentials.files, credentials.spellings)
-    view, notices = stand_ins.at_launch(
+    view, notices = stand_ins.choose_at_launch(
         _without_credentials(view, prepared.hiding), prepared.hiding
     )
     notices = [*plan.notices, *notices]
@@ -42,7 +42,7 @@ def complete_plan(prepared: Prepared, credentials: Credentials, certificates: by
 
 def _without_credentials(view: View, hiding: Hiding) -> View:
     """Hides the files that credentials came from, which were read after the view was planned."""
-    added = {*hiding.credentials, *hiding.found.closed}
+    added = {*hiding.credentials, *hiding.found.unsearchable}
     visible = {path for path in view.visible if not within_any(path, added)}
     covered = {*visible, "/etc"}
     changes = {

@@ -10,7 +10,7 @@ from enforcer.errors import EnforcerError
 from enforcer.paths import is_within
 from enforcer.protocol.trust_stores import BUNDLE_RECIPE, JAVA_RECIPE, decoded, system_bundle
 from enforcer.text import quoted
-from enforcer.user.lib.planning.provenance import real_file
+from enforcer.user.lib.planning.provenance import trusted_file
 
 _SYSTEM_JAVA_STORES = ("/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts")
 _OWN_AUTHORITY = "/run/enforcer/ca.pem"
@@ -53,7 +53,7 @@ def for_sandbox(
 def read_upstream_ca(path: str) -> str:
     """Only the certificates, since the file may also hold a key, and they go into the sandbox."""
     try:
-        with open(os.open(real_file(path), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        with open(os.open(trusted_file(path), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             content = file.read(_MAX_FILE + 1) or b""
         if len(content) > _MAX_FILE:
             raise EnforcerError(f"--upstream-ca {quoted(path)} is longer than {_MAX_FILE} bytes")

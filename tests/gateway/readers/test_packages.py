@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from enforcer.user.lib.planning.indexes import expand
+from enforcer.user.lib.planning.package_indexes import expand
 from tests.gateway.inside import python
 from tests.support.people import BIN, wait_until
 from tests.support.servers import HttpServer, Reply

@@ -82,7 +82,7 @@ class Reader:
         return Reading([effect], given)
 
     async def _read(self, tool: Tool, name: str, given: Json) -> Reading:
-        if unknown := sorted(given.keys() - {*tool.steering, *tool.data, *tool.when}):
+        if unknown := sorted(given.keys() - {*tool.user_arguments, *tool.data, *tool.when}):
             raise Mismatch(f"the argument {quoted(unknown[0][:60])} is not described")
         for key, expression in tool.when.items():
             text = _text(given.get(key, ""))

@@ -1,1 +1,1 @@
-"""Turns a user's flags and profiles into a plan."""
+"""Turns a user's flags and profiles into a plan: a run's grants, view and environment."""

@@ -1,4 +1,4 @@
-"""Moves a profile's agents into a plan.
+"""Adds each agent's settings files, grants and credentials to the launch plan.
 
 An agent's directory is private to the run and its settings are generated, so nothing that one run
 writes there configures the next run or the host. Only what `history` names is kept.
@@ -16,93 +16,95 @@ from enforcer.authority.kinds.base import Malformed, escape
 from enforcer.authority.operations import Operation
 from enforcer.authority.selections import Selection, parse
 from enforcer.authority.sources import Source, Witness
-from enforcer.config import settings
+from enforcer.config import agent_settings
+from enforcer.config.agent_logins import PLACEHOLDER
 from enforcer.config.agents import REFRESH, Account, File, Layer
-from enforcer.config.logins import PLACEHOLDER
 from enforcer.config.profile import Profile
 from enforcer.errors import EnforcerError
 from enforcer.paths import is_within
 from enforcer.protocol.plan import Launch, Offer, Plan
 from enforcer.protocol.view_paths import shows, within_any
 from enforcer.text import printable, quoted
-from enforcer.user.lib.planning.accounts import Choice, Installation
-from enforcer.user.lib.planning.catalogue import SHIPPED, Loaded
-from enforcer.user.lib.planning.offers import accept, patterns_of
-from enforcer.user.lib.planning.places import Places
+from enforcer.user.lib.planning.agent_accounts import ChosenAccount, InstalledAgent
+from enforcer.user.lib.planning.launch_dirs import LaunchDirs
+from enforcer.user.lib.planning.offers import patterns_of, resolve_selection
+from enforcer.user.lib.planning.profile_files import SHIPPED, LoadedProfile
 from enforcer.user.lib.planning.toolchains import own_command
 
-# Stands in for the home where a grant such as `read ~/` shows the agent's real directory.
-SPARE_HOME = "/run/agents"
+# Used instead of the home when a grant such as `read ~/` shows the agent's real directory.
+ALTERNATE_HOME = "/run/agents"
 MAX_GENERATED_BYTES = 2 << 20
-_KEPT_FILES = ".history"
+_HISTORY_DIRECTORY = ".history"
 _SLOT = re.compile(r"\{(api|project|directory|enforcer|placeholder)\}")
-_READ_ONLY = (
+_READ_ONLY_NOTICE = (
     "nothing may be written in this run; add --grant 'write ./' for the whole directory, "
     "or --grant 'write FILE' for one file"
 )
 
 
-class Housing:
+class AgentSetup:
+    """All the agents that a launch's profiles describe."""
+
     def __init__(
-        self, launch: Launch, files: Sequence[Loaded], profile: Profile, places: Places
+        self, launch: Launch, files: Sequence[LoadedProfile], profile: Profile, dirs: LaunchDirs
     ) -> None:
         self._servers = list(profile.mcp)
-        self._residents = []
+        self._agents = []
         for name, agent in profile.agents.items():
-            installed = Installation(name, agent, places, launch.environment)
+            installed = InstalledAgent(name, agent, dirs, launch.environment)
             origin = [loaded.entry.path for loaded in files if name in loaded.profile.agents][-1]
             choice = installed.choose(launch.credentials)
-            self._residents.append(_Resident(installed, choice, origin, places))
+            self._agents.append(_Agent(installed, choice, origin, dirs))
 
     @property
-    def choices(self) -> list[Choice]:
-        return [resident.choice for resident in self._residents if resident.choice]
+    def choices(self) -> list[ChosenAccount]:
+        return [agent.choice for agent in self._agents if agent.choice]
 
     @property
     def accounts(self) -> list[Account]:
-        return [account for each in self._residents for account in each.agent.accounts.values()]
+        return [account for each in self._agents for account in each.agent.accounts.values()]
 
     def offers(self, operations: Mapping[str, Operation], forbidden: Sequence[str]) -> list[Offer]:
-        return [offer for each in self._residents for offer in each.offers(operations, forbidden)]
+        return [offer for each in self._agents for offer in each.offers(operations, forbidden)]
 
     def extend(self, profile: Profile) -> Profile:
         readable, hide = list(profile.view.readable), list(profile.view.hide)
-        for resident in self._residents:
-            readable += map(escape, resident.carried)
-            hide += map(escape, sorted(resident.installed.secret_paths()))
+        for agent in self._agents:
+            readable += map(escape, agent.carried)
+            hide += map(escape, sorted(agent.installed.secret_paths()))
         view = profile.view.model_copy(update={"readable": readable, "hide": hide})
         return profile.model_copy(update={"view": view})
 
-    def move_in(self, plan: Plan, operations: Mapping[str, Operation]) -> Plan:
-        for resident in self._residents:
-            plan = resident.move_in(plan, operations, self._servers)
+    def apply(self, plan: Plan, operations: Mapping[str, Operation]) -> Plan:
+        for agent in self._agents:
+            plan = agent.apply(plan, operations, self._servers)
         return plan.model_copy(update={"notices": [*plan.notices, *self._notices(plan)]})
 
     def _notices(self, plan: Plan) -> Iterator[str]:
         name = os.path.basename(plan.command[0])
-        if self._residents and not patterns_of(plan.offers, "write") and not plan.ask:
-            yield _READ_ONLY
-        if not self._residents and os.path.exists(f"{SHIPPED}/{name}.toml"):
+        if self._agents and not patterns_of(plan.offers, "write") and not plan.ask:
+            yield _READ_ONLY_NOTICE
+        if not self._agents and os.path.exists(f"{SHIPPED}/{name}.toml"):
             yield f"{name} has no model, login or settings in this run; add --profile {name}"
 
 
-class _Resident:
+class _Agent:
     def __init__(
-        self, installed: Installation, choice: Choice | None, origin: str, places: Places
+        self, installed: InstalledAgent, choice: ChosenAccount | None, origin: str, dirs: LaunchDirs
     ) -> None:
         self.installed = installed
         self.agent = agent = installed.agent
         self.choice = choice
         self.carried = installed.carried()
         self._where = f"{origin} agents.{installed.name}"
-        self._places = places
+        self._dirs = dirs
         self._layers: list[Layer] = [agent, choice.account] if choice else [agent]
         self._unless: list[tuple[Selection, Layer]] = []
         self._notices: list[str] = []
         self._slots = {
             "api": self._api(),
-            "project": places.base,
-            "directory": f"{places.home}/{installed.in_home}",
+            "project": dirs.base,
+            "directory": f"{dirs.home}/{installed.in_home}",
             "enforcer": shlex.quote(own_command() or "enforcer"),
             "placeholder": PLACEHOLDER,
         }
@@ -111,7 +113,7 @@ class _Resident:
         texts = [text for layer in self._layers for text in layer.grants]
         if self.choice and self.choice.login and (url := self.choice.login.keys.url):
             texts.append(f"{REFRESH} {url.rpartition('/')[0]}")
-        places, offers = self._places, []
+        dirs, offers = self._dirs, []
         self._unless = [
             (self._parse(text, operations), layer) for text, layer in self.agent.unless.items()
         ]
@@ -119,18 +121,18 @@ class _Resident:
             text = _SLOT.sub(lambda slot: shlex.quote(self._slots[slot[1]]), template)
             witness = Witness(Source.USER, "profile", self._where, text)
             try:
-                offers += accept(
-                    text, witness, operations, places.origin, places.foreign, forbidden
+                offers += resolve_selection(
+                    text, witness, operations, dirs.origin, dirs.untrusted_root, forbidden
                 )
             except Malformed as error:
                 raise Malformed(f"{printable(self._where)}: {error}") from error
         return offers
 
-    def move_in(self, plan: Plan, operations: Mapping[str, Operation], servers: list[str]) -> Plan:
+    def apply(self, plan: Plan, operations: Mapping[str, Operation], servers: list[str]) -> Plan:
         view, agent, name = plan.view, self.agent, self.installed.name
         home, usual = plan.home, self._slots["directory"]
         if shows(view.visible, usual, home) or within_any(usual, view.links):
-            home = SPARE_HOME
+            home = ALTERNATE_HOME
         directory = self._slots["directory"] = f"{home}/{self.installed.in_home}"
         self._layers += [
             layer
@@ -138,7 +140,7 @@ class _Resident:
             if not _is_granted(wanted, plan.offers, operations)
         ]
         if agent.accounts and not self.choice:
-            self._notices.append(self._no_account())
+            self._notices.append(self._no_account_notice())
         command = plan.command
         if os.path.basename(command[0]) == name:
             extra = [self._fill(word) for layer in self._layers for word in layer.arguments]
@@ -156,15 +158,15 @@ class _Resident:
                 "command": command,
                 "environment": self._environment(plan.environment, home, directory),
                 "view": view.model_copy(update=changes),
-                "protected_paths": sorted({*plan.protected_paths, *self.installed.own_paths()}),
+                "protected_paths": sorted({*plan.protected_paths, *self.installed.config_paths()}),
                 "notices": plan.notices + self._notices,
             }
         )
 
     def _api(self) -> str:
-        if own := self.installed.own_api():
+        if own := self.installed.custom_api():
             try:
-                return KINDS["base-url"].pattern(own[0], self._places.origin).removesuffix("/")
+                return KINDS["base-url"].pattern(own[0], self._dirs.origin).removesuffix("/")
             except Malformed as error:
                 raise EnforcerError(f"{printable(own[1])}: {error}") from None
         return (self.choice and self.choice.account.api) or self.agent.api
@@ -174,11 +176,11 @@ class _Resident:
 
     def _parse(self, text: str, operations: Mapping[str, Operation]) -> Selection:
         try:
-            return parse(text, operations, self._places.origin)
+            return parse(text, operations, self._dirs.origin)
         except Malformed as error:
             raise Malformed(f"{printable(self._where)}.unless: {error}") from error
 
-    def _no_account(self) -> str:
+    def _no_account_notice(self) -> str:
         accounts = self.agent.accounts.values()
         variables = dict.fromkeys(name for each in accounts for name in each.variables)
         ways = [f"set {' or '.join(variables)}"] if variables else []
@@ -191,7 +193,7 @@ class _Resident:
         inside = {name: value for name, value in given.items() if name not in keys}
         if self.choice and self.choice.variable:
             inside[self.choice.variable] = PLACEHOLDER
-        if agent.api_variable and self.installed.own_api():
+        if agent.api_variable and self.installed.custom_api():
             inside[agent.api_variable] = self._slots["api"]
         for variable, value in ((agent.home_variable, home), (agent.directory_variable, directory)):
             if variable:
@@ -207,12 +209,12 @@ class _Resident:
             if name.endswith("/"):
                 persistent.add(f"{directory}/{name[:-1]}")
             else:
-                persistent.add(kept := f"{directory}/{_KEPT_FILES}")
+                persistent.add(kept := f"{directory}/{_HISTORY_DIRECTORY}")
                 links[f"{directory}/{name}"] = f"{kept}/{name.replace('/', '%')}"
         return links, persistent
 
     def _links_to_carried(self, directory: str) -> Iterator[tuple[str, str]]:
-        """They are mounted where the host has them, which need not be where the agent looks."""
+        """Carried files are mounted at their host paths, so link to them from where it looks."""
         real = self.installed.directory
         carried = set(self.carried if real != directory else ())
         for path in carried:
@@ -233,12 +235,12 @@ class _Resident:
             if is_login or any(file.is_document for file in files):
                 document = self._document(source, files, servers)
                 if login and is_login:
-                    copy = login.for_the_run(self.installed.document(login.path))
-                    document = settings.overlay(document, copy)
-                content = settings.dump(document, name)
+                    copy = login.sandbox_copy(self.installed.document(login.path))
+                    document = agent_settings.overlay(document, copy)
+                content = agent_settings.dump(document, name)
             else:
                 text = "".join(self._fill(file.text or "") for file in files).encode()
-                content = (settings.read(source) if source else b"") + text
+                content = (agent_settings.read(source) if source else b"") + text
                 if not content:
                     continue
             if len(content) > MAX_GENERATED_BYTES:
@@ -250,25 +252,27 @@ class _Resident:
 
     def _document(
         self, source: str | None, files: list[File], servers: list[str]
-    ) -> settings.Document:
+    ) -> agent_settings.Document:
         own = whole = self.installed.document(source)
         for file in files:
             if file.keep is not None:
-                own = settings.kept(own, map(self._split, file.keep))
-            own = settings.without(own, map(self._split, [*file.drop, *filter(None, [file.mcp])]))
-        tables = [settings.filled(file.defaults, self._fill) for file in files]
-        tables += [own, *(settings.filled(file.set, self._fill) for file in files)]
+                own = agent_settings.only_keys(own, map(self._split, file.keep))
+            own = agent_settings.without_keys(
+                own, map(self._split, [*file.drop, *filter(None, [file.mcp])])
+            )
+        tables = [agent_settings.map_strings(file.defaults, self._fill) for file in files]
+        tables += [own, *(agent_settings.map_strings(file.set, self._fill) for file in files)]
         for key in filter(None, (file.mcp for file in files)):
             program = own_command() or "enforcer"
             ours = {name: {"command": program, "args": ["mcp", name]} for name in servers}
-            tables.append(settings.nested(key, ours))
-            theirs = settings.get(whole, key)
+            tables.append(agent_settings.nested(key, ours))
+            theirs = agent_settings.get(whole, key)
             if isinstance(theirs, dict) and (left := sorted(theirs.keys() - ours.keys())):
                 self._notices.append(
                     f"the MCP servers in {quoted(source or '')} are left out "
                     f"({printable(', '.join(left))}); name them in a profile, as [mcp.NAME]"
                 )
-        document: settings.Document = reduce(settings.overlay, tables)
+        document: agent_settings.Document = reduce(agent_settings.overlay, tables)
         return document
 
     def _split(self, key: str) -> list[str]:

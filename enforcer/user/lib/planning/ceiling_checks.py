@@ -1,4 +1,4 @@
-"""Holds to the ceiling those parts of a launch that are not grants but would stretch them.
+"""Checks against the ceiling the parts of a launch that are not grants but could widen them.
 
 Only the planner reads a launch, so the monitor tells it the ceiling.
 """
@@ -13,16 +13,19 @@ from enforcer.authority.selections import Selection
 from enforcer.authority.state import State
 from enforcer.errors import EnforcerError
 from enforcer.text import printable, quoted
-from enforcer.user.lib.planning import additions
-from enforcer.user.lib.planning.catalogue import SYSTEM, Loaded
-from enforcer.user.lib.planning.places import Places
+from enforcer.user.lib.planning import view_additions
+from enforcer.user.lib.planning.launch_dirs import LaunchDirs
+from enforcer.user.lib.planning.profile_files import SYSTEM, LoadedProfile
 
 # These keys say what an operation's name means, or carry files into a run with no grant.
-_DESCRIBING = ("operations", "mcp", "agents")
+_RESTRICTED_KEYS = ("operations", "mcp", "agents")
 
 
-def vet(
-    ceiling: Ceiling | None, files: Iterable[Loaded], connect_to: Sequence[str], places: Places
+def check_launch(
+    ceiling: Ceiling | None,
+    files: Iterable[LoadedProfile],
+    connect_to: Sequence[str],
+    dirs: LaunchDirs,
 ) -> None:
     """`ceiling` is None only where the administrator's policy has none."""
     if ceiling is None:
@@ -33,19 +36,19 @@ def vet(
             "must allow 'connect' with no destination"
         )
     for loaded in files:
-        if loaded.entry.shelf not in ("shipped", "system"):
-            _vet_profile(ceiling, loaded, places)
+        if loaded.entry.source not in ("shipped", "system"):
+            _check_profile(ceiling, loaded, dirs)
 
 
-def _vet_profile(ceiling: Ceiling, loaded: Loaded, places: Places) -> None:
+def _check_profile(ceiling: Ceiling, loaded: LoadedProfile, dirs: LaunchDirs) -> None:
     file = printable(loaded.entry.path)
-    for key in loaded.profile.model_fields_set.intersection(_DESCRIBING):
+    for key in loaded.profile.model_fields_set.intersection(_RESTRICTED_KEYS):
         raise EnforcerError(
             f"{file}: {key}: under the administrator's ceiling, "
             f"only a profile in {quoted(SYSTEM)} can describe these"
         )
-    state = State(BUILT_IN, places.origin)
-    for path in sorted(additions.for_readable(loaded.profile.view.readable, places).visible):
+    state = State(BUILT_IN, dirs.origin)
+    for path in sorted(view_additions.for_readable(loaded.profile.view.readable, dirs).visible):
         pattern = escape(path) + "/" * os.path.isdir(path)
         try:
             ceiling.require(state, Selection("read", {"path": pattern}, uses=None))

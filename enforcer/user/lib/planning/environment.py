@@ -1,4 +1,4 @@
-"""The variables that a run starts with, and the account that it sees itself as."""
+"""A run's environment variables, and its entries in /etc/passwd and /etc/group."""
 
 import grp
 import os
@@ -10,37 +10,37 @@ from collections.abc import Mapping
 from enforcer.authority.kinds.base import matches
 from enforcer.config.files import peek
 from enforcer.config.profile import EnvironmentSection
-from enforcer.user.lib.planning.places import Places
+from enforcer.user.lib.planning.launch_dirs import LaunchDirs
 from enforcer.user.lib.planning.toolchains import own_command
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 MAX_ACCOUNT_FILE_BYTES = 16 * 1024 * 1024
-# They describe the host's side of the wall, so not even `pass = ["*"]` carries them in.
+# These name paths on the host, so not even `pass = ["*"]` passes them in.
 _NEVER_PASSED = ("ENFORCER_SOCKET", "ENFORCER_STATE_DIR", "TMPDIR", "OLDPWD")
 
 
 def variables(
-    section: EnvironmentSection, outside: Mapping[str, str], places: Places
+    section: EnvironmentSection, host_environment: Mapping[str, str], dirs: LaunchDirs
 ) -> dict[str, str]:
     exact = set(section.passed)
     patterns = [pattern for pattern in exact if "*" in pattern]
     inside = {
         name: value
-        for name, value in outside.items()
+        for name, value in host_environment.items()
         if name not in _NEVER_PASSED
         and (name in exact or any(matches(pattern, name) for pattern in patterns))
     }
-    user = _user_name(outside)
-    inside |= {"USER": user, "LOGNAME": user, "PATH": outside.get("PATH") or DEFAULT_PATH}
-    inside |= {**section.set, "HOME": places.home, "PWD": places.cwd}
+    user = _user_name(host_environment)
+    inside |= {"USER": user, "LOGNAME": user, "PATH": host_environment.get("PATH") or DEFAULT_PATH}
+    inside |= {**section.set, "HOME": dirs.home, "PWD": dirs.cwd}
     if (command := own_command()) and not shutil.which("enforcer", path=inside["PATH"]):
         inside["PATH"] += ":" + os.path.dirname(command)
     return inside
 
 
-def account_files(outside: Mapping[str, str], home: str) -> dict[str, str]:
-    """Programs look themselves up, and a run cannot reach a directory service."""
-    uid, gid, user = os.getuid(), os.getgid(), _user_name(outside)
+def account_files(host_environment: Mapping[str, str], home: str) -> dict[str, str]:
+    """Adds the user and group where missing, since a run cannot reach LDAP or the like."""
+    uid, gid, user = os.getuid(), os.getgid(), _user_name(host_environment)
     try:
         group = grp.getgrgid(gid).gr_name
     except KeyError:
@@ -57,11 +57,11 @@ def account_files(outside: Mapping[str, str], home: str) -> dict[str, str]:
     return files
 
 
-def _user_name(outside: Mapping[str, str]) -> str:
+def _user_name(host_environment: Mapping[str, str]) -> str:
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
-        claimed = outside.get("USER", "")
+        claimed = host_environment.get("USER", "")
     if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.@-]{0,63}", claimed):
         try:
             pwd.getpwnam(claimed)  # left over from whoever switched to this uid

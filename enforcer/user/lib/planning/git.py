@@ -1,4 +1,4 @@
-"""What a run needs of git: a worktree's own directory, and the user's harmless settings."""
+"""Finds a worktree's repository, and copies the user's harmless git settings into a run."""
 
 import os
 import shutil
@@ -6,27 +6,27 @@ import subprocess
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from enforcer.config.files import follow, peek
+from enforcer.config.files import peek, resolve_links
 from enforcer.errors import EnforcerError
 from enforcer.locations import SYSTEM_PATH
 from enforcer.paths import is_within
 from enforcer.text import printable, quoted
 from enforcer.user.lib.guard.gitfiles import is_include
-from enforcer.user.lib.planning.places import Places, too_wide
+from enforcer.user.lib.planning.launch_dirs import LaunchDirs, is_too_wide
 from enforcer.user.lib.planning.provenance import (
     Untrusted,
     is_present,
-    looking,
     planted_file,
     planted_link,
-    real_file,
-    real_path,
+    reporting_os_errors,
+    trusted_file,
+    trusted_path,
 )
 
 MAX_IGNORE_BYTES = 64 * 1024
-PATIENCE_SECONDS = 5
+TIMEOUT_SECONDS = 5
 # None of these names a program, a host or a credential.
-CARRIED = frozenset(
+COPIED_KEYS = frozenset(
     {
         *("user.name", "user.email", "author.name", "author.email"),
         *("committer.name", "committer.email", "init.defaultbranch", "safe.directory"),
@@ -58,12 +58,12 @@ class UserSettings(NamedTuple):
     notices: list[str]
 
 
-def outside_directory(worktree: str, home: str) -> str | None:
-    """The repository of a linked worktree or a submodule, if it agrees that this is its worktree.
+def external_repository(worktree: str, home: str) -> str | None:
+    """The repository of a linked worktree or a submodule, if it points back at this worktree.
 
-    A `.git` file is the project's content, so its word alone shows nothing.
+    A `.git` file is part of the project and so untrusted. It alone must not make a path visible.
     """
-    own = claimed_directory(worktree)
+    own = gitdir_target(worktree)
     if own is None or is_within(own, worktree) or not os.path.isfile(f"{own}/HEAD"):
         return None
     if common := peek(f"{own}/commondir"):
@@ -73,58 +73,64 @@ def outside_directory(worktree: str, home: str) -> str | None:
     else:
         repository, verified = own, _configured_worktree(own) == worktree
     real = os.path.isfile(f"{repository}/HEAD") and os.path.isdir(f"{repository}/objects")
-    return repository if verified and real and not too_wide(repository, home) else None
+    return repository if verified and real and not is_too_wide(repository, home) else None
 
 
-def claimed_directory(worktree: str) -> str | None:
-    claim = _claim(worktree)
-    return None if claim is None or _planted(worktree, claim) else _resolve(worktree, claim)
+def gitdir_target(worktree: str) -> str | None:
+    gitdir = _read_gitdir(worktree)
+    return None if gitdir is None or _planted(worktree, gitdir) else _resolve(worktree, gitdir)
 
 
-def withheld(places: Places) -> list[str]:
-    """A notice, if the project's repository lies elsewhere on a run's word alone."""
-    project = places.project
-    if project is None or (claim := _claim(project)) is None:
+def untrusted_gitdir_notices(dirs: LaunchDirs) -> list[str]:
+    """A notice, if a run may have written the `.git` file that points outside the project."""
+    project = dirs.project
+    if project is None or (gitdir := _read_gitdir(project)) is None:
         return []
-    doubt = None if is_within(_resolve(project, claim), project) else _planted(project, claim)
-    return [f"git will not work: {doubt}"] if doubt else []
+    untrusted = None if is_within(_resolve(project, gitdir), project) else _planted(project, gitdir)
+    return [f"git will not work: {untrusted}"] if untrusted else []
 
 
-def _claim(worktree: str) -> str | None:
+def _read_gitdir(worktree: str) -> str | None:
     pointer = peek(f"{worktree}/.git")
     is_pointer = pointer.startswith("gitdir: ")
     return pointer.removeprefix("gitdir: ").rstrip("\r\n") if is_pointer else None
 
 
-def _planted(worktree: str, claim: str) -> Untrusted | None:
+def _planted(worktree: str, gitdir: str) -> Untrusted | None:
     marker = f"{worktree}/.git"
     try:
-        return planted_file(follow(marker)) or planted_link(follow(os.path.join(worktree, claim)))
+        return planted_file(resolve_links(marker)) or planted_link(
+            resolve_links(os.path.join(worktree, gitdir))
+        )
     except OSError as error:
         return Untrusted(f"{quoted(marker)} cannot be followed: {error.strerror}", marker)
 
 
-def user_settings(places: Places, environment: Mapping[str, str]) -> UserSettings:
-    home = places.home
+def user_settings(dirs: LaunchDirs, environment: Mapping[str, str]) -> UserSettings:
+    home = dirs.home
     directory = os.path.join(environment.get("XDG_CONFIG_HOME") or f"{home}/.config", "git")
     files = [f"{directory}/config", f"{home}/.gitconfig"]
     if chosen := environment.get("GIT_CONFIG_GLOBAL"):
-        files = [os.path.join(places.cwd, chosen)]
-    present = [file for file in files if is_present(real_path(file)) and os.path.isfile(file)]
-    settings = [each for file in present for each in _global(file, places)]
+        files = [os.path.join(dirs.cwd, chosen)]
+    present = [file for file in files if is_present(trusted_path(file)) and os.path.isfile(file)]
+    settings = [each for file in present for each in _read_global(file, dirs)]
     ignore, notices = f"{directory}/ignore", []
     if named := _last(settings, "core.excludesfile"):
         # The run gets a copy, so a run must not choose the file.
         origins = {each.file for each in settings if each is named or is_include(each.key)}
-        with looking():
-            doubt = next(filter(None, map(planted_file, map(follow, sorted(origins)))), None)
-        ignore = "" if doubt else named.value
-        notices += [f"the run lacks your global ignore list: {doubt}"] if doubt else []
+        with reporting_os_errors():
+            untrusted = next(
+                filter(None, map(planted_file, map(resolve_links, sorted(origins)))), None
+            )
+        ignore = "" if untrusted else named.value
+        notices += [f"the run lacks your global ignore list: {untrusted}"] if untrusted else []
     ignore = home + ignore[1:] if ignore.startswith("~/") else ignore
     generated = {
-        f"{home}/.gitconfig": "".join(_spell(each) for each in settings if each.key in CARRIED),
+        f"{home}/.gitconfig": "".join(
+            _format(each) for each in settings if each.key in COPIED_KEYS
+        ),
         # Without it, `git add -A` would commit what the user always leaves out.
-        f"{home}/.config/git/ignore": _ignored(ignore) if ignore[:1] == "/" else "",
+        f"{home}/.config/git/ignore": _read_ignore_file(ignore) if ignore[:1] == "/" else "",
     }
     return UserSettings(
         {path: text for path, text in generated.items() if text},
@@ -141,17 +147,17 @@ def _system_configs(environment: Mapping[str, str]) -> list[str]:
     return list(filter(os.path.isabs, configs))
 
 
-def _ignored(file: str) -> str:
-    return peek(real_path(file), MAX_IGNORE_BYTES)
+def _read_ignore_file(file: str) -> str:
+    return peek(trusted_path(file), MAX_IGNORE_BYTES)
 
 
-def _global(file: str, places: Places) -> Settings:
-    settings = _list(file, "--includes", HOME=places.home)
-    if places.project and any(each.key.startswith("includeif.gitdir") for each in settings):
-        # An address for work and another for home. git reads no setting of that repository.
-        repository = f"{places.project}/.git"
-        if os.path.isdir(repository) or outside_directory(places.project, places.home):
-            return _list(file, "--includes", HOME=places.home, GIT_DIR=repository)
+def _read_global(file: str, dirs: LaunchDirs) -> Settings:
+    settings = _read_config(file, "--includes", HOME=dirs.home)
+    if dirs.project and any(each.key.startswith("includeif.gitdir") for each in settings):
+        # Such as one email address for work and one for home. The repository's config is not read.
+        repository = f"{dirs.project}/.git"
+        if os.path.isdir(repository) or external_repository(dirs.project, dirs.home):
+            return _read_config(file, "--includes", HOME=dirs.home, GIT_DIR=repository)
     return settings
 
 
@@ -159,7 +165,7 @@ def _configured_worktree(repository: str) -> str | None:
     if not os.path.isfile(f"{repository}/config"):
         return None
     try:
-        worktree = _last(_list(f"{repository}/config", "--no-includes"), "core.worktree")
+        worktree = _last(_read_config(f"{repository}/config", "--no-includes"), "core.worktree")
     except EnforcerError:
         return None
     return _resolve(repository, worktree.value) if worktree and worktree.value else None
@@ -169,11 +175,11 @@ def _last(settings: Settings, key: str) -> Setting | None:
     return next((each for each in reversed(settings) if each.key == key), None)
 
 
-def _list(file: str, includes: str, **environment: str) -> Settings:
+def _read_config(file: str, includes: str, **environment: str) -> Settings:
     git = shutil.which("git", path=SYSTEM_PATH)
     if git is None:
         return []
-    real_file(git)  # a run of root's could have left it
+    trusted_file(git)  # a run of root's could have left it
     try:
         result = subprocess.run(
             [git, "config", "--file", file, includes, "--list", "--null", "--show-origin"],
@@ -181,14 +187,14 @@ def _list(file: str, includes: str, **environment: str) -> Settings:
             env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=PATIENCE_SECONDS,
+            timeout=TIMEOUT_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise EnforcerError(f"git cannot read {quoted(file)}: {printable(str(error))}") from error
     if result.returncode:
         # Going on would leave the user's hooks directory unprotected.
-        complaint = printable(os.fsdecode(result.stderr).strip())
-        raise EnforcerError(f"git cannot read {quoted(file)}: {complaint}")
+        message = printable(os.fsdecode(result.stderr).strip())
+        raise EnforcerError(f"git cannot read {quoted(file)}: {message}")
     fields, settings = os.fsdecode(result.stdout).split("\0")[:-1], []
     for origin, entry in zip(fields[::2], fields[1::2], strict=True):
         key, has_value, value = entry.partition("\n")
@@ -196,7 +202,7 @@ def _list(file: str, includes: str, **environment: str) -> Settings:
     return settings
 
 
-def _spell(setting: Setting) -> str:
+def _format(setting: Setting) -> str:
     section, name = setting.key.split(".")
     escaped = setting.value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     return f'[{section}]\n\t{name} = "{escaped}"\n'

@@ -1,4 +1,4 @@
-"""From a launch to a plan. Runs with the caller's ids, but not in the caller's environment."""
+"""Builds the plan for a launch. Runs with the caller's ids, but not in the caller's environment."""
 
 import base64
 import hashlib
@@ -21,36 +21,36 @@ from enforcer.protocol.view_paths import shows, within_any
 from enforcer.text import printable, quoted
 from enforcer.user.lib.closing import reminders
 from enforcer.user.lib.planning import (
-    additions,
-    catalogue,
     ceiling_checks,
     environment,
     git,
+    profile_files,
+    profile_trust,
     toolchains,
-    trust,
+    view_additions,
 )
 from enforcer.user.lib.planning import workflows as workflow
-from enforcer.user.lib.planning.accounts import Choice
-from enforcer.user.lib.planning.additions import anchored, caches_saved_in
-from enforcer.user.lib.planning.agent_setup import Housing
-from enforcer.user.lib.planning.catalogue import Loaded
+from enforcer.user.lib.planning.agent_accounts import ChosenAccount
+from enforcer.user.lib.planning.agent_setup import AgentSetup
 from enforcer.user.lib.planning.hiding import Hiding
-from enforcer.user.lib.planning.offers import accept, patterns_of
-from enforcer.user.lib.planning.places import Places, locate
+from enforcer.user.lib.planning.launch_dirs import LaunchDirs, locate
+from enforcer.user.lib.planning.offers import patterns_of, resolve_selection
+from enforcer.user.lib.planning.profile_files import LoadedProfile
 from enforcer.user.lib.planning.view import plan_view
+from enforcer.user.lib.planning.view_additions import absolute_patterns, caches_with_granted_files
 
 
-class Prepared(NamedTuple):
+class PreparedLaunch(NamedTuple):
     plan: Plan
     profile: Profile
     schemas: list[OperationSchema]
     hiding: Hiding
-    accounts: Sequence[Choice] = ()  # they hold real keys
+    accounts: Sequence[ChosenAccount] = ()  # they hold real keys
 
 
 def warm_up() -> None:
     """Do once, before forking, what is the same for every user."""
-    for profile in catalogue.shipped():
+    for profile in profile_files.shipped():
         # Compiling the patterns takes longer than using them, and the matcher keeps a cache.
         for pattern in profile.environment.passed:
             matches(pattern, "")
@@ -60,86 +60,98 @@ def warm_up() -> None:
     toolchains.own_install()
 
 
-def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -> Prepared:
+def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -> PreparedLaunch:
     """`forbidden` are our own directories, which no run may see or be granted."""
     forbidden = [os.path.realpath(directory) for directory in forbidden]
-    places = locate(launch.cwd, launch.environment)
-    if within_any(places.cwd, forbidden):
-        raise EnforcerError(f"{quoted(places.cwd)} is enforcer's own; start somewhere else")
-    entries, notices = catalogue.select(launch.profiles, places)
-    files = [catalogue.load(entry) for entry in entries]
+    dirs = locate(launch.cwd, launch.environment)
+    if within_any(dirs.cwd, forbidden):
+        raise EnforcerError(f"{quoted(dirs.cwd)} is enforcer's own; start somewhere else")
+    entries, notices = profile_files.select(launch.profiles, dirs)
+    files = [profile_files.load(entry) for entry in entries]
     for loaded in files:
-        trust.require(loaded, places)
-    ceiling_checks.vet(ceiling, files, launch.connect_to, places)
+        profile_trust.require(loaded, dirs)
+    ceiling_checks.check_launch(ceiling, files, launch.connect_to, dirs)
     profile = merge(loaded.profile for loaded in files)
-    schemas, operations = described(files)
+    schemas, operations = load_operations(files)
 
-    offers = profile_offers(files, operations, places, forbidden, launch.environment)
-    housing = Housing(launch, files, profile, places)
-    profile = _hiding_from_each_base(housing.extend(profile), places)
-    offers += housing.offers(operations, forbidden)
+    offers = profile_offers(files, operations, dirs, forbidden, launch.environment)
+    agents = AgentSetup(launch, files, profile, dirs)
+    profile = _with_hide_patterns_per_base(agents.extend(profile), dirs)
+    offers += agents.offers(operations, forbidden)
     for number, text in enumerate(launch.grants, 1):
         witness = Witness(Source.USER, "flag", f"--grant {number}", text)
-        offers += accept(
-            text, witness, operations, places.origin, places.foreign, forbidden, launch.environment
+        offers += resolve_selection(
+            text,
+            witness,
+            operations,
+            dirs.origin,
+            dirs.untrusted_root,
+            forbidden,
+            launch.environment,
         )
     for loaded in files:
-        trust.require(loaded, places, patterns_of(offers, "write"))
+        profile_trust.require(loaded, dirs, patterns_of(offers, "write"))
 
-    variables = environment.variables(profile.environment, launch.environment, places)
-    hiding = Hiding(profile.view.hide, places)
-    view, unseen = plan_view(launch, profile.view, offers, places, variables, forbidden, hiding)
+    variables = environment.variables(profile.environment, launch.environment, dirs)
+    hiding = Hiding(profile.view.hide, dirs)
+    view, unseen = plan_view(launch, profile.view, offers, dirs, variables, forbidden, hiding)
     if "/tmp" in view.visible:
         variables.setdefault("TMPDIR", "/dev/shm" if "/var/tmp" in view.visible else "/var/tmp")
-    settings = git.user_settings(places, launch.environment)
-    generated = settings.files | environment.account_files(launch.environment, places.home)
+    settings = git.user_settings(dirs, launch.environment)
+    generated = settings.files | environment.account_files(launch.environment, dirs.home)
     encoded = {
         path: base64.b64encode(os.fsencode(text)).decode()
         for path, text in generated.items()
-        if not shows({*view.visible, *view.links}, path, places.home)
+        if not shows({*view.visible, *view.links}, path, dirs.home)
     }
-    notices += [*places.notices, *git.withheld(places), *toolchains.withheld(variables, places)]
+    notices += [
+        *dirs.notices,
+        *git.untrusted_gitdir_notices(dirs),
+        *toolchains.untrusted_path_notices(variables, dirs),
+    ]
     names = list(dict.fromkeys(_label(loaded) for loaded in files))
     plan = Plan(
         command=launch.command,
-        cwd=places.cwd,
-        project=places.project,
-        home=places.home,
+        cwd=dirs.cwd,
+        project=dirs.project,
+        home=dirs.home,
         environment=variables,
         umask=launch.umask,
         ask=launch.ask,
-        workflows=workflows(files, operations, launch.skills, places.cwd),
+        workflows=workflows(files, operations, launch.skills, dirs.cwd),
         limits=profile.limits,
         streams=launch.streams,
         profiles=names,
         operations=[each for name, each in operations.items() if name not in BUILT_IN],
         offers=offers,
-        view=view.model_copy(update={"files": encoded, "cache_key": _cache_key(names, places)}),
+        view=view.model_copy(update={"files": encoded, "cache_key": _cache_key(names, dirs)}),
         protected=list(dict.fromkeys(profile.view.protected)),
-        protected_paths=_protected_paths(files, places) + hiding.partly_shown(view.secrets),
+        protected_paths=_protected_paths(files, dirs) + hiding.partly_shown(view.secrets),
         held=list(dict.fromkeys(profile.view.held)),
-        hide=list(anchored(profile.view.hide, places)),
+        hide=list(absolute_patterns(profile.view.hide, dirs)),
         git_configs=settings.configs,
         search_path=launch.environment.get("PATH", ""),
-        notices=notices + settings.notices + unseen + reminders.notices(places.project),
+        notices=notices + settings.notices + unseen + reminders.notices(dirs.project),
     )
-    plan = _sparing_caches(housing.move_in(plan, operations))
-    return Prepared(plan, profile, schemas, hiding, housing.choices)
+    plan = _without_granted_caches(agents.apply(plan, operations))
+    return PreparedLaunch(plan, profile, schemas, hiding, agents.choices)
 
 
-def _sparing_caches(plan: Plan) -> Plan:
-    spared = caches_saved_in(plan.offers, plan.view.persistent)
-    if not spared:
+def _without_granted_caches(plan: Plan) -> Plan:
+    emptied = caches_with_granted_files(plan.offers, plan.view.persistent)
+    if not emptied:
         return plan
     why = "starts empty and is not kept, since a file there is granted; a tree avoids that"
-    kept = [path for path in plan.view.persistent if path not in spared]
-    view = plan.view.model_copy(update={"persistent": kept, "emptied": spared})
-    notices = [*plan.notices, *(f"this run's {quoted(path)} {why}" for path in spared)]
+    kept = [path for path in plan.view.persistent if path not in emptied]
+    view = plan.view.model_copy(update={"persistent": kept, "emptied": emptied})
+    notices = [*plan.notices, *(f"this run's {quoted(path)} {why}" for path in emptied)]
     return plan.model_copy(update={"view": view, "notices": notices})
 
 
-def described(files: Sequence[Loaded]) -> tuple[list[OperationSchema], dict[str, Operation]]:
-    """The shipped operations and those of these profiles. Each may use those before it."""
+def load_operations(
+    files: Sequence[LoadedProfile],
+) -> tuple[list[OperationSchema], dict[str, Operation]]:
+    """The shipped operations and those of these profiles. Each may refer to earlier ones."""
     own: list[OperationSchema] = []
     schemas = all_schemas()
     operations = to_operations(schemas)
@@ -152,18 +164,18 @@ def described(files: Sequence[Loaded]) -> tuple[list[OperationSchema], dict[str,
             except Malformed as error:
                 raise Malformed(f"{printable(loaded.entry.path)}: operations: {error}") from error
     if any(loaded.profile.mcp for loaded in files):
-        from enforcer.config.mcp_operations import with_operations  # only such runs pay for it
+        from enforcer.config.mcp_operations import with_operations  # imported only if it is needed
 
         operations = with_operations(merge(loaded.profile for loaded in files).mcp, operations)
     return schemas, operations
 
 
 def profile_offers(
-    files: Sequence[Loaded],
+    files: Sequence[LoadedProfile],
     operations: Mapping[str, Operation],
-    places: Places,
+    dirs: LaunchDirs,
     forbidden: Sequence[str],
-    outside: Mapping[str, str] = os.environ,
+    host_environment: Mapping[str, str] = os.environ,
 ) -> list[Offer]:
     offers = []
     declared: set[str] = set()
@@ -176,8 +188,14 @@ def profile_offers(
         for index, text in enumerate(loaded.profile.grants):
             witness = Witness(Source.USER, "profile", f"{path} grants[{index}]", text)
             try:
-                offers += accept(
-                    text, witness, operations, places.origin, places.foreign, forbidden, outside
+                offers += resolve_selection(
+                    text,
+                    witness,
+                    operations,
+                    dirs.origin,
+                    dirs.untrusted_root,
+                    forbidden,
+                    host_environment,
                 )
             except Malformed as error:
                 raise Malformed(f"{printable(path)}: grants[{index}]: {error}") from error
@@ -185,42 +203,45 @@ def profile_offers(
 
 
 def workflows(
-    files: Sequence[Loaded], operations: Mapping[str, Operation], skills: Sequence[str], cwd: str
+    files: Sequence[LoadedProfile],
+    operations: Mapping[str, Operation],
+    skills: Sequence[str],
+    cwd: str,
 ) -> list[Workflow]:
-    """Each one binds by itself, so that a later one can never loosen an earlier."""
-    shipped = (loaded.profile for loaded in files if loaded.entry.shelf == "shipped")
-    upkeep = [schema.name for profile in shipped for schema in profile.operations]
+    """Each is enforced separately, so that a later one can never loosen an earlier one."""
+    shipped = (loaded.profile for loaded in files if loaded.entry.source == "shipped")
+    agent_operations = [schema.name for profile in shipped for schema in profile.operations]
     found = []
     for loaded in files:
         found += workflow.from_profile(
-            loaded.profile.workflow, loaded.entry.path, operations, upkeep
+            loaded.profile.workflow, loaded.entry.path, operations, agent_operations
         )
     for skill in skills:
-        found += workflow.from_skill(skill, cwd, operations, upkeep)
+        found += workflow.from_skill(skill, cwd, operations, agent_operations)
     return found
 
 
-def _hiding_from_each_base(profile: Profile, places: Places) -> Profile:
-    """What a run did to a `.git` must not shift what the patterns cover."""
+def _with_hide_patterns_per_base(profile: Profile, dirs: LaunchDirs) -> Profile:
+    """A run may have moved the project's root by changing a `.git`, so hide from each root."""
     hide = list(profile.view.hide)
-    for base in places.other_bases:
-        hide += additions.anchored(profile.view.hide, places._replace(project=base))
+    for base in dirs.other_bases:
+        hide += view_additions.absolute_patterns(profile.view.hide, dirs._replace(project=base))
     return profile.model_copy(update={"view": profile.view.model_copy(update={"hide": hide})})
 
 
-def _label(loaded: Loaded) -> str:
+def _label(loaded: LoadedProfile) -> str:
     entry = loaded.entry
-    return entry.path if entry.shelf in ("file", "project") else entry.name
+    return entry.path if entry.source in ("file", "project") else entry.name
 
 
-def _cache_key(names: Sequence[str], places: Places) -> str:
-    return hashlib.sha256(os.fsencode("\0".join([*names, places.base]))).hexdigest()[:32]
+def _cache_key(names: Sequence[str], dirs: LaunchDirs) -> str:
+    return hashlib.sha256(os.fsencode("\0".join([*names, dirs.base]))).hexdigest()[:32]
 
 
-def _protected_paths(files: Sequence[Loaded], places: Places) -> list[str]:
+def _protected_paths(files: Sequence[LoadedProfile], dirs: LaunchDirs) -> list[str]:
     # By path too: where ~/.config is a link into a checkout, its name protects nothing.
-    own = catalogue.own_directory(places.home)
-    paths = {own, os.path.realpath(own), catalogue.SYSTEM}
+    own = profile_files.user_config_directory(dirs.home)
+    paths = {own, os.path.realpath(own), profile_files.SYSTEM}
     for loaded in files:
-        paths.update([loaded.entry.path, loaded.route.real])
+        paths.update([loaded.entry.path, loaded.resolved.real])
     return sorted(paths)

@@ -1,4 +1,4 @@
-"""At launch: how each server will be started, and what its sandbox shows."""
+"""Plans how each MCP server is started, and what its sandbox shows."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from enforcer.authority.kinds.base import Malformed, Origin, escape
 from enforcer.authority.kinds.path import fixed_prefix, leads_through
 from enforcer.authority.operations import Operation
 from enforcer.authority.sources import Source, Witness
-from enforcer.config.files import follow
+from enforcer.config.files import resolve_links
 from enforcer.config.mcp import Server
 from enforcer.config.profile import ViewSection
 from enforcer.errors import EnforcerError
@@ -24,11 +24,11 @@ from enforcer.protocol.view_paths import shows, within_any
 from enforcer.text import quoted
 from enforcer.user.lib.planning import stand_ins
 from enforcer.user.lib.planning.hiding import Hiding
-from enforcer.user.lib.planning.offers import accept, patterns_of
-from enforcer.user.lib.planning.places import Places, locate, too_wide
-from enforcer.user.lib.planning.programs import (
+from enforcer.user.lib.planning.launch_dirs import LaunchDirs, is_too_wide, locate
+from enforcer.user.lib.planning.offers import patterns_of, resolve_selection
+from enforcer.user.lib.planning.program_code import (
     NODE_HOMES,
-    Code,
+    ProgramCode,
     interpreter_of,
     is_javascript,
     is_module,
@@ -36,13 +36,13 @@ from enforcer.user.lib.planning.programs import (
     links_in,
     planted_program,
 )
-from enforcer.user.lib.planning.provenance import looking, planted_below, planted_file
+from enforcer.user.lib.planning.provenance import planted_below, planted_file, reporting_os_errors
 from enforcer.user.lib.planning.view import plan_view
 
 _FIRST_PROGRAM = os.path.join(os.path.dirname(enforcer.__file__), "inside", "mcp_server.py")
 # Where programs and interpreters look for code.
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH")
-_NO_CODE = ("HOME", "PWD", "TMPDIR")
+_DATA_VARIABLES = ("HOME", "PWD", "TMPDIR")
 
 
 class Start(NamedTuple):
@@ -69,23 +69,23 @@ class ServerPlanner:
         self._operations = operations
         self._forbidden = forbidden
         self._hiding = hiding
-        self._places = locate(launch.cwd, launch.environment)
+        self._dirs = locate(launch.cwd, launch.environment)
         self._writable = patterns_of(plan.offers, "write")
         self.code: list[str] = []  # files to protect from the trees that are granted later
         self.notices: list[str] = []
-        self._code: dict[str, Code] = {}
+        self._code: dict[str, ProgramCode] = {}
 
     def start(self, name: str, server: Server) -> Start:
         plan = self._plan
-        program, *arguments = (_anchored(word, self._places.origin) for word in server.command)
+        program, *arguments = (_absolute(word, self._dirs.origin) for word in server.command)
         given = plan.environment | server.environment
         found = _candidates(program, given["PATH"], plan.cwd)
         if not (server.credentials or server.grants):
             return Start([found[0], *arguments], plan.cwd, {**server.environment})
-        # It holds more than the run does, so nothing that a run can write may become its code.
-        with looking():
+        # It has credentials or grants that the run lacks, so it must load no code a run can write.
+        with reporting_os_errors():
             paths = {
-                key: self._out_of_reach(name, key, given[key])
+                key: self._safe_entries(name, key, given[key])
                 for key in _SEARCH_PATHS
                 if key in given
             }
@@ -93,8 +93,8 @@ class ServerPlanner:
             unset = dict.fromkeys(
                 key
                 for key, value in plan.environment.items()
-                if key not in (*_SEARCH_PATHS, *_NO_CODE, *server.environment)
-                if os.path.isabs(value) and not self._out_of_reach(name, key, value)
+                if key not in (*_SEARCH_PATHS, *_DATA_VARIABLES, *server.environment)
+                if os.path.isabs(value) and not self._safe_entries(name, key, value)
             )
             program, code = self._first_safe(name, found, paths["PATH"])
         code.searched.update(filter(None, paths["PATH"].split(":")))
@@ -104,15 +104,15 @@ class ServerPlanner:
         return Start([program, *arguments], "/", {**server.environment, **paths, **unset})
 
     def recheck(self, name: str) -> None:
-        """At each start, since this run and others have gone on. Raises EnforcerError."""
-        with looking():
-            if name in self._code and (doubt := self._code[name].doubt()):
-                raise EnforcerError(f"mcp.{name} holds more than a run does, and {doubt}")
+        """Call at each start, since runs may have written files. Raises EnforcerError."""
+        with reporting_os_errors():
+            if name in self._code and (untrusted := self._code[name].first_untrusted()):
+                raise EnforcerError(f"mcp.{name} holds more than a run does, and {untrusted}")
 
     def sandbox(self, name: str, server: Server, start: Start) -> launches.Server:
         plan = self._plan
         offers = offers_of(
-            name, server, self._operations, self._places, self._forbidden, self._launch.environment
+            name, server, self._operations, self._dirs, self._forbidden, self._launch.environment
         )
         readable = [*self._section.readable, *map(escape, _files_in(start.command[1:]))]
         # No cache is shared with the run, which could leave code there for the server to load.
@@ -122,18 +122,18 @@ class ServerPlanner:
             launch,
             section,
             [*plan.offers, *offers],
-            self._places,
+            self._dirs,
             {k: v for k, v in (plan.environment | start.variables).items() if v is not None},
             self._forbidden,
             self._hiding,
         )
         if name in self._code:
-            with looking():
+            with reporting_os_errors():
                 self._add_files(name, start, offers, view)
         view = view.model_copy(update={"files": plan.view.files})
-        view, _ = stand_ins.added(view, self._hiding)
+        view, _ = stand_ins.choose_later(view, self._hiding)
         if name in self._code:
-            view = _with_no_mask_to_load(view)
+            view = _with_unreadable_masks(view)
         command = [sys.executable, "-I", "-S", _FIRST_PROGRAM]
         return launches.Server(
             command=command,
@@ -142,29 +142,29 @@ class ServerPlanner:
             is_privileged=bool(server.credentials or server.grants),
         )
 
-    def _first_safe(self, name: str, programs: Sequence[str], path: str) -> tuple[str, Code]:
-        objections = []
+    def _first_safe(self, name: str, programs: Sequence[str], path: str) -> tuple[str, ProgramCode]:
+        problems = []
         for program in programs:
-            code = Code()
+            code = ProgramCode()
             if os.path.isabs(program):
                 code.add_program(program, path)
-            if objection := self._objection(code):
-                objections.append(objection)
+            if problem := self._problem(code):
+                problems.append(problem)
                 continue
             self.notices += [
-                f"mcp.{name}: using {quoted(program)}, because {each}" for each in objections[:1]
+                f"mcp.{name}: using {quoted(program)}, because {each}" for each in problems[:1]
             ]
-            self.code += filter(_is_users, (*code.files, *code.installs))
+            self.code += filter(_is_owned_by_user, (*code.files, *code.installs))
             return program, code
-        raise EnforcerError(f"mcp.{name}: {objections[0]}")
+        raise EnforcerError(f"mcp.{name}: {problems[0]}")
 
-    def _objection(self, code: Code) -> str | None:
-        doubt = self._exposure(code) or code.doubt()
-        return str(doubt) if doubt else None
+    def _problem(self, code: ProgramCode) -> str | None:
+        untrusted = self._writable_code(code) or code.first_untrusted()
+        return str(untrusted) if untrusted else None
 
-    def _exposure(self, code: Code) -> str | None:
+    def _writable_code(self, code: ProgramCode) -> str | None:
         inside = (fixed_prefix(pattern) for pattern in self._writable)
-        installs = {follow(directory).real for directory in code.installs}
+        installs = {resolve_links(directory).real for directory in code.installs}
         exposed = [path for path in sorted(code.files) if _can_change(path, self._writable)]
         exposed += [path for path in inside if within_any(path, installs)]
         if exposed:
@@ -175,76 +175,81 @@ class ServerPlanner:
         return None
 
     def _add_files(self, name: str, start: Start, offers: Sequence[Offer], view: View) -> None:
-        """The files in its command, and the modules that it would find by itself."""
-        code, home, named, found = self._code[name], self._places.home, Code(), Code()
+        """Checks the files in its command, and the modules that it would find by itself."""
+        code, home, named, found = self._code[name], self._dirs.home, ProgramCode(), ProgramCode()
         own, seen = patterns_of(offers, "write"), [*view.visible, *view.links]
         for file in _paths_in(start.command):
             if os.path.isdir(file):
                 # Python and Node run a directory that stands where the script was.
-                if doubt := planted_file(follow(file), installs=True):
-                    raise EnforcerError(f"mcp.{name}: {doubt}")
+                if untrusted := planted_file(resolve_links(file), installs=True):
+                    raise EnforcerError(f"mcp.{name}: {untrusted}")
                 continue
             # A file that it is granted is its data.
             if file == start.command[0] or is_module(file) or not _can_change(file, own):
                 named.add_file(file)
                 self.code.append(file)
-            real = follow(file).real
+            real = resolve_links(file).real
             directory = os.path.dirname(real)
             if is_module(real) or interpreter_of(real) or os.path.lexists(f"{real}.js"):
-                code.beside |= _seen_beside(real, seen, home)
+                code.beside |= _visible_beside(real, seen, home)
             # Node looks for packages in every directory above a script.
             for above in lineage(directory) if is_javascript(real) else ():
-                found.installs.update(_seen(f"{above}/node_modules", seen, home))
-                found.files.update(_seen(f"{above}/package.json", seen, home))
+                found.installs.update(_visible_parts(f"{above}/node_modules", seen, home))
+                found.files.update(_visible_parts(f"{above}/package.json", seen, home))
         for packages in (".local/lib", *NODE_HOMES):
-            found.installs.update(_seen(f"{home}/{packages}", seen, home))
-        if objection := self._objection(named) or self._exposure(found):
-            raise EnforcerError(f"mcp.{name}: {objection}")
+            found.installs.update(_visible_parts(f"{home}/{packages}", seen, home))
+        if problem := self._problem(named) or self._writable_code(found):
+            raise EnforcerError(f"mcp.{name}: {problem}")
         code.files |= named.files | found.files
         code.installs |= named.installs | found.installs
         self.code += sorted(named.installs | found.installs | found.files)
         self.recheck(name)
 
-    def _out_of_reach(self, name: str, variable: str, search_path: str) -> str:
-        """The project goes too, since it may be granted later."""
-        project, kept = self._places.foreign, []
+    def _safe_entries(self, name: str, variable: str, search_path: str) -> str:
+        """Drops the entries that a run can write, and the project, which may be granted later."""
+        project, kept = self._dirs.untrusted_root, []
         writable = [*self._writable, *([escape(project) + "/"] if project else [])]
         planted = planted_program if variable == "PATH" else planted_below
         for entry in (os.path.join(self._plan.cwd, each) for each in search_path.split(":")):
             if _can_change(entry, writable) or _can_change_below(entry, self._writable):
                 continue
             try:
-                doubt: object = planted(entry)
+                untrusted: object = planted(entry)
             except OSError as error:
-                doubt = error.strerror
-            if doubt:
-                self.notices.append(f"mcp.{name}: {quoted(entry)} is off its {variable}: {doubt}")
+                untrusted = error.strerror
+            if untrusted:
+                self.notices.append(
+                    f"mcp.{name}: {quoted(entry)} is off its {variable}: {untrusted}"
+                )
             else:
                 kept.append(entry)
         return ":".join(kept)
 
 
-def _with_no_mask_to_load(view: View) -> View:
-    """A run chooses git's version of a file, and by a link which files are hidden. So the server
-    gets an error there, and not other code. A mask such as `.env` is not code."""
+def _with_unreadable_masks(view: View) -> View:
+    """Makes masks unreadable, so that the server cannot load one as code.
+
+    A run controls git's version of a file and, through links, which files are hidden. An untracked
+    dotfile such as `.env` is not code, so its mask stays readable.
+    """
     tracked = {step for path in (*view.stand_ins, *view.stand_in_links) for step in lineage(path)}
     closed = [p for p in view.hidden if p in tracked or not os.path.basename(p).startswith(".")]
     unreadable = sorted({*view.unreadable, *closed})
     return view.model_copy(update={"stand_ins": {}, "stand_in_links": {}, "unreadable": unreadable})
 
 
-def _seen(top: str, visible: Sequence[str], home: str) -> list[str]:
+def _visible_parts(top: str, visible: Sequence[str], home: str) -> list[str]:
     """The path, or else those parts of it that are shown."""
     return [top] if shows(visible, top, home) else [p for p in visible if is_within(p, top)]
 
 
-def _seen_beside(script: str, visible: Sequence[str], home: str) -> dict[str, bool]:
+def _visible_beside(script: str, visible: Sequence[str], home: str) -> dict[str, bool]:
     """In a directory as wide as the home, only the modules and packages at the top count."""
     directory = os.path.dirname(script)
-    is_narrow = not too_wide(directory, home)
+    is_narrow = not is_too_wide(directory, home)
     if shows(visible, directory, home):
         return {directory: is_narrow}
-    parts = [path for path in _seen(directory, visible, home) if path != script]
+    parts = [path for path in _visible_parts(directory, visible, home) if path != script]
     at_top = (path for path in parts if os.path.dirname(path) == directory)
     counted = parts if is_narrow else [p for p in at_top if is_module(p) or is_package(p)]
     return dict.fromkeys(counted, True)
@@ -260,25 +265,25 @@ def _candidates(program: str, search_path: str, cwd: str) -> list[str]:
 
 def _can_change(path: str, writable: Sequence[str]) -> bool:
     try:
-        route = follow(path)
+        resolved = resolve_links(path)
     except OSError:
         return True
-    steps = [*route.links, route.real]
+    steps = [*resolved.links, resolved.real]
     return any(KINDS["path"].covers(each, step) for each in writable for step in steps)
 
 
 def _can_change_below(directory: str, writable: Sequence[str]) -> bool:
     try:
-        real = follow(directory).real
-        links = links_in(real) if writable and _is_users(real) else []
+        real = resolve_links(directory).real
+        links = links_in(real) if writable and _is_owned_by_user(real) else []
     except OSError:
         return True
     is_entered = any(leads_through(pattern, real) for pattern in writable)
     return is_entered or any(_can_change(link, writable) for link in links)
 
 
-def _is_users(path: str) -> bool:
-    status = lstatx(follow(path).real)
+def _is_owned_by_user(path: str) -> bool:
+    status = lstatx(resolve_links(path).real)
     return status is not None and status.uid == os.getuid()
 
 
@@ -286,9 +291,9 @@ def offers_of(
     name: str,
     server: Server,
     operations: Mapping[str, Operation],
-    places: Places,
+    dirs: LaunchDirs,
     forbidden: Sequence[str],
-    outside: Mapping[str, str],
+    host_environment: Mapping[str, str],
 ) -> list[Offer]:
     """The server's own grants. Raises Malformed."""
     offers = []
@@ -296,15 +301,21 @@ def offers_of(
         place = f"mcp.{name}.grants[{index}]"
         witness = Witness(Source.USER, "profile", place, text)
         try:
-            offers += accept(
-                text, witness, operations, places.origin, places.foreign, forbidden, outside
+            offers += resolve_selection(
+                text,
+                witness,
+                operations,
+                dirs.origin,
+                dirs.untrusted_root,
+                forbidden,
+                host_environment,
             )
         except Malformed as error:
             raise Malformed(f"{place}: {error}") from error
     return offers
 
 
-def _anchored(word: str, origin: Origin) -> str:
+def _absolute(word: str, origin: Origin) -> str:
     if word.startswith("~/"):
         return origin.home + word[1:]
     if word in (".", "..") or word.startswith(("./", "../")):

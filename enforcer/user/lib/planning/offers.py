@@ -1,4 +1,4 @@
-"""Fits a selection to the file system, so that it names the paths that effects will really have."""
+"""Resolves a selection against the file system, so that it names the real paths of effects."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -9,20 +9,20 @@ from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.authority.operations import Operation
 from enforcer.authority.selections import Selection, parse
 from enforcer.authority.sources import Witness
-from enforcer.config.files import Route, follow
+from enforcer.config.files import Resolution, resolve_links
 from enforcer.locations import RUN_SOCKET
 from enforcer.paths import is_within
 from enforcer.protocol.plan import Offer
 from enforcer.protocol.view_paths import KERNEL_TREES, within_any
 from enforcer.text import quoted
-from enforcer.user.lib.planning import git, indexes
-from enforcer.user.lib.planning.places import too_wide
+from enforcer.user.lib.planning import git, package_indexes
+from enforcer.user.lib.planning.launch_dirs import is_too_wide
 from enforcer.user.lib.planning.provenance import Untrusted, planted_link
 
 PATH = KINDS["path"]
 
 
-def accept(
+def resolve_selection(
     text: str,
     witness: Witness,
     operations: Mapping[str, Operation],
@@ -32,8 +32,8 @@ def accept(
     environment: Mapping[str, str] = os.environ,
     writable: Sequence[str] = (),
 ) -> list[Offer]:
-    """The selection, then whatever it cannot work without. Raises Malformed."""
-    if (texts := indexes.expand(text, environment, project)) != [text]:
+    """Offers for the selection and for whatever it cannot work without. Raises Malformed."""
+    if (texts := package_indexes.expand(text, environment, project)) != [text]:
         return [Offer(parse(each, operations, origin), witness) for each in texts]
     selection = parse(text, operations, origin)
     patterns = dict(selection.patterns)
@@ -51,7 +51,7 @@ def accept(
         if pending:
             return [Offer(selection, witness)]
         if selection.operation == "read":
-            selection = _fit_read(selection)
+            selection = _normalise_read(selection)
         elif selection.operation == "write":
             _check_write(patterns["path"], origin)
     except Malformed as error:
@@ -59,7 +59,7 @@ def accept(
     except OSError as error:
         cause = f"{quoted(error.filename)}: {error.strerror}"
         raise Malformed(f"selection {quoted(text)}: {cause}") from error
-    brought = _repositories(selection, origin, project, forbidden)
+    brought = _external_repositories(selection, origin, project, forbidden)
     return [Offer(each, witness) for each in (selection, *brought)]
 
 
@@ -76,33 +76,35 @@ def granted_trees(offers: Sequence[Offer]) -> list[str]:
     return [fixed_prefix(each) for each in patterns_of(offers, "write") if each.endswith("/")]
 
 
-def misleads(typed: str, route: Route, project: str | None) -> bool:
+def is_misleading(typed: str, resolved: Resolution, project: str | None) -> bool:
     """Whether a link in the project takes this path somewhere that the user would not expect."""
-    links = [link for link in route.links if project and is_within(link, project)]
+    links = [link for link in resolved.links if project and is_within(link, project)]
     if not project or not links:
         return False
-    if not is_within(route.real, project) or any(is_within(link, route.real) for link in links):
+    if not is_within(resolved.real, project) or any(
+        is_within(link, resolved.real) for link in links
+    ):
         return True
     named = typed.removeprefix(project).split("/")
-    reached = route.real.removeprefix(project).split("/")
+    reached = resolved.real.removeprefix(project).split("/")
     return any(name.startswith(".") and name not in named for name in reached)
 
 
-def steering(route: Route, seen: str | None) -> Untrusted | None:
+def untrusted_link(resolved: Resolution, seen: str | None) -> Untrusted | None:
     """A link on the way that a run or another user left. Raises OSError.
 
-    One that stays within `seen`, which the run sees anyway, gains it nothing to read.
+    A link that stays within `seen` is harmless, since the run can read all of that anyway.
     """
-    if seen and all(is_within(step, seen) for step in (*route.links, route.real)):
+    if seen and all(is_within(step, seen) for step in (*resolved.links, resolved.real)):
         return None
-    return planted_link(route)
+    return planted_link(resolved)
 
 
 def _looks_planted(link: str, typed: str, real: str, home: str) -> bool:
-    """Outside the project, it may have come with a clone. Dot-file managers' links pass."""
-    if too_wide(os.path.dirname(link), home) or link.startswith(f"{home}/."):
+    """A link outside the project may have come with a clone. Dotfile managers' links pass."""
+    if is_too_wide(os.path.dirname(link), home) or link.startswith(f"{home}/."):
         return False
-    return misleads(typed, Route(real, {link: real}), os.path.commonpath([link, real]))
+    return is_misleading(typed, Resolution(real, {link: real}), os.path.commonpath([link, real]))
 
 
 def _resolve(
@@ -115,29 +117,29 @@ def _resolve(
 ) -> str:
     typed = fixed_prefix(pattern)
     _refuse_kernel_tree(typed)
-    route = follow(typed)
-    _refuse_kernel_tree(route.real)
+    resolved = resolve_links(typed)
+    _refuse_kernel_tree(resolved.real)
     rest = pattern.removeprefix(escape(typed).rstrip("/"))
-    real = escape(route.real).rstrip("/") + rest or "/"
-    if misleads(typed, route, project):
+    real = escape(resolved.real).rstrip("/") + rest or "/"
+    if is_misleading(typed, resolved, project):
         raise Malformed(
             f"a link in the project leads it to {quoted(real)}; if you mean that, grant that path"
         )
-    if any(within_any(link, writable) for link in route.links):
+    if any(within_any(link, writable) for link in resolved.links):
         raise Malformed(
             f"a link that the run could have made leads it to {quoted(real)}; "
             "if you mean that, grant that path"
         )
-    for link in route.links:
-        if _looks_planted(link, typed, route.real, home):
+    for link in resolved.links:
+        if _looks_planted(link, typed, resolved.real, home):
             raise Malformed(
                 f"the link {quoted(link)} leads it to {quoted(real)}; "
                 "if you mean that, grant that path"
             )
-    if doubt := steering(route, project if is_read else None):
-        raise Malformed(f"{doubt.cause}; if you mean that, grant that path")
+    if untrusted := untrusted_link(resolved, project if is_read else None):
+        raise Malformed(f"{untrusted.cause}; if you mean that, grant that path")
     for directory in (*map(os.path.realpath, forbidden), os.path.dirname(RUN_SOCKET)):
-        # As many names as the directory has, so that a wildcard cannot lead into it either.
+        # Compare at the directory's own depth, so that a wildcard cannot lead into it either.
         start = "/".join(real.split("/")[: directory.count("/") + 1]).rstrip("/")
         if PATH.covers(start, directory):
             raise Malformed(f"{quoted(directory)} is enforcer's own, and no grant reaches it")
@@ -152,7 +154,7 @@ def _refuse_kernel_tree(path: str) -> None:
             raise Malformed(f"a run has its own {tree}, and no grant reaches the host's")
 
 
-def _fit_read(selection: Selection) -> Selection:
+def _normalise_read(selection: Selection) -> Selection:
     if selection.uses is not None or selection.ttl is not None:
         raise Malformed("read takes no uses= or ttl=, because what it shows stays for the run")
     pattern = selection.patterns["path"]
@@ -182,7 +184,7 @@ def _refuse_file_as_tree(pattern: str) -> None:
         raise Malformed(f"{quoted(path)} is a file; leave out the final slash")
 
 
-def _repositories(
+def _external_repositories(
     selection: Selection, origin: Origin, project: str | None, forbidden: Sequence[str]
 ) -> list[Selection]:
     """A commit in a linked worktree or a submodule writes to a repository that lies elsewhere."""
@@ -192,7 +194,7 @@ def _repositories(
     if not tree.endswith("/"):
         return []
     roots = {root for root in (fixed_prefix(tree), project) if root and PATH.covers(tree, root)}
-    found = filter(None, (git.outside_directory(root, origin.home) for root in sorted(roots)))
+    found = filter(None, (git.external_repository(root, origin.home) for root in sorted(roots)))
     return [
         selection._replace(patterns={"path": escape(directory) + "/"})
         for directory in dict.fromkeys(found)

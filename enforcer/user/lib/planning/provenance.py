@@ -1,4 +1,4 @@
-"""Tells what the user put on the host from what a run, or another user, left there."""
+"""Tells the user's own files and links from planted ones, left by a run or by another user."""
 
 import os
 import shlex
@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from enforcer.config.files import Route, follow
+from enforcer.config.files import Resolution, resolve_links
 from enforcer.errors import EnforcerError
 from enforcer.kernel.statx import lstatx
 from enforcer.paths import lineage
@@ -28,28 +28,28 @@ def remedy(path: str) -> str:
     return printable(f"enforcer trust {shlex.quote(path)}")
 
 
-def planted_link(route: Route, *, installs: bool = False) -> Untrusted | None:
+def planted_link(resolved: Resolution, *, installs: bool = False) -> Untrusted | None:
     """The first link on the way that is neither the user's nor root's. Raises OSError.
 
     With `installs`, another user's link may lead to what is theirs or root's, as Homebrew's do.
     """
-    for link in route.links:
+    for link in resolved.links:
         log, status = lookup.current(), lstatx(link)
-        leads = f"the link {quoted(link)} leads to {quoted(route.real)}"
+        leads = f"the link {quoted(link)} leads to {quoted(resolved.real)}"
         if status is None or not stat.S_ISLNK(status.mode) or log.changed(link):
             return Untrusted(f"{leads}, and dates from when a run could write there", link)
-        if doubt := disowned(os.path.dirname(link)):
-            return doubt
+        if untrusted := in_removed_repository(os.path.dirname(link)):
+            return untrusted
         if status.uid in (0, os.getuid()) or status.changed < log.trusted_at(link):
             continue
-        target = lstatx(route.real) if installs else None
+        target = lstatx(resolved.real) if installs else None
         if target is None or target.uid not in (0, status.uid):
             return Untrusted(f"{leads}, and is another user's", link)
     return None
 
 
-def disowned(directory: str) -> Untrusted | None:
-    """With its `.git` gone, what a repository brought would pass for the user's own."""
+def in_removed_repository(directory: str) -> Untrusted | None:
+    """If a run removed a `.git` above it, that repository's files would look like the user's."""
     log = lookup.current()
     for marker in filter(log.removed, (f"{step}/.git" for step in lineage(directory))):
         cause = f"a run removed {quoted(marker)}, so links and programs there are in doubt"
@@ -57,11 +57,11 @@ def disowned(directory: str) -> Untrusted | None:
     return None
 
 
-def planted_file(route: Route, *, installs: bool = False) -> Untrusted | None:
+def planted_file(resolved: Resolution, *, installs: bool = False) -> Untrusted | None:
     """Like `planted_link`, but what lies at the end counts too, and so does its removal."""
-    if link := planted_link(route, installs=installs):
+    if link := planted_link(resolved, installs=installs):
         return link
-    log, path = lookup.current(), route.real
+    log, path = lookup.current(), resolved.real
     if log.changed(path):
         return Untrusted(f"{quoted(path)} changed while a run could write there", path)
     if log.removed(path):
@@ -73,43 +73,47 @@ def planted_below(
     directory: str, *, deep: bool = True, counts: Callable[[str], bool] = lambda _: True
 ) -> Untrusted | None:
     """A file or link in this directory that a run left. Raises OSError."""
-    log, route = lookup.current(), follow(directory)
-    if link := planted_link(route, installs=True):
+    log, resolved = lookup.current(), resolve_links(directory)
+    if link := planted_link(resolved, installs=True):
         return link
-    if os.path.isfile(route.real):  # an archive, on a search path
-        return planted_file(route, installs=True)
-    if not log.reaches(route.real):
+    if os.path.isfile(resolved.real):  # an archive, on a search path
+        return planted_file(resolved, installs=True)
+    if not log.reaches(resolved.real):
         return None
-    for holder, paths in _listings(route.real, deep):
-        if path := log.first_changed(holder, filter(counts, paths)):
-            return Untrusted(f"{quoted(path)} changed while a run could write there", route.real)
+    for parent, paths in _listings(resolved.real, deep):
+        if path := log.first_changed(parent, filter(counts, paths)):
+            return Untrusted(f"{quoted(path)} changed while a run could write there", resolved.real)
     return None
 
 
-def real_path(path: str) -> str:
+def trusted_path(path: str) -> str:
     """Where a path leads, by the user's own links. Raises EnforcerError."""
-    with looking():
-        route = follow(path)
-        if doubt := planted_link(route):
-            raise doubt
-    return route.real
+    with reporting_os_errors():
+        resolved = resolve_links(path)
+        if untrusted := planted_link(resolved):
+            raise untrusted
+    return resolved.real
 
 
-def real_file(path: str) -> str:
-    """The same for a file whose content we go by. It need not exist. Raises EnforcerError."""
-    with looking():
-        route = follow(path)
-        if doubt := planted_file(route):
-            raise doubt
-        is_noted = os.path.basename(route.real) in WATCHED and not any(map(_dangles, route.links))
-        if not is_noted and lookup.current().may_have_removed(route.real):
-            raise Untrusted(f"{quoted(route.real)} is missing where a run could write", route.real)
-    return route.real
+def trusted_file(path: str) -> str:
+    """Like `trusted_path`, but also checks the file, which need not exist. Raises EnforcerError."""
+    with reporting_os_errors():
+        resolved = resolve_links(path)
+        if untrusted := planted_file(resolved):
+            raise untrusted
+        is_logged = os.path.basename(resolved.real) in WATCHED and not any(
+            map(_dangles, resolved.links)
+        )
+        if not is_logged and lookup.current().may_have_removed(resolved.real):
+            raise Untrusted(
+                f"{quoted(resolved.real)} is missing where a run could write", resolved.real
+            )
+    return resolved.real
 
 
 @contextmanager
-def looking() -> Iterator[None]:
-    """A run can close a directory with chmod, so what cannot be seen is not taken as absent."""
+def reporting_os_errors() -> Iterator[None]:
+    """Turns OSError into a refusal. A run can chmod a directory, so unreadable is not absent."""
     try:
         yield
     except OSError as error:
@@ -121,16 +125,16 @@ def looking() -> Iterator[None]:
 
 def is_present(path: str) -> bool:
     """A link counts, wherever it leads. Raises EnforcerError."""
-    with looking():
+    with reporting_os_errors():
         return lstatx(path) is not None
 
 
 def _dangles(link: str) -> bool:
-    return lstatx(follow(link).real) is None
+    return lstatx(resolve_links(link).real) is None
 
 
 def _listings(top: str, deep: bool) -> Iterator[tuple[str, list[str]]]:
-    """Each directory, with all in it but directories."""
+    """Each directory, with those of its entries that are not directories."""
     pending = [top]
     while pending:
         try:
@@ -141,7 +145,7 @@ def _listings(top: str, deep: bool) -> Iterator[tuple[str, list[str]]]:
         except PermissionError:
             if os.lstat(directory).st_uid == os.getuid() or os.access(directory, os.X_OK):
                 raise
-            continue  # no run closed it, and nothing is loaded from it
+            continue  # another user's, which we cannot enter, so nothing is loaded from it
         yield directory, [path for path, is_directory in kinds.items() if not is_directory]
         if deep:
             pending += [path for path in kinds if kinds[path] and not path.endswith("/.git")]

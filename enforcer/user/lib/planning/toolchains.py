@@ -1,6 +1,6 @@
 """Finds the installs that the user's programs need, without showing what lies around them.
 
-The user's PATH and command are the user's word. A link, a `#!` line or a `pyvenv.cfg` in the
+The user's PATH and command are trusted. A link, a `#!` line or a `pyvenv.cfg` in the
 project, or one that a run left, is not: it can bring in a Python install, which a venv needs, and
 nothing else.
 """
@@ -16,20 +16,20 @@ from functools import cache
 
 import enforcer
 from enforcer import shipped
-from enforcer.config.files import Route, find, follow, peek
+from enforcer.config.files import Resolution, peek, resolve_existing, resolve_links
 from enforcer.kernel.statx import lstatx
 from enforcer.paths import is_within
 from enforcer.protocol.view_paths import within_any
 from enforcer.text import quoted
-from enforcer.user.lib.planning.places import Places, too_wide
-from enforcer.user.lib.planning.programs import VENV_HOME, interpreter_of, links_in
+from enforcer.user.lib.planning.launch_dirs import LaunchDirs, is_too_wide
+from enforcer.user.lib.planning.program_code import VENV_HOME, interpreter_of, links_in
 from enforcer.user.lib.planning.provenance import planted_file, planted_link
 from enforcer.user.lib.writelog import lookup
 
 MAX_LINKED_PROGRAMS = 256  # in one directory
 PROGRAM_DIRECTORIES = ("bin", "sbin", "shims", "condabin")
 # One of these beside `bin` marks an install. Without one it is often a tool's settings and tokens.
-INSTALL_MARKS = (
+INSTALL_MARKERS = (
     *("pyvenv.cfg", "conda-meta", "libexec", "codex-package.json"),
     *("versions", "installs", "pkg/tool", "tools/image"),  # pyenv, asdf and mise, Go, Volta
 )
@@ -41,7 +41,7 @@ SHARED_IN_HOME = (".local", ".local/share", ".local/state", ".config", ".cache")
 class Toolchains:
     def __init__(
         self,
-        places: Places,
+        dirs: LaunchDirs,
         environment: Mapping[str, str],
         shown: Iterable[str],
         writable: Sequence[str],
@@ -50,63 +50,69 @@ class Toolchains:
         self.links: dict[str, str] = {}
         self.secrets: list[str] = []
         self.withheld: list[str] = []  # what the command needs, but only the project asks for
-        self._places = places
+        self._dirs = dirs
         self._environment = environment
         self._shown = set(shown)
-        self._untrusted = {*writable, *filter(None, [places.project])}
-        self._exposed = {*self._untrusted, *places.other_bases}
+        self._untrusted = {*writable, *filter(None, [dirs.project])}
+        self._exposed = {*self._untrusted, *dirs.other_bases}
         self._seen: set[str] = set()
 
     def add_all(self, command: str) -> None:
         for path in own_install():
-            if (route := find(path)) and not self._is_shared(route.real):
-                self._show(route)
+            if (resolved := resolve_existing(path)) and not self._is_shared(resolved.real):
+                self._show(resolved)
         search_path = self._environment["PATH"].split(":")
         for entry in dict.fromkeys(filter(os.path.isabs, search_path)):
             self._add_path_entry(entry)
         for name in (".venv", "venv"):
-            self._add_program(f"{self._places.base}/{name}/bin/python", trusted=False)
+            self._add_program(f"{self._dirs.base}/{name}/bin/python", trusted=False)
         self.withheld.clear()
         if program := self._which(command):
             self._add_program(program, trusted=True)
 
     def _add_path_entry(self, entry: str) -> None:
-        route = find(entry)
-        if route is None or not os.path.isdir(route.real) or self._is_shared(route.real):
+        resolved = resolve_existing(entry)
+        if resolved is None or not os.path.isdir(resolved.real) or self._is_shared(resolved.real):
             return
-        if self._is_steered(route) or within_any(route.real, self._untrusted):
+        if self._has_untrusted_link(resolved) or within_any(resolved.real, self._untrusted):
             self._add_program(f"{entry}/python", trusted=False)
             return
-        self._show(route)
-        if not self._add_install(route.real) and not within_any(route.real, self._shown):
+        self._show(resolved)
+        if not self._add_install(resolved.real) and not within_any(resolved.real, self._shown):
             # Such as ~/.local/bin, where pipx, uv and npm leave links to their installs.
-            for link in _links_in(route.real)[:MAX_LINKED_PROGRAMS]:
+            for link in _links_in(resolved.real)[:MAX_LINKED_PROGRAMS]:
                 self._add_program(link, trusted=True)
 
     def _add_program(self, path: str, *, trusted: bool) -> None:
-        route = find(path)
-        if route is None or not os.path.isfile(route.real) or not os.access(route.real, os.X_OK):
+        resolved = resolve_existing(path)
+        if (
+            resolved is None
+            or not os.path.isfile(resolved.real)
+            or not os.access(resolved.real, os.X_OK)
+        ):
             return
-        trusted = trusted and not self._is_steered(route)
-        inside = within_any(route.real, self._untrusted)
-        if inside or self._is_shown(route.real):
-            self.links.update(route.links)
+        trusted = trusted and not self._has_untrusted_link(resolved)
+        inside = within_any(resolved.real, self._untrusted)
+        if inside or self._is_shown(resolved.real):
+            self.links.update(resolved.links)
         elif trusted:
-            self._show(route)
-            packages, found, _ = route.real.partition("/node_modules/")
+            self._show(resolved)
+            packages, found, _ = resolved.real.partition("/node_modules/")
             if found:
                 self.paths.add(f"{packages}/node_modules")
-            self._add_install(os.path.dirname(route.real))
-        elif not _is_checkout(prefix := _prefix(route.real)) and self._add_python(prefix):
-            self.links.update(route.links)
+            self._add_install(os.path.dirname(resolved.real))
+        elif not _is_checkout(prefix := _prefix(resolved.real)) and self._add_python(prefix):
+            self.links.update(resolved.links)
         else:
-            self.withheld.append(route.real)
+            self.withheld.append(resolved.real)
             return
         self._add_venv(_prefix(path), trusted=trusted)
-        if route.real not in self._seen:
-            self._seen.add(route.real)
-            if interpreter := self._interpreter(route.real):
-                self._add_program(interpreter, trusted=trusted and self._is_users(route.real))
+        if resolved.real not in self._seen:
+            self._seen.add(resolved.real)
+            if interpreter := self._interpreter(resolved.real):
+                self._add_program(
+                    interpreter, trusted=trusted and self._is_trusted_file(resolved.real)
+                )
 
     def _add_install(self, directory: str) -> bool:
         """Show what a directory of programs belongs to. True if that is a whole install."""
@@ -116,15 +122,17 @@ class Toolchains:
         self._add_venv(prefix, trusted=True)
         if self._is_shown(prefix):
             return True
-        if too_wide(prefix, self._places.home):
+        if is_too_wide(prefix, self._dirs.home):
             return False
-        cargo = _is_marked(prefix, f"{name}/rustup") or os.path.basename(prefix) == ".cargo"
+        cargo = _has_marker(prefix, f"{name}/rustup") or os.path.basename(prefix) == ".cargo"
         if cargo:
-            rustup = find(self._environment.get("RUSTUP_HOME") or f"{self._places.home}/.rustup")
-            self._show(None if rustup is None or self._is_steered(rustup) else rustup)
-        marked = cargo or any(_is_marked(prefix, mark) for mark in INSTALL_MARKS)
-        # A checkout with `bin` and `lib` is somebody's work, not an install.
-        plain = _is_marked(prefix, "lib/.") and not _is_checkout(prefix)
+            rustup = resolve_existing(
+                self._environment.get("RUSTUP_HOME") or f"{self._dirs.home}/.rustup"
+            )
+            self._show(None if rustup is None or self._has_untrusted_link(rustup) else rustup)
+        marked = cargo or any(_has_marker(prefix, marker_name) for marker_name in INSTALL_MARKERS)
+        # A checkout with `bin` and `lib` is a source tree, not an install.
+        plain = _has_marker(prefix, "lib/.") and not _is_checkout(prefix)
         if self._is_shared(prefix) or not (marked or plain):
             self._show_parts(prefix, ["lib"])
             return False
@@ -134,12 +142,12 @@ class Toolchains:
 
     def _add_venv(self, prefix: str, *, trusted: bool) -> None:
         settings = f"{prefix}/pyvenv.cfg"
-        if settings in self._seen or (route := find(settings)) is None:
+        if settings in self._seen or (resolved := resolve_existing(settings)) is None:
             return
         self._seen.add(settings)
-        if self._is_steered(route) or not self._is_users(route.real):
+        if self._has_untrusted_link(resolved) or not self._is_trusted_file(resolved.real):
             trusted = False
-        if not self._is_shared(venv := os.path.dirname(route.real)):
+        if not self._is_shared(venv := os.path.dirname(resolved.real)):
             self._add_python(venv)
         self._add_program(f"{prefix}/bin/python", trusted=trusted)
         if base := VENV_HOME.search(peek(settings)):
@@ -148,11 +156,11 @@ class Toolchains:
     def _add_python(self, prefix: str) -> bool:
         if self._is_shown(prefix) or within_any(prefix, self._untrusted):
             return True
-        landmarks = ("pyvenv.cfg", "lib/python3*/os.py", "lib/pypy3*/os.py")
-        if too_wide(prefix, self._places.home):
+        patterns = ("pyvenv.cfg", "lib/python3*/os.py", "lib/pypy3*/os.py")
+        if is_too_wide(prefix, self._dirs.home):
             return False
-        found = (mark for landmark in landmarks for mark in glob.glob(landmark, root_dir=prefix))
-        if not any(_is_marked(prefix, mark) for mark in found):
+        found = (name for each in patterns for name in glob.glob(each, root_dir=prefix))
+        if not any(_has_marker(prefix, marker_name) for marker_name in found):
             return False
         self._show_parts(prefix, PYTHON_PARTS)
         return True
@@ -162,48 +170,48 @@ class Toolchains:
         return self._which(word) if word else None
 
     def _which(self, command: str) -> str | None:
-        cwd = self._places.cwd
+        cwd = self._dirs.cwd
         if "/" in command:
             return os.path.join(cwd, command)
         entries = [os.path.join(cwd, entry) for entry in self._environment["PATH"].split(":")]
         return shutil.which(command, path=":".join(entries))
 
-    def _show(self, route: Route | None) -> None:
-        if route and not self._is_shared(route.real):
-            self.paths.add(route.real)
-            self.links.update(route.links)
+    def _show(self, resolved: Resolution | None) -> None:
+        if resolved and not self._is_shared(resolved.real):
+            self.paths.add(resolved.real)
+            self.links.update(resolved.links)
 
     def _show_parts(self, prefix: str, parts: Sequence[str]) -> None:
         paths = [f"{prefix}/{part}" for part in parts]
-        for route in filter(None, map(find, paths)):
+        for resolved in filter(None, map(resolve_existing, paths)):
             # A venv's `lib64` leads to its `lib`, whoever made it.
-            is_own = route.real in paths or not planted_link(route, installs=True)
-            if is_own and within_any(route.real, [prefix]):
-                self._show(route)
+            is_own = resolved.real in paths or not planted_link(resolved, installs=True)
+            if is_own and within_any(resolved.real, [prefix]):
+                self._show(resolved)
 
     def _is_shown(self, path: str) -> bool:
         return within_any(path, self._shown) or within_any(path, self.paths)
 
-    def _is_steered(self, route: Route) -> bool:
-        exposed = any(within_any(link, self._exposed) for link in route.links)
-        return exposed or planted_link(route, installs=True) is not None
+    def _has_untrusted_link(self, resolved: Resolution) -> bool:
+        exposed = any(within_any(link, self._exposed) for link in resolved.links)
+        return exposed or planted_link(resolved, installs=True) is not None
 
-    def _is_users(self, file: str) -> bool:
+    def _is_trusted_file(self, file: str) -> bool:
         return not within_any(file, self._exposed) and not lookup.current().changed(file)
 
     def _is_shared(self, directory: str) -> bool:
-        home = self._places.home
-        return too_wide(directory, home) or directory.removeprefix(f"{home}/") in SHARED_IN_HOME
+        home = self._dirs.home
+        return is_too_wide(directory, home) or directory.removeprefix(f"{home}/") in SHARED_IN_HOME
 
 
-def withheld(environment: Mapping[str, str], places: Places) -> Iterator[str]:
-    """A notice for each directory on PATH that a doubtful link keeps from the run."""
+def untrusted_path_notices(environment: Mapping[str, str], dirs: LaunchDirs) -> Iterator[str]:
+    """A notice for each directory on PATH that is not shown because of a planted link."""
     for entry in dict.fromkeys(filter(os.path.isabs, environment["PATH"].split(":"))):
-        route = find(entry)
-        if route is None or (places.project and is_within(route.real, places.project)):
+        resolved = resolve_existing(entry)
+        if resolved is None or (dirs.project and is_within(resolved.real, dirs.project)):
             continue
-        if doubt := planted_link(route, installs=True):
-            yield f"{quoted(entry)} is on PATH, but is not shown: {doubt}"
+        if untrusted := planted_link(resolved, installs=True):
+            yield f"{quoted(entry)} is on PATH, but is not shown: {untrusted}"
 
 
 @cache
@@ -222,11 +230,11 @@ def _prefix(program: str) -> str:
     return os.path.dirname(os.path.dirname(program))
 
 
-def _is_marked(prefix: str, mark: str) -> bool:
+def _has_marker(prefix: str, marker_name: str) -> bool:
     """A run cannot turn the user's directory into an install, which would be shown whole."""
-    if not os.path.exists(path := f"{prefix}/{mark}"):
+    if not os.path.exists(path := f"{prefix}/{marker_name}"):
         return False
-    return not planted_file(follow(path), installs=True) or lookup.current().born(prefix)
+    return not planted_file(resolve_links(path), installs=True) or lookup.current().born(prefix)
 
 
 def _is_checkout(directory: str) -> bool:
@@ -234,7 +242,7 @@ def _is_checkout(directory: str) -> bool:
 
 
 def _secret(path: str) -> str | None:
-    """The file to hide, or its directory if that is closed."""
+    """The file to hide, or its directory if that cannot be entered."""
     try:
         return os.path.realpath(path) if stat.S_ISREG(os.stat(path).st_mode) else None
     except (FileNotFoundError, NotADirectoryError):

@@ -16,7 +16,7 @@ from enforcer.config.files import read_start
 from enforcer.config.workflow import MAX_STEPS, WorkflowSection
 from enforcer.integrations.registry import AGENT_OPERATIONS
 from enforcer.text import printable, quoted
-from enforcer.user.lib.planning.provenance import real_file
+from enforcer.user.lib.planning.provenance import trusted_file
 
 MAX_FRONT_MATTER = 32 * 1024
 _MAX_NESTING = 32
@@ -26,29 +26,32 @@ _OPERATIONS_KEY = "enforcer-operations"
 _ORDER_KEY = "enforcer-order"
 _FRONT_MATTER = re.compile(rb"(?:\xef\xbb\xbf)?---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.S | re.M)
 # These set a run up. They are not steps that it takes.
-_SETTING_UP = ("read", "mcp.use", "mcp.accept")
+_SETUP_OPERATIONS = ("read", "mcp.use", "mcp.accept")
 
 
 def from_profile(
-    section: WorkflowSection, path: str, known: Mapping[str, Operation], upkeep: Collection[str]
+    section: WorkflowSection,
+    path: str,
+    known: Mapping[str, Operation],
+    agent_operations: Collection[str],
 ) -> list[Workflow]:
-    """`upkeep` are the operations that an agent's shipped profile describes for its own use."""
+    """`agent_operations` are those that a shipped profile describes for its agent's own use."""
     try:
-        return _freeze(section, "profile", path, known, upkeep)
+        return _compile(section, "profile", path, known, agent_operations)
     except Malformed as error:
         raise Malformed(f"{printable(path)}: workflow: {error}") from error
 
 
 def from_skill(
-    typed: str, cwd: str, known: Mapping[str, Operation], upkeep: Collection[str]
+    typed: str, cwd: str, known: Mapping[str, Operation], agent_operations: Collection[str]
 ) -> list[Workflow]:
     """`typed` is a SKILL.md or its directory. Nothing in it counts but the two keys."""
     path = os.path.normpath(os.path.join(cwd, typed))
     if os.path.isdir(path):
         path = os.path.join(path, "SKILL.md")
     try:
-        section = _section(_front_matter(read_start(real_file(path), MAX_FRONT_MATTER)))
-        return _freeze(section, "skill", path, known, upkeep)
+        section = _section(_front_matter(read_start(trusted_file(path), MAX_FRONT_MATTER)))
+        return _compile(section, "skill", path, known, agent_operations)
     except OSError as error:
         raise Malformed(f"--skill: cannot read {quoted(path)}: {error.strerror}") from error
     except Malformed as error:
@@ -107,21 +110,25 @@ def _section(front_matter: Any) -> WorkflowSection:
     return WorkflowSection(operations=operations, order=order)
 
 
-def _freeze(
+def _compile(
     section: WorkflowSection,
     channel: str,
     path: str,
     known: Mapping[str, Operation],
-    upkeep: Collection[str],
+    agent_operations: Collection[str],
 ) -> list[Workflow]:
     if section.operations is None and not section.order:
         return []
     after, words, allowed = _order(section.order, known), [], None
     if section.operations is not None:
         words.append(f"only {' '.join(section.operations) or 'reading'}")
-        listed = {name for word in section.operations for name in _named(word.strip(), known)}
+        listed = {
+            name
+            for word in section.operations
+            for name in _matching_operations(word.strip(), known)
+        }
         # These need no listing, since a Skill cannot know which agent will follow it.
-        listed |= {*upkeep, *AGENT_OPERATIONS, *_SETTING_UP} & known.keys()
+        listed |= {*agent_operations, *AGENT_OPERATIONS, *_SETUP_OPERATIONS} & known.keys()
         allowed = tuple(sorted(listed.union(*(known[name].brings for name in listed))))
         if left_out := sorted(set(after).union(*after.values()).difference(allowed)):
             raise Malformed(f"the order has {left_out[0]}, which is not among the operations")
@@ -136,7 +143,7 @@ def _order(chains: Iterable[str], known: Mapping[str, Operation]) -> dict[str, t
         if not 1 < len(steps) <= MAX_STEPS or not all(steps):
             raise Malformed(f"{quoted(chain)} is not an order such as 'write -> git.push'")
         for step in steps:
-            if _named(step, known) != [step] or step in _SETTING_UP:
+            if _matching_operations(step, known) != [step] or step in _SETUP_OPERATIONS:
                 raise Malformed(f"{quoted(step)} is not one step that a run takes")
         for earlier, later in itertools.pairwise(steps):
             after.setdefault(later, {})[earlier] = None
@@ -147,7 +154,7 @@ def _order(chains: Iterable[str], known: Mapping[str, Operation]) -> dict[str, t
     return {later: tuple(earlier) for later, earlier in after.items()}
 
 
-def _named(word: str, known: Mapping[str, Operation]) -> list[str]:
+def _matching_operations(word: str, known: Mapping[str, Operation]) -> list[str]:
     if not re.fullmatch(r"[\w.*-]{1,128}", word):
         raise Malformed(
             f"{quoted(word[:200])} is not the name of an operation; "

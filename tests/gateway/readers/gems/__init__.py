@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from enforcer.integrations.common.client_config import ClientConfig, Granted
+from enforcer.integrations.common.client_config import ClientConfig, LaunchGrants
 from enforcer.integrations.common.integration import Integration
 from enforcer.integrations.common.package_clients import Index, PackageClient, UserSystem
 from enforcer.integrations.common.reader import Reader
@@ -14,8 +14,8 @@ def _reader() -> type[Reader]:
     return GemReader
 
 
-def _configure(granted: Granted) -> ClientConfig:
-    return ClientConfig({"GEM_SOURCE": granted.destinations[0]} if granted.destinations else {})
+def _configure(grants: LaunchGrants) -> ClientConfig:
+    return ClientConfig({"GEM_SOURCE": grants.destinations[0]} if grants.destinations else {})
 
 
 def _user_indexes(system: UserSystem) -> list[Index]:

@@ -1,7 +1,7 @@
 """Expands a selection such as `pypi.download pip` into the indexes of the user's client.
 
-The client is asked outside the sandbox, so nothing of the project's may take part: not its
-settings, not its programs, not its modules. Nor may anything that a run left elsewhere.
+The client is asked outside the sandbox, so it must load no settings, programs or modules from the
+project, and nothing that a run left elsewhere.
 """
 
 import os
@@ -12,15 +12,20 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 
 from enforcer.authority.kinds.base import Malformed
-from enforcer.config.files import Route, follow, read_start
+from enforcer.config.files import Resolution, read_start, resolve_links
 from enforcer.errors import EnforcerError
 from enforcer.integrations.common.package_clients import PackageClient
 from enforcer.integrations.registry import PACKAGE_CLIENTS
 from enforcer.locations import SYSTEM_PATH
 from enforcer.paths import is_within, lineage
 from enforcer.text import printable, quoted
-from enforcer.user.lib.planning.programs import NODE_HOMES, Code, is_javascript, planted_program
-from enforcer.user.lib.planning.provenance import real_file
+from enforcer.user.lib.planning.program_code import (
+    NODE_HOMES,
+    ProgramCode,
+    is_javascript,
+    planted_program,
+)
+from enforcer.user.lib.planning.provenance import trusted_file
 from enforcer.user.lib.writelog import lookup
 
 TIMEOUT_SECONDS = 20
@@ -61,11 +66,15 @@ class _System:
     """The UserSystem through which an integration reaches the user's programs and files."""
 
     def __init__(
-        self, client: PackageClient, outside: Mapping[str, str], project: str | None
+        self, client: PackageClient, host_environment: Mapping[str, str], project: str | None
     ) -> None:
         wanted = re.compile(rf"HOME|XDG_CONFIG_\w+|{client.variables}")
-        entries = dict.fromkeys([*outside.get("PATH", "").split(":"), *SYSTEM_PATH.split(":")])
-        self.environment = {name: text for name, text in outside.items() if wanted.fullmatch(name)}
+        entries = dict.fromkeys(
+            [*host_environment.get("PATH", "").split(":"), *SYSTEM_PATH.split(":")]
+        )
+        self.environment = {
+            name: text for name, text in host_environment.items() if wanted.fullmatch(name)
+        }
         self.environment["PATH"] = ":".join(each for each in entries if _may_search(each, project))
         self._project = project
 
@@ -77,13 +86,13 @@ class _System:
 
     def require_trusted(self, files: Iterable[str | None]) -> None:
         for file in filter(None, files):
-            real_file(os.path.join("/", file))
+            trusted_file(os.path.join("/", file))
 
     def read_settings(self, file: str) -> bytes | None:
         project = self._project
         if not os.path.isabs(file) or (project and is_within(file, project)):
             return None
-        if not os.path.isfile(real := real_file(file)) or _is_in(follow(file), project):
+        if not os.path.isfile(real := trusted_file(file)) or _is_in(resolve_links(file), project):
             return None
         return read_start(real, _MAX_SETTINGS_BYTES)
 
@@ -102,35 +111,35 @@ class _System:
 
 def _program(name: str, environment: Mapping[str, str], project: str | None) -> str:
     program = shutil.which(name, path=environment["PATH"])
-    if program is None or _is_in(follow(program), project):
+    if program is None or _is_in(resolve_links(program), project):
         raise FileNotFoundError(f"there is no {name} on PATH outside the project and runs' reach")
-    code = Code()
+    code = ProgramCode()
     code.add_program(program, environment["PATH"])
     for path in sorted({*code.files, *code.installs}):
-        if lookup.current().is_open(follow(path).real):
+        if lookup.current().is_open(resolve_links(path).real):
             raise EnforcerError(f"a run that is still going may write {quoted(path)}")
-    if is_javascript(real := follow(program).real):
-        # It sees everything, so a package that is missing from its install is found further up.
+    if is_javascript(real := resolve_links(program).real):
+        # Node is not sandboxed here, and looks for a missing package in each directory above.
         code.installs.update(f"{above}/node_modules" for above in lineage(os.path.dirname(real)))
         code.installs.update(f"{environment.get('HOME', '')}/{each}" for each in NODE_HOMES)
-    if doubt := code.doubt():
-        raise doubt
+    if untrusted := code.first_untrusted():
+        raise untrusted
     return program
 
 
 def _may_search(entry: str, project: str | None) -> bool:
     """A client starts other programs by name: its interpreter, or what a shim stands for."""
     try:
-        is_outside = os.path.isabs(entry) and not _is_in(follow(entry), project)
-        # A run that is still going could put a program there between our look and its start.
-        is_open = is_outside and lookup.current().is_open(follow(entry).real)
+        is_outside = os.path.isabs(entry) and not _is_in(resolve_links(entry), project)
+        # A run that is still going could put a program there after this check.
+        is_open = is_outside and lookup.current().is_open(resolve_links(entry).real)
         return is_outside and not (is_open or planted_program(entry))
     except OSError:
         return False
 
 
-def _is_in(route: Route, project: str | None) -> bool:
-    return any(is_within(step, project) for step in (*route.links, route.real) if project)
+def _is_in(resolved: Resolution, project: str | None) -> bool:
+    return any(is_within(step, project) for step in (*resolved.links, resolved.real) if project)
 
 
 def _without_login(url: str) -> str:

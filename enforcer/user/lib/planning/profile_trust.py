@@ -1,4 +1,4 @@
-"""A profile that a repository or an agent could have written counts only on the user's word."""
+"""A profile that a repository or an agent could have written applies only once it is trusted."""
 
 import hashlib
 import json
@@ -13,32 +13,32 @@ from enforcer.config.files import peek
 from enforcer.errors import EnforcerError
 from enforcer.protocol.view_paths import within_any
 from enforcer.text import printable, quoted
-from enforcer.user.lib.planning.catalogue import Loaded, own_directory
-from enforcer.user.lib.planning.places import Places
-from enforcer.user.lib.planning.provenance import looking, planted_file
+from enforcer.user.lib.planning.launch_dirs import LaunchDirs
+from enforcer.user.lib.planning.profile_files import LoadedProfile, user_config_directory
+from enforcer.user.lib.planning.provenance import planted_file, reporting_os_errors
 
 
-def is_needed(loaded: Loaded, places: Places, writable: Sequence[str] = ()) -> bool:
+def is_needed(loaded: LoadedProfile, dirs: LaunchDirs, writable: Sequence[str] = ()) -> bool:
     """`writable` holds the patterns of the launch's write grants."""
-    entry, route = loaded.entry, loaded.route
-    if entry.shelf == "shipped":
+    entry, resolved = loaded.entry, loaded.resolved
+    if entry.source == "shipped":
         return False  # whoever can change these can change our code
-    steps = [entry.path, *route.links, route.real]
-    bases = (places.base, *places.other_bases)
+    steps = [entry.path, *resolved.links, resolved.real]
+    bases = (dirs.base, *dirs.other_bases)
     exposed = [*(escape(base).rstrip("/") + "/" for base in bases), *writable]
-    if entry.shelf in ("user", "system"):
-        # The shelf is the user's word, but a link on it may lead into the project.
-        shelf = os.path.dirname(entry.path)
-        steps = [] if os.path.dirname(route.real) == os.path.realpath(shelf) else steps
-        steps = [step for step in steps if not within_any(step, [shelf])]
-        exposed = exposed if places.project else list(writable)
+    if entry.source in ("user", "system"):
+        # These directories are trusted, but a link in one may lead into the project.
+        directory = os.path.dirname(entry.path)
+        steps = [] if os.path.dirname(resolved.real) == os.path.realpath(directory) else steps
+        steps = [step for step in steps if not within_any(step, [directory])]
+        exposed = exposed if dirs.project else list(writable)
     if any(KINDS["path"].covers(pattern, step) for pattern in exposed for step in steps):
         return True
-    with looking():
-        return bool(steps and planted_file(route))
+    with reporting_os_errors():
+        return bool(steps and planted_file(resolved))
 
 
-def status(loaded: Loaded, home: str) -> str:
+def status(loaded: LoadedProfile, home: str) -> str:
     """One of "trusted", "changed" and "untrusted"."""
     try:
         stored = json.loads(peek(_record_path(loaded, home), 65536))
@@ -47,10 +47,10 @@ def status(loaded: Loaded, home: str) -> str:
     return "trusted" if stored == _record(loaded) else "changed"
 
 
-def require(loaded: Loaded, places: Places, writable: Sequence[str] = ()) -> None:
-    if not is_needed(loaded, places, writable):
+def require(loaded: LoadedProfile, dirs: LaunchDirs, writable: Sequence[str] = ()) -> None:
+    if not is_needed(loaded, dirs, writable):
         return
-    if (found := status(loaded, places.home)) != "trusted":
+    if (found := status(loaded, dirs.home)) != "trusted":
         cause = {
             "changed": "has changed since you trusted it",
             "untrusted": "is not trusted, and lies where a repository or an agent can write",
@@ -60,11 +60,11 @@ def require(loaded: Loaded, places: Places, writable: Sequence[str] = ()) -> Non
         )
 
 
-def remedy(loaded: Loaded) -> str:
+def remedy(loaded: LoadedProfile) -> str:
     return printable(f"enforcer profile trust {shlex.quote(loaded.entry.path)}")
 
 
-def record(loaded: Loaded, home: str) -> None:
+def record(loaded: LoadedProfile, home: str) -> None:
     """Trust this content at this path, in place of any earlier content there."""
     path = _record_path(loaded, home)
     directory = os.path.dirname(path)
@@ -77,12 +77,12 @@ def record(loaded: Loaded, home: str) -> None:
         raise EnforcerError(f"cannot write in {quoted(directory)}: {error.strerror}") from error
 
 
-def _record(loaded: Loaded) -> dict[str, object]:
+def _record(loaded: LoadedProfile) -> dict[str, object]:
     digest = hashlib.sha256(loaded.content).hexdigest()
     return {"version": 1, "path": loaded.entry.path, "sha256": digest}
 
 
-def _record_path(loaded: Loaded, home: str) -> str:
+def _record_path(loaded: LoadedProfile, home: str) -> str:
     # By path as well as content: the same relative grants mean something else in another project.
     name = hashlib.sha256(os.fsencode(loaded.entry.path)).hexdigest()
-    return f"{own_directory(home)}/trusted/{name}.json"
+    return f"{user_config_directory(home)}/trusted/{name}.json"

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, NoReturn
 
-from enforcer.integrations.common.reader import Call, unreadable
+from enforcer.integrations.common.reader import HttpCall, unreadable
 from enforcer.text import quoted
 
 MAX_NESTING = 64
@@ -12,7 +12,7 @@ JSON_TYPE = re.compile(r'application/(?:[\w.-]+\+)?json(?: *; *charset="?utf-?8"
 _CURL_DEFAULT_TYPES = ("", "application/x-www-form-urlencoded")
 
 
-async def json_object(call: Call, limit: int) -> dict[str, Any]:
+async def json_object(call: HttpCall, limit: int) -> dict[str, Any]:
     """An empty body counts as an empty object."""
     if call.header(b"content-encoding").lower() not in ("", "identity"):
         raise unreadable("the body is compressed", "send it without Content-Encoding")

@@ -1,4 +1,4 @@
-"""What a program loads as code. It matters where the program holds more than a run does."""
+"""Finds the code that a program loads, for programs that have more authority than a run."""
 
 import os
 import re
@@ -8,17 +8,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.machinery import EXTENSION_SUFFIXES
 
-from enforcer.config.files import follow, peek
+from enforcer.config.files import peek, resolve_links
 from enforcer.kernel.statx import lstatx
-from enforcer.user.lib.planning.provenance import Untrusted, disowned, planted_below, planted_file
+from enforcer.user.lib.planning.provenance import (
+    Untrusted,
+    in_removed_repository,
+    planted_below,
+    planted_file,
+)
 
 VENV_HOME = re.compile(r"^home *= *(/[^\r\n]*)", re.MULTILINE)
 _JAVASCRIPT = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 _NOT_WALKED = (".git", "node_modules", "site-packages")
 # Where pyenv, asdf, mise and Volta keep what their shims start.
-_MANAGED = ("versions", "installs", "plugins", "libexec", "tools/image")
+_VERSION_MANAGER_DIRECTORIES = ("versions", "installs", "plugins", "libexec", "tools/image")
 NODE_HOMES = (".node_modules", ".node_libraries")  # where Node looks last
-_INITIAL = (".py", ".pyc", *EXTENSION_SUFFIXES)
+_INIT_ENDINGS = (".py", ".pyc", *EXTENSION_SUFFIXES)
 MODULE_ENDINGS = (
     *(".py", ".pyc", ".pth", ".so", *_JAVASCRIPT, ".node", ".wasm", "/package.json"),
     *(".rb", ".pl", ".pm", ".php", ".lua", ".sh", ".jar", ".class"),
@@ -26,27 +31,29 @@ MODULE_ENDINGS = (
 
 
 @dataclass
-class Code:
-    """Its methods raise OSError where they cannot look."""
+class ProgramCode:
+    """The files and directories that a program may load. Methods raise OSError."""
 
     files: set[str] = field(default_factory=set)
-    installs: set[str] = field(default_factory=set)  # directories of which all is code
+    installs: set[str] = field(default_factory=set)  # directories in which every file is code
     searched: set[str] = field(default_factory=set)  # directories on PATH
     # Paths at which only modules count -> whether all below count too, or only packages.
     beside: dict[str, bool] = field(default_factory=dict)
 
     def add_program(self, path: str, search_path: str) -> None:
-        """With its interpreter, and the install or venv of each."""
+        """Adds the program and its interpreter, with the install or venv of each."""
         if path in self.files:
             return
         self.add_file(path)
-        real = follow(path).real
+        real = resolve_links(path).real
         for directory in {os.path.dirname(path), os.path.dirname(real)}:
             prefix, name = os.path.split(directory)
             if name == "bin":
                 self.installs.add(os.path.join(prefix, "lib"))
             if name == "shims" or os.path.basename(real) == "volta-shim":
-                self.installs.update(os.path.join(prefix, part) for part in _MANAGED)
+                self.installs.update(
+                    os.path.join(prefix, part) for part in _VERSION_MANAGER_DIRECTORIES
+                )
             for venv in (directory, prefix):
                 if lstatx(settings := f"{venv}/pyvenv.cfg"):
                     self.installs.add(venv)
@@ -58,19 +65,19 @@ class Code:
 
     def add_file(self, path: str) -> None:
         self.files.add(path)
-        packages, found, _ = follow(path).real.partition("/node_modules/")
+        packages, found, _ = resolve_links(path).real.partition("/node_modules/")
         if found:
             self.installs.add(f"{packages}/node_modules")
 
-    def doubt(self) -> Untrusted | None:
-        """The first part of it that a run left."""
-        return next(filter(None, self._doubts()), None)
+    def first_untrusted(self) -> Untrusted | None:
+        """The first of these files that a run may have written."""
+        return next(filter(None, self._check_all()), None)
 
-    def _doubts(self) -> Iterator[Untrusted | None]:
+    def _check_all(self) -> Iterator[Untrusted | None]:
         for directory in sorted(self.installs):
             yield planted_below(directory)
         for file in sorted(self.files):
-            yield planted_file(follow(file), installs=True)
+            yield planted_file(resolve_links(file), installs=True)
         for directory in sorted(self.searched):
             yield planted_program(directory)
         for path, deep in self.beside.items():
@@ -78,13 +85,13 @@ class Code:
 
 
 def _planted_modules(top: str, deep: bool) -> Iterator[Untrusted | None]:
-    """Through the user's own links too."""
+    """Checks the modules at or below `top`, following the user's own links."""
     pending, seen = [(top, deep)], set[str]()
     while pending:
         path, deep = pending.pop()
         if not os.path.isdir(path):
-            yield planted_file(follow(path), installs=True) if _may_be_loaded(path) else None
-        elif (real := follow(path).real) not in seen:
+            yield planted_file(resolve_links(path), installs=True) if _may_be_loaded(path) else None
+        elif (real := resolve_links(path).real) not in seen:
             seen.add(real)
             yield planted_below(path, deep=deep, counts=_may_be_loaded)
             pending += [(each, True) for each in (_links_below if deep else _importable)(real)]
@@ -98,7 +105,7 @@ def _links_below(top: str) -> Iterator[str]:
 
 
 def _importable(directory: str) -> Iterator[str]:
-    """What its own files do not account for."""
+    """The packages and linked modules in it, which a check of its plain files would miss."""
     for path in (f"{directory}/{name}" for name in os.listdir(directory)):
         if is_package(path) or (is_module(path) and os.path.islink(path)):
             yield path
@@ -109,8 +116,8 @@ def _raise(error: OSError) -> None:
 
 
 def is_package(path: str) -> bool:
-    """One of Python's, which comes before an installed one of its name, or compiled modules."""
-    files = (f"{path}/__init__{ending}" for ending in _INITIAL)
+    """Whether it is a Python package, which would shadow an installed one, or `__pycache__`."""
+    files = (f"{path}/__init__{ending}" for ending in _INIT_ENDINGS)
     return path.endswith("/__pycache__") or any(map(os.path.lexists, files))
 
 
@@ -132,14 +139,16 @@ def _may_be_loaded(path: str) -> bool:
 
 
 def planted_program(directory: str) -> Untrusted | None:
-    """One in this directory of programs, or behind a link there. Raises OSError."""
-    if doubt := planted_below(directory, deep=False) or disowned(follow(directory).real):
-        return doubt
-    status = lstatx(follow(directory).real)
+    """A program that a run left in this directory, or behind a link there. Raises OSError."""
+    if untrusted := planted_below(directory, deep=False) or in_removed_repository(
+        resolve_links(directory).real
+    ):
+        return untrusted
+    status = lstatx(resolve_links(directory).real)
     if status is None or status.uid != os.getuid():
         return None  # The system's own links are many, and lead where only root can write.
-    routes = (follow(link) for link in links_in(directory))
-    return next(filter(None, (planted_file(route, installs=True) for route in routes)), None)
+    targets = (resolve_links(link) for link in links_in(directory))
+    return next(filter(None, (planted_file(resolved, installs=True) for resolved in targets)), None)
 
 
 def interpreter_of(program: str) -> str | None:

@@ -26,7 +26,7 @@ def read(path: str) -> bytes:
 
 
 def load(path: str, *, comments: bool = False) -> Document:
-    """TOML by its name, or else JSON."""
+    """Parses the file as TOML if its name ends in .toml, and otherwise as JSON."""
     is_toml = path.endswith(".toml")
     # pyjson5 refuses half a surrogate pair, which agents leave where they cut a text short.
     decode: Callable[[str], Any] = _with_comments if comments else json.loads
@@ -34,7 +34,7 @@ def load(path: str, *, comments: bool = False) -> Document:
         text = read(path).decode("utf-8-sig").strip()
         document = tomllib.loads(text) if is_toml else decode(text or "{}")
     except (ValueError, RecursionError):
-        document = None  # The parser's own words may quote a secret.
+        document = None  # The parser's message may quote a secret.
     if not isinstance(document, dict):
         kind = "TOML" if is_toml else "JSON"
         raise EnforcerError(f"{quoted(path)} is not a table of valid {kind} in UTF-8; correct it")
@@ -64,28 +64,28 @@ def nested(key: str, value: Any) -> Document:
     return {first: nested(rest, value) if dot else value}
 
 
-def overlay(under: Any, over: Any) -> Any:
-    """As between profiles: tables merge, lists add up, and otherwise `over` counts."""
-    if isinstance(under, dict) and isinstance(over, dict):
-        return under | {key: overlay(under.get(key), value) for key, value in over.items()}
-    if isinstance(under, list) and isinstance(over, list):
-        return under + [item for item in over if item not in under]
-    return over
+def overlay(base: Any, override: Any) -> Any:
+    """As for profiles: tables merge, lists are concatenated, and otherwise `override` wins."""
+    if isinstance(base, dict) and isinstance(override, dict):
+        return base | {key: overlay(base.get(key), value) for key, value in override.items()}
+    if isinstance(base, list) and isinstance(override, list):
+        return base + [item for item in override if item not in base]
+    return override
 
 
-def kept(document: Document, keys: Iterable[Sequence[str]]) -> Document:
-    return _sift(document, list(keys), keep=True)
+def only_keys(document: Document, keys: Iterable[Sequence[str]]) -> Document:
+    return _filter_keys(document, list(keys), keep=True)
 
 
-def without(document: Document, keys: Iterable[Sequence[str]]) -> Document:
-    return _sift(document, list(keys), keep=False)
+def without_keys(document: Document, keys: Iterable[Sequence[str]]) -> Document:
+    return _filter_keys(document, list(keys), keep=False)
 
 
-def filled(value: Any, fill: Callable[[str], str]) -> Any:
+def map_strings(value: Any, fill: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {fill(key): filled(inner, fill) for key, inner in value.items()}
+        return {fill(key): map_strings(inner, fill) for key, inner in value.items()}
     if isinstance(value, list):
-        return [filled(inner, fill) for inner in value]
+        return [map_strings(inner, fill) for inner in value]
     return fill(value) if isinstance(value, str) else value
 
 
@@ -98,13 +98,13 @@ def _with_comments(text: str) -> Any:
         return None
 
 
-def _sift(document: Document, keys: list[Sequence[str]], *, keep: bool) -> Document:
-    sifted = {}
+def _filter_keys(document: Document, keys: list[Sequence[str]], *, keep: bool) -> Document:
+    filtered = {}
     for name, value in document.items():
         below = [key[1:] for key in keys if name == key[0] or fnmatchcase(name, key[0])]
         named = not all(below)
         if below and not named and isinstance(value, dict):
-            sifted[name] = _sift(value, below, keep=keep)
+            filtered[name] = _filter_keys(value, below, keep=keep)
         elif named == keep:
-            sifted[name] = value
-    return sifted
+            filtered[name] = value
+    return filtered

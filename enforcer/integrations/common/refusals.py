@@ -1,4 +1,4 @@
-"""A refusal, in a form that the client will print."""
+"""Formats a refusal as an HTTP response that the client will print."""
 
 import json
 
@@ -7,25 +7,25 @@ from enforcer.protocol.http import Response
 from enforcer.text import printable
 
 
-def sentence(denial: Denial) -> str:
+def message_of(denial: Denial) -> str:
     return printable(f"enforcer: {denial.cause}; {denial.remedy}")
 
 
-def plain(denial: Denial, index: int = 0) -> Response:
+def as_text(denial: Denial, index: int = 0) -> Response:
     """curl prints the body, and git prints it when it asks for refs."""
-    return respond(403, "text/plain; charset=utf-8", f"{sentence(denial)}\n".encode(), denial)
+    return respond(403, "text/plain; charset=utf-8", f"{message_of(denial)}\n".encode(), denial)
 
 
 def as_json(denial: Denial, index: int = 0) -> Response:
-    """gh prints `message`, npm prints `error`, and most SDKs print the whole."""
-    text = sentence(denial)
+    """gh prints `message`, npm prints `error`, and most SDKs print the whole body."""
+    text = message_of(denial)
     document = {"message": text, "error": text, "code": denial.code, "field": denial.field}
     return respond(403, "application/json", f"{json.dumps(document)}\n".encode(), denial)
 
 
 def as_graphql(denial: Denial, index: int = 0) -> Response:
     """As GitHub reports a field that it forbids."""
-    document = {"errors": [{"type": "FORBIDDEN", "message": sentence(denial)}]}
+    document = {"errors": [{"type": "FORBIDDEN", "message": message_of(denial)}]}
     return respond(200, "application/json", f"{json.dumps(document)}\n".encode(), denial)
 
 

@@ -1,4 +1,4 @@
-"""Where each credential may go, and the header that carries it."""
+"""A credential's scope: which requests may carry it, and in which header."""
 
 import base64
 from collections.abc import Collection, Iterable, Mapping
@@ -19,12 +19,12 @@ class HostCredential(NamedTuple):
 
 
 class Scope(NamedTuple):
-    name: str  # as `Reading.credential` spells it
+    name: str  # as in `Reading.credential`
     variables: tuple[str, ...]  # these hold a placeholder inside the run, so that clients start
 
 
 class Scopes:
-    """Those that integrations and schemas name, and one for each other host, under its name."""
+    """The scopes that integrations and schemas name. Any other host is a scope by its own name."""
 
     def __init__(
         self,
@@ -32,7 +32,7 @@ class Scopes:
         hosts: Collection[HostCredential],
         basic_users: Mapping[str, bytes],
     ) -> None:
-        """`basic_users` has the readers that send a token as a password, and the user's name."""
+        """`basic_users` has a user name for each reader that sends a token as a password."""
         self._schemas = {schema.name: schema for schema in schemas}
         self._basic_users = basic_users
         self._names = {each.host: each.name for each in hosts}
@@ -57,10 +57,10 @@ class Scopes:
         return self._names.get(site) or (site if is_host_name(site) else f"{site}:443")
 
     def header(self, secret: bytes, operation: str | None) -> tuple[bytes, bytes]:
-        """For a request whose first effect has this operation. None: the gateway's own."""
+        """`operation` is that of the request's first effect, or None for the gateway's own."""
         schema = self._schemas.get(operation or "")
         if schema and schema.credential:
-            return _described(schema.credential, secret)
+            return _schema_header(schema.credential, secret)
         if b":" not in secret and schema and (user := self._basic_users.get(schema.reader)):
             secret = user + b":" + secret
         if b":" in secret:
@@ -73,7 +73,7 @@ def is_host_name(scope: str) -> bool:
     return "." in scope or ":" in scope
 
 
-def _described(scope: CredentialSchema, secret: bytes) -> tuple[bytes, bytes]:
+def _schema_header(scope: CredentialSchema, secret: bytes) -> tuple[bytes, bytes]:
     header = scope.header.lower()
     usual = "Bearer " if header == "authorization" else ""
     return header.encode(), (usual if scope.prefix is None else scope.prefix).encode() + secret

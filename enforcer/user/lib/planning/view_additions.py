@@ -1,4 +1,4 @@
-"""What selections, and a profile's `readable` list, add to a view."""
+"""Finds the paths that selections and a profile's `readable` list make visible in a run."""
 
 import glob
 import os
@@ -10,21 +10,21 @@ from enforcer.authority.kinds.base import Malformed, Origin, as_glob, escape, ha
 from enforcer.authority.kinds.path import absolute, fixed_prefix, leads_through
 from enforcer.authority.operations import BUILT_IN
 from enforcer.authority.selections import parse
-from enforcer.config.files import Route, find, follow
+from enforcer.config.files import Resolution, resolve_existing, resolve_links
 from enforcer.errors import EnforcerError
 from enforcer.paths import is_within
 from enforcer.protocol.plan import Offer
 from enforcer.text import quoted
-from enforcer.user.lib.planning.offers import PATH, misleads, patterns_of, steering
-from enforcer.user.lib.planning.places import Places
+from enforcer.user.lib.planning.launch_dirs import LaunchDirs
+from enforcer.user.lib.planning.offers import PATH, is_misleading, patterns_of, untrusted_link
 from enforcer.user.lib.planning.provenance import planted_link
 
 MAX_MATCHES = 2000  # for one pattern; each becomes a mount
 
 
 @dataclass
-class Additions:
-    """Overlaps and hidden paths are still in it."""
+class ViewAdditions:
+    """Paths may overlap, and hidden ones have not been removed yet."""
 
     visible: set[str] = field(default_factory=set)
     links: dict[str, str] = field(default_factory=dict)
@@ -34,8 +34,8 @@ class Additions:
     notices: list[str] = field(default_factory=list)
 
 
-def for_offers(offers: Sequence[Offer], places: Places) -> Additions:
-    added = Additions()
+def for_offers(offers: Sequence[Offer], dirs: LaunchDirs) -> ViewAdditions:
+    added = ViewAdditions()
     saved = {pattern for pattern in patterns_of(offers, "write") if not pattern.endswith("/")}
     wild = [pattern for pattern in saved if has_wildcard(pattern)]
 
@@ -47,17 +47,17 @@ def for_offers(offers: Sequence[Offer], places: Places) -> Additions:
         pattern = next(iter(selection.patterns.values()))
         if selection.operation not in BUILT_IN or not pattern.startswith("/"):
             continue
-        links = _typed_links(witness.span, places.origin)
+        links = _typed_links(witness.span, dirs.origin)
         added.links.update(links)
         prefix = fixed_prefix(pattern)
         paths = [prefix]
         if has_wildcard(pattern):
-            paths = _matches(pattern, added, places) if selection.operation == "read" else []
-        if not any(is_within(link, places.foreign) for link in links if places.foreign):
-            vague = os.path.basename(pattern).startswith("*")
+            paths = _matches(pattern, added, dirs) if selection.operation == "read" else []
+        if not any(is_within(link, dirs.untrusted_root) for link in links if dirs.untrusted_root):
+            is_wildcard_name = os.path.basename(pattern).startswith("*")
             for path in paths:
                 # What a matching link leads to was not spelled out either.
-                spelled = not vague and PATH.covers(pattern, path)
+                spelled = not is_wildcard_name and PATH.covers(pattern, path)
                 added.named[path] = path if spelled else added.named.get(path, prefix)
         if selection.operation == "read":
             # The broker itself shows a file that may be saved, and follows its replacements.
@@ -67,40 +67,42 @@ def for_offers(offers: Sequence[Offer], places: Places) -> Additions:
     return added
 
 
-def caches_saved_in(offers: Sequence[Offer], caches: Iterable[str]) -> list[str]:
-    """A granted file is shown by taking over its name, which other runs of a cache need too."""
+def caches_with_granted_files(offers: Sequence[Offer], caches: Iterable[str]) -> list[str]:
+    """Showing a granted file replaces its name, which would disturb other runs of that cache."""
     saved = [each for each in patterns_of(offers, "write") if not each.endswith("/")]
     return [cache for cache in caches if any(leads_through(each, cache) for each in saved)]
 
 
-def for_readable(patterns: Iterable[str], places: Places) -> Additions:
-    """What is missing is passed over, so that one list can serve many machines."""
-    added = Additions()
-    for pattern in anchored(patterns, places):
+def for_readable(patterns: Iterable[str], dirs: LaunchDirs) -> ViewAdditions:
+    """Missing paths are skipped, so that one list can serve many machines."""
+    added = ViewAdditions()
+    for pattern in absolute_patterns(patterns, dirs):
         typed = fixed_prefix(pattern)
-        route = find(typed)
-        if route is None:
+        resolved = resolve_existing(typed)
+        if resolved is None:
             continue
-        if misleads(typed, route, places.foreign):
+        if is_misleading(typed, resolved, dirs.untrusted_root):
             added.notices.append(
                 f"{quoted(typed)} is not shown: a link in the project leads it to "
-                f"{quoted(route.real)}; if you mean that, put that path in view.readable"
+                f"{quoted(resolved.real)}; if you mean that, put that path in view.readable"
             )
             continue
-        # It lists installs, and those may be another user's.
-        if steering(route, places.project) and (doubt := planted_link(route, installs=True)):
-            added.notices.append(f"{quoted(typed)} is not shown: {doubt}")
+        # `readable` lists installed software, which may belong to another user.
+        if untrusted_link(resolved, dirs.project) and (
+            untrusted := planted_link(resolved, installs=True)
+        ):
+            added.notices.append(f"{quoted(typed)} is not shown: {untrusted}")
             continue
-        added.links.update(route.links)
-        real = escape(route.real).rstrip("/") + pattern.removeprefix(escape(typed).rstrip("/"))
+        added.links.update(resolved.links)
+        real = escape(resolved.real).rstrip("/") + pattern.removeprefix(escape(typed).rstrip("/"))
         wild = has_wildcard(pattern)
-        matches = _matches(real, added, places, expected=False) if wild else [route.real]
+        matches = _matches(real, added, dirs, expected=False) if wild else [resolved.real]
         added.visible.update(matches)
     return added
 
 
-def anchored(patterns: Iterable[str], places: Places) -> Iterator[str]:
-    origin = Origin(places.base, places.home)
+def absolute_patterns(patterns: Iterable[str], dirs: LaunchDirs) -> Iterator[str]:
+    origin = Origin(dirs.base, dirs.home)
     return (absolute(pattern, origin) for pattern in dict.fromkeys(patterns))
 
 
@@ -115,37 +117,39 @@ def expand(pattern: str) -> list[str]:
     return sorted(found)
 
 
-def _matches(pattern: str, added: Additions, places: Places, *, expected: bool = True) -> list[str]:
+def _matches(
+    pattern: str, added: ViewAdditions, dirs: LaunchDirs, *, expected: bool = True
+) -> list[str]:
     """The user did not see where a matching link leads, so it may not leave its directory."""
-    paths, strays = [], []
+    paths, escaping = [], []
     for match in expand(pattern):
-        route = find(match)
-        if route and _strays(match, route, pattern, places.project):
-            strays.append(f"{quoted(match)} is a link to {quoted(route.real)}")
-        elif route and (os.path.isfile(route.real) or os.path.isdir(route.real)):
-            added.links.update(route.links)
-            paths.append(route.real)
-    if strays:
-        added.notices.append(f"{strays[0]}, where a '*' does not follow; name that to read it")
+        resolved = resolve_existing(match)
+        if resolved and _escapes(match, resolved, pattern, dirs.project):
+            escaping.append(f"{quoted(match)} is a link to {quoted(resolved.real)}")
+        elif resolved and (os.path.isfile(resolved.real) or os.path.isdir(resolved.real)):
+            added.links.update(resolved.links)
+            paths.append(resolved.real)
+    if escaping:
+        added.notices.append(f"{escaping[0]}, where a '*' does not follow; name that to read it")
     elif expected and not paths:
         added.notices.append(f"nothing matches {quoted(pattern)}, so it shows nothing")
     return paths
 
 
-def _strays(match: str, route: Route, pattern: str, project: str | None) -> bool:
-    if PATH.covers(pattern, route.real):
+def _escapes(match: str, resolved: Resolution, pattern: str, project: str | None) -> bool:
+    if PATH.covers(pattern, resolved.real):
         return False
-    if steering(route, project):
+    if untrusted_link(resolved, project):
         return True
     prefix = fixed_prefix(pattern)
-    directories = (os.path.dirname(link) for link in route.links if is_within(link, prefix))
-    return any(misleads(match, route, directory) for directory in directories)
+    directories = (os.path.dirname(link) for link in resolved.links if is_within(link, prefix))
+    return any(is_misleading(match, resolved, directory) for directory in directories)
 
 
 def _typed_links(text: str, origin: Origin) -> dict[str, str]:
     """Programs will use a path as the user typed it, so its links must be there too."""
     try:
         (typed,) = parse(text, BUILT_IN, origin).patterns.values()
-        return follow(fixed_prefix(typed)).links if typed.startswith("/") else {}
+        return resolve_links(fixed_prefix(typed)).links if typed.startswith("/") else {}
     except (Malformed, OSError):
         return {}  # the offer was derived from other words

@@ -5,38 +5,43 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from enforcer.authority.kinds.base import escape
-from enforcer.config import settings
+from enforcer.config import agent_settings
+from enforcer.config.agent_logins import LoginFile
 from enforcer.config.agents import Account, Agent
-from enforcer.config.logins import LoginFile
-from enforcer.user.lib.planning import additions
-from enforcer.user.lib.planning.places import Places
-from enforcer.user.lib.planning.provenance import is_present, real_file, real_path
+from enforcer.user.lib.planning import view_additions
+from enforcer.user.lib.planning.launch_dirs import LaunchDirs
+from enforcer.user.lib.planning.provenance import is_present, trusted_file, trusted_path
 
 
-class Choice(NamedTuple):
+class ChosenAccount(NamedTuple):
     """For the planner and the gateway alone: `value` is a real key."""
 
     account: Account
     variable: str | None = None
     value: str | None = None
     login: LoginFile | None = None
-    files: tuple[str, ...] = ()  # the settings that spell out the key
+    files: tuple[str, ...] = ()  # the settings files that contain the key
 
 
-class Installation:
-    """An agent as the user has it outside any run."""
+class InstalledAgent:
+    """An agent's files and variables on the host."""
 
-    def __init__(self, name: str, agent: Agent, places: Places, outside: Mapping[str, str]) -> None:
+    def __init__(
+        self, name: str, agent: Agent, dirs: LaunchDirs, host_environment: Mapping[str, str]
+    ) -> None:
         self.name = name
         self.agent = agent
         self.in_home = (agent.directory or f"~/.{name}").removeprefix("~/")
-        self._home = places.home
-        home = outside.get(agent.home_variable or "") or places.home
-        directory = outside.get(agent.directory_variable or "") or f"{home}/{self.in_home}"
-        self.directory = real_path(os.path.join(places.cwd, directory))
-        self._documents: dict[str, settings.Document] = {}
+        self._home = dirs.home
+        home = host_environment.get(agent.home_variable or "") or dirs.home
+        directory = host_environment.get(agent.directory_variable or "") or f"{home}/{self.in_home}"
+        self.directory = trusted_path(os.path.join(dirs.cwd, directory))
+        self._documents: dict[str, agent_settings.Document] = {}
         self._commented = {self.source(name) for name, file in agent.files.items() if file.comments}
-        self.variables = {**outside, **{key: text for _, key, text in self._variables_in_files()}}
+        self.variables = {
+            **host_environment,
+            **{key: text for _, key, text in self._variables_in_files()},
+        }
 
     def source(self, file: str) -> str | None:
         """The user's own file that a generated one starts from."""
@@ -44,45 +49,45 @@ class Installation:
         if described is None:
             return None
         # These can name the API's address or hold a key. Other settings act only inside the run.
-        resolve = real_file if described.api or described.variables else real_path
+        resolve = trusted_file if described.api or described.variables else trusted_path
         paths = map(self._path, described.sources)
         return next((path for path in paths if is_present(resolve(path))), None)
 
-    def document(self, path: str | None) -> settings.Document:
+    def document(self, path: str | None) -> agent_settings.Document:
         if path and path not in self._documents:
-            self._documents[path] = settings.load(path, comments=path in self._commented)
+            self._documents[path] = agent_settings.load(path, comments=path in self._commented)
         return self._documents[path] if path else {}
 
     def carried(self) -> list[str]:
-        """What `carry` names and the links directly in that, which dot-file managers leave."""
+        """The paths that `carry` names, and links directly in them, which dotfile managers make."""
         found = []
         for name in self.agent.carry:
             start = self._home if name.startswith("~/") else self.directory
             pattern = f"{escape(start)}/{name.removeprefix('~/').removesuffix('/')}"
-            for path in filter(os.path.exists, additions.expand(pattern)):
-                found += [path, *filter(os.path.islink, additions.expand(f"{escape(path)}/*"))]
+            for path in filter(os.path.exists, view_additions.expand(pattern)):
+                found += [path, *filter(os.path.islink, view_additions.expand(f"{escape(path)}/*"))]
         return found
 
-    def own_paths(self) -> set[str]:
-        """What configures the agent on the host, and so in the next run."""
+    def config_paths(self) -> set[str]:
+        """The paths that configure the agent on the host, and so also in the next run."""
         sources = filter(None, map(self.source, self.agent.files))
         return {self.directory, *map(os.path.realpath, sources)}
 
     def secret_paths(self) -> set[str]:
-        """Login files, and settings that spell out a key."""
+        """Login files, and settings files that contain a key."""
         accounts = self.agent.accounts.values()
         keys = {name for account in accounts for name in account.variables}
         logins = {login.path for login in map(self.login, accounts) if login}
         return logins | {path for path, key, _ in self._variables_in_files() if key in keys}
 
-    def own_api(self) -> tuple[str, str] | None:
-        """The address that the user sets in place of the usual one, and where."""
+    def custom_api(self) -> tuple[str, str] | None:
+        """The API address that the user has set, if any, and where it is set."""
         variable = self.agent.api_variable or ""
         if address := self.variables.get(variable, "").strip():
             return address, variable
         for name, file in self.agent.files.items():
             if file.api and (path := self.source(name)):
-                named = settings.get(self.document(path), file.api)
+                named = agent_settings.get(self.document(path), file.api)
                 if named and isinstance(named, str):
                     return named, f"{path}: {file.api}"
         return None
@@ -90,10 +95,10 @@ class Installation:
     def login(self, account: Account) -> LoginFile | None:
         if (keys := account.login) is None:
             return None
-        path = real_path(self.source(keys.file) or self._path(keys.file))
+        path = trusted_path(self.source(keys.file) or self._path(keys.file))
         return LoginFile(keys, path, keys.lock and self._path(keys.lock))
 
-    def choose(self, flags: Iterable[str]) -> Choice | None:
+    def choose(self, flags: Iterable[str]) -> ChosenAccount | None:
         """A `--credential` flag comes first, and then the first account that the user has."""
         accounts = self.agent.accounts.values()
         for name, _, source in (flag.partition("=") for flag in flags):
@@ -103,28 +108,28 @@ class Installation:
             given = source.removeprefix("env:").strip()
             keyed.sort(key=lambda each: (given not in each.variables, each.header is not None))
             if keyed:
-                return Choice(keyed[0], keyed[0].variables[0])
+                return ChosenAccount(keyed[0], keyed[0].variables[0])
         for account in accounts:
             for variable in account.variables:
                 if value := self.variables.get(variable, "").strip():
                     found = self._variables_in_files()
                     files = (os.path.realpath(path) for path, key, _ in found if key == variable)
-                    return Choice(account, variable, value, files=tuple(files))
+                    return ChosenAccount(account, variable, value, files=tuple(files))
             login = self.login(account)
             if login is None or not is_present(login.path):
                 continue
-            real_file(login.path)  # a run's own account would show it all that the agent sends
+            trusted_file(login.path)  # a planted login would expose all that the agent sends
             if login.token(self.document(login.path), login.keys.access):
-                return Choice(account, login=login)
+                return ChosenAccount(account, login=login)
         return None
 
     def _path(self, text: str) -> str:
         return self._home + text[1:] if text[:2] == "~/" else os.path.join(self.directory, text)
 
     def _variables_in_files(self) -> Iterator[tuple[str, str, str]]:
-        """Each one's file, name and value."""
+        """The file, name and value of each variable that a settings file sets."""
         for name, file in self.agent.files.items():
             if file.variables and (path := self.source(name)):
-                table = settings.get(self.document(path), file.variables)
+                table = agent_settings.get(self.document(path), file.variables)
                 pairs = table.items() if isinstance(table, dict) else ()
                 yield from ((path, key, text) for key, text in pairs if isinstance(text, str))

@@ -1,13 +1,13 @@
-"""A subscription login on the host, and the worthless copy of it that a run gets."""
+"""An agent's login file on the host, and the copy with placeholder tokens that a run gets."""
 
 import base64
 import json
 import re
 from typing import NamedTuple
 
-from enforcer.config import settings
+from enforcer.config import agent_settings
+from enforcer.config.agent_settings import Document
 from enforcer.config.agents import Login
-from enforcer.config.settings import Document
 
 PLACEHOLDER = "enforcer-placeholder"
 _JWT = re.compile(r"(eyJ[\w-]+\.([\w-]+))\.[\w-]+", re.ASCII)
@@ -19,31 +19,31 @@ class LoginFile(NamedTuple):
     lock: str | None
 
     def token(self, document: Document, key: str | None) -> str:
-        value = settings.get(document, key) if key else None
+        value = agent_settings.get(document, key) if key else None
         return value if isinstance(value, str) else ""
 
     def expiry(self, document: Document) -> float | None:
         """In seconds since 1970."""
         if self.keys.expires:
-            value, unit = settings.get(document, self.keys.expires), 1000
+            value, unit = agent_settings.get(document, self.keys.expires), 1000
         else:
             value, unit = _claims(self.token(document, self.keys.access)).get("exp"), 1
         return value / unit if isinstance(value, int | float) and 0 <= value < 1e15 else None
 
-    def for_the_run(self, document: Document) -> Document:
+    def sandbox_copy(self, document: Document) -> Document:
         """Only listed keys are copied, since the file may hold other secrets."""
         keys = self.keys
         plain = filter(None, [*keys.keep, keys.expires, keys.refreshed])
-        copy = settings.kept(document, (key.split(".") for key in plain))
+        copy = agent_settings.only_keys(document, (key.split(".") for key in plain))
         for key in filter(None, [keys.access, keys.refresh, keys.identity]):
             if token := self.token(document, key):
-                token = PLACEHOLDER if key == keys.refresh else stand_in(token)
-                copy = settings.overlay(copy, settings.nested(key, token))
+                token = PLACEHOLDER if key == keys.refresh else placeholder_token(token)
+                copy = agent_settings.overlay(copy, agent_settings.nested(key, token))
         return copy
 
 
-def stand_in(token: str) -> str:
-    """Agents read their plan and expiry from a JWT's claims, so only its signature goes."""
+def placeholder_token(token: str) -> str:
+    """Agents read their plan and expiry from a JWT's claims, so only its signature is replaced."""
     signed = _JWT.fullmatch(token)
     return f"{signed[1]}.{PLACEHOLDER}" if signed else PLACEHOLDER
 
