@@ -28,6 +28,7 @@ check: test-tools
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
 
 # Outside CI: the fault test's long form, at about a second a trial.
 FAULT_SEEDS ?= 0:2000

@@ -10,9 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from enforcer.journal import store
-from enforcer.service.journal.writer import Journal
-from enforcer.service.monitor import processes
+from enforcer.journal import keys, store
+from enforcer.journal.events import INIT_NAME
+from tests.support import journals
 
 COMMANDS = (
     "verify",
@@ -38,13 +38,13 @@ PROCESS = {
     "exe": "/usr/bin/python3",
     "ancestors": [
         {"pid": 4241, "name": "bash", "exe": "/usr/bin/bash"},
-        {"pid": 4240, "name": processes.INIT_NAME, "exe": "/usr/bin/python3"},
+        {"pid": 4240, "name": INIT_NAME, "exe": "/usr/bin/python3"},
     ],
 }
 
 
 def start(state):
-    journal = Journal.create(state, os.geteuid())
+    journal = journals.create(state, os.geteuid())
     journal.append("started", uid=os.geteuid(), user="user", program="bash", cwd="/project")
     return journal
 
@@ -87,7 +87,7 @@ def measure(state, command):
 def main():
     with tempfile.TemporaryDirectory(prefix="enforcer-bench-", dir="/var/tmp") as directory:
         state = Path(directory)
-        store.ensure_key(state)
+        keys.ensure(state)
         for records in (10_000, int(sys.argv[1]) if sys.argv[1:] else 1_000_000):
             write(state, records)
             for command in COMMANDS:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from enforcer.journal import runs, store, verify
+from enforcer.journal import keys, runs, store, verify
 from tests.support.isolation import isolate
 from tests.support.people import Daemon, User, wait_until
 from tests.support.servers import TcpServer
@@ -166,7 +166,7 @@ def _runs(user):
 
 
 def _verdicts(user):
-    key = store.public_key(user.daemon.state / store.PUBLIC_KEY)
+    key = keys.public_key(user.daemon.state / store.PUBLIC_KEY)
     return [verify.verify(run.journal, key, run.id) for run in _runs(user)]
 
 

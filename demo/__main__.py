@@ -142,8 +142,8 @@ def main() -> None:
         sys.exit("demo: it needs root, for a network namespace of its own; run `sudo make demo`")
     if not shutil.which("gh", path="/usr/local/bin:/usr/bin:/bin"):
         sys.exit("demo: it drives the real gh; install that first")
-    process.unshare(process.CLONE_NEWNET | process.CLONE_NEWNS)
-    mounts.make_all_private()
+    process.unshare(process.CLONE_NEWNET)
+    mounts.enter_private_namespace()
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     with tempfile.TemporaryDirectory(prefix="enforcer-demo-") as directory:
         stage = Stage(Path(directory))

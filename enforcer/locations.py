@@ -12,6 +12,10 @@ def control_socket() -> str:
     return os.path.abspath(os.environ.get("ENFORCER_SOCKET") or "/run/enforcer/control.sock")
 
 
+def run_sockets() -> str:
+    return control_socket() + ".runs"
+
+
 def state_directory() -> str:
     return os.path.abspath(os.environ.get("ENFORCER_STATE_DIR") or "/var/lib/enforcer")
 
@@ -23,5 +27,4 @@ def user_directory(uid: int) -> str:
 
 def own_paths() -> list[str]:
     """What no run may see or be granted."""
-    socket = control_socket()
-    return [os.path.realpath(path) for path in (state_directory(), socket, socket + ".runs")]
+    return [os.path.realpath(path) for path in (state_directory(), control_socket(), run_sockets())]

@@ -1,61 +1,55 @@
-"""Logs are JSON lines on stderr or, where stderr leads to journald, its structured fields."""
+"""The daemon's log: JSON lines on stderr or, under systemd, structured fields in journald.
 
+It uses only the standard library, since the launcher logs too.
+"""
+
+import contextlib
 import json
 import os
-import socket
-import struct
-import sys
-from collections.abc import Mapping
-from typing import Any
-
-import structlog
+import traceback
+from datetime import UTC, datetime
 
 from enforcer.text import printable
 
-_JOURNALD = "/run/systemd/journal/socket"
-_PRIORITIES = {"critical": 2, "error": 3, "warning": 4, "info": 6, "debug": 7}
+# Where `startup` has put the socket to journald. A confined process could not connect by itself.
+JOURNALD = 1
+_PRIORITIES = {"error": 3, "info": 6}
 _MAX_FIELD = 16 * 1024
 
-
-def configure(level: int) -> None:
-    processors: list[Any] = [
-        structlog.contextvars.merge_contextvars,
-        structlog.processors.add_log_level,
-        structlog.processors.format_exc_info,
-        *([_to_journald] if _stderr_is_journald() else []),
-        structlog.processors.TimeStamper(fmt="iso"),
-        structlog.processors.JSONRenderer(),
-    ]
-    structlog.configure(
-        processors=processors,
-        wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-    )
+context: dict[str, object] = {}  # added to every entry of this process and its children
+levels = {"error"}
+uses_journald = False
 
 
-def _stderr_is_journald() -> bool:
-    status = os.fstat(sys.stderr.fileno())
-    return os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
+def info(event: str, **members: object) -> None:
+    _write("info", event, members)
 
 
-def _to_journald(_logger: object, _method: str, event: Mapping[str, Any]) -> Mapping[str, Any]:
-    members = {key: value for key, value in event.items() if key != "level" and value is not None}
-    details = (f"{k}={json.dumps(v, default=str)}" for k, v in members.items() if k != "event")
-    fields = {
-        "MESSAGE": " ".join([event["event"], *details]),
-        "PRIORITY": _PRIORITIES[event["level"]],
-        "SYSLOG_IDENTIFIER": "enforcer",
-        **{f"ENFORCER_{key.upper()}": value for key, value in members.items()},
-    }
-    try:
-        # A socket for each entry, since a fork closes the descriptors that it does not need.
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
-            line.sendto(b"".join(_field(*each) for each in fields.items()), _JOURNALD)
-    except OSError:
-        return event  # A sandbox's init cannot reach the socket, but it still has stderr.
-    raise structlog.DropEvent
+def error(event: str, **members: object) -> None:
+    _write("error", event, members)
+
+
+def exception(event: str, **members: object) -> None:
+    _write("error", event, {**members, "exception": traceback.format_exc().rstrip()})
+
+
+def _write(level: str, event: str, members: dict[str, object]) -> None:
+    if level not in levels:
+        return
+    members = {key: value for key, value in (context | members).items() if value is not None}
+    with contextlib.suppress(OSError):
+        if uses_journald:
+            details = (f"{key}={json.dumps(value, default=str)}" for key, value in members.items())
+            fields = {"MESSAGE": " ".join([event, *details]), "PRIORITY": _PRIORITIES[level]}
+            fields |= {"SYSLOG_IDENTIFIER": "enforcer", "ENFORCER_EVENT": event}
+            fields |= {f"ENFORCER_{key.upper()}": value for key, value in members.items()}
+            os.write(JOURNALD, b"".join(_field(*each) for each in fields.items()))
+            return
+    members |= {"event": event, "level": level, "timestamp": f"{datetime.now(UTC):%FT%T.%fZ}"}
+    with contextlib.suppress(OSError):
+        os.write(2, json.dumps(members, default=str).encode() + b"\n")
 
 
 def _field(name: str, value: object) -> bytes:
     content = "\n".join(map(printable, str(value)[:_MAX_FIELD].split("\n"))).encode()
-    return name.encode() + b"\n" + struct.pack("<Q", len(content)) + content + b"\n"
+    return name.encode() + b"\n" + len(content).to_bytes(8, "little") + content + b"\n"

@@ -8,14 +8,14 @@ import json
 import tempfile
 from pathlib import Path
 
-from enforcer.journal import draft, narrate, ocsf, records, store
+from enforcer.journal import draft, keys, narrate, ocsf, records, store
 from enforcer.journal.chain import JournalError
 from enforcer.journal.digest import Digest
 from enforcer.journal.verify import verify
 
 _SAMPLE = Path(__file__).parents[1] / "tests/journal/format-1"
 _SIGNED = (_SAMPLE / "steered" / store.JOURNAL).read_bytes()
-_KEY = store.public_key(_SAMPLE / "steered" / store.PUBLIC_KEY)
+_KEY = keys.public_key(_SAMPLE / "steered" / store.PUBLIC_KEY)
 _LINES = _SIGNED.splitlines()
 _STARTED = records.parse(_LINES[0])
 SEEDS = list({json.loads(line)["event"]: line for line in _LINES}.values())

@@ -17,12 +17,11 @@ from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, State
 from enforcer.protocol.plan import Plan, View
 from enforcer.service.monitor.approvals import Approvals
-from enforcer.service.monitor.event_loop import Switchboard
+from enforcer.service.monitor.event_loop import EventLoop
 from enforcer.service.monitor.ledger import Ledger
-from enforcer.service.monitor.processes import is_alive
 from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.recorder import Recorder
-from enforcer.service.monitor.sandbox_api import Inquiries
+from enforcer.service.monitor.sandbox_api import SandboxApi
 from enforcer.service.monitor.siblings import Siblings
 from fuzz.world import OPERATIONS, ORIGIN
 
@@ -104,21 +103,19 @@ def _message(line: bytes) -> bytes:
 
 def _converse(ledger: Ledger, sent: bytes) -> None:
     # A delegate gets its grants here, but no sandbox.
-    errands = SimpleNamespace(survey=lambda offers, then: None)
-    board, hints = Switchboard(), ProvenanceHints()
-    run = SimpleNamespace(id="r", ledger=ledger, board=board, errands=errands)
+    planner = SimpleNamespace(survey=lambda offers, then: None)
+    loop, hints = EventLoop(), ProvenanceHints()
+    run = SimpleNamespace(id="r", ledger=ledger, loop=loop, planner=planner)
     holder = SimpleNamespace(name=MAIN_HOLDER, plan=_PLAN, parent=None, depth=0)
-    approvals = Approvals(
-        run, None, hints, None, None, enabled=True, can_prompt=True, is_alive=is_alive
-    )
+    approvals = Approvals(run, None, hints, None, enabled=True, can_prompt=True)
     with socket.socket(socket.AF_UNIX) as listener, socket.socket(socket.AF_UNIX) as client:
         listener.bind("")
         listener.listen()
         client.connect(listener.getsockname())
-        inquiries = Inquiries(run, holder, listener.detach(), approvals, Siblings(run), hints)
-        with contextlib.closing(inquiries):
+        api = SandboxApi(run, holder, listener.detach(), approvals, Siblings(run), hints)
+        with contextlib.closing(api):
             client.sendall(sent)
             client.shutdown(socket.SHUT_WR)
             # One turn accepts, and each further one hears a message.
             for _ in range(sent.count(b"\n") + 2):
-                board.turn(0)
+                loop.turn(0)

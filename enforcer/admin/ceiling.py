@@ -52,7 +52,7 @@ def check_entry(text: str) -> str:
 class Ceiling:
     def __init__(self, entries: Sequence[str], uid: int) -> None:
         self.entries = entries
-        self._origin = Origin(_RELATIVE, _home_of(uid))
+        self._origin = Origin(_RELATIVE, home_of(uid))
         self._parsed: dict[Operation, list[_Entry]] = {}
 
     def require(self, state: State, wanted: Selection) -> None:
@@ -139,7 +139,8 @@ def _is_root_only(directory: str) -> bool:
     return closed and (directory == "/" or _is_root_only(os.path.dirname(directory)))
 
 
-def _home_of(uid: int) -> str:
+@cache
+def home_of(uid: int) -> str:
     """From the user database, since $HOME is the user's to set."""
     try:
         return pwd.getpwuid(uid).pw_dir.rstrip("/") or _NO_HOME

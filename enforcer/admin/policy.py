@@ -1,25 +1,20 @@
 """The administrator's `policy.toml`. With no file, the defaults apply. A broken one denies."""
 
 import grp
-import os
-import stat
+import pwd
 from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from enforcer.admin.ceiling import check_entry
-from enforcer.config import profile
-from enforcer.config.files import read_start
+from enforcer.config import policy_file, profile
 from enforcer.config.limits import Duration, Limits, Size
 from enforcer.config.profile import Section
 from enforcer.errors import EnforcerError
-from enforcer.privileged.launcher.identity import Identity, name_of
+from enforcer.protocol.launcher import Account
 from enforcer.text import printable, quoted
 
-DIRECTORY = "/etc/enforcer"
-FILE_NAME = "policy.toml"
-MAX_BYTES = 256 * 1024
 MOST_RUNS = 1000
 
 
@@ -33,7 +28,7 @@ class CeilingSection(Section):
 
 
 class UserLimits(Limits):
-    runs: int = Field(default=256, strict=True, ge=1, le=MOST_RUNS)
+    runs: int = Field(default=policy_file.DEFAULT_RUNS, strict=True, ge=1, le=MOST_RUNS)
     caches: Size = "20G"
 
 
@@ -50,23 +45,26 @@ class Policy(Section):
     retention: Retention = Retention()
 
 
-def path() -> str:
-    directory = os.environ.get("ENFORCER_CONFIG_DIR") or DIRECTORY
-    return os.path.join(os.path.abspath(directory), FILE_NAME)
-
-
-def current() -> Policy:
-    """Read at each use, so that a change needs no restart."""
-    file = path()
+@lru_cache(maxsize=1)
+def parse(content: bytes) -> Policy:
+    """`content` is from `policy_file.read`. The same content gives the same object."""
+    file, most = policy_file.path(), policy_file.MAX_BYTES
     try:
-        return _parse(_read(file), file)
+        if len(content) > most:
+            raise EnforcerError(f"{printable(file)}: it is larger than {most // 1024} KiB")
+        return profile.parse_as(Policy, content, file)
     except EnforcerError as error:
-        raise EnforcerError(
-            f"nothing is allowed until an administrator repairs the policy:\n{error}"
-        ) from error
+        raise EnforcerError(f"{policy_file.BROKEN}{error}") from error
 
 
-def require_access(policy: Policy, user: Identity) -> None:
+def name_of(uid: int) -> str | None:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return None
+
+
+def require_access(policy: Policy, user: Account) -> None:
     access = policy.access
     if access is None or user.uid == 0:
         return
@@ -75,42 +73,10 @@ def require_access(policy: Policy, user: Identity) -> None:
         return
     if {user.gid, *user.groups}.intersection(map(_group_id, access.groups)):
         return
-    remedy = f"ask an administrator to add you under [access] in {quoted(path())}"
+    remedy = f"ask an administrator to add you under [access] in {quoted(policy_file.path())}"
     if access.groups:
         remedy += f", or to the group {quoted(access.groups[0])} (then log in again)"
     raise EnforcerError(f"the user {quoted(name or str(user.uid))} may not start runs; {remedy}")
-
-
-def _read(file: str) -> bytes:
-    try:
-        try:
-            _require_roots(os.path.dirname(file))
-            os.lstat(file)
-        except FileNotFoundError:
-            if os.path.islink(os.path.dirname(file)):
-                raise
-            return b""
-        _require_roots(file)
-        content = read_start(file, MAX_BYTES + 1)
-    except OSError as error:
-        raise EnforcerError(f"{printable(file)}: {error.strerror}") from error
-    if len(content) > MAX_BYTES:
-        raise EnforcerError(f"{printable(file)}: it is larger than {MAX_BYTES // 1024} KiB")
-    return content
-
-
-def _require_roots(place: str) -> None:
-    status = os.stat(place)
-    if status.st_uid != 0 or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-        raise EnforcerError(
-            f"{printable(place)}: someone other than root can change it; "
-            "run `chown root` and `chmod go-w` on it"
-        )
-
-
-@lru_cache(maxsize=1)
-def _parse(content: bytes, file: str) -> Policy:
-    return profile.parse_as(Policy, content, file)
 
 
 def _group_id(name: str) -> int | None:

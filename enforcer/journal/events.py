@@ -14,6 +14,8 @@ from enforcer.authority.sources import Source
 from enforcer.authority.state import Ending
 from enforcer.protocol.findings import FindingEvent
 
+INIT_NAME = "enforcer-init"  # of a sandbox's process 1, the last of a process's ancestors
+
 Answer = Literal["once", "run", "no", "timeout", "granted", "withdrawn"]
 
 

@@ -8,7 +8,7 @@ from typing import BinaryIO, Literal, NamedTuple
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from enforcer.journal import chain, records, store
+from enforcer.journal import chain, keys, records, store
 from enforcer.journal.records import Record
 from enforcer.text import printable, quoted
 
@@ -46,7 +46,9 @@ def verify(path: Path, key: Ed25519PublicKey, run: str | None = None) -> Verdict
     with records.open_journal(path) as file:
         # Lock, head, then records: a live run can then only be ahead of its head, never behind.
         running = store.is_running(file.fileno())
-        head = _read_head(path.resolve().with_name(store.HEAD), key)
+        head = _read_head(
+            (path.resolve() if path.is_symlink() else path).with_name(store.HEAD), key
+        )
         try:
             verifier.check_all(file, head if isinstance(head, _Head) else None)
             if isinstance(head, _Fault):
@@ -132,7 +134,7 @@ class _Verifier:
         self.count, self._hash = seq, sealed.hash
 
     def _check_first_record(self, first: Record) -> None:
-        ours = store.fingerprint(self._key)
+        ours = keys.fingerprint(self._key)
         if first.text("key") != ours:
             raise _Fault(
                 "wrong-key",

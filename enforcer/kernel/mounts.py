@@ -6,6 +6,7 @@ import struct
 
 from enforcer.kernel.files import AT_EMPTY_PATH, AT_FDCWD
 from enforcer.kernel.libc import call, syscall
+from enforcer.kernel.process import CLONE_NEWNS
 
 MOUNT_ATTR_RDONLY = 1
 MOUNT_ATTR_NOSUID = 2
@@ -23,7 +24,8 @@ _FSCONFIG_CMD_CREATE = 6
 _CLOEXEC = 1
 
 
-def make_all_private() -> None:
+def enter_private_namespace() -> None:
+    call("unshare", CLONE_NEWNS)
     call("mount", None, b"/", None, ctypes.c_ulong(MS_REC | MS_PRIVATE), None)
 
 

@@ -210,6 +210,7 @@ class Finished(Model):
     """A broker's last message: it has completed its saves and cleared up."""
 
     type: Literal["finished"] = "finished"
+    needs_closing: bool  # the run has changed the host, so the end check is due
 
 
 class Failed(Model):

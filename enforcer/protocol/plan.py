@@ -17,6 +17,8 @@ from enforcer.config.limits import Limits
 from enforcer.paths import is_within, lineage
 from enforcer.protocol.messages import Model
 
+MAX_PLAN = 64 * 2**20  # as JSON, with all that a run's later grants add to its view
+
 
 class Terminal(Model):
     rows: int
@@ -33,14 +35,19 @@ class Streams(Model):
     terminal: Terminal | None = None  # set if any stream is a pty
 
 
-class Launch(Model):
-    """The command line of `enforcer run`, and its surroundings."""
+class Command(Model):
+    """What a sandbox's init starts."""
 
     command: list[str] = Field(min_length=1)
     cwd: str
     environment: dict[str, str]
     umask: int = 0o022
     streams: Streams = Streams()
+
+
+class Launch(Command):
+    """The command line of `enforcer run`, and its surroundings."""
+
     profiles: list[str] = []
     grants: list[str] = []
     skills: list[str] = []
@@ -136,3 +143,10 @@ class Plan(Model):
         }
         own = (path for path in view.hidden if self.project and is_within(path, self.project))
         return sorted({*own} - tracked - {*view.unreadable})
+
+
+class Assignment(Model):
+    """The monitor's first message to a broker. One descriptor: its log of leftovers."""
+
+    plan: Plan
+    holder: str

@@ -14,6 +14,7 @@ import pyseccomp
 
 from enforcer.errors import EnforcerError
 from enforcer.kernel import seccomp
+from enforcer.seccomp import service_policy
 from enforcer.seccomp.rules import Rule, Test
 from enforcer.seccomp.sandbox_policy import ALLOWED, NUMBERS, RULES
 
@@ -43,13 +44,23 @@ def compile_policy(allowed: Iterable[str], rules: Sequence[Rule]) -> Filters:
 
 def confine(filters: Filters) -> None:
     """For a process that has one thread so far, and a policy that traps nothing."""
-    for program in filters:
+    for program in reversed(filters):  # the list of names may leave out seccomp itself
         seccomp.load_filter(program)
 
 
 @cache
 def for_sandbox() -> Filters:
     return compile_policy(ALLOWED, RULES)
+
+
+@cache
+def for_monitor() -> Filters:
+    return compile_policy(service_policy.MONITOR_ALLOWED, service_policy.MONITOR_RULES)
+
+
+@cache
+def for_journal() -> Filters:
+    return compile_policy(service_policy.JOURNAL_ALLOWED, service_policy.JOURNAL_RULES)
 
 
 def install() -> int:

@@ -15,7 +15,7 @@ import socket
 import termios
 from errno import EACCES, EAFNOSUPPORT, ENOSYS, ENOTTY, EPERM, EPROTONOSUPPORT
 
-from enforcer.seccomp.rules import Rule, Test, any_bit, equals
+from enforcer.seccomp.rules import Rule, Test, any_bit, equals, only
 
 # These act only on the process itself, or on descriptors that it holds.
 ALLOWED = """
@@ -43,18 +43,6 @@ _FCNTL_COMMANDS = (
 )
 
 
-def _only(calls: str, errno: int, reason: str, argument: int, *values: int) -> list[Rule]:
-    """Refuses every other value: those above, and each binary prefix that none of these has."""
-    width = max(values).bit_length()
-    tests = [Test(argument, "above", (1 << width) - 1)]
-    for shift in range(width):
-        prefixes = {value >> shift for value in values}
-        others = {prefix ^ 1 for prefix in prefixes} - prefixes
-        mask = (1 << width) - (1 << shift)
-        tests += [Test(argument, "masked", other << shift, mask) for other in sorted(others)]
-    return [Rule(calls, errno, reason, (test,)) for test in tests]
-
-
 def _open_rules(call: str, flags: int) -> list[Rule]:
     return [
         *any_bit(call, EACCES, "the planner opens the user's files", flags, os.O_CLOEXEC),
@@ -69,7 +57,7 @@ RULES = [
     *_open_rules("open", 1),
     *_open_rules("openat", 2),
     Rule("close", 0, "OpenSSL opens and closes it twice", (equals(0, CERTIFICATE_DESCRIPTOR),)),
-    *_only(
+    *only(
         "socket",
         EAFNOSUPPORT,
         "a Unix socket leads to D-Bus, Docker and other ways to start a program",
@@ -77,8 +65,8 @@ RULES = [
         socket.AF_INET,
         socket.AF_INET6,
     ),
-    *_only("socket", EPROTONOSUPPORT, "only TCP is needed", 2, 0, socket.IPPROTO_TCP),
-    *_only("socketpair", EAFNOSUPPORT, "only Unix pairs are needed", 0, socket.AF_UNIX),
+    *only("socket", EPROTONOSUPPORT, "only TCP is needed", 2, 0, socket.IPPROTO_TCP),
+    *only("socketpair", EAFNOSUPPORT, "only Unix pairs are needed", 0, socket.AF_UNIX),
     *(
         Rule(call, EPROTONOSUPPORT, reason, (Test(1, "masked", kind, _SOCKET_TYPE),))
         for call, reason, kinds in (
@@ -92,7 +80,7 @@ RULES = [
         for kind in range(_SOCKET_TYPE + 1)
         if kind not in kinds
     ),
-    *_only("ioctl", ENOTTY, "stderr may be a terminal, which can be typed on", 1, termios.FIONBIO),
-    *_only("fcntl", EPERM, "F_SETOWN would signal another process", 1, *_FCNTL_COMMANDS),
+    *only("ioctl", ENOTTY, "stderr may be a terminal, which can be typed on", 1, termios.FIONBIO),
+    *only("fcntl", EPERM, "F_SETOWN would signal another process", 1, *_FCNTL_COMMANDS),
     *any_bit("mmap mprotect", EPERM, "all code is loaded already", 2, mmap.PROT_EXEC),
 ]

@@ -26,3 +26,15 @@ def equals(argument: int, value: int) -> Test:
 def any_bit(calls: str, errno: int | None, reason: str, argument: int, bits: int) -> list[Rule]:
     each = [1 << shift for shift in range(32) if bits >> shift & 1]
     return [Rule(calls, errno, reason, (Test(argument, "masked", bit, bit),)) for bit in each]
+
+
+def only(calls: str, errno: int, reason: str, argument: int, *values: int) -> list[Rule]:
+    """Refuses every other value: those above, and each binary prefix that none of these has."""
+    width = max(values).bit_length()
+    tests = [Test(argument, "above", (1 << width) - 1)]
+    for shift in range(width):
+        prefixes = {value >> shift for value in values}
+        others = {prefix ^ 1 for prefix in prefixes} - prefixes
+        mask = (1 << width) - (1 << shift)
+        tests += [Test(argument, "masked", other << shift, mask) for other in sorted(others)]
+    return [Rule(calls, errno, reason, (test,)) for test in tests]

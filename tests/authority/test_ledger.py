@@ -6,16 +6,17 @@ from types import SimpleNamespace
 import pytest
 
 from enforcer.config.workflow import WorkflowSection
-from enforcer.journal import records, store
+from enforcer.journal import keys, records, store
 from enforcer.protocol.messages import Check
-from enforcer.service.journal.writer import Journal, JournalError
+from enforcer.service.journal.writer import JournalError
 from enforcer.service.monitor.dispatch import Dispatcher
 from enforcer.service.monitor.event_loop import OutOfTurn
 from enforcer.service.monitor.ledger import Ledger
-from enforcer.service.monitor.processes import describe_own
 from enforcer.service.monitor.recorder import Recorder
 from enforcer.user.lib.planning.workflows import from_profile
+from enforcer.user.planner.processes import describe_own
 from tests.authority.support import OPERATIONS, PROJECT, Desk, effect, said, selection
+from tests.support import journals
 
 BUILD = effect("ci.build", "web", id="7")
 MAIL = effect("mail.send", "ann", topic="t")
@@ -23,8 +24,8 @@ MAIL = effect("mail.send", "ann", topic="t")
 
 @pytest.fixture
 def journal(workspace):
-    store.ensure_key(workspace)
-    opened = Journal.create(workspace, 0)
+    keys.ensure(workspace)
+    opened = journals.create(workspace, 0)
     yield opened
     opened.close()
 

@@ -8,7 +8,7 @@ from enforcer.authority.operations import BUILT_IN, Effect
 from enforcer.authority.state import State
 from enforcer.protocol.wire import Channel
 from enforcer.service.monitor import provenance_hints
-from enforcer.service.monitor.event_loop import Switchboard
+from enforcer.service.monitor.event_loop import EventLoop
 
 
 def preview(path, **more):
@@ -93,16 +93,16 @@ def test_the_monitor_takes_no_descriptors_from_a_run(start):
 
 
 def test_a_backlog_of_inquiries_does_not_hold_up_the_user():
-    board, heard = Switchboard(), []
+    loop, heard = EventLoop(), []
     (run, from_run), (user, from_user) = Channel.pair(), Channel.pair()
-    board.connect(from_run, lambda m: heard.append(m["n"]), lambda: None, peer="run")
-    board.connect(from_user, lambda m: heard.append(m["n"]), lambda: None)
+    loop.connect(from_run, "run").on_message = lambda m: heard.append(m["n"])
+    loop.connect(from_user).on_message = lambda m: heard.append(m["n"])
     for number in range(100):
         run.send({"n": number})
-    board.turn(0)
+    loop.turn(0)
     user.send({"n": "revoke"})
     for _ in range(100):
-        board.turn(0)
+        loop.turn(0)
     assert heard == [0, "revoke", *range(1, 100)]
     for channel in (run, from_run, user, from_user):
         channel.close()

@@ -6,11 +6,10 @@ from typing import Literal, Union, get_args, get_origin, get_type_hints, is_type
 import pytest
 
 from enforcer.protocol import client, control, messages, plan, sandbox
-from enforcer.service.journal import reopening
 from enforcer.service.journal.acceptance import Accepted, File, Request
 from enforcer.service.monitor import control_api, sandbox_api
 from enforcer.service.monitor.approvals import Answer
-from enforcer.service.monitor.process import Greeting
+from enforcer.service.monitor.launch import Greeting
 from enforcer.service.monitor.siblings import Delegate
 
 # Each model of the monitor's, and the types that clients build for it.
@@ -53,10 +52,6 @@ def test_a_request_has_the_members_of_its_model(model):
 def test_every_request_is_paired_with_a_model():
     paired = {typed for types in PAIRS.values() for typed in types}
     assert {*get_args(control.Request), *get_args(sandbox.Request)} <= paired
-
-
-def test_accept_and_the_service_have_the_same_limit():
-    assert client.MAX_ACCEPTED == reopening.MAX_ACCEPTED
 
 
 def fits(value, kind):

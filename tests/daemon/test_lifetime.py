@@ -22,15 +22,16 @@ GRANTS = ["write a", "write new/f", "write old", "write log", "write missing/tre
 
 
 def processes_of(user, run):
-    """The run's, by name. They all descend from the monitor, which is the broker's parent."""
+    """The run's, by name. They all descend from the launcher, which is the broker's parent."""
     [broker] = [
         process
         for process in psutil.Process(user.daemon.process.pid).children(recursive=True)
         if is_broker_of(user, process)
     ]
-    monitor = broker.parent()
-    found = {process.name(): process for process in monitor.children(recursive=True)}
-    return {**found, "monitor": monitor, "client": psutil.Process(run.pid)}
+    launcher = broker.parent()
+    found = {process.name(): process for process in launcher.children(recursive=True)}
+    monitor = found.pop("enforcer-mon")
+    return {**found, "launcher": launcher, "monitor": monitor, "client": psutil.Process(run.pid)}
 
 
 def is_broker_of(user, process):

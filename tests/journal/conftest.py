@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from enforcer.journal import store
+from enforcer.journal import keys, store
 from tests.journal import sample
 from tests.support.people import User
 
@@ -14,7 +14,7 @@ def reader(user_without_daemon):
 
 @pytest.fixture
 def state(reader):
-    store.ensure_key(reader.daemon.state)
+    keys.ensure(reader.daemon.state)
     return reader.daemon.state
 
 

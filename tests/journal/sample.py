@@ -12,13 +12,13 @@ from enforcer.authority.state import State
 from enforcer.config.operations import to_operations
 from enforcer.config.workflow import WorkflowSection
 from enforcer.integrations.registry import all_schemas
-from enforcer.journal import store
+from enforcer.journal import keys, store
 from enforcer.journal.verify import verify
 from enforcer.protocol.messages import Check
-from enforcer.service.journal.writer import Journal
 from enforcer.service.monitor.ledger import Ledger
 from enforcer.service.monitor.recorder import Recorder
 from enforcer.user.lib.planning.workflows import from_profile
+from tests.support import journals
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 SCHEMA = json.loads((Path(__file__).parents[2] / "docs/journal.schema.json").read_text())
@@ -52,7 +52,7 @@ def runtimes(value, owner="user"):
 
 
 def start(state, uid=1000, program="bash"):
-    journal = Journal.create(state, uid)
+    journal = journals.create(state, uid)
     journal.append(
         "started",
         uid=uid,
@@ -172,7 +172,7 @@ def steered(state, uid=1000):
 
 
 def verdict_on(state, directory):
-    return verify(directory / store.JOURNAL, store.public_key(state / store.PUBLIC_KEY))
+    return verify(directory / store.JOURNAL, keys.public_key(state / store.PUBLIC_KEY))
 
 
 def parsed(result):

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.journal import chain, records, runs, store
+from enforcer.journal import chain, keys, records, runs, store
 from enforcer.journal.chain import JournalError
 from enforcer.journal.verify import verify
 from enforcer.service.journal import reopening
@@ -18,9 +18,10 @@ from tests.journal import sample
 from tests.journal.sample import parsed
 from tests.journal.test_export import published, validator
 from tests.journal.test_verify import rechained
+from tests.support import journals
 
 STORED = sample.FORMAT_1 / "accepted"
-KEY = store.public_key(STORED / store.PUBLIC_KEY)
+KEY = keys.public_key(STORED / store.PUBLIC_KEY)
 LINES = (STORED / store.JOURNAL).read_bytes().splitlines(keepends=True)
 UNSIGNED = LINES[1].replace(b":2,", b":9,").replace(b"held", b"accepted")
 FILE = {"path": "/p/f", "sha256": "0" * 64, "size": 1, "mode": "100644"}
@@ -44,7 +45,7 @@ def request(run, owner, files=(FILE,), **more):
 
 
 def add(state, journal, count=1):
-    reopening.append(state, journal.directory, [{"uid": 1}] * count)
+    journals.accept(state, journal.directory, [{"uid": 1}] * count)
 
 
 @pytest.mark.parametrize(

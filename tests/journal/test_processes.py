@@ -6,7 +6,7 @@ import subprocess
 
 import psutil
 
-from enforcer.service.monitor.processes import INIT_NAME, describe
+from enforcer.user.planner.processes import INIT_NAME, describe
 
 
 @contextlib.contextmanager

@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.journal import chain, narrate, records, store
+from enforcer.journal import chain, keys, narrate, records, store
 from enforcer.journal.chain import JournalError
 from enforcer.journal.verify import verify
 from tests.journal import sample
 
-KEY = store.public_key(sample.FORMAT_1 / store.PUBLIC_KEY)
+KEY = keys.public_key(sample.FORMAT_1 / store.PUBLIC_KEY)
 ORIGINAL = (sample.FORMAT_1 / store.JOURNAL).read_bytes()
 LINES = ORIGINAL.splitlines(keepends=True)
 CHECKPOINT, LAST = 11, 25
@@ -102,7 +102,7 @@ def test_a_format_1_journal_verifies_elsewhere_with_only_the_public_key(copy, re
 )
 def test_the_stored_journals_still_verify_fit_the_schema_and_are_told_in_words(directory):
     path = directory / store.JOURNAL
-    assert verify(path, store.public_key(directory / store.PUBLIC_KEY)).state == "intact"
+    assert verify(path, keys.public_key(directory / store.PUBLIC_KEY)).state == "intact"
     for record in records.read(path):
         jsonschema.validate(record.members, sample.SCHEMA)
         assert record.members.keys() <= sample.SCHEMA["properties"].keys()

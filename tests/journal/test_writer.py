@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from enforcer.journal import chain, runs, store
+from enforcer.journal import chain, keys, runs, store
 from enforcer.service.journal import writer
 from enforcer.service.journal.writer import JournalError
 from tests.journal import sample
@@ -23,7 +23,7 @@ def mounted(path, kind, options):
     path.mkdir()
     subprocess.run(["mount", "-t", kind, "-o", options, "none", path], check=True)
     try:
-        store.ensure_key(path)
+        keys.ensure(path)
         yield path
     finally:
         subprocess.run(["umount", "--lazy", path], check=True)
@@ -52,7 +52,7 @@ def test_racing_callers_agree_on_one_key_whatever_the_umask(workspace, reader):
     def run():
         os.umask(0o077)
         barrier.wait()
-        store.ensure_key(state)
+        keys.ensure(state)
         sample.start(state, reader.uid).close(status=0)
 
     racers = [FORK.Process(target=run) for _ in range(barrier.parties)]
@@ -89,7 +89,7 @@ def test_a_state_directory_that_a_user_can_change_is_refused(reader, workspace):
     (workspace / "open").chmod(0o777)
     for directory in (reader.outside, workspace / "open"):
         with pytest.raises(JournalError, match="someone other than root can change"):
-            store.ensure_key(directory)
+            keys.ensure(directory)
         assert os.listdir(directory) == []
 
 
@@ -118,7 +118,7 @@ def test_the_key_of_format_1_still_signs(workspace):
     state = workspace / "state"
     state.mkdir()
     (state / store.PRIVATE_KEY).write_bytes((sample.FORMAT_1 / "keys/journal.key").read_bytes())
-    store.ensure_key(state)
+    keys.ensure(state)
     public = (sample.FORMAT_1 / "keys/journal.pub").read_bytes()
     assert (state / store.PUBLIC_KEY).read_bytes() == public
     journal = sample.start(state)
@@ -164,21 +164,6 @@ def test_signing_keeps_up_and_an_idle_run_does_not_grow(state):
     verdict = sample.verdict_on(state, journal.directory)
     assert (verdict.state, verdict.signed) == ("running", writer.MAX_UNSIGNED + 13)
     assert verdict.records == verdict.signed
-    journal.close()
-
-
-def test_a_forked_child_does_not_hold_the_journal(state):
-    journal = sample.start(state)
-    ours, theirs = FORK.Pipe()
-
-    def report_open_files():
-        theirs.send([os.path.realpath(entry) for entry in os.scandir("/proc/self/fd")])
-
-    child = FORK.Process(target=report_open_files)
-    child.start()
-    assert str(journal.directory / store.JOURNAL) not in ours.recv()
-    child.join()
-    assert sample.verdict_on(state, journal.directory).state == "running"
     journal.close()
 
 

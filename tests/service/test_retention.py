@@ -3,23 +3,32 @@ import time
 
 import pytest
 
-from enforcer.journal import store
-from enforcer.privileged.launcher import retention
-from enforcer.service.journal.writer import Journal
-from tests.support.people import wait_until
+from enforcer.journal import keys, store
+from tests.support import journals
+from tests.support.people import Daemon, wait_until
 
 DAY = 86400
 
 
 @pytest.fixture
-def state(workspace, monkeypatch):
-    monkeypatch.setenv("ENFORCER_CONFIG_DIR", str(workspace))
-    store.ensure_key(workspace / "state")
+def state(workspace):
+    keys.ensure(workspace / "state")
     return workspace / "state"
 
 
+def clear(state):
+    """A daemon applies the policy when it starts."""
+    daemon = Daemon(state.parent)
+    daemon.environment["ENFORCER_CONFIG_DIR"] = str(state.parent)
+    daemon.start()
+    try:
+        wait_until(lambda: '"retention ' in daemon.log.read_text())
+    finally:
+        daemon.stop()
+
+
 def make_run(state, days_ago, uid=1000, live=False):
-    journal = Journal.create(state, uid)
+    journal = journals.create(state, uid)
     journal.append("started", uid=uid, program="true", cwd="/")
     if not live:
         journal.close(status=0)
@@ -36,17 +45,17 @@ def kept(*runs):
 
 def test_by_default_journals_stay_and_undo_data_goes(state):
     old, new = make_run(state, 400), make_run(state, 1)
-    retention.clear(state)
+    clear(state)
     assert kept(old, new) == [(True, False), (True, True)]
 
 
 def test_old_journals_go_unless_their_run_is_live_or_the_policy_is_broken(state, workspace):
     runs = make_run(state, 9), make_run(state, 1), make_run(state, 99, live=True)
     (workspace / "policy.toml").write_text('[retention]\njournals = "7 days"')
-    retention.clear(state)
+    clear(state)
     assert kept(*runs) == [(True, True)] * 3
     (workspace / "policy.toml").write_text('[retention]\njournals = "7d"')
-    retention.clear(state)
+    clear(state)
     assert kept(*runs) == [(False, False), (True, True), (True, True)]
     assert os.listdir(state / "trash") == []
     runs[2].close(status=0)
@@ -61,6 +70,6 @@ def test_a_stale_cache_goes_but_not_one_in_use_nor_what_it_links_to(state, works
     (precious / "file").touch()
     (stale / "link").symlink_to(precious)
     wait_until(lambda: time.time() > stale.stat().st_ctime + 0.01)
-    retention.clear(state)
+    clear(state)
     assert [stale.exists(), in_use.exists(), (precious / "file").exists()] == [False, True, True]
     live.close(status=0)

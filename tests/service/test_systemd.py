@@ -208,5 +208,5 @@ def it_uninstalls(machine):
     assert_it_finishes(machine, run, "bob", "last.txt")
     assert machine.output("find /etc -name '*enforcer*'") == "/etc/enforcer"
     assert state_of(machine, "enforcer.service") == "inactive"
-    assert "no daemon" in machine.run(f"{VENV}/bin/enforcer run -- true", "bob").stderr
+    assert "rootless" in machine.run(f"{VENV}/bin/enforcer run -- true", "bob").stderr
     assert "intact" in machine.output(f"{VENV}/bin/enforcer journal verify --json", "bob")

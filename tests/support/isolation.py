@@ -14,8 +14,8 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 def isolate():
     if os.geteuid() != 0:
         raise SystemExit("the tests need root: run `sudo make test`")
-    process.unshare(process.CLONE_NEWNET | process.CLONE_NEWNS)
-    mounts.make_all_private()
+    process.unshare(process.CLONE_NEWNET)
+    mounts.enter_private_namespace()
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     os.umask(0o022)
     _open_the_way_to_the_checkout()

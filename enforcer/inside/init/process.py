@@ -1,68 +1,44 @@
-"""Process 1 of a sandbox: sets it up, starts the command, reaps, and passes on signals.
+"""Process 1 of a sandbox: installs the filter, starts the command, reaps, and passes on signals.
 
 When it exits, the kernel kills everything else in the sandbox.
 """
 
 import contextlib
 import errno
+import json
 import os
 import select
 import signal
 import socket
 import subprocess
-from collections.abc import Mapping
 
 from enforcer.errors import OWN_FAILURE
 from enforcer.inside.init import streams
-from enforcer.kernel import mounts, process
-from enforcer.kernel.files import reopening_path
-from enforcer.locations import RUN_SOCKET
-from enforcer.privileged.launcher import cgroups, identity
-from enforcer.privileged.sandbox import view
-from enforcer.protocol.plan import Plan
+from enforcer.kernel import process
+from enforcer.protocol.mounts import Roots
+from enforcer.protocol.plan import Command
 from enforcer.protocol.wire import Channel
 from enforcer.seccomp import filters
 from enforcer.text import quoted
 
 
-def main(
-    plan: Plan,
-    user: identity.Identity,
-    caches: Mapping[str, str],
-    monitor: Channel,
-    broker: Channel,
-) -> None:
-    os.setsid()
-    cgroups.join_command()
-    process.unshare(process.CLONE_NEWNS | process.CLONE_NEWIPC | process.CLONE_NEWUTS)
-    mounts.make_all_private()
-    cache_directories = {path: os.open(source, os.O_PATH) for path, source in caches.items()}
-    chown = process.CAP_CHOWN if plan.view.managed else 0
-    identity.become(user, keeping=identity.CAP_SYS_ADMIN | chown)
-    # If the broker died before this line, the handover below fails.
-    process.prctl(process.PR_SET_PDEATHSIG, signal.SIGKILL)
-    if plan.view.missing_trees:
-        broker.receive()  # they exist now
-    roots = view.build(plan, cache_directories)
-    inquiries = socket.socket(socket.AF_UNIX)
-    inquiries.bind(reopening_path(roots.backing) + RUN_SOCKET)
-    inquiries.listen()
-    view.seal(roots)
-    process.capset(0)
+def main(monitor: Channel, broker: Channel, roots: Roots, run_socket: socket.socket) -> None:
+    # In a file, so that none of it was parsed while this process held a capability.
+    with open(monitor.take_descriptor(), "rb") as file:
+        plan = Command.model_validate(json.load(file))
+    # First, so that the monitor knows of it before the broker can ask for a mount.
+    monitor.send({"type": "built"})
+    run_socket.listen()
     ends = streams.create(plan.streams)
-    # First, so that the monitor has them before the broker can ask for a mount.
-    namespace, ourselves = os.open("/proc/self/ns/mnt", os.O_RDONLY), os.pidfd_open(os.getpid())
-    monitor.send({"type": "roots"}, [*roots, namespace, ourselves])
     broker.send({"type": "handover"}, [filters.install(), *roots])
-    ready = {"type": "ready", "streams": list(ends.outer)}
-    monitor.send(ready, [inquiries.fileno(), *ends.outer.values()])
-    inquiries.close()
-    identity.close_all_but({monitor.fileno(), *ends.inner, ends.terminal or 0})
+    descriptors = [run_socket.detach(), os.open("/proc", os.O_PATH), *ends.outer.values()]
+    monitor.send({"type": "ready", "streams": list(ends.outer)}, descriptors)
+    process.close_all_but({monitor.fileno(), *ends.inner, ends.terminal or 0})
     if monitor.receive()["type"] == "go":
         _supervise(plan, ends, monitor)
 
 
-def _supervise(plan: Plan, ends: streams.Ends, monitor: Channel) -> None:
+def _supervise(plan: Command, ends: streams.Ends, monitor: Channel) -> None:
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     for number in signal.valid_signals():
@@ -105,7 +81,7 @@ def _reap(command: int, monitor: Channel) -> bool:
     return False
 
 
-def _execute(plan: Plan, ends: streams.Ends, command: list[str]) -> subprocess.Popen[bytes]:
+def _execute(plan: Command, ends: streams.Ends, command: list[str]) -> subprocess.Popen[bytes]:
     def take_terminal() -> None:
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)
         os.tcsetpgrp(ends.terminal or 0, os.getpid())
@@ -132,7 +108,7 @@ def _execute(plan: Plan, ends: streams.Ends, command: list[str]) -> subprocess.P
         return _execute(plan, ends, ["/bin/sh", "-c", 'exec "$@"', "sh", *command])
 
 
-def _explain(error: OSError | ValueError, plan: Plan, stderr: int) -> int:
+def _explain(error: OSError | ValueError, plan: Command, stderr: int) -> int:
     """Returns the exit status that `env` would give."""
     status, reason = 126, getattr(error, "strerror", error)
     if getattr(error, "filename", plan.command[0]) not in (plan.command[0], "/bin/sh"):

@@ -11,17 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from enforcer import shipped
+from enforcer.admin.service_files import FILES, SERVICE, SOCKET, is_booted
 from enforcer.errors import EnforcerError
 from enforcer.privileged.install import ownership
 from enforcer.text import quoted
 
-SOCKET, SERVICE = "enforcer.socket", "enforcer.service"
-FILES = {
-    SOCKET: Path("/etc/systemd/system", SOCKET),
-    SERVICE: Path("/etc/systemd/system", SERVICE),
-    "sysusers.conf": Path("/etc/sysusers.d/enforcer.conf"),
-    "tmpfiles.conf": Path("/etc/tmpfiles.d/enforcer.conf"),
-}
 POLICY = Path("/etc/enforcer/policy.toml")
 LINK = Path("/usr/local/bin/enforcer")
 
@@ -35,10 +29,6 @@ _SAFE_INSTALL = (
     "  sudo /opt/enforcer/bin/pip install PATH-OF-THE-WHEEL-OR-CHECKOUT\n"
     "  sudo /opt/enforcer/bin/enforcer install"
 )
-
-
-def is_booted() -> bool:
-    return os.path.isdir("/run/systemd/system")
 
 
 def install() -> Iterator[str]:

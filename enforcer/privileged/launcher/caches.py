@@ -1,140 +1,83 @@
-"""One user's persistent directories in the state directory. Root keeps these files:
+"""A user's persistent directories. Their contents are hostile, so only `du` and `rm` look inside.
 
-caches/UID/NAME         the directory, which is the user's, and hostile
-caches/UID/NAME.json    what it is; each run that has it holds a shared lock on this
+caches/UID/NAME         the directory, which is the user's
+caches/UID/NAME.json    its note: what it is. Each run that has it holds a shared lock on this.
 caches/UID/usage        about how many bytes all of them take
 """
 
-import contextlib
 import fcntl
-import hashlib
-import json
 import os
 import subprocess
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from enforcer.privileged.launcher import trash
+from enforcer.privileged.launcher import state
+from enforcer.protocol.launcher import Account
 
-_USAGE_DIGITS = 20  # always as long, so that it can be rewritten on a full disk
-
-
-def name_of(key: str, path: str) -> str:
-    """A hash, so that nothing that the user chose is a path for root."""
-    return hashlib.sha256(os.fsencode(f"{key}\0{path}")).hexdigest()[:32]
+_ENVIRONMENT = {"PATH": os.defpath}
 
 
-def in_words(size: float) -> str:
-    for unit, shift in (("T", 40), ("G", 30), ("M", 20)):
-        if size >= 1 << shift:
-            return f"{size / (1 << shift):.1f}{unit}"
-    return f"{size / 1024:.0f}K"
+def path_of(uid: int, name: int) -> Path:
+    return state.of_user("caches", uid) / f"{name:032x}"
 
 
-class Caches:
-    def __init__(self, state: Path, uid: int) -> None:
-        self._state = state
-        self.directory = state / "caches" / str(uid)
-        self.directory.parent.mkdir(0o700, exist_ok=True)
-        self.directory.mkdir(0o700, exist_ok=True)
+def take(cache: Path, user: Account) -> int:
+    """Until the returned note is closed, nobody removes this cache."""
+    note = _lock(cache, fcntl.LOCK_SH)
+    state.make(cache, owner=user)
+    return note
 
-    def names(self) -> list[str]:
-        with os.scandir(self.directory) as entries:
-            return sorted(each.name for each in entries if each.is_dir(follow_symlinks=False))
 
-    def hold(self, name: str, label: dict[str, Any]) -> int:
-        """Until the returned descriptor is closed, nobody removes this cache."""
-        note = self._lock(name, fcntl.LOCK_SH)
-        if not os.fstat(note).st_size:
-            with contextlib.suppress(OSError):  # a later run labels it
-                os.pwrite(note, json.dumps(label).encode(), 0)
-        return note
+def look_at(uid: int, name: int) -> tuple[list[int], list[int]]:
+    """When a run last took it, and its note."""
+    return [(cache := path_of(uid, name)).lstat().st_ctime_ns], [_lock(cache, fcntl.LOCK_UN)]
 
-    def label(self, name: str) -> dict[str, Any]:
-        """Empty for a cache that an earlier version made, until a run takes it."""
-        try:
-            return dict(json.loads((self.directory / f"{name}.json").read_bytes()))
-        except (FileNotFoundError, ValueError):
-            return {}
 
-    def is_in_use(self, name: str) -> bool:
-        try:
-            os.close(self._lock(name, fcntl.LOCK_EX | fcntl.LOCK_NB))
-        except BlockingIOError:
-            return True
+def discard(cache: Path) -> bool:
+    """False if a run has it."""
+    try:
+        note = _lock(cache, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
         return False
-
-    def discard(self, name: str) -> str | None:
-        """Returns its name in the trash, or None if a run has it."""
+    with open(note):
         try:
-            note = self._lock(name, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return None
-        try:
-            return trash.put(self._state, self.directory / name)
+            thrown = throw_away(cache)
         finally:
             # Last, since a run can take the name as soon as it can make a new note.
-            (self.directory / f"{name}.json").unlink()
-            os.close(note)
-
-    def measure(self) -> dict[str, int]:
-        """The disk space that each takes. It also corrects the estimate."""
-        before, sizes = self.estimate() or 0, {}
-        if names := self.names():
-            # du follows no link and copes with any depth. It fails for a file that vanishes.
-            listed = subprocess.run(
-                ["du", "--summarize", "--one-file-system", "--block-size=1", "--files0-from=-"],
-                input="\0".join(names),
-                text=True,
-                cwd=self.directory,
-                env={"PATH": os.defpath},
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-            )
-            sizes = {name: int(size) for size, name in map(str.split, listed.stdout.splitlines())}
-        with self._usage() as usage:
-            added_meanwhile = max((_number(usage) or 0) - before, 0)
-            _store(usage, sum(sizes.values()) + added_meanwhile)
-        return sizes
-
-    def estimate(self) -> int | None:
-        """What was last measured, and all that the disk has lost during the user's runs since."""
-        with self._usage() as usage:
-            return _number(usage)
-
-    def add(self, size: int) -> None:
-        with self._usage() as usage:
-            if (estimate := _number(usage)) is not None:
-                _store(usage, estimate + size)
-
-    @contextlib.contextmanager
-    def _usage(self) -> Iterator[int]:
-        usage = os.open(self.directory / "usage", os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(usage, fcntl.LOCK_EX)
-            yield usage
-        finally:
-            os.close(usage)
-
-    def _lock(self, name: str, how: int) -> int:
-        while True:
-            note = os.open(self.directory / f"{name}.json", os.O_RDWR | os.O_CREAT, 0o600)
-            try:
-                fcntl.flock(note, how)
-            except OSError:
-                os.close(note)
-                raise
-            if os.fstat(note).st_nlink:
-                return note
-            os.close(note)  # the cache was discarded meanwhile
+            cache.with_suffix(".json").unlink()
+    remove(thrown)
+    return True
 
 
-def _number(usage: int) -> int | None:
-    digits = os.pread(usage, _USAGE_DIGITS, 0)
-    return int(digits) if len(digits) == _USAGE_DIGITS and digits.isdigit() else None
+def open_usage(uid: int) -> int:
+    return os.open(state.of_user("caches", uid) / "usage", os.O_RDWR | os.O_CREAT, 0o600)
 
 
-def _store(usage: int, size: int) -> None:
-    with contextlib.suppress(OSError):  # with no estimate, the next launch measures
-        os.pwrite(usage, b"%0*d" % (_USAGE_DIGITS, size), 0)
+def measure(uid: int) -> int:
+    """A pipe with each cache's size and name, then the total. du follows no link."""
+    reading, writing = os.pipe()
+    command = ["du", "--max-depth=1", "--one-file-system", "--block-size=1"]
+    directory, quiet = state.of_user("caches", uid), subprocess.DEVNULL  # files vanish meanwhile
+    with open(writing) as output:
+        subprocess.Popen(command, cwd=directory, env=_ENVIRONMENT, stdout=output, stderr=quiet)
+    return reading
+
+
+def throw_away(tree: Path) -> Path:
+    """It goes whole and at once, so that nobody finds half."""
+    return tree.rename(state.make(state.top() / "trash") / os.urandom(8).hex())
+
+
+def remove(thrown: Path) -> None:
+    """rm follows no link, and copes with any depth."""
+    if os.geteuid() != 0:
+        subprocess.run(["chmod", "-Rf", "u+rwX", thrown], env=_ENVIRONMENT)
+    if subprocess.run(["rm", "-rf", "--one-file-system", thrown], env=_ENVIRONMENT).returncode:
+        raise OSError(0, f"rm could not remove {thrown}")
+
+
+def _lock(cache: Path, how: int) -> int:
+    while True:
+        with open(os.open(cache.with_suffix(".json"), os.O_RDWR | os.O_CREAT, 0o600)) as note:
+            fcntl.flock(note, how)
+            if os.fstat(note.fileno()).st_nlink:  # or the cache was discarded meanwhile
+                return os.dup(note.fileno())

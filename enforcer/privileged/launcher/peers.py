@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from enforcer.errors import EnforcerError
-from enforcer.privileged.launcher.identity import Identity
+from enforcer.protocol.launcher import Account
 
 _SO_PEERGROUPS = 59
 _SO_PEERPIDFD = 77
@@ -28,10 +28,13 @@ class _Confinement(NamedTuple):
     seccomp: tuple[int, int]  # the mode, and how many filters
 
 
-def identify(connection: socket.socket) -> Identity:
-    pid, uid, gid = struct.unpack(
-        "iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    )
+def credentials(connection: socket.socket) -> tuple[int, int, int]:
+    """The caller's pid, uid and gid."""
+    return struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+
+
+def identify(connection: socket.socket) -> Account:
+    pid, uid, gid = credentials(connection)
     try:
         pidfd = _pidfd(connection, pid)
         try:
@@ -50,19 +53,16 @@ def identify(connection: socket.socket) -> Identity:
             "no_new_privs or a security module), so the daemon would be a way out for it; "
             "call from an ordinary shell on the host"
         )
-    return Identity(uid, gid, groups, limits)
+    return Account(uid, gid, groups, limits)
 
 
-def sudo_caller(root: Identity, uid: int) -> Identity:
-    """Root may start a run as anyone."""
-    if root.uid != 0:
-        raise EnforcerError("only root can start a run as another user")
+def sudo_caller(root: Account, uid: int) -> Account:
     try:
         entry = pwd.getpwuid(uid)
     except KeyError:
         raise EnforcerError(f"SUDO_UID is {uid}, which is no known user") from None
     groups = tuple(os.getgrouplist(entry.pw_name, entry.pw_gid))
-    return Identity(uid, entry.pw_gid, groups, root.limits)
+    return Account(uid, entry.pw_gid, groups, root.limits)
 
 
 def _pidfd(connection: socket.socket, pid: int) -> int:

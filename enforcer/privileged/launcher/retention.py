@@ -2,83 +2,76 @@
 
 import contextlib
 import os
-import subprocess
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import structlog
-
-from enforcer.admin import policy
-from enforcer.config.limits import in_seconds
+from enforcer import logs
+from enforcer.config import policy_file
 from enforcer.errors import EnforcerError
-from enforcer.journal import runs, store
-from enforcer.privileged.launcher import trash
-from enforcer.privileged.launcher.caches import Caches
+from enforcer.journal.store import JOURNAL, RUNS
+from enforcer.kernel import locks
+from enforcer.privileged.launcher import caches, state
+from enforcer.privileged.processes import spawn_peer
+from enforcer.privileged.programs import Programs
 
 INTERVAL_SECONDS = 3600
-_STAMP = "cleared"
-
-log = structlog.get_logger()
+STAMP = "cleared"
 
 
-def clear_if_due(state: Path) -> None:
-    """For a machine on which no daemon keeps the time."""
-    with contextlib.suppress(FileNotFoundError):
-        if 0 <= time.time() - (state / _STAMP).stat().st_mtime < 24 * INTERVAL_SECONDS:
-            return
-    clear(state)
-
-
-def clear(state: Path) -> None:
+def clear(programs: Programs) -> None:
+    os.nice(19)
+    top, removed = state.top(), Counter(journals=0, undo=0, caches=0)
     try:
-        keep = policy.current().retention
-        thrown = trash.directory(state)
-        (state / _STAMP).touch(0o600)
-        removed = dict.fromkeys(("journals", "undo", "caches"), 0)
-        for kind, path in list(_stale(state, keep)):
+        limits = _ask_policy(programs)
+        (top / STAMP).touch(0o600)
+        for kind, path in list(_stale(top, limits)):
             with contextlib.suppress(FileNotFoundError):
-                if kind == "caches":
-                    removed[kind] += bool(Caches(state, int(path.parent.name)).discard(path.name))
-                else:
-                    trash.put(state, path)
-                    removed[kind] += 1
-        if doomed := os.listdir(thrown):
-            trash.remove(state, doomed)
+                remove = caches.discard if kind == "caches" else caches.throw_away
+                removed[kind] += bool(remove(path))
+        for thrown in top.glob("trash/*"):
+            caches.remove(thrown)
         # A run's estimate misses what its caches gained while something else freed as much.
-        for user in state.glob("caches/*"):
-            Caches(state, int(user.name)).measure()
-    except (EnforcerError, OSError, subprocess.CalledProcessError) as error:
-        log.error("retention failed", cause=str(error))
+        for uid in (int(user.name) for user in top.glob("caches/*")):
+            with open(caches.measure(uid)) as sizes, open(caches.open_usage(uid), "w") as usage:
+                usage.write(f"{sum(int(line.split()[0]) for line in list(sizes)[:-1]):020}")
+    except (EnforcerError, OSError) as error:
+        logs.error("retention failed", cause=str(error))
     else:
-        log.info("retention applied", **removed)
+        logs.info("retention applied", **removed)
 
 
-def _stale(state: Path, keep: policy.Retention) -> Iterator[tuple[str, Path]]:
-    now = time.time()
-    ended: dict[tuple[str, str], float] = {}
-    busy_since: dict[str, float] = {}
-    for run in runs.every_run(state):
-        user, last_sign = str(run.uid), run.directory.stat().st_mtime
-        with contextlib.suppress(FileNotFoundError), run.journal.open("rb") as file:
-            last_sign = os.fstat(file.fileno()).st_mtime
-            if store.is_running(file.fileno()) and (live := runs.outline(run)):
-                last_sign = float("inf")
-                busy_since[user] = min(busy_since.get(user, now), live.started.timestamp())
-        ended[user, run.id] = last_sign
+def _ask_policy(programs: Programs) -> Mapping[str, float]:
+    """For how many seconds each kind is kept. A child without privileges parses the file."""
+    file, account = policy_file.open_checked(), programs.monitor_account
+    pid, reader = spawn_peer(
+        "enforcer-mon", account, lambda us: programs.retention_policy(us, file), file or 0
+    )
+    os.waitpid(pid, 0)
+    if "message" in (reply := reader.receive()):
+        raise EnforcerError(reply["message"])
+    return reply
 
-    def is_past(when: float, duration: str | None) -> bool:
-        return duration is not None and now - when > in_seconds(duration)
 
-    for (user, name), when in ended.items():
-        if is_past(when, keep.journals):
-            yield "journals", state / store.RUNS / user / name
-    for path in state.glob("undo/*/*"):
-        when = ended.get((path.parent.name, path.name), path.lstat().st_mtime)
-        if is_past(when, keep.undo) or is_past(when, keep.journals):
+def _stale(top: Path, limits: Mapping[str, float]) -> Iterator[tuple[str, Path]]:
+    now, ages, blind = time.time(), dict[tuple[str, ...], float](), set()
+    for run in top.glob(f"{RUNS}/*/*/"):
+        age = now - run.stat().st_mtime
+        with contextlib.suppress(FileNotFoundError), (run / JOURNAL).open("rb") as file:
+            age = now - os.fstat(file.fileno()).st_mtime
+            if locks.is_locked(file.fileno()):
+                age = 0
+                if not top.joinpath("unclosed", *run.parts[-2:]).exists():
+                    blind.add(run.parent.name)  # the first release's runs lock no cache
+        ages[run.parts[-2:]] = age
+        if age > limits["journals"]:
+            yield "journals", run
+    for path in top.glob("undo/*/*"):
+        age = ages.get(path.parts[-2:], now - path.lstat().st_mtime)
+        if age > min(limits["undo"], limits["journals"]):
             yield "undo", path
-    for path in state.glob("caches/*/*/"):
-        # Each run that takes a cache renews its ctime, after the run's journal has begun.
-        taken = path.lstat().st_ctime
-        if is_past(taken, keep.caches) and taken + 1 < busy_since.get(path.parent.name, now + 1):
+    for path in top.glob("caches/*/*/"):
+        # Each run that takes a cache renews its ctime.
+        if now - path.lstat().st_ctime > limits["caches"] and path.parent.name not in blind:
             yield "caches", path

@@ -1,10 +1,14 @@
 """`enforcer daemon`"""
 
 import argparse
-import logging
+import gc
+import os
+import signal
 
+from enforcer import locations, logs
+from enforcer.errors import EnforcerError
 from enforcer.privileged.launcher import listener
-from enforcer.privileged.startup import lean, setup  # noqa: F401
+from enforcer.privileged.startup import control_socket, setup
 
 
 def main(arguments: list[str]) -> int:
@@ -14,7 +18,26 @@ def main(arguments: list[str]) -> int:
         epilog="ENFORCER_SOCKET, ENFORCER_STATE_DIR and ENFORCER_CONFIG_DIR move the socket, "
         "the journals and policy.toml.",
     ).parse_args(arguments)
-    setup.prepare(logging.INFO)
-    setup.load_ahead()
-    listener.serve()
+    if os.geteuid() != 0:
+        raise EnforcerError("the daemon needs root: start it with sudo")
+    logs.levels.add("info")
+    setup.log_to_journald_if_there()
+    passed, programs = control_socket.from_systemd(), setup.prepare()
+    server = passed or control_socket.listen(locations.control_socket())
+    path = os.environ["ENFORCER_SOCKET"] = server.getsockname()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.default_int_handler)
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
+    try:
+        listener.notify_systemd("READY=1")
+        logs.info("listening", socket=path, state=locations.state_directory())
+        listener.serve(server, programs)
+    except KeyboardInterrupt:
+        listener.notify_systemd("STOPPING=1")
+        # Systemd's socket stays, and holds new callers until the next daemon takes them.
+        if not passed:
+            os.unlink(path)
+        logs.info("stopped")
     return 0

@@ -1,9 +1,10 @@
-"""Prints the netlink requests that set up a sandbox's network, one a line: IPv4's, then IPv6's.
+"""Prints the netlink requests that set up a sandbox's network, in hex: a line for IPv4, then IPv6.
 
 It is a program of its own because pyroute2 would add 11 MB to every process of every run.
 """
 
 import socket
+import sys
 
 from pyroute2 import IPBatch
 
@@ -21,11 +22,19 @@ def main() -> None:
         requests.link("set", index=_LOOPBACK, state="up")
         requests.addr("add", index=_LOOPBACK, address=OWN_IPV4, prefixlen=32)
         requests.route("add", dst="0.0.0.0/0", scope=_HOST_SCOPE, prefsrc=OWN_IPV4, **everything)
-        print(requests.batch.hex())
+        _print(requests.batch)
         requests.reset()
         requests.addr("add", index=_LOOPBACK, address=OWN_IPV6, prefixlen=128, flags=_IFA_F_NODAD)
         requests.route("add", dst="::/0", family=socket.AF_INET6, **everything)
-        print(requests.batch.hex())
+        _print(requests.batch)
+
+
+def _print(batch: bytes) -> None:
+    while batch:
+        length = int.from_bytes(batch[:4], sys.byteorder)
+        print(batch[:length].hex(), end=" ")
+        batch = batch[length:]
+    print()
 
 
 if __name__ == "__main__":

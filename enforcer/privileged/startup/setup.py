@@ -1,43 +1,96 @@
-"""What a root process does once, before it serves runs."""
+"""What the launcher does once, before it serves anyone. It reads nothing that a caller chose."""
 
+import gc
 import importlib
 import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
 
 from enforcer import locations, logs
-from enforcer.admin import policy
+from enforcer.config import policy_file
 from enforcer.errors import EnforcerError
-from enforcer.journal import store
-from enforcer.preload import shelve
-from enforcer.privileged.launcher import systemd
-from enforcer.privileged.sandbox import network
+from enforcer.inside.init import process as init
+from enforcer.journal import keys
+from enforcer.kernel import sd_bus
+from enforcer.privileged.programs import Programs
+from enforcer.privileged.startup import accounts
+from enforcer.protocol.launcher import Account
 from enforcer.seccomp import filters
+from enforcer.service.journal import acceptance
+from enforcer.service.journal import process as journal
+from enforcer.service.monitor import cache_command, reserve, retention_policy, stalls
+from enforcer.service.monitor import process as monitor
+from enforcer.user.broker import process as broker
+from enforcer.user.cleanup import process as cleanup
 from enforcer.user.gateway import process as gateway
 from enforcer.user.planner import process as planner
 
-_IMPORTED_ON_FIRST_USE = ("encodings.idna", "encodings.punycode")
+# A late import could meet files that an upgrade has replaced, or that its account cannot read.
+_IMPORTED_ON_FIRST_USE = ("encodings.idna", "encodings.punycode", "encodings.utf_8_sig")
+_JOURNALD_SOCKET = "/run/systemd/journal/socket"
 
 
-def prepare(log_level: int) -> None:
-    if os.geteuid() != 0:
-        raise EnforcerError("the daemon needs root: start it with sudo")
+def prepare() -> Programs:
     # Relative settings are resolved while the working directory is still the caller's.
     os.environ["ENFORCER_SOCKET"] = locations.control_socket()
-    os.environ["ENFORCER_STATE_DIR"] = os.path.realpath(locations.state_directory())
-    os.environ["ENFORCER_CONFIG_DIR"] = os.path.dirname(policy.path())
+    os.environ["ENFORCER_STATE_DIR"] = state = os.path.realpath(locations.state_directory())
+    os.environ["ENFORCER_CONFIG_DIR"] = os.path.dirname(policy_file.path())
     os.chdir("/")
     os.umask(0o022)
-    logs.configure(log_level)
-    store.ensure_key(locations.state_directory())
-    filters.for_sandbox()
-    network.requests()
-    planner.warm_up()
-    gateway.warm_up()
+    # In a process of its own, meanwhile.
+    command = [sys.executable, "-I", "-m", "enforcer.privileged.startup.netlink"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as netlink:
+        monitor_account = accounts.service_account(accounts.MONITOR)
+        keys.ensure(state)
+        _give(Path(state, reserve.DIRECTORY), monitor_account)
+        _load_ahead()
+        requests, complaint = netlink.communicate()
+    if netlink.returncode:
+        raise EnforcerError(f"cannot prepare the sandbox's network: {os.fsdecode(complaint)}")
+    ipv4, ipv6 = ([*map(bytes.fromhex, line.split())] for line in requests.decode().splitlines())
+    gc.freeze()
+    return Programs(
+        monitor=monitor.main,
+        cache_command=cache_command.main,
+        retention_policy=retention_policy.main,
+        journal=journal.main,
+        acceptance=acceptance.main,
+        planner=planner.main,
+        gateway=gateway.main,
+        broker=broker.main,
+        init=init.main,
+        cleanup=cleanup.main,
+        monitor_account=monitor_account,
+        journal_account=accounts.service_account(accounts.JOURNAL),
+        netlink=(ipv4, ipv6),
+        file_calls=stalls.file_calls(),
+    )
 
 
-def load_ahead() -> None:
-    """After an upgrade, a late import would bring new code into a live run's old process."""
+def log_to_journald_if_there() -> None:
+    status = os.fstat(2)
+    if os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}":
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as journald:
+            if journald.connect_ex(_JOURNALD_SOCKET) == 0:
+                os.dup2(journald.fileno(), logs.JOURNALD)
+                logs.uses_journald = True
+
+
+def _load_ahead() -> None:
     for name in _IMPORTED_ON_FIRST_USE:
         importlib.import_module(name)
-    shelve("idna.uts46data")
-    if systemd.is_our_parent():
-        importlib.import_module("enforcer.privileged.launcher.scopes")
+    filters.for_sandbox()
+    for program in (monitor, journal, planner, gateway):
+        program.warm_up()
+    if "NOTIFY_SOCKET" in os.environ:
+        sd_bus.library()
+
+
+def _give(directory: Path, account: Account) -> None:
+    try:
+        directory.mkdir(0o700, exist_ok=True)
+        os.lchown(directory, account.uid, account.gid)
+    except OSError as error:
+        logs.error("no reserve of disk space", cause=error.strerror)  # the floor alone must do

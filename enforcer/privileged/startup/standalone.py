@@ -1,32 +1,45 @@
-"""A monitor with no listener, which root's `enforcer run` starts for itself."""
+"""A launcher with no listener, which `enforcer run` starts for itself: as root, or rootless."""
 
 import contextlib
-import logging
+import os
 import socket
 import sys
-from pathlib import Path
+import time
 
-from enforcer import locations
 from enforcer.errors import EnforcerError
 from enforcer.kernel import process
-from enforcer.privileged.launcher import retention
-from enforcer.privileged.startup import lean, setup  # noqa: F401
+from enforcer.privileged.launcher import greeting, retention, state
+from enforcer.privileged.processes import spawn
+from enforcer.privileged.startup import setup
 from enforcer.protocol.wire import Channel, ChannelClosed
-from enforcer.service.monitor import process as monitor
+
+_CLEARING_SECONDS = 24 * 3600
 
 
 def main() -> None:
-    connection = socket.socket(fileno=int(sys.argv[1]))
-    connection.set_inheritable(False)
-    process.prctl(process.PR_SET_NAME, monitor.PROCESS_NAME.encode())
-    with contextlib.suppress(ChannelClosed):
-        try:
-            setup.prepare(logging.WARNING)
-        except EnforcerError as error:
-            Channel(connection).send({"type": "failed", "message": str(error)})
-            return
-        monitor.serve(connection)
-    retention.clear_if_due(Path(locations.state_directory()))
+    client = Channel(socket.socket(fileno=int(sys.argv[1])))
+    client.socket.set_inheritable(False)
+    process.prctl(process.PR_SET_NAME, b"enforcer")
+    try:
+        programs = setup.prepare()
+    except EnforcerError as error:
+        with contextlib.suppress(ChannelClosed):
+            client.send({"type": "failed", "message": str(error)})
+        return
+    launcher = spawn(greeting.PROCESS_NAME, lambda: greeting.serve(client, programs), [], client)
+    client.close()
+    os.waitpid(launcher, 0)
+    if _is_clearing_due():
+        retention.clear(programs)
+    os._exit(0)  # tearing the interpreter down would keep the user waiting
+
+
+def _is_clearing_due() -> bool:
+    """No daemon keeps the time here."""
+    with contextlib.suppress(FileNotFoundError):
+        age = time.time() - (state.top() / retention.STAMP).stat().st_mtime
+        return not 0 <= age < _CLEARING_SECONDS
+    return True
 
 
 if __name__ == "__main__":

@@ -1,27 +1,26 @@
-"""Journals what `enforcer accept` is about to apply. Root reads and writes none of those files.
+"""Journals what `enforcer accept` is about to apply. It reads and writes none of those files.
 
     client: Request    daemon: "ready"    client: Accepted    daemon: "recorded"
 
 The pause lets a client that is root become the run's user before it reads what the run left.
 """
 
-from pathlib import Path
 from typing import Annotated, Literal
 
-import structlog
 from pydantic import AfterValidator, Field, ValidationError
 
-from enforcer import locations
+from enforcer import logs
 from enforcer.errors import EnforcerError
-from enforcer.journal import events, store
-from enforcer.privileged.launcher.identity import Identity
+from enforcer.journal import events, keys
+from enforcer.protocol.client import MAX_ACCEPTED
+from enforcer.protocol.launcher import Caller
 from enforcer.protocol.messages import Model
-from enforcer.protocol.wire import LARGE, Channel, Message
+from enforcer.protocol.startup import JournalFiles
+from enforcer.protocol.wire import LARGE, Channel
+from enforcer.seccomp import filters
 from enforcer.service.journal import reopening
 
 _MAX_PATH = 4096 + 256  # a directory that can be opened, and a name in it
-
-log = structlog.get_logger()
 
 
 def _absolute(path: str) -> str:
@@ -48,28 +47,25 @@ class File(Model):
 
 class Accepted(Model):
     type: Literal["accepted"]
-    files: list[File] = Field(min_length=1, max_length=reopening.MAX_ACCEPTED, fail_fast=True)
+    files: list[File] = Field(min_length=1, max_length=MAX_ACCEPTED, fail_fast=True)
 
 
-def serve(client: Channel, caller: Identity, greeting: Message) -> None:
-    """`caller` has passed `peers.identify`, so it is in no run."""
+def main(client: Channel, caller: Caller, journal: JournalFiles, key: int) -> None:
+    """The launcher has made sure that the caller is in no run, and is this run's user or root."""
+    filters.confine(filters.for_journal())
     try:
-        request = Request.model_validate(greeting)
-        if caller.uid != 0 and (request.owner != caller.uid or request.sudo_uid is not None):
+        request = Request.model_validate(caller.greeting)
+        if caller.user.uid != 0 and request.sudo_uid is not None:
             raise EnforcerError("only a run's own user, or root, can accept its files")
-        state = Path(locations.state_directory())
-        directory = state / store.RUNS / str(request.owner) / request.run
-        if not directory.is_dir():
-            raise EnforcerError(f"there is no run {request.run}; see `enforcer journal list`")
-        client.socket.settimeout(None)  # a person is reading
         client.limit = LARGE
         client.send({"type": "ready"})
         files = Accepted.model_validate(client.receive()).files
     except ValidationError as error:
         raise EnforcerError("the daemon cannot read this request") from error
-    uid = request.sudo_uid or caller.uid
-    reopening.append(state, directory, [_members(file, uid, request.run) for file in files])
-    log.info("files accepted", run=request.run, uid=uid, count=len(files))
+    uid = request.sudo_uid or caller.user.uid
+    records = [_members(file, uid, request.run) for file in files]
+    reopening.append(journal, keys.private_key(key), records)
+    logs.info("files accepted", run=request.run, uid=uid, count=len(files))
     client.send({"type": "recorded"})
 
 

@@ -9,25 +9,32 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from enforcer import clock
 from enforcer.journal import chain, records, store
 from enforcer.journal.chain import JournalError
 from enforcer.journal.verify import verify
+from enforcer.kernel.files import reopening_path
+from enforcer.protocol.client import MAX_ACCEPTED
+from enforcer.protocol.startup import JournalFiles
 from enforcer.service.journal.writer import Journal
 
-MAX_ACCEPTED = 10_000  # for one run
 _LOCK_SECONDS = 30
 _POLL_SECONDS = 0.02
 
 
-def append(state: Path, directory: Path, acceptances: Sequence[dict[str, object]]) -> None:
+def append(
+    files: JournalFiles, key: Ed25519PrivateKey, acceptances: Sequence[dict[str, object]]
+) -> None:
     """Each item is one record's members. On return, all are on disk and in the signed head."""
     try:
-        descriptor = os.open(directory / store.JOURNAL, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW)
-        _Reopened(state, directory, "", descriptor).accept(acceptances)
+        flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW
+        descriptor = os.open(store.JOURNAL, flags, dir_fd=files.directories[0])
+        _Reopened(files, key, descriptor).accept(acceptances)
     except OSError as error:
         raise JournalError(
-            f"cannot write the journal of run {directory.name}: {error.strerror}"
+            f"cannot write the journal of run {files.run}: {error.strerror}"
         ) from error
 
 
@@ -54,9 +61,9 @@ class _Reopened(Journal):
 
     def _resume(self) -> int:
         """Takes up the chain at the last whole record. Returns how many were accepted so far."""
-        path = self.directory / store.JOURNAL
+        path = Path(reopening_path(self._files.directories[0]), store.JOURNAL)
         # A new signature and a new head would vouch for a forgery, and hide a cut.
-        verdict = verify(path, store.public_key(self._state / store.PUBLIC_KEY), self.run)
+        verdict = verify(path, self._key.public_key(), self.run)
         if verdict.fault:
             raise JournalError(f"the journal of run {self.run} does not verify: {verdict.message}")
         with records.open_journal(path) as file:

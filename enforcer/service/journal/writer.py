@@ -5,14 +5,15 @@ import errno
 import json
 import os
 import time
-import weakref
 from collections import Counter
-from pathlib import Path
 from typing import Self
 
-from enforcer.journal import chain, events, store
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from enforcer.journal import chain, events, keys, store
 from enforcer.journal.chain import JournalError
-from enforcer.kernel.files import allocate
+from enforcer.kernel.file_calls import allocate
+from enforcer.protocol.startup import JournalFiles
 from enforcer.text import quoted
 
 __all__ = ["Journal", "JournalError"]
@@ -27,44 +28,39 @@ _ENDING_BYTES = 16 << 10
 _OWN_MEMBERS = frozenset({"seq", "time", "run", "hash", "signature"})
 # ASCII only, so that no hostile name reaches whoever reads the raw file.
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
-_open_journals: "weakref.WeakSet[Journal]" = weakref.WeakSet()
 
 
 class Journal:
-    def __init__(self, state: Path, directory: Path, key: str, descriptor: int) -> None:
-        self.run = directory.name
-        self.directory = directory
+    def __init__(self, files: JournalFiles, key: Ed25519PrivateKey, descriptor: int) -> None:
+        self.run = files.run
+        self._files = files
+        self._key = key
         self.lost = 0
         self._unadmitted: Counter[str] = Counter()  # lost events that no record tells of yet
         self._gap = ("", "")  # since when, and why
         self._allocated = 0
-        self._state = state
-        self._opening = {"format": chain.FORMAT, "host": os.uname().nodename, "key": key}
+        signer = keys.fingerprint(key.public_key())
+        self._opening = {"format": chain.FORMAT, "host": os.uname().nodename, "key": signer}
         self._seq = self._signed = self._in_head = self._size = 0
         self._hash = chain.BEFORE_FIRST
         self._directories_synced = False
         self._second, self._second_text = -1, ""
         self._unusable: str | None = None
         self._descriptor = descriptor
-        _open_journals.add(self)
 
     @classmethod
-    def create(cls, state_dir: str | Path, uid: int) -> Self:
-        """Only the calling process can use the result: a fork closes it in the child."""
-        state = Path(state_dir).absolute()
-        key = store.fingerprint(store.public_key(state / store.PUBLIC_KEY))
+    def create(cls, files: JournalFiles, key: Ed25519PrivateKey) -> Self:
         try:
-            directory = store.user_directory(state, uid) / os.urandom(5).hex()
-            directory.mkdir(0o750)
             # Readable only once it is locked, or a reader's lock could come first.
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
-            descriptor = os.open(directory / store.JOURNAL, flags, 0o600)
-            store.mark_running(descriptor)
+            descriptor = os.open(store.JOURNAL, flags, 0o600, dir_fd=files.directories[0])
+            if not store.mark_running(descriptor):
+                raise OSError(errno.EAGAIN, "another process has locked it")
             os.fchmod(descriptor, 0o640)
-            return cls(state, directory, key, descriptor)
+            return cls(files, key, descriptor)
         except OSError as error:
             raise JournalError(
-                f"cannot start a journal in {quoted(str(state))}: {error.strerror}"
+                f"cannot start a journal in {quoted(files.path)}: {error.strerror}"
             ) from error
 
     def append(self, event: str, *, durable: bool = False, **members: object) -> int:
@@ -142,7 +138,7 @@ class Journal:
         body = self._body(event, members)
         digest = chain.link(self._hash, body)
         signed = event in chain.SIGNED_EVENTS
-        signature = store.sign(self._state, chain.record_statement(digest)) if signed else None
+        signature = self._sign(chain.record_statement(digest)) if signed else None
         line = chain.seal(body, digest, signature)
         if len(line) > chain.MAX_RECORD_BYTES:
             raise JournalError(f"a journal record is longer than {chain.MAX_RECORD_BYTES} bytes")
@@ -155,8 +151,6 @@ class Journal:
             if durable:
                 self._sync_directories()
                 self._sync()
-            if not self._seq:
-                self._become_last()
         except OSError:
             self._take_back()
             raise
@@ -209,48 +203,32 @@ class Journal:
 
     def _sync_directories(self) -> None:
         if not self._directories_synced:
-            for directory in (self.directory, *self.directory.parents[:3]):
-                store.sync_directory(directory)
+            for directory in self._files.directories:
+                os.fsync(directory)
             self._directories_synced = True
 
     def _write_head(self) -> None:
         # Records first: a head that outran them in a power cut would look like tampering.
         self._sync()
         digest = self._hash.decode()
-        signature = store.sign(self._state, chain.head_statement(self.run, self._seq, digest))
+        signature = self._sign(chain.head_statement(self.run, self._seq, digest))
         head = {"run": self.run, "seq": self._seq, "hash": digest, "signature": signature.decode()}
-        draft = self.directory / f".{store.HEAD}"
-        with open(draft, "w", opener=_overwriting) as file:
+        draft, directory = f".{store.HEAD}", self._files.directories[0]
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o640, dir_fd=directory), "w") as file:
             file.write(_encode(head) + "\n")
-        draft.replace(self.directory / store.HEAD)
+        os.rename(draft, store.HEAD, src_dir_fd=directory, dst_dir_fd=directory)
         self._in_head = self._seq
 
-    def _become_last(self) -> None:
-        # Not a link, which log collectors follow and so ship a journal twice. Ids have one
-        # length, so writing over the old one is enough.
-        with open(self.directory.parent / store.LAST, "w", opener=_overwriting) as file:
-            file.write(self.run)
+    def _sign(self, statement: bytes) -> bytes:
+        return self._key.sign(statement).hex().encode()
 
     def _let_go(self) -> None:
-        if self in _open_journals:
-            _open_journals.discard(self)
-            self._unusable = "it is closed"
-            with contextlib.suppress(OSError):
-                os.close(self._descriptor)
+        if self._descriptor >= 0:
+            for descriptor in (self._descriptor, *self._files.directories):
+                with contextlib.suppress(OSError):
+                    os.close(descriptor)
+            self._descriptor, self._unusable = -1, "it is closed"
 
     def _failure(self, error: OSError) -> JournalError:
-        place = quoted(str(error.filename or self.directory / store.JOURNAL))
+        place = quoted(f"{self._files.path}/{error.filename or store.JOURNAL}")
         return JournalError(f"cannot write the journal: {place}: {os.strerror(error.errno or 0)}")
-
-
-def _overwriting(path: str, flags: int) -> int:
-    return os.open(path, flags & ~os.O_TRUNC, 0o640)
-
-
-def _close_in_child() -> None:
-    """A child could forge records with the descriptor, and would keep a dead run's lock."""
-    for journal in list(_open_journals):
-        journal._let_go()
-
-
-os.register_at_fork(after_in_child=_close_in_child)

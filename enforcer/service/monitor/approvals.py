@@ -21,9 +21,10 @@ from enforcer.authority.state import MAIN_HOLDER
 from enforcer.journal import events
 from enforcer.protocol.messages import Answered, Check, Model, Verdict
 from enforcer.protocol.wire import Message
-from enforcer.service.monitor import question_text, views
-from enforcer.service.monitor.event_loop import Line
+from enforcer.service.monitor import question_text, verdicts, views
+from enforcer.service.monitor.event_loop import Connection
 from enforcer.service.monitor.granting import WIDENS_VIEW, Granting, Result
+from enforcer.service.monitor.planner_client import is_alive
 from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.sandbox_lifecycle import Run
 from enforcer.text import quoted
@@ -51,7 +52,7 @@ class Question:
     text: str
     lines: list[str]
     deadline: float
-    waiting: list[tuple[Line, Check]] = field(default_factory=list)
+    waiting: list[tuple[Connection, Check]] = field(default_factory=list)
     is_answered: bool = False
 
 
@@ -62,19 +63,14 @@ class Approvals:
         granting: Granting,
         hints: ProvenanceHints,
         send_to_client: Callable[[Message], None],
-        recheck: Callable[[Line, Check], None],
         *,
         enabled: bool,
         can_prompt: bool,
-        is_alive: Callable[[int], bool],
     ) -> None:
-        """`recheck` handles a Check as if it had just arrived."""
         self._run = run
         self._granting = granting
         self._hints = hints
         self._send_to_client = send_to_client
-        self._recheck = recheck
-        self._is_alive = is_alive
         self._enabled = enabled
         self.can_prompt = can_prompt
         self._ids = itertools.count(1)
@@ -91,7 +87,7 @@ class Approvals:
         text = self._selection_to_ask(effect, denial, holder)
         return text is not None and (text in self._open or self._has_room())
 
-    def hold(self, line: Line, check: Check) -> bool:
+    def hold(self, connection: Connection, check: Check) -> bool:
         """Whether the Check now waits for the user. If not, it is still to be checked."""
         if not (self._enabled and check.may_ask) or check.step == "preview" or check.leases:
             return False
@@ -104,9 +100,9 @@ class Approvals:
             self._warn_of_flood()
             return False
         question = self._open.get(text) or self._ask(text, effect, denial, check)
-        question.waiting.append((line, check))
+        question.waiting.append((connection, check))
         if check.parks:
-            line.send(verdict.model_copy(update={"waiting": True}).model_dump())
+            connection.send(verdict.model_copy(update={"waiting": True}).model_dump())
         return True
 
     def answer(self, answer: Answer, place: str) -> bool:
@@ -139,7 +135,7 @@ class Approvals:
             if clock.now() >= question.deadline:
                 self._close_question(question, "timeout")
                 self._refuse(question, _AFTER_TIMEOUT_SECONDS)
-            elif not any(c.pid is None or self._is_alive(c.pid) for _, c in question.waiting):
+            elif not any(c.pid is None or is_alive(c.pid) for _, c in question.waiting):
                 self._close_question(question, "withdrawn")
                 self._refuse(question, 0)
             elif any(not self._preview(check).denial for _, check in question.waiting):
@@ -210,7 +206,7 @@ class Approvals:
 
     def _sight(self, effect: Effect) -> views.Sight:
         """Whether the run can already see the path that a yes would reveal."""
-        path, main = next(iter(effect.fields.values()), ""), self._run.holders.get(MAIN_HOLDER)
+        path, main = next(iter(effect.fields.values()), ""), self._run.sandboxes.get(MAIN_HOLDER)
         if effect.operation not in WIDENS_VIEW or not path.startswith("/"):
             return "seen"
         sight = views.sight(main.plan.view, path.rstrip("/"), main.plan.home) if main else "outside"
@@ -234,8 +230,8 @@ class Approvals:
 
     def _release(self, question: Question, *, allowed: bool) -> None:
         del self._open[question.text]
-        for line, check in question.waiting:
+        for connection, check in question.waiting:
             if check.parks:
-                line.send(Answered(id=check.id, allowed=allowed).model_dump())
-            else:
-                self._recheck(line, check.model_copy(update={"may_ask": allowed}))
+                connection.send(Answered(id=check.id, allowed=allowed).model_dump())
+            elif not (allowed and self.hold(connection, check)):  # another effect may need a yes
+                verdicts.answer(self._run, connection, check)

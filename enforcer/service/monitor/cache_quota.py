@@ -7,23 +7,18 @@ is put down to the caches, and they are measured only when that estimate passes 
 import contextlib
 import errno
 import os
-import signal
-from collections.abc import Callable
 from pathlib import Path
 
 from enforcer import clock, locations
 from enforcer.authority.denials import Denial
 from enforcer.authority.operations import Effect
 from enforcer.config.limits import in_bytes
-from enforcer.kernel import process
-from enforcer.privileged.launcher import caches
+from enforcer.protocol.cleanup import StopCacheWriters
 from enforcer.protocol.messages import CacheLimit, Outcome
 from enforcer.protocol.plan import Plan
-from enforcer.protocol.wire import Channel, Message
 from enforcer.service.monitor import reserve
-from enforcer.service.monitor.event_loop import Line
-from enforcer.service.monitor.sandbox_lifecycle import Holder, Run
-from enforcer.user.cleanup import cache_writers
+from enforcer.service.monitor.helpers import Helper
+from enforcer.service.monitor.sandbox_lifecycle import Run, Sandbox
 
 _FASTEST_WRITER = 4 << 30  # bytes a second: the less room is left, the more often we look
 _SHORTEST_PAUSE_SECONDS = 0.01
@@ -41,11 +36,7 @@ class CacheQuota:
         self._paths = plan.view.persistent
         self._quota, self._quota_words = in_bytes(quota), quota
         self._state = Path(locations.state_directory())
-        self._caches = caches.Caches(self._state, run.user.uid)
-        self._holds = [
-            self._caches.hold(caches.name_of(plan.view.cache_key, path), _label(plan, path))
-            for path in self._paths
-        ]
+        self._caches = run.caches
         self._space = reserve.space(self._state)
         self._counted = self._space.free
         self._measured = 0
@@ -53,27 +44,27 @@ class CacheQuota:
         self._limit = self._due_limit()
         self._has_changed = self._is_closed = False
         self._next_measuring = 0.0
-        self._measurer: Line | None = None
-        self._stopper: Line | None = None
+        self._measurer: int | None = None  # the pipe from `du`
+        self._stopper: Helper | None = None
 
-    def begin(self, main: Holder) -> None:
+    def begin(self, main: Sandbox) -> None:
         self._main = main
         self._tell_broker()
-        self._run.board.later(_SHORTEST_PAUSE_SECONDS, self._watch)
+        self._run.loop.later(_SHORTEST_PAUSE_SECONDS, self._watch)
 
     def close(self) -> None:
         """A short run can end before anything was noticed, and its user must still be told."""
         self._is_closed = True
         self._has_changed |= self._measurer is not None
-        for line in filter(None, (self._measurer, self._stopper)):
-            line.close()
+        self._stop_measuring()
+        if self._stopper:
+            self._stopper.connection.close()
         with contextlib.suppress(OSError):
             self._look()
             if self._has_changed:
                 self._measure_if_due()
             self._apply()
-        for hold in self._holds:
-            os.close(hold)
+        self._caches.release()
 
     def _watch(self) -> None:
         if self._is_closed:
@@ -96,7 +87,7 @@ class CacheQuota:
                 to_next_limit = space.spare - space.floor * (space.spare > space.floor)
                 pause = min(room, to_next_limit) / _FASTEST_WRITER
         pause = min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
-        self._run.board.later(pause, self._watch)
+        self._run.loop.later(pause, self._watch)
 
     def _look(self) -> None:
         earlier, self._space = self._space, reserve.space(self._state)
@@ -108,8 +99,8 @@ class CacheQuota:
                 self._caches.add(taken)
 
     def _measure_if_due(self) -> None:
-        estimate = self._caches.estimate()
-        if self._paths and (estimate is None or estimate > self._space.allowance(self._quota)):
+        estimate = self._caches.estimate() if self._paths else 0
+        if estimate is None or estimate > self._space.allowance(self._quota):
             self._measured = sum(self._caches.measure().values())
 
     def _due_limit(self) -> CacheLimit:
@@ -133,7 +124,7 @@ class CacheQuota:
             if self._main.is_running and not self._stopper:
                 self._start_stopping()
         elif self._stopper:
-            self._stopper.close()
+            self._stopper.connection.close()
         self._limit = limit
         self._tell_broker()
 
@@ -142,61 +133,39 @@ class CacheQuota:
             broker.send(self._limit.model_dump())
 
     def _start_measuring(self) -> None:
+        """The run decides how long that takes, so the monitor's loop must not wait for it."""
         began, self._has_changed = clock.now(), False
+        (before, pipe), listing = self._caches.start_measuring(), bytearray()
 
-        def work(monitor: Channel) -> None:
-            monitor.send({"size": sum(self._caches.measure().values())})
-
-        def hear(message: Message) -> None:
-            self._measured = message["size"]
-            self._apply()
-
-        def ended() -> None:
+        def read() -> None:
+            listing.extend(data := os.read(pipe, 65536))
+            if data:
+                return
+            self._stop_measuring()
+            self._measured = sum(self._caches.finish_measuring(before, bytes(listing)).values())
+            with contextlib.suppress(OSError):
+                self._apply()
             rest = (clock.now() - began) * (2 if self._limit == _OPEN else 20)
-            self._measurer, self._next_measuring = None, clock.now() + rest
+            self._next_measuring = clock.now() + rest
 
-        self._measurer = self._spawn(work, [], hear, ended)
+        self._measurer = pipe
+        self._run.loop.watch(pipe, read)
+
+    def _stop_measuring(self) -> None:
+        if self._measurer is not None:
+            self._run.loop.unwatch(self._measurer)
+            os.close(self._measurer)
+            self._measurer = None
 
     def _start_stopping(self) -> None:
-        view = self._main.roots[0]
-
-        def work(monitor: Channel) -> None:
-            for path in cache_writers.end_growing(view, self._paths):
-                monitor.send({"path": path})
-
-        def hear(message: Message) -> None:
+        def killed(path: str) -> None:
             reason = "the caches were full, so the processes that went on writing it were killed"
-            effect = Effect("write", {"path": message["path"]})
+            effect = Effect("write", {"path": path})
             self._main.report(Outcome(event="cut-off", effect=effect, detail={"reason": reason}))
 
         def ended() -> None:
             self._stopper = None
 
-        self._stopper = self._spawn(work, [view], hear, ended)
-
-    def _spawn(
-        self,
-        work: Callable[[Channel], None],
-        keep: list[int],
-        hear: Callable[[Message], None],
-        ended: Callable[[], None],
-    ) -> Line:
-        """The run decides how long such work takes, so it is not for the monitor's own loop."""
-
-        def child(monitor: Channel) -> None:
-            process.prctl(process.PR_SET_PDEATHSIG, signal.SIGKILL)
-            work(monitor)
-
-        def sift(message: Message) -> None:
-            if message.get("type") != "failed":
-                hear(message)
-
-        return self._run.chores.spawn("enforcer-cache", child, keep, sift, ended)[1]
-
-
-def _label(plan: Plan, path: str) -> dict[str, object]:
-    return {
-        "path": "~" + path.removeprefix(plan.home),
-        "project": plan.project or plan.cwd,
-        "profiles": plan.profiles,
-    }
+        order = StopCacheWriters(caches=self._paths).model_dump()
+        self._stopper = self._run.helpers.spawn(("start-cleanup",), order, self._main.proc)
+        self._stopper.on_item, self._stopper.on_end = killed, ended

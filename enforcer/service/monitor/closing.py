@@ -1,69 +1,49 @@
-"""Has each run closed, by a child with the user's rights: at its end, or at the next launch.
-
-A locked file, named after the run, stands for the work that is still to be done.
-"""
+"""Has each run closed by the cleanup helper: at its end, or at the user's next launch."""
 
 import contextlib
-import fcntl
-import os
-from collections.abc import Callable, Iterable
-from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from enforcer import locations
-from enforcer.privileged.launcher import sandboxes
-from enforcer.privileged.launcher.identity import Identity
+from enforcer.protocol.cleanup import CloseAbandoned, CloseRun
 from enforcer.protocol.findings import Finding
-from enforcer.service.monitor.helpers import Chore, Chores, Result
-from enforcer.service.monitor.ledger import Ledger
-from enforcer.user.lib.closing import close as closing
-from enforcer.user.lib.guard import waiting
-from enforcer.user.lib.undo import store
+from enforcer.service.monitor.helpers import Job, sweeping
+from enforcer.service.monitor.launcher_client import LockFile
+from enforcer.service.monitor.sandbox_lifecycle import Run
 
 _FINDING = TypeAdapter(Finding)
 
 
-class Closing:
-    def __init__(self, user: Identity, run: str, chores: Chores) -> None:
-        self._user = user
-        self._chores = chores
-        self._state = Path(locations.state_directory())
-        self._marks = sandboxes.private_directory(self._state / "unclosed" / str(user.uid))
-        _, self._mark = sandboxes.new_log(self._marks, run)
+def catch_up(run: Run, cwd: str) -> list[str]:
+    """Finish what the user's killed runs left undone. Returns what to tell the user."""
+    lines: list[str] = []
+    for file in run.launcher.abandoned():
+        if file.kind == "unclosed":
+            order = CloseAbandoned(run=file.name, cwd=cwd)
+            said, failure = run.helpers.do(Job(_subject(file), order))
+            lines += [_unfinished(file, failure)] if failure else map(str, said)
+            run.launcher.release(file, is_done=not failure)
+            continue
+        if (job := sweeping(file)) and (failure := run.helpers.do(job).failure):
+            lines.append(f"for an earlier run, {job.subject} {failure}")
+        run.launcher.release(file, is_done=not sweeping(file))
+    return lines
 
-    def catch_up(self, cwd: str) -> list[str]:
-        """Close the runs whose monitors were killed. Returns what to tell the user."""
-        lines: list[str] = []
-        for mark in self._marks.iterdir():
-            with contextlib.suppress(FileNotFoundError, BlockingIOError), mark.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                said, failure = self._ask(mark, lambda run: closing.close_abandoned(run, cwd))
-                lines += [_unfinished(mark.name, failure)] if failure else map(str, said)
-        return lines
 
-    def close(self, ledger: Ledger) -> None:
-        said, failure = self._ask(self._mark, closing.close)
+def close(run: Run, mark: LockFile) -> None:
+    ledger, failure = run.ledger, None
+    if run.needs_closing:
+        said, failure = run.helpers.do(Job(_subject(mark), CloseRun(run=mark.name)))
         with contextlib.suppress(ValidationError):
             for finding in map(_FINDING.validate_python, said):
                 ledger.recorder.found(ledger.state, finding)
-        if failure:
-            ledger.recorder.summary.alerts.append(_unfinished(self._mark.name, failure))
-
-    def _ask(self, mark: Path, work: Callable[[Path], Iterable[object]]) -> Result:
-        directory = store.location(self._state, self._user.uid, mark.name)
-        result = Result([], None)
-        if os.path.lexists(directory / waiting.DIRECTORY):
-            chore = Chore("enforcer-close", _subject(mark.name), lambda: work(directory))
-            result = self._chores.do(chore)
-        if not result.failure:
-            mark.unlink(missing_ok=True)
-        return result
+    if failure:
+        ledger.recorder.summary.alerts.append(_unfinished(mark, failure))
+    run.launcher.release(mark, is_done=not failure)
 
 
-def _subject(run: str) -> str:
-    return f"the check of what run {run} left"
+def _subject(mark: LockFile) -> str:
+    return f"the check of what run {mark.name} left"
 
 
-def _unfinished(run: str, failure: str) -> str:
-    return f"{_subject(run)} {failure}; to repeat it: enforcer accept {run}"
+def _unfinished(mark: LockFile, failure: str) -> str:
+    return f"{_subject(mark)} {failure}; to repeat it: enforcer accept {mark.name}"

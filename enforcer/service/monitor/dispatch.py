@@ -1,5 +1,7 @@
 """Routes each message from the gateway or a broker. Any other message closes the connection."""
 
+from collections.abc import Callable
+
 from enforcer.protocol import messages
 from enforcer.protocol.messages import (
     Check,
@@ -23,12 +25,13 @@ from enforcer.protocol.messages import (
     Verdict,
 )
 from enforcer.protocol.wire import Message
-from enforcer.service.monitor import live_mounts
+from enforcer.service.monitor import live_mounts, verdicts
 from enforcer.service.monitor.approvals import Approvals
-from enforcer.service.monitor.event_loop import Line, OutOfTurn
+from enforcer.service.monitor.event_loop import Connection, OutOfTurn
 from enforcer.service.monitor.granting import Granting
 from enforcer.service.monitor.provenance_hints import ProvenanceHints
-from enforcer.service.monitor.sandbox_lifecycle import Holder, Run
+from enforcer.service.monitor.sandbox_api import SandboxApi
+from enforcer.service.monitor.sandbox_lifecycle import Run, Sandbox
 from enforcer.service.monitor.siblings import Siblings
 
 
@@ -47,34 +50,35 @@ class Dispatcher:
         self._siblings = siblings
         self._hints = hints
 
-    def from_broker(self, holder: Holder, line: Line, raw: Message) -> None:
-        match message := _parse(raw):
-            case Check() | Refused() if message.holder != holder.name:
+    def from_broker(self, sandbox: Sandbox, connection: Connection, raw: Message) -> None:
+        match message := messages.FROM_WORKER.validate_python(raw):
+            case Check() | Refused() if message.holder != sandbox.name:
                 raise OutOfTurn
             case Check(lend_to=str()):
                 raise OutOfTurn
             case Cover():
-                live_mounts.cover(self._run, holder, line, message)
+                live_mounts.cover(self._run, sandbox, connection, message)
             case MountFiles():
-                live_mounts.mount_files(self._run, holder, line, message)
+                live_mounts.mount_files(self._run, sandbox, connection, message)
             case Failed():
-                holder.abort(message.message)
+                sandbox.abort(message.message)
             case Outcome():
-                holder.report(message)
+                sandbox.report(message)
             case Stuck():
-                holder.tell_of_stuck_change()
+                sandbox.tell_of_stuck_change()
             case Finished():
-                holder.has_finished = True
+                sandbox.has_finished = True
+                self._run.needs_closing |= message.needs_closing
             case _:
-                self._from_any_worker(line, message)
+                self._from_any_worker(connection, message)
 
     def from_gateway(self, raw: Message) -> None:
-        run, line = self._run, self._run.workers.gateway
-        match message := _parse(raw):
+        run, connection = self._run, self._run.workers.gateway
+        match message := messages.FROM_WORKER.validate_python(raw):
             case Observed():
                 grants = run.ledger.observe(message.lease, message.records)
                 run.workers.announce(grants)
-                self._send(line, Verdict(id=message.id), wait=bool(grants))
+                verdicts.send(run, connection, Verdict(id=message.id), wait=bool(grants))
             case Seen():
                 self._hints.results.add(message.tool, message.text)
             case Unusable():
@@ -90,28 +94,18 @@ class Dispatcher:
             case Failed():
                 run.abort(message.message)
             case _:
-                self._from_any_worker(line, message)
+                self._from_any_worker(connection, message)
 
-    def check(self, line: Line, check: Check) -> None:
-        if self._approvals.hold(line, check):
-            return
-        verdict = self._run.ledger.check(check)
-        if verdict.loans:
-            self._run.workers.announce(self._run.ledger.state.grants[i] for i in verdict.loans)
-        self._send(line, verdict, wait=bool(verdict.loans))
+    def serve_api(self, sandbox: Sandbox, listener: int) -> Callable[[], None]:
+        parts = self._approvals, self._siblings, self._hints
+        return SandboxApi(self._run, sandbox, listener, *parts).close
 
-    def _send(self, line: Line, verdict: Verdict, *, wait: bool) -> None:
-        """With `wait`, the verdict is sent only once the workers have the grants that it added."""
-        if wait:
-            self._run.workers.sync(lambda: line.send(verdict.model_dump()))
-        else:
-            line.send(verdict.model_dump())
-
-    def _from_any_worker(self, line: Line, message: Model) -> None:
+    def _from_any_worker(self, connection: Connection, message: Model) -> None:
         ledger = self._run.ledger
         match message:
             case Check():
-                self.check(line, message)
+                if not self._approvals.hold(connection, message):
+                    verdicts.answer(self._run, connection, message)
             case Release():
                 ledger.release(message.leases)
             case Refused():
@@ -123,11 +117,6 @@ class Dispatcher:
             case Tally() if message.grant in ledger.state.grants:
                 ledger.recorder.tally(ledger.state.grants[message.grant], message)
             case Ready():
-                self._run.workers.ready(line, message)
+                self._run.workers.ready(connection, message)
             case _:
                 raise OutOfTurn
-
-
-def _parse(raw: Message) -> Model:
-    message: Model = messages.FROM_WORKER.validate_python(raw)
-    return message

@@ -5,9 +5,11 @@ import heapq
 import itertools
 import os
 import selectors
+import signal
 import socket
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import ValidationError
@@ -23,25 +25,29 @@ class OutOfTurn(Exception):
     """A message that is not allowed from this sender, or at this point."""
 
 
+def out_of_turn(_: Message) -> None:
+    raise OutOfTurn
+
+
 _BREACHES = (ChannelClosed, OutOfTurn, ValidationError)
 
 
-class Line:
+class Connection:
     """One conversation. A message that its handler cannot take ends it."""
 
-    def __init__(
-        self,
-        board: "Switchboard",
-        channel: Channel,
-        on_message: Callable[[Message], None],
-        on_close: Callable[[], None],
-    ) -> None:
+    def __init__(self, loop: "EventLoop", channel: Channel, is_from_run: bool) -> None:
         self.channel = channel
-        self.on_message = on_message
-        self.on_close = on_close
+        self.on_message: Callable[[Message], None] = out_of_turn
+        self.on_close: Callable[[], None] = lambda: None
         self.is_open = True
         self.backlog: deque[Message] = deque()
-        self._board = board
+        self._loop = loop
+        channel.socket.setblocking(False)
+        loop.watch(channel.fileno(), partial(loop.queue, self) if is_from_run else self.read)
+
+    def listen(self, on_message: Callable[[Message], None], on_close: Callable[[], None]) -> None:
+        """Before the loop's next turn. Until then any message is out of turn."""
+        self.on_message, self.on_close = on_message, on_close
 
     def send(self, message: Mapping[str, Any], descriptors: Sequence[int] = ()) -> None:
         """A peer that has gone, or will not read, is noticed by the loop and not here."""
@@ -55,7 +61,7 @@ class Line:
     def close(self) -> None:
         if self.is_open:
             self.is_open = False
-            self._board.unwatch(self.channel.fileno())
+            self._loop.unwatch(self.channel.fileno())
             self.channel.close()
             self.on_close()
 
@@ -81,7 +87,7 @@ class Line:
             self.close()
 
 
-class WorkerLine(Line):
+class WorkerConnection(Connection):
     """What a worker is slow to read is kept for it, so that the monitor never waits."""
 
     def __init__(self, *arguments: Any) -> None:
@@ -109,7 +115,7 @@ class WorkerLine(Line):
             self._drop_all()
             with contextlib.suppress(OSError):
                 self.channel.socket.shutdown(socket.SHUT_RDWR)
-        self._board.when_writable(self.channel.fileno(), self.flush if self._unsent else None)
+        self._loop.when_writable(self.channel.fileno(), self.flush if self._unsent else None)
 
     def close(self) -> None:
         self._drop_all()
@@ -128,30 +134,36 @@ class WorkerLine(Line):
             self._drop(len(self._unsent[0][0]))
 
 
-class Switchboard:
+class EventLoop:
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
         self._writers: dict[int, Callable[[], None]] = {}
-        self._queue: dict[Line, None] = {}  # the run's lines that have something to say
+        self._queue: dict[Connection, None] = {}  # the run's connections that have something to say
 
     def connect(
-        self,
-        channel: Channel,
-        on_message: Callable[[Message], None],
-        on_close: Callable[[], None],
-        *,
-        peer: Literal["worker", "run", "other"] = "other",
-    ) -> Line:
+        self, channel: Channel, peer: Literal["worker", "run", "other"] = "other"
+    ) -> Connection:
         """Only a worker is given time to read. All of the run's own processes together get one
         message heard a turn, so that they cannot keep a revocation or an expiry waiting."""
-        channel.socket.setblocking(False)
-        line = (WorkerLine if peer == "worker" else Line)(self, channel, on_message, on_close)
-        self.watch(
-            channel.fileno(), (lambda: self._queue.setdefault(line)) if peer == "run" else line.read
-        )
-        return line
+        return (WorkerConnection if peer == "worker" else Connection)(self, channel, peer == "run")
+
+    def queue(self, connection: Connection) -> None:
+        self._queue.setdefault(connection)
+
+    def on_signals(self, numbers: Sequence[int], action: Callable[[], None]) -> None:
+        """In the loop, not in the handler, which may have interrupted a request to the launcher."""
+        woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for number in numbers:
+            signal.signal(number, lambda *_: None)
+
+        def on_readable() -> None:
+            os.read(woken, 4096)
+            action()
+
+        self.watch(woken, on_readable)
 
     def watch(self, descriptor: int, on_readable: Callable[[], object]) -> None:
         self._selector.register(descriptor, selectors.EVENT_READ, on_readable)
@@ -185,11 +197,11 @@ class Switchboard:
             current = self._selector.get_map().get(key.fd)
             if events & selectors.EVENT_READ and current and current.data is key.data:
                 key.data()
-        self._queue = {line: None for line in self._queue if line.is_open}
-        if line := next(iter(self._queue), None):
-            del self._queue[line]
-            line.read_one()
-            if line.backlog:
-                self._queue[line] = None
+        self._queue = {connection: None for connection in self._queue if connection.is_open}
+        if connection := next(iter(self._queue), None):
+            del self._queue[connection]
+            connection.read_one()
+            if connection.backlog:
+                self._queue[connection] = None
         while self._timers and self._timers[0][0] <= clock.now():
             heapq.heappop(self._timers)[2]()

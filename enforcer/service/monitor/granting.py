@@ -5,9 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import structlog
-
-from enforcer import clock
+from enforcer import clock, logs
 from enforcer.authority import denials, grants
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.path import fixed_prefix
@@ -15,15 +13,10 @@ from enforcer.authority.selections import MAX_LENGTH, Selection
 from enforcer.authority.sources import Witness
 from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, Grant, State
 from enforcer.journal.chain import JournalError
-from enforcer.privileged.sandbox import reveal
-from enforcer.privileged.sandbox.view import Roots
 from enforcer.protocol.plan import Offer, View
 from enforcer.protocol.planner import Fitted
-from enforcer.protocol.wire import Channel, Message
-from enforcer.service.monitor import views
-from enforcer.service.monitor.planner_client import PATIENCE_SECONDS
-from enforcer.service.monitor.sandbox_lifecycle import Holder, Run
-from enforcer.service.monitor.watchdog import while_waiting
+from enforcer.service.monitor import live_mounts
+from enforcer.service.monitor.sandbox_lifecycle import Run, Sandbox
 from enforcer.text import quoted
 
 MAX_QUEUED = 256
@@ -31,8 +24,6 @@ MAX_QUEUED = 256
 WIDENS_VIEW = ("write", "connect")
 _RUN_ENDING = "the run is ending"
 _READ_STAYS = "what a `read` has shown stays visible until the run ends"
-
-log = structlog.get_logger()
 
 
 class Result(NamedTuple):
@@ -88,14 +79,14 @@ class Granting:
             done(Result(error=_READ_STAYS))
         else:
             ended = ledger.end(ids, "revoked", uid=uid)
-            log.info("revoked", grants=len(ended))
+            logs.info("revoked", grants=len(ended))
             notices = [_READ_STAYS] if len(ids) < len(named) else []
             self._run.workers.cut_off(
                 ended, "revoked", lambda more: done(Result(ended, notices + more))
             )
 
     def revoke_unusable(self, grant: str, why: str) -> None:
-        main = self._run.holders.get(MAIN_HOLDER)
+        main = self._run.sandboxes.get(MAIN_HOLDER)
         if main and not main.is_running:
             main.abandon(why)
         self._unusable[grant] = why
@@ -110,12 +101,12 @@ class Granting:
             self._start(job)
 
     def _start(self, job: _Job) -> None:
-        run, main = self._run, self._run.holders.get(MAIN_HOLDER)
+        run, main = self._run, self._run.sandboxes.get(MAIN_HOLDER)
         if main is None or not main.is_running:
             self._finish(job, Result(error=_RUN_ENDING))
             return
         writable = _ever_writable(run.ledger.state)
-        run.errands.resolve(
+        run.planner.resolve(
             job.witness, job.cwd, main.plan.view, writable, partial(self._on_planned, job)
         )
 
@@ -123,7 +114,7 @@ class Granting:
         self._queue.popleft()
         if self._queue:
             following = self._queue[0]
-            self._run.board.later(0, lambda: self._start(following))
+            self._run.loop.later(0, lambda: self._start(following))
         job.done(result)
 
     def _on_planned(self, job: _Job, reply: Fitted) -> None:
@@ -133,7 +124,7 @@ class Granting:
         if error := error or self._admission_error(offers):
             self._finish(job, Result(error=error))
             return
-        run, servers = self._run, list[Holder]()
+        run, servers = self._run, list[Sandbox]()
 
         def shown_to_main(error: str | None) -> None:
             if error:
@@ -141,7 +132,7 @@ class Granting:
                 return
             run.revealed.append(reply.view)
             # An MCP server works on the agent's files, so it keeps the same view.
-            servers.extend(h for name, h in run.holders.items() if name.startswith(SERVER_PREFIX))
+            servers.extend(h for name, h in run.sandboxes.items() if name.startswith(SERVER_PREFIX))
             reveal_next()
 
         def shown_to_server(error: str | None) -> None:
@@ -156,12 +147,12 @@ class Granting:
             else:
                 self._admit(offers, reply.notices, lambda result: self._finish(job, result))
 
-        if MAIN_HOLDER not in run.holders:
+        if MAIN_HOLDER not in run.sandboxes:
             self._finish(job, Result(error=_RUN_ENDING))
         elif reply.view == View():
             reveal_next()
         else:
-            self._reveal(run.holders[MAIN_HOLDER], reply.view, shown_to_main)
+            self._reveal(run.sandboxes[MAIN_HOLDER], reply.view, shown_to_main)
 
     def _admission_error(self, offers: list[Offer]) -> str | None:
         """Why the offers cannot be granted. Checked first, since a mount cannot be taken back."""
@@ -173,40 +164,11 @@ class Granting:
             return str(error)
         return None
 
-    def _reveal(self, holder: Holder, added: View, then: Callable[[str | None], None]) -> None:
-        if not holder.is_running:
+    def _reveal(self, sandbox: Sandbox, added: View, then: live_mounts.Then) -> None:
+        if sandbox.is_running:
+            live_mounts.reveal(self._run, sandbox, added, then)
+        else:
             then(_RUN_ENDING)
-            return
-        run = self._run
-        errors = ["its path could not be shown to the run"]
-
-        def work(monitor: Channel) -> None:
-            reveal.main(added, run.user, holder.plan.umask, Roots(view, backing), namespace, log)
-            monitor.send({"type": "shown"})
-
-        def hear(message: Message) -> None:
-            errors[:] = [] if message.get("type") == "shown" else [str(message.get("message"))]
-
-        def ended() -> None:
-            if not errors and run.holders.get(holder.name) is holder:
-                holder.plan = holder.plan.model_copy(
-                    update={"view": views.widened(holder.plan.view, added)}
-                )
-                run.workers.show(holder.name, added)
-            then(errors[0] if errors else None)
-
-        def give_up() -> None:
-            if line.is_open and errors:
-                errors[0] += while_waiting(pid)
-                line.close()
-
-        try:
-            (view, backing, namespace), log = holder.roots, holder.second_log()
-            pid, line = run.chores.spawn("enforcer-show", work, [*holder.roots, log], hear, ended)
-        except OSError as error:
-            then(f"{errors[0]}: {error.strerror}")
-            return
-        run.board.later(PATIENCE_SECONDS, give_up)
 
     def _admit(self, offers: list[Offer], notices: Sequence[str], done: Done) -> None:
         run = self._run
@@ -228,7 +190,7 @@ class Granting:
             failures = [self._unusable.pop(g.id) for g in admitted if g.id in self._unusable]
             done(Result(error=failures[0]) if failures else Result(admitted, notices))
 
-        log.info("granted", grants=len(admitted), channel=offers[0].witness.channel)
+        logs.info("granted", grants=len(admitted), channel=offers[0].witness.channel)
         run.workers.announce(admitted)
         run.workers.sync(report)
 

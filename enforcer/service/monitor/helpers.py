@@ -1,25 +1,25 @@
-"""Work on the user's files that the monitor needs done. A child does it, as the user."""
+"""Short-lived processes that work for the monitor, which has no right to the user's files."""
 
 import os
 import signal
-from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from enforcer.privileged.launcher import identity
-from enforcer.privileged.launcher.identity import Identity
-from enforcer.protocol.wire import Channel, Message
-from enforcer.service.monitor.event_loop import Line, Switchboard
-from enforcer.service.monitor.watchdog import Patience, Wait
+from enforcer.protocol import cleanup
+from enforcer.protocol.launcher import Name
+from enforcer.protocol.wire import Message
+from enforcer.service.monitor.event_loop import Connection, EventLoop
+from enforcer.service.monitor.launcher_client import Launcher, LockFile
+from enforcer.service.monitor.watchdog import Wait, Watchdog
 
 _LIMIT_SECONDS = 120
 _MAX_ITEMS = 50_000
 
 
-class Chore(NamedTuple):
-    process: str  # its name
+class Job(NamedTuple):
     subject: str  # what the user is told that it is
-    work: Callable[[], Iterable[object] | None]
-    keep: Collection[int] = ()  # descriptors
+    order: cleanup.Order
+    descriptors: Sequence[int] = ()
 
 
 class Result(NamedTuple):
@@ -27,82 +27,86 @@ class Result(NamedTuple):
     failure: str | None  # words to follow the subject
 
 
-class Chores:
-    def __init__(self, user: Identity, board: Switchboard, patience: Patience) -> None:
-        # Children that have exited or are about to, and that nobody will signal any more.
-        self.departed: list[int] = []
-        self._user = user
-        self._board = board
-        self._patience = patience
+class Helper:
+    """One order, and what comes of it. Closing its connection gives it up."""
+
+    def __init__(self, launcher: Launcher, pid: int, connection: Connection) -> None:
+        self.pid = pid
+        self.connection = connection
+        self.is_done = False
+        self.error: str | None = None  # in the helper's own words
+        self.on_item: Callable[[Any], None] = lambda _: None
+        self.on_end: Callable[[], None] = lambda: None
+        self._launcher = launcher
+        connection.listen(self._hear, self._closed)
+
+    def _hear(self, message: Message) -> None:
+        if "item" in message:
+            self.on_item(message["item"])
+            return
+        self.is_done = message.get("type") == "done"
+        self.error = None if self.is_done else str(message.get("message"))
+        self.connection.close()
+
+    def _closed(self) -> None:
+        if not self.is_done:
+            self._launcher.tell("signal", self.pid, signal.SIGKILL)
+        self.on_end()
+
+
+class Helpers:
+    def __init__(self, launcher: Launcher, loop: EventLoop, watchdog: Watchdog) -> None:
+        self._launcher = launcher
+        self._loop = loop
+        self._watchdog = watchdog
 
     def spawn(
         self,
-        name: str,
-        work: Callable[[Channel], None],
-        keep: Collection[int],
-        hear: Callable[[Message], None],
-        ended: Callable[[], None],
-    ) -> tuple[int, Line]:
-        """A child that starts as root, and its line. Closing that gives the child up."""
+        request: tuple[Name, *tuple[int, ...]],
+        order: Mapping[str, Any],
+        descriptors: Sequence[int] = (),
+    ) -> Helper:
+        """`request` is what the launcher is asked. Raises OSError."""
+        pid, channel = self._launcher.start(*request)
+        helper = Helper(self._launcher, pid, self._loop.connect(channel, "worker"))
+        helper.connection.send(order, descriptors)
+        return helper
 
-        def closed() -> None:
-            os.kill(pid, signal.SIGKILL)
-            self.departed.append(pid)
-            ended()
-
-        ours, theirs = Channel.pair()
+    def start(self, job: Job, then: Callable[[Result], None]) -> None:
+        """Has the cleanup helper do it, under the watchdog's eye."""
         try:
-            pid = identity.spawn(name, lambda: work(theirs), keep, report=theirs)
-        except OSError:
-            ours.close()
-            raise
-        finally:
-            theirs.close()
-        return pid, self._board.connect(ours, hear, closed)
-
-    def start(self, chore: Chore, then: Callable[[Result], None]) -> None:
-        items: list[object] = []
-        failure: str | None = "did not finish"
-
-        def child(monitor: Channel) -> None:
-            identity.become(self._user)
-            for item in chore.work() or ():
-                monitor.send({"item": item})
-            monitor.send({"type": "done"})
-
-        def hear(message: Message) -> None:
-            nonlocal failure
-            if "item" in message and len(items) < _MAX_ITEMS:
-                items.append(message["item"])
-                return
-            if message.get("type") == "done":
-                failure = None
-            line.close()
-
-        def give_up(why: str) -> None:
-            nonlocal failure
-            failure = why
-            line.close()
-
-        def ended() -> None:
-            self._patience.end(wait)
-            then(Result(items, failure))
-
-        try:
-            pid, line = self.spawn(chore.process, child, chore.keep, hear, ended)
+            helper = self.spawn(("start-cleanup",), job.order.model_dump(), job.descriptors)
         except OSError as error:
             then(Result([], f"could not be started: {error.strerror}"))
             return
-        wait = self._patience.begin(Wait(pid, chore.subject, give_up, _LIMIT_SECONDS))
+        items, failures = list[object](), ["did not finish"]
 
-    def do(self, chore: Chore) -> Result:
+        def give_up(why: str) -> None:
+            failures.append(why)
+            helper.connection.close()
+
+        wait = self._watchdog.begin(Wait(helper.pid, job.subject, give_up, _LIMIT_SECONDS))
+
+        def take(item: object) -> None:
+            items.append(item)
+            if len(items) > _MAX_ITEMS:
+                helper.connection.close()
+
+        def ended() -> None:
+            self._watchdog.end(wait)
+            then(Result(items, None if helper.is_done else failures[-1]))
+
+        helper.on_item, helper.on_end = take, ended
+
+    def do(self, job: Job) -> Result:
         """The monitor's loop goes on meanwhile, so this is not for use from inside it."""
         results: list[Result] = []
-        self.start(chore, results.append)
-        self._board.run_until(lambda: bool(results))
+        self.start(job, results.append)
+        self._loop.run_until(lambda: bool(results))
         return results[0]
 
-    def reap(self) -> bool:
-        """True if none is left. One that is stuck in the kernel outlives a SIGKILL."""
-        self.departed[:] = [pid for pid in self.departed if not os.waitpid(pid, os.WNOHANG)[0]]
-        return not self.departed
+
+def sweeping(log: LockFile) -> Job | None:
+    """None if the log lists nothing."""
+    job = Job("the clearing up of unfinished saves", cleanup.Sweep(), [log.descriptor])
+    return job if os.fstat(log.descriptor).st_size else None

@@ -1,83 +1,122 @@
-"""Has a held or granted file mounted for a broker, which cannot mount."""
+"""Has the mount helper add to running sandboxes: a held file, a mask, or a new grant's path."""
 
+import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
-from enforcer import locations
 from enforcer.authority.state import SERVER_PREFIX
-from enforcer.errors import EnforcerError
-from enforcer.privileged.sandbox import cover as covering
-from enforcer.privileged.sandbox.view import Roots
+from enforcer.protocol.cleanup import MakeTrees
 from enforcer.protocol.messages import Cover, Covered, MountFiles
-from enforcer.protocol.wire import Channel, Message
-from enforcer.service.monitor.event_loop import Line
-from enforcer.service.monitor.planner_client import PATIENCE_SECONDS
-from enforcer.service.monitor.sandbox_lifecycle import Holder, Run
-from enforcer.user.lib.guard import waiting
-from enforcer.user.lib.undo import store
+from enforcer.protocol.mounts import Hold, LiveMount, Mirror
+from enforcer.protocol.plan import View
+from enforcer.service.monitor import mount_orders, views
+from enforcer.service.monitor.event_loop import Connection
+from enforcer.service.monitor.helpers import Helper
+from enforcer.service.monitor.planner_client import ANSWER_SECONDS
+from enforcer.service.monitor.sandbox_lifecycle import Run, Sandbox, memory_file
+from enforcer.service.monitor.stalls import while_waiting
+
+Then = Callable[[str | None], None]  # given the error, if there was one
+
+_NOT_MOUNTED = "its mount could not be made"
+_NOT_SHOWN = "its path could not be shown to the run"
 
 
-def cover(run: Run, asker: Holder, broker: Line, request: Cover) -> None:
-    for holder in [each for each in run.holders.values() if not each.roots]:
-        holder.hear_init_out()
+def cover(run: Run, asker: Sandbox, broker: Connection, request: Cover) -> None:
+    for sandbox in [each for each in run.sandboxes.values() if not each.is_built]:
+        sandbox.hear_init_out()
     targets = [
-        covering.Target(Roots(*each.roots[:2]), each.roots[2], each.plan.view, each is asker)
-        for each in run.holders.values()
-        if each.roots and not each.is_over and _is_shown(request, each, asker)
+        each
+        for each in run.sandboxes.values()
+        if each.is_built and not each.is_over and _is_shown(request, each, asker)
     ]
-    directory = store.location(Path(locations.state_directory()), run.user.uid, run.id)
-    path, item = request.path, request.item and f"{directory}/{waiting.DIRECTORY}/{request.item}"
-    _mount(run, broker, request.id, targets, lambda: covering.main(run.user, path, item, targets))
+    reply = _replying(broker, request.id)
+    if not targets:
+        reply(None)  # nobody is left to look
+    elif request.item is None:
+        _mount(run, targets, *mount_orders.remask(asker.plan.view, request.path), reply)
+    else:
+        required = targets.index(asker) if asker in targets else None
+        order = Hold(type="hold", path=request.path, item=int(request.item), required=required)
+        _mount(run, targets, order, b"", reply)
 
 
-def mount_files(run: Run, asker: Holder, broker: Line, request: MountFiles) -> None:
-    if not asker.roots:
+def mount_files(run: Run, asker: Sandbox, broker: Connection, request: MountFiles) -> None:
+    if not asker.is_built:
         asker.hear_init_out()
-    if not asker.roots or asker.is_over:
-        broker.send(Covered(id=request.id, error=None).model_dump())  # nobody is left to look
-        return
-    own = covering.Target(Roots(*asker.roots[:2]), asker.roots[2], asker.plan.view, True)
-    _mount(run, broker, request.id, [own], lambda: covering.mirror(run.user, request.names, own))
+    reply = _replying(broker, request.id)
+    if asker.is_built and not asker.is_over:
+        _mount(run, [asker], Mirror(type="mirror", names=request.names), b"", reply)
+    else:
+        reply(None)
+
+
+def reveal(run: Run, sandbox: Sandbox, added: View, then: Then) -> None:
+    def mounted(error: str | None) -> None:
+        if not error and run.sandboxes.get(sandbox.name) is sandbox:
+            view = views.widened(sandbox.plan.view, added)
+            sandbox.plan = sandbox.plan.model_copy(update={"view": view})
+            run.workers.show(sandbox.name, added)
+        then(error)
+
+    def made(error: str | None) -> None:
+        if error:
+            then(error)
+        else:
+            _mount(run, [sandbox], *mount_orders.reveal(added), mounted, _NOT_SHOWN)
+
+    def make_trees() -> Helper:
+        order = MakeTrees(trees=added.missing_trees, umask=sandbox.plan.umask)
+        return run.helpers.spawn(("start-cleanup",), order.model_dump(), [sandbox.second_log()])
+
+    if added.missing_trees:
+        _await(run, make_trees, made, _NOT_SHOWN)
+    else:
+        made(None)
 
 
 def _mount(
     run: Run,
-    broker: Line,
-    number: int,
-    targets: Sequence[covering.Target],
-    make: Callable[[], None],
+    targets: Sequence[Sandbox],
+    order: LiveMount,
+    contents: bytes,
+    then: Then,
+    failure: str = _NOT_MOUNTED,
 ) -> None:
-    errors: list[str | None] = ["its mount could not be made"]
-
-    def work(monitor: Channel) -> None:
+    def start() -> Helper:
+        file = memory_file(contents)
         try:
-            make()
-        except OSError as error:
-            raise EnforcerError(error.strerror) from error
-        monitor.send({"type": "covered"})
+            return run.helpers.spawn(("mount", *(each.pid for each in targets)), order, [file])
+        finally:
+            os.close(file)
 
-    def hear(message: Message) -> None:
-        errors[0] = None if message.get("type") == "covered" else str(message.get("message"))
-        line.close()
+    _await(run, start, then, failure)
 
-    def ended() -> None:
-        broker.send(Covered(id=number, error=errors[0]).model_dump())
 
-    kept = [descriptor for each in targets for descriptor in (*each.roots, each.namespace)]
+def _await(run: Run, start: Callable[[], Helper], then: Then, failure: str) -> None:
     try:
-        _, line = run.chores.spawn("enforcer-cover", work, kept, hear, ended)
+        helper = start()
     except OSError as error:
-        errors[0] = error.strerror
-        ended()
-    else:
-        run.board.later(PATIENCE_SECONDS, line.close)
+        then(f"{failure}: {error.strerror}")
+        return
+
+    def give_up() -> None:
+        if helper.connection.is_open:
+            helper.error = failure + while_waiting(run.launcher, helper.pid)
+            helper.connection.close()
+
+    helper.on_end = lambda: then(None if helper.is_done else helper.error or failure)
+    run.loop.later(ANSWER_SECONDS, give_up)
 
 
-def _is_shown(request: Cover, holder: Holder, asker: Holder) -> bool:
-    if request.item is None or (holder is asker and request.everywhere):
-        return holder is asker
-    server = holder.plan.servers.get(holder.name.removeprefix(SERVER_PREFIX))
-    if holder.name.startswith(SERVER_PREFIX) and (server is None or server.is_privileged):
+def _replying(broker: Connection, number: int) -> Then:
+    return lambda error: broker.send(Covered(id=number, error=error).model_dump())
+
+
+def _is_shown(request: Cover, sandbox: Sandbox, asker: Sandbox) -> bool:
+    if request.item is None or (sandbox is asker and request.everywhere):
+        return sandbox is asker
+    server = sandbox.plan.servers.get(sandbox.name.removeprefix(SERVER_PREFIX))
+    if sandbox.name.startswith(SERVER_PREFIX) and (server is None or server.is_privileged):
         return False
-    is_alike = (request.path in holder.plan.view.hidden) == request.is_hidden
-    return is_alike and (request.everywhere or holder is asker)
+    is_alike = (request.path in sandbox.plan.view.hidden) == request.is_hidden
+    return is_alike and (request.everywhere or sandbox is asker)

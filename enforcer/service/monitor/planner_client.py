@@ -1,23 +1,30 @@
-"""The monitor may not open the user's paths, so it asks the planner to."""
+"""The monitor may not look at the user's files or processes, so it asks the planner to."""
 
+import contextlib
 import itertools
+import os
+import select
 from collections.abc import Callable, Iterable
 
 from enforcer.authority.sources import Witness
+from enforcer.journal.events import ProcessInfo
 from enforcer.protocol.plan import Offer, View
-from enforcer.protocol.planner import Fitted, Resolve, Survey
-from enforcer.service.monitor.event_loop import Line, Switchboard
-from enforcer.service.monitor.watchdog import while_waiting
+from enforcer.protocol.planner import Describe, Fitted, Resolve, Survey
+from enforcer.protocol.wire import Channel, ChannelClosed, Message
+from enforcer.service.monitor.event_loop import Connection, EventLoop
+from enforcer.service.monitor.launcher_client import Launcher
+from enforcer.service.monitor.stalls import while_waiting
 
-PATIENCE_SECONDS = 30
+ANSWER_SECONDS = 30
+_DESCRIBING_SECONDS = 2
 
 
-class Errands:
-    def __init__(self, board: Switchboard, planner: Line, pid: int) -> None:
-        """`pid` is the planner's."""
-        self._pid = pid
-        self._board = board
-        self._planner = planner
+class PlannerClient:
+    def __init__(self, launcher: Launcher, loop: EventLoop, pid: int, planner: Connection) -> None:
+        self.pid = pid
+        self.connection = planner
+        self._launcher = launcher
+        self._loop = loop
         self._ids = itertools.count(1)
         self._waiting: dict[int, Callable[[Fitted], None]] = {}
 
@@ -30,7 +37,7 @@ class Errands:
         then: Callable[[Fitted], None],
     ) -> None:
         number, shown = next(self._ids), [*view.visible, *view.missing_trees]
-        errand = Resolve(
+        request = Resolve(
             id=number,
             witness=witness,
             cwd=cwd,
@@ -39,21 +46,59 @@ class Errands:
             secrets=view.secrets,
             writable=writable,
         )
-        self._send(errand, then)
+        self._send(request, then)
 
     def survey(self, offers: Iterable[Offer], then: Callable[[Fitted], None]) -> None:
         self._send(Survey(id=next(self._ids), offers=[(*offer,) for offer in offers]), then)
 
-    def finish(self, reply: Fitted) -> None:
+    def hear(self, message: Message) -> None:
+        self._finish(Fitted.model_validate(message))
+
+    def _finish(self, reply: Fitted) -> None:
         if then := self._waiting.pop(reply.id, None):
             then(reply)
 
-    def _send(self, errand: Resolve | Survey, then: Callable[[Fitted], None]) -> None:
-        self._waiting[errand.id] = then
-        self._planner.send(errand.model_dump())
-        self._board.later(PATIENCE_SECONDS, lambda: self._give_up(errand.id))
+    def _send(self, request: Resolve | Survey, then: Callable[[Fitted], None]) -> None:
+        self._waiting[request.id] = then
+        self.connection.send(request.model_dump())
+        self._loop.later(ANSWER_SECONDS, lambda: self._give_up(request.id))
 
     def _give_up(self, number: int) -> None:
         if number in self._waiting:
-            error = f"its path could not be looked up in time{while_waiting(self._pid)}"
-            self.finish(Fitted(id=number, error=error))
+            error = (
+                f"its path could not be looked up in time{while_waiting(self._launcher, self.pid)}"
+            )
+            self._finish(Fitted(id=number, error=error))
+
+
+class Processes:
+    """Who acted. It must be known before the verdict lets that process go on, so this waits."""
+
+    def __init__(self, planner: Channel) -> None:
+        self._planner = planner
+        self._is_late = False
+
+    def describe(self, pid: int | None) -> ProcessInfo | None:
+        with contextlib.suppress(ChannelClosed):
+            # A planner that has been stopped makes us wait only once.
+            if self._is_late and self._has_replied(0):
+                self._planner.receive()
+            if pid and not self._is_late:
+                self._planner.send(Describe(pid=pid))
+                if self._has_replied(_DESCRIBING_SECONDS):
+                    described: ProcessInfo | None = self._planner.receive()["process"]
+                    return described
+        return None
+
+    def _has_replied(self, seconds: float) -> bool:
+        self._is_late = not select.select([self._planner], [], [], seconds)[0]
+        return not self._is_late
+
+
+def is_alive(pid: int) -> bool:
+    """Not by /proc, where hidepid can keep other accounts' processes from us."""
+    try:
+        os.getpgid(pid)
+    except (ProcessLookupError, OverflowError):
+        return False
+    return True

@@ -10,8 +10,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from enforcer.kernel.files import allocate
+from enforcer.kernel.file_calls import allocate
 
+DIRECTORY = "reserve"  # the monitors' account owns it
 _FLOOR_BYTES = 256 << 20
 _FLOOR_INODES = 10_000
 _PIECES = 8
@@ -59,25 +60,24 @@ def prepare(state: Path) -> None:
         time.sleep(_RELEASE_SECONDS / 2)
     if now.size >= _SMALLEST_DISK and now.spare > _PIECES * _PIECE_BYTES:
         with contextlib.suppress(OSError):  # the floor alone must do
-            _replenish(state / "reserve")
+            _replenish(state / DIRECTORY)
 
 
 def release_if_full(state: Path, now: Space) -> bool:
     """Whether a piece was given up, or soon can be."""
     if now.free >= _PIECE_BYTES // 2:
         return False
-    directory = state / "reserve"
+    directory = state / DIRECTORY
     try:
         pieces = os.listdir(directory)
         if pieces and not 0 <= time.time() - directory.stat().st_mtime < _RELEASE_SECONDS:
             (directory / min(pieces)).unlink(missing_ok=True)
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError):
         return False
     return bool(pieces)
 
 
 def _replenish(directory: Path) -> None:
-    directory.mkdir(0o700, exist_ok=True)
     for name in {str(number) for number in range(_PIECES)}.difference(os.listdir(directory)):
         with open(directory / name, "wb") as piece:
             try:

@@ -3,6 +3,7 @@
 import re
 import socket
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal
 
 from pydantic import Field
@@ -14,14 +15,14 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection, parse
 from enforcer.authority.state import Lease, State
+from enforcer.journal.events import INIT_NAME, ProcessInfo
 from enforcer.protocol.messages import Directory, Model, one_of
 from enforcer.protocol.wire import MAX_FROM_SANDBOX, Channel, Message
 from enforcer.service.monitor import listings
 from enforcer.service.monitor.approvals import Approvals
-from enforcer.service.monitor.event_loop import Line
-from enforcer.service.monitor.processes import INIT_NAME, describe
+from enforcer.service.monitor.event_loop import Connection
 from enforcer.service.monitor.provenance_hints import ProvenanceHints
-from enforcer.service.monitor.sandbox_lifecycle import Holder, Run
+from enforcer.service.monitor.sandbox_lifecycle import Run, Sandbox
 from enforcer.service.monitor.siblings import Delegate, Siblings
 
 # With every delegate's, they stay within the monitor's 1,024 descriptors.
@@ -64,7 +65,7 @@ class Listing(Model):
 
 class News(Model):
     type: Literal["refusals-since"]
-    cursor: int | None = None  # None: since the last such inquiry, for hooks, which keep no state
+    cursor: int | None = None  # None: since the last such request, for hooks, which keep no state
 
 
 class Report(Model):
@@ -74,86 +75,85 @@ class Report(Model):
     text: str
 
 
-_INQUIRY = one_of(About | LeaseRequest | Preview | Listing | News | Report | Delegate)
+_REQUEST = one_of(About | LeaseRequest | Preview | Listing | News | Report | Delegate)
 
 
-class Inquiries:
+class SandboxApi:
     """One sandbox's socket. Whoever can reach it is that holder."""
 
     def __init__(
         self,
         run: Run,
-        holder: Holder,
+        sandbox: Sandbox,
         listener: int,
         approvals: Approvals,
         siblings: Siblings,
-        sightings: ProvenanceHints,
+        hints: ProvenanceHints,
     ) -> None:
         self._run = run
         self._ledger = run.ledger
-        self._holder = holder
+        self._sandbox = sandbox
         self._approvals = approvals
         self._siblings = siblings
-        self._sightings = sightings
-        self._lines: dict[Line, None] = {}
+        self._hints = hints
+        self._connections: dict[Connection, None] = {}
         self._cursor = run.ledger.recorder.refusal_count
         self._told: set[int] = set()
         self._listener = socket.socket(fileno=listener)
         self._listener.setblocking(False)
         # The broker makes the connection, so SO_PEERCRED would name it and not the caller.
         self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-        run.board.watch(listener, self._accept)
+        run.loop.watch(listener, self._accept)
 
     def close(self) -> None:
-        self._run.board.unwatch(self._listener.fileno())
+        self._run.loop.unwatch(self._listener.fileno())
         self._listener.close()
-        for line in list(self._lines):
-            line.close()
+        for connection in list(self._connections):
+            connection.close()
 
     def _accept(self) -> None:
         try:
-            connection, _ = self._listener.accept()
+            accepted, _ = self._listener.accept()
         except OSError:
             return
-        if len(self._lines) >= (
-            MAX_SIBLING_CONNECTIONS if self._holder.parent else MAX_CONNECTIONS
+        if len(self._connections) >= (
+            MAX_SIBLING_CONNECTIONS if self._sandbox.parent else MAX_CONNECTIONS
         ):
-            next(iter(self._lines)).close()
-        line: Line = self._run.board.connect(
-            Channel(connection, MAX_FROM_SANDBOX),
-            lambda message: self._answer(line, message),
-            lambda: self._lines.pop(line, None),
-            peer="run",
-        )
-        self._lines[line] = None
+            next(iter(self._connections)).close()
+        connection = self._run.loop.connect(Channel(accepted, MAX_FROM_SANDBOX), "run")
+        connection.listen(partial(self._answer, connection), partial(self._forget, connection))
+        self._connections[connection] = None
 
-    def _answer(self, line: Line, message: Message) -> None:
-        match inquiry := _INQUIRY.validate_python(message):
+    def _forget(self, connection: Connection) -> None:
+        self._connections.pop(connection, None)
+
+    def _answer(self, connection: Connection, message: Message) -> None:
+        match request := _REQUEST.validate_python(message):
             case About():
-                line.send(self._about())
+                connection.send(self._about())
             case LeaseRequest():
-                line.send(self._request(inquiry, line.channel.sender_pid))
+                connection.send(self._request(request, connection.channel.sender_pid))
             case Preview():
-                line.send(self._preview(inquiry, line.channel.sender_pid))
+                connection.send(self._preview(request, connection.channel.sender_pid))
             case Listing():
-                line.send({"items": listings.page(self._list(inquiry))})
+                connection.send({"items": listings.page(self._list(request))})
             case News():
-                line.send(self._news(inquiry.cursor))
+                connection.send(self._news(request.cursor))
             case Report():
-                seen = self._sightings
-                texts = seen.prompts if inquiry.kind == "prompt" else seen.results
-                texts.add(inquiry.tool, inquiry.text)
-                line.send({})
+                seen = self._hints
+                texts = seen.prompts if request.kind == "prompt" else seen.results
+                texts.add(request.tool, request.text)
+                connection.send({})
             case Delegate():
-                del self._lines[line]
-                self._siblings.delegate(self._holder, line, inquiry)
+                del self._connections[connection]
+                self._siblings.delegate(self._sandbox, connection, request)
 
     def _basics(self) -> Message:
-        typed = self._approvals.can_prompt and self._holder.parent is None
-        return {"run": self._run.id, "holder": self._holder.name, "typed": typed}
+        typed = self._approvals.can_prompt and self._sandbox.parent is None
+        return {"run": self._run.id, "holder": self._sandbox.name, "typed": typed}
 
     def _about(self) -> Message:
-        plan = self._holder.plan
+        plan = self._sandbox.plan
         return {
             **self._basics(),
             **{key: getattr(plan, key) for key in ("ask", "cwd", "home", "project")},
@@ -175,12 +175,12 @@ class Inquiries:
     def _request(self, request: LeaseRequest, pid: int | None) -> Message:
         if isinstance(wanted := self._parse(request.selection, request.cwd), Denial):
             return {"denied": wanted.as_json()}
-        if isinstance(result := self._ledger.request(wanted, self._holder.name, pid), Denial):
+        if isinstance(result := self._ledger.request(wanted, self._sandbox.name, pid), Denial):
             return {"denied": result.as_json()}
         return {"lease": listings.describe(self._ledger.state, result)}
 
     def _preview(self, preview: Preview, pid: int | None) -> Message:
-        state, holder, now = self._ledger.state, self._holder.name, clock.now()
+        state, holder, now = self._ledger.state, self._sandbox.name, clock.now()
         effect = Effect(preview.operation, preview.fields, preview.protected_by)
         texts = (
             effect.operation,
@@ -218,13 +218,13 @@ class Inquiries:
         result = for_holder(result, holder)
         if preview.final and not asks:
             recorder = self._ledger.recorder
-            recorder.denied(state, effect, result, holder, _behind_hook(pid))
+            recorder.denied(state, effect, result, holder, _behind_hook(recorder.process(pid)))
             oldest = recorder.refusal_count - len(recorder.recent_refusals)
             self._told = {n for n in self._told if n > oldest} | {recorder.refusal_count}
-        return _refusal(result, asks, self._sightings.origin(state, effect, result.field))
+        return _refusal(result, asks, self._hints.origin(state, effect, result.field))
 
     def _list(self, listing: Listing) -> Iterator[Message]:
-        state, holder = self._ledger.state, self._holder.name
+        state, holder = self._ledger.state, self._sandbox.name
         if listing.type == "refusals":
             own = [
                 each for each in self._ledger.recorder.recent_refusals if each["holder"] == holder
@@ -245,10 +245,10 @@ class Inquiries:
                 if number <= position:
                     continue
                 position = number
-                if record["holder"] == self._holder.name and number not in self._told:
+                if record["holder"] == self._sandbox.name and number not in self._told:
                     values = {name: field["value"] for name, field in record["fields"].items()}
                     effect = Effect(record["operation"], values)
-                    seen_in = self._sightings.origin(state, effect, record["field"])
+                    seen_in = self._hints.origin(state, effect, record["field"])
                     yield {**listings.refusal_for_hook(record), "seen_in": seen_in}
 
         items = listings.page(unread())
@@ -265,9 +265,9 @@ def _has_plain_values(state: State, effect: Effect) -> bool:
     return "arguments" not in kinds and not re.search("[\ud800-\udc7f\udd00-\udfff]", text)
 
 
-def _behind_hook(pid: int | None) -> int | None:
+def _behind_hook(hook: ProcessInfo | None) -> int | None:
     """The agent, which starts its hooks through a shell."""
-    above = (describe(pid) or {}).get("ancestors", ())
+    above = hook["ancestors"] if hook else []
     return next((each["pid"] for each in above if each["name"] not in _GO_BETWEENS), None)
 
 

@@ -13,19 +13,21 @@ import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Protocol
 
 from enforcer.errors import OWN_FAILURE
-from enforcer.privileged.launcher import sandboxes
-from enforcer.privileged.launcher.identity import Identity
+from enforcer.protocol.launcher import Caller
 from enforcer.protocol.messages import Attach, Outcome
-from enforcer.protocol.plan import Plan, View
-from enforcer.protocol.wire import Message
-from enforcer.service.monitor import lost_saves, stalls, summary
-from enforcer.service.monitor.event_loop import Line, OutOfTurn, Switchboard
-from enforcer.service.monitor.helpers import Chores, Result
+from enforcer.protocol.plan import Assignment, Command, Plan, View
+from enforcer.protocol.wire import Channel, Message, encode
+from enforcer.service.monitor import lost_saves, mount_orders, stalls, summary
+from enforcer.service.monitor.caches import Caches
+from enforcer.service.monitor.event_loop import Connection, EventLoop, OutOfTurn
+from enforcer.service.monitor.helpers import Helpers, Result, sweeping
+from enforcer.service.monitor.launcher_client import Launcher
 from enforcer.service.monitor.ledger import Ledger
-from enforcer.service.monitor.planner_client import Errands
-from enforcer.service.monitor.watchdog import Patience, Wait, while_waiting
+from enforcer.service.monitor.planner_client import PlannerClient
+from enforcer.service.monitor.watchdog import Wait, Watchdog
 from enforcer.service.monitor.workers import Workers
 
 STARTING_SECONDS = 120
@@ -39,18 +41,18 @@ _INTERRUPTING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 class Run:
     """What the parts of a monitor share."""
 
-    user: Identity
-    board: Switchboard
+    caller: Caller
+    launcher: Launcher
+    loop: EventLoop
     ledger: Ledger
     workers: Workers
-    errands: Errands
-    patience: Patience
-    chores: Chores
-    gateway: int  # its pid
-    from_broker: Callable[["Holder", Line, Message], None]
-    # Serves a holder's inner socket, and returns the way to close it.
-    open_inquiries: Callable[["Holder", int], Callable[[], None]]
-    holders: dict[str, "Holder"] = field(default_factory=dict)
+    planner: PlannerClient
+    watchdog: Watchdog
+    helpers: Helpers
+    caches: Caches
+    gateway_pid: int
+    sandboxes: dict[str, "Sandbox"] = field(default_factory=dict)  # by holder
+    needs_closing: bool = False
     revealed: list[View] = field(default_factory=list)  # by the user's grants since the launch
 
     @property
@@ -58,21 +60,32 @@ class Run:
         return self.ledger.recorder.journal.run
 
     def abort(self, reason: str) -> None:
-        for holder in list(self.holders.values()):
-            holder.abort(reason)
+        for sandbox in list(self.sandboxes.values()):
+            sandbox.abort(reason)
 
 
-class Holder:
+class Handlers(Protocol):
+    """Who answers a sandbox."""
+
+    def from_broker(self, sandbox: "Sandbox", connection: Connection, raw: Message) -> None: ...
+
+    def serve_api(self, sandbox: "Sandbox", listener: int) -> Callable[[], None]:
+        """Serves the socket inside it, and returns the way to close that."""
+
+
+class Sandbox:
     def __init__(
         self,
         run: Run,
+        handlers: Handlers,
         name: str,
         plan: Plan,
-        parent: "Holder | None",
+        parent: "Sandbox | None",
         tell: Callable[[Message, Sequence[int]], None],
-        on_end: Callable[["Holder"], None],
+        on_end: Callable[["Sandbox"], None],
     ) -> None:
         """`tell` passes `started` and `stopped` to whoever stands in for the command."""
+        self.handlers = handlers
         self.name = name
         self.plan = plan
         self.parent = parent
@@ -80,34 +93,62 @@ class Holder:
         self.failure: str | None = None
         self.loss: str | None = None  # the first save that it, or a sandbox below it, lost
         self.has_finished = False  # its broker has left nothing undone
-        self.roots: list[int] = []  # the view, its backing, and the mount namespace
+        self.is_built = False  # so the mount helper can add to it
+        self.proc: list[int] = []  # its /proc, once it is ready
         self._run = run
         self._tell = tell
         self._on_end = on_end
         self._status: int | None = None
         self._wait: Wait | None = None
-        self._init_pidfd: int | None = None
         self._is_leaving = self._is_ending = False
         self._awaited = {"workers", "init"}
         self._streams: dict[str, int] = {}
-        self._close_inquiries: Callable[[], None] = lambda: None
+        self._close_api: Callable[[], None] = lambda: None
 
-        self._sandbox, to_broker = sandboxes.start(plan, run.user, name, run.id)
-        self._logs = [(self._sandbox.log, self._sandbox.log_path)]
-        self._broker: Line = run.board.connect(
-            self._sandbox.broker,
-            lambda message: run.from_broker(self, self._broker, message),
-            self._broker_gone,
-            peer="worker",
-        )
-        self._init = run.board.connect(self._sandbox.init, self._from_init, self._init_gone)
-        run.holders[name] = self
-        run.workers.brokers[name] = self._broker
-        run.workers.gateway.send(Attach(holder=name).model_dump(), [to_broker.fileno()])
-        to_broker.close()
+        self._start()
         subject = "the launch" if parent is None else f"the launch of {name}"
-        late = lambda why: self.abort(f"its launch {why}")  # noqa: E731
-        self._await(Wait(self._sandbox.pid, subject, late, STARTING_SECONDS, may_idle=True))
+        self._await(Wait(self.pid, subject, self._give_up, STARTING_SECONDS, may_idle=True))
+
+    def _start(self) -> None:
+        run, plan, caches = self._run, self.plan, self._run.caches.take(self.plan)
+        self._logs = [run.launcher.new_log()]
+        (self.pid,), (broker, to_gateway, init) = run.launcher.ask("start-sandbox")  # the broker's
+        self._broker = run.loop.connect(Channel.from_descriptor(broker), "worker")
+        self._broker.listen(
+            partial(self.handlers.from_broker, self, self._broker), self._broker_gone
+        )
+        self._init = run.loop.connect(Channel.from_descriptor(init), "worker")
+        self._init.listen(self._from_init, self._init_gone)
+        run.sandboxes[self.name], run.workers.brokers[self.name] = self, self._broker
+        try:
+            uid, is_rootless = run.caller.user.uid, run.caller.is_rootless
+            order, contents = mount_orders.build(plan, caches, uid, is_rootless)
+            command = encode(plan.model_dump(include=set(Command.model_fields)))
+            files = [memory_file(contents), memory_file(command)]
+        except OSError as error:
+            self.abort(f"its view could not be laid out: {error}")
+        else:
+            self._init.send(order, files)
+            for file in files:
+                os.close(file)
+        # Without what a broker has no use for, as it must parse all of it before it can serve.
+        bare: Message = {
+            "environment": {},
+            "offers": [],
+            "operations": [],
+            "workflows": [],
+            "servers": {},
+        }
+        bare_plan = plan.model_copy(
+            update={**bare, "view": plan.view.model_copy(update={"files": {}})}
+        )
+        assignment = Assignment(plan=bare_plan, holder=self.name)
+        self._broker.send(assignment.model_dump(), [self._logs[0].descriptor])
+        run.workers.gateway.send(Attach(holder=self.name).model_dump(), [to_gateway])
+        os.close(to_gateway)
+
+    def _give_up(self, why: str) -> None:
+        self.abort(f"its launch {why}")
 
     @property
     def status(self) -> int:
@@ -124,14 +165,14 @@ class Holder:
         return self._status is not None or not self._init.is_open
 
     def begin(self) -> None:
-        """Call it once the workers have been sent this holder's grants."""
+        """Call it once the workers have been sent its grants."""
         self._run.workers.sync(lambda: self._ready("workers"), self.name)
 
     def signal(self, message: Message) -> None:
         match message:
             case {"type": "signal", "signal": int(number)} if 0 < number < signal.NSIG:
                 if self.is_over and self.parent is None and number in _INTERRUPTING:
-                    self._run.patience.interrupt()
+                    self._run.watchdog.interrupt()
                 elif self._awaited:
                     self.abort("it was interrupted")
                 else:
@@ -148,13 +189,11 @@ class Holder:
     def abort(self, reason: str) -> None:
         self.failure = self.failure or reason
         if self.parent is None:
-            self._run.patience.hurry()
+            self._run.watchdog.hurry()
         # Three ways, since init may not have got far, and it and the broker may be stopped.
         with contextlib.suppress(OSError):
             self._init.channel.socket.shutdown(socket.SHUT_WR)
-        if self._init_pidfd is not None:
-            with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._init_pidfd, signal.SIGKILL)
+        self._run.launcher.tell("kill-sandbox", self.pid)
         self._stop_broker()
         self._await_broker()
 
@@ -166,42 +205,44 @@ class Holder:
         self.failure = f"{self.failure}, and {cause}" if self.failure else cause
         self.abort(cause)
         if self.parent is None:
-            self._run.patience.expect_the_worst()
+            self._run.watchdog.expect_the_worst()
         if self._broker.is_open:
-            os.kill(self._sandbox.pid, signal.SIGKILL)
+            self._run.launcher.tell("signal", self.pid, signal.SIGKILL)
         # A process that is stuck in the kernel keeps its end open even so.
-        self._run.board.later(0, self._hang_up)
+        self._run.loop.later(0, self._hang_up)
         return self.failure
 
     def kill_for_lateness(self, what: str) -> str:
-        return self.kill(f"did not carry out {what} in time{while_waiting(self._sandbox.pid)}")
+        stuck = stalls.while_waiting(self._run.launcher, self.pid)
+        return self.kill(f"did not carry out {what} in time{stuck}")
 
     def tell_of_stuck_change(self) -> None:
-        if obstacle := stalls.obstacle(self._sandbox.pid):
-            self._run.patience.say(f"the run's changes to your files wait for {obstacle}")
+        if obstacle := stalls.obstacle(self._run.launcher, self.pid):
+            self._run.watchdog.say(f"the run's changes to your files wait for {obstacle}")
 
     def report(self, outcome: Outcome) -> None:
         ledger = self._run.ledger
         ledger.recorder.outcome(ledger.state, outcome)
         ledger.recorder.open_saves.reported(self.name, outcome)
-        holder: Holder | None = self if lost_saves.is_loss(outcome) else None
-        while holder:
-            holder.loss = holder.loss or summary.headline(outcome, outcome.effect.fields["path"])
-            holder = holder.parent
+        sandbox: Sandbox | None = self if lost_saves.is_loss(outcome) else None
+        while sandbox:
+            sandbox.loss = sandbox.loss or summary.headline(outcome, outcome.effect.fields["path"])
+            sandbox = sandbox.parent
 
     def second_log(self) -> int:
         """For leftovers that are not the broker's, which empties its own log as it sees fit."""
         if len(self._logs) == 1:
-            self._logs.append(sandboxes.new_log(self._sandbox.log_path.parent))
-        return self._logs[1][0]
+            self._logs.append(self._run.launcher.new_log())
+        return self._logs[1].descriptor
 
     def _from_init(self, message: Message) -> None:
         take = self._init.channel.take_descriptor
         match message:
-            case {"type": "roots"} if "init" in self._awaited and not self.roots:
-                self.roots, self._init_pidfd = [take() for _ in range(3)], take()
+            case {"type": "built"}:
+                self.is_built = True
             case {"type": "ready", "streams": list(names)} if "init" in self._awaited:
-                self._close_inquiries = self._run.open_inquiries(self, take())
+                self._close_api = self.handlers.serve_api(self, take())
+                self.proc = [take()]
                 self._streams = {name: take() for name in names}
                 self._ready("init")
             case {"type": "stopped", "signal": int(number)}:
@@ -226,8 +267,8 @@ class Holder:
         self._init.send({"type": "go"})
 
     def _await(self, wait: Wait | None) -> None:
-        self._run.patience.end(self._wait)
-        self._wait = wait and self._run.patience.begin(wait)
+        self._run.watchdog.end(self._wait)
+        self._wait = wait and self._run.watchdog.begin(wait)
 
     def _await_broker(self) -> None:
         """The sandbox is on its way out, and the broker should follow."""
@@ -235,20 +276,20 @@ class Holder:
             return
         self._is_leaving = True
         subject = "the end of the run" if self.parent is None else f"the end of {self.name}"
-        self._await(Wait(self._sandbox.pid, subject, self.kill))
+        self._await(Wait(self.pid, subject, self.kill))
         # By itself it would wait for init, and init for a process that is stuck in the kernel.
-        self._run.board.later(_GRACE_SECONDS, self._stop_broker)
+        self._run.loop.later(_GRACE_SECONDS, self._stop_broker)
 
     def _stop_broker(self) -> None:
         if self._broker.is_open:
-            os.kill(self._sandbox.pid, signal.SIGTERM)
-            os.kill(self._sandbox.pid, signal.SIGCONT)
+            self._run.launcher.tell("signal", self.pid, signal.SIGTERM)
+            self._run.launcher.tell("signal", self.pid, signal.SIGCONT)
 
     def _hang_up(self) -> None:
         """What they had said by then still counts."""
-        for line in (self._init, self._broker):
-            _hear_out(line)
-            line.close()
+        for connection in (self._init, self._broker):
+            _hear_out(connection)
+            connection.close()
 
     def hear_init_out(self) -> None:
         _hear_out(self._init)
@@ -268,59 +309,69 @@ class Holder:
             self._leave()
 
     def _leave(self) -> None:
-        for child in [each for each in self._run.holders.values() if each.parent is self]:
+        for child in [each for each in self._run.sandboxes.values() if each.parent is self]:
             child.abandon("the sandbox that started it has ended")
         if self._broker.is_open or self._init.is_open:
             return
         if self.failure or self._status is None:
             self._await(None)
-            self._run.board.later(0, self._end)
+            self._run.loop.later(0, self._end)
         else:
             subject = "the last of the run's traffic"
-            self._await(Wait(self._run.gateway, subject, self._cut_short, _LEAVING_SECONDS, True))
+            self._await(
+                Wait(self._run.gateway_pid, subject, self._cut_short, _LEAVING_SECONDS, True)
+            )
             self._run.workers.detach(self.name, self._end)
 
     def _cut_short(self, why: str) -> None:
-        self._run.patience.say(f"the last of the run's traffic may be lost: its gateway {why}")
+        self._run.watchdog.say(f"the last of the run's traffic may be lost: its gateway {why}")
         self._end()
 
     def _end(self) -> None:
         if not self._is_ending:
             self._is_ending = True
             self._await(None)
-            self._run.chores.departed.append(self._sandbox.pid)
             self._clear_up()
 
     def _clear_up(self) -> None:
         run = self._run
-        while self._logs and not (chore := sandboxes.sweeping(self._logs[-1][0])):
-            sandboxes.close_log(*self._logs.pop())
-        if self._logs and chore:
-            run.chores.start(chore, partial(self._swept, chore.subject))
+        while self._logs and not (job := sweeping(self._logs[-1])):
+            run.launcher.release(self._logs.pop(), is_done=True)
+        if self._logs and job:
+            run.helpers.start(job, partial(self._swept, job.subject))
             return
         if not self.has_finished:
+            run.needs_closing = True
             for outcome in run.ledger.recorder.open_saves.abandoned(self.name):
                 self.report(outcome)
-        del run.holders[self.name], run.workers.brokers[self.name]
+        del run.sandboxes[self.name], run.workers.brokers[self.name]
         self._on_end(self)
-        self._close_inquiries()
+        self._close_api()
         # Later, since the last reference to a mount namespace is slow to drop.
-        run.board.later(0.1, self._let_go)
+        run.loop.later(0.1, self._let_go)
 
     def _swept(self, subject: str, result: Result) -> None:
         if result.failure:
             alert = f"{subject} {result.failure}; your next run will try again"
             self._run.ledger.recorder.summary.alerts.append(alert)
-        sandboxes.close_log(*self._logs.pop())
+        log = self._logs.pop()
+        self._run.launcher.release(log, is_done=not sweeping(log))
         self._clear_up()
 
     def _let_go(self) -> None:
-        pidfds = [] if self._init_pidfd is None else [self._init_pidfd]
-        for descriptor in (*self.roots, *self._streams.values(), *pidfds):
+        self._run.launcher.tell("release-sandbox", self.pid)
+        for descriptor in (*self.proc, *self._streams.values()):
             os.close(descriptor)
-        self.roots, self._streams, self._init_pidfd = [], {}, None
+        self.proc, self._streams = [], {}
 
 
-def _hear_out(line: Line) -> None:
-    while line.is_open and select.select([line.channel], [], [], 0)[0]:
-        line.read()
+def memory_file(content: bytes) -> int:
+    with open(os.memfd_create("enforcer"), "wb") as file:
+        file.write(content)
+        file.seek(0)
+        return os.dup(file.fileno())
+
+
+def _hear_out(connection: Connection) -> None:
+    while connection.is_open and select.select([connection.channel], [], [], 0)[0]:
+        connection.read()

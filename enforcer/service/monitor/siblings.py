@@ -17,8 +17,8 @@ from enforcer.protocol.plan import Offer, Plan, Streams
 from enforcer.protocol.planner import Fitted
 from enforcer.protocol.wire import Message
 from enforcer.service.monitor import listings, views
-from enforcer.service.monitor.event_loop import Line, OutOfTurn
-from enforcer.service.monitor.sandbox_lifecycle import Holder, Run
+from enforcer.service.monitor.event_loop import Connection, OutOfTurn, out_of_turn
+from enforcer.service.monitor.sandbox_lifecycle import Run, Sandbox
 
 MAX_AT_ONCE = 16
 MAX_IN_ALL = 1000
@@ -45,21 +45,21 @@ class Siblings:
         self._started = self._handed_on = 0
         self._delegates: set[str] = set()
 
-    def delegate(self, parent: Holder, line: Line, request: Delegate) -> None:
-        """From here on, `line` is to the new sandbox what `enforcer run` is to the first."""
+    def delegate(self, parent: Sandbox, connection: Connection, request: Delegate) -> None:
+        """From here on, `connection` is to the new sandbox what `enforcer run` is to the first."""
         run, name, cwd = self._run, f"d{self._started + 1}", request.cwd
-        line.on_message = _out_of_turn
+        connection.on_message = out_of_turn
         try:
-            grants = self._hand_on(parent, name, request.grants, cwd, line.channel.sender_pid)
+            grants = self._hand_on(parent, name, request.grants, cwd, connection.channel.sender_pid)
         except EnforcerError as error:
-            line.send({"type": "failed", "message": str(error)})
-            line.close()
+            connection.send({"type": "failed", "message": str(error)})
+            connection.close()
             return
         self._started += 1
         self._handed_on += len(grants)
         self._delegates.add(name)
         run.ledger.recorder.delegated(
-            name, request.command[0], parent.name, line.channel.sender_pid
+            name, request.command[0], parent.name, connection.channel.sender_pid
         )
 
         def conclude(status: int | None, failure: str | None, loss: str | None = None) -> None:
@@ -67,45 +67,48 @@ class Siblings:
             run.workers.cut_off(run.ledger.end({g.id for g in grants}, "released"), "revoked")
             run.ledger.recorder.returned(name, status, failure)
             if failure:
-                line.send({"type": "failed", "message": f"the delegate was ended: {failure}"})
+                connection.send({"type": "failed", "message": f"the delegate was ended: {failure}"})
             else:
-                line.send({"type": "exited", "status": status, "warnings": [loss] if loss else []})
-            line.close()
+                connection.send(
+                    {"type": "exited", "status": status, "warnings": [loss] if loss else []}
+                )
+            connection.close()
 
         def start(reply: Fitted) -> None:
-            if reply.error or not (line.is_open and parent.is_running):
+            if reply.error or not (connection.is_open and parent.is_running):
                 conclude(None, reply.error or "its caller went away")
                 return
             own = {key: getattr(request, key) for key in ("command", "environment", "umask")}
             view = views.narrowed(parent.plan.view, reply.view, parent.plan.home)
             plan = _sibling(parent.plan, **own, cwd=cwd, streams=request.streams, view=view)
             try:
-                child = Holder(
+                child = Sandbox(
                     run,
+                    parent.handlers,
                     name,
                     plan,
                     parent,
-                    line.send,
+                    connection.send,
                     lambda h: conclude(h.status, h.failure, h.loss),
                 )
             except OSError as error:
                 conclude(None, f"it could not be started: {error.strerror}")
                 return
-            line.on_message = child.signal
-            line.on_close = lambda: child.abandon("`enforcer delegate` went away")
+            connection.on_message = child.signal
+            connection.on_close = lambda: child.abandon("`enforcer delegate` went away")
             run.workers.announce(
                 grant for grant in grants if grant.id not in run.ledger.state.ended
             )
             child.begin()
 
         # The witness is the parent's, and lets the view keep the links that the user typed.
-        run.errands.survey(
+        run.planner.survey(
             [Offer(g.selection, g.witness) for g in grants if not g.selectors], start
         )
 
     def serve(self, request: Serve) -> None:
         run, name = self._run, SERVER_PREFIX + request.name
-        main, replied = run.holders.get(MAIN_HOLDER), False
+        main, replied = run.sandboxes.get(MAIN_HOLDER), False
 
         def reply(error: str | None, streams: Sequence[int] = ()) -> None:
             nonlocal replied
@@ -117,7 +120,7 @@ class Siblings:
             if message["type"] == "started":
                 reply(None, streams)
 
-        def ended(server: Holder) -> None:
+        def ended(server: Sandbox) -> None:
             reply(server.failure or "it ended")
             run.ledger.recorder.returned(name, server.status, server.failure)
 
@@ -125,15 +128,15 @@ class Siblings:
             reply("the run is ending")
         elif request.name not in main.plan.servers:
             raise OutOfTurn
-        elif name in run.holders:
-            run.holders[name].abandon("it was started afresh")
-            run.board.later(0.05, lambda: self.serve(request))
+        elif name in run.sandboxes:
+            run.sandboxes[name].abandon("it was started afresh")
+            run.loop.later(0.05, lambda: self.serve(request))
         else:
             planned = main.plan.servers[request.name]
             view = functools.reduce(views.widened, run.revealed, planned.view)
             plan = _sibling(main.plan, command=planned.command, streams=Streams(), view=view)
             try:
-                server = Holder(run, name, plan, main, tell, ended)
+                server = Sandbox(run, main.handlers, name, plan, main, tell, ended)
             except OSError as error:
                 reply(f"it could not be started: {error.strerror}")
                 return
@@ -143,11 +146,11 @@ class Siblings:
             server.begin()
 
     def dismiss(self, name: str) -> None:
-        if server := self._run.holders.get(SERVER_PREFIX + name):
+        if server := self._run.sandboxes.get(SERVER_PREFIX + name):
             server.abandon("it was no longer needed")
 
     def _hand_on(
-        self, parent: Holder, child: str, texts: list[str], cwd: str, pid: int | None
+        self, parent: Sandbox, child: str, texts: list[str], cwd: str, pid: int | None
     ) -> list[Grant]:
         if len(self._delegates) >= MAX_AT_ONCE:
             raise EnforcerError(f"a run can have {MAX_AT_ONCE} delegates at once; wait for one")
@@ -184,7 +187,3 @@ class Siblings:
 
 def _sibling(plan: Plan, **changes: object) -> Plan:
     return plan.model_copy(update={"offers": [], "notices": [], "ask": False, **changes})
-
-
-def _out_of_turn(_: Message) -> None:
-    raise OutOfTurn

@@ -1,6 +1,6 @@
-"""The monitor's waits for its children. It tells the user of a long one, and ends a hopeless one.
+"""Tells the user of a long wait for one of the run's processes, and ends a hopeless one.
 
-A child works with the user's rights on the user's files. It can be stopped, and they can hang.
+They work with the user's rights on the user's files. They can be stopped, and those can hang.
 """
 
 from collections.abc import Callable
@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 
 from enforcer import clock
 from enforcer.service.monitor import stalls
-from enforcer.service.monitor.event_loop import Switchboard
+from enforcer.service.monitor.event_loop import EventLoop
+from enforcer.service.monitor.launcher_client import Launcher
 from enforcer.text import quoted
 
-# How long the children may all do nothing.
+# How long they may all do nothing.
 USUAL_SECONDS = 10.0
 HURRIED_SECONDS = 3.0
 _SPENT_SECONDS = 1.0  # once one has been given up, since the next is likely to meet the same
@@ -32,10 +33,11 @@ class Wait:
     is_told: bool = False
 
 
-class Patience:
-    def __init__(self, board: Switchboard, say: Callable[[str], None]) -> None:
+class Watchdog:
+    def __init__(self, launcher: Launcher, loop: EventLoop, say: Callable[[str], None]) -> None:
+        self._launcher = launcher
         self.say = say
-        self._board = board
+        self._loop = loop
         self._waits: set[Wait] = set()
         self._idle_seconds = USUAL_SECONDS
         self._progress, self._progress_at = 0, 0.0
@@ -46,7 +48,7 @@ class Patience:
         self._progress_at = clock.now()
         if not self._is_reviewing:
             self._is_reviewing = True
-            self._board.later(_REVIEW_SECONDS, self._review)
+            self._loop.later(_REVIEW_SECONDS, self._review)
         return wait
 
     def end(self, wait: Wait | None) -> None:
@@ -70,7 +72,7 @@ class Patience:
         self._is_reviewing = bool(self._waits)
         if not self._waits:
             return
-        self._board.later(_REVIEW_SECONDS, self._review)
+        self._loop.later(_REVIEW_SECONDS, self._review)
         now, waits = clock.now(), sorted(self._waits, key=lambda wait: wait.began)
         # Together, since one may wait for another's turn.
         progress = sum(stalls.processor_time(each.pid) for each in waits if not each.may_idle)
@@ -86,9 +88,9 @@ class Patience:
 
     def _tell(self, wait: Wait, seconds: float) -> None:
         is_busy = stalls.processor_time(wait.pid) >= _SEARCHING_NANOSECONDS
-        if obstacle := stalls.obstacle(wait.pid):
+        if obstacle := stalls.obstacle(self._launcher, wait.pid):
             doing = f"waits for {obstacle}"
-        elif is_busy and (directory := stalls.directory_in_hand(wait.pid)):
+        elif is_busy and (directory := stalls.open_directory(self._launcher, wait.pid)):
             doing = f"is looking through many files, now in {quoted(directory)}"
         elif seconds >= _TELL_ANYWAY_SECONDS:
             doing = "is taking long"
@@ -100,9 +102,4 @@ class Patience:
     def _give_up(self, wait: Wait, why: str) -> None:
         if wait in self._waits:
             self._waits.remove(wait)
-            wait.give_up(why + while_waiting(wait.pid))
-
-
-def while_waiting(pid: int) -> str:
-    obstacle = stalls.obstacle(pid)
-    return f" while waiting for {obstacle}" if obstacle else ""
+            wait.give_up(why + stalls.while_waiting(self._launcher, wait.pid))

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 from enforcer.authority.state import Grant
 from enforcer.protocol.messages import Detach, Ended, Granted, Model, Ready, Shown, Sync
 from enforcer.protocol.plan import View
-from enforcer.service.monitor.event_loop import Line, Switchboard
+from enforcer.service.monitor.event_loop import Connection, EventLoop
 from enforcer.text import quoted
 
 # The rest of the 5 s that a revocation may take is for ending the run instead.
@@ -23,7 +23,7 @@ How = Literal["expired", "revoked"]
 
 @dataclass
 class _Question:
-    lines: set[Line]  # those that have yet to answer
+    connections: set[Connection]  # those that have yet to answer
     then: Callable[[list[str]], None]
     is_cut_off: bool = False
     notices: list[str] = field(default_factory=list)
@@ -32,18 +32,16 @@ class _Question:
 class Workers:
     def __init__(
         self,
-        board: Switchboard,
-        gateway: Line,
+        loop: EventLoop,
+        gateway: Connection,
         origin: Callable[[Grant], str | None],
-        on_late: Callable[[Line, How], str | None],
     ) -> None:
-        """`on_late` deals with a worker that has not cut off in time, and says how; or with None,
-        gives it longer."""
         self.gateway = gateway
-        self.brokers: dict[str, Line] = {}  # by holder
-        self._board = board
+        self.brokers: dict[str, Connection] = {}  # by holder
+        self._loop = loop
         self._origin = origin
-        self._on_late = on_late
+        # Deals with a worker that has not cut off in time, and says how. With None it gets longer.
+        self.on_late: Callable[[Connection, How], str | None] = lambda *_: None
         self._ids = itertools.count()
         self._awaited: dict[int, _Question] = {}
         # Brokers with news that no Sync has followed. No other is asked, as it might be stuck.
@@ -64,19 +62,19 @@ class Workers:
             self.brokers[holder].send(Granted(grants=batch, origins=origins).model_dump())
 
     def show(self, holder: str, added: View) -> None:
-        line = self.brokers[holder]
+        connection = self.brokers[holder]
         self._behind.add(holder)
         # The parts of a directory become secrets before the whole ceases to be one.
         for batch in _batches(added.secrets, _PATHS_A_MESSAGE):
-            line.send(Shown(visible=[], secrets=batch).model_dump())
+            connection.send(Shown(visible=[], secrets=batch).model_dump())
         for batch in _batches(added.unhidden, _PATHS_A_MESSAGE):
-            line.send(Shown(visible=[], unhidden=batch).model_dump())
+            connection.send(Shown(visible=[], unhidden=batch).model_dump())
         for batch in _batches(added.visible, _PATHS_A_MESSAGE):
-            line.send(Shown(visible=batch).model_dump())
+            connection.send(Shown(visible=batch).model_dump())
         for batch in _batches(added.missing_trees, _PATHS_A_MESSAGE):
-            line.send(Shown(visible=batch, made=batch).model_dump())
+            connection.send(Shown(visible=batch, made=batch).model_dump())
         for batch in _batches(added.hidden, _PATHS_A_MESSAGE):
-            line.send(Shown(visible=[], hidden=batch).model_dump())
+            connection.send(Shown(visible=[], hidden=batch).model_dump())
 
     def cut_off(
         self, grants: Sequence[Grant], how: How, then: Callable[[list[str]], None] | None = None
@@ -84,63 +82,72 @@ class Workers:
         """`then` gets what the user should know, once this and every earlier cut-off is done."""
         if not (grants or then):
             return
-        shares = {line: _writes_of(holder, grants) for holder, line in self.brokers.items()}
+        shares = {
+            connection: _writes_of(holder, grants) for holder, connection in self.brokers.items()
+        }
         shares[self.gateway] = list(grants)
-        for line, share in shares.items():
+        for connection, share in shares.items():
             for batch in _batches([grant.id for grant in share], _IDS_A_MESSAGE):
-                line.send(Ended(grants=batch, how=how).model_dump())
-        lines = {line for line, share in shares.items() if share}
+                connection.send(Ended(grants=batch, how=how).model_dump())
+        connections = {connection for connection, share in shares.items() if share}
         if then:
-            lines.update(*(each.lines for each in self._awaited.values() if each.is_cut_off))
+            connections.update(
+                *(each.connections for each in self._awaited.values() if each.is_cut_off)
+            )
         number = next(self._ids)
-        question = _Question(lines, then or (lambda _: None), is_cut_off=True)
+        question = _Question(connections, then or (lambda _: None), is_cut_off=True)
         self._ask(number, Sync(id=number, after_cut_off=True), question)
-        self._board.later(CUT_OFF_SECONDS, lambda: self._press(number, how))
+        self._loop.later(CUT_OFF_SECONDS, lambda: self._press(number, how))
 
     def sync(self, then: Callable[[], None], holder: str | None = None) -> None:
         """Go on once the gateway and this broker, or all, have acted on what they were sent."""
         names = {holder} if holder else self._behind & self.brokers.keys()
         self._behind = self._behind - names if holder else set()
-        lines, number = {self.gateway, *(self.brokers[name] for name in names)}, next(self._ids)
-        self._ask(number, Sync(id=number), _Question(lines, lambda _: then()))
+        connections, number = (
+            {self.gateway, *(self.brokers[name] for name in names)},
+            next(self._ids),
+        )
+        self._ask(number, Sync(id=number), _Question(connections, lambda _: then()))
 
     def detach(self, holder: str, then: Callable[[], None]) -> None:
         number, question = next(self._ids), _Question({self.gateway}, lambda _: then())
         self._ask(number, Detach(id=number, holder=holder), question)
 
-    def ready(self, line: Line, reply: Ready) -> None:
+    def ready(self, connection: Connection, reply: Ready) -> None:
         if question := self._awaited.get(reply.id):
             question.notices += map(_unfinished, reply.unfinished)
-            question.lines.discard(line)
+            question.connections.discard(connection)
             self._settle(reply.id)
 
-    def gone(self, line: Line, notice: str | None = None) -> None:
+    def gone(self, connection: Connection, notice: str | None = None) -> None:
         """A worker that has died can do nothing more, so nobody need wait for it."""
         for number, question in list(self._awaited.items()):
-            if line in question.lines:
-                question.lines.remove(line)
+            if connection in question.connections:
+                question.connections.remove(connection)
                 question.notices += [notice] if notice else []
                 self._settle(number)
 
     def _ask(self, number: int, message: Model, question: _Question) -> None:
         self._awaited[number] = question
-        question.lines = {line for line in question.lines if line.is_open}
-        for line in question.lines:
-            line.send(message.model_dump())
+        question.connections = {
+            connection for connection in question.connections if connection.is_open
+        }
+        for connection in question.connections:
+            connection.send(message.model_dump())
         self._settle(number)
 
     def _settle(self, number: int) -> None:
-        if (question := self._awaited.get(number)) and not question.lines:
+        if (question := self._awaited.get(number)) and not question.connections:
             del self._awaited[number]
             question.then(question.notices)
 
     def _press(self, number: int, how: How) -> None:
         question = self._awaited.get(number)
-        for line in list(question.lines) if question else ():
-            if line.is_open and (notice := self._on_late(line, how)):
-                self.gone(line, notice)
+        for connection in list(question.connections) if question else ():
+            if connection.is_open and (notice := self.on_late(connection, how)):
+                self.gone(connection, notice)
         if number in self._awaited:
-            self._board.later(CUT_OFF_SECONDS, lambda: self._press(number, how))
+            self._loop.later(CUT_OFF_SECONDS, lambda: self._press(number, how))
 
 
 def _writes_of(holder: str, grants: Iterable[Grant]) -> list[Grant]:

@@ -10,10 +10,10 @@ from enforcer.kernel.files import open_unlinked
 from enforcer.paths import is_within
 from enforcer.protocol.messages import Shown
 from enforcer.protocol.plan import Plan
+from enforcer.protocol.startup import Writable
 from enforcer.protocol.wire import Channel
 from enforcer.user.broker import kill_writers
 from enforcer.user.broker.collisions import Collisions
-from enforcer.user.broker.confinement import Writable
 from enforcer.user.broker.copy_out import CopyOut
 from enforcer.user.broker.dirent_opener import DirentOpener
 from enforcer.user.broker.file_mounts import FileMounts

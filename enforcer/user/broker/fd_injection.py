@@ -8,7 +8,7 @@ for that moment. The caller's affinity is restored before its call returns.
 import contextlib
 import os
 
-from enforcer.kernel.process import sched_getcpu
+from enforcer.kernel.scheduling import sched_getcpu
 from enforcer.kernel.seccomp import Listener
 from enforcer.user.broker.trapped_call import AddFd, Call
 

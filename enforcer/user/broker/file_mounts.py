@@ -18,9 +18,9 @@ from enforcer.authority.kinds.base import as_glob
 from enforcer.authority.kinds.path import fixed_prefix, leads_through
 from enforcer.authority.state import Grant
 from enforcer.kernel import inotify
-from enforcer.kernel.files import RENAME_EXCHANGE, opened, renameat2
+from enforcer.kernel.file_calls import RENAME_EXCHANGE, renameat2
+from enforcer.kernel.files import make_directories, opened
 from enforcer.paths import lineage
-from enforcer.privileged.sandbox.view import make_directories
 from enforcer.user.broker.inodes import Staging
 from enforcer.user.broker.layout import PRIVATE, Layout, Zone
 from enforcer.user.broker.monitor_client import MonitorClient

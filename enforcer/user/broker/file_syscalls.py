@@ -5,7 +5,7 @@ import os
 import struct
 from collections.abc import Callable
 
-from enforcer.kernel import files as kernel
+from enforcer.kernel import file_calls
 from enforcer.kernel.copying import SET_ID
 from enforcer.kernel.files import (
     AT_EMPTY_PATH,
@@ -242,7 +242,7 @@ class FileSyscalls:
 
     def _chown(self, call: Call, resolved: ResolvedPath, uid: int, gid: int, *_: int) -> Answer:
         return self._file_ops.set_attributes(
-            call, resolved, lambda node: kernel.fchown(node, uid, gid)
+            call, resolved, lambda node: file_calls.fchown(node, uid, gid)
         )
 
     def _times(
@@ -252,7 +252,7 @@ class FileSyscalls:
             fail(errno.EFAULT)
         resolved = self._at(call, at, address, flags) if address else self._by_fd(call, at)
         return self._file_ops.set_attributes(
-            call, resolved, lambda node: kernel.utimensat(node, when)
+            call, resolved, lambda node: file_calls.utimensat(node, when)
         )
 
     def _set_xattr(

@@ -4,7 +4,8 @@ import contextlib
 import os
 
 from enforcer import clock
-from enforcer.kernel.files import is_remote, opened, reopening_path
+from enforcer.kernel.files import opened, reopening_path
+from enforcer.kernel.filesystems import is_remote
 from enforcer.user.broker.layout import Layout, Zone
 from enforcer.user.broker.monitor_client import MonitorClient
 from enforcer.user.broker.resolve import ResolvedPath

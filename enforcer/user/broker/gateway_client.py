@@ -10,8 +10,8 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
-from enforcer.privileged.sandbox import network
 from enforcer.protocol import messages
+from enforcer.protocol.addresses import RESOLVER
 from enforcer.protocol.messages import Abandon, Dial, Dialled, Entered, Inward, Resolver, Stream
 from enforcer.protocol.wire import Channel, ChannelClosed
 from enforcer.user.broker.trapped_call import fail
@@ -24,8 +24,9 @@ class GatewayClient:
         self._sending = threading.Lock()
         self._ids = itertools.count(1)
         self._waiting: dict[int, queue.SimpleQueue[int]] = {}
-        datagrams, streams = network.resolver_sockets()
-        with datagrams, streams:
+        datagrams = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        with datagrams, socket.create_server((RESOLVER, 53)) as streams:
+            datagrams.bind((RESOLVER, 53))
             self._send(Resolver(), [datagrams.fileno(), streams.fileno()])
         threading.Thread(target=self._listen, daemon=True).start()
 

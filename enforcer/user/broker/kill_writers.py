@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 
 from enforcer.errors import EnforcerError
-from enforcer.kernel.files import mount_id, reopening_path
+from enforcer.kernel.files import reopening_path
+from enforcer.kernel.filesystems import mount_id
 from enforcer.kernel.mountinfo import mounts_of
 from enforcer.kernel.statx import cached_inode
 from enforcer.protocol.messages import MAX_UNFINISHED

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from enforcer.authority.kinds.path import leads_through
 from enforcer.paths import is_within, lineage
-from enforcer.privileged.sandbox.view import OWN_DIRECTORY, SCRATCH, Roots
+from enforcer.protocol.mounts import OWN_DIRECTORY, SCRATCH, Roots
 from enforcer.protocol.plan import Plan
 
 

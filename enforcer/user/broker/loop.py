@@ -7,9 +7,7 @@ import select
 from collections import deque
 from collections.abc import Collection
 
-import structlog
-
-from enforcer import clock
+from enforcer import clock, logs
 from enforcer.authority.state import MAIN_HOLDER
 from enforcer.kernel.files import reopening_path
 from enforcer.kernel.mountinfo import mounts_of
@@ -252,7 +250,7 @@ class Loop:
         except ChannelClosed:
             raise
         except Exception:
-            structlog.get_logger().exception("refused a call after an error")
+            logs.exception("refused a call after an error")
             listener.fail(call.id, errno.EACCES)
         finally:
             self._lock.release(call)

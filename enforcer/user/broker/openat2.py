@@ -12,7 +12,7 @@ import select
 import stat
 from collections.abc import Callable
 
-from enforcer.kernel import files as kernel
+from enforcer.kernel import file_calls, files
 from enforcer.kernel.files import OPEN_HOW, reopening_path
 from enforcer.user.broker.change_lock import ChangeLock
 from enforcer.user.broker.file_ops import FileOps
@@ -123,7 +123,7 @@ def _read_how(call: Call, address: int, size: int) -> tuple[int, int, int]:
         fail(errno.EINVAL)
     try:
         # The kernel validates the flags before it finds that -1 is no directory.
-        kernel.openat2(-1, ".", flags, mode, resolve)
+        files.openat2(-1, ".", flags, mode, resolve)
     except OSError as error:
         if error.errno != errno.EBADF:
             raise
@@ -133,7 +133,7 @@ def _read_how(call: Call, address: int, size: int) -> tuple[int, int, int]:
 def _has_had_writer(fifo: int) -> bool:
     poller = select.poll()
     poller.register(fifo, select.POLLIN)
-    return bool(poller.poll(0)) or kernel.has_writer_or_data(fifo)
+    return bool(poller.poll(0)) or file_calls.has_writer_or_data(fifo)
 
 
 def _mark_landlocked(call: Call, *_: int) -> Answer:

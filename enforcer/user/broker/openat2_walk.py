@@ -9,7 +9,7 @@ import re
 import stat
 from typing import NamedTuple
 
-from enforcer.kernel import files as kernel
+from enforcer.kernel import files, filesystems
 from enforcer.kernel.files import (
     AT_FDCWD,
     RESOLVE_BENEATH,
@@ -104,12 +104,12 @@ class PathWalk:
 
     def _step(self, name: str, flags: int = os.O_NOFOLLOW) -> int:
         resolve = RESOLVE_NO_SYMLINKS | self._resolve & RESOLVE_NO_XDEV
-        node = kernel.openat2(self._current, name, os.O_PATH | flags, 0, resolve)
+        node = files.openat2(self._current, name, os.O_PATH | flags, 0, resolve)
         return self._check(self._call.close_later(node))
 
     def _check(self, node: int) -> int:
         """Any procfs but the run's own could hold the broker's entries."""
-        if kernel.is_procfs(node) and not (
+        if filesystems.is_procfs(node) and not (
             os.fstat(node).st_dev == os.stat("proc", dir_fd=self._real_root).st_dev
             and _SHARED_PROC.fullmatch(path_of(node))
         ):
@@ -139,7 +139,7 @@ class PathWalk:
             self._obey_protected_symlinks(name)
         if self._resolve & RESOLVE_NO_SYMLINKS or os.fstatvfs(link).f_flag & _ST_NOSYMFOLLOW:
             fail(errno.ELOOP)
-        path = path_of(link) if kernel.is_procfs(link) else ""
+        path = path_of(link) if filesystems.is_procfs(link) else ""
         if _OF_A_PROCESS.fullmatch(path):
             return None
         return proc_self_target(self._call, path) or os.readlink("", dir_fd=link)
@@ -172,7 +172,7 @@ class PathWalk:
             fail(errno.EXDEV)
 
     def _on_mount_of(self, node: int) -> bool:
-        return kernel.mount_id(self._current) == kernel.mount_id(node)
+        return filesystems.mount_id(self._current) == filesystems.mount_id(node)
 
 
 def path_of(node: int) -> str:

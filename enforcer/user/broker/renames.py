@@ -3,11 +3,7 @@
 import errno
 
 from enforcer.kernel import copying
-from enforcer.kernel.files import (
-    RENAME_EXCHANGE,
-    RENAME_NOREPLACE,
-    renameat2,
-)
+from enforcer.kernel.file_calls import RENAME_EXCHANGE, RENAME_NOREPLACE, renameat2
 from enforcer.user.broker.context import Context
 from enforcer.user.broker.dirent_ops import DirentOps, change_for_move, link_target, trailing_dots
 from enforcer.user.broker.layout import Zone

@@ -10,7 +10,8 @@ from typing import NoReturn
 from enforcer.authority.codes import Code
 from enforcer.authority.denials import ONLY_OUTSIDE, Denial, allowed_by
 from enforcer.authority.selections import as_flag
-from enforcer.kernel.files import is_kernel_interface, open_unlinked
+from enforcer.kernel.files import open_unlinked
+from enforcer.kernel.filesystems import is_kernel_interface
 from enforcer.protocol.messages import CacheLimit
 from enforcer.text import quoted
 from enforcer.user.broker.held_ops import HeldOps, is_git

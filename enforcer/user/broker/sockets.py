@@ -16,10 +16,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import structlog
-
-from enforcer.kernel import files as kernel
-from enforcer.kernel import landlock, process
+from enforcer import logs
+from enforcer.kernel import file_calls, landlock, ptrace
 from enforcer.kernel.files import AT_FDCWD, reopening_path
 from enforcer.kernel.seccomp import Listener
 from enforcer.protocol.addresses import OWN_IPV4, OWN_IPV6
@@ -102,7 +100,7 @@ class SocketSyscalls:
         except OSError as error:
             code = error.errno or errno.EACCES
         except Exception:
-            structlog.get_logger().exception("connect failed")
+            logs.exception("connect failed")
             code = errno.EACCES
         self._listener.fail(call, code)
 
@@ -111,14 +109,14 @@ class SocketSyscalls:
     ) -> Callable[[], None]:
         text = _socket_path(address)
         if text is None:  # abstract names belong to the network namespace
-            return lambda: kernel.connect(caller_socket.fileno(), address)
+            return lambda: file_calls.connect(caller_socket.fileno(), address)
         resolved = self._context.resolver.path(call, AT_FDCWD, text, follow=True)
         if resolved.status and not stat.S_ISSOCK(resolved.status.st_mode):
             fail(errno.ECONNREFUSED)
         if resolved.status and self._context.is_private(resolved.status):
             node = os.dup(resolved.node)
             stack.callback(os.close, node)
-            return lambda: kernel.connect(
+            return lambda: file_calls.connect(
                 caller_socket.fileno(), _UNIX + reopening_path(node).encode()
             )
         # glibc asks nscd before every look-up. That is no attempt to get out.
@@ -131,7 +129,7 @@ class SocketSyscalls:
         self, pid: int, caller_socket: socket.socket, address: bytes
     ) -> Callable[[], None]:
         def directly() -> None:
-            kernel.connect(caller_socket.fileno(), address)
+            file_calls.connect(caller_socket.fileno(), address)
 
         # Nothing leaves the namespace by itself, so all but a new TCP stream is left as it is.
         endpoint = _endpoint(caller_socket, address)
@@ -196,7 +194,7 @@ def _bind_in(directory: int, caller_socket: int, path: str, spelling: str) -> No
                 landlock.make_sockets_only_below(directory)
                 os.chdir(path.removesuffix(tail) or "/")
                 name = spelling
-        kernel.bind(caller_socket, _UNIX + os.fsencode(name))
+        file_calls.bind(caller_socket, _UNIX + os.fsencode(name))
     finally:
         os.chdir("/")
 
@@ -221,12 +219,12 @@ def _is_host_socket(path: str) -> bool:
 
 def _copy_caller_fd(call: Call, number: int) -> int:
     try:
-        pidfd = os.pidfd_open(call.tid, process.PIDFD_THREAD)
+        pidfd = os.pidfd_open(call.tid, ptrace.PIDFD_THREAD)
     except OSError:
         pidfd = os.pidfd_open(call.pid)  # before Linux 6.9
     try:
         call.require_waiting()
-        return process.pidfd_getfd(pidfd, as_int(number))
+        return ptrace.pidfd_getfd(pidfd, as_int(number))
     finally:
         os.close(pidfd)
 
@@ -249,14 +247,14 @@ def _is_unconnected(caller_socket: socket.socket) -> bool:
 def _reaches_own_server(caller_socket: socket.socket, address: bytes) -> bool:
     try:
         try:
-            kernel.connect(caller_socket.fileno(), address)
+            file_calls.connect(caller_socket.fileno(), address)
         except BlockingIOError:
             # On loopback a refusal is immediate. Collecting it frees the socket for another try.
             waiting = select.poll()
             waiting.register(caller_socket, select.POLLOUT)
             if not any(events & select.POLLERR for _, events in waiting.poll(100)):
                 raise
-            kernel.connect(caller_socket.fileno(), address)
+            file_calls.connect(caller_socket.fileno(), address)
     except ConnectionRefusedError:
         return False
     return True

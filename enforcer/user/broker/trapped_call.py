@@ -5,7 +5,7 @@ import os
 import threading
 from typing import NamedTuple, NoReturn
 
-from enforcer.kernel.process import MemoryReader
+from enforcer.kernel.ptrace import MemoryReader
 from enforcer.kernel.seccomp import Listener, Notification
 from enforcer.user.lib.guard.dirent import Dirent
 

@@ -27,9 +27,9 @@ class _OpenFile(NamedTuple):
     holders: set[str]
 
 
-def end_growing(view: int, caches: Sequence[str]) -> Iterator[str]:
-    """Yields each file whose writers it kills, for ever. `view` is the sandbox's root."""
-    proc = f"{reopening_path(view)}/proc"
+def end_growing(sandbox_proc: int, caches: Sequence[str]) -> Iterator[str]:
+    """Yields each file whose writers it kills, for ever."""
+    proc = reopening_path(sandbox_proc)
     first_sizes: dict[int, int] = {}
     pause = _FIRST_PAUSE_SECONDS
     while True:

@@ -21,7 +21,7 @@ class JournalClient(contextlib.ExitStack):
 
     def connect(self) -> Channel:
         if self._channel is None:
-            self._channel = self.enter_context(Connection(may_start_monitor=True))
+            self._channel = self.enter_context(Connection(may_start=True))
             caller = os.environ.get("SUDO_UID", "")
             sudo_uid = int(caller) if os.geteuid() == 0 and caller.isdecimal() else None
             _ask(self._channel, {**self._request, "sudo_uid": sudo_uid}, "ready")

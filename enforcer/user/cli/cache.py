@@ -9,7 +9,6 @@ import time
 
 from enforcer import locations
 from enforcer.errors import EnforcerError
-from enforcer.privileged.launcher.caches import in_words
 from enforcer.protocol.wire import ChannelClosed, Message
 from enforcer.text import printable, quoted
 from enforcer.user.cli import sudo
@@ -77,7 +76,7 @@ def _clear(options: argparse.Namespace, uid: int | None) -> int:
         what = f"{name[:_ID_SHOWN]} ({caches[name]['path']} of {caches[name]['project']})"
         print("enforcer:", printable(f"a run is using {what}, so it stays"), file=sys.stderr)
     cleared = [caches[name]["size"] for name in wanted.difference(reply["busy"])]
-    print(f"Cleared {len(cleared):,} cache(s), which took {in_words(sum(cleared))}.")
+    print(f"Cleared {len(cleared):,} cache(s), which took {_in_words(sum(cleared))}.")
     print(_usage(reply))
     if not options.ids and (others := len(caches) - len(wanted)):
         print(f"{others:,} may hold an agent's history, and go only by their ID or with --all.")
@@ -93,7 +92,7 @@ def _find(prefix: str, names: list[str]) -> str:
 
 
 def _ask(uid: int | None, clear: list[str]) -> Message:
-    with Connection(may_start_monitor=True) as daemon:
+    with Connection(may_start=True) as daemon:
         try:
             daemon.send({"type": "caches", "version": 1, "uid": uid, "clear": clear})
             reply = daemon.receive()
@@ -106,17 +105,24 @@ def _ask(uid: int | None, clear: list[str]) -> Message:
 
 def _row(cache: Message) -> list[str]:
     used = "now" if cache["in_use"] else f"{age(time.time() - cache['used'])} ago"
-    cells = [cache["id"][:_ID_SHOWN], in_words(cache["size"]), used, cache["path"]]
+    cells = [cache["id"][:_ID_SHOWN], _in_words(cache["size"]), used, cache["path"]]
     cells += [",".join(cache["profiles"] or ()), cache["project"]]
     return [printable(cell or "-") for cell in cells]
 
 
 def _usage(reply: Message) -> str:
     total = sum(cache["size"] for cache in reply["caches"])
-    return f"Caches take {in_words(total)} of a quota of {in_words(reply['quota'])}."
+    return f"Caches take {_in_words(total)} of a quota of {_in_words(reply['quota'])}."
 
 
 def _uid(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) <= 10 and int(text) < 2**32 - 1):
         raise argparse.ArgumentTypeError(f"{quoted(text)} is not a user id")
     return int(text)
+
+
+def _in_words(size: float) -> str:
+    for unit, shift in (("T", 40), ("G", 30), ("M", 20)):
+        if size >= 1 << shift:
+            return f"{size / (1 << shift):.1f}{unit}"
+    return f"{size / 1024:.0f}K"

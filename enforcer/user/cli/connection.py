@@ -1,34 +1,36 @@
-"""Reaches the daemon or, for root where none listens, a monitor started for this one run."""
+"""Reaches the daemon. Root where none listens, and a user where none is installed, start a
+launcher for this one command."""
 
 import os
 import sys
 
-from enforcer import locations
+from enforcer import locations, rootless
 from enforcer.errors import EnforcerError
 from enforcer.protocol.wire import LARGE, Channel
-from enforcer.text import quoted
+from enforcer.text import printable, quoted
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_MONITOR_DESCRIPTOR = 3
+_LAUNCHER_DESCRIPTOR = 3
 
 
 class Connection:
-    """`with Connection() as channel:`. Leaving waits for a monitor that was started here."""
+    """`with Connection() as channel:`. Leaving waits for a launcher that was started here."""
 
-    def __init__(self, path: str | None = None, *, may_start_monitor: bool = False) -> None:
+    def __init__(
+        self, path: str | None = None, *, may_start: bool = False, is_rootless: bool | None = None
+    ) -> None:
+        """`is_rootless` is for a command about one run, which went one way or the other."""
         path = path or locations.control_socket()
-        self._monitor: int | None = None
+        self._launcher: int | None = None
         try:
-            self._channel = Channel.connect(path, LARGE)
+            self._channel = Channel.connect(path, LARGE) if not is_rootless else self._start(True)
         except (FileNotFoundError, ConnectionRefusedError):
-            if not may_start_monitor or os.geteuid() != 0:
-                instead = ", or run this command with sudo" if may_start_monitor else ""
-                raise EnforcerError(
-                    f"no daemon is listening on {quoted(path)}\n"
-                    "set one up with `sudo enforcer install`, "
-                    f"or start `sudo enforcer daemon`{instead}"
-                ) from None
-            self._start_monitor()
+            if may_start and os.geteuid() == 0:
+                self._channel = self._start(False)
+            elif may_start and is_rootless is None and rootless.applies():
+                self._channel = self._start(True)
+            else:
+                raise EnforcerError(_no_daemon(path)) from None
         except OSError as error:
             reason = error.strerror or str(error)
             raise EnforcerError(f"cannot reach the daemon on {quoted(path)}: {reason}") from error
@@ -38,37 +40,52 @@ class Connection:
 
     def __exit__(self, *_: object) -> None:
         self._channel.close()
-        if self._monitor is not None:
+        if self._launcher is not None:
             try:
-                os.waitpid(self._monitor, 0)
+                os.waitpid(self._launcher, 0)
             except ChildProcessError:
                 return  # Our caller ignores SIGCHLD, so the kernel has reaped it.
 
-    def _start_monitor(self) -> None:
-        self._channel, theirs = Channel.pair(LARGE)
+    def _start(self, is_rootless: bool) -> Channel:
+        if os.path.exists(locations.RUN_SOCKET):
+            raise EnforcerError("this is a run already; in here, see `enforcer delegate`")
+        ours, theirs = Channel.pair(LARGE)
         environment = {
             "ENFORCER_SOCKET": locations.control_socket(),
             "ENFORCER_STATE_DIR": locations.state_directory(),
             "PATH": _SYSTEM_PATH,
+            **(rootless.settings() if is_rootless else {}),
         }
         module = "enforcer.privileged.startup.standalone"
         try:
-            self._monitor = os.posix_spawn(
+            self._launcher = os.posix_spawn(
                 sys.executable,
-                [sys.executable, "-I", "-m", module, str(_MONITOR_DESCRIPTOR)],
+                [sys.executable, "-I", "-m", module, str(_LAUNCHER_DESCRIPTOR)],
                 environment,
                 file_actions=[
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                     (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
                     *((os.POSIX_SPAWN_CLOSE, other) for other in _inherited()),
-                    (os.POSIX_SPAWN_DUP2, theirs.fileno(), _MONITOR_DESCRIPTOR),
+                    (os.POSIX_SPAWN_DUP2, theirs.fileno(), _LAUNCHER_DESCRIPTOR),
                 ],
                 setsid=True,
             )
         except OSError as error:
-            raise EnforcerError(f"cannot start a monitor: {error.strerror}") from error
+            raise EnforcerError(f"cannot start a launcher: {error.strerror}") from error
         finally:
             theirs.close()
+        return ours
+
+
+def _no_daemon(path: str) -> str:
+    cause, sign = f"no daemon is listening on {quoted(path)}", rootless.sign_of_service()
+    if sign is None:
+        return f"{cause}\nset one up with `sudo enforcer install`, or run this command with sudo"
+    return (
+        f"{cause}\n{printable(sign)} says that one should be, so runs do not go rootless\n"
+        "start it with `sudo systemctl start enforcer.socket` or `sudo enforcer daemon`, "
+        "or set it up with `sudo enforcer install`"
+    )
 
 
 def _inherited() -> list[int]:

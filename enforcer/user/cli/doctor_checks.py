@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from enforcer import locations
-from enforcer.admin import policy
+from enforcer.admin import policy, service_files
+from enforcer.config import policy_file
 from enforcer.errors import EnforcerError
-from enforcer.kernel import mounts, process
-from enforcer.privileged.install import units
-from enforcer.privileged.launcher.identity import Identity
+from enforcer.kernel import mounts, process, ptrace
+from enforcer.protocol.launcher import Account
 from enforcer.text import quoted
 
 _TRIAL_SECONDS = 60
@@ -106,15 +106,15 @@ def _ptrace() -> str:
 
 def _reach_into_self() -> None:
     pidfd = os.pidfd_open(os.getpid())
-    process.pidfd_getfd(pidfd, pidfd)
-    process.MemoryReader(1).read(os.getpid(), id(None), 1)
+    ptrace.pidfd_getfd(pidfd, pidfd)
+    ptrace.MemoryReader(1).read(os.getpid(), id(None), 1)
 
 
 def _policy() -> str:
-    if os.path.exists(policy.path()) and not os.access(policy.path(), os.R_OK):
-        raise _Note(f"only root can check {quoted(policy.path())}")
-    rules = policy.current()
-    policy.require_access(rules, Identity(os.getuid(), os.getgid(), tuple(os.getgroups())))
+    if os.path.exists(policy_file.path()) and not os.access(policy_file.path(), os.R_OK):
+        raise _Note(f"only root can check {quoted(policy_file.path())}")
+    rules = policy.parse(policy_file.read(policy_file.open_checked()))
+    policy.require_access(rules, Account(os.getuid(), os.getgid(), tuple(os.getgroups())))
     ceiling = "under a ceiling" if rules.ceiling else "with no ceiling"
     return f"you may have {rules.limits.runs} runs at once, {ceiling}"
 
@@ -179,13 +179,13 @@ class _Doctor:
 
 
 def _without_daemon(path: str) -> str:
-    command = "install" if units.is_booted() else "daemon"
+    command = "install" if service_files.is_booted() else "daemon"
     absent = f"no daemon is listening on {quoted(path)}"
     if os.geteuid() != 0:
-        if units.is_booted() and units.FILES[units.SOCKET].exists():
+        if service_files.is_booted() and service_files.FILES[service_files.SOCKET].exists():
             raise EnforcerError(
                 f"{absent}, though the service is installed\n"
-                f"start it with `sudo systemctl start {units.SOCKET}`{_where_logs_are()}"
+                f"start it with `sudo systemctl start {service_files.SOCKET}`{_where_logs_are()}"
             )
         raise EnforcerError(f"{absent}\nstart one with `sudo enforcer {command}`{_if_contained()}")
     if problem := _in_child(_make_namespaces):
@@ -195,8 +195,8 @@ def _without_daemon(path: str) -> str:
 
 
 def _make_namespaces() -> None:
-    process.unshare(process.CLONE_NEWNS | process.CLONE_NEWNET | process.CLONE_NEWPID)
-    mounts.make_all_private()
+    process.unshare(process.CLONE_NEWNET | process.CLONE_NEWPID)
+    mounts.enter_private_namespace()
     mounts.fsmount("tmpfs", 0)
 
 
@@ -211,7 +211,7 @@ def _if_contained() -> str:
 
 
 def _where_logs_are() -> str:
-    if not units.FILES[units.SERVICE].exists():
+    if not service_files.FILES[service_files.SERVICE].exists():
         return ""
     return "\nthe daemon's log: sudo journalctl -t enforcer"
 

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from enforcer import locations
-from enforcer.journal import draft, filters, ocsf, records, runs, store, trail
+from enforcer.journal import draft, filters, keys, ocsf, records, runs, store, trail
 from enforcer.journal.chain import JournalError
 from enforcer.journal.records import Record
 from enforcer.journal.verify import Verdict, verify
@@ -193,7 +193,7 @@ def _verified(options: argparse.Namespace) -> tuple[Path, Verdict]:
             f"there is no public key at {quoted(str(key))}; name the {store.PUBLIC_KEY} of the "
             "machine that wrote the journal with --key"
         )
-    return path, verify(path, store.public_key(key), run)
+    return path, verify(path, keys.public_key(key), run)
 
 
 def _locate(name: str | None) -> tuple[Path, str | None]:

@@ -66,7 +66,7 @@ def main(arguments: list[str]) -> int:
         "sudo_uid": sudo_uid,
         "can_prompt": layout.exclusive,
     }
-    with Connection(may_start_monitor=True) as channel:
+    with Connection(may_start=True) as channel:
         _send(channel, greeting, launch)
 
         # Loaded while the sandbox is being built.

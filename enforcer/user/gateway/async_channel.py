@@ -6,13 +6,11 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-import structlog
 from pydantic import TypeAdapter, ValidationError
 
+from enforcer import logs
 from enforcer.protocol.messages import Model
 from enforcer.protocol.wire import Channel, ChannelClosed
-
-log = structlog.get_logger()
 
 
 class AsyncChannel:
@@ -74,9 +72,9 @@ class AsyncChannel:
         except ChannelClosed:
             self.close()
         except ValidationError:
-            log.error("the gateway was sent a message that it does not know")
+            logs.error("the gateway was sent a message that it does not know")
             self.close()
         except Exception:
             # The lost message may have been a revocation, so nothing can go on.
-            log.exception("the gateway failed to act on a message")
+            logs.exception("the gateway failed to act on a message")
             self.close()

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import os
 import signal
 from collections.abc import Sequence
 
+from enforcer import locations
 from enforcer.protocol import messages
 from enforcer.protocol.gateway import MAX_MESSAGE, Hello, Setup
-from enforcer.protocol.wire import Channel, ChannelClosed
+from enforcer.protocol.wire import LARGE, Channel, ChannelClosed
 from enforcer.user.gateway import confinement
 from enforcer.user.gateway.certificates import CertificateAuthority
 from enforcer.user.gateway.context import Context
@@ -23,11 +23,11 @@ def warm_up() -> None:
     confinement.prepare()
 
 
-def main(monitor: Channel, planner: Channel, forbidden: Sequence[str]) -> None:
+def main(monitor: Channel, planner: Channel) -> None:
     """Returns when either channel closes. The caller must then end the process with `os._exit`."""
-    planner.limit = MAX_MESSAGE
+    planner.limit, monitor.limit = MAX_MESSAGE, LARGE
     authority, roots = CertificateAuthority(), read_system_roots()
-    real = [os.path.realpath(path) for path in forbidden]
+    real = locations.own_paths()
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # splice has no MSG_NOSIGNAL
     confinement.run(_serve(monitor, planner, authority, roots, real))
 

@@ -7,9 +7,8 @@ import struct
 from collections.abc import Coroutine
 from typing import Any
 
-import structlog
+from enforcer import logs
 
-log = structlog.get_logger()
 _NO_LINGER = struct.pack("ii", 1, 0)
 
 
@@ -45,7 +44,7 @@ class Tasks:
             while trace and trace.tb_next:
                 trace = trace.tb_next
             place = trace and f"{trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}"
-            log.error("a connection failed", error=type(error).__name__, place=place)
+            logs.error("a connection failed", error=type(error).__name__, place=place)
 
 
 def settle(future: asyncio.Future[None]) -> None:

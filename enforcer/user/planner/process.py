@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
+from enforcer import locations
 from enforcer.admin.ceiling import Ceiling
 from enforcer.config import mcp
 from enforcer.errors import EnforcerError
@@ -21,10 +22,12 @@ from enforcer.protocol import messages
 from enforcer.protocol.gateway import MAX_MESSAGE, PROXY_VARIABLES, Hello, Setup
 from enforcer.protocol.plan import Launch, Plan
 from enforcer.protocol.planner import TO_PLANNER, Begin, Resolve, Survey
+from enforcer.protocol.startup import PlannerStart
 from enforcer.protocol.trust_stores import JAVA_RECIPE, completed
-from enforcer.protocol.wire import Channel, ChannelClosed
+from enforcer.protocol.wire import LARGE, Channel, ChannelClosed
 from enforcer.user.lib.planning import launch as planning
 from enforcer.user.lib.writelog import store as writelog
+from enforcer.user.planner import processes
 from enforcer.user.planner.credentials import Credentials
 from enforcer.user.planner.gateway_api import GatewayApi
 from enforcer.user.planner.host_network import HostNetwork
@@ -51,18 +54,21 @@ def warm_up() -> None:
     shelve("idna.uts46data")
 
 
-def main(monitor: Channel, gateway: Channel, launch: Channel, forbidden: Sequence[str]) -> None:
+def main(start: PlannerStart) -> None:
     """Threads may be left waiting, so the caller must end the process with `os._exit`."""
-    gateway.limit = MAX_MESSAGE
+    monitor, lookups, gateway, launch = start
+    gateway.limit, monitor.limit, launch.limit = MAX_MESSAGE, LARGE, LARGE
     with contextlib.suppress(ChannelClosed):
         try:
             ceiling = _receive_ceiling(monitor)
-            real = [os.path.realpath(path) for path in forbidden]
-            plan, setup, grants, api = _plan(_receive_launch(launch), gateway, real, ceiling)
+            plan, setup, grants, api = _plan(
+                _receive_launch(launch), gateway, locations.own_paths(), ceiling
+            )
         except EnforcerError as error:
             messages.send(monitor, messages.Failed(message=str(error)))
             return
         messages.send(monitor, plan)
+        threading.Thread(target=processes.serve, args=[lookups], daemon=True).start()
         gateway.send(setup.model_dump(by_alias=True))
         del plan, setup
         _serve(monitor, grants, api)

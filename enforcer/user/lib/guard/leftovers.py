@@ -14,7 +14,8 @@ from typing import Literal, NamedTuple
 
 from enforcer.authority.kinds.base import escape
 from enforcer.errors import EnforcerError
-from enforcer.kernel.files import RENAME_NOREPLACE, opened, renameat2, reopening_path
+from enforcer.kernel.file_calls import RENAME_NOREPLACE, renameat2
+from enforcer.kernel.files import opened, reopening_path
 from enforcer.text import quoted
 from enforcer.user.lib.guard.content import content_of
 from enforcer.user.lib.guard.dirent import Dirent

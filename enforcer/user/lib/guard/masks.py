@@ -2,9 +2,8 @@
 
 import hashlib
 
+from enforcer.protocol.mounts import NOTICE
 from enforcer.user.lib.guard.refusal import Refusal
-
-NOTICE = b"# Hidden by enforcer. To show it, the user grants `read` on this path.\n"
 
 
 def object_ids(content: bytes) -> list[str]:

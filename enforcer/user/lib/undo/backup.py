@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping
 
 from enforcer.errors import EnforcerError
 from enforcer.kernel import copying
-from enforcer.kernel.files import link_descriptor, mount_id, opened
+from enforcer.kernel.files import link_descriptor, opened
+from enforcer.kernel.filesystems import mount_id
 from enforcer.text import quoted
 from enforcer.user.lib.undo import file_access, store
 from enforcer.user.lib.undo.history import History

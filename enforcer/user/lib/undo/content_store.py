@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from enforcer.kernel import copying
-from enforcer.kernel.files import link_descriptor, mount_id, opened
+from enforcer.kernel.files import link_descriptor, opened
+from enforcer.kernel.filesystems import mount_id
 from enforcer.user.lib.guard.postponed import Postponed
 from enforcer.user.lib.undo import store
 from enforcer.user.lib.undo.quota import LARGE, Priority, Quota

@@ -36,7 +36,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from enforcer.kernel.files import allocate
+from enforcer.kernel.file_calls import allocate
 from enforcer.user.lib.undo.store import LOG_SUFFIX
 
 V1_SUFFIX = ".v1.log"

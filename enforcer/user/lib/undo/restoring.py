@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from enforcer.errors import EnforcerError
 from enforcer.kernel import copying
-from enforcer.kernel.files import RENAME_NOREPLACE, renameat2, reopening_path
+from enforcer.kernel.file_calls import RENAME_NOREPLACE, renameat2
+from enforcer.kernel.files import reopening_path
 from enforcer.user.lib.undo import backup, file_access, progress
 from enforcer.user.lib.undo.history import History
 from enforcer.user.lib.undo.progress import Unfinished

@@ -159,12 +159,3 @@ def digest(file: int, size: int) -> str:
 
 def location(state: Path, uid: int, run: str) -> Path:
     return state / "undo" / str(uid) / run
-
-
-def create(directory: Path, uid: int, gid: int) -> int:
-    """As root. Only the run's own directory is the user's, so nothing above it can be swapped."""
-    for above in (directory.parent.parent, directory.parent):
-        above.mkdir(0o711, exist_ok=True)
-    directory.mkdir(0o700, exist_ok=True)
-    os.chown(directory, uid, gid)
-    return os.open(directory, os.O_RDONLY | os.O_DIRECTORY)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Collection
 
 from enforcer.kernel import copying
-from enforcer.kernel.files import sync_file_system
+from enforcer.kernel.file_calls import sync_file_system
 from enforcer.user.lib.undo import file_access
 
 # The rate at which changes may wait for their own sync. If all did, `rm -r` would take many times

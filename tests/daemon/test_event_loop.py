@@ -4,12 +4,12 @@ import os
 import threading
 
 from enforcer.protocol.wire import Channel
-from enforcer.service.monitor.event_loop import Switchboard
+from enforcer.service.monitor.event_loop import EventLoop
 
 
 def test_what_a_worker_is_slow_to_read_arrives_whole_and_in_order():
-    board, (ours, theirs) = Switchboard(), Channel.pair()
-    line = board.connect(ours, lambda _: None, lambda: None, peer="worker")
+    loop, (ours, theirs) = EventLoop(), Channel.pair()
+    line = loop.connect(ours, "worker")
     sent = [{"number": number, "text": "x" * 50_000} for number in range(100)]
     for message in sent:
         reading, writing = os.pipe()
@@ -27,6 +27,6 @@ def test_what_a_worker_is_slow_to_read_arrives_whole_and_in_order():
         theirs.close()
 
     threading.Thread(target=read, daemon=True).start()
-    board.run_until(lambda: not line.is_open, 30)
+    loop.run_until(lambda: not line.is_open, 30)
 
     assert heard == [(message, message["number"]) for message in sent]

@@ -1,26 +1,28 @@
 """Who did it. Arguments and environment are left out, as they hold credentials."""
 
+import contextlib
 import os
-from typing import Any, cast
+from typing import Any
 
-from enforcer.journal.events import ProcessInfo
+from enforcer.journal.events import INIT_NAME
+from enforcer.protocol.wire import Channel, ChannelClosed
 
-INIT_NAME = "enforcer-init"
 MAX_ANCESTORS = 32
 MAX_PATH = 512
 
 
-def is_alive(pid: int) -> bool:
-    return os.path.exists(f"/proc/{pid}")
+def serve(monitor: Channel) -> None:
+    with contextlib.suppress(ChannelClosed):
+        while True:
+            monitor.send({"process": describe_own(os.getuid(), int(monitor.receive()["pid"]))})
 
 
-def describe_own(uid: int, pid: int | None) -> ProcessInfo | None:
-    """A worker names the pid, and root must not look into another user's process for it."""
+def describe_own(uid: int, pid: int) -> dict[str, Any] | None:
+    """A worker names the pid, and the journal should tell of no other user's process."""
     try:
-        is_own = pid and os.stat(f"/proc/{pid}").st_uid == uid
+        return describe(pid) if os.stat(f"/proc/{pid}").st_uid == uid else None
     except OSError:
         return None
-    return cast(ProcessInfo | None, describe(pid)) if is_own else None
 
 
 def describe(pid: int | None) -> dict[str, Any] | None:

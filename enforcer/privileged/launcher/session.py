@@ -1,0 +1,262 @@
+"""The requests that one monitor may make. Anything unknown or out of turn ends the conversation.
+
+A request holds only whole numbers. Each names a process or file that this launcher made for this
+user, so a subverted monitor can reach no other run through it.
+"""
+
+import contextlib
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from enforcer import clock
+from enforcer.config import policy_file
+from enforcer.errors import EnforcerError
+from enforcer.kernel import process
+from enforcer.privileged.launcher import caches, cgroups, peek, peers, state
+from enforcer.privileged.processes import spawn_peer
+from enforcer.privileged.programs import Programs
+from enforcer.privileged.sandbox import live_mounts, rootless
+from enforcer.privileged.sandbox.start import Handles, Sandboxing, start_broker
+from enforcer.protocol.launcher import CONTROL_SOCKET, Account, Caller, Name, Refusal, Reply
+from enforcer.protocol.mounts import Roots
+from enforcer.protocol.startup import JournalStart, PlannerStart
+from enforcer.protocol.wire import Channel, ChannelClosed
+
+Answer = tuple[Sequence[int | str], Sequence[int]]  # values, and descriptors to give away
+Table = dict[Name, Callable[..., Answer]]
+_NOTHING: Answer = ((), ())
+_DYING_SECONDS = 1
+
+
+class Session:
+    def __init__(self, programs: Programs, user: Account) -> None:
+        self._programs, self._user = programs, user
+        self._run = Sandboxing(programs, user)
+        self._children: set[int] = set()  # not yet reaped, so each pid is still theirs
+        self._workers: list[int] = []
+        self._inits: dict[int, Channel] = {}  # these two by their brokers' pids
+        self._handles: dict[int, Handles] = {}
+        self._files: list[Path] = []  # which the monitor may have removed; first, the socket
+
+        uid = user.uid
+        always: Table = {
+            "open-policy": lambda: ((), list(filter(None, [policy_file.open_checked()]))),
+            "open-cache-usage": lambda: ((), [caches.open_usage(uid)]),
+            "measure-caches": lambda: ((), [caches.measure(uid)]),
+            "signal": self._signal,
+            "peek": self._peek,
+        }
+        # One table for each phase. `enforcer cache` has only its own.
+        self._for_caches: Table = {
+            **always,
+            "look-at-cache": partial(caches.look_at, uid),
+            "discard-cache": lambda name: ([caches.discard(caches.path_of(uid, name))], ()),
+        }
+        self._table: Table = {**always, "admit": self._admit}
+        self._admitted: Table = {**always, "prepare": self._prepare}
+        self._planning: Table = {**always, "set-limits": self._limit, "open-journal": self._open}
+        self._running: Table = {
+            **always,
+            "mark-last": lambda: self._done(state.mark_last, uid, self._run.undo.name),
+            "identify": self._identify,
+            "start-sandbox": self._start_sandbox,
+            "kill-sandbox": self._kill_sandbox,
+            "release-sandbox": self._release_sandbox,
+            "mount": self._mount,
+            "start-cleanup": lambda: self._start("enforcer-clean", user, programs.cleanup),
+            "take-cache": self._take_cache,
+            "new-log": lambda: self._lend(state.new_lock_file("leftovers", uid)),
+            "adopt-abandoned": lambda: self._lend(state.abandoned(uid, self._files)),
+            "remove": lambda number: self._done(self._files[number].unlink, True),
+        }
+
+    def serve(self, client: Channel, caller: Caller) -> None:
+        program = self._programs.cache_command
+        if caller.greeting["type"] == "run":
+            program, self._launch = self._programs.monitor, client.take_descriptor()
+        else:
+            self._table = self._for_caches
+        account, work = self._programs.monitor_account, lambda us: program(us, client, caller)
+        pid, self._monitor = spawn_peer("enforcer-mon", account, work, client.fileno())
+        client.close()
+        self._children.add(pid)
+        try:
+            while True:
+                self._answer()
+        finally:
+            self._finish()
+
+    def _answer(self) -> None:
+        request = self._monitor.receive()
+        handler, numbers = self._table.get(request["name"]), request["numbers"]
+        if not handler or not all(type(each) is int and 0 <= each < 2**128 for each in numbers):
+            raise ChannelClosed("out of turn")
+        self._reap()
+        try:
+            values, descriptors = handler(*numbers)
+        except EnforcerError as error:
+            self._monitor.send(Refusal(errno=None, message=str(error)))
+        except OSError as error:
+            self._monitor.send(Refusal(errno=error.errno, message=error.strerror or "it failed"))
+        else:
+            self._monitor.send(Reply(values=[*values], descriptors=len(descriptors)), descriptors)
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+    def _admit(self, most_runs: int) -> Answer:
+        """Takes one of the user's slots, and starts the planner and the gateway."""
+        programs, user, self._table = self._programs, self._user, self._admitted
+        slot = state.admit(user, most_runs)
+        (to_gateway, to_planner), (lookups, answers) = Channel.pair(), Channel.pair()
+        launch, launcher = Channel.from_descriptor(self._launch), os.getpid()
+
+        def worker(main: Callable[[Channel], None], monitor: Channel) -> None:
+            process.prctl(process.PR_SET_PDEATHSIG, signal.SIGKILL)
+            if os.getppid() == launcher:
+                main(monitor)
+
+        plan = partial(
+            worker, lambda to: programs.planner(PlannerStart(to, answers, to_gateway, launch))
+        )
+        serve = partial(worker, lambda to: programs.gateway(to, to_planner))
+        planner = self._start("enforcer-plan", user, plan, answers, to_gateway, launch)
+        gateway = self._start("enforcer-gate", user, serve, to_planner)
+        self._workers = [int(pid) for (pid,), _ in (planner, gateway)]
+        return self._workers, [slot, lookups.socket.detach(), *planner[1], *gateway[1]]
+
+    def _prepare(self) -> Answer:
+        """Starts the journal, and sets the run apart. The planner is at work meanwhile."""
+        programs, uid, self._table = self._programs, self._user.uid, self._planning
+        (self._to_journal, theirs), key = Channel.pair(), state.open_key()
+        rest = theirs, key, uid, os.geteuid() != 0
+        write = lambda monitor: programs.journal(JournalStart(monitor, *rest))  # noqa: E731
+        journal = self._start("enforcer-jrnl", programs.journal_account, write, theirs, keep=[key])
+        os.close(key)
+        cgroups.enter_scope(uid, [os.getpid(), *self._children])
+        self._run.user_namespace = [] if os.geteuid() == 0 else [rootless.new_user_namespace()]
+        return journal
+
+    def _limit(self, memory: int, processes: int) -> Answer:
+        self._run.cgroup = cgroups.divide([os.getpid(), *self._children], memory, processes)
+        return _NOTHING
+
+    def _open(self) -> Answer:
+        """Makes the run's id, its directories, its mark of being unclosed, and its socket."""
+        self._table, user = self._running, self._user
+        files = state.new_run(user.uid, self._programs.journal_account)
+        self._to_journal.send({"run": files.run, "path": files.path}, files.directories)
+        self._run.undo = state.make_undo_directory(user, files.run)
+        path, listener = state.listen(user.uid, files.run)
+        self._files.append(path)
+        (number, *_), (mark,) = self._lend(state.new_lock_file("unclosed", user.uid, files.run))
+        return [files.run, number], [listener, mark]
+
+    def _signal(self, pid: int, number: int) -> Answer:
+        if pid in self._children:
+            os.kill(pid, number)
+        return _NOTHING
+
+    def _peek(self, pid: int, seeks_directory: int) -> Answer:
+        if pid not in self._children:
+            raise ProcessLookupError(0, "it has ended")
+        look = partial(peek.main, self._user, self._programs.file_calls, pid, seeks_directory)
+        return self._start("enforcer-peek", None, look)
+
+    def _identify(self) -> Answer:
+        """Of a caller on the run's control socket, whose connection comes with the request."""
+        with socket.socket(fileno=self._monitor.take_descriptor()) as connection:
+            return [peers.identify(connection).uid], ()
+
+    def _start_sandbox(self) -> Answer:
+        ours, theirs = zip(*(Channel.pair() for _ in range(3)), strict=True)
+        start = partial(start_broker, self._run, *theirs)
+        (pid,), (broker,) = self._start(
+            "enforcer-broker", None, start, *theirs, keep=self._run.user_namespace
+        )
+        self._inits[int(pid)] = ours[0]
+        return [pid], [broker, ours[1].socket.detach(), ours[2].socket.detach()]
+
+    def _handles_of(self, pid: int) -> Handles | None:
+        """Init sends them before the command starts, and then closes its end."""
+        if init := self._inits.get(pid):
+            init.socket.setblocking(False)
+            with contextlib.suppress(ChannelClosed):
+                if init.drain():
+                    view, backing, namespace, pidfd = (init.take_descriptor() for _ in range(4))
+                    self._handles[pid] = Handles(Roots(view, backing), namespace, pidfd)
+        return self._handles.get(pid)
+
+    def _kill_sandbox(self, pid: int) -> Answer:
+        if handles := self._handles_of(pid):
+            signal.pidfd_send_signal(handles.init, signal.SIGKILL)
+        return _NOTHING
+
+    def _release_sandbox(self, pid: int) -> Answer:
+        self._inits.pop(pid).close()
+        for descriptor in _descriptors(self._handles.pop(pid, None)):
+            os.close(descriptor)
+        return _NOTHING
+
+    def _mount(self, *pids: int) -> Answer:
+        sandboxes = list(filter(None, map(self._handles_of, pids)))
+        if len(sandboxes) < len(pids):
+            raise ProcessLookupError(0, "the sandbox has ended")
+        keep = [*self._run.user_namespace, *(n for each in sandboxes for n in _descriptors(each))]
+        work = partial(live_mounts.main, self._run, sandboxes)
+        return self._start("enforcer-mount", None, work, keep=keep)
+
+    def _take_cache(self, name: int) -> Answer:
+        note = caches.take(path := caches.path_of(self._user.uid, name), self._user)
+        self._run.caches.append(path)
+        return (), [note]
+
+    def _done(self, action: Callable[..., None], *arguments: object) -> Answer:
+        action(*arguments)
+        return _NOTHING
+
+    def _lend(self, locked: tuple[Path, int] | None) -> Answer:
+        if not locked:
+            return _NOTHING
+        self._files.append(path := locked[0])
+        return [len(self._files) - 1, path.parent.parent.name, path.name], [locked[1]]
+
+    def _start(
+        self,
+        name: str,
+        account: Account | None,
+        work: Callable[[Channel], None],
+        *given: Channel,
+        keep: Sequence[int] = (),
+    ) -> Answer:
+        """Returns the child's pid, and the monitor's end of a channel to it."""
+        pid, channel = spawn_peer(name, account, work, *keep, *(each.fileno() for each in given))
+        for each in given:
+            each.close()
+        self._children.add(pid)
+        return [pid], [channel.socket.detach()]
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while pid := os.waitpid(-1, os.WNOHANG)[0]:
+                self._children.discard(pid)
+
+    def _finish(self) -> None:
+        """Not for long: a child that is stuck in the kernel outlives a SIGKILL."""
+        self._monitor.close()
+        if self._files:
+            self._files[CONTROL_SOCKET].unlink(missing_ok=True)
+        for pid in self._workers:
+            self._signal(pid, signal.SIGKILL)
+        deadline = clock.now() + _DYING_SECONDS
+        while self._children and clock.now() < deadline:
+            time.sleep(0.002)
+            self._reap()
+
+
+def _descriptors(handles: Handles | None) -> list[int]:
+    return [*handles.roots, handles.namespace, handles.init] if handles else []

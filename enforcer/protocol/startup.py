@@ -1,0 +1,45 @@
+"""What a process is handed once it has given up its privileges."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from typing import NamedTuple
+
+from enforcer.protocol.wire import Channel
+
+
+class Writable(NamedTuple):
+    """A broker's only ways to change the host."""
+
+    root: int  # for the door
+    # One thread that keeps the old root, for bind(2), which takes no descriptor.
+    binder: Executor
+
+
+class BrokerStart(NamedTuple):
+    monitor: Channel
+    gateway: Channel
+    init: Channel
+    init_pid: int
+    writable: Writable
+    undo: int  # the run's directory for undo data
+
+
+class PlannerStart(NamedTuple):
+    monitor: Channel
+    lookups: Channel  # also to the monitor, which waits for these answers
+    gateway: Channel
+    launch: Channel
+
+
+class JournalFiles(NamedTuple):
+    run: str
+    path: str  # of the run's directory, for messages: only its descriptor leads there
+    directories: Sequence[int]  # the run's, then each above it in the state directory
+
+
+class JournalStart(NamedTuple):
+    monitor: Channel
+    launcher: Channel  # which sends the JournalFiles once the run is planned
+    key: int
+    uid: int
+    is_rootless: bool

@@ -1,0 +1,142 @@
+"""Turns a view into orders for the processes that mount, which then have nothing to work out."""
+
+import base64
+import os
+from collections.abc import Iterable, Sequence
+
+from enforcer.paths import is_within, lineage
+from enforcer.protocol import mounts
+from enforcer.protocol.mounts import NOTICE, OWN_DIRECTORY, SCRATCH, Entry, Mask
+from enforcer.protocol.plan import Plan, View
+from enforcer.protocol.trust_stores import completed
+from enforcer.service.monitor import system_files
+
+_DEVICE_LINKS = {
+    "/dev/fd": "/proc/self/fd",
+    "/dev/stdin": "/proc/self/fd/0",
+    "/dev/stdout": "/proc/self/fd/1",
+    "/dev/stderr": "/proc/self/fd/2",
+    "/dev/ptmx": "pts/ptmx",
+    "/var/run": "../run",
+}
+_SHARED = ("/tmp", "/var/tmp", "/dev/shm")
+_MASKS = f"{OWN_DIRECTORY}/.mask"
+
+
+class Layout:
+    """Entries to create, and the contents of those that are files."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.masks: list[Mask] = []
+        self.contents = bytearray()
+
+    def file(self, path: str, content: bytes, mode: int = 0o644) -> None:
+        self.entries.append(Entry("file", path, mode, "", len(self.contents), len(content)))
+        self.contents += content
+
+    def link(self, path: str, target: str) -> None:
+        self.entries.append(Entry("link", path, target=target))
+
+    def directories(self, paths: Iterable[str], mode: int = 0o755) -> None:
+        self.entries += [Entry("directory", path, mode) for path in paths if path != "/"]
+
+    def add_plain_masks(self) -> None:
+        self.file(f"{_MASKS}/file", NOTICE, 0o444)
+        self.directories([f"{_MASKS}/directory"])
+        self.file(f"{_MASKS}/unreadable-file", NOTICE, 0)
+        self.directories([f"{_MASKS}/unreadable-directory"], 0)
+
+    def hide(self, view: View, paths: Sequence[str]) -> None:
+        """Each path gets git's version if there is one, and otherwise the notice."""
+        hidden, covers, unreadable = set(paths), dict[str, str](), set(view.unreadable)
+
+        def place(path: str) -> str:
+            top = next(step for step in lineage(path) if step in hidden)
+            cover = covers.setdefault(top, f"{_MASKS}/{os.urandom(8).hex()}")
+            return cover + path.removeprefix(top)
+
+        for path, (content, is_executable) in view.stand_ins.items():
+            if not hidden.isdisjoint(lineage(path)):
+                self.file(place(path), base64.b64decode(content), 0o755 if is_executable else 0o644)
+        for path, target in view.stand_in_links.items():
+            if hidden.isdisjoint(lineage(path)):
+                continue
+            if target is None:
+                self.directories([place(path)])
+            else:
+                self.link(place(path), target)
+        for path in sorted(hidden):
+            plain = f"{_MASKS}/{'unreadable-' * (path in unreadable)}"
+            own = None if path in unreadable else covers.get(path)
+            self.masks.append(Mask(path, own or f"{plain}file", own or f"{plain}directory"))
+
+
+def build(
+    plan: Plan, caches: dict[str, int], uid: int, is_rootless: bool
+) -> tuple[mounts.Build, bytes]:
+    view, layout, managed = plan.view, Layout(), plan.view.managed and not is_rootless
+    layout.add_plain_masks()
+    layout.directories(_SHARED, 0o1777)
+    layout.directories([*SCRATCH, OWN_DIRECTORY, "/etc", plan.home, plan.cwd, *view.emptied])
+    for path, target in {**view.links, **_DEVICE_LINKS}.items():
+        layout.link(path, target)
+    files = {path: completed(base64.b64decode(text)) for path, text in view.files.items()}
+    files = system_files.name_service() | files
+    for path, content in files.items():
+        layout.file(path, content)
+    shown = {*view.visible, *view.missing_trees}
+    # What a visible directory covers is the host's, even where it would have been scratch.
+    scratch = [path for path in {*SCRATCH, plan.home} - {"/"} if shown.isdisjoint(lineage(path))]
+    caches = {path: n for path, n in caches.items() if shown.isdisjoint(lineage(path))}
+    if is_rootless:
+        ours = {path for path in files if is_within(path, "/etc")}
+        for path, link in system_files.etc_around(ours):
+            layout.link(path, link) if link else shown.add(path)
+    if uid == 0:
+        secrets = set(system_files.closed_below("/etc")) - files.keys()
+        layout.entries += [Entry("whiteout", path) for path in sorted(secrets)]
+        layout.hide(View(), system_files.kernel_secrets())
+    if managed:
+        # The top takes no new name once it is root's, so it gets those that a grant could need.
+        for entry in os.scandir("/"):
+            if entry.is_symlink():
+                layout.link(entry.path, os.readlink(entry))
+            elif entry.is_dir():
+                layout.directories([entry.path])
+    layout.hide(view, view.hidden)
+    order = mounts.Build(
+        type="build",
+        entries=layout.entries,
+        visible=sorted(shown),
+        masks=layout.masks,
+        scratch=scratch,
+        caches=caches,
+        is_roots=managed,
+        overlays_etc=not is_rootless,
+        waits_for_broker=bool(view.missing_trees),
+    )
+    return order, bytes(layout.contents)
+
+
+def reveal(added: View) -> tuple[mounts.Reveal, bytes]:
+    layout = Layout()
+    layout.add_plain_masks()
+    layout.hide(added, added.hidden)
+    order = mounts.Reveal(
+        type="reveal",
+        entries=layout.entries,
+        visible=[*added.visible, *added.missing_trees],
+        masks=layout.masks,
+        links=added.links,
+    )
+    return order, bytes(layout.contents)
+
+
+def remask(view: View, path: str) -> tuple[mounts.Remask, bytes]:
+    layout = Layout()
+    layout.hide(view, [path])
+    order = mounts.Remask(
+        type="remask", entries=layout.entries, visible=[], masks=layout.masks, path=path
+    )
+    return order, bytes(layout.contents)
