@@ -12,10 +12,11 @@ from enforcer.user.gateway.certificates import CertificateAuthority
 
 MAIN = """
 import os, sys
-from enforcer.protocol.wire import LARGE, Channel
+from enforcer.protocol.startup import PlannerStart
+from enforcer.protocol.wire import Channel
 from enforcer.user.planner import process
 
-process.main(*(Channel.from_descriptor(int(each), LARGE) for each in sys.argv[1:]), [])
+process.main(PlannerStart(*(Channel.from_descriptor(int(each)) for each in sys.argv[1:])))
 os._exit(0)
 """
 
@@ -24,8 +25,8 @@ class Planner:
     """A real planner's process. The test plays its monitor and its gateway."""
 
     def __init__(self, user, first_message, **launch):
-        ours, theirs = zip(*(Channel.pair(LARGE) for _ in range(3)), strict=True)
-        self.monitor, self.gateway, client = ours
+        ours, theirs = zip(*(Channel.pair(LARGE) for _ in range(4)), strict=True)
+        self.monitor, self._lookups, self.gateway, client = ours
         numbers = [each.fileno() for each in theirs]
         line = [sys.executable, "-c", MAIN, *map(str, numbers)]
         self.process = subprocess.Popen(line, pass_fds=numbers, **user.options())
@@ -46,6 +47,7 @@ class Planner:
 
     def close(self):
         self.monitor.close()
+        self._lookups.close()
         self.gateway.close()
         self.process.wait()
 
