@@ -161,7 +161,7 @@ def _match(user, new_runs, received):
 
 
 def _runs(user):
-    every = runs.every_run(user.daemon.state)
+    every = runs.every_run([user.daemon.state])
     return [run for run in every if run.uid == user.uid and run.journal.exists()]
 
 

@@ -20,11 +20,11 @@ def state_directory() -> str:
     return os.path.abspath(os.environ.get("ENFORCER_STATE_DIR") or "/var/lib/enforcer")
 
 
-def user_directory(uid: int) -> str:
+def user_directory(uid: int, state: str | os.PathLike[str] | None = None) -> str:
     """What is remembered from one of this user's runs to the next. It is theirs, and no run's."""
-    return f"{os.path.realpath(state_directory())}/users/{uid}"
+    return f"{os.path.realpath(state or state_directory())}/users/{uid}"
 
 
 def own_paths() -> list[str]:
-    """What no run may see or be granted."""
+    """This launcher's own. The planner adds the other mode's."""
     return [os.path.realpath(path) for path in (state_directory(), control_socket(), run_sockets())]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.isolation import isolate, stop_passing_on_ignored_signals
-from tests.support.people import Daemon, User
+from tests.support.people import Daemon, RootlessUser, User
 
 isolate()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -15,6 +15,21 @@ settings.load_profile("seeded")
 
 # A new uid for each test, so that `last` and the caches are that test's own.
 _uids = itertools.count(200_000)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--rootless", action="store_true", help="the users' runs have no service")
+
+
+def pytest_collection_modifyitems(config, items):
+    """With --rootless, a test that has no `user` would only repeat itself."""
+    if not config.getoption("rootless"):
+        return
+    config.hook.pytest_deselected(items=[item for item in items if "user" not in item.fixturenames])
+    items[:] = [item for item in items if "user" in item.fixturenames]
+    for item in items:
+        if marker := item.get_closest_marker("needs_service"):
+            item.add_marker(pytest.mark.skip(*marker.args))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -48,14 +63,31 @@ def daemon(session_workspace):
     started.stop()
 
 
-@pytest.fixture
-def user(workspace, daemon):
-    return User(next(_uids), workspace / "first", daemon)
+@pytest.fixture(scope="session")
+def is_rootless(request):
+    return request.config.getoption("rootless")
+
+
+def _new_user(request, directory):
+    if request.config.getoption("rootless"):
+        return RootlessUser(next(_uids), directory)
+    return User(next(_uids), directory, request.getfixturevalue("daemon"))
 
 
 @pytest.fixture
-def other_user(workspace, daemon):
-    return User(next(_uids), workspace / "second", daemon)
+def user(request, workspace):
+    return _new_user(request, workspace / "first")
+
+
+@pytest.fixture
+def other_user(request, workspace):
+    return _new_user(request, workspace / "second")
+
+
+@pytest.fixture
+def rootless_user(workspace):
+    """Its runs are rootless, with or without --rootless."""
+    return RootlessUser(next(_uids), workspace / "rootless")
 
 
 @pytest.fixture

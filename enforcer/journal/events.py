@@ -63,6 +63,7 @@ class Started(TypedDict):
     cwd: str
     project: str | None
     profiles: list[str]
+    rootless: NotRequired[Literal[True]]  # added by the journal's process
 
 
 class Terms(TypedDict):

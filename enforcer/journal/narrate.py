@@ -8,6 +8,7 @@ from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX
 from enforcer.journal.records import Process, Record, Witness, as_text
 from enforcer.text import printable
 
+ROOTLESS_SIGNATURE = "rootless: the key is the user's own, so the user could have rewritten this"
 PROBLEM_EVENTS = frozenset(
     {"denied", "cut-off", "failed", "not-kept", "set-aside", "collided", "gap"}
 )
@@ -162,7 +163,7 @@ class _Members:
 
 
 def _started(members: _Members) -> list[str]:
-    members.skip("format", "key", "profiles", "project")
+    members.skip("format", "key", "profiles", "project", "rootless")
     record = members.record
     project, profiles = record.text("project"), ", ".join(map(shell_word, record.texts("profiles")))
     return [
@@ -180,6 +181,7 @@ def _started(members: _Members) -> list[str]:
             f"project {shell_word(project)}" if project not in ("", record.text("cwd")) else "",
             profiles and f"profiles: {profiles}",
         ),
+        ROOTLESS_SIGNATURE if record.members.get("rootless") is True else "",
     ]
 
 

@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from enforcer import locations
+from enforcer import locations, rootless
 from enforcer.journal import chain, records, store
 from enforcer.journal.chain import JournalError
 from enforcer.journal.records import Record
@@ -23,6 +23,11 @@ class Run(NamedTuple):
     def journal(self) -> Path:
         return self.directory / store.JOURNAL
 
+    @property
+    def state(self) -> Path:
+        """The state directory that holds it."""
+        return self.directory.parents[2]
+
 
 class Outline(NamedTuple):
     """A summary from a journal's first and last records. It is not verified."""
@@ -35,26 +40,28 @@ class Outline(NamedTuple):
     end: Record | None  # the last that the run itself wrote, before any file was accepted
 
 
-def find(state_dir: str | Path, name: str) -> Run:
+def own_states() -> list[Path]:
+    return [Path(directory) for directory in rootless.state_directories()]
+
+
+def find(states: Sequence[Path], name: str) -> Run:
     """By id, unique prefix or `last`."""
-    state = Path(state_dir)
     _require_outside()
     if name == "last":
-        return _last(state)
+        return _last(states)
     prefix = name.strip().lower()
-    matching = [run for run in every_run(state) if prefix and run.id.startswith(prefix)]
+    matching = [run for run in every_run(states) if prefix and run.id.startswith(prefix)]
     if len(matching) == 1:
         return matching[0]
     if not matching:
-        whose = "" if os.geteuid() == 0 else " of yours"
-        raise JournalError(f"there is no run {quoted(name)}{whose}; see `enforcer journal list`")
+        raise JournalError(f"there is no run {quoted(name)}{_whose()}; see `enforcer journal list`")
     some = ", ".join(sorted(run.id for run in matching)[:5]) + (", ..." if matching[5:] else "")
     raise JournalError(f"{quoted(name)} begins {len(matching)} runs ({some}); type more of the id")
 
 
-def every_run(state: Path) -> Iterator[Run]:
+def every_run(states: Sequence[Path]) -> Iterator[Run]:
     _require_outside()
-    for uid in _visible_users(state):
+    for state, uid in _visible(states):
         yield from _runs_of(state, uid)
 
 
@@ -89,15 +96,25 @@ def _require_outside() -> None:
         )
 
 
-def _last(state: Path) -> Run:
+def _whose() -> str:
+    if os.geteuid() != 0:
+        return " of yours"
+    return " (sudo sees no rootless run)" if os.environ.get("SUDO_UID") else ""
+
+
+def _last(states: Sequence[Path]) -> Run:
     caller = os.environ.get("SUDO_UID", "")
-    if os.geteuid() == 0 and caller.isdecimal() and (own := _latest_of(state, int(caller))):
+    if os.geteuid() == 0 and caller.isdecimal() and (own := _latest_of(states[0], int(caller))):
         return own.run
-    latest = [each for uid in _visible_users(state) if (each := _latest_of(state, uid))]
+    latest = [each for state, uid in _visible(states) if (each := _latest_of(state, uid))]
     if not latest:
-        whose = "" if os.geteuid() == 0 else " of yours"
-        raise JournalError(f"there are no runs{whose} in {quoted(str(state))} yet")
+        places = " or ".join(quoted(str(state)) for state in states)
+        raise JournalError(f"there are no runs{_whose()} in {places} yet")
     return max(latest, key=lambda each: each.started).run
+
+
+def _visible(states: Sequence[Path]) -> list[tuple[Path, int]]:
+    return [(state, uid) for state in states for uid in _visible_users(state)]
 
 
 def _latest_of(state: Path, uid: int) -> Outline | None:
@@ -125,7 +142,7 @@ def _directories(path: Path) -> list[str]:
     try:
         with os.scandir(path) as entries:
             return [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
     except PermissionError as error:
         why = (

@@ -26,6 +26,10 @@ class Verdict(NamedTuple):
     fault: str | None = None  # a stable code
     seq: int | None = None  # the first record that the fault touches
     lost: int = 0  # how many the journal itself says could not be written
+    rootless: bool = False  # its key is the user's own
+
+    def as_json(self) -> dict[str, object]:
+        return {k: v for k, v in self._asdict().items() if k != "rootless" or self.rootless}
 
 
 class _Head(NamedTuple):

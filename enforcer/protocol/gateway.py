@@ -52,6 +52,7 @@ class Setup(Model):
     proxy_variables: dict[str, str]
     upstream_ca: str  # PEM
     ask: bool
+    forbidden: list[str] = []
     optional_endpoints: list[str]
     servers: dict[str, McpServer]
     server_operations: list[Operation]

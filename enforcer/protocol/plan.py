@@ -126,6 +126,7 @@ class Plan(Model):
     view: View
     limits: Limits = Limits()
     servers: dict[str, Server] = {}
+    forbidden: list[str] = []  # the state of both modes, beyond what each process knows itself
     protected: list[str] = []  # names to guard at any depth, beyond the built-in ones
     protected_paths: list[str] = []  # absolute, such as the profile files in use
     held: list[str] = []  # names to hold, beyond the built-in ones

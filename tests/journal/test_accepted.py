@@ -100,9 +100,9 @@ def test_a_live_run_takes_none_and_a_killed_one_stays_unfinished(state, reader):
     later.close(status=0)
     add(state, journal)
     assert sample.verdict_on(state, journal.directory).state == "crashed"
-    outline = runs.outline(runs.find(state, journal.run))
+    outline = runs.outline(runs.find([state], journal.run))
     assert (outline.state, outline.end.seq + 1) == ("unfinished", outline.last.seq)
-    assert runs.find(state, "last").id == later.run
+    assert runs.find([state], "last").id == later.run
 
 
 def test_their_number_is_bounded(state, finished, monkeypatch):

@@ -163,17 +163,17 @@ def test_users_see_their_own_runs_and_root_sees_all(state, reader, stranger, adm
 
 def test_an_ambiguous_prefix_and_a_removed_last_run(state):
     with pytest.raises(JournalError, match="no runs"):
-        runs.find(state, "last")
+        runs.find([state], "last")
     journals = [sample.start(state) for _ in range(17)]
     for journal in journals:
         journal.close()
     initials = [journal.run[0] for journal in journals]
     with pytest.raises(JournalError, match="type more"):
-        runs.find(state, max(initials, key=initials.count))
+        runs.find([state], max(initials, key=initials.count))
     with pytest.raises(JournalError, match="no run"):
-        runs.find(state, "")
+        runs.find([state], "")
     shutil.rmtree(journals[-1].directory)
-    assert runs.find(state, "last").id == journals[-2].run
+    assert runs.find([state], "last").id == journals[-2].run
 
 
 def test_follow_prints_each_record_as_it_comes_and_ends_with_the_run(state, reader):

@@ -60,7 +60,7 @@ def test_racing_callers_agree_on_one_key_whatever_the_umask(workspace, reader):
         racer.start()
     for racer in racers:
         racer.join()
-    states = [sample.verdict_on(state, run.directory).state for run in runs.every_run(state)]
+    states = [sample.verdict_on(state, run.directory).state for run in runs.every_run([state])]
     assert states == ["intact"] * barrier.parties
     assert sorted(os.listdir(state)) == ["journal.key", "journal.pub", "runs"]
     assert reader.enforcer("journal", "verify", env={"ENFORCER_STATE_DIR": state}).returncode == 0
@@ -149,7 +149,7 @@ def test_a_record_that_readers_would_refuse_is_not_written(state):
     journal.append("denied", cause="x" * (chain.MAX_RECORD_BYTES - 500))
     journal.close(status=0, reason="y" * 100_000)
     assert sample.verdict_on(state, journal.directory)[::3] == ("intact", 3, None)
-    assert runs.outline(runs.find(state, journal.run)).state == "finished"
+    assert runs.outline(runs.find([state], journal.run)).state == "finished"
     with pytest.raises(JournalError, match="closed"):
         journal.append("denied")
 
@@ -187,7 +187,7 @@ def test_after_a_kill_at_any_moment_it_verifies_and_holds_what_was_acknowledged(
         finally:
             os.kill(monitor.pid, signal.SIGKILL)
             monitor.join()
-        run = runs.find(state, "last")
+        run = runs.find([state], "last")
         verdict = sample.verdict_on(state, run.directory)
         assert verdict.state == "crashed", verdict
         assert verdict.records >= acknowledged.value

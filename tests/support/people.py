@@ -9,6 +9,10 @@ from pathlib import Path
 
 BIN = Path(sys.executable).parent
 ENFORCER = str(BIN / "enforcer")
+ROOTLESS = (
+    "enforcer: rootless, as no service is installed: the journal is only as safe as your account\n"
+)
+_BASICS = {"PATH": f"{BIN}:/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
 
 
 def wait_until(condition, seconds=20):
@@ -27,8 +31,7 @@ class Daemon:
         self.log = directory / "daemon.log"
         self.policy = directory / "etc" / "policy.toml"
         self.environment = {
-            "PATH": f"{BIN}:/usr/local/bin:/usr/bin:/bin",
-            "LANG": "C.UTF-8",
+            **_BASICS,
             "ENFORCER_SOCKET": str(self.socket),
             "ENFORCER_STATE_DIR": str(self.state),
             "ENFORCER_CONFIG_DIR": str(self.policy.parent),
@@ -46,6 +49,15 @@ class Daemon:
     def stop(self):
         self.process.terminate()
         self.process.wait()
+
+
+class NoService:
+    """Takes a `Daemon`'s place for a user whose runs are rootless."""
+
+    def __init__(self, home):
+        self.state = home / ".local/state/enforcer"
+        self.socket = self.state / "control.sock"
+        self.environment = {**_BASICS}
 
 
 class User:
@@ -110,6 +122,18 @@ class User:
         assert shown.returncode == 0, shown.stderr
         records = [json.loads(line) for line in shown.stdout.splitlines()]
         return [record for record in records if not events or record["event"] in events]
+
+
+class RootlessUser(User):
+    def __init__(self, uid, directory):
+        super().__init__(uid, directory, NoService(directory / "home"))
+
+    def bare(self, command, **options):
+        """Leaves out the line that says `rootless`, so that a test holds in both modes."""
+        result = super().bare(command, **options)
+        line = ROOTLESS if isinstance(result.stderr, str) else ROOTLESS.encode()
+        result.stderr = result.stderr.replace(line, line[:0])
+        return result
 
 
 def run_line(command, grants=(), flags=()):

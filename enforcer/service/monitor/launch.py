@@ -101,7 +101,7 @@ def launch(
         Origin(plan.cwd, plan.home),
         workflows=tuple(plan.workflows),
         project=plan.project,
-        forbidden=tuple(locations.own_paths()),
+        forbidden=(*locations.own_paths(), *plan.forbidden),
         check_ceiling=admission.check_ceiling,
     )
     ledger = Ledger(state, recorder)

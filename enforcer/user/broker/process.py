@@ -50,7 +50,7 @@ def main(start: BrokerStart) -> None:
         gateway = GatewayClient(start.gateway, pidfd)
         start.init.receive()
         listener, *roots = (start.init.take_descriptor() for _ in range(3))
-        layout = Layout(plan, Roots(*roots), locations.own_paths())
+        layout = Layout(plan, Roots(*roots), [*locations.own_paths(), *plan.forbidden])
         context = Context(plan, layout, monitor, job.holder, log, start.undo, writable)
         door = context.door
         context.keeper.begin(Scope(plan.project or plan.cwd, plan.view.secrets, plan.hide))

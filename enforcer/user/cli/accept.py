@@ -6,7 +6,6 @@ import itertools
 import os
 import sys
 
-from enforcer import locations
 from enforcer.errors import EnforcerError
 from enforcer.kernel.files import opened
 from enforcer.paths import lineage
@@ -43,7 +42,7 @@ def main(arguments: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     run = EndedRun.find(options.run)
-    with JournalClient(run.id, run.uid) as journal:
+    with JournalClient(run.id, run.uid, is_rootless=run.is_rootless) as journal:
         if os.geteuid() != run.uid:
             journal.connect()  # with no daemon, that takes root
         run.become_its_user()
@@ -173,7 +172,7 @@ def _show_armed(root: int, run: EndedRun, changes: list[HeldChange], *, asks: bo
 def _apply(host: int, run: EndedRun, project: str, changes: list[HeldChange]) -> int:
     """Returns how many files were applied."""
     done = []
-    with opened(host, locations.user_directory(run.uid)) as user_directory:
+    with opened(host, run.user_directory) as user_directory:
         applier = Applier(
             host, run.directory, lambda path, why: print_wrapped(f"{display_path(path)}: {why}")
         )

@@ -1,4 +1,4 @@
-"""Asks the service to journal an acceptance, since the user does not hold the signing key."""
+"""Has an acceptance journalled by the kind of launcher that made the run, which has its key."""
 
 import contextlib
 import hashlib
@@ -14,14 +14,16 @@ from enforcer.user.lib.accept.changes import HeldChange
 
 
 class JournalClient(contextlib.ExitStack):
-    def __init__(self, run: str, owner: int) -> None:
+    def __init__(self, run: str, owner: int, *, is_rootless: bool) -> None:
         super().__init__()
         self._request: client.Accept = {"type": "accept", "version": 1, "run": run, "owner": owner}
+        self._is_rootless = is_rootless
         self._channel: Channel | None = None
 
     def connect(self) -> Channel:
         if self._channel is None:
-            self._channel = self.enter_context(Connection(may_start=True))
+            connection = Connection(may_start=True, is_rootless=self._is_rootless)
+            self._channel = self.enter_context(connection)
             caller = os.environ.get("SUDO_UID", "")
             sudo_uid = int(caller) if os.geteuid() == 0 and caller.isdecimal() else None
             _ask(self._channel, {**self._request, "sudo_uid": sudo_uid}, "ready")

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 
-from enforcer import locations
+from enforcer import locations, rootless
 from enforcer.errors import EnforcerError
 from enforcer.protocol.wire import ChannelClosed, Message
 from enforcer.text import printable, quoted
@@ -67,7 +67,8 @@ def _list(options: argparse.Namespace, uid: int | None) -> int:
 
 
 def _clear(options: argparse.Namespace, uid: int | None) -> int:
-    caches = {cache["id"]: cache for cache in _ask(uid, [])["caches"]}
+    listed = _ask(uid, [])["caches"]
+    caches = {cache["id"]: cache for cache in listed}
     wanted = {_find(prefix, list(caches)) for prefix in options.ids} or {
         name for name, cache in caches.items() if options.all or cache["path"] in _DISPOSABLE
     }
@@ -75,7 +76,7 @@ def _clear(options: argparse.Namespace, uid: int | None) -> int:
     for name in sorted(reply["busy"]):
         what = f"{name[:_ID_SHOWN]} ({caches[name]['path']} of {caches[name]['project']})"
         print("enforcer:", printable(f"a run is using {what}, so it stays"), file=sys.stderr)
-    cleared = [caches[name]["size"] for name in wanted.difference(reply["busy"])]
+    cleared = [each["size"] for each in listed if each["id"] in wanted.difference(reply["busy"])]
     print(f"Cleared {len(cleared):,} cache(s), which took {_in_words(sum(cleared))}.")
     print(_usage(reply))
     if not options.ids and (others := len(caches) - len(wanted)):
@@ -92,7 +93,18 @@ def _find(prefix: str, names: list[str]) -> str:
 
 
 def _ask(uid: int | None, clear: list[str]) -> Message:
-    with Connection(may_start=True) as daemon:
+    """With a service, the caches of earlier rootless runs count too."""
+    reply = _ask_launcher(uid, clear, is_rootless=None)
+    has_both = os.getuid() != 0 and not rootless.applies()
+    if has_both and os.path.isdir(f"{rootless.state_directory()}/caches"):
+        earlier = _ask_launcher(uid, clear, is_rootless=True)
+        reply["caches"] += earlier["caches"]
+        reply["busy"] += earlier["busy"]
+    return reply
+
+
+def _ask_launcher(uid: int | None, clear: list[str], *, is_rootless: bool | None) -> Message:
+    with Connection(may_start=True, is_rootless=is_rootless) as daemon:
         try:
             daemon.send({"type": "caches", "version": 1, "uid": uid, "clear": clear})
             reply = daemon.receive()

@@ -35,6 +35,10 @@ class Connection:
             reason = error.strerror or str(error)
             raise EnforcerError(f"cannot reach the daemon on {quoted(path)}: {reason}") from error
 
+    @property
+    def is_own_launcher(self) -> bool:
+        return self._launcher is not None
+
     def __enter__(self) -> Channel:
         return self._channel
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from enforcer import locations
+from enforcer import locations, rootless
 from enforcer.errors import EnforcerError
 from enforcer.journal import runs
 from enforcer.paths import is_within, lineage
@@ -24,20 +24,30 @@ class EndedRun(NamedTuple):
     ended: int  # in nanoseconds
     is_finished: bool  # its journal records its end
     cwd: str
+    user_directory: str
+    is_rootless: bool
 
     @classmethod
     def find(cls, name: str) -> "EndedRun":
-        state = Path(os.path.realpath(locations.state_directory()))
-        run = runs.find(state, name)
+        run = runs.find(runs.own_states(), name)
         if (outline := runs.outline(run)) and outline.state == "running":
             raise EnforcerError(f"run {run.id} is still going; let it end first")
-        directory = store.location(state, run.uid, run.id)
+        directory = store.location(run.state, run.uid, run.id)
         if not directory.is_dir():
             raise EnforcerError(f"nothing is kept for run {run.id} any more")
         ended = outline.end.time.timestamp() if outline and outline.end else 0
         is_finished = outline is not None and outline.state == "finished"
         cwd = outline.first.text("cwd") if outline and outline.first else ""
-        return cls(run.id, run.uid, directory, int(ended * 1e9), is_finished, cwd or "/")
+        return cls(
+            run.id,
+            run.uid,
+            directory,
+            int(ended * 1e9),
+            is_finished,
+            cwd or "/",
+            locations.user_directory(run.uid, run.state),
+            rootless.is_state_directory(run.state),
+        )
 
     def history(self, *, with_later: bool = True) -> History:
         """Call it as the run's user."""

@@ -10,8 +10,8 @@ from datetime import datetime
 from itertools import islice
 from pathlib import Path
 
-from enforcer import locations
-from enforcer.journal import draft, filters, keys, ocsf, records, runs, store, trail
+from enforcer import rootless
+from enforcer.journal import draft, filters, keys, narrate, ocsf, records, runs, store, trail
 from enforcer.journal.chain import JournalError
 from enforcer.journal.records import Record
 from enforcer.journal.verify import Verdict, verify
@@ -100,7 +100,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _list(options: argparse.Namespace) -> int:
-    outlines = runs.oldest_first(runs.every_run(_state()))[-(options.limit or 0) :]
+    outlines = _every_run()[-(options.limit or 0) :]
     journal_show.list_runs(outlines, as_json=options.json)
     return 0
 
@@ -111,7 +111,7 @@ def _show(options: argparse.Namespace) -> int:
     elif options.run:
         raise JournalError("--all searches every run; leave out either it or the run")
     else:
-        journals = [each.run.journal for each in runs.oldest_first(runs.every_run(_state()))]
+        journals = [each.run.journal for each in _every_run()]
     wanted = filters.Filter(
         options.event, options.operation, options.destination, options.since, options.until
     )
@@ -127,7 +127,7 @@ def _show(options: argparse.Namespace) -> int:
 def _verify(options: argparse.Namespace) -> int:
     path, verdict = _verified(options)
     if options.json:
-        print(json.dumps(verdict._asdict()))
+        print(json.dumps(verdict.as_json()))
     else:
         name = f"run {verdict.run}" if verdict.run else str(path)
         print(printable(f"{name}: {verdict.state}: {verdict.message}."))
@@ -186,14 +186,34 @@ def _write(output: Path | None, journal: Path, pieces: Iterable[str]) -> None:
 
 def _verified(options: argparse.Namespace) -> tuple[Path, Verdict]:
     path, run = _locate(options.run)
+    state = _state_of(path)
     # Never a key that lies beside a copy: whoever forged the copy could have put it there.
-    key = options.key or _state() / store.PUBLIC_KEY
+    key = options.key or state / store.PUBLIC_KEY
     if not options.key and not key.exists():
         raise JournalError(
             f"there is no public key at {quoted(str(key))}; name the {store.PUBLIC_KEY} of the "
             "machine that wrote the journal with --key"
         )
-    return path, verify(path, keys.public_key(key), run)
+    verdict = verify(path, keys.public_key(key), run)
+    # Whoever holds that key can also leave `rootless` out of the first record.
+    is_users_key = rootless.is_state_directory(key.parent)
+    if not verdict.fault and (is_users_key or _says_rootless(path)):
+        message = f"{verdict.message}; {narrate.ROOTLESS_SIGNATURE}"
+        verdict = verdict._replace(message=message, rootless=True)
+    return path, verdict
+
+
+def _state_of(journal: Path) -> Path:
+    """Whose key verifies it: the state directory that holds it or, for a copy, the service's."""
+    states = runs.own_states()
+    holding = (state for state in states if journal.resolve().is_relative_to(state))
+    with_key = (state for state in states if (state / store.PUBLIC_KEY).exists())
+    return next(holding, None) or next(with_key, states[0])
+
+
+def _says_rootless(journal: Path) -> bool:
+    first = next(iter(records.read(journal)), None)
+    return first is not None and first.members.get("rootless") is True
 
 
 def _locate(name: str | None) -> tuple[Path, str | None]:
@@ -202,12 +222,12 @@ def _locate(name: str | None) -> tuple[Path, str | None]:
         path = Path(name)
         path.stat()
         return (path / store.JOURNAL if path.is_dir() else path), None
-    run = runs.find(_state(), "last" if name is None else name)
+    run = runs.find(runs.own_states(), "last" if name is None else name)
     return run.journal, run.id
 
 
-def _state() -> Path:
-    return Path(locations.state_directory())
+def _every_run() -> list[runs.Outline]:
+    return runs.oldest_first(runs.every_run(runs.own_states()))
 
 
 def _names(text: str) -> list[str]:

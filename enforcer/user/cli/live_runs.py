@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal, Self, overload
 
-from enforcer import locations
+from enforcer import locations, rootless
 from enforcer.errors import EnforcerError
 from enforcer.journal import runs
 from enforcer.kernel.files import reopening_path
@@ -22,11 +22,12 @@ class RunEnded(EnforcerError):
 
 
 class LiveRun:
-    def __init__(self, name: str, timeout: float = _TIMEOUT_SECONDS) -> None:
-        """`name` is one of `sockets()`."""
-        self.id = name.partition(".")[0]
+    def __init__(self, path: str, timeout: float = _TIMEOUT_SECONDS) -> None:
+        """`path` is one of `sockets()`."""
+        place, name = os.path.split(path)
+        self.id = _run_id(path)
         try:
-            directory = os.open(_directory(), os.O_PATH)
+            directory = os.open(place, os.O_PATH)
             try:
                 # By descriptor, since the whole path may be too long for a socket's address.
                 self.channel = Channel.connect(f"{reopening_path(directory)}/{name}", LARGE)
@@ -118,33 +119,38 @@ def drop_root(asked: Sequence[LiveRun], timeout: float = _TIMEOUT_SECONDS) -> No
 
 
 def sockets() -> list[str]:
-    """The names of the control sockets of the caller's runs, or of all runs for root. A monitor
+    """The control sockets of the caller's runs, or for root of all but rootless runs. A monitor
     that was killed leaves a dead socket behind."""
     if os.path.exists(locations.RUN_SOCKET):
         raise EnforcerError(
             "only the user can do this, from outside the run; in here, see `enforcer lease`"
         )
-    try:
-        names = os.listdir(_directory())
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        raise EnforcerError(f"cannot read {quoted(_directory())}: {error.strerror}") from error
-    return sorted(name for name in names if os.access(f"{_directory()}/{name}", os.W_OK))
+    beside = [locations.control_socket(), *([rootless.control_socket()] if os.getuid() else [])]
+    return [path for socket in dict.fromkeys(beside) for path in _sockets_in(f"{socket}.runs")]
 
 
 def find(name: str) -> LiveRun:
     """By id, unique prefix or `last`, which never falls back to an older run."""
     live, prefix = sockets(), name.strip().lower()
-    matching = [each for each in live if prefix and each.partition(".")[0].startswith(prefix)]
+    matching = [each for each in live if prefix and _run_id(each).startswith(prefix)]
     if len(matching) != 1:
-        run = runs.find(locations.state_directory(), prefix).id
-        matching = [each for each in live if each.startswith(f"{run}.")]
+        run = runs.find(runs.own_states(), prefix).id
+        matching = [each for each in live if _run_id(each) == run]
         if not matching:
             others = "; `enforcer ps` lists those that are running" if live else ""
             raise RunEnded(f"run {run} has ended{others}")
     return LiveRun(matching[0])
 
 
-def _directory() -> str:
-    return locations.control_socket() + ".runs"
+def _run_id(socket: str) -> str:
+    return os.path.basename(socket).partition(".")[0]
+
+
+def _sockets_in(directory: str) -> list[str]:
+    try:
+        paths = [f"{directory}/{name}" for name in os.listdir(directory)]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise EnforcerError(f"cannot read {quoted(directory)}: {error.strerror}") from error
+    return sorted(path for path in paths if os.access(path, os.W_OK))

@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Sequence
 
-from enforcer import locations
 from enforcer.authority.kinds.base import Malformed
 from enforcer.config.profile import merge
 from enforcer.errors import EnforcerError
@@ -14,7 +13,7 @@ from enforcer.integrations.registry import credential_scopes
 from enforcer.protocol.plan import Launch
 from enforcer.text import printable
 from enforcer.user.lib.planning import launch as planner
-from enforcer.user.lib.planning import profile_files, profile_trust
+from enforcer.user.lib.planning import own_files, profile_files, profile_trust
 from enforcer.user.lib.planning.agent_setup import AgentSetup
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs, locate
 from enforcer.user.lib.planning.mcp_servers import offers_of
@@ -108,7 +107,7 @@ def _checked(words: Sequence[str], dirs: LaunchDirs) -> list[LoadedProfile]:
         print("enforcer:", notice, file=sys.stderr)
     files = [profile_files.load(entry) for entry in entries]
     schemas, operations = planner.load_operations(files)
-    forbidden = locations.own_paths()
+    forbidden = own_files.forbidden(os.environ)
     planner.profile_offers(files, operations, dirs, forbidden)
     for loaded in files:
         try:

@@ -66,13 +66,15 @@ def main(arguments: list[str]) -> int:
         "sudo_uid": sudo_uid,
         "can_prompt": layout.exclusive,
     }
-    with Connection(may_start=True) as channel:
+    with (connection := Connection(may_start=True)) as channel:
         _send(channel, greeting, launch)
 
         # Loaded while the sandbox is being built.
         from enforcer.user.lib.terminal.relay import Relay
 
         relay = Relay(channel, layout, quiet="--quiet" in switches)
+        if connection.is_own_launcher:
+            relay.awaited = "enforcer to load, which with no service it does for every run"
         if sudo_uid is not None:
             relay.prepare_to_drop_root()
             sudo.drop_root(sudo_uid, [channel])

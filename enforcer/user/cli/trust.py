@@ -4,7 +4,6 @@ import argparse
 import os
 import sys
 
-from enforcer import locations
 from enforcer.errors import EnforcerError
 from enforcer.text import quoted
 from enforcer.user.lib.planning.provenance import is_present
@@ -18,7 +17,7 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("paths", nargs="+", metavar="PATH")
     paths = [_without_following(path) for path in parser.parse_args(arguments).paths]
-    if not is_present(locations.user_directory(os.getuid())):
+    if not store.kept_logs():
         raise EnforcerError("found no runs of yours; use this outside a run, and without sudo")
     log = lookup.current()
     for path in paths:

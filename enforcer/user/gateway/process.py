@@ -46,7 +46,7 @@ async def _serve(
         _await_close(monitor)  # or our exit could reach it before the planner's reason
         return
     client = PlannerClient(planner)
-    context = Context(setup, client, authority, roots, forbidden)
+    context = Context(setup, client, authority, roots, [*forbidden, *setup.forbidden])
     if setup.servers:
         context.mcp = Hub(setup, context).serve
     service = Service(monitor, context)

@@ -6,13 +6,11 @@ import os
 import select
 import socket
 import threading
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from enforcer import locations
 from enforcer.admin.ceiling import Ceiling
 from enforcer.config import mcp
 from enforcer.errors import EnforcerError
@@ -26,6 +24,8 @@ from enforcer.protocol.startup import PlannerStart
 from enforcer.protocol.trust_stores import JAVA_RECIPE, completed
 from enforcer.protocol.wire import LARGE, Channel, ChannelClosed
 from enforcer.user.lib.planning import launch as planning
+from enforcer.user.lib.planning import own_files
+from enforcer.user.lib.planning.launch_dirs import home_as_given
 from enforcer.user.lib.writelog import store as writelog
 from enforcer.user.planner import processes
 from enforcer.user.planner.credentials import Credentials
@@ -61,9 +61,7 @@ def main(start: PlannerStart) -> None:
     with contextlib.suppress(ChannelClosed):
         try:
             ceiling = _receive_ceiling(monitor)
-            plan, setup, grants, api = _plan(
-                _receive_launch(launch), gateway, locations.own_paths(), ceiling
-            )
+            plan, setup, grants, api = _plan(_receive_launch(launch), gateway, ceiling)
         except EnforcerError as error:
             messages.send(monitor, messages.Failed(message=str(error)))
             return
@@ -93,10 +91,11 @@ def _receive_launch(launch: Channel) -> Launch:
         launch.close()
 
 
-def _plan(
-    launch: Launch, gateway: Channel, forbidden: Sequence[str], ceiling: Ceiling | None
-) -> _Planned:
-    writelog.tidy()
+def _plan(launch: Launch, gateway: Channel, ceiling: Ceiling | None) -> _Planned:
+    forbidden = own_files.forbidden(launch.environment)
+    writelog.use_home(home_as_given(launch.environment))
+    for state in writelog.kept_logs():
+        writelog.tidy(state)
     prepared = planning.prepare(launch, forbidden, ceiling)
     profile, routes = prepared.profile, parse_routes(launch.connect_to)
     scopes, of_servers = credential_scopes(prepared.schemas), mcp.credentials(profile.mcp)
@@ -120,6 +119,7 @@ def _plan(
         proxy_variables={k: v for k, v in launch.environment.items() if k in PROXY_VARIABLES},
         upstream_ca=upstream_ca,
         ask=plan.ask,
+        forbidden=forbidden,
         optional_endpoints=[endpoint for endpoint, _ in network.optional],
         servers=servers.for_gateway if servers else {},
         server_operations=plan.operations if servers else [],

@@ -24,6 +24,7 @@ from enforcer.user.lib.planning import (
     ceiling_checks,
     environment,
     git,
+    own_files,
     profile_files,
     profile_trust,
     toolchains,
@@ -108,6 +109,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         *dirs.notices,
         *git.untrusted_gitdir_notices(dirs),
         *toolchains.untrusted_path_notices(variables, dirs),
+        *own_files.notices(dirs, launch.environment, patterns_of(offers, "write")),
     ]
     names = list(dict.fromkeys(_label(loaded) for loaded in files))
     plan = Plan(
@@ -126,7 +128,8 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         offers=offers,
         view=view.model_copy(update={"files": encoded, "cache_key": _cache_key(names, dirs)}),
         protected=list(dict.fromkeys(profile.view.protected)),
-        protected_paths=_protected_paths(files, dirs) + hiding.partly_shown(view.secrets),
+        forbidden=forbidden,
+        protected_paths=_protected_paths(files, dirs, launch) + hiding.partly_shown(view.secrets),
         held=list(dict.fromkeys(profile.view.held)),
         hide=list(absolute_patterns(profile.view.hide, dirs)),
         git_configs=settings.configs,
@@ -238,10 +241,11 @@ def _cache_key(names: Sequence[str], dirs: LaunchDirs) -> str:
     return hashlib.sha256(os.fsencode("\0".join([*names, dirs.base]))).hexdigest()[:32]
 
 
-def _protected_paths(files: Sequence[LoadedProfile], dirs: LaunchDirs) -> list[str]:
+def _protected_paths(files: Sequence[LoadedProfile], dirs: LaunchDirs, launch: Launch) -> list[str]:
     # By path too: where ~/.config is a link into a checkout, its name protects nothing.
     own = profile_files.user_config_directory(dirs.home)
     paths = {own, os.path.realpath(own), profile_files.SYSTEM}
+    paths.update(own_files.protected(dirs, launch.environment))
     for loaded in files:
         paths.update([loaded.entry.path, loaded.resolved.real])
     return sorted(paths)

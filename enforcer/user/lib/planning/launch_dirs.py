@@ -94,11 +94,15 @@ def is_too_wide(directory: str, home: str) -> bool:
     )
 
 
-def _home(environment: Mapping[str, str]) -> str:
+def home_as_given(environment: Mapping[str, str]) -> str:
     try:
-        home = environment.get("HOME") or pwd.getpwuid(os.getuid()).pw_dir
+        return environment.get("HOME") or pwd.getpwuid(os.getuid()).pw_dir
     except KeyError:
         raise EnforcerError("HOME is not set and this user has no passwd entry; set HOME") from None
+
+
+def _home(environment: Mapping[str, str]) -> str:
+    home = home_as_given(environment)
     real = trusted_path(home)
     if not os.path.isabs(home) or real == "/" or within_any(real, OWN_TREES):
         raise EnforcerError(f"{quoted(home)} cannot be a home; set HOME to a directory of your own")

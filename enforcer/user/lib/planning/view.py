@@ -9,7 +9,7 @@ from enforcer.paths import is_within
 from enforcer.protocol.plan import Launch, Offer, View
 from enforcer.protocol.view_paths import OWN_TREES, SCRATCH, outermost, shows, within_any
 from enforcer.text import quoted
-from enforcer.user.lib.planning import git, view_additions
+from enforcer.user.lib.planning import git, own_files, view_additions
 from enforcer.user.lib.planning.hiding import Hiding, all_except, how_to_show
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs
 from enforcer.user.lib.planning.offers import granted_trees
@@ -29,11 +29,14 @@ def plan_view(
     home, command = dirs.home, launch.command[0]
     selected = view_additions.for_offers(offers, dirs)
     readable = view_additions.for_readable(section.readable, dirs)
+    if own_files.make_rootless_state(selected.missing_trees, launch.environment):
+        selected = view_additions.for_offers(offers, dirs)
     tools = Toolchains(dirs, environment, readable.visible, granted_trees(offers))
     tools.add_all(command)
     repository = dirs.project and git.external_repository(dirs.project, home)
     wanted = {*selected.visible, *readable.visible, *tools.paths} - {"/", "/run"}
     wanted.update(filter(None, [dirs.project, repository]))
+    own_files.make_rootless_state(wanted, launch.environment)
 
     # There is no need to search all of a home or /tmp that the run will not see.
     hiding.find_matches(relative=bool(dirs.project) or shows(wanted, dirs.cwd, home))

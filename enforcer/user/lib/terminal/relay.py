@@ -43,6 +43,7 @@ class Relay:
         self, channel: Channel, layout: StreamLayout, *, quiet: bool, nested: bool = False
     ) -> None:
         """`nested`: our terminal is a run's pty, where nobody can tell what the user typed."""
+        self.awaited = "the daemon to answer"
         self._nested = nested
         self._channel = channel
         self._layout = layout
@@ -112,7 +113,7 @@ class Relay:
         if not self._nested and not wait_ready(
             self._channel.fileno(), select.POLLIN, _SILENT_SECONDS
         ):
-            self._say("the launch waits for the daemon to answer; Ctrl-C gives up")
+            self._say(f"the launch waits for {self.awaited}; Ctrl-C gives up")
 
     def _await_start(self) -> "client.Started":
         self._warn_if_silent()

@@ -3,7 +3,6 @@
 import os
 from datetime import datetime
 
-from enforcer import locations
 from enforcer.journal import records, store
 from enforcer.user.lib.writelog.summary import STILL_RUNNING, Note, Summary
 
@@ -13,12 +12,12 @@ _UNRECORDED_NS = 60 * 10**9
 _LAG_NS = 10**7
 
 
-def from_journals() -> Summary:
-    directory = f"{locations.state_directory()}/{store.RUNS}/{os.getuid()}"
+def from_journals(state: str) -> Summary:
+    directory = f"{state}/{store.RUNS}/{os.getuid()}"
     try:
         with os.scandir(directory) as entries:
             found = [f"{entry.path}/{store.JOURNAL}" for entry in entries if entry.is_dir()]
-    except (FileNotFoundError, PermissionError):
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
         found = []  # On a file system with no ACLs, only root ever reads a journal.
     summary = Summary(version=1, journals=found)
     merge_journals(summary, running=False)

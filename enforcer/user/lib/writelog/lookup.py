@@ -159,16 +159,19 @@ class WriteLog:
 
 def current() -> WriteLog:
     """Read afresh whenever the log has changed, since other runs go on."""
-    path = store.path()
+    return _loaded(tuple(_version(store.path(state)) for state in store.states()))
+
+
+def _version(path: str) -> object:
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
-        return _loaded(path, None)
-    return _loaded(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+        return path
+    return path, status.st_ino, status.st_size, status.st_mtime_ns
 
 
 @lru_cache(maxsize=1)
-def _loaded(_path: str, _version: object) -> WriteLog:
+def _loaded(_versions: object) -> WriteLog:
     return WriteLog(store.load())
 
 

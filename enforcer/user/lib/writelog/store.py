@@ -1,6 +1,8 @@
 """The write log on disk: a summary, then one note a line. It is the user's; no run can reach it.
 
 Each writer holds a lock on a file named after it. If it dies, whoever notices first notes its end.
+The service's state directory and the rootless one each have a log. A run writes to its own, and
+readers take the two together.
 """
 
 import contextlib
@@ -13,7 +15,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from enforcer import locations
+from enforcer import locations, rootless
 from enforcer.errors import EnforcerError
 from enforcer.journal.store import sync_directory
 from enforcer.kernel.files import reopening_path
@@ -28,10 +30,29 @@ _NOTE = TypeAdapter(Note)
 
 
 _user_directory: str | None = None
+_home: str | None = None
 
 
-def path() -> str:
-    return f"{_user_directory or locations.user_directory(os.getuid())}/writelog/log.jsonl"
+def path(state: str | None = None) -> str:
+    """With no `state`, the log of the launcher that started this process."""
+    directory = (not state and _user_directory) or locations.user_directory(os.getuid(), state)
+    return f"{directory}/writelog/log.jsonl"
+
+
+def states() -> list[str]:
+    """The state directories whose logs count."""
+    return rootless.state_directories(_home)
+
+
+def kept_logs() -> list[str]:
+    """Those of them in which this user has had a run."""
+    return [each for each in states() if os.path.isdir(locations.user_directory(os.getuid(), each))]
+
+
+def use_home(home: str) -> None:
+    """For a process that has the user's ids, but not the user's environment."""
+    global _home
+    _home = home
 
 
 def reach_through(user_directory: int) -> None:
@@ -46,29 +67,36 @@ def file_time() -> int:
 
 
 def load() -> Summary:
-    """Reads the log, including the runs that are still going."""
-    with _explained():
-        summary, _ = _read()
-        journals.merge_journals(summary, running=True)
-    for writer in list(summary.pending):
-        summary.add(Note(writer, "end", number=STILL_RUNNING))
-    return summary
+    """Reads the logs, including the runs that are still going."""
+    whole = Summary(version=1)
+    for state in states():
+        with _explained(state):
+            summary, _ = _read(state)
+            journals.merge_journals(summary, running=True)
+        for writer in list(summary.pending):
+            summary.add(Note(writer, "end", number=STILL_RUNNING))
+        whole.include(summary)
+    return whole
 
 
-def tidy() -> None:
+def tidy(state: str | None = None) -> None:
     """Note the end of each writer that has died, and keep the log short."""
-    with _explained(), _locked() as directory:
-        summary, notes = _read()
-        names = {name for name in os.listdir(directory) if name.endswith(".lock")}
-        dead = [name for name in {*names, *summary.pending} if not _is_held(f"{directory}/{name}")]
-        for name in dead:
-            summary.add(Note(name, "end", number=time.time_ns()))
-        followed = len(summary.journals)
-        journals.merge_journals(summary, running=False)
-        if dead or notes > MAX_NOTES or len(summary.journals) < followed:
-            _replace(summary)
-        for name in names.intersection(dead):
-            os.unlink(f"{directory}/{name}")
+    with _explained(state), _locked(state) as directory:
+        _tidy(state or locations.state_directory(), directory)
+
+
+def _tidy(state: str, directory: str) -> None:
+    summary, notes = _read(state)
+    names = {name for name in os.listdir(directory) if name.endswith(".lock")}
+    dead = [name for name in {*names, *summary.pending} if not _is_held(f"{directory}/{name}")]
+    for name in dead:
+        summary.add(Note(name, "end", number=time.time_ns()))
+    followed = len(summary.journals)
+    journals.merge_journals(summary, running=False)
+    if dead or notes > MAX_NOTES or len(summary.journals) < followed:
+        _replace(summary, state)
+    for name in names.intersection(dead):
+        os.unlink(f"{directory}/{name}")
 
 
 def vouch(paths: Sequence[str]) -> None:
@@ -77,8 +105,9 @@ def vouch(paths: Sequence[str]) -> None:
     # Files are stamped by a coarser clock. Until it has caught up, a change would seem earlier.
     while notes and file_time() < (notes[-1].number or 0):
         time.sleep(0.001)
-    with _explained(), _locked():
-        _append(notes, durable=True)
+    for state in kept_logs():
+        with _explained(state), _locked(state):
+            _append(notes, durable=True, state=state)
 
 
 class Writer:
@@ -106,17 +135,17 @@ class Writer:
             self._lock = None
 
 
-def _read() -> tuple[Summary, int]:
+def _read(state: str) -> tuple[Summary, int]:
     try:
-        with open(path(), "rb") as file:
+        with open(path(state), "rb") as file:
             first, *lines = file.read().split(b"\n")
-    except FileNotFoundError:
-        return journals.from_journals(), 0
+    except (FileNotFoundError, NotADirectoryError):
+        return journals.from_journals(state), 0
     try:
         summary = Summary.model_validate(json.loads(first))
     except ValueError:
         raise EnforcerError(
-            f"{quoted(path())} is damaged, or of a later version; if you remove it, "
+            f"{quoted(path(state))} is damaged, or of a later version; if you remove it, "
             "it is made afresh from your journals"
         ) from None
     for line in lines:
@@ -126,34 +155,34 @@ def _read() -> tuple[Summary, int]:
     return summary, len(lines)
 
 
-def _append(notes: Sequence[Note], durable: bool) -> None:
-    with open(path(), "a") as file:
+def _append(notes: Sequence[Note], durable: bool, state: str | None = None) -> None:
+    with open(path(state), "a") as file:
         file.write("".join("\n" + json.dumps(note) for note in notes))
         if durable:
             file.flush()
             os.fdatasync(file)
 
 
-def _replace(summary: Summary) -> None:
+def _replace(summary: Summary, state: str | None) -> None:
     summary.shrink()
-    with open(draft := path() + ".new", "w") as file:
+    with open(draft := path(state) + ".new", "w") as file:
         json.dump(summary.model_dump(), file, separators=(",", ":"))
         file.flush()
         os.fsync(file)
-    os.replace(draft, path())
+    os.replace(draft, path(state))
     sync_directory(Path(draft).parent)
 
 
 @contextlib.contextmanager
-def _locked() -> Iterator[str]:
-    directory = os.path.dirname(path())
+def _locked(state: str | None = None) -> Iterator[str]:
+    directory = os.path.dirname(path(state))
     with contextlib.suppress(FileExistsError):
         os.mkdir(directory, 0o700)
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
-        if lstatx(path()) is None:
-            _replace(journals.from_journals())
+        if lstatx(path(state)) is None:
+            _replace(journals.from_journals(state or locations.state_directory()), state)
         yield directory
     finally:
         os.close(descriptor)
@@ -171,10 +200,10 @@ def _is_held(lock: str) -> bool:
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def _explained(state: str | None = None) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise EnforcerError(
-            f"cannot use {quoted(path())}, the log of where runs could write: {error.strerror}"
+            f"cannot use {quoted(path(state))}, the log of where runs could write: {error.strerror}"
         ) from error

@@ -67,6 +67,15 @@ class Summary(BaseModel):
             table = getattr(self, note.kind)
             table[note.subject] = max(number, table.get(note.subject, 0))
 
+    def include(self, other: "Summary") -> None:
+        """Adds the tables of another log."""
+        for pattern, spans in other.writable.items():
+            self.writable.setdefault(pattern, []).extend(spans)
+        self.trees |= other.trees
+        for kind in ("moved", "removed", "twins", "trusted"):
+            for subject, time in getattr(other, kind).items():
+                self.apply(Note("", kind, subject, time), 0)
+
     def shrink(self) -> None:
         self.trees = dict(list(self.trees.items())[-MAX_PATHS:])
         self.trusted = dict(sorted(self.trusted.items(), key=lambda each: each[1])[-MAX_PATHS:])
