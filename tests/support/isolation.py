@@ -6,6 +6,7 @@ import stat
 import subprocess
 from pathlib import Path
 
+from enforcer import rootless
 from enforcer.kernel import mounts, process
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -19,6 +20,7 @@ def isolate():
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     os.umask(0o022)
     _open_the_way_to_the_checkout()
+    _hide_an_installed_service()
 
 
 def stop_passing_on_ignored_signals():
@@ -29,6 +31,12 @@ def stop_passing_on_ignored_signals():
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+
+
+def _hide_an_installed_service():
+    """Otherwise no run could be rootless on a machine that has one."""
+    while (sign := rootless.sign_of_service()) and os.path.isabs(sign):
+        mounts.attach_at(mounts.fsmount("tmpfs", 0, mode="755"), os.path.dirname(sign))
 
 
 def _open_the_way_to_the_checkout():
