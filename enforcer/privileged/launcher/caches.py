@@ -8,8 +8,10 @@ caches/UID/usage        about how many bytes all of them take
 import fcntl
 import os
 import subprocess
+from functools import partial
 from pathlib import Path
 
+from enforcer.kernel import process
 from enforcer.privileged.launcher import state
 from enforcer.protocol.launcher import Account
 
@@ -57,8 +59,12 @@ def measure(uid: int) -> int:
     reading, writing = os.pipe()
     command = ["du", "--max-depth=1", "--one-file-system", "--block-size=1"]
     directory, quiet = state.of_user("caches", uid), subprocess.DEVNULL  # files vanish meanwhile
+    # Rootless, du too must get into a directory that a run has closed.
+    enter = partial(process.enter_user_namespace, as_root=True) if os.geteuid() else None
     with open(writing) as output:
-        subprocess.Popen(command, cwd=directory, env=_ENVIRONMENT, stdout=output, stderr=quiet)
+        subprocess.Popen(
+            command, cwd=directory, env=_ENVIRONMENT, stdout=output, stderr=quiet, preexec_fn=enter
+        )
     return reading
 
 

@@ -1,7 +1,6 @@
 """With no service, a user namespace gives the capabilities that building a sandbox needs."""
 
 import os
-from pathlib import Path
 
 from enforcer.errors import EnforcerError
 from enforcer.kernel import process
@@ -10,15 +9,9 @@ from enforcer.protocol.wire import Channel
 
 
 def new_user_namespace() -> int:
-    """Only the user's own ids are mapped in it, each to itself."""
-    uid, gid = os.geteuid(), os.getegid()
-
     def make(launcher: Channel) -> None:
         try:
-            process.unshare(process.CLONE_NEWUSER)
-            Path("/proc/self/setgroups").write_text("deny")
-            Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
-            Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
+            process.enter_user_namespace()
             process.unshare(process.CLONE_NEWUTS)  # AppArmor can allow all but its use
         except OSError as error:
             raise EnforcerError(

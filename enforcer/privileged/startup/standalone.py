@@ -1,6 +1,7 @@
 """A launcher with no listener, which `enforcer run` starts for itself: as root, or rootless."""
 
 import contextlib
+import gc
 import os
 import socket
 import sys
@@ -10,7 +11,6 @@ from enforcer.errors import EnforcerError
 from enforcer.kernel import process
 from enforcer.privileged.launcher import greeting, retention, state
 from enforcer.privileged.processes import spawn
-from enforcer.privileged.startup import setup
 from enforcer.protocol.wire import Channel, ChannelClosed
 
 _CLEARING_SECONDS = 24 * 3600
@@ -20,8 +20,12 @@ def main() -> None:
     client = Channel(socket.socket(fileno=int(sys.argv[1])))
     client.socket.set_inheritable(False)
     process.prctl(process.PR_SET_NAME, b"enforcer")
+    gc.disable()  # collecting would take a fifth of the time that these imports need
+    from enforcer.privileged.startup import setup
+
     try:
         programs = setup.prepare()
+        gc.enable()
     except EnforcerError as error:
         with contextlib.suppress(ChannelClosed):
             client.send({"type": "failed", "message": str(error)})
