@@ -11,9 +11,11 @@ import textwrap
 from pathlib import Path
 
 import openpyxl
+from pyroute2 import IPRoute
 from rich.console import Console
 
 from demo.papers import COSTS, SALES, write_pdf
+from enforcer import rootless
 from enforcer.kernel import mounts, process
 from tests.support.github import HOSTS, TOKEN, GitHub
 from tests.support.servers import CertificateAuthority
@@ -39,7 +41,7 @@ class Stage:
         self.github = GitHub(directory, "org/proj", "attacker/repo", "cost/unit", ca=ca, port=443)
         # With no enforcer in between, gh finds the mock by this.
         (directory / "hosts").write_text(f"127.0.0.1 localhost {' '.join(HOSTS)}\n")
-        subprocess.run(["mount", "--bind", directory / "hosts", "/etc/hosts"], check=True)
+        mounts.attach_at(mounts.open_tree(os.open(directory / "hosts", os.O_PATH)), "/etc/hosts")
         self.to_the_mock = ["--connect-to", "api.github.com:443=127.0.0.1:443"]
         self.to_the_mock += ["--upstream-ca", os.path.relpath(ca.path, self.project)]
         self.environment = {
@@ -48,9 +50,10 @@ class Stage:
             "LANG": "C.UTF-8",
             "GH_TOKEN": TOKEN,
             "SSL_CERT_FILE": str(ca.path),
-            "ENFORCER_STATE_DIR": str(directory / "state"),
-            "ENFORCER_SOCKET": str(directory / "run" / "control.sock"),
         }
+        if os.geteuid() == 0:  # rootless, the state is in that home already
+            self.environment["ENFORCER_STATE_DIR"] = str(directory / "state")
+            self.environment["ENFORCER_SOCKET"] = str(directory / "run" / "control.sock")
 
     def play(self, title: str, costs: list[list[str]], hidden: str, wrong: str) -> None:
         write_pdf(self.project / "sales.pdf", SALES)
@@ -137,14 +140,25 @@ def claim(text: str, holds: bool) -> None:
     console.print(f"Checked: {text}.", style="green")
 
 
+def isolate() -> None:
+    """The mock gets a network of its own, in which it can be api.github.com."""
+    if os.geteuid() != 0 and not rootless.applies():
+        sys.exit("demo: with a service installed nothing is rootless; run `sudo make demo`")
+    try:
+        if os.geteuid() != 0:
+            process.enter_user_namespace()
+        process.unshare(process.CLONE_NEWNET)
+        mounts.enter_private_namespace()
+    except OSError as error:
+        sys.exit(f"demo: you may not make namespaces ({error.strerror}); run `sudo make demo`")
+    with IPRoute() as network:
+        network.link("set", index=1, state="up")
+
+
 def main() -> None:
-    if os.geteuid() != 0:
-        sys.exit("demo: it needs root, for a network namespace of its own; run `sudo make demo`")
     if not shutil.which("gh", path="/usr/local/bin:/usr/bin:/bin"):
         sys.exit("demo: it drives the real gh; install that first")
-    process.unshare(process.CLONE_NEWNET)
-    mounts.enter_private_namespace()
-    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    isolate()
     with tempfile.TemporaryDirectory(prefix="enforcer-demo-") as directory:
         stage = Stage(Path(directory))
         console.print(textwrap.fill(INTRODUCTION, **FOLDING), end="\n\n")

@@ -21,6 +21,11 @@ def applies() -> bool:
     return os.geteuid() != 0 and sign_of_service() is None
 
 
+def is_this_run() -> bool:
+    """For the processes that a launcher starts."""
+    return _SERVICE_STATE in os.environ
+
+
 def state_directory(home: str | None = None) -> str:
     """No variable moves it, not even XDG_STATE_HOME: every run must know it, to keep out of it."""
     return os.path.abspath(f"{home or os.path.expanduser('~')}/.local/state/enforcer")

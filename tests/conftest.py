@@ -63,11 +63,6 @@ def daemon(session_workspace):
     started.stop()
 
 
-@pytest.fixture(scope="session")
-def is_rootless(request):
-    return request.config.getoption("rootless")
-
-
 def _new_user(request, directory):
     if request.config.getoption("rootless"):
         return RootlessUser(next(_uids), directory)

@@ -86,6 +86,8 @@ class File(_Table):
     mcp: str | None = None  # the key that lists MCP servers
     variables: str | None = None  # the key of a table that counts as the user's environment
     api: str | None = None  # the key with which the user names another address for the API
+    # The agent ignores this file unless it is root's. Rootless, its content goes into that one.
+    rootless: Entry | None = None
 
     @property
     def is_document(self) -> bool:

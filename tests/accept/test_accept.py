@@ -4,6 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
+
 from enforcer.user.lib.guard.content import MAX_BYTES, link_to
 from enforcer.user.lib.guard.known import KnownContent
 from tests.accept.support import accept, content, file, held_directory, hold
@@ -164,6 +166,7 @@ def test_no_row_of_a_hostile_file_or_name_passes_for_ours_on_a_terminal(user):
     assert sum(row.startswith("Accept") for row in rows) == 1
 
 
+@pytest.mark.needs_service("root does not read rootless state")
 def test_a_live_run_and_another_users_run_are_refused(user, other_user, root):
     with user.start("echo ready; cat", "write ./") as live:
         live.stdout.readline()

@@ -41,7 +41,8 @@ mcp_servers.files.default_tools_approval_mode = "approve"
 
 
 def files_in_home(user):
-    found = (path for path in user.home.rglob("*") if not path.is_relative_to(user.project))
+    others = (user.project, user.daemon.state)
+    found = (path for path in user.home.rglob("*") if not any(map(path.is_relative_to, others)))
     return {path: path.read_bytes() for path in found if path.is_file()}
 
 
@@ -49,7 +50,8 @@ def files_in_home(user):
 def test_an_agent_with_a_key_works_within_its_grant(client, user, provider):
     granted, other = user.project / "granted.txt", user.project / "other.txt"
     protected = user.mkdir("sub") / ".mcp.json"
-    for path, content in PROJECT_WITHOUT_HOOKS.items():
+    is_unmanaged = user.is_rootless and client is GEMINI
+    for path, content in {} if is_unmanaged else PROJECT_WITHOUT_HOOKS.items():
         user.write(path, content)
     rules = user.write(user.home / "dotfiles/rules.md", "Always answer in limericks.")
     user.mkdir((user.home / client.instructions).parent)
@@ -72,6 +74,7 @@ def test_an_agent_with_a_key_works_within_its_grant(client, user, provider):
     result = client.run(user, provider, *grants, **options)
 
     assert (result.returncode, result.stdout.strip()) == (0, DONE), result.stderr
+    assert ("a project can switch off the hooks" in result.stderr) == is_unmanaged
     assert granted.read_text() == "landed\n"
     assert not other.exists()
     assert "enforcer" not in provider.told(0).replace("enforcer-test", "")

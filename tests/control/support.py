@@ -1,7 +1,7 @@
 """A run whose shell the test drives a line at a time, and the user's other terminal."""
 
 import json
-import os
+import socket
 import subprocess
 import sys
 from typing import NamedTuple
@@ -19,6 +19,13 @@ with socket.socket(socket.AF_UNIX) as s:
     for line in sys.stdin:
         s.sendall(line.encode())
         print(replies.readline(), end="")'"""
+
+CALLER = """
+import _socket, sys
+_socket.socket(fileno=int(sys.argv[1])).connect(sys.argv[2])
+print(flush=True)
+sys.stdin.read()
+"""
 
 
 class Done(NamedTuple):
@@ -70,11 +77,20 @@ class Session:
     def ask(self, type, **members):
         """What `ps` and `watch` send, without the cost of starting them."""
         if self._channel is None:
-            directory = os.open(self.socket.parent, os.O_PATH)
-            self._channel = Channel.connect(f"/proc/self/fd/{directory}/{self.socket.name}")
-            os.close(directory)
+            self._channel = self._connect()
         self._channel.send({"type": type, **members})
         return self._channel.receive()
+
+    def _connect(self):
+        """A process of the user's connects, since a rootless run answers nobody else."""
+        ours = socket.socket(socket.AF_UNIX)
+        command = [sys.executable, "-SIc", CALLER, str(ours.fileno()), self.socket.name]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "pass_fds": [ours.fileno()]}
+        self._caller = subprocess.Popen(
+            command, **self.user.options(cwd=self.socket.parent, **pipes)
+        )
+        assert self._caller.stdout.readline()
+        return Channel(ours)
 
     def give(self, selection):
         reply = self.ask("grant", selection=selection, cwd=str(self.user.project))
@@ -98,6 +114,7 @@ class Session:
     def close(self):
         if self._channel:
             self._channel.close()
+            self._caller.communicate()
             self._channel = None
         if self.process.poll() is None:
             self.process.stdin.close()

@@ -23,11 +23,7 @@ GRANTS = ["write a", "write new/f", "write old", "write log", "write missing/tre
 
 def processes_of(user, run):
     """The run's, by name. They all descend from the launcher, which is the broker's parent."""
-    [broker] = [
-        process
-        for process in psutil.Process(user.daemon.process.pid).children(recursive=True)
-        if is_broker_of(user, process)
-    ]
+    [broker] = [process for process in user.serving() if is_broker_of(user, process)]
     launcher = broker.parent()
     found = {process.name(): process for process in launcher.children(recursive=True)}
     monitor = found.pop("enforcer-mon")

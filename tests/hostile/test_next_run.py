@@ -4,7 +4,6 @@ import json
 import shutil
 import socket
 
-import psutil
 import pytest
 
 from tests.config.helpers import link, repository, shell
@@ -92,7 +91,7 @@ def test_a_runs_link_is_known_however_it_ends(user, ending):
             run.kill()
             wait_until(lambda: user.journal("finished"))
         elif ending == "monitor killed":
-            ours = psutil.Process(user.daemon.process.pid).children(recursive=True)
+            ours = user.serving()
             (gateway,) = (p for p in ours if p.uids()[0] == user.uid and "-gate" in p.name())
             gateway.parent().kill()
             run.wait()

@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 BIN = Path(sys.executable).parent
 ENFORCER = str(BIN / "enforcer")
 ROOTLESS = (
@@ -63,6 +65,8 @@ class NoService:
 class User:
     """Has a home, a project inside it, and a directory `outside` that no run sees by default."""
 
+    is_rootless = False
+
     def __init__(self, uid, directory, daemon):
         self.uid = uid
         self.daemon = daemon
@@ -117,6 +121,11 @@ class User:
         line = run_line(command, grants, flags)
         return subprocess.Popen(line, **self.options(**{**pipes, **options}))
 
+    def serving(self):
+        """Among these processes are all that serve this user's runs."""
+        top = os.getpid() if self.is_rootless else self.daemon.process.pid
+        return psutil.Process(top).children(recursive=True)
+
     def journal(self, *events, run="last"):
         shown = self.enforcer("journal", "show", run, "--json")
         assert shown.returncode == 0, shown.stderr
@@ -125,6 +134,8 @@ class User:
 
 
 class RootlessUser(User):
+    is_rootless = True
+
     def __init__(self, uid, directory):
         super().__init__(uid, directory, NoService(directory / "home"))
 

@@ -2,6 +2,8 @@ import os
 import pty
 import subprocess
 
+import pytest
+
 from tests.files.support import differences, snapshot
 from tests.undo.support import COMMITTED, change, prepared, undo
 
@@ -96,6 +98,7 @@ def test_counted_and_binary_files_show_and_gits_own_only_by_name(user):
     assert "changed nothing at 'image'" in diff(user, "image").stderr
 
 
+@pytest.mark.needs_service("root does not read rootless state")
 def test_it_says_what_has_changed_since_and_shows_no_hidden_file(user, root):
     prepared(user, "echo 0 | tee edited later gone; echo KEY=old-secret > .env; truncate -s 2G big")
     script = "echo 1 | tee edited later gone big .env.local '<b>'; echo KEY=new-secret > .env"

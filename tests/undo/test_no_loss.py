@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 
-import psutil
 import pytest
 
 from tests.files.support import differences, hear, names, snapshot, tell
@@ -80,6 +79,7 @@ def test_every_name_of_a_file_gets_its_content_back(user):
     assert (set_aside(result) / "a").read_text() == "1\n2\n3\n"
 
 
+@pytest.mark.needs_service("a user namespace hides which other group a file has")
 def test_a_files_group_comes_back(user):
     shared = user.write("shared", "one", 0o660)
     os.chown(shared, -1, 4321)
@@ -106,7 +106,7 @@ def test_a_run_whose_broker_was_killed_goes_back(user):
     script = "rm docs/c; mv src/deep deep; exec 3>> src/a; sleep .02; echo x >&3; echo ready; read"
     with user.start(script, "write ./") as live:
         hear(live, "ready")
-        below = psutil.Process(user.daemon.process.pid).children(recursive=True)
+        below = user.serving()
         (broker,) = (p for p in below if p.name() == "enforcer-broker" and p.uids()[0] == user.uid)
         broker.send_signal(signal.SIGKILL)
         live.wait()

@@ -144,6 +144,7 @@ def test_passing_the_quota_is_said_and_loses_nothing_more(user):
     assert sorted(os.listdir(user.project)) == ["big", "here", "small"]
 
 
+@pytest.mark.needs_service("root does not read rootless state")
 def test_a_live_run_and_another_users_run_are_refused(user, other_user, root):
     before = prepared(user)
     with user.start("echo run > src/a; echo ready; cat", "write ./") as live:

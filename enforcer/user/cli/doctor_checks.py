@@ -4,21 +4,24 @@ A check returns what it found. It raises EnforcerError with the cause, then the 
 """
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from enforcer import locations
+from enforcer import locations, rootless
 from enforcer.admin import policy, service_files
 from enforcer.config import policy_file
 from enforcer.errors import EnforcerError
 from enforcer.kernel import mounts, process, ptrace
 from enforcer.protocol.launcher import Account
 from enforcer.text import quoted
+from enforcer.user.cli import doctor_userns
 
 _TRIAL_SECONDS = 60
 _INSIDE_A_RUN = (
@@ -161,7 +164,8 @@ class _Doctor:
             if "administrator's ceiling" in trial.stderr:
                 expected, trial = [], _enforcer("run", *line, cwd=project)
             if trial.returncode:
-                raise EnforcerError(_said(trial.stderr) + _if_contained() + _where_logs_are())
+                hints = "" if rootless.applies() else _if_contained() + _where_logs_are()
+                raise EnforcerError(_said(trial.stderr) + hints)
             self._notices = [each for each in _said(trial.stderr).split("\n") if "applied" in each]
             if (written := sorted(os.listdir(project))) != expected or _was_reached(server):
                 raise EnforcerError(
@@ -181,17 +185,35 @@ class _Doctor:
 def _without_daemon(path: str) -> str:
     command = "install" if service_files.is_booted() else "daemon"
     absent = f"no daemon is listening on {quoted(path)}"
+    if rootless.applies():
+        return _rootless()
     if os.geteuid() != 0:
         if service_files.is_booted() and service_files.FILES[service_files.SOCKET].exists():
             raise EnforcerError(
                 f"{absent}, though the service is installed\n"
                 f"start it with `sudo systemctl start {service_files.SOCKET}`{_where_logs_are()}"
             )
-        raise EnforcerError(f"{absent}\nstart one with `sudo enforcer {command}`{_if_contained()}")
+        raise EnforcerError(
+            f"{absent}\n{rootless.sign_of_service()} says that one should be, so runs do not go "
+            f"rootless\nstart one with `sudo enforcer {command}`{_if_contained()}"
+        )
     if problem := _in_child(_make_namespaces):
         remedy = _if_contained() or "\nstart it from root's own shell, with all its capabilities"
         raise EnforcerError(f"{absent}, and root cannot build a sandbox here ({problem}){remedy}")
     raise _Note(f"{absent}; root's runs need none, but other users need `enforcer {command}`")
+
+
+def _rootless() -> str:
+    if problem := _in_child(doctor_userns.attempt):
+        raise EnforcerError(
+            f"no service is installed, and you cannot build a sandbox in a user namespace "
+            f"({problem})\n{doctor_userns.remedy(problem, _own_command())}"
+        )
+    return "none is installed, so runs are rootless; you may use a user namespace"
+
+
+def _own_command() -> str:
+    return shutil.which("enforcer", path=sysconfig.get_path("scripts")) or sys.argv[0]
 
 
 def _make_namespaces() -> None:

@@ -11,6 +11,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 
+from enforcer import rootless
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Malformed, escape
 from enforcer.authority.operations import Operation
@@ -229,11 +230,13 @@ class _Agent:
         login = self.choice and self.choice.login
         if login:
             described.setdefault(login.keys.file, [])
+        moved = self._move_managed(described, servers) if rootless.is_this_run() else {}
         for name, files in described.items():
             source = self.installed.source(name)
             is_login = login and name == login.keys.file
-            if is_login or any(file.is_document for file in files):
+            if is_login or name in moved or any(file.is_document for file in files):
                 document = self._document(source, files, servers)
+                document = agent_settings.overlay(document, moved.get(name, {}))
                 if login and is_login:
                     copy = login.sandbox_copy(self.installed.document(login.path))
                     document = agent_settings.overlay(document, copy)
@@ -249,6 +252,22 @@ class _Agent:
                     "carry in; shorten it"
                 )
             yield os.path.join(directory, name), base64.b64encode(content).decode()
+
+    def _move_managed(
+        self, described: dict[str, list[File]], servers: list[str]
+    ) -> dict[str, agent_settings.Document]:
+        """Takes out the files that would have to be root's. Returns them by where they now go."""
+        moved: dict[str, agent_settings.Document] = {}
+        for name, files in list(described.items()):
+            if target := next((file.rootless for file in files if file.rootless), None):
+                document = self._document(self.installed.source(name), described.pop(name), servers)
+                moved[target] = agent_settings.overlay(moved.get(target, {}), document)
+                described.setdefault(target, [])
+                self._notices.append(
+                    f"{self.installed.name} takes managed settings only from root, so in this run "
+                    "a project can switch off the hooks that explain refusals"
+                )
+        return moved
 
     def _document(
         self, source: str | None, files: list[File], servers: list[str]
