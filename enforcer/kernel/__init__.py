@@ -1,1 +1,1 @@
-"""The only ctypes: thin wrappers that keep the kernel's names."""
+"""Thin wrappers of kernel calls, under the kernel's names. No other package uses ctypes."""

@@ -44,7 +44,7 @@ def duplicate(node: int, directory: int, name: str) -> None:
 
 
 def copy_content(source: int, target: int) -> None:
-    """Holes stay holes, and a writer that is still going cannot make this endless."""
+    """Keeps holes, and ends even if another process goes on appending to the source."""
     with contextlib.suppress(OSError):  # only some file systems can share blocks
         fcntl.ioctl(target, _FICLONE, source)
         return

@@ -1,4 +1,4 @@
-"""Reaching a file through a descriptor, by a path that takes no link."""
+"""Opening files relative to a descriptor, without following symbolic links."""
 
 import ctypes
 import os

@@ -1,4 +1,4 @@
-"""Hearing of changes to directories and files."""
+"""inotify: watching directories and files for changes."""
 
 import os
 import struct

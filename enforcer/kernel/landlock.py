@@ -12,12 +12,12 @@ _RULE_PATH_BENEATH = 1
 
 
 def make_sockets_only_below(directory: int) -> None:
-    """Binds the calling thread for good. Raises OSError where the kernel has no Landlock."""
+    """Restricts this thread for good. Raises OSError where the kernel has no Landlock."""
     _restrict(_ACCESS_FS_MAKE_SOCK, [directory])
 
 
 def read_only_below(nodes: Iterable[int]) -> None:
-    """Likewise, for opening a file to read it."""
+    """Restricts this thread for good, so that it can open files for reading only there."""
     _restrict(_ACCESS_FS_READ_FILE, nodes)
 
 

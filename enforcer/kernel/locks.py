@@ -8,7 +8,7 @@ _FLOCK = struct.Struct("hhqqi4x")
 
 
 def try_lock(descriptor: int, start: int, length: int) -> bool:
-    """A length of 0 is all that follows."""
+    """A length of 0 locks to the end of the file."""
     wanted = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, start, length, 0)
     try:
         fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, wanted)

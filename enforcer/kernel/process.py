@@ -81,7 +81,7 @@ def allow_many_descriptors() -> None:
 
 
 def close_all_but(keep: Collection[int]) -> None:
-    """The standard three stay as well."""
+    """Standard input, output and error stay open too."""
     start = 3
     for descriptor in (*sorted(keep), 2**31 - 1):
         if descriptor > start:

@@ -1,4 +1,4 @@
-"""Reaching into another process. These calls need the right to trace it."""
+"""Access to another process's memory and descriptors, which needs the right to trace it."""
 
 import ctypes
 import os

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from functools import cache
 
-# Root's direct line, which systemctl uses too. It works where no message bus is installed.
+# systemd's private socket, which systemctl uses too. It works with no message bus installed.
 _ADDRESS = b"unix:path=/run/systemd/private"
 _MANAGER = b"org.freedesktop.systemd1", b"/org/freedesktop/systemd1"
 _METHOD = b"org.freedesktop.systemd1.Manager", b"StartTransientUnit"

@@ -76,7 +76,7 @@ class Listener:
         self._send(_RESPONSE.pack(call, 0, 0, _USER_NOTIF_FLAG_CONTINUE))
 
     def add_descriptor(self, call: int, descriptor: int, close_on_exec: bool) -> int:
-        """Its number in the caller, which goes on waiting.
+        """Returns the descriptor's number in the caller, which goes on waiting.
 
         ADDFD_FLAG_SEND would save a round trip, but the caller would wake while we still hold our
         copy, and an exec of the file in that moment would get ETXTBSY.

@@ -20,7 +20,7 @@ _INODE = struct.Struct("32xQ96xII")
 
 
 class Status(NamedTuple):
-    """No call sets either time. Both are in nanoseconds since 1970."""
+    """The two times are those that no call can set, in nanoseconds since 1970."""
 
     links: int
     uid: int
@@ -31,7 +31,7 @@ class Status(NamedTuple):
 
     @property
     def identity(self) -> int | None:
-        """It outlasts a rename and a restart, and does not pass on with the inode's number."""
+        """Stays the same over a rename or a reboot, and differs if the inode number is reused."""
         return self.born and self.born << 64 | self.inode
 
 

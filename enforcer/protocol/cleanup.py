@@ -13,7 +13,7 @@ RunId = Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
 
 
 class Sweep(Model):
-    """Remove what a log of leftovers lists. One descriptor: that log."""
+    """Remove the temporary files that a log of leftovers lists. One descriptor: that log."""
 
     type: Literal["sweep"] = "sweep"
 
@@ -27,7 +27,7 @@ class MakeTrees(Model):
 
 
 class CloseRun(Model):
-    """Make the end check. The items are Findings."""
+    """Run the check at the end of a run. The items are Findings."""
 
     type: Literal["close-run"] = "close-run"
     run: RunId
@@ -42,7 +42,7 @@ class CloseAbandoned(Model):
 
 
 class TidyWriteLog(Model):
-    """For a planner that could not. Else what the user does next would be put down to the run."""
+    """Note the run's end for a planner that died, or the user's next edits count as the run's."""
 
     type: Literal["tidy-write-log"] = "tidy-write-log"
 

@@ -1,4 +1,4 @@
-"""The messages between a monitor and `enforcer run`, `delegate` or `accept`.
+"""The messages between the daemon's processes and `enforcer run`, `delegate` or `accept`.
 
 A client and a monitor may be of different releases, so a client ignores a `type` that it does not
 know. `run` imports this only under `TYPE_CHECKING`, because `typing` is slow to load.

@@ -27,7 +27,7 @@ Routes = dict[str, tuple[str, int]]  # `--connect-to`: endpoint pattern -> host 
 
 
 class Hello(Model):
-    certificate: str  # of the run's own authority, in PEM
+    certificate: str  # of the run's own certificate authority, in PEM
 
 
 class McpServer(Model):
@@ -59,7 +59,7 @@ class Setup(Model):
 
 
 class Listing(NamedTuple):
-    """All that an MCP server puts before the model unasked."""
+    """An MCP server's tools and instructions: the text that the model sees before any call."""
 
     tools: dict[str, dict[str, Any]]
     instructions: str = ""

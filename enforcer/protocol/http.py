@@ -1,4 +1,4 @@
-"""The line between carrying HTTP and understanding it.
+"""The interface between the gateway's HTTP transport and the integrations that read requests.
 
 The transport checks framing, normalises a request once and hands it to an Interpreter. It then
 has the effects judged, and forwards exactly that request or sends the refusal.
@@ -45,7 +45,7 @@ class Unreadable(Exception):
     def __init__(self, denial: Denial, response: Response | None = None) -> None:
         super().__init__(denial.cause)
         self.denial = denial
-        self.response = response  # in the client's dialect, where that is known
+        self.response = response  # in the error format that the client expects, if known
 
 
 class Ungranted(Unreadable):

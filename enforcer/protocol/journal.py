@@ -15,7 +15,7 @@ class Append(Model):
 
 
 class Lose(Model):
-    """The only request with no reply."""
+    """Count events that could not be recorded, for the next `gap`. It gets no reply."""
 
     type: Literal["lose"] = "lose"
     event: str

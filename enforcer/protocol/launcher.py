@@ -31,7 +31,7 @@ Name = Literal[
     "open-cache-usage",
     "measure-caches",
 ]
-CONTROL_SOCKET = 0  # its number, for `remove`
+CONTROL_SOCKET = 0  # the file number by which `remove` names the run's control socket
 
 
 class Request(TypedDict):

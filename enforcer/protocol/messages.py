@@ -269,7 +269,7 @@ class Granted(Model):
 
     type: Literal["granted"] = "granted"
     grants: list[Grant]
-    # To a broker: the user's own pattern behind each, unless a selector chose the path.
+    # To a broker: for each grant, the pattern that the user gave, unless a selector chose the path.
     origins: dict[str, str] = {}
 
 
@@ -282,7 +282,7 @@ class Ended(Model):
 
 
 class CacheLimit(Model):
-    """To a broker: from now on, whatever would add to a cache fails like this, or does not."""
+    """To a broker: from now on, adding to a cache fails with this errno. 0 lifts the limit."""
 
     type: Literal["cache-limit"] = "cache-limit"
     errno: int = 0
@@ -294,7 +294,7 @@ class Sync(Model):
 
     type: Literal["sync"] = "sync"
     id: int
-    after_cut_off: bool = False  # and so the view is as it was
+    after_cut_off: bool = False  # it only follows an Ended, so the view has not changed
 
 
 class Attach(Model):
@@ -348,7 +348,7 @@ class Dialled(Model):
 
 
 class Stream(Model):
-    """One descriptor: the far end of the dialling process's now connected socket."""
+    """One descriptor: the other end of the socket that the sandboxed process has connected."""
 
     type: Literal["stream"] = "stream"
     id: int

@@ -47,9 +47,9 @@ class Build(Layout):
     type: Literal["build"]
     scratch: Sequence[str]
     caches: dict[str, int]  # path -> which of the caches that the run has taken
-    is_roots: bool  # the top and /etc belong to uid 0
+    is_roots: bool  # / and /etc belong to root
     overlays_etc: bool  # otherwise `visible` has each of its entries
-    waits_for_broker: bool  # which makes the granted trees that are missing
+    waits_for_broker: bool  # the broker must first make the granted trees that are missing
 
 
 class Reveal(Layout):

@@ -1,8 +1,8 @@
 """How a run starts.
 
 The client sends `{"type": "run"}` with one descriptor, a socket on which it then writes a Launch.
-Root never reads that socket, which carries the user's environment. The process that will be the
-gateway reads it as the user, keeps the secrets, and gives the monitor a Plan.
+That socket carries the user's environment, so neither the launcher nor the monitor reads it. The
+planner does, as the user. It gives the secrets to the gateway, and a Plan to the monitor.
 """
 
 from typing import Literal, NamedTuple
@@ -46,7 +46,7 @@ class Command(Model):
 
 
 class Launch(Command):
-    """The command line of `enforcer run`, and its surroundings."""
+    """The command line of `enforcer run`, with its directory, environment and streams."""
 
     profiles: list[str] = []
     grants: list[str] = []
@@ -104,12 +104,12 @@ class Server(Model):
     command: list[str] = Field(min_length=1)
     offers: list[Offer]  # its own, which the run does not hold
     view: View
-    # It has more than the run, so it is not shown the run's held files: git there would obey them.
+    # It has its own grants or credentials, so it is not shown held files: git would obey them.
     is_privileged: bool = True
 
 
 class Plan(Model):
-    """Holds no secret. It is the user's word, so it is acted on only with the user's rights."""
+    """Holds no secret. The user controls it, so it is acted on only with the user's rights."""
 
     type: Literal["plan"] = "plan"
     command: list[str] = Field(min_length=1)
@@ -134,7 +134,7 @@ class Plan(Model):
     git_configs: list[str] = []  # where the user's git looks for global and system settings
     search_path: str = ""  # the user's PATH
     notices: list[str] = []  # lines for the user, shown before the command starts
-    ask: bool = False  # what nothing allows waits for the user's answer
+    ask: bool = False  # an effect that no grant allows waits for the user's answer
 
     @property
     def untracked_secrets(self) -> list[str]:

@@ -17,7 +17,7 @@ class Begin(Model):
 
 
 class Resolve(Model):
-    """Fit these words to the file system."""
+    """Resolve a selection's paths and links, and work out what it adds to the view."""
 
     type: Literal["resolve"] = "resolve"
     id: int

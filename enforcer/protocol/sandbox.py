@@ -50,7 +50,7 @@ class ListRefusals(TypedDict):
 
 class RefusalsSince(TypedDict):
     type: Literal["refusals-since"]
-    cursor: NotRequired[int | None]  # without one, since the last such request
+    cursor: NotRequired[int | None]  # without one, those since the last such request
 
 
 ObservedKind = Literal["prompt", "result"]

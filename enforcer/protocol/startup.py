@@ -10,7 +10,7 @@ from enforcer.protocol.wire import Channel
 class Writable(NamedTuple):
     """A broker's only ways to change the host."""
 
-    root: int  # for the door
+    root: int  # a writable descriptor of the host's /, which only lib/guard/door.py uses
     # One thread that keeps the old root, for bind(2), which takes no descriptor.
     binder: Executor
 

@@ -1,7 +1,7 @@
 """The system's root certificates with a run's own added, as a PEM bundle or as Java's store.
 
 Together these are 400 KB, which every process of a run would have to parse and copy. So a plan
-carries only a short recipe for each, and the sandbox's builder completes it.
+carries only a short recipe for each, and the monitor expands it for init.
 """
 
 import base64
@@ -30,7 +30,7 @@ def system_bundle() -> str | None:
 
 
 def completed(content: bytes) -> bytes:
-    """Any content but a recipe is returned as it is."""
+    """Expands a recipe. Any other content is returned as it is."""
     if content.startswith(BUNDLE_RECIPE):
         return _roots() + b"\n" + content.removeprefix(BUNDLE_RECIPE)
     if content.startswith(JAVA_RECIPE):

@@ -28,7 +28,7 @@ def number_of(name: str) -> int | None:
 
 
 def compile_policy(allowed: Iterable[str], rules: Sequence[Rule]) -> Filters:
-    """A call that neither of them names gets ENOSYS."""
+    """A call that is neither allowed nor named by a rule gets ENOSYS."""
     names = _new_filter(pyseccomp.ERRNO(errno.ENOSYS))
     exceptions = _new_filter(pyseccomp.ALLOW)
     known = {*allowed, *(name for rule in rules for name in rule.calls.split())}

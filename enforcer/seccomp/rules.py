@@ -29,7 +29,7 @@ def any_bit(calls: str, errno: int | None, reason: str, argument: int, bits: int
 
 
 def only(calls: str, errno: int, reason: str, argument: int, *values: int) -> list[Rule]:
-    """Refuses every other value: those above, and each binary prefix that none of these has."""
+    """Refuses every other value. Seccomp has no `not in`, so unused bit prefixes are listed."""
     width = max(values).bit_length()
     tests = [Test(argument, "above", (1 << width) - 1)]
     for shift in range(width):

@@ -22,7 +22,7 @@ _MNT_DETACH = 2
 class Fuse:
     """One directory of files that can be made and appended to. The kernel caches none of it.
 
-    A request that is withheld has been read, so not even SIGKILL ends the wait for it.
+    Once the server has read a request, not even SIGKILL ends the caller's wait for the answer.
     """
 
     def __init__(self, path, uid):

@@ -12,7 +12,7 @@ from enforcer.service.journal.writer import Journal
 
 
 def create(state, uid):
-    """The result also has `directory`."""
+    """Returns the open journal, with its path added as `directory`."""
     files, key = _opened(state, launcher.new_run, uid)
     _in(state, launcher.mark_last, uid, files.run)
     journal = Journal.create(files, key)

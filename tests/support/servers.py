@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 
 class CertificateAuthority:
-    """Stands for the public CAs. Give `path` to `--upstream-ca`."""
+    """A stand-in for the public CAs. Give `path` to `--upstream-ca`."""
 
     def __init__(self, directory, name="test-ca"):
         self._directory = directory
@@ -98,7 +98,7 @@ class TcpServer:
         self.close()
 
     def standing_for(self, *endpoints):
-        """Flags for `enforcer run` that lead each HOST:PORT here."""
+        """Flags for `enforcer run` that redirect each HOST:PORT to this server."""
         return [word for name in endpoints for word in ("--connect-to", f"{name}={self.endpoint}")]
 
     def hang_up(self):
