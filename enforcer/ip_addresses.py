@@ -35,7 +35,10 @@ def is_public(address: Address) -> bool:
 
 
 def host_listens(port: int) -> bool:
-    """Whether a server takes loopback connections on this port, found without making one."""
+    """Whether a server takes loopback connections on this port, found without making one.
+
+    A `connect` waits for this. psutil would first read every descriptor of every process.
+    """
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
         try:
             with open(table) as lines:

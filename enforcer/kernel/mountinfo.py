@@ -1,4 +1,7 @@
-"""The mounts that a process sees. Reading them touches none of their file systems."""
+"""The mounts that a process sees. Reading them touches none of their file systems.
+
+psutil lists only its own process's mounts, and without their ids.
+"""
 
 import os
 import re

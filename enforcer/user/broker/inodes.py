@@ -95,7 +95,7 @@ def is_written_by(process: str, inode: tuple[int, int]) -> bool:
 
 
 def _writes(process: str, number: str, inode: tuple[int, int]) -> bool:
-    """Reads fdinfo, since stat would block on a hung mount."""
+    """Reads fdinfo, since stat, which psutil's open_files calls, would block on a hung mount."""
     with contextlib.suppress(OSError), open(f"{process}/fdinfo/{number}", "rb") as info:
         if found := _FLAGS_AND_INODE.search(info.read(4096)):
             return bool(int(found[1], 8) & os.O_ACCMODE) and int(found[2]) == inode[1]

@@ -1,4 +1,8 @@
-"""Kills the processes that still have a file open which the run may no longer write."""
+"""Kills the processes that still have a file open which the run may no longer write.
+
+It reads the sandbox's own /proc by hand. psutil can be pointed there only by a global setting,
+stats each open file, which blocks on a hung mount, and does not report pending signals.
+"""
 
 import contextlib
 import os

@@ -1,6 +1,7 @@
 """Ends the processes that go on filling a full cache through a file that they already had open.
 
 No ordinary file system can make such a write fail. One that only keeps a file open is left alone.
+Not through psutil, which stats every open file, and so would block on a hung mount.
 """
 
 import contextlib
