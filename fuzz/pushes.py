@@ -25,7 +25,7 @@ def check(data: bytes) -> None:
         assert judged == _as_git_reads(body)
         assert _judged(body[: len(body) // 2]) in (None, judged)
         for _, ref in judged:
-            spelt = git._spelt(ref)
+            spelt = git._as_field_value(ref)
             assert KINDS["refs"].covers(spelt, spelt), ascii(ref)
             assert not KINDS["refs"].covers("fix/*", spelt) or ref.startswith("refs/heads/fix/")
             assert not KINDS["refs"].covers("*", spelt) or ref.startswith("refs/heads/")
