@@ -14,7 +14,14 @@ define ensure_packages
 		{ apt-get update -qq && $(INSTALL) $(1); }
 endef
 
-.PHONY: demo test check bench eval fuzz test-faults test-kernel test-tools
+define check_source
+	$(VENV)/bin/ruff check --no-cache
+	$(VENV)/bin/ruff format --check --no-cache
+	$(VENV)/bin/mypy $(1)
+	$(VENV)/bin/lint-imports --no-cache
+endef
+
+.PHONY: demo test test-quick check pins bench eval fuzz test-faults test-kernel test-tools
 
 demo:
 	$(call ensure_packages,$(BASE_PACKAGES))
@@ -24,11 +31,18 @@ demo:
 test: check $(CLIENTS)
 	$(VENV)/bin/pytest -q -n 3
 
+# Needs no root. It keeps no cache in the checkout, where `sudo make test` leaves root's.
+test-quick: $(VENV)/.test
+	$(call check_source,--cache-dir ~/.cache/enforcer-mypy)
+	$(VENV)/bin/pytest -q -n 3 -p no:cacheprovider -m 'not needs_root and not slow'
+
 check: test-tools
-	$(VENV)/bin/ruff check
-	$(VENV)/bin/ruff format --check
-	$(VENV)/bin/mypy
-	$(VENV)/bin/lint-imports
+	$(call check_source)
+
+# After a change to the dependencies in pyproject.toml. ARGS=--upgrade takes the newest versions.
+pins:
+	$(VENV)/bin/uv pip compile -q pyproject.toml -o requirements.txt --generate-hashes \
+		--universal --python-version 3.11 --custom-compile-command 'make pins' $(ARGS)
 
 # Outside CI: the fault test's long form, at about a second a trial.
 FAULT_SEEDS ?= 0:2000
@@ -67,6 +81,8 @@ $(CLIENTS): tests/npm/package-lock.json | test-tools
 	umask 022 && npm ci --prefix tests/npm --ignore-scripts --no-audit --no-fund
 
 # One stamp for each extra in pyproject.toml.
-$(VENV)/.%: pyproject.toml
-	umask 022 && $(PYTHON) -m venv $(VENV) && $(VENV)/bin/pip install -q -e '.[demo,$*]'
+$(VENV)/.%: pyproject.toml requirements.txt
+	umask 022 && $(PYTHON) -m venv $(VENV) && \
+		$(VENV)/bin/pip install -q --require-hashes -r requirements.txt && \
+		$(VENV)/bin/pip install -q -e '.[demo,$*]'
 	@touch $@

@@ -9,6 +9,8 @@ from hypothesis import settings
 from tests.support.isolation import isolate, stop_passing_on_ignored_signals
 from tests.support.people import Daemon, RootlessUser, User
 
+pytest_plugins = ["tests.support.needs_root"]
+
 isolate()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.isolation import CHECKOUT
 
+pytestmark = pytest.mark.needs_root
+
 
 @pytest.mark.parametrize("who", ["root", "rootless_user"])
 def test_the_demo_plays_and_its_claims_hold(request, who):

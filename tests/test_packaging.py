@@ -55,6 +55,7 @@ def install(workspace, *requirement):
     return venv, packages
 
 
+@pytest.mark.needs_root
 @pytest.mark.parametrize("form", ["wheel", "git"])
 def test_an_installed_copy_runs_a_command(workspace, source, form):
     if form == "wheel":
@@ -91,6 +92,7 @@ def test_an_installed_copy_runs_a_command(workspace, source, form):
     assert "there is no profile 'default'" in root.bare("enforcer profile show default").stderr
 
 
+@pytest.mark.slow
 def test_an_editable_install_reads_the_checkouts_data(workspace, source):
     venv, packages = install(workspace, "--editable", source)
     script = f"from enforcer import shipped; print(*map(shipped.directory, {DATA}))"

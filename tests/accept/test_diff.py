@@ -68,6 +68,7 @@ def test_patch_makes_the_new_text_of_the_old_however_soon_matching_stops(
     check()
 
 
+@pytest.mark.slow
 def test_the_worst_sizes_and_shapes_still_end():
     assert shown(b"\n" * (MAX_BYTES - 1) + b"x")[-2] == "+x"
     endless = diff.unified("/f", "f", None, file(b"x" * MAX_BYTES))

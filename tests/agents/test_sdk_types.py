@@ -16,6 +16,8 @@ from enforcer.integrations.registry import MODEL_APIS
 from enforcer.protocol.http import Request
 from tests.agents.sdk_fields import ADDRESS, URL, fields_of, samples
 
+pytestmark = pytest.mark.slow
+
 FETCH, MCP = f"model.fetch {URL}", f"model.mcp {URL}"
 A_TOOL = r"\.(?:tools|definition|reference|tool_choice)"
 # A pattern in a field's path, and the selection that it needs.

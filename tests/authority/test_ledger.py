@@ -25,7 +25,7 @@ MAIL = effect("mail.send", "ann", topic="t")
 @pytest.fixture
 def journal(workspace):
     keys.ensure(workspace)
-    opened = journals.create(workspace, 0)
+    opened = journals.create(workspace, os.getuid())
     yield opened
     opened.close()
 

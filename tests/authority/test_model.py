@@ -7,6 +7,7 @@ The two must agree on every verdict: the checker is neither wider nor narrower.
 from dataclasses import dataclass, field
 from itertools import product
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -16,6 +17,8 @@ from enforcer.authority.denials import Denial
 from enforcer.authority.sources import Proof, Source, Witness
 from enforcer.authority.workflows import Workflow
 from tests.authority.support import Desk, effect, said, selection
+
+pytestmark = pytest.mark.slow
 
 NAMES = ("ann", "an*", "bo")
 WORDS = {"ann": {"ann"}, "bo": {"bo"}, "'an\\*'": {"an*"}, "an*": {"ann", "an*"}, "*": set(NAMES)}

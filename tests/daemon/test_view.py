@@ -6,6 +6,8 @@ import pytest
 
 from tests.files.support import PYTHON, attempts
 
+pytestmark = pytest.mark.needs_root
+
 
 @pytest.fixture(params=["user", "root"])
 def person(request):

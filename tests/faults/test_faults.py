@@ -11,6 +11,8 @@ from tests.faults.machine import Machine
 from tests.faults.trial import MARK, Trial
 from tests.support.people import User
 
+pytestmark = pytest.mark.needs_root
+
 # The long form: make test-faults. To repeat one trial: FAULT_SEEDS=17:18
 SEEDS = range(*map(int, os.environ.get("FAULT_SEEDS", "0:12").split(":")))
 FIRST_UID = 400_000

@@ -79,6 +79,7 @@ WAYS = [
 ]
 
 
+@pytest.mark.needs_root
 @pytest.mark.parametrize("person", ["user", "root"])
 def test_no_call_reaches_outside_a_grant(request, person):
     user = request.getfixturevalue(person)
@@ -181,6 +182,7 @@ attempt(os.mknod, "tree/device", 0o20666, os.makedev(1, 3))
 """
 
 
+@pytest.mark.needs_root
 @pytest.mark.parametrize("person", ["user", "root"])
 def test_set_id_bits_and_devices_never_reach_the_host(request, person):
     user = request.getfixturevalue(person)

@@ -4,6 +4,8 @@ import json
 import sys
 import zipfile
 
+import pytest
+
 from tests.files.support import GIT, PYTHON, bare_and_confined
 from tests.support.people import Daemon, User, run_line
 
@@ -245,6 +247,7 @@ for chosen in (every, {min(every)}, {max(every)}, every):
     assert (result.returncode, len(list(user.project.iterdir()))) == (0, 50), result.stderr
 
 
+@pytest.mark.needs_root
 def test_files_open_where_the_broker_may_not_choose_processors(workspace):
     root = User(0, workspace / "root", Daemon(workspace / "none"))
     forbid = """

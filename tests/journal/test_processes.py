@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import psutil
+import pytest
 
 from enforcer.user.planner.processes import INIT_NAME, describe
 
@@ -23,6 +24,7 @@ def named_like_init(workspace):
     return [workspace / INIT_NAME, "-c", "bash -c 'echo; read' secret; true"]
 
 
+@pytest.mark.needs_root
 def test_ancestors_end_at_the_sandboxs_init_and_hold_no_argument(workspace):
     with below(["unshare", "--pid", "--fork", *named_like_init(workspace)]) as pid:
         described = describe(pid)

@@ -114,6 +114,7 @@ def test_a_journal_at_its_limit_takes_no_more_but_still_ends_intact(state, monke
     assert sample.verdict_on(state, journal.directory).state == "intact"
 
 
+@pytest.mark.needs_root
 def test_the_key_of_format_1_still_signs(workspace):
     state = workspace / "state"
     state.mkdir()
@@ -126,6 +127,7 @@ def test_the_key_of_format_1_still_signs(workspace):
     assert sample.verdict_on(state, journal.directory).state == "intact"
 
 
+@pytest.mark.needs_root
 def test_a_full_disk_leaves_no_part_of_a_record_and_the_chain_goes_on(workspace):
     with mounted(workspace / "small", "tmpfs", "size=128k,mode=755") as state:
         (state / "ballast").write_bytes(bytes(64 * 1024))

@@ -32,6 +32,7 @@ def admitted(entries, texts, uid=0):
     return verdicts
 
 
+@pytest.mark.needs_root
 @pytest.mark.parametrize(
     ("entry", "within", "beyond"),
     [

@@ -8,6 +8,8 @@ import pytest
 
 from enforcer.privileged.install.ownership import weak_spot
 
+pytestmark = pytest.mark.needs_root
+
 
 @pytest.fixture
 def safe():

@@ -7,6 +7,8 @@ from enforcer.journal import keys, store
 from tests.support import journals
 from tests.support.people import Daemon, wait_until
 
+pytestmark = pytest.mark.needs_root
+
 DAY = 86400
 
 

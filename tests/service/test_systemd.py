@@ -8,7 +8,7 @@ import pytest
 from tests.service.container import VENV, Container
 from tests.support.people import wait_until
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.needs_root, pytest.mark.timeout(600)]
 
 INSTALL = f"{VENV}/bin/enforcer install"
 VARIED = """

@@ -157,6 +157,7 @@ ENCODINGS = [
 UNASKED = ["\x1b[I", "\x1b[12;40R", "\x1b[?62;4c", "\x1b[?1u", "\x1b[?2026;2$y", "\x1b[<35;1;1M"]
 
 
+@pytest.mark.slow
 @given(st.text("abXYé日/.*1\x7f", max_size=12), st.data())
 def test_every_encoding_and_split_gives_what_an_editor_would_hold(name, data):
     expected = "[[write " + "f" * 13

@@ -26,7 +26,8 @@ _SHIPPED_INTERPRETER = (
 _SAFE_INSTALL = (
     "install it where only root can write, and try again:\n"
     "  sudo python3 -m venv /opt/enforcer\n"
-    "  sudo /opt/enforcer/bin/pip install PATH-OF-THE-WHEEL-OR-CHECKOUT\n"
+    "  sudo /opt/enforcer/bin/pip install --require-hashes -r CHECKOUT/requirements.txt\n"
+    "  sudo /opt/enforcer/bin/pip install --no-deps CHECKOUT\n"
     "  sudo /opt/enforcer/bin/enforcer install"
 )
 
