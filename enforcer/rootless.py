@@ -56,7 +56,7 @@ def settings() -> dict[str, str]:
     return {
         "ENFORCER_STATE_DIR": state_directory(),
         "ENFORCER_SOCKET": control_socket(),
-        _SERVICE_STATE: locations.state_directory(),
+        _SERVICE_STATE: service_state_directory(),
     }
 
 

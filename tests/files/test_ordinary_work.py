@@ -159,11 +159,12 @@ def test_database():
 
 
 def test_archives_copies_and_editors(user):
-    prepare = """
+    named = user.uid if user.is_rootless else 1234  # a user namespace has no other id
+    prepare = f"""
         mkdir -p old/closed old/empty; echo one > old/a; ln old/a old/hard; ln -s a old/soft
         ln -s /nowhere old/dangling; echo two > 'old/closed/naïve name'; chmod 444 old/closed/*
         truncate -s 1M old/sparse; setfattr -n user.note -v kept old/a; mkfifo old/pipe
-        setfacl -m u:1234:r old/sparse; touch -d @1000000000 old/a; chmod 555 old/closed
+        setfacl -m u:{named}:r old/sparse; touch -d @1000000000 old/a; chmod 555 old/closed
     """
     script = """
         tmp=$(mktemp -d); tar --xattrs --acls -cf $tmp/old.tar old; mkdir unpacked

@@ -6,6 +6,7 @@ import itertools
 import os
 import sys
 
+from enforcer import locations
 from enforcer.errors import EnforcerError
 from enforcer.kernel.files import opened
 from enforcer.paths import lineage
@@ -172,7 +173,7 @@ def _show_armed(root: int, run: EndedRun, changes: list[HeldChange], *, asks: bo
 def _apply(host: int, run: EndedRun, project: str, changes: list[HeldChange]) -> int:
     """Returns how many files were applied."""
     done = []
-    with opened(host, run.user_directory) as user_directory:
+    with opened(host, locations.user_directory(run.uid)) as user_directory:
         applier = Applier(
             host, run.directory, lambda path, why: print_wrapped(f"{display_path(path)}: {why}")
         )

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from enforcer import locations, rootless
+from enforcer import rootless
 from enforcer.errors import EnforcerError
 from enforcer.journal import runs
 from enforcer.paths import is_within, lineage
@@ -24,7 +24,6 @@ class EndedRun(NamedTuple):
     ended: int  # in nanoseconds
     is_finished: bool  # its journal records its end
     cwd: str
-    user_directory: str
     is_rootless: bool
 
     @classmethod
@@ -45,7 +44,6 @@ class EndedRun(NamedTuple):
             int(ended * 1e9),
             is_finished,
             cwd or "/",
-            locations.user_directory(run.uid, run.state),
             rootless.is_state_directory(run.state),
         )
 
@@ -60,7 +58,12 @@ class EndedRun(NamedTuple):
             raise EnforcerError(cause) from error
 
     def become_its_user(self) -> None:
-        """The undo data is the user's own, so root must not act on it as root."""
+        """The undo data is the user's own, so root must not act on it as root.
+
+        From here on, `locations` gives the state directory that holds the run.
+        """
+        if self.is_rootless:
+            os.environ.update(rootless.settings())
         if os.geteuid() == self.uid:
             return
         gid = self._join_its_groups()

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from enforcer import locations
 from enforcer.errors import EnforcerError
 from enforcer.kernel.files import opened
 from enforcer.paths import is_within, lineage
@@ -55,7 +56,7 @@ def main(arguments: list[str]) -> int:
         _print_set_aside(restoring.finish_interrupted(history) if not (steps or chosen) else ())
         return int(not is_done)
     if not options.force:
-        _refuse_unreviewed_config(history, run.user_directory, doable)
+        _refuse_unreviewed_config(history, run.uid, doable)
     if not (options.yes or confirmed(f"Undo {counted(len(doable), 'change')}?")):
         return 1
     failures, set_aside = restoring.undo(
@@ -105,12 +106,12 @@ def _close_if_abandoned(run: EndedRun) -> None:
             print(line)
 
 
-def _refuse_unreviewed_config(history: History, user_directory: str, steps: Sequence[Step]) -> None:
+def _refuse_unreviewed_config(history: History, uid: int, steps: Sequence[Step]) -> None:
     pending = {step.path: _pending(step) for step in steps}
     try:
-        if Host(history.host).status(user_directory) is None:
+        if Host(history.host).status(locations.user_directory(uid)) is None:
             return  # every run so far was by a release that kept no write log
-        with opened(history.host, user_directory) as own:
+        with opened(history.host, locations.user_directory(uid)) as own:
             for file in undo_check.unreviewed(history.host, history.directory, own, pending):
                 cause = f"tools would come to obey {quoted(file)}, which a run may have written"
                 raise EnforcerError(f"{cause}; read it, and then add --force")
