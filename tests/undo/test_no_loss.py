@@ -79,11 +79,11 @@ def test_every_name_of_a_file_gets_its_content_back(user):
     assert (set_aside(result) / "a").read_text() == "1\n2\n3\n"
 
 
-@pytest.mark.needs_service("a user namespace hides which other group a file has")
-def test_a_files_group_comes_back(user):
+@pytest.mark.parametrize("script", ["rm shared", "echo two > shared"])
+def test_a_files_group_comes_back(user, script):
     shared = user.write("shared", "one", 0o660)
     os.chown(shared, -1, 4321)
-    change(user, "rm shared")
+    change(user, script)
     assert user.enforcer("undo", "last", "--yes", extra_groups=[4321]).returncode == 0
     assert shared.stat().st_gid == 4321
 

@@ -20,6 +20,8 @@ from enforcer.user.lib.undo.steps import TEMP_PREFIX, ContentSource, Obstacle, S
 from enforcer.user.lib.undo.store import FileState, is_same, state_of
 from enforcer.user.lib.undo.syncing import sync_paths
 
+_UNMAPPED_GROUP = 65534  # how a rootless run sees every group but the user's primary one
+
 
 class UndoResult(NamedTuple):
     failures: dict[str, str]  # the reason, by path
@@ -138,6 +140,8 @@ class _Restorer:
         before, source = step.before, step.source
         if before is None or (before.is_directory and step.now and step.now.is_directory):
             return
+        if before.group == _UNMAPPED_GROUP:
+            before = before._replace(group=self._likely_group(step, before))
         if self._force:
             file_access.make_directories(self._host, os.path.dirname(step.path))
         if step.path in self._renames:
@@ -158,6 +162,11 @@ class _Restorer:
                 else:
                     os.mknod(self._temp_name, before.mode, dir_fd=parent)
                     os.chmod(self._temp_name, before.mode, dir_fd=parent)
+
+    def _likely_group(self, step: Step, before: FileState) -> int:
+        """That of the old file itself if it was kept, or else of the one that is there now."""
+        kept = state_of(self._host, step.source.path) if step.source else None
+        return (kept if kept and kept.identity == before.identity else step.now or before).group
 
     def _close_directory(self, step: Step) -> None:
         if step.before and step.before.is_directory:
