@@ -48,6 +48,16 @@ def test_it_is_out_of_reach_before_it_exists(me, service, tree):
     assert (me.home / ".local/other").exists()
 
 
+def test_it_may_be_a_link_to_another_disk(me):
+    elsewhere = me.mkdir(me.outside / "state")
+    assert me.bare(f"mkdir -p ~/.local/state; ln -s {elsewhere} {STATE}").returncode == 0
+    script = f"cat {STATE}/journal.key {elsewhere}/journal.key; rm {STATE}; echo x > .envrc"
+    assert me.run(script, "write ~/", f"write {me.outside}/").stdout == ""
+    assert me.enforcer("accept", "last", "--yes").returncode == 0
+    assert me.daemon.state.is_symlink()
+    assert (elsewhere / "journal.key").exists()
+
+
 def test_a_rootless_run_cannot_reach_the_services_state(me, service):
     with service() as daemon:
         me.run("true", "write f")

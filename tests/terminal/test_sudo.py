@@ -90,6 +90,7 @@ def test_ctrl_z_and_ctrl_c_reach_a_script_of_roots(sudo, terminal):
     assert terminal.wait() == 128 + signal.SIGINT
 
 
+@pytest.mark.needs_service("root does not read rootless state")
 def test_ps_grant_and_revoke_reach_every_run_and_end_as_the_user(user, root):
     program = "from enforcer.main import main; main(); print(open('/proc/self/status').read())"
 
