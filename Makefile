@@ -1,4 +1,4 @@
-# The targets that run enforcer need root: `sudo make demo`, `sudo make test`, `sudo make bench`.
+# `sudo make test` and `sudo make bench` need root. `make demo` needs it only for missing packages.
 
 # The system's interpreter, which every user can run.
 PYTHON ?= /usr/bin/python3
@@ -7,11 +7,12 @@ CLIENTS = tests/npm/node_modules/.package-lock.json
 BASE_PACKAGES = python3-venv libseccomp2 git gh iproute2
 PACKAGES = $(BASE_PACKAGES) acl attr build-essential busybox-static chromium curl \
 	default-jdk-headless e2fsprogs mount patch perl rsync systemd systemd-container tmux vim
-INSTALL = DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
+SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
+INSTALL = $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 
 define ensure_packages
 	@[ "$$(dpkg-query -W -f='$${Status}\n' $(1) 2>&1 | grep -vc 'ok installed')" = 0 ] || \
-		{ apt-get update -qq && $(INSTALL) $(1); }
+		{ $(SUDO) apt-get update -qq && $(INSTALL) $(1); }
 endef
 
 define check_source
@@ -21,7 +22,7 @@ define check_source
 	$(VENV)/bin/lint-imports --no-cache
 endef
 
-.PHONY: demo test test-quick check pins bench eval fuzz test-faults test-kernel test-tools
+.PHONY: demo test test-quick test-rootless check pins bench eval fuzz test-faults test-kernel test-tools
 
 demo:
 	$(call ensure_packages,$(BASE_PACKAGES))
@@ -30,6 +31,12 @@ demo:
 
 test: check $(CLIENTS)
 	$(VENV)/bin/pytest -q -n 3
+	$(VENV)/bin/pytest -q -n 3 --rootless -m both_modes
+
+# Outside CI: every enforcement test again, with no service. Each run then takes a second to start.
+ENFORCEMENT = files network hostile guard gateway mcp_gateway control undo accept agents terminal
+test-rootless: test-tools $(CLIENTS)
+	$(VENV)/bin/pytest -q -n 3 --rootless $(addprefix tests/,$(ENFORCEMENT))
 
 # Needs no root. It keeps no cache in the checkout, where `sudo make test` leaves root's.
 test-quick: $(VENV)/.test
