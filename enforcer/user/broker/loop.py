@@ -79,6 +79,8 @@ class Loop:
 
     def run(self, until: Collection[int]) -> None:
         """Serves until one of these descriptors is readable."""
+        # What was read along with a long assignment will not wake a poll.
+        self._context.monitor.read_events(readable=False)
         try:
             self._watchdog.watch(until)
         finally:
