@@ -59,6 +59,7 @@ class NoService:
     def __init__(self, home):
         self.state = home / ".local/state/enforcer"
         self.socket = self.state / "control.sock"
+        self.log = Path(os.devnull)  # what is logged goes to the command's stderr
         self.environment = {**_BASICS}
 
 
@@ -145,6 +146,11 @@ class RootlessUser(User):
         line = ROOTLESS if isinstance(result.stderr, str) else ROOTLESS.encode()
         result.stderr = result.stderr.replace(line, line[:0])
         return result
+
+
+def stderr_line(run):
+    """The next, but for the one that says `rootless`."""
+    return next((line for line in run.stderr if line != ROOTLESS), "")
 
 
 def run_line(command, grants=(), flags=()):

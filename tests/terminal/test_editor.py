@@ -9,7 +9,7 @@ import pytest
 
 from enforcer.user.lib.terminal.acp_detection import MAX_LINE
 from tests.support.editor import INITIALIZE, SERVER, Editor, call
-from tests.support.people import wait_until
+from tests.support.people import ROOTLESS, stderr_line, wait_until
 
 UPDATE = call("session/update", sessionId="s", update={"text": "fs/write_text_file \u2028 é"})
 # It plays the file `script`, and answers the editor's next request with all that it has heard.
@@ -178,6 +178,7 @@ def test_an_opening_that_comes_slowly_still_loses_its_offers(user):
     with user.start("head -c 9 >&2; read; head -1 >&2; cat script") as run:
         run.stdin.write(line(INITIALIZE)[:9])
         run.stdin.flush()
+        assert not user.is_rootless or run.stderr.readline() == ROOTLESS
         assert run.stderr.read(9) == line(INITIALIZE)[:9]
         output, told = run.communicate(line(INITIALIZE)[9:])
     assert output == ""
@@ -188,7 +189,7 @@ def test_an_agent_gains_nothing_by_closing_its_input(user):
     user.write("script", line(call("workspace/apply", 1)) + line(UPDATE))
     script = "exec <&-; echo closed >&2; until [ -e go ]; do sleep .05; done; cat script"
     with user.start(script, flags=["--quiet"]) as run:
-        assert run.stderr.readline() == "closed\n"
+        assert stderr_line(run) == "closed\n"
         for part in ("\n", line(INITIALIZE)):
             run.stdin.write(part)
             run.stdin.flush()

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.support.people import User, run_line
+from tests.support.people import User, run_line, stderr_line
 
 RUN = "enforcer run --quiet --"
 
@@ -49,7 +49,7 @@ def test_binary_data_passes_unchanged(user):
 def test_a_stalled_reader_holds_up_only_its_own_stream(user):
     reader, writer = os.pipe()
     client = user.start("head -c 5000000 /dev/zero & sleep .1; echo alive >&2; wait", stdout=writer)
-    assert client.stderr.readline() == "alive\n"
+    assert stderr_line(client) == "alive\n"
     assert os.get_blocking(writer)
     os.close(writer)
     assert client.poll() is None
@@ -80,3 +80,8 @@ def test_nohup_is_respected(user):
     assert client.stdout.readline() == "ready\n"
     client.send_signal(signal.SIGHUP)
     assert (client.communicate("still here")[0], client.returncode) == ("still here", 0)
+
+
+def test_a_long_command_line_starts(user):
+    words = ["x" * 40_000, "y" * 10_000]
+    assert user.run(["echo", *words]).stdout.split() == words

@@ -3,7 +3,7 @@
 from enforcer.user.lib.undo.quota import QUOTA
 from tests.faults.machine import Disk
 from tests.files.support import GIT, differences, hear, snapshot, tell
-from tests.support.people import ROOTLESS
+from tests.support.people import stderr_line
 from tests.undo.support import COMMITTED, START, change, prepared, set_aside, undo
 
 
@@ -123,7 +123,7 @@ def test_generated_files_give_way_to_the_users_own_and_that_is_said_at_once(user
     user.bare(start, cwd=project)
     script = "rm -rf node_modules; read; rm -r data src; echo run > main.c"
     with user.start(script, "write ./", cwd=project) as live:
-        assert "quota" in next(line for line in live.stderr if line != ROOTLESS)
+        assert "quota" in stderr_line(live)
         tell(live)
     result = user.enforcer("undo", "last", "--yes", cwd=project)
     assert result.returncode == 1

@@ -1,6 +1,7 @@
 """Reaches the daemon. Root where none listens, and a user where none is installed, start a
 launcher for this one command."""
 
+import contextlib
 import os
 import sys
 
@@ -11,6 +12,7 @@ from enforcer.text import printable, quoted
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _LAUNCHER_DESCRIPTOR = 3
+_MAX_LOG = 64 * 1024
 
 
 class Connection:
@@ -45,15 +47,19 @@ class Connection:
     def __exit__(self, *_: object) -> None:
         self._channel.close()
         if self._launcher is not None:
-            try:
+            # If our caller ignores SIGCHLD, the kernel has reaped it.
+            with contextlib.suppress(ChildProcessError):
                 os.waitpid(self._launcher, 0)
-            except ChildProcessError:
-                return  # Our caller ignores SIGCHLD, so the kernel has reaped it.
+            with open(self._log, "rb") as log, contextlib.suppress(OSError):
+                log.seek(0)
+                os.write(2, log.read(_MAX_LOG))
 
     def _start(self, is_rootless: bool) -> Channel:
         if os.path.exists(locations.RUN_SOCKET):
             raise EnforcerError("this is a run already; in here, see `enforcer delegate`")
         ours, theirs = Channel.pair(LARGE)
+        # Not our stderr, which a process that is stuck in the kernel would keep open after us.
+        self._log = os.memfd_create("log")
         environment = {
             "ENFORCER_SOCKET": locations.control_socket(),
             "ENFORCER_STATE_DIR": locations.state_directory(),
@@ -69,6 +75,7 @@ class Connection:
                 file_actions=[
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                     (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+                    (os.POSIX_SPAWN_DUP2, self._log, 2),
                     *((os.POSIX_SPAWN_CLOSE, other) for other in _inherited()),
                     (os.POSIX_SPAWN_DUP2, theirs.fileno(), _LAUNCHER_DESCRIPTOR),
                 ],
