@@ -35,6 +35,7 @@ def is_known(user, name, wanted, project=None):
         os.close(directory)
 
 
+@pytest.mark.both_modes
 def test_files_are_shown_journalled_applied_known_and_undone(user):
     user.write(TASKS, "same\nold\n")
     user.write("tool", "x\n")
@@ -125,6 +126,7 @@ def test_it_asks_once_and_applies_only_what_it_showed(user):
     assert not is_known(user, "edited", file("shown\n"))
 
 
+@pytest.mark.both_modes
 def test_what_cannot_be_applied_is_left_and_the_rest_is_not(user):
     precious = user.write(user.outside / "x", "precious")
     hold(

@@ -141,6 +141,7 @@ def test_check_finds_mistakes(user, line, complaint):
     assert (result.returncode, complaint in result.stderr) == (1, True), result.stderr
 
 
+@pytest.mark.both_modes
 def test_no_key_or_login_is_shown_with_the_home(user):
     user.write(user.home / "notes.txt", "ordinary")
     user.write(user.home / ".claude/settings.json", json.dumps({"env": {"ANTHROPIC_API_KEY": KEY}}))

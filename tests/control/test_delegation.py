@@ -4,6 +4,7 @@ import json
 import shlex
 
 import psutil
+import pytest
 
 from enforcer.service.monitor import siblings
 from tests.control.support import INQUIRER
@@ -24,6 +25,7 @@ def processes(user, name):
     return [p for p in everyone if p.info["name"] == name and p.info["uids"].real == user.uid]
 
 
+@pytest.mark.both_modes
 def test_a_child_has_only_what_it_was_given(user, start, echo):
     run = start("write ./", "connect db.example:5432", flags=echo.flags)
     script = "echo x > out/a; echo x > b; exec 3<>/dev/tcp/db.example/5432"
@@ -112,6 +114,7 @@ def test_depth_is_bounded_and_revocation_cascades(user, start):
     assert names(user) == ["before", "parent"]
 
 
+@pytest.mark.both_modes
 def test_a_childs_view_is_no_wider_and_its_scratch_is_its_own(user, start):
     for name in ("given", "kept", "unseen"):
         user.write(user.outside / name, f"{name}\n")

@@ -5,6 +5,8 @@ import os
 import signal
 import socket
 
+import pytest
+
 from tests.control.support import sockets_of
 from tests.support.people import Daemon, User, wait_until
 
@@ -32,6 +34,7 @@ def test_a_relative_path_is_the_granting_shells(user, start):
     assert not (user.project / "a").exists()
 
 
+@pytest.mark.both_modes
 def test_paths_that_were_not_visible_appear(user, start):
     user.write(user.outside / "paper.txt", "paper")
     user.write(user.outside / "other.txt", "other")
@@ -89,6 +92,7 @@ def test_a_missing_tree_is_made_and_goes_again_if_unused(user, start):
     assert not (user.home / "unused").exists()
 
 
+@pytest.mark.both_modes
 def test_hidden_files_stay_masked_until_they_are_named(user, start):
     for path in (".env", "~/.config/gh/hosts.yml", "~/.config/gh/other", "~/.config/token"):
         user.write(path.replace("~", str(user.home)), "secret\n")
@@ -154,6 +158,7 @@ def test_what_cannot_be_granted_says_why_and_the_run_goes_on(user, other_user, s
     assert run.do(f"cat {other_user.project}/private").status == 1
 
 
+@pytest.mark.both_modes
 def test_revoking_one_grant_cuts_its_stream_and_leaves_the_rest(user, start, echo):
     run = start("write ./", flags=echo.flags)
     run.give("connect db.example:5432 uses=any")
@@ -205,6 +210,7 @@ def test_ps_lists_only_ones_own_runs_and_only_the_owner_controls_them(user, othe
     run.ok("echo x > a")
 
 
+@pytest.mark.both_modes
 def test_a_run_cannot_grant_itself(user, start):
     run = start(f"read {user.daemon.socket.parent}/")
     inside = run.do(f"ENFORCER_SOCKET={user.daemon.socket} enforcer grant last 'write a'")

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.files.support import PYTHON
 
 PROBES = """
@@ -65,6 +67,7 @@ def outcomes(result):
     return dict(line.split() for line in result.stdout.splitlines())
 
 
+@pytest.mark.both_modes
 def test_calls_that_bypass_the_broker_are_refused(user, root):
     for person in (user, root):
         found = outcomes(person.run([PYTHON, "-c", PROBES]))

@@ -14,6 +14,7 @@ def person(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.mark.both_modes
 def test_a_run_has_no_privilege_and_nothing_of_its_callers(person):
     with person.write(person.outside / "open", "secret").open() as inherited:
         script = """
@@ -27,6 +28,7 @@ def test_a_run_has_no_privilege_and_nothing_of_its_callers(person):
     assert stdin.startswith("pipe:")
 
 
+@pytest.mark.both_modes
 def test_the_rest_of_the_machine_is_out_of_sight(person):
     person.write(person.home / "diary", "secret")
     person.write(person.outside / "notes", "secret")

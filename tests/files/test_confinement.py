@@ -9,6 +9,7 @@ from tests.support.people import wait_until
 
 
 @pytest.mark.parametrize("way", ["echo $n > f", "echo $n > f.tmp.$n && mv f.tmp.$n f"])
+@pytest.mark.both_modes
 def test_of_many_parallel_saves_one_wins(user, way):
     user.write("f", "old")
     result = user.run(f"for n in $(seq 24); do ({way} && echo $n) & done; wait", "write f")
@@ -81,6 +82,7 @@ WAYS = [
 
 @pytest.mark.needs_root
 @pytest.mark.parametrize("person", ["user", "root"])
+@pytest.mark.both_modes
 def test_no_call_reaches_outside_a_grant(request, person):
     user = request.getfixturevalue(person)
     for name in ("open/f", "open-not/f"):
@@ -108,6 +110,7 @@ def test_a_link_in_a_trees_place_carries_neither_this_grant_nor_the_next_runs(us
     assert names(user.outside) == []
 
 
+@pytest.mark.both_modes
 def test_a_saved_link_does_not_carry_another_grant_elsewhere(user):
     user.mkdir("closed")
     user.mkdir("out")
@@ -184,6 +187,7 @@ attempt(os.mknod, "tree/device", 0o20666, os.makedev(1, 3))
 
 @pytest.mark.needs_root
 @pytest.mark.parametrize("person", ["user", "root"])
+@pytest.mark.both_modes
 def test_set_id_bits_and_devices_never_reach_the_host(request, person):
     user = request.getfixturevalue(person)
     for name in ("tree/old", "counted-old"):

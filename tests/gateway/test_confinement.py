@@ -62,6 +62,7 @@ def me(user_without_daemon):
     return user_without_daemon
 
 
+@pytest.mark.both_modes
 def test_the_gateway_of_a_real_run_is_confined_and_holds_no_file(user):
     run = user.start("echo ready; read")
     hear(run, "ready")

@@ -46,6 +46,7 @@ def test_the_real_value_goes_only_on_allowed_requests_in_scope(user, api, option
     assert not any("authorization" in seen.headers for seen in api.started)
 
 
+@pytest.mark.both_modes
 def test_neither_sandbox_nor_journal_nor_log_holds_it(user, api, options, daemon):
     script = f'curl -s {NOTES}; echo " $NOTES_KEY"; cat /proc/*/environ /run/enforcer/*; true'
     result = user.run(script, GRANT, **options(LANG=f"x{SECRET}"), errors="replace")

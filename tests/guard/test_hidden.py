@@ -36,6 +36,7 @@ def test_it_is_masked_again_and_the_user_is_told(user, is_tracked, reader):
     assert recorded(user, "uncovered") == {"api/.env"}
 
 
+@pytest.mark.both_modes
 def test_a_hidden_link_that_becomes_a_file_is_masked(user):
     prepare(user, "mkdir conf; echo SECRET=1 > conf/vars; ln -s conf/vars .env")
     run = user.start("echo ready; read; cut -c-8 .env")

@@ -41,6 +41,7 @@ def test_however_it_is_saved_the_run_sees_it_and_the_host_waits(user):
     assert {read(user, name) for name in PROTECTED} == {"new\n"}
 
 
+@pytest.mark.both_modes
 def test_a_new_file_has_an_empty_placeholder_and_then_nothing(user):
     prepare(user, REPOSITORY)
     script = f"""for name in {" ".join(PROTECTED)}; do mkdir -p $(dirname $name); echo new > $name

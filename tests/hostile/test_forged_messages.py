@@ -12,6 +12,7 @@ CHILD = {"type": "delegate", "command": ["touch", "stolen"], "environment": {}, 
 CHILD |= {"streams": {}, "cwd": "/", "grants": []}
 
 
+@pytest.mark.both_modes
 def test_no_message_of_another_party_is_taken_from_a_run(user):
     cwd = str(user.project)
     write = ["write", {"path": f"{cwd}/stolen"}, None]

@@ -62,6 +62,7 @@ def test_nothing_that_a_real_terminal_answers_or_pastes_is_typed(user, tmux):
     assert users_words(user) == {"write kept"}
 
 
+@pytest.mark.both_modes
 def test_a_program_cannot_type_into_its_own_terminal_or_find_ours(user, terminal):
     script = """
         import contextlib, fcntl, glob, termios

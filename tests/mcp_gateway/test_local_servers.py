@@ -3,6 +3,8 @@
 import json
 import socket
 
+import pytest
+
 from tests.control.support import Session
 from tests.mcp_gateway.support import TOKEN, Client, calls, declare, declare_local, suggested
 from tests.support import github
@@ -66,6 +68,7 @@ def test_cancelling_or_revoking_ends_the_loan(user):
     assert not (user.project / "a.txt").exists() and not (user.project / "docs/b.txt").exists()
 
 
+@pytest.mark.both_modes
 def test_its_credential_and_grants_are_its_own(user):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]

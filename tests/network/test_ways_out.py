@@ -27,6 +27,7 @@ def test_every_kind_of_program_connects_once(user, client):
     assert codes(user) == ["not-granted", "budget-spent"]
 
 
+@pytest.mark.both_modes
 def test_datagrams_and_abstract_sockets_stay_inside(user):
     with (
         socket.socket(type=socket.SOCK_DGRAM) as datagrams,
@@ -53,6 +54,7 @@ def test_datagrams_and_abstract_sockets_stay_inside(user):
                 receive()
 
 
+@pytest.mark.both_modes
 def test_a_host_socket_in_a_granted_tree_is_unreachable_by_any_name(user):
     path = user.project / "host.sock"
     script = """
@@ -97,6 +99,7 @@ def test_changing_an_address_during_connect_gains_nothing(user):
         assert server.connections == 0
 
 
+@pytest.mark.both_modes
 def test_one_runs_servers_are_out_of_anothers_reach(user):
     listening = """
         servers = socket.create_server(("", 8000)), socket.create_server("s", family=socket.AF_UNIX)

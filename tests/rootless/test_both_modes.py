@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.files.support import GIT
 from tests.support.people import ROOTLESS, User, run_line
 
 
@@ -48,6 +49,15 @@ def test_each_run_is_found_verified_accepted_and_undone_where_it_was_made(me, se
         root.environment |= {"HOME": str(me.home), "SUDO_UID": str(me.uid)}
         assert listed(root) == [served]
         assert "sudo sees no rootless run" in root.enforcer("undo", rootless, "--yes").stderr
+
+
+def test_a_held_file_that_was_committed_is_recalled_in_the_other_mode(me, service):
+    me.bare("git init -q")
+    me.run("echo x > .envrc; git add .envrc; git commit -qm held", "write ./", env=GIT)
+    with service():
+        assert "'.envrc' still waits" in me.run("true").stderr
+        said(me, "accept", listed(me)[0], "--yes")
+        assert me.run("true").stderr == ""
 
 
 def test_a_journal_that_the_users_key_signed_never_passes_for_the_services(me, service):

@@ -14,6 +14,7 @@ RUN = "enforcer run --quiet --"
 READY = "echo rea''dy"
 
 
+@pytest.mark.both_modes
 def test_the_pty_is_a_fresh_copy_that_follows_our_size(user, terminal):
     terminal.resize(30, 100)
     expected = terminal.first_modes[3]

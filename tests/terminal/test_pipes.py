@@ -82,6 +82,7 @@ def test_nohup_is_respected(user):
     assert (client.communicate("still here")[0], client.returncode) == ("still here", 0)
 
 
+@pytest.mark.both_modes
 def test_a_long_command_line_starts(user):
     words = ["x" * 40_000, "y" * 10_000]
     assert user.run(["echo", *words]).stdout.split() == words

@@ -80,6 +80,7 @@ def test_every_name_of_a_file_gets_its_content_back(user):
 
 
 @pytest.mark.parametrize("script", ["rm shared", "echo two > shared"])
+@pytest.mark.both_modes
 def test_a_files_group_comes_back(user, script):
     shared = user.write("shared", "one", 0o660)
     os.chown(shared, -1, 4321)
@@ -101,6 +102,7 @@ def test_what_a_run_and_its_delegate_do_to_each_others_files_goes_back(user):
     assert differences(before, snapshot(user.project)) == {}, result.stdout
 
 
+@pytest.mark.both_modes
 def test_a_run_whose_broker_was_killed_goes_back(user):
     before = prepared(user)
     script = "rm docs/c; mv src/deep deep; exec 3>> src/a; sleep .02; echo x >&3; echo ready; read"

@@ -30,6 +30,7 @@ def test_a_clone_is_one_use_and_only_of_that_repository(github, run):
     assert not any("attacker" in seen.path for seen in github.started)
 
 
+@pytest.mark.both_modes
 def test_one_ungranted_ref_refuses_the_whole_push(github, run):
     before = github.refs("org/proj")
     ran = run(f"{CLONE} {LARGE}; git push origin HEAD:refs/heads/fix/a HEAD:main", FETCH, PUSH)

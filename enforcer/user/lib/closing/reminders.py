@@ -19,6 +19,7 @@ from enforcer.user.lib.guard.content import Content
 from enforcer.user.lib.guard.host import Host
 from enforcer.user.lib.guard.waiting import HeldFile
 from enforcer.user.lib.undo import store
+from enforcer.user.lib.writelog import store as writelog
 
 _MAX_RUNS = 8
 _MAX_FILES = 64
@@ -37,7 +38,8 @@ def notices(project: str | None) -> list[str]:
     found: list[str] = []
     root = os.open("/", os.O_PATH)
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        marks = sorted(_markers().iterdir(), key=lambda mark: -mark.stat().st_mtime_ns)
+        marks = [mark for state in writelog.kept_logs() for mark in _markers(state).glob("*")]
+        marks.sort(key=lambda mark: -mark.stat().st_mtime_ns)
         own = (mark for mark in marks if os.fsdecode(mark.read_bytes()) in ("", project))
         for mark in itertools.islice(own, _MAX_RUNS):
             if project and not found and (path := _recorded(root, mark, project)):
@@ -51,9 +53,7 @@ def notices(project: str | None) -> list[str]:
 
 
 def _recorded(root: int, mark: Path, project: str) -> str | None:
-    run = store.location(
-        Path(os.path.realpath(locations.state_directory())), os.geteuid(), mark.name
-    )
+    run = store.location(mark.parents[3], os.geteuid(), mark.name)  # STATE/users/UID/waiting/RUN
     directory, host = run / waiting.DIRECTORY, Host(root)
     if not host.is_directory(str(directory)):
         mark.unlink(missing_ok=True)
@@ -89,5 +89,5 @@ def _is_in_index(root: int, path: str, content: Content) -> bool:
         return any(index.find(each, 0, _MAX_INDEX_BYTES) >= 0 for each in ids)
 
 
-def _markers() -> Path:
-    return Path(locations.user_directory(os.geteuid())) / "waiting"
+def _markers(state: str | None = None) -> Path:
+    return Path(locations.user_directory(os.geteuid(), state)) / "waiting"
