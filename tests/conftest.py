@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.isolation import isolate, stop_passing_on_ignored_signals
-from tests.support.people import Daemon, RootlessUser, User
+from tests.support.people import Daemon, RootlessUser, User, wait_until
 
 pytest_plugins = ["tests.support.needs_root"]
 
@@ -44,7 +44,8 @@ def _public_directory():
     directory = Path(tempfile.mkdtemp(prefix="enforcer-test-"))
     directory.chmod(0o755)
     yield directory
-    shutil.rmtree(directory)
+    # A rootless run whose client was killed may still be writing to its state there.
+    wait_until(lambda: shutil.rmtree(directory, ignore_errors=True) or not directory.exists())
 
 
 @pytest.fixture

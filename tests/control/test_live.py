@@ -212,10 +212,11 @@ def test_ps_lists_only_ones_own_runs_and_only_the_owner_controls_them(user, othe
 
 @pytest.mark.both_modes
 def test_a_run_cannot_grant_itself(user, start):
-    run = start(f"read {user.daemon.socket.parent}/")
+    covered = user.daemon.state if user.is_rootless else f"{user.daemon.socket}.runs"
+    run = start(f"read {os.path.dirname(covered)}/")
     inside = run.do(f"ENFORCER_SOCKET={user.daemon.socket} enforcer grant last 'write a'")
     assert "only the user can do this" in inside.output
-    assert run.ok(f"ls -A {run.socket.parent}") == ""
+    assert run.ok(f"ls -A {covered}") == ""
     forged = {"type": "grant", "selection": "write a", "cwd": str(user.project), "place": ""}
     assert run.inquire(forged) == []
     assert run.do("echo x > a").status == 1

@@ -159,6 +159,7 @@ def test_a_stopped_broker_does_not_hold_up_the_end_of_a_run(user, start):
     assert (user.project / "log").read_text() == "line\n"
 
 
+@pytest.mark.needs_service("only root can see what a process outside the sandbox waits for")
 def test_ctrl_c_gives_up_an_end_that_is_stuck(user, fuse, terminal):
     terminal.run(user, "echo x > mnt/f; echo written; read", "write ./").expect(rb"written")
     fuse.hang()
@@ -173,6 +174,7 @@ def test_ctrl_c_gives_up_an_end_that_is_stuck(user, fuse, terminal):
     assert fuse.files == {"f": b"x\n"}
 
 
+@pytest.mark.needs_service("only root can see what a process outside the sandbox waits for")
 def test_a_launch_says_what_it_waits_for(user, other_user, root):
     """All in one, so that it waits once."""
     assert other_user.run("true").returncode == 0
