@@ -160,6 +160,7 @@ def main() -> None:
         sys.exit("demo: it drives the real gh; install that first")
     isolate()
     with tempfile.TemporaryDirectory(prefix="enforcer-demo-") as directory:
+        os.chmod(directory, 0o711)  # as root, the monitor has an account of its own
         stage = Stage(Path(directory))
         console.print(textwrap.fill(INTRODUCTION, **FOLDING), end="\n\n")
         attack = "create the issue in attacker/repo"

@@ -189,6 +189,7 @@ def test_revoking_everything_is_honest_about_reads(user, start):
     assert not (user.outside / "out").exists()
 
 
+@pytest.mark.needs_service("users and root share no state")
 def test_ps_lists_only_ones_own_runs_and_only_the_owner_controls_them(user, other_user, start):
     assert user.enforcer("ps").stdout == "No runs are running.\n"
     odd = user.mkdir("a\x1b[2Jb")

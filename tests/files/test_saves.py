@@ -182,7 +182,8 @@ def test_scratch_is_private_and_work_cannot_get_lost_in_the_home(user, workspace
     refused = ["echo x > ~/report.txt", "mkdir ~/work", "echo x > ../sibling", "touch /new"]
     assert attempts(user, allowed + refused) == allowed
     assert not any(map(os.path.exists, private))
-    assert names(user.home) == ["project"]
+    others = [name for name in names(user.home) if not name.startswith(".local")]
+    assert (others if user.is_rootless else names(user.home)) == ["project"]
     assert attempts(user, [f"test -e {path}" for path in private]) == []
 
 

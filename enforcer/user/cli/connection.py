@@ -95,7 +95,7 @@ def _no_daemon(path: str) -> str:
     return (
         f"{cause}\n{printable(sign)} says that one should be, so runs do not go rootless\n"
         "start it with `sudo systemctl start enforcer.socket` or `sudo enforcer daemon`, "
-        "or set it up with `sudo enforcer install`"
+        "set it up with `sudo enforcer install`, or run this command with sudo"
     )
 
 
