@@ -68,8 +68,11 @@ def copy_content(source: int, target: int) -> None:
 def copy_attributes(source: int, target: int, *, times: bool) -> None:
     origin, status = reopening_path(source), os.fstat(source)
     # As `cp -p` does, keep what the user and the file system allow.
-    with contextlib.suppress(PermissionError):
+    try:
         os.fchown(target, -1, status.st_gid)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EACCES, errno.EINVAL):  # the last is rootless
+            raise
     with contextlib.suppress(OSError):
         for name in os.listxattr(origin):
             with contextlib.suppress(OSError):

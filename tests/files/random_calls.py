@@ -160,7 +160,10 @@ class Walker:
         os.chmod(target, self.mode(0o644, 0o200) if os.path.isfile(target) else self.mode())
 
     def do_chown(self):
-        os.chown(self.target(), self.say(self.pick([-1, os.getuid(), 1])), os.getgid())
+        try:
+            os.chown(self.target(), self.say(self.pick([-1, os.getuid(), 1])), os.getgid())
+        except OSError as error:  # rootless, another user's id is invalid
+            raise OSError(errno.EPERM, "") if error.errno == errno.EINVAL else error from None
 
     def do_truncate(self):
         os.truncate(self.target(), self.pick([0, 2, 50]))

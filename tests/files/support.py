@@ -38,7 +38,9 @@ def snapshot(directory, unstable=()):
 
 
 def names(directory):
-    return sorted(snapshot(directory))
+    """In a home, what rootless runs keep there is left out."""
+    has_state = (directory / ".local/state/enforcer/journal.key").exists()
+    return sorted(name for name in snapshot(directory) if not (has_state and ".local" in name))
 
 
 def differences(expected, found):

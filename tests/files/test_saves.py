@@ -182,8 +182,7 @@ def test_scratch_is_private_and_work_cannot_get_lost_in_the_home(user, workspace
     refused = ["echo x > ~/report.txt", "mkdir ~/work", "echo x > ../sibling", "touch /new"]
     assert attempts(user, allowed + refused) == allowed
     assert not any(map(os.path.exists, private))
-    others = [name for name in names(user.home) if not name.startswith(".local")]
-    assert (others if user.is_rootless else names(user.home)) == ["project"]
+    assert names(user.home) == ["project"]
     assert attempts(user, [f"test -e {path}" for path in private]) == []
 
 
@@ -281,3 +280,22 @@ def test_following_the_summarys_advice_makes_the_command_work(user, script):
     assert grants
     assert result.returncode == 0, (grants, result.stderr)
     assert user.journal("restored", "discarded", "failed") == [], (grants, result.stderr)
+
+
+@pytest.mark.both_modes
+@pytest.mark.parametrize("grant", ["write ./", "write * uses=any"])
+def test_files_of_another_of_the_users_groups_can_be_changed(user, grant):
+    files = [user.write(name, "old\n", 0o664) for name in ("added", "edited", "moved", "rewritten")]
+    for file in (*files, user.write(".envrc", "old\n")):
+        os.chown(file, -1, 4321)
+    script = """set -e
+        echo new >> added; sed -i s/old/new/ edited; echo new 1<> rewritten
+        cp -p moved /tmp; echo new >> /tmp/moved; mv /tmp/moved .
+    """
+    script += "echo new >> .envrc" * (grant == "write ./")
+    result = user.run(script, grant, extra_groups=[4321])
+    assert result.returncode == 0, result.stderr
+    assert all(file.read_text().endswith("new\n") for file in files)
+    assert files[0].stat().st_gid == files[3].stat().st_gid == 4321
+    assert user.enforcer("undo", "last", "--yes", extra_groups=[4321]).returncode == 0
+    assert {file.read_text() for file in files} == {"old\n"}

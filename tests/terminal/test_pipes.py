@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.support.people import User, run_line, stderr_line
+from tests.support.people import ROOTLESS, User, run_line, stderr_line
 
 RUN = "enforcer run --quiet --"
 
@@ -30,7 +30,7 @@ def test_streams_and_status(user):
     ],
 )  # fmt: skip
 def test_shell_idioms(user, script, expected):
-    assert user.bare(script).stdout == expected
+    assert user.bare(script).stdout.replace(ROOTLESS, "") == expected
 
 
 def test_root_needs_no_daemon(user_without_daemon, workspace):
