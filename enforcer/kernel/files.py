@@ -5,9 +5,9 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 
 from enforcer.kernel.libc import call
-from enforcer.paths import lineage
 
 AT_FDCWD = -100
 AT_SYMLINK_NOFOLLOW = 0x100
@@ -51,7 +51,7 @@ def parent_of(root: int, path: str) -> Iterator[tuple[int, str]]:
 
 
 def make_directories(root: int, path: str) -> None:
-    for directory in reversed(list(lineage(path))):
+    for directory in accumulate(f"/{name}" for name in path.split("/") if name):
         with suppress(FileExistsError), parent_of(root, directory) as (parent, name):
             os.mkdir(name, 0o777, dir_fd=parent)
 

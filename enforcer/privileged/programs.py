@@ -27,6 +27,7 @@ class Programs(NamedTuple):
     init: Callable[[Channel, Channel, Roots, socket.socket], None]
     cleanup: Callable[[Channel], None]
 
+    is_rootless: bool
     monitor_account: Account
     journal_account: Account
     netlink: tuple[Sequence[bytes], Sequence[bytes]]

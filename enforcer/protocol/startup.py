@@ -2,9 +2,17 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from enforcer.protocol.wire import Channel
+
+
+class Places(TypedDict):
+    """From the launcher to a waiting init and its broker. A monitor never names these paths."""
+
+    undo: str
+    cgroup: str  # empty if the run has no limits
+    caches: list[str]
 
 
 class Writable(NamedTuple):

@@ -74,12 +74,6 @@ class Channel:
         except OSError as error:
             raise ChannelClosed(str(error)) from error
 
-    def send_some(self, data: bytes, descriptors: Sequence[int]) -> int:
-        """For a socket that does not block. Returns how much of it went, with the descriptors."""
-        if descriptors:
-            return socket.send_fds(self.socket, [data], descriptors)
-        return self.socket.send(data, socket.MSG_NOSIGNAL)
-
     def receive(self) -> Message:
         """Wait for one message. Others may have come with it: see `buffered`."""
         while not self._messages:

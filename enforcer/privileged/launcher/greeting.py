@@ -21,14 +21,13 @@ _UNREADABLE = "the daemon cannot read this request"
 
 def serve(client: Channel, programs: Programs) -> None:
     user = peers.identify(client.socket)
-    client.socket.settimeout(None)
     signal.alarm(_GREETING_SECONDS)
     greeting = client.receive()
     signal.alarm(0)
     if greeting.get("version") != _VERSION:
         raise EnforcerError("the daemon is of another version; restart it")
     if greeting.get("type") == "accept":
-        _accept(client, Caller(user, greeting, os.geteuid() != 0), programs)
+        _accept(client, Caller(user, greeting, programs.is_rootless), programs)
         return
     if greeting.get("type") == "caches":
         refusal = "only root can list or clear another user's caches"
@@ -43,7 +42,7 @@ def serve(client: Channel, programs: Programs) -> None:
         os.setsid()
     for number in STOP_SIGNALS:  # the monitor needs us in order to end a run tidily
         signal.signal(number, lambda *_: None)
-    Session(programs, user).serve(client, Caller(user, greeting, os.geteuid() != 0))
+    Session(programs, user).serve(client, Caller(user, greeting, programs.is_rootless))
 
 
 def _accept(client: Channel, caller: Caller, programs: Programs) -> None:

@@ -3,11 +3,12 @@ when it stops."""
 
 import contextlib
 import os
+import select
 import socket
+import time
 import tomllib
 from collections import Counter
 
-from enforcer import clock
 from enforcer.config import policy_file
 from enforcer.errors import EnforcerError
 from enforcer.privileged.launcher import greeting, peers, retention
@@ -21,26 +22,23 @@ _TICK_SECONDS = 1
 _NOBODY = -1
 
 
-def serve(server: socket.socket, programs: Programs) -> None:
-    server.settimeout(_TICK_SECONDS)
+def serve(server: socket.socket, programs: Programs, stop: int) -> None:
+    """Until `stop` is readable."""
     children: dict[int, int] = {}  # pid -> the uid that it serves
-    next_sign = next_clearing = clock.now()
-    while True:
-        if clock.now() >= next_sign:
-            next_sign = clock.now() + _TICK_SECONDS
-            notify_systemd("WATCHDOG=1")
-        if clock.now() >= next_clearing:
-            next_clearing = clock.now() + retention.INTERVAL_SECONDS
-            with contextlib.suppress(BlockingIOError):
-                children[spawn("enforcer-clear", lambda: retention.clear(programs), [])] = _NOBODY
-        connection = None
-        with contextlib.suppress(TimeoutError):
-            connection, _ = server.accept()
+    next_clearing = time.monotonic()
+    ready: list[socket.socket | int] = []
+    while stop not in ready:
         while children and (pid := os.waitpid(-1, os.WNOHANG)[0]):
             children.pop(pid, None)
-        if connection:
-            with connection, contextlib.suppress(ChannelClosed):
-                _hand_over(Channel(connection), children, programs)
+        if server in ready:
+            with contextlib.suppress(BlockingIOError, ChannelClosed), server.accept()[0] as caller:
+                _hand_over(Channel(caller), children, programs)
+        if time.monotonic() >= next_clearing:
+            next_clearing = time.monotonic() + retention.INTERVAL_SECONDS
+            with contextlib.suppress(BlockingIOError):
+                children[spawn("enforcer-clear", lambda: retention.clear(programs), [])] = _NOBODY
+        notify_systemd("WATCHDOG=1")
+        ready = [*select.select([server, stop], [], [], _TICK_SECONDS)[0]]
 
 
 def notify_systemd(state: str) -> None:

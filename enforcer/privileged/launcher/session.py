@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from enforcer import clock
 from enforcer.config import policy_file
 from enforcer.errors import EnforcerError
 from enforcer.kernel import process
@@ -24,26 +23,25 @@ from enforcer.privileged.sandbox import live_mounts, rootless
 from enforcer.privileged.sandbox.start import Handles, Sandboxing, start_broker
 from enforcer.protocol.launcher import CONTROL_SOCKET, Account, Caller, Name, Refusal, Reply
 from enforcer.protocol.mounts import Roots
-from enforcer.protocol.startup import JournalStart, PlannerStart
+from enforcer.protocol.startup import JournalStart, Places, PlannerStart
 from enforcer.protocol.wire import Channel, ChannelClosed
 
 Answer = tuple[Sequence[int | str], Sequence[int]]  # values, and descriptors to give away
-Table = dict[Name, Callable[..., Answer]]
-_NOTHING: Answer = ((), ())
-_DYING_SECONDS = 1
+Table = dict[Name, Callable[..., Answer | None]]
 
 
 class Session:
     def __init__(self, programs: Programs, user: Account) -> None:
-        self._programs, self._user = programs, user
-        self._run = Sandboxing(programs, user)
+        self._programs, self._user, uid = programs, user, user.uid
+        self._run = Sandboxing(programs, user, user_namespace=[])
+        self._places = Places(undo="", cgroup="", caches=[])
         self._children: set[int] = set()  # not yet reaped, so each pid is still theirs
         self._workers: list[int] = []
         self._inits: dict[int, Channel] = {}  # these two by their brokers' pids
         self._handles: dict[int, Handles] = {}
         self._files: list[Path] = []  # which the monitor may have removed; first, the socket
 
-        uid = user.uid
+        # One table for each phase. `enforcer cache` has only its own.
         always: Table = {
             "open-policy": lambda: ((), list(filter(None, [policy_file.open_checked()]))),
             "open-cache-usage": lambda: ((), [caches.open_usage(uid)]),
@@ -51,7 +49,6 @@ class Session:
             "signal": self._signal,
             "peek": self._peek,
         }
-        # One table for each phase. `enforcer cache` has only its own.
         self._for_caches: Table = {
             **always,
             "look-at-cache": partial(caches.look_at, uid),
@@ -59,20 +56,21 @@ class Session:
         }
         self._table: Table = {**always, "admit": self._admit}
         self._admitted: Table = {**always, "prepare": self._prepare}
+        always["fork-sandbox"] = self._fork_sandbox
         self._planning: Table = {**always, "set-limits": self._limit, "open-journal": self._open}
         self._running: Table = {
             **always,
-            "mark-last": lambda: self._done(state.mark_last, uid, self._run.undo.name),
+            "mark-last": lambda: state.mark_last(uid, os.path.basename(self._places["undo"])),
             "identify": self._identify,
-            "start-sandbox": self._start_sandbox,
+            "take-cache": self._take_cache,
+            "build-sandbox": self._build_sandbox,
             "kill-sandbox": self._kill_sandbox,
             "release-sandbox": self._release_sandbox,
             "mount": self._mount,
             "start-cleanup": lambda: self._start("enforcer-clean", user, programs.cleanup),
-            "take-cache": self._take_cache,
-            "new-log": lambda: self._lend(state.new_lock_file("leftovers", uid)),
-            "adopt-abandoned": lambda: self._lend(state.abandoned(uid, self._files)),
-            "remove": lambda number: self._done(self._files[number].unlink, True),
+            "new-log": lambda: self._lend(*state.new_lock_file("leftovers", uid)),
+            "adopt-abandoned": lambda: (f := state.abandoned(uid, self._files)) and self._lend(*f),
+            "remove": lambda number: self._files[number].unlink(missing_ok=True),
         }
 
     def serve(self, client: Channel, caller: Caller) -> None:
@@ -87,18 +85,16 @@ class Session:
         self._children.add(pid)
         try:
             while True:
-                self._answer()
+                self._answer(**self._monitor.receive())
         finally:
             self._finish()
 
-    def _answer(self) -> None:
-        request = self._monitor.receive()
-        handler, numbers = self._table.get(request["name"]), request["numbers"]
-        if not handler or not all(type(each) is int and 0 <= each < 2**128 for each in numbers):
+    def _answer(self, name: Name, numbers: list[int]) -> None:
+        if name not in self._table or not all(type(n) is int and 0 <= n < 2**128 for n in numbers):
             raise ChannelClosed("out of turn")
         self._reap()
         try:
-            values, descriptors = handler(*numbers)
+            values, descriptors = self._table[name](*numbers) or ((), ())
         except EnforcerError as error:
             self._monitor.send(Refusal(errno=None, message=str(error)))
         except OSError as error:
@@ -111,19 +107,18 @@ class Session:
     def _admit(self, most_runs: int) -> Answer:
         """Takes one of the user's slots, and starts the planner and the gateway."""
         programs, user, self._table = self._programs, self._user, self._admitted
-        slot = state.admit(user, most_runs)
+        slot, launch = state.admit(user, most_runs), Channel.from_descriptor(self._launch)
         (to_gateway, to_planner), (lookups, answers) = Channel.pair(), Channel.pair()
-        launch, launcher = Channel.from_descriptor(self._launch), os.getpid()
 
-        def worker(main: Callable[[Channel], None], monitor: Channel) -> None:
+        # If the launcher died before the prctl, the monitor has ended, and so then do they.
+        def plan(monitor: Channel) -> None:
             process.prctl(process.PR_SET_PDEATHSIG, signal.SIGKILL)
-            if os.getppid() == launcher:
-                main(monitor)
+            programs.planner(PlannerStart(monitor, answers, to_gateway, launch))
 
-        plan = partial(
-            worker, lambda to: programs.planner(PlannerStart(to, answers, to_gateway, launch))
-        )
-        serve = partial(worker, lambda to: programs.gateway(to, to_planner))
+        def serve(monitor: Channel) -> None:
+            process.prctl(process.PR_SET_PDEATHSIG, signal.SIGKILL)
+            programs.gateway(monitor, to_planner)
+
         planner = self._start("enforcer-plan", user, plan, answers, to_gateway, launch)
         gateway = self._start("enforcer-gate", user, serve, to_planner)
         self._workers = [int(pid) for (pid,), _ in (planner, gateway)]
@@ -133,33 +128,33 @@ class Session:
         """Starts the journal, and sets the run apart. The planner is at work meanwhile."""
         programs, uid, self._table = self._programs, self._user.uid, self._planning
         (self._to_journal, theirs), key = Channel.pair(), state.open_key()
-        rest = theirs, key, uid, os.geteuid() != 0
-        write = lambda monitor: programs.journal(JournalStart(monitor, *rest))  # noqa: E731
+
+        def write(monitor: Channel) -> None:
+            programs.journal(JournalStart(monitor, theirs, key, uid, programs.is_rootless))
+
         journal = self._start("enforcer-jrnl", programs.journal_account, write, theirs, keep=[key])
         os.close(key)
         cgroups.enter_scope(uid, [os.getpid(), *self._children])
-        self._run.user_namespace = [] if os.geteuid() == 0 else [rootless.new_user_namespace()]
+        if programs.is_rootless:
+            self._run.user_namespace.append(rootless.new_user_namespace())
         return journal
 
-    def _limit(self, memory: int, processes: int) -> Answer:
-        self._run.cgroup = cgroups.divide([os.getpid(), *self._children], memory, processes)
-        return _NOTHING
+    def _limit(self, memory: int, processes: int) -> None:
+        self._places["cgroup"] = cgroups.divide(memory, processes)
 
     def _open(self) -> Answer:
-        """Makes the run's id, its directories, its mark of being unclosed, and its socket."""
+        """Makes the run's id, its directories, its socket, and its mark of being unclosed."""
         self._table, user = self._running, self._user
         files = state.new_run(user.uid, self._programs.journal_account)
         self._to_journal.send({"run": files.run, "path": files.path}, files.directories)
-        self._run.undo = state.make_undo_directory(user, files.run)
-        path, listener = state.listen(user.uid, files.run)
-        self._files.append(path)
-        (number, *_), (mark,) = self._lend(state.new_lock_file("unclosed", user.uid, files.run))
-        return [files.run, number], [listener, mark]
+        self._places["undo"] = str(state.make_undo_directory(user, files.run))
+        listener = self._lend(*state.listen(user.uid, files.run))[1]
+        mark = self._lend(*state.new_lock_file("unclosed", user.uid, files.run))
+        return mark[0], [*mark[1], *listener]
 
-    def _signal(self, pid: int, number: int) -> Answer:
+    def _signal(self, pid: int, number: int) -> None:
         if pid in self._children:
             os.kill(pid, number)
-        return _NOTHING
 
     def _peek(self, pid: int, seeks_directory: int) -> Answer:
         if pid not in self._children:
@@ -172,58 +167,51 @@ class Session:
         with socket.socket(fileno=self._monitor.take_descriptor()) as connection:
             return [peers.identify(connection).uid], ()
 
-    def _start_sandbox(self) -> Answer:
+    def _take_cache(self, name: int) -> Answer:
+        note = caches.take(path := caches.path_of(self._user.uid, name), self._user)
+        self._places["caches"].append(str(path))
+        return (), [note]
+
+    def _fork_sandbox(self) -> Answer:
+        """Its broker and init then wait for `build-sandbox`, so this can overlap the planning."""
         ours, theirs = zip(*(Channel.pair() for _ in range(3)), strict=True)
-        start = partial(start_broker, self._run, *theirs)
-        (pid,), (broker,) = self._start(
-            "enforcer-broker", None, start, *theirs, keep=self._run.user_namespace
-        )
+        start, keep = partial(start_broker, self._run, *theirs), self._run.user_namespace
+        (pid,), (broker,) = self._start("enforcer-broker", None, start, *theirs, keep=keep)
         self._inits[int(pid)] = ours[0]
         return [pid], [broker, ours[1].socket.detach(), ours[2].socket.detach()]
 
+    def _build_sandbox(self, pid: int) -> None:
+        with contextlib.suppress(ChannelClosed):  # it has told the monitor why
+            self._inits[pid].send(self._places)
+
     def _handles_of(self, pid: int) -> Handles | None:
         """Init sends them before the command starts, and then closes its end."""
-        if init := self._inits.get(pid):
-            init.socket.setblocking(False)
-            with contextlib.suppress(ChannelClosed):
-                if init.drain():
-                    view, backing, namespace, pidfd = (init.take_descriptor() for _ in range(4))
-                    self._handles[pid] = Handles(Roots(view, backing), namespace, pidfd)
+        with contextlib.suppress(KeyError, ChannelClosed):
+            (init := self._inits[pid]).socket.setblocking(False)
+            if init.drain():
+                view, backing, namespace, pidfd = (init.take_descriptor() for _ in range(4))
+                self._handles[pid] = Handles(Roots(view, backing), namespace, pidfd)
         return self._handles.get(pid)
 
-    def _kill_sandbox(self, pid: int) -> Answer:
+    def _kill_sandbox(self, pid: int) -> None:
         if handles := self._handles_of(pid):
             signal.pidfd_send_signal(handles.init, signal.SIGKILL)
-        return _NOTHING
 
-    def _release_sandbox(self, pid: int) -> Answer:
+    def _release_sandbox(self, pid: int) -> None:
         self._inits.pop(pid).close()
         for descriptor in _descriptors(self._handles.pop(pid, None)):
             os.close(descriptor)
-        return _NOTHING
 
     def _mount(self, *pids: int) -> Answer:
-        sandboxes = list(filter(None, map(self._handles_of, pids)))
-        if len(sandboxes) < len(pids):
+        if len(sandboxes := list(filter(None, map(self._handles_of, pids)))) < len(pids):
             raise ProcessLookupError(0, "the sandbox has ended")
         keep = [*self._run.user_namespace, *(n for each in sandboxes for n in _descriptors(each))]
-        work = partial(live_mounts.main, self._run, sandboxes)
+        work = partial(live_mounts.main, self._run, self._places["undo"], sandboxes)
         return self._start("enforcer-mount", None, work, keep=keep)
 
-    def _take_cache(self, name: int) -> Answer:
-        note = caches.take(path := caches.path_of(self._user.uid, name), self._user)
-        self._run.caches.append(path)
-        return (), [note]
-
-    def _done(self, action: Callable[..., None], *arguments: object) -> Answer:
-        action(*arguments)
-        return _NOTHING
-
-    def _lend(self, locked: tuple[Path, int] | None) -> Answer:
-        if not locked:
-            return _NOTHING
-        self._files.append(path := locked[0])
-        return [len(self._files) - 1, path.parent.parent.name, path.name], [locked[1]]
+    def _lend(self, path: Path, descriptor: int) -> Answer:
+        self._files.append(path)
+        return [len(self._files) - 1, path.parent.parent.name, path.name], [descriptor]
 
     def _start(
         self,
@@ -246,14 +234,14 @@ class Session:
                 self._children.discard(pid)
 
     def _finish(self) -> None:
-        """Not for long: a child that is stuck in the kernel outlives a SIGKILL."""
-        self._monitor.close()
+        for channel in (self._monitor, *self._inits.values()):
+            channel.close()
         if self._files:
             self._files[CONTROL_SOCKET].unlink(missing_ok=True)
         for pid in self._workers:
             self._signal(pid, signal.SIGKILL)
-        deadline = clock.now() + _DYING_SECONDS
-        while self._children and clock.now() < deadline:
+        deadline = time.monotonic() + 1  # a child that is stuck in the kernel outlives a SIGKILL
+        while self._children and time.monotonic() < deadline:
             time.sleep(0.002)
             self._reap()
 

@@ -20,14 +20,14 @@ from enforcer.text import quoted
 _ITSELF = os.O_PATH | os.O_NOFOLLOW
 
 
-def main(run: Sandboxing, sandboxes: Sequence[Handles], monitor: Channel) -> None:
+def main(run: Sandboxing, undo_path: str, sandboxes: Sequence[Handles], monitor: Channel) -> None:
     run.enter_user_namespace()
     mounts.enter_private_namespace()
     os.open("/proc/self/ns/mnt", os.O_RDONLY)  # keeps our mounts alive once we have left
     drop_privileges(run.user, keeping=process.CAP_SYS_ADMIN | process.CAP_SYS_CHROOT)
     process.allow_many_descriptors()
     monitor.limit = LARGE
-    order, undo = cast(LiveMount, monitor.receive()), os.open(run.undo, os.O_PATH)
+    order, undo = cast(LiveMount, monitor.receive()), os.open(undo_path, os.O_PATH)
     host = view.open_host()
     try:
         if order["type"] == "hold":

@@ -8,19 +8,18 @@ import signal
 import socket
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, cast
 
 from enforcer.kernel import mounts, process
-from enforcer.kernel.files import reopening_path
+from enforcer.kernel.files import open_unlinked, reopening_path
 from enforcer.locations import RUN_SOCKET
 from enforcer.privileged.processes import drop_privileges, spawn, spawn_peer
 from enforcer.privileged.programs import Programs
 from enforcer.privileged.sandbox import network, view
 from enforcer.protocol.launcher import Account
 from enforcer.protocol.mounts import Build, Roots
-from enforcer.protocol.startup import BrokerStart, Writable
+from enforcer.protocol.startup import BrokerStart, Places, Writable
 from enforcer.protocol.wire import LARGE, Channel
 
 
@@ -32,16 +31,12 @@ class Handles(NamedTuple):
     init: int  # a pidfd
 
 
-@dataclass
-class Sandboxing:
+class Sandboxing(NamedTuple):
     """What all of a run's sandboxes share."""
 
     programs: Programs
     user: Account
-    undo: Path = Path()
-    caches: list[Path] = field(default_factory=list)
-    cgroup: Path | None = None
-    user_namespace: list[int] = field(default_factory=list)  # one, if the run is rootless
+    user_namespace: list[int]  # one, if the run is rootless
 
     def enter_user_namespace(self) -> None:
         for namespace in self.user_namespace:
@@ -52,12 +47,13 @@ class Sandboxing:
 def start_broker(
     run: Sandboxing, launcher: Channel, gateway: Channel, for_init: Channel, monitor: Channel
 ) -> None:
-    root, undo = os.open("/", os.O_PATH), os.open(run.undo, os.O_RDONLY | os.O_DIRECTORY)
+    root = os.open("/", os.O_PATH)
     run.enter_user_namespace()
     process.unshare(process.CLONE_NEWNET | process.CLONE_NEWNS * bool(run.user_namespace))
     from_init, to_broker = Channel.pair()
     pid = _fork_init(run, (launcher, for_init, to_broker))
     network.configure(*run.programs.netlink)
+    undo = open_unlinked(root, from_init.receive()["undo"], os.O_RDONLY | os.O_DIRECTORY)
     # The broker goes on in a read-only copy of the host's mounts, so only `root` can write.
     read_only = mounts.open_tree(os.open("/", os.O_PATH))  # it lasts while this descriptor does
     mounts.mount_setattr(read_only, mounts.MOUNT_ATTR_RDONLY)
@@ -96,11 +92,13 @@ def _fork_init(run: Sandboxing, channels: Sequence[Channel]) -> int:
 
 def _init(run: Sandboxing, launcher: Channel, monitor: Channel, broker: Channel) -> None:
     os.setsid()
-    if run.cgroup:
-        (run.cgroup / "cgroup.procs").write_text("0")
     process.unshare(process.CLONE_NEWIPC | process.CLONE_NEWUTS)
+    # Mounts are copied only after this, since planning can set off an automount.
+    broker.send(places := cast(Places, launcher.receive()))
+    if places["cgroup"]:
+        Path(places["cgroup"], "cgroup.procs").write_text("0")
     mounts.enter_private_namespace()
-    caches = [os.open(path, os.O_PATH) for path in run.caches]
+    caches = [os.open(path, os.O_PATH) for path in places["caches"]]
     drop_privileges(run.user, keeping=process.CAP_SYS_ADMIN | process.CAP_CHOWN)
     monitor.limit = LARGE
     order = cast(Build, monitor.receive())

@@ -15,7 +15,6 @@ from enforcer.errors import EnforcerError
 from enforcer.kernel import mounts
 from enforcer.kernel.files import make_directories, open_unlinked, opened, parent_of
 from enforcer.kernel.mounts import MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY
-from enforcer.paths import lineage
 from enforcer.protocol.mounts import OWN_DIRECTORY, Build, Entry, Layout, Mask, Roots
 from enforcer.text import quoted
 
@@ -59,7 +58,7 @@ def build(order: Build, contents: int, caches: Sequence[int]) -> Roots:
         try:
             mounts.move_mount(mount, target := mount_point(roots, path, mount))
         except OSError as error:
-            if order["caches"].keys().isdisjoint(lineage(os.path.dirname(path))):
+            if not any(path.startswith(f"{cache}/") for cache in order["caches"]):
                 raise
             cause = "an earlier run left something in the way; `enforcer cache clear` removes it"
             raise EnforcerError(f"cannot show {quoted(path)}: {cause}") from error

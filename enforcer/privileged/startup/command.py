@@ -25,19 +25,20 @@ def main(arguments: list[str]) -> int:
     passed, programs = control_socket.from_systemd(), setup.prepare()
     server = passed or control_socket.listen(locations.control_socket())
     path = os.environ["ENFORCER_SOCKET"] = server.getsockname()
+    server.setblocking(False)
+    stop, tell = os.pipe()
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, signal.default_int_handler)
+        # Not by raising, since a hook that runs after a fork would swallow the exception.
+        signal.signal(number, lambda *_: os.write(tell, b"x"))
     gc.unfreeze()
     gc.collect()
     gc.freeze()
-    try:
-        listener.notify_systemd("READY=1")
-        logs.info("listening", socket=path, state=locations.state_directory())
-        listener.serve(server, programs)
-    except KeyboardInterrupt:
-        listener.notify_systemd("STOPPING=1")
-        # Systemd's socket stays, and holds new callers until the next daemon takes them.
-        if not passed:
-            os.unlink(path)
-        logs.info("stopped")
+    listener.notify_systemd("READY=1")
+    logs.info("listening", socket=path, state=locations.state_directory())
+    listener.serve(server, programs, stop)
+    listener.notify_systemd("STOPPING=1")
+    # Systemd's socket stays, and holds new callers until the next daemon takes them.
+    if not passed:
+        os.unlink(path)
+    logs.info("stopped")
     return 0

@@ -62,6 +62,7 @@ def prepare() -> Programs:
         broker=broker.main,
         init=init.main,
         cleanup=cleanup.main,
+        is_rootless=os.geteuid() != 0,
         monitor_account=monitor_account,
         journal_account=accounts.service_account(accounts.JOURNAL),
         netlink=(ipv4, ipv6),

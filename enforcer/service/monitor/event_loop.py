@@ -108,7 +108,7 @@ class WorkerConnection(Connection):
                 raise BrokenPipeError
             while self._unsent:
                 data, descriptors = self._unsent[0]
-                self._drop(self.channel.send_some(data, descriptors))
+                self._drop(_send_some(self.channel.socket, data, descriptors))
         except BlockingIOError:
             pass
         except OSError:
@@ -132,6 +132,13 @@ class WorkerConnection(Connection):
     def _drop_all(self) -> None:
         while self._unsent:
             self._drop(len(self._unsent[0][0]))
+
+
+def _send_some(sock: socket.socket, data: bytes, descriptors: Sequence[int]) -> int:
+    """Returns how much of it went, with the descriptors."""
+    if descriptors:
+        return socket.send_fds(sock, [data], descriptors)
+    return sock.send(data, socket.MSG_NOSIGNAL)
 
 
 class EventLoop:

@@ -19,7 +19,7 @@ from enforcer.seccomp import filters
 from enforcer.service.monitor.admission import Admission
 from enforcer.service.monitor.event_loop import Connection, EventLoop, out_of_turn
 from enforcer.service.monitor.journal_client import JournalClient
-from enforcer.service.monitor.launcher_client import Launcher, LockFile
+from enforcer.service.monitor.launcher_client import Forked, Launcher, LockFile
 from enforcer.service.monitor.ledger import Ledger
 from enforcer.service.monitor.planner_client import PlannerClient, Processes
 from enforcer.service.monitor.recorder import Recorder
@@ -47,6 +47,7 @@ class Launched(NamedTuple):
     ledger: Ledger
     control_socket: int
     unclosed: LockFile
+    forked: Forked  # for the command
 
 
 def launch(
@@ -73,6 +74,7 @@ def launch(
                 loop, watchdog, planner, client
             )  # if it gave up, it has the better reason
         raise
+    forked = launcher.fork_sandbox()
     plan = _receive_plan(loop, watchdog, planner, client)
     notices = [*plan.notices, *admission.apply(plan.limits)]
     plan = plan.model_copy(update={"notices": notices})
@@ -81,7 +83,7 @@ def launch(
     for operation in plan.operations:
         operations.validate(operation, known)
     try:
-        (run, number), (control_socket, mark) = launcher.ask("open-journal")
+        (number, kind, run), (mark, control_socket) = launcher.ask("open-journal")
     except OSError as error:
         place = quoted(locations.state_directory())
         raise EnforcerError(f"cannot start a journal in {place}: {error.strerror}") from error
@@ -121,7 +123,8 @@ def launch(
         journal=journal,
         ledger=ledger,
         control_socket=control_socket,
-        unclosed=LockFile(number, "unclosed", run, mark),
+        unclosed=LockFile(number, kind, run, mark),
+        forked=forked,
     )
 
 

@@ -28,6 +28,15 @@ class LockFile(NamedTuple):
     descriptor: int
 
 
+class Forked(NamedTuple):
+    """A sandbox's broker and init, which wait to be told what to build."""
+
+    pid: int  # the broker's
+    broker: int
+    for_gateway: int  # the other end of the broker's channel to the gateway
+    init: int
+
+
 class Launcher:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -55,6 +64,10 @@ class Launcher:
         """Returns a new helper's pid, and the channel to it."""
         (pid,), (descriptor,) = self.ask(name, *numbers)
         return pid, Channel.from_descriptor(descriptor)
+
+    def fork_sandbox(self) -> Forked:
+        values, descriptors = self.ask("fork-sandbox")
+        return Forked(*values, *descriptors)
 
     def new_log(self) -> LockFile:
         values, descriptors = self.ask("new-log")

@@ -120,7 +120,9 @@ class Monitor:
             run, plan, self._granting, self._approvals, launched.control_socket
         )
         self._cache_quota = CacheQuota(run, plan, self._admission.cache_quota)
-        self._main = Sandbox(run, dispatcher, MAIN_HOLDER, plan, None, self._tell, lambda _: None)
+        self._main = Sandbox(
+            run, dispatcher, MAIN_HOLDER, plan, None, self._tell, lambda _: None, launched.forked
+        )
 
         run.watchdog.say, run.workers.on_late = self._tell_of_wait, self._end_late_worker
         peers = (

@@ -24,7 +24,7 @@ from enforcer.service.monitor import lost_saves, mount_orders, stalls, summary
 from enforcer.service.monitor.caches import Caches
 from enforcer.service.monitor.event_loop import Connection, EventLoop, OutOfTurn
 from enforcer.service.monitor.helpers import Helpers, Result, sweeping
-from enforcer.service.monitor.launcher_client import Launcher
+from enforcer.service.monitor.launcher_client import Forked, Launcher
 from enforcer.service.monitor.ledger import Ledger
 from enforcer.service.monitor.planner_client import PlannerClient
 from enforcer.service.monitor.watchdog import Wait, Watchdog
@@ -83,6 +83,7 @@ class Sandbox:
         parent: "Sandbox | None",
         tell: Callable[[Message, Sequence[int]], None],
         on_end: Callable[["Sandbox"], None],
+        forked: Forked | None = None,
     ) -> None:
         """`tell` passes `started` and `stopped` to whoever stands in for the command."""
         self.handlers = handlers
@@ -105,14 +106,15 @@ class Sandbox:
         self._streams: dict[str, int] = {}
         self._close_api: Callable[[], None] = lambda: None
 
-        self._start()
+        self._start(forked)
         subject = "the launch" if parent is None else f"the launch of {name}"
         self._await(Wait(self.pid, subject, self._give_up, STARTING_SECONDS, may_idle=True))
 
-    def _start(self) -> None:
+    def _start(self, forked: Forked | None) -> None:
         run, plan, caches = self._run, self.plan, self._run.caches.take(self.plan)
         self._logs = [run.launcher.new_log()]
-        (self.pid,), (broker, to_gateway, init) = run.launcher.ask("start-sandbox")  # the broker's
+        self.pid, broker, to_gateway, init = forked or run.launcher.fork_sandbox()
+        run.launcher.ask("build-sandbox", self.pid)
         self._broker = run.loop.connect(Channel.from_descriptor(broker), "worker")
         self._broker.listen(
             partial(self.handlers.from_broker, self, self._broker), self._broker_gone

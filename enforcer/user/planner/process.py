@@ -70,6 +70,9 @@ def main(start: PlannerStart) -> None:
         gateway.send(setup.model_dump(by_alias=True))
         del plan, setup
         _serve(monitor, grants, api)
+        # Exiting would close it too, but only after the slow part: freeing our memory.
+        with contextlib.suppress(OSError):
+            monitor.socket.shutdown(socket.SHUT_RDWR)
 
 
 def _receive_ceiling(monitor: Channel) -> Ceiling | None:
