@@ -26,11 +26,11 @@ def serve(server: socket.socket, programs: Programs, stop: int) -> None:
     """Until `stop` is readable."""
     children: dict[int, int] = {}  # pid -> the uid that it serves
     next_clearing = time.monotonic()
-    ready: list[socket.socket | int] = []
+    ready: list[int] = []
     while stop not in ready:
         while children and (pid := os.waitpid(-1, os.WNOHANG)[0]):
             children.pop(pid, None)
-        if server in ready:
+        if server.fileno() in ready:
             with contextlib.suppress(BlockingIOError, ChannelClosed), server.accept()[0] as caller:
                 _hand_over(Channel(caller), children, programs)
         if time.monotonic() >= next_clearing:
@@ -38,7 +38,7 @@ def serve(server: socket.socket, programs: Programs, stop: int) -> None:
             with contextlib.suppress(BlockingIOError):
                 children[spawn("enforcer-clear", lambda: retention.clear(programs), [])] = _NOBODY
         notify_systemd("WATCHDOG=1")
-        ready = [*select.select([server, stop], [], [], _TICK_SECONDS)[0]]
+        ready = select.select([server.fileno(), stop], [], [], _TICK_SECONDS)[0]
 
 
 def notify_systemd(state: str) -> None:

@@ -74,15 +74,16 @@ class Session:
         }
 
     def serve(self, client: Channel, caller: Caller) -> None:
-        program = self._programs.cache_command
-        if caller.greeting["type"] == "run":
-            program, self._launch = self._programs.monitor, client.take_descriptor()
+        programs, is_run = self._programs, caller.greeting["type"] == "run"
+        program = programs.monitor if is_run else programs.cache_command
+        account, work = programs.monitor_account, lambda us: program(us, client, caller)
+        pid, self._monitor = spawn_peer("enforcer-mon", account, work, client.fileno())
+        self._children.add(pid)
+        if is_run:
+            self._start_workers(Channel.from_descriptor(client.take_descriptor()))
         else:
             self._table = self._for_caches
-        account, work = self._programs.monitor_account, lambda us: program(us, client, caller)
-        pid, self._monitor = spawn_peer("enforcer-mon", account, work, client.fileno())
         client.close()
-        self._children.add(pid)
         try:
             while True:
                 self._answer(**self._monitor.receive())
@@ -104,10 +105,9 @@ class Session:
             for descriptor in descriptors:
                 os.close(descriptor)
 
-    def _admit(self, most_runs: int) -> Answer:
-        """Takes one of the user's slots, and starts the planner and the gateway."""
-        programs, user, self._table = self._programs, self._user, self._admitted
-        slot, launch = state.admit(user, most_runs), Channel.from_descriptor(self._launch)
+    def _start_workers(self, launch: Channel) -> None:
+        """The planner and the gateway. They read nothing until the monitor has admitted the run."""
+        programs, user = self._programs, self._user
         (to_gateway, to_planner), (lookups, answers) = Channel.pair(), Channel.pair()
 
         # If the launcher died before the prctl, the monitor has ended, and so then do they.
@@ -122,7 +122,12 @@ class Session:
         planner = self._start("enforcer-plan", user, plan, answers, to_gateway, launch)
         gateway = self._start("enforcer-gate", user, serve, to_planner)
         self._workers = [int(pid) for (pid,), _ in (planner, gateway)]
-        return self._workers, [slot, lookups.socket.detach(), *planner[1], *gateway[1]]
+        self._to_workers = [lookups.socket.detach(), *planner[1], *gateway[1]]
+
+    def _admit(self, most_runs: int) -> Answer:
+        """Takes one of the user's slots."""
+        self._table = self._admitted
+        return self._workers, [state.admit(self._user, most_runs), *self._to_workers]
 
     def _prepare(self) -> Answer:
         """Starts the journal, and sets the run apart. The planner is at work meanwhile."""

@@ -6,6 +6,7 @@ host's directories are bound on top, read-only and at their own paths.
 
 import contextlib
 import errno
+import functools
 import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
@@ -71,8 +72,9 @@ def build(order: Build, contents: int, caches: Sequence[int]) -> Roots:
 
 
 def put(root: int, entries: Iterable[Entry], contents: int = -1) -> None:
+    make_once = functools.cache(make_directories)
     for kind, path, mode, target, start, size in entries:
-        make_directories(root, os.path.dirname(path))
+        make_once(root, os.path.dirname(path))
         with parent_of(root, path) as (parent, name), contextlib.suppress(FileExistsError):
             if kind == "directory":
                 os.mkdir(name, dir_fd=parent)

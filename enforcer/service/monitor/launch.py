@@ -97,7 +97,6 @@ def launch(
         project=plan.project,
         profiles=plan.profiles,
     )
-    launcher.ask("mark-last")
     state = State(
         known,
         Origin(plan.cwd, plan.home),

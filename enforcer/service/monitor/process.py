@@ -143,6 +143,7 @@ class Monitor:
         run.workers.announce(in_order(self._ledger.state.grants.values()))
         self._cache_quota.begin(self._main)
         self._main.begin()
+        run.launcher.tell("mark-last")
         run.loop.later(_TICK_SECONDS, self._tick)
         while run.sandboxes:
             run.loop.turn(min(self._ledger.next_expiry - clock.now(), _TICK_SECONDS))
@@ -178,7 +179,9 @@ class Monitor:
         run, planner = self._run, self._run.planner
         with contextlib.suppress(OSError):
             planner.connection.channel.socket.shutdown(socket.SHUT_WR)
-        run.launcher.tell("signal", run.gateway_pid, signal.SIGKILL)
+        # Otherwise the launcher does it in a moment, and its exit does not slow ours.
+        if self._main.failure or run.needs_closing:
+            run.launcher.tell("signal", run.gateway_pid, signal.SIGKILL)
         if not self._main.failure:
             run.loop.run_until(lambda: not planner.connection.is_open, _PLANNER_EXIT_SECONDS)
         self._hear_client_out()

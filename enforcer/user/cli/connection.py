@@ -1,14 +1,21 @@
 """Reaches the daemon. Root where none listens, and a user where none is installed, start a
-launcher for this one command."""
+launcher for this one command.
 
-import contextlib
+Until the channel is wanted, this uses only `_socket`. `socket` and `json` are slow to import,
+and the daemon can start a run's processes meanwhile.
+"""
+
+import _socket
 import os
 import sys
 
 from enforcer import locations, rootless
 from enforcer.errors import EnforcerError
-from enforcer.protocol.wire import LARGE, Channel
 from enforcer.text import printable, quoted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from enforcer.protocol.wire import Channel
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _LAUNCHER_DESCRIPTOR = 3
@@ -25,12 +32,12 @@ class Connection:
         path = path or locations.control_socket()
         self._launcher: int | None = None
         try:
-            self._channel = Channel.connect(path, LARGE) if not is_rootless else self._start(True)
+            self._socket = self._start(True) if is_rootless else _connect(path)
         except (FileNotFoundError, ConnectionRefusedError):
             if may_start and os.geteuid() == 0:
-                self._channel = self._start(False)
+                self._socket = self._start(False)
             elif may_start and is_rootless is None and rootless.applies():
-                self._channel = self._start(True)
+                self._socket = self._start(True)
             else:
                 raise EnforcerError(_no_daemon(path)) from None
         except OSError as error:
@@ -41,12 +48,29 @@ class Connection:
     def is_own_launcher(self) -> bool:
         return self._launcher is not None
 
-    def __enter__(self) -> Channel:
+    def greet(self, line: str) -> int:
+        """Sends a message ahead, with one end of a new socket pair. Returns the other end."""
+        ours, theirs = _socket.socketpair()
+        rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, theirs.fileno().to_bytes(4, sys.byteorder)
+        try:
+            self._socket.sendmsg([line.encode() + b"\n"], [rights])
+        except OSError:
+            pass  # The daemon's reason is waiting on the channel.
+        finally:
+            theirs.close()
+        return ours.detach()
+
+    def __enter__(self) -> "Channel":
+        from enforcer.protocol.wire import LARGE, Channel
+
+        self._channel = Channel.from_descriptor(self._socket.detach(), LARGE)
         return self._channel
 
     def __exit__(self, *_: object) -> None:
         self._channel.close()
         if self._launcher is not None:
+            import contextlib
+
             # If our caller ignores SIGCHLD, the kernel has reaped it.
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(self._launcher, 0)
@@ -54,12 +78,12 @@ class Connection:
                 log.seek(0)
                 os.write(2, log.read(_MAX_LOG))
 
-    def _start(self, is_rootless: bool) -> Channel:
+    def _start(self, is_rootless: bool) -> _socket.socket:
         if os.path.exists(locations.RUN_SOCKET):
             raise EnforcerError("this is a run already; in here, see `enforcer delegate`")
-        ours, theirs = Channel.pair(LARGE)
         # Not our stderr, which a process that is stuck in the kernel would keep open after us.
         self._log = os.memfd_create("log")
+        ours, theirs = _socket.socketpair()
         environment = {
             "ENFORCER_SOCKET": locations.control_socket(),
             "ENFORCER_STATE_DIR": locations.state_directory(),
@@ -86,6 +110,12 @@ class Connection:
         finally:
             theirs.close()
         return ours
+
+
+def _connect(path: str) -> _socket.socket:
+    connection = _socket.socket(_socket.AF_UNIX)
+    connection.connect(path)
+    return connection
 
 
 def _no_daemon(path: str) -> str:

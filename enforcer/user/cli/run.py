@@ -5,7 +5,6 @@ import os
 import pwd
 
 from enforcer.errors import EnforcerError
-from enforcer.protocol.wire import LARGE, Channel, ChannelClosed
 from enforcer.text import quoted
 from enforcer.user.cli import sudo
 from enforcer.user.cli.connection import Connection
@@ -60,14 +59,10 @@ def main(arguments: list[str]) -> int:
     }
     if "--ask" in switches:
         launch["ask"] = True
-    greeting: client.Greeting = {
-        "type": "run",
-        "version": 1,
-        "sudo_uid": sudo_uid,
-        "can_prompt": layout.exclusive,
-    }
-    with (connection := Connection(may_start=True)) as channel:
-        _send(channel, greeting, launch)
+    connection = Connection(may_start=True)
+    for_launch = connection.greet(greeting(sudo_uid, layout.exclusive))
+    with connection as channel:
+        _send(launch, for_launch)
 
         # Loaded while the sandbox is being built.
         from enforcer.user.lib.terminal.relay import Relay
@@ -82,6 +77,12 @@ def main(arguments: list[str]) -> int:
     relay.pass_on_interrupt(status)
     gc.freeze()  # Skips the garbage collection at exit, about 2 ms.
     return status
+
+
+def greeting(sudo_uid: int | None, can_prompt: bool) -> str:
+    """A `client.Greeting`, spelt without `json`: see connection.py."""
+    members = f'"sudo_uid":{sudo_uid or "null"},"can_prompt":{str(can_prompt).lower()}'
+    return f'{{"type":"run","version":1,{members}}}'
 
 
 def parse(arguments: list[str]) -> tuple["client.CommandLine", set[str]]:
@@ -153,14 +154,13 @@ def _process_context(sudo_uid: int | None) -> "client.ProcessContext":
     return {"cwd": cwd, "environment": environment, "umask": umask}
 
 
-def _send(channel: Channel, greeting: "client.Greeting", launch: "client.Launch") -> None:
-    ours, theirs = Channel.pair(LARGE)
+def _send(launch: "client.Launch", descriptor: int) -> None:
+    from enforcer.protocol.wire import Channel, ChannelClosed
+
+    planner = Channel.from_descriptor(descriptor)
     try:
-        channel.send(greeting, [theirs.fileno()])
-        theirs.close()
-        ours.send(launch)
+        planner.send(launch)
     except ChannelClosed:
         pass  # The monitor's reason is waiting on the channel, and the relay reports it.
     finally:
-        theirs.close()
-        ours.close()
+        planner.close()

@@ -2,13 +2,15 @@
 
 import os
 import pwd
-import select
-from collections.abc import Iterable
 
 from enforcer.errors import EnforcerError
-from enforcer.protocol.wire import Channel
 from enforcer.text import quoted
-from enforcer.user.lib.terminal.stream_copy import wait_ready
+
+TYPE_CHECKING = False  # `enforcer run` imports this before it greets the daemon
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from enforcer.protocol.wire import Channel
 
 _NO_GROUP = 65534
 
@@ -24,9 +26,13 @@ def caller() -> int | None:
     return int(text) or None
 
 
-def drop_root(uid: int, channels: Iterable[Channel], timeout: float | None = None) -> None:
+def drop_root(uid: int, channels: "Iterable[Channel]", timeout: float | None = None) -> None:
     """Drops root permanently. Import what is still needed first, since the user may be unable to
     read our files."""
+    import select
+
+    from enforcer.user.lib.terminal.stream_copy import wait_ready
+
     try:
         gid = pwd.getpwuid(uid).pw_gid
     except KeyError:
