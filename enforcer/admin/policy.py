@@ -1,6 +1,7 @@
 """The administrator's `policy.toml`. With no file, the defaults apply. A broken one denies."""
 
 import grp
+import os
 import pwd
 from functools import lru_cache
 from typing import Annotated
@@ -45,9 +46,21 @@ class Policy(Section):
     retention: Retention = Retention()
 
 
+def read(descriptor: int | None) -> Policy:
+    """Closes the descriptor, from `policy_file.open_checked`. The same text is the same object."""
+    if descriptor is None:
+        return _parse(b"")
+    try:
+        return _parse(os.pread(descriptor, policy_file.MAX_BYTES + 1, 0))
+    except OSError as error:
+        place = printable(policy_file.path())
+        raise EnforcerError(f"{policy_file.BROKEN}{place}: {error.strerror}") from error
+    finally:
+        os.close(descriptor)
+
+
 @lru_cache(maxsize=1)
-def parse(content: bytes) -> Policy:
-    """`content` is from `policy_file.read`. The same content gives the same object."""
+def _parse(content: bytes) -> Policy:
     file, most = policy_file.path(), policy_file.MAX_BYTES
     try:
         if len(content) > most:

@@ -30,15 +30,3 @@ def open_checked() -> int | None:
             if not isinstance(error, FileNotFoundError) or os.path.islink(place):
                 raise EnforcerError(f"{BROKEN}{printable(place)}: {error.strerror}") from error
     return None
-
-
-def read(descriptor: int | None) -> bytes:
-    """Closes it. One byte more than MAX_BYTES means that it is too large."""
-    if descriptor is None:
-        return b""
-    try:
-        return os.pread(descriptor, MAX_BYTES + 1, 0)
-    except OSError as error:
-        raise EnforcerError(f"{BROKEN}{printable(path())}: {error.strerror}") from error
-    finally:
-        os.close(descriptor)

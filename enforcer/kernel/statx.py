@@ -5,7 +5,8 @@ import os
 import struct
 from typing import NamedTuple
 
-from enforcer.kernel.files import AT_FDCWD, AT_SYMLINK_NOFOLLOW
+from enforcer.kernel.file_calls import AT_SYMLINK_NOFOLLOW
+from enforcer.kernel.files import AT_FDCWD
 from enforcer.kernel.libc import call
 
 _STATX_BASIC_STATS = 0x7FF

@@ -12,6 +12,7 @@ from enforcer.kernel import process
 from enforcer.protocol.launcher import Account
 from enforcer.protocol.wire import Channel, ChannelClosed
 
+Work = Callable[[Channel], object]
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -64,9 +65,7 @@ def spawn(
         os._exit(status)
 
 
-def spawn_peer(
-    name: str, account: Account | None, work: Callable[[Channel], object], *keep: int
-) -> tuple[int, Channel]:
+def spawn_peer(name: str, account: Account | None, work: Work, *keep: int) -> tuple[int, Channel]:
     """Like `spawn`, with a channel to the child. With no account, `work` drops privileges."""
 
     def child() -> None:

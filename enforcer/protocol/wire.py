@@ -51,16 +51,6 @@ class Channel:
     def from_descriptor(cls, descriptor: int, limit: int = SMALL) -> "Channel":
         return cls(socket.socket(fileno=descriptor), limit)
 
-    @classmethod
-    def connect(cls, path: str, limit: int = SMALL) -> "Channel":
-        sock = socket.socket(socket.AF_UNIX)
-        try:
-            sock.connect(path)
-        except OSError:
-            sock.close()
-            raise
-        return cls(sock, limit)
-
     def fileno(self) -> int:
         return self.socket.fileno()
 

@@ -28,8 +28,9 @@ FILE = {"path": "/p/f", "sha256": "0" * 64, "size": 1, "mode": "100644"}
 ASK = """
 import contextlib, json, sys
 from enforcer import locations
-from enforcer.protocol.wire import Channel, ChannelClosed
-channel = Channel.connect(locations.control_socket())
+from enforcer.protocol.connecting import connect
+from enforcer.protocol.wire import ChannelClosed
+channel = connect(locations.control_socket())
 for message in json.loads(sys.argv[1]):
     with contextlib.suppress(ChannelClosed):
         channel.send(message)

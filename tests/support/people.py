@@ -39,10 +39,10 @@ class Daemon:
             "ENFORCER_CONFIG_DIR": str(self.policy.parent),
         }
 
-    def start(self):
+    def start(self, command=(ENFORCER, "daemon")):
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
-                [ENFORCER, "daemon"], env=self.environment, stdin=subprocess.DEVNULL, stderr=log
+                command, env=self.environment, stdin=subprocess.DEVNULL, stderr=log
             )
         wait_until(lambda: "listening" in self.log.read_text() or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()

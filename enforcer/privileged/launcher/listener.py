@@ -64,7 +64,7 @@ def _hand_over(client: Channel, children: dict[int, int], programs: Programs) ->
 
 def _runs_allowed() -> int:
     """Only a bound on processes. The monitor is what validates the policy, and applies it."""
-    with contextlib.suppress(ValueError, KeyError, TypeError):
-        text = policy_file.read(policy_file.open_checked()).decode("utf-8-sig")
-        return int(tomllib.loads(text)["limits"]["runs"])
+    file = open(policy_file.open_checked() or os.devnull, encoding="utf-8-sig")  # noqa: SIM115
+    with file, contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        return int(tomllib.loads(file.read(policy_file.MAX_BYTES))["limits"]["runs"])
     return policy_file.DEFAULT_RUNS

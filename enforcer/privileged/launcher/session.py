@@ -17,7 +17,7 @@ from enforcer.config import policy_file
 from enforcer.errors import EnforcerError
 from enforcer.kernel import process
 from enforcer.privileged.launcher import caches, cgroups, peek, peers, state
-from enforcer.privileged.processes import spawn_peer
+from enforcer.privileged.processes import Work, spawn_peer
 from enforcer.privileged.programs import Programs
 from enforcer.privileged.sandbox import live_mounts, rootless
 from enforcer.privileged.sandbox.start import Handles, Sandboxing, start_broker
@@ -219,15 +219,10 @@ class Session:
         return [len(self._files) - 1, path.parent.parent.name, path.name], [descriptor]
 
     def _start(
-        self,
-        name: str,
-        account: Account | None,
-        work: Callable[[Channel], None],
-        *given: Channel,
-        keep: Sequence[int] = (),
+        self, name: str, who: Account | None, work: Work, *given: Channel, keep: Sequence[int] = ()
     ) -> Answer:
         """Returns the child's pid, and the monitor's end of a channel to it."""
-        pid, channel = spawn_peer(name, account, work, *keep, *(each.fileno() for each in given))
+        pid, channel = spawn_peer(name, who, work, *keep, *(each.fileno() for each in given))
         for each in given:
             each.close()
         self._children.add(pid)

@@ -28,7 +28,7 @@ _REACHED = {
 def read_policy(launcher: Launcher) -> policy.Policy:
     """At each use, so that a change needs no restart."""
     file = next(iter(launcher.ask("open-policy").descriptors), None)
-    return policy.parse(policy_file.read(file))
+    return policy.read(file)
 
 
 class Admission:

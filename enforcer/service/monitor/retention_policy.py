@@ -1,11 +1,10 @@
 """Reads the policy's `[retention]` for the launcher, which holds no parser for it."""
 
 from enforcer.admin import policy
-from enforcer.config import policy_file
 from enforcer.config.limits import in_seconds
 from enforcer.protocol.wire import Channel
 
 
 def main(launcher: Channel, file: int | None) -> None:
-    keep = policy.parse(policy_file.read(file)).retention
+    keep = policy.read(file).retention
     launcher.send({kind: in_seconds(text) if text else float("inf") for kind, text in keep})

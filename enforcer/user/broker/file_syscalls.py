@@ -7,14 +7,8 @@ from collections.abc import Callable
 
 from enforcer.kernel import file_calls
 from enforcer.kernel.copying import SET_ID
-from enforcer.kernel.files import (
-    AT_EMPTY_PATH,
-    AT_FDCWD,
-    AT_REMOVEDIR,
-    AT_SYMLINK_FOLLOW,
-    AT_SYMLINK_NOFOLLOW,
-    reopening_path,
-)
+from enforcer.kernel.file_calls import AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW
+from enforcer.kernel.files import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_FOLLOW, reopening_path
 from enforcer.kernel.statx import cached_inode
 from enforcer.seccomp.sandbox_policy import CHATTR_REQUESTS
 from enforcer.user.broker import umasks

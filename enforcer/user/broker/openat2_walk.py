@@ -10,15 +10,13 @@ import stat
 from typing import NamedTuple
 
 from enforcer.kernel import files, filesystems
-from enforcer.kernel.files import (
-    AT_FDCWD,
+from enforcer.kernel.file_calls import (
     RESOLVE_BENEATH,
     RESOLVE_IN_ROOT,
     RESOLVE_NO_MAGICLINKS,
-    RESOLVE_NO_SYMLINKS,
     RESOLVE_NO_XDEV,
-    reopening_path,
 )
+from enforcer.kernel.files import AT_FDCWD, RESOLVE_NO_SYMLINKS, reopening_path
 from enforcer.user.broker.resolve import proc_self_target
 from enforcer.user.broker.trapped_call import Call, fail
 

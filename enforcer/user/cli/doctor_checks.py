@@ -116,7 +116,7 @@ def _reach_into_self() -> None:
 def _policy() -> str:
     if os.path.exists(policy_file.path()) and not os.access(policy_file.path(), os.R_OK):
         raise _Note(f"only root can check {quoted(policy_file.path())}")
-    rules = policy.parse(policy_file.read(policy_file.open_checked()))
+    rules = policy.read(policy_file.open_checked())
     policy.require_access(rules, Account(os.getuid(), os.getgid(), tuple(os.getgroups())))
     ceiling = "under a ceiling" if rules.ceiling else "with no ceiling"
     return f"you may have {rules.limits.runs} runs at once, {ceiling}"

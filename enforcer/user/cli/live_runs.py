@@ -10,7 +10,8 @@ from enforcer.errors import EnforcerError
 from enforcer.journal import runs
 from enforcer.kernel.files import reopening_path
 from enforcer.protocol import client, control
-from enforcer.protocol.wire import LARGE, Channel, ChannelClosed
+from enforcer.protocol.connecting import connect
+from enforcer.protocol.wire import ChannelClosed
 from enforcer.text import quoted
 from enforcer.user.cli import sudo
 
@@ -30,7 +31,7 @@ class LiveRun:
             directory = os.open(place, os.O_PATH)
             try:
                 # By descriptor, since the whole path may be too long for a socket's address.
-                self.channel = Channel.connect(f"{reopening_path(directory)}/{name}", LARGE)
+                self.channel = connect(f"{reopening_path(directory)}/{name}")
             finally:
                 os.close(directory)
         except (FileNotFoundError, ConnectionRefusedError):
