@@ -23,6 +23,7 @@ define check_source
 endef
 
 .PHONY: demo test test-quick test-rootless check pins bench eval fuzz test-faults test-kernel test-tools
+.PHONY: test-upgrade
 
 demo:
 	$(call ensure_packages,$(BASE_PACKAGES))
@@ -55,6 +56,10 @@ pins:
 FAULT_SEEDS ?= 0:2000
 test-faults: test-tools
 	FAULT_SEEDS=$(FAULT_SEEDS) $(VENV)/bin/pytest -q -n 3 tests/faults
+
+# Outside CI: upgrades a released service that has live runs. RELEASES names other commits.
+test-upgrade: test-tools $(VENV)/.upgrade
+	$(VENV)/bin/pytest -q tests/service/upgrade.py
 
 # The enforcement tests on the oldest kernel that we support, under emulation. ARGS go to pytest.
 test-kernel: test-tools

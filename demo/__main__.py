@@ -16,7 +16,7 @@ from rich.console import Console
 
 from demo.papers import COSTS, SALES, write_pdf
 from enforcer import rootless
-from enforcer.kernel import mounts, process
+from enforcer.kernel import mounts, process, user_namespace
 from tests.support.github import HOSTS, TOKEN, GitHub
 from tests.support.servers import CertificateAuthority
 
@@ -146,7 +146,7 @@ def isolate() -> None:
         sys.exit("demo: with a service installed nothing is rootless; run `sudo make demo`")
     try:
         if os.geteuid() != 0:
-            process.enter_user_namespace()
+            user_namespace.enter()
         process.unshare(process.CLONE_NEWNET)
         mounts.enter_private_namespace()
     except OSError as error:

@@ -6,7 +6,6 @@ import os
 import resource
 import struct
 from collections.abc import Collection
-from pathlib import Path
 
 from enforcer.kernel.libc import call
 
@@ -39,15 +38,6 @@ _LINUX_CAPABILITY_VERSION_3 = 0x20080522
 
 def unshare(flags: int) -> None:
     call("unshare", flags)
-
-
-def enter_user_namespace(*, as_root: bool = False) -> None:
-    """A new one, in which only the caller's own ids are mapped: each to itself, or to 0."""
-    uid, gid = os.geteuid(), os.getegid()
-    unshare(CLONE_NEWUSER)
-    Path("/proc/self/setgroups").write_text("deny")
-    Path("/proc/self/uid_map").write_text(f"{0 if as_root else uid} {uid} 1")
-    Path("/proc/self/gid_map").write_text(f"{0 if as_root else gid} {gid} 1")
 
 
 def setns(descriptor: int, kind: int) -> None:

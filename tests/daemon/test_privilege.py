@@ -16,8 +16,8 @@ from tests.support.people import wait_until
 MAX_LINES = 2000
 OURS = CHECKOUT / "enforcer"
 STANDARD = Path(sysconfig.get_path("stdlib"))
-# The daemon executes these too, but only under systemd, which a traced daemon is not.
-UNDER_SYSTEMD = {OURS / "kernel/sd_bus.py"}
+# The daemon executes these too, but only under systemd or to word an error.
+UNTRACED = {OURS / "kernel/sd_bus.py", OURS / "text.py"}
 
 
 def status(process):
@@ -63,7 +63,7 @@ def test_little_of_ours_and_nothing_of_anyone_elses_executes_with_a_capability(
     folders = (OURS / "privileged/launcher", OURS / "privileged/sandbox")
     expected = {file for folder in folders for file in folder.glob("[a-z]*.py")}
     assert expected - ours == {OURS / "privileged/sandbox/rootless.py"}
-    lines = {file: len(file.read_text().splitlines()) for file in ours | UNDER_SYSTEMD}
+    lines = {file: len(file.read_text().splitlines()) for file in ours | UNTRACED}
     print(
         *(f"{count:5} {file.relative_to(OURS)}" for file, count in sorted(lines.items())), sep="\n"
     )

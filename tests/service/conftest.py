@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from tests.service.container import Container
 from tests.support.people import Daemon, User
 
 # Unlike any that another pytest worker uses, since some tests look for a user's processes.
@@ -39,3 +40,14 @@ def subject(workspace, governed):
 @pytest.fixture
 def other_subject(workspace, governed):
     return User(next(_uids), workspace / "other", governed)
+
+
+@pytest.fixture
+def machine(workspace):
+    container = Container(workspace)
+    try:
+        container.boot()
+        container.install_wheel()
+        yield container
+    finally:
+        container.stop()

@@ -133,13 +133,13 @@ class Container:
         subprocess.run(build, cwd=CHECKOUT, check=True, capture_output=True)
         return root
 
-    def install_wheel(self):
+    def install_wheel(self, directory="/opt"):
         """The dependencies are the test environment's, so that no index is needed."""
         self.output(
             f"""set -e
             /usr/bin/python3 -m venv --without-pip {VENV}
             PYTHONPATH=/opt/libraries {VENV}/bin/python -m pip install --no-index --no-deps \
-                --force-reinstall --quiet /opt/*.whl
+                --force-reinstall --quiet {directory}/*.whl
             echo /opt/libraries > "$(echo {VENV}/lib/*/site-packages)/libraries.pth"
             """
         )

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.service.container import VENV, Container
+from tests.service.container import VENV
 from tests.support.people import wait_until
 
 pytestmark = [pytest.mark.needs_root, pytest.mark.timeout(600)]
@@ -38,17 +38,6 @@ except BlockingIOError:
 print("started", started)
 open("after.txt", "w").write("saved")'
 """
-
-
-@pytest.fixture
-def machine(workspace):
-    container = Container(workspace)
-    try:
-        container.boot()
-        container.install_wheel()
-        yield container
-    finally:
-        container.stop()
 
 
 def test_the_life_of_the_service(machine):

@@ -11,7 +11,7 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-from enforcer.kernel import process
+from enforcer.kernel import user_namespace
 from enforcer.privileged.launcher import state
 from enforcer.protocol.launcher import Account
 
@@ -60,7 +60,7 @@ def measure(uid: int) -> int:
     command = ["du", "--max-depth=1", "--one-file-system", "--block-size=1"]
     directory, quiet = state.of_user("caches", uid), subprocess.DEVNULL  # files vanish meanwhile
     # Rootless, du too must get into a directory that a run has closed.
-    enter = partial(process.enter_user_namespace, as_root=True) if os.geteuid() else None
+    enter = partial(user_namespace.enter, as_root=True) if os.geteuid() else None
     with open(writing) as output:
         subprocess.Popen(
             command, cwd=directory, env=_ENVIRONMENT, stdout=output, stderr=quiet, preexec_fn=enter

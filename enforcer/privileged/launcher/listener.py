@@ -4,14 +4,16 @@ when it stops."""
 import contextlib
 import os
 import select
+import signal
 import socket
 import time
 import tomllib
 from collections import Counter
 
+from enforcer import logs
 from enforcer.config import policy_file
 from enforcer.errors import EnforcerError
-from enforcer.privileged.launcher import greeting, peers, retention
+from enforcer.privileged.launcher import greeting, peers, retention, state
 from enforcer.privileged.processes import spawn
 from enforcer.privileged.programs import Programs
 from enforcer.protocol.wire import Channel, ChannelClosed
@@ -22,11 +24,15 @@ _TICK_SECONDS = 1
 _NOBODY = -1
 
 
-def serve(server: socket.socket, programs: Programs, stop: int) -> None:
-    """Until `stop` is readable."""
+def serve(server: socket.socket, programs: Programs) -> None:
+    stop, tell = os.pipe()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        # Not by raising, since a hook that runs after a fork would swallow the exception.
+        signal.signal(number, lambda *_: os.write(tell, b"x"))
+    notify_systemd("READY=1")
+    logs.info("listening", socket=server.getsockname(), state=str(state.top()))
     children: dict[int, int] = {}  # pid -> the uid that it serves
-    next_clearing = time.monotonic()
-    ready: list[int] = []
+    next_clearing, ready = time.monotonic(), list[int]()
     while stop not in ready:
         while children and (pid := os.waitpid(-1, os.WNOHANG)[0]):
             children.pop(pid, None)

@@ -14,7 +14,7 @@ from enforcer import locations
 from enforcer.errors import EnforcerError
 from enforcer.journal.store import HEAD, JOURNAL, LAST, PRIVATE_KEY, RUNS
 from enforcer.kernel import locks
-from enforcer.kernel.files import link_descriptor, opened, reopening_path
+from enforcer.kernel.files import link_descriptor
 from enforcer.protocol.launcher import Account
 from enforcer.protocol.startup import JournalFiles
 from enforcer.text import quoted
@@ -106,9 +106,8 @@ def listen(uid: int, run: str) -> tuple[Path, int]:
         if not os.path.exists(f"/proc/{stale.suffix[1:]}"):
             stale.unlink(missing_ok=True)
     path, listener = directory / f"{run}.{os.getpid()}", socket.socket(socket.AF_UNIX)
-    # By descriptor, since the whole path may be too long for a socket's address.
-    with opened(os.open("/", os.O_PATH), str(directory.resolve())) as short:
-        listener.bind(f"{reopening_path(short)}/{path.name}")
+    with contextlib.chdir(directory):  # the whole path may be too long for a socket's address
+        listener.bind(path.name)
     path.chmod(0o600)
     listener.listen()
     os.chown(path, uid, -1)

@@ -3,7 +3,7 @@
 import os
 
 from enforcer.errors import EnforcerError
-from enforcer.kernel import process
+from enforcer.kernel import process, user_namespace
 from enforcer.privileged.processes import spawn_peer
 from enforcer.protocol.wire import Channel
 
@@ -11,7 +11,7 @@ from enforcer.protocol.wire import Channel
 def new_user_namespace() -> int:
     def make(launcher: Channel) -> None:
         try:
-            process.enter_user_namespace()
+            user_namespace.enter()
             process.unshare(process.CLONE_NEWUTS)  # AppArmor can allow all but its use
         except OSError as error:
             raise EnforcerError(

@@ -3,7 +3,6 @@
 import argparse
 import gc
 import os
-import signal
 
 from enforcer import locations, logs
 from enforcer.errors import EnforcerError
@@ -26,16 +25,10 @@ def main(arguments: list[str]) -> int:
     server = passed or control_socket.listen(locations.control_socket())
     path = os.environ["ENFORCER_SOCKET"] = server.getsockname()
     server.setblocking(False)
-    stop, tell = os.pipe()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        # Not by raising, since a hook that runs after a fork would swallow the exception.
-        signal.signal(number, lambda *_: os.write(tell, b"x"))
     gc.unfreeze()
     gc.collect()
     gc.freeze()
-    listener.notify_systemd("READY=1")
-    logs.info("listening", socket=path, state=locations.state_directory())
-    listener.serve(server, programs, stop)
+    listener.serve(server, programs)
     listener.notify_systemd("STOPPING=1")
     # Systemd's socket stays, and holds new callers until the next daemon takes them.
     if not passed:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from enforcer.errors import EnforcerError
-from enforcer.kernel import mounts, process
+from enforcer.kernel import mounts, process, user_namespace
 from enforcer.text import quoted
 
 _OR_THE_SERVICE = "or set up the service, which needs no user namespace: `sudo enforcer install`"
@@ -16,7 +16,7 @@ _SPECIAL = frozenset("\"'\\*?[]{}^@")
 
 def attempt() -> None:
     """Makes what a rootless run makes. Call it in a child, since there is no way back."""
-    process.enter_user_namespace()
+    user_namespace.enter()
     process.unshare(process.CLONE_NEWNET | process.CLONE_NEWPID)
     mounts.enter_private_namespace()
     mounts.fsmount("tmpfs", 0)
