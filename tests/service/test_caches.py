@@ -45,6 +45,35 @@ def test_who_goes_on_writing_is_killed_and_who_only_holds_a_file_is_not(governed
     assert f"cut off '{subject.home}/.cache/big'" in result.stderr
 
 
+MAPPER = """
+import ctypes, os, sys, time
+mmap = ctypes.CDLL(None).mmap
+mmap.restype, mmap.argtypes = ctypes.c_void_p, [ctypes.c_size_t] * 6
+os.ftruncate(file := os.open(path := sys.argv[1], os.O_RDWR | os.O_CREAT), 1 << 28)
+start = mmap(0, 1 << 28, 3, 1, file, 0)
+os.close(file)
+for offset in range(0, 1 << 28, 1 << 18):
+    ctypes.memset(start + offset, 1, 1 << 18)
+    time.sleep(0.005)
+"""
+
+
+@pytest.mark.parametrize(
+    "writer",
+    [
+        f"{PYTHON} -c '{MAPPER}' ~/.cache/big",
+        "install -m 111 /bin/busybox /tmp/sh; /tmp/sh -c 'for n in `seq 999`; do "
+        "printf %0262144d; usleep 5000; done' > ~/.cache/big",
+    ],
+    ids=["through a mapping", "from a program that cannot be inspected"],
+)
+def test_a_writer_that_shows_no_descriptor_is_killed_too(governed, subject, writer):
+    governed.set_policy('[limits]\ncaches = "4M"')
+    result = subject.run(f"{writer}; echo $?", flags=["--quiet"])
+    assert (result.returncode, result.stdout) == (125, "137\n"), result.stderr
+    assert listed(subject)["~/.cache"]["size"] < 200 * MEGABYTE
+
+
 @pytest.mark.parametrize(
     "greed",
     [

@@ -25,7 +25,9 @@ _SHORTEST_PAUSE_SECONDS = 0.01
 _PAUSE_WHEN_FULL_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 1.0
 _STEP = 1 << 20
-_REMEDY = "the user can make room with `enforcer cache list` and `enforcer cache clear`"
+_REMEDY = (
+    "make room from outside the sandbox, with `enforcer cache list` and `enforcer cache clear`"
+)
 _OPEN = CacheLimit()
 
 

@@ -10,6 +10,7 @@ import signal
 import stat
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from enforcer import clock
@@ -20,6 +21,8 @@ SLACK = 1 << 20  # what open files may still grow by, together
 _FIRST_PAUSE_SECONDS = 0.002
 _LONGEST_PAUSE_SECONDS = 0.25
 _BLOCK = 512
+# What we cannot measure counts as growing this many bytes a second, so it has a tenth of one.
+_ASSUMED_RATE = 10 * SLACK
 
 
 class _OpenFile(NamedTuple):
@@ -31,7 +34,7 @@ class _OpenFile(NamedTuple):
 def end_growing(sandbox_proc: int, caches: Sequence[str]) -> Iterator[str]:
     """Yields each file whose writers it kills, for ever."""
     proc = reopening_path(sandbox_proc)
-    first_sizes: dict[int, int] = {}
+    first_sizes: dict[int | str, int] = {}
     pause = _FIRST_PAUSE_SECONDS
     while True:
         began, files = clock.now(), _open_files(proc, caches)
@@ -50,27 +53,48 @@ def end_growing(sandbox_proc: int, caches: Sequence[str]) -> Iterator[str]:
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
-def _open_files(proc: str, caches: Sequence[str]) -> dict[int, _OpenFile]:
-    """By inode, those that are open or mapped for writing."""
-    files: dict[int, _OpenFile] = {}
-    for process in (path for path in _entries(proc) if os.path.basename(path).isdigit()):
-        for link in (*_entries(f"{process}/fd"), *_entries(f"{process}/map_files")):
+def _open_files(proc: str, caches: Sequence[str]) -> dict[int | str, _OpenFile]:
+    """By inode, those that are open or mapped for writing. By process, what cannot be measured."""
+    files: dict[int | str, _OpenFile] = {}
+    assumed = int(clock.now() * _ASSUMED_RATE)
+    # Not init, which is ours.
+    for process in (
+        f"{proc}/{name}" for name in os.listdir(proc) if name.isdigit() and name != "1"
+    ):
+        try:
+            links = _links(process)
+        except PermissionError:  # it runs a program that its user may not read
+            files[process] = _OpenFile(caches[0], assumed, {process})
+            continue
+        for link in links:
             with contextlib.suppress(OSError):  # it was closed meanwhile
                 # Only then is the file itself touched, which elsewhere could be on a hung mount.
                 path = os.readlink(link)
                 is_cached = any(is_within(path, cache) for cache in caches)
-                if is_cached and os.lstat(link).st_mode & stat.S_IWUSR:
-                    status = os.stat(link)
-                    file = _OpenFile(path, status.st_blocks * _BLOCK, set())
-                    files.setdefault(status.st_ino, file).holders.add(process)
+                if not (is_cached and os.lstat(link).st_mode & stat.S_IWUSR):
+                    continue
+                # It takes a capability to follow a link in map_files.
+                is_mapped = "/map_files/" in link
+                if is_mapped and path.endswith(" (deleted)"):
+                    files[process] = _OpenFile(path, assumed, {process})
+                    continue
+                status = os.stat(
+                    f"{link.partition('/map_files/')[0]}/root{path}" if is_mapped else link
+                )
+                file = _OpenFile(path, status.st_blocks * _BLOCK, set())
+                files.setdefault(status.st_ino, file).holders.add(process)
     return files
 
 
-def _entries(directory: str) -> list[str]:
-    try:
-        return [f"{directory}/{name}" for name in os.listdir(directory)]
-    except (FileNotFoundError, ProcessLookupError, PermissionError):
-        return []  # the process has exited
+def _links(process: str) -> list[str]:
+    """Those of its first live thread, since a leader that has exited shows none."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has exited
+        for thread in os.listdir(f"{process}/task"):
+            view = f"{os.path.dirname(process)}/{thread}"
+            if Path(view, "stat").read_bytes().rpartition(b") ")[2][:1] != b"Z":
+                folders = (f"{view}/fd", f"{view}/map_files")
+                return [f"{folder}/{name}" for folder in folders for name in os.listdir(folder)]
+    return []
 
 
 def _kill(process: str) -> None:

@@ -51,7 +51,9 @@ class ServerProxy:
             )
         except Denied as denied:
             if mismatch and reading.effects[0].operation == "mcp.call":
-                cause = f"{mismatch}, so each argument needs the user's word. {denied.denial.cause}"
+                cause = (
+                    f"{mismatch}, so each argument must be allowed by name. {denied.denial.cause}"
+                )
                 raise Denied(denied.denial._replace(cause=cause)) from None
             raise
         return {"content": []} | rpc.only(result, "content", "structuredContent", "isError")
