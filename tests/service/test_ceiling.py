@@ -2,7 +2,6 @@
 
 import pytest
 
-from enforcer.admin.ceiling import Ceiling, check_entry
 from enforcer.authority import grants
 from enforcer.authority.kinds.base import Malformed, Origin
 from enforcer.authority.selections import parse
@@ -10,6 +9,7 @@ from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import State
 from enforcer.config.operations import to_operations
 from enforcer.integrations.registry import all_schemas
+from enforcer.policy.ceiling import Ceiling, check_entry
 from tests.authority.support import Desk
 
 ORIGIN = Origin("/srv/project", "/srv/claimed-home")

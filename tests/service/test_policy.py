@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from enforcer.admin import policy
 from enforcer.config.profile import parse_as
+from enforcer.policy import policy
 from tests.control.support import Session
 from tests.support.isolation import CHECKOUT
 from tests.support.servers import TcpServer

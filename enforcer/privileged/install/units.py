@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from enforcer import shipped
-from enforcer.admin.service_files import FILES, SERVICE, SOCKET, is_booted
+from enforcer.config.service_files import FILES, SERVICE, SOCKET, is_booted
 from enforcer.errors import EnforcerError
 from enforcer.privileged.install import ownership
 from enforcer.text import quoted

@@ -4,8 +4,6 @@ import os
 from pathlib import Path
 
 from enforcer import clock, locations
-from enforcer.admin import policy
-from enforcer.admin.ceiling import Ceiling, home_of
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.selections import Selection
 from enforcer.authority.state import State
@@ -13,6 +11,8 @@ from enforcer.config import policy_file
 from enforcer.config.limits import Limits
 from enforcer.errors import EnforcerError
 from enforcer.kernel.procfs import own_cgroup
+from enforcer.policy import policy
+from enforcer.policy.ceiling import Ceiling, home_of
 from enforcer.protocol.launcher import Account
 from enforcer.service.monitor import cgroups, reserve
 from enforcer.service.monitor.launcher_client import Launcher

@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 from pydantic import Field, ValidationError
 
 from enforcer import locations
-from enforcer.admin.policy import name_of
 from enforcer.authority import operations
 from enforcer.authority.kinds.base import Origin
 from enforcer.authority.state import SERVER_PREFIX, State
 from enforcer.errors import EnforcerError
+from enforcer.policy.policy import name_of
 from enforcer.protocol.launcher import Caller
 from enforcer.protocol.messages import Failed, Model
 from enforcer.protocol.plan import Plan

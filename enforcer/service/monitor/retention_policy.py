@@ -1,7 +1,7 @@
 """Reads the policy's `[retention]` for the launcher, which holds no parser for it."""
 
-from enforcer.admin import policy
 from enforcer.config.limits import in_seconds
+from enforcer.policy import policy
 from enforcer.protocol.wire import Channel
 
 

@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from enforcer import locations, rootless
-from enforcer.admin import policy, service_files
-from enforcer.config import policy_file
+from enforcer.config import policy_file, service_files
 from enforcer.errors import EnforcerError
 from enforcer.kernel import mounts, process, ptrace
+from enforcer.policy import policy
 from enforcer.protocol.launcher import Account
 from enforcer.text import quoted
 from enforcer.user.cli import doctor_userns

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from enforcer.admin.ceiling import Ceiling
 from enforcer.config import mcp
 from enforcer.errors import EnforcerError
 from enforcer.integrations.registry import all_schemas, credential_scopes
+from enforcer.policy.ceiling import Ceiling
 from enforcer.preload import shelve
 from enforcer.protocol import messages
 from enforcer.protocol.gateway import MAX_MESSAGE, PROXY_VARIABLES, Hello, Setup

@@ -6,12 +6,12 @@ Only the planner reads a launch, so the monitor tells it the ceiling.
 import os
 from collections.abc import Iterable, Sequence
 
-from enforcer.admin.ceiling import Ceiling
 from enforcer.authority.kinds.base import Malformed, escape
 from enforcer.authority.operations import BUILT_IN
 from enforcer.authority.selections import Selection
 from enforcer.authority.state import State
 from enforcer.errors import EnforcerError
+from enforcer.policy.ceiling import Ceiling
 from enforcer.text import printable, quoted
 from enforcer.user.lib.planning import view_additions
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs

@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from enforcer.admin.ceiling import Ceiling
 from enforcer.authority.kinds.base import Malformed, matches
 from enforcer.authority.operations import BUILT_IN, Operation
 from enforcer.authority.selections import Selection
@@ -16,6 +15,7 @@ from enforcer.config.operations import OperationSchema, to_operations
 from enforcer.config.profile import Profile, merge
 from enforcer.errors import EnforcerError
 from enforcer.integrations.registry import all_schemas
+from enforcer.policy.ceiling import Ceiling
 from enforcer.protocol.plan import Launch, Offer, Plan
 from enforcer.protocol.view_paths import shows, within_any
 from enforcer.text import printable, quoted

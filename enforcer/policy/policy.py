@@ -8,11 +8,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from enforcer.admin.ceiling import check_entry
 from enforcer.config import policy_file, profile
 from enforcer.config.limits import Duration, Limits, Size
 from enforcer.config.profile import Section
 from enforcer.errors import EnforcerError
+from enforcer.policy.ceiling import check_entry
 from enforcer.protocol.launcher import Account
 from enforcer.text import printable, quoted
 
