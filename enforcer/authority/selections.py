@@ -17,6 +17,8 @@ from enforcer.text import printable, quoted
 MAX_LENGTH = 8192
 NOWHERE = Origin("/", "/")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_NEEDS_QUOTES = re.compile(r"""[\s'"\\]""")
+_NOT_TEXT = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # surrogates that stand for no byte
 _CURLY_QUOTES = ("\u2018", "\u2019", "\u201c", "\u201d")
 
 
@@ -74,7 +76,7 @@ def as_flag(text: str) -> str:
 
 def _as_word(word: str) -> str:
     # Double quotes, so that the whole selection still fits inside single ones.
-    if re.search(r"""[\s'"\\]""", word) or word.startswith(_CURLY_QUOTES):
+    if _NEEDS_QUOTES.search(word) or word.startswith(_CURLY_QUOTES):
         return '"' + re.sub(r'(["\\])', r"\\\1", word) + '"'
     return word
 
@@ -124,7 +126,7 @@ def _parse(text: str, operations: Mapping[str, Operation], origin: Origin) -> Se
 def _words(text: str) -> tuple[str, str, list[str]]:
     if "\0" in text:
         raise Malformed("it holds a NUL character")
-    if re.search("[\ud800-\udc7f\udd00-\udfff]", text):
+    if _NOT_TEXT.search(text):
         raise Malformed("it holds half of a surrogate pair")
     try:
         words = shlex.split(text.removeprefix("\ufeff"))

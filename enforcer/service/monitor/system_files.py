@@ -11,6 +11,7 @@ from pathlib import Path
 from enforcer.paths import lineage
 from enforcer.protocol.addresses import RESOLVER
 
+_HOSTS_LINE = re.compile(rb"(?m)^\s*hosts:.*")
 _KERNEL_SECRETS = ("/proc/keys", "/proc/tty/driver", "/sys/firmware")
 
 
@@ -18,7 +19,7 @@ def name_service() -> dict[str, bytes]:
     # Every name but the machine's own goes to our DNS, so that a connect can be judged by name.
     hosts = f"127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 {socket.gethostname()}\n"
     switch = Path("/etc/nsswitch.conf")
-    others = re.sub(rb"(?m)^\s*hosts:.*", b"", switch.read_bytes()) if switch.exists() else b""
+    others = _HOSTS_LINE.sub(b"", switch.read_bytes()) if switch.exists() else b""
     return {
         "/etc/hosts": hosts.encode(),
         "/etc/resolv.conf": f"nameserver {RESOLVER}\n".encode(),

@@ -16,6 +16,7 @@ from enforcer.user.lib.planning.toolchains import own_command
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 MAX_ACCOUNT_FILE_BYTES = 16 * 1024 * 1024
 # These name paths on the host, so not even `pass = ["*"]` passes them in.
+_USER_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.@-]{0,63}")
 _NEVER_PASSED = ("ENFORCER_SOCKET", "ENFORCER_STATE_DIR", "TMPDIR", "OLDPWD")
 
 
@@ -62,7 +63,7 @@ def _user_name(host_environment: Mapping[str, str]) -> str:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
         claimed = host_environment.get("USER", "")
-    if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.@-]{0,63}", claimed):
+    if _USER_NAME.fullmatch(claimed):
         try:
             pwd.getpwnam(claimed)  # left over from whoever switched to this uid
         except KeyError:

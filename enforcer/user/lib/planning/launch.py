@@ -105,11 +105,13 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         for path, text in generated.items()
         if not shows({*view.visible, *view.links}, path, dirs.home)
     }
+    install = own_files.changeable_install(dirs, launch.environment)
+    own_paths = own_files.protected(install, launch.environment)
     notices += [
         *dirs.notices,
         *git.untrusted_gitdir_notices(dirs),
         *toolchains.untrusted_path_notices(variables, dirs),
-        *own_files.notices(dirs, launch.environment, patterns_of(offers, "write")),
+        *own_files.notices(dirs, install, patterns_of(offers, "write")),
     ]
     names = list(dict.fromkeys(_label(loaded) for loaded in files))
     plan = Plan(
@@ -129,7 +131,8 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         view=view.model_copy(update={"files": encoded, "cache_key": _cache_key(names, dirs)}),
         protected=list(dict.fromkeys(profile.view.protected)),
         forbidden=forbidden,
-        protected_paths=_protected_paths(files, dirs, launch) + hiding.partly_shown(view.secrets),
+        protected_paths=_protected_paths(files, dirs, own_paths)
+        + hiding.partly_shown(view.secrets),
         held=list(dict.fromkeys(profile.view.held)),
         hide=list(absolute_patterns(profile.view.hide, dirs)),
         git_configs=settings.configs,
@@ -241,11 +244,12 @@ def _cache_key(names: Sequence[str], dirs: LaunchDirs) -> str:
     return hashlib.sha256(os.fsencode("\0".join([*names, dirs.base]))).hexdigest()[:32]
 
 
-def _protected_paths(files: Sequence[LoadedProfile], dirs: LaunchDirs, launch: Launch) -> list[str]:
+def _protected_paths(
+    files: Sequence[LoadedProfile], dirs: LaunchDirs, ours: list[str]
+) -> list[str]:
     # By path too: where ~/.config is a link into a checkout, its name protects nothing.
     own = profile_files.user_config_directory(dirs.home)
-    paths = {own, os.path.realpath(own), profile_files.SYSTEM}
-    paths.update(own_files.protected(dirs, launch.environment))
+    paths = {own, os.path.realpath(own), profile_files.SYSTEM, *ours}
     for loaded in files:
         paths.update([loaded.entry.path, loaded.resolved.real])
     return sorted(paths)

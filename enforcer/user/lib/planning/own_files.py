@@ -38,16 +38,14 @@ def make_rootless_state(shown: Collection[str], environment: Mapping[str, str]) 
     return is_made
 
 
-def protected(dirs: LaunchDirs, environment: Mapping[str, str]) -> list[str]:
+def protected(install: Sequence[str], environment: Mapping[str, str]) -> list[str]:
     """As they are spelled, so that no link or directory on the way can be swapped."""
-    return [*_rootless_states(environment), *_install(dirs, environment)]
+    return [*_rootless_states(environment), *install]
 
 
-def notices(
-    dirs: LaunchDirs, environment: Mapping[str, str], writable: Sequence[str]
-) -> Iterator[str]:
+def notices(dirs: LaunchDirs, install: Sequence[str], writable: Sequence[str]) -> Iterator[str]:
     granted = list(map(fixed_prefix, writable))
-    for path in outermost(set(map(os.path.realpath, _install(dirs, environment)))):
+    for path in outermost(set(map(os.path.realpath, install))):
         if any(is_within(each, path) for each in granted):
             yield f"you let this run write in {quoted(path)}, from which later runs load enforcer"
         elif dirs.project and is_within(path, dirs.project) and within_any(path, granted):
@@ -67,7 +65,7 @@ def _rootless_states(environment: Mapping[str, str]) -> list[str]:
     return [rootless.state_directory(home) for home in dict.fromkeys(homes) if os.path.isabs(home)]
 
 
-def _install(dirs: LaunchDirs, environment: Mapping[str, str]) -> list[str]:
+def changeable_install(dirs: LaunchDirs, environment: Mapping[str, str]) -> list[str]:
     """What the next `enforcer run` executes outside any sandbox, if this user could change it."""
     if os.getuid() == 0:
         return []

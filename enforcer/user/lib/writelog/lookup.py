@@ -159,7 +159,7 @@ class WriteLog:
 
 def current() -> WriteLog:
     """Read afresh whenever the log has changed, since other runs go on."""
-    return _loaded(tuple(_version(store.path(state)) for state in store.states()))
+    return _loaded(tuple(map(_version, store.log_paths())))
 
 
 def _version(path: str) -> object:

@@ -11,6 +11,7 @@ import json
 import os
 import time
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -42,6 +43,17 @@ def path(state: str | None = None) -> str:
 def states() -> list[str]:
     """The state directories whose logs count."""
     return rootless.state_directories(_home)
+
+
+def log_paths() -> list[str]:
+    """A launch asks for these many times, and resolving them would be a quarter of its work."""
+    home = _home or os.environ.get("HOME")
+    return _log_paths(os.getuid(), home, locations.state_directory())
+
+
+@lru_cache(maxsize=1)
+def _log_paths(*_: object) -> list[str]:
+    return [path(state) for state in states()]
 
 
 def kept_logs() -> list[str]:
