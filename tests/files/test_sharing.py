@@ -197,6 +197,7 @@ file.write(b"2")
 """
 
 
+@pytest.mark.both_modes
 @pytest.mark.parametrize("case", ["small", "large", "shared"])
 def test_revocation_ends_the_runs_writes_and_not_the_users(user, files, case):
     path = user.write(files[2], bytes(LARGE if case == "large" else 1))
@@ -208,7 +209,7 @@ def test_revocation_ends_the_runs_writes_and_not_the_users(user, files, case):
         own.stdout.readline()
         assert user.enforcer("revoke", "last").returncode == 0
         run.communicate("\n")
-    assert (run.returncode == 137) == (case != "small")
+    assert (run.returncode == 137) == (case != "small" or user.is_rootless)
     assert path.read_bytes().rstrip(b"\0") == (b"1mine\n" if case == "shared" else b"1")
     assert len(user.journal("cut-off")) == 1
 

@@ -9,6 +9,7 @@ import re
 import stat
 from collections.abc import Callable, Iterator
 
+from enforcer import rootless
 from enforcer.kernel.copying import reader
 from enforcer.kernel.files import reopening_path
 from enforcer.user.broker.jobs import QUICK_BYTES
@@ -78,7 +79,12 @@ def is_being_written(node: int) -> bool:
 
 
 def is_written_outside(view: int, inode: tuple[int, int]) -> bool:
-    """Whether a process of the user's has the file open for writing, outside this view."""
+    """Whether a process of the user's has the file open for writing, outside this view.
+
+    From a user namespace no such process can be looked into, so a rootless run assumes one.
+    """
+    if rootless.is_this_run():
+        return True
     inside = os.fstat(view)
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):  # it has ended, or is another user's

@@ -69,7 +69,7 @@ def main(arguments: list[str]) -> int:
 
         relay = Relay(channel, layout, quiet="--quiet" in switches)
         if connection.is_own_launcher:
-            relay.awaited = "enforcer to load, which with no service it does for every run"
+            relay.expect_own_launcher()
         if sudo_uid is not None:
             relay.prepare_to_drop_root()
             sudo.drop_root(sudo_uid, [channel])

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from enforcer.user.lib.terminal.pty_bridge import PtyBridge
 
 _SILENT_SECONDS = 5
+_LOADING_SECONDS = 15
 _FORWARDED = (
     signal.SIGHUP,
     signal.SIGINT,
@@ -43,7 +44,7 @@ class Relay:
         self, channel: Channel, layout: StreamLayout, *, quiet: bool, nested: bool = False
     ) -> None:
         """`nested`: our terminal is a run's pty, where nobody can tell what the user typed."""
-        self.awaited = "the daemon to answer"
+        self._awaited, self._patience = "the daemon to answer", _SILENT_SECONDS
         self._nested = nested
         self._channel = channel
         self._layout = layout
@@ -62,6 +63,10 @@ class Relay:
         self._said: set[str] = set()  # notices that stay in the output, and need no repeating
         self._caught: list[int] = []
         self._signal_job: Callable[[int], None] = lambda number: os.kill(0, number)
+
+    def expect_own_launcher(self) -> None:
+        """With no daemon, every run loads all of enforcer, which is slow on a busy machine."""
+        self._awaited, self._patience = "enforcer itself to load", _LOADING_SECONDS
 
     def prepare_to_drop_root(self) -> None:
         """Imports what would be imported late, and keeps the right to signal our job."""
@@ -111,9 +116,9 @@ class Relay:
     def _warn_if_silent(self) -> None:
         """Warns if the daemon is silent. A working monitor would have sent a notice by then."""
         if not self._nested and not wait_ready(
-            self._channel.fileno(), select.POLLIN, _SILENT_SECONDS
+            self._channel.fileno(), select.POLLIN, self._patience
         ):
-            self._say(f"the launch waits for {self.awaited}; Ctrl-C gives up")
+            self._say(f"the launch waits for {self._awaited}; Ctrl-C gives up")
 
     def _await_start(self) -> "client.Started":
         self._warn_if_silent()
