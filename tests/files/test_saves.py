@@ -199,7 +199,8 @@ def test_expiry_cuts_a_save_off_and_says_so(user, where):
     assert len(user.journal("cut-off", "discarded")) == 2
     assert snapshot(target.parent) == {"log": ("-rw-r--r--", user.uid, 1, b"early\n", {})}
     assert f"cut off '{target}': the grant expired" in summary
-    assert "grant-expired" in [record["code"] for record in user.journal("denied")]
+    if not user.is_rootless:  # there the writer is killed, and tries nothing more
+        assert "grant-expired" in [record["code"] for record in user.journal("denied")]
 
 
 def test_expiry_of_a_tree_ends_those_that_hold_it_open(user):
