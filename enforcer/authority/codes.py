@@ -44,6 +44,7 @@ Code = Annotated[
         "moved",
         "too-many-temps",
         "cache-full",
+        "unmapped-group",
         # The network.
         "forbidden",
         "private-address",

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from enforcer.authority.denials import Denial
 from enforcer.kernel import copying
 from enforcer.kernel.copying import SET_ID
+from enforcer.kernel.file_calls import fchown
 from enforcer.kernel.files import open_unlinked, opened, reopening_path
 from enforcer.text import quoted
 from enforcer.user.broker import inodes, umasks
@@ -34,6 +35,12 @@ _CREATING_NEW = os.O_CREAT | os.O_EXCL
 _TOUCH_FLAGS = os.O_WRONLY | os.O_NONBLOCK
 _DEV_TTY = os.makedev(5, 0)
 _FIRST_PTY_MAJOR = 136
+_OVERFLOW_GID = 65534
+_NO_SUCH_GROUP = Denial(
+    "unmapped-group",
+    "a rootless run cannot give a file any group but your primary one",
+    "check the file's group, and use `chgrp` outside the sandbox; the service has no such limit",
+)
 
 
 class FileOps:
@@ -128,6 +135,19 @@ class FileOps:
             fail(errno.EACCES)
         fcntl.ioctl(call.close_later(copying.reader(resolved.node)), request, argument)
         return None
+
+    def chown(self, call: Call, resolved: ResolvedPath, uid: int, gid: int) -> Answer:
+        is_unmapped = is_unmapped_group(gid)
+        try:
+            return self.set_attributes(
+                call, resolved, lambda node: fchown(node, uid, gid), not is_unmapped
+            )
+        except OSError as error:
+            # `sed -i` and `cp -p` keep quiet about this error.
+            is_hosts = self._context.layout.zone(resolved.path) is Zone.HOST
+            if is_unmapped and error.errno == errno.EINVAL and is_hosts:
+                self._context.monitor.record_refusal(call, resolved.path, _NO_SUCH_GROUP)
+            raise
 
     def set_attributes(
         self,
@@ -391,3 +411,8 @@ class FileOps:
     def _is_own_temp(self, resolved: ResolvedPath) -> bool:
         temp = self._context.temps.files.get(resolved.path)
         return temp is not None and temp.is_writable and temp.inode == resolved.inode
+
+
+def is_unmapped_group(gid: int) -> bool:
+    """Whether it may be one of the user's groups that a user namespace cannot name."""
+    return as_int(gid) == _OVERFLOW_GID and _OVERFLOW_GID in os.getgroups()

@@ -14,7 +14,7 @@ from enforcer.seccomp.sandbox_policy import CHATTR_REQUESTS
 from enforcer.user.broker import umasks
 from enforcer.user.broker.change_lock import ChangeLock
 from enforcer.user.broker.dirent_ops import DirentOps
-from enforcer.user.broker.file_ops import FileOps
+from enforcer.user.broker.file_ops import FileOps, is_unmapped_group
 from enforcer.user.broker.openat2 import Openat2
 from enforcer.user.broker.renames import RenameOps
 from enforcer.user.broker.resolve import PathResolver, ResolvedPath
@@ -51,7 +51,6 @@ class FileSyscalls:
         cwd, no_follow = AT_FDCWD, AT_SYMLINK_NOFOLLOW
         chmod, chown, times = self._chmod, self._chown, self._times
         set_xattr, remove_xattr = self._set_xattr, self._remove_xattr
-        continued = self._continue_if_writable
         return {
             **Openat2(self._resolver, self._file_ops, self._lock).table(),
             "openat": self._open,
@@ -91,7 +90,7 @@ class FileSyscalls:
             "fchmodat2": lambda c, d, p, mode, flags, *_: chmod(c, at(c, d, p, flags), mode),
             "chown": lambda c, p, *ids: chown(c, at(c, cwd, p), *ids),
             "lchown": lambda c, p, *ids: chown(c, at(c, cwd, p, no_follow), *ids),
-            "fchown": lambda c, fd, *ids: continued(c, fd) or chown(c, by_fd(c, fd), *ids),
+            "fchown": self._fchown,
             "fchownat": lambda c, d, p, uid, gid, flags, _: chown(c, at(c, d, p, flags), uid, gid),
             "utime": lambda c, p, when, *_: times(c, cwd, p, _from_utimbuf(c, when)),
             "utimes": lambda c, p, when, *_: times(c, cwd, p, _from_timevals(c, when)),
@@ -234,10 +233,12 @@ class FileSyscalls:
         argument = call.read_memory(address, CHATTR_REQUESTS[request])
         return self._file_ops.chattr(call, self._by_fd(call, descriptor), request, argument)
 
+    def _fchown(self, call: Call, descriptor: int, uid: int, gid: int, *_: int) -> Answer:
+        continued = None if is_unmapped_group(gid) else self._continue_if_writable(call, descriptor)
+        return continued or self._chown(call, self._by_fd(call, descriptor), uid, gid)
+
     def _chown(self, call: Call, resolved: ResolvedPath, uid: int, gid: int, *_: int) -> Answer:
-        return self._file_ops.set_attributes(
-            call, resolved, lambda node: file_calls.fchown(node, uid, gid)
-        )
+        return self._file_ops.chown(call, resolved, uid, gid)
 
     def _times(
         self, call: Call, at: int, address: int, when: bytes | None, flags: int = 0
