@@ -4,8 +4,6 @@ import os
 
 # Inside a run, the monitor answers `enforcer lease` here.
 RUN_SOCKET = "/run/enforcer/run.sock"
-# For programs that we start outside a run. Never the user's PATH, which may lead into the project.
-SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 
 
 def control_socket() -> str:

@@ -11,8 +11,7 @@ from datetime import UTC, datetime
 
 from enforcer.text import printable
 
-# Where `startup` has put the socket to journald. A confined process could not connect by itself.
-JOURNALD = 1
+JOURNALD = 1  # the descriptor on which journald.py puts its socket
 _PRIORITIES = {"error": 3, "info": 6}
 _MAX_FIELD = 16 * 1024
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 
+# For programs that we start outside a run. Never the user's PATH, which may lead into the project.
+SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
+
 
 def is_within(path: str, directory: str) -> bool:
     """True for the directory itself and for everything below it."""

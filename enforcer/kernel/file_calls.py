@@ -1,7 +1,10 @@
 """File and socket calls that the standard library lacks."""
 
 import ctypes
+import fcntl
 import os
+import sys
+import termios
 
 from enforcer.kernel.files import AT_EMPTY_PATH
 from enforcer.kernel.libc import call
@@ -60,3 +63,8 @@ def has_writer_or_data(fifo: int) -> bool:
     finally:
         os.close(reading)
         os.close(writing)
+
+
+def unread_bytes(connection: int) -> int:
+    """What we sent on a Unix socket that its peer has neither read nor thrown away by closing."""
+    return int.from_bytes(fcntl.ioctl(connection, termios.TIOCOUTQ, bytes(4)), sys.byteorder)

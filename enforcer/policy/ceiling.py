@@ -50,9 +50,13 @@ def check_entry(text: str) -> str:
 
 
 class Ceiling:
-    def __init__(self, entries: Sequence[str], uid: int) -> None:
+    def __init__(
+        self, entries: Sequence[str], uid: int, users_view: Mapping[str, str] | None = None
+    ) -> None:
+        """`users_view` is the planner's `resolved`, for paths that a monitor cannot look at."""
         self.entries = entries
         self._origin = Origin(_RELATIVE, home_of(uid))
+        self._users_view = {} if users_view is None else users_view
         self._parsed: dict[Operation, list[_Entry]] = {}
 
     def require(self, state: State, wanted: Selection) -> None:
@@ -75,6 +79,12 @@ class Ceiling:
             f"ceiling, which allows {f'only {allowed}' if texts else f'no {operation.name}'}"
         )
 
+    def resolved(self) -> dict[str, str]:
+        """Where the path of each entry leads, as far as this process can see."""
+        texts = (text for text in self.entries if text.split()[0] in ("read", "write"))
+        patterns = (parse(t, _shipped(), self._origin).patterns for t in texts if t.split()[1:])
+        return {each["path"]: _resolve_root_links(each["path"]) for each in patterns}
+
     def _entries_for(self, operation: Operation, known: Mapping[str, Operation]) -> list[_Entry]:
         if operation not in self._parsed:
             self._parsed[operation] = [
@@ -89,8 +99,10 @@ class Ceiling:
         if not any(word.startswith("uses=") for word in shlex.split(text)[2:]):
             selection = selection._replace(uses=None)
         if selection.operation in ("read", "write"):
+            pattern = selection.patterns["path"]
+            theirs = self._users_view.get(pattern) if _is_out_of_reach(pattern) else None
             selection = selection._replace(
-                patterns={"path": _resolve_root_links(selection.patterns["path"])}
+                patterns={"path": theirs or _resolve_root_links(pattern)}
             )
         return _Entry(text, selection)
 
@@ -127,6 +139,14 @@ def _resolve_root_links(pattern: str) -> str:
         step = os.path.join(real, name)
         real = os.path.realpath(step) if _is_root_only(real) else step
     return escape(real).rstrip("/") + pattern.removeprefix(escape(typed).rstrip("/"))
+
+
+def _is_out_of_reach(pattern: str) -> bool:
+    try:
+        os.stat(fixed_prefix(pattern))
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def _is_root_only(directory: str) -> bool:

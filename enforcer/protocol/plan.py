@@ -132,6 +132,7 @@ class Plan(Model):
     held: list[str] = []  # names to hold, beyond the built-in ones
     hide: list[str] = []  # the profiles' patterns, made absolute
     git_configs: list[str] = []  # where the user's git looks for global and system settings
+    ceiling_paths: dict[str, str] = {}  # where the paths in the ceiling lead, for this user
     search_path: str = ""  # the user's PATH
     notices: list[str] = []  # lines for the user, shown before the command starts
     ask: bool = False  # an effect that no grant allows waits for the user's answer

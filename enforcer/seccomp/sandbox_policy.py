@@ -47,6 +47,7 @@ ALLOWED = """
 
 # Calls that Debian's libseccomp cannot name. New calls share a number on every architecture.
 NUMBERS = {"fchmodat2": 452}
+_CLONE_NEWTIME, _CLONE_NEWCGROUP = 0x00000080, 0x02000000
 
 
 def _socket_rules() -> list[Rule]:
@@ -83,7 +84,7 @@ def _socket_rules() -> list[Rule]:
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _NAMESPACES = (
     process.CLONE_NEWNS
-    | process.CLONE_NEWCGROUP
+    | _CLONE_NEWCGROUP
     | process.CLONE_NEWUTS
     | process.CLONE_NEWIPC
     | process.CLONE_NEWUSER
@@ -138,7 +139,7 @@ RULES = [
     *any_bit("sendto sendmmsg", EOPNOTSUPP, _FAST_OPEN, 3, socket.MSG_FASTOPEN),
     *any_bit("sendmsg", EOPNOTSUPP, _FAST_OPEN, 2, socket.MSG_FASTOPEN),
     *any_bit("clone", EPERM, _NO_NAMESPACES, 0, _NAMESPACES),
-    *any_bit("unshare", EPERM, _NO_NAMESPACES, 0, _NAMESPACES | process.CLONE_NEWTIME),
+    *any_bit("unshare", EPERM, _NO_NAMESPACES, 0, _NAMESPACES | _CLONE_NEWTIME),
     Rule("setns mount umount2 pivot_root chroot", EPERM, "the view is fixed"),
     *any_bit(
         "seccomp",

@@ -2,7 +2,8 @@
 
 All monitors share one account, and so do all journals. So whatever reaches another process is left
 out: signals, ptrace, pidfd_getfd, prlimit and the scheduler's calls. So are exec, fork, and every
-way to make a socket, which leaves each with the connections that it was given.
+way to make a socket, which leaves each with the connections that it was given. Under systemd one of
+those is a datagram socket for its log, which can also send to any other that all users may.
 """
 
 import fcntl
@@ -20,9 +21,10 @@ _BOTH = """
     rt_sigaction rt_sigprocmask rt_sigreturn sched_yield sendto stat statx time uname write
 """
 _FCNTL = fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_SETFL, fcntl.F_DUPFD_CLOEXEC
+_IOCTLS = termios.FIONBIO, termios.FIOCLEX, termios.TIOCOUTQ
 _LOCKS = fcntl.F_OFD_GETLK, fcntl.F_OFD_SETLK
 _RULES = [
-    *only("ioctl", ENOTTY, "stderr may be a terminal", 1, termios.FIONBIO, termios.FIOCLEX),
+    *only("ioctl", ENOTTY, "stderr may be a terminal", 1, *_IOCTLS),
     *only("fcntl", EPERM, "F_SETOWN would signal another process", 1, *_FCNTL, *_LOCKS),
     *any_bit("mmap mprotect", EPERM, "all code is loaded already", 2, mmap.PROT_EXEC),
 ]
@@ -31,7 +33,7 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # unlink is for the reserve of disk space, the only files that the account owns.
 MONITOR_ALLOWED = f"""{_BOTH}
     accept4 dup epoll_create1 epoll_ctl epoll_pwait epoll_wait flock getpeername getpgid
-    getsockname getsockopt memfd_create pidfd_open pipe2 pselect6 pwrite64 select sendmsg setsockopt
+    getsockname getsockopt memfd_create pidfd_open pipe2 pwrite64 sendmsg setsockopt
     shutdown statfs unlink unlinkat
 """.split()
 MONITOR_RULES = [

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 
 import psutil
 import pytest
@@ -199,3 +200,27 @@ def test_moving_a_hidden_file_does_not_show_it_to_a_child(user, start):
 def test_the_summary_names_the_program_that_called_our_command(user):
     ran = user.run("enforcer delegate --grant 'write a' -- true; true")
     assert "refused a call from bash: cannot delegate" in ran.stderr
+
+
+def test_callers_that_never_read_cannot_pile_up_descriptors_in_flight(user):
+    """The kernel would charge them to every user's monitor."""
+    script = """
+import json, select, socket
+request = dict(type="delegate", command=["true"], grants=[], cwd="/", umask=0, streams={})
+def delegate():
+    caller = socket.socket(socket.AF_UNIX)
+    caller.connect("/run/enforcer/run.sock")
+    caller.sendall(json.dumps({**request, "environment": {"PATH": "/usr/bin"}}).encode() + b"\\n")
+    ended = select.poll()
+    ended.register(caller, select.POLLRDHUP)
+    ended.poll()
+    return caller
+kept = [delegate() for _ in range(%d)]
+print(delegate().makefile().readlines()[-1], end="")
+kept.pop().close()
+print(delegate().makefile().readlines()[-1], end="")
+"""
+    result = user.run([sys.executable, "-SIc", script % siblings.MAX_AT_ONCE])
+    refused, allowed = map(json.loads, result.stdout.splitlines())
+    assert "have not read how their delegates ended" in refused["message"]
+    assert (allowed["type"], allowed["status"]) == ("exited", 0)

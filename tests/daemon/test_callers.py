@@ -1,6 +1,7 @@
 """Each caller runs as themselves, and gains nothing by the daemon's being root."""
 
 import os
+import sys
 
 import pytest
 
@@ -105,3 +106,19 @@ def test_under_sudo_the_run_is_the_callers(workspace, user_without_daemon):
 
 def test_only_root_can_claim_to_come_from_sudo(user):
     assert user.run("id -u", env={"SUDO_UID": "1"}).stdout == f"{user.uid}\n"
+
+
+def test_a_user_cannot_claim_to_come_from_their_own_sudo(user):
+    """The user database could give the run groups that the caller has dropped."""
+    client = """
+import sys
+from enforcer.user.cli import run
+honest = run.greeting
+run.greeting = lambda *_: honest(int(sys.argv[1]) or None, False)
+sys.exit(run.main(["--grant", "write f", "--", "touch", "f"]))
+"""
+    refused = user.bare([sys.executable, "-c", client, user.uid])
+    assert "only root can start a run as another user" in refused.stderr
+    assert names(user.project) == []
+    assert user.bare([sys.executable, "-c", client, 0]).returncode == 0
+    assert names(user.project) == ["f"]

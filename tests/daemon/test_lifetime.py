@@ -43,7 +43,13 @@ def is_gone(process):
 
 @pytest.mark.parametrize(
     "victim",
-    ["client", "monitor", *(f"enforcer-{n}" for n in ("broker", "gate", "plan", "init")), None],
+    [
+        "client",
+        "launcher",
+        "monitor",
+        None,
+        *(f"enforcer-{n}" for n in ("broker", "gate", "plan", "init", "jrnl")),
+    ],
 )
 def test_a_death_ends_the_run_and_leaves_nothing(user, victim):
     user.write("old", "precious")
@@ -66,6 +72,8 @@ def test_a_death_ends_the_run_and_leaves_nothing(user, victim):
     }
     assert Path("/proc/self/mountinfo").read_text() == mounts
     assert len(user.journal("consumed")) == 2
+    assert len(user.journal("finished")) == (victim not in ("monitor", "enforcer-jrnl"))
+    assert ("its launcher died" in summary) == (victim == "launcher")
 
 
 def test_the_next_run_clears_up_when_all_died_at_once(user):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import tempfile
 
 import pytest
 
@@ -55,6 +56,17 @@ def test_a_users_link_does_not_move_the_ceiling(governed, subject):
     governed.set_policy(ceiling(f"write {subject.home}/work/"))
     (subject.home / "work").symlink_to(subject.project)
     refused(subject, subject.run(TOUCH[0], f"write {subject.home}/work/out.txt"), "ceiling")
+
+
+def test_roots_link_is_followed_in_a_directory_that_only_a_group_can_enter(governed, subject):
+    with tempfile.TemporaryDirectory(dir="/var/lib") as team:
+        os.chown(team, 0, subject.uid)
+        os.chmod(team, 0o750)
+        os.symlink(work := subject.mkdir(subject.outside / "work"), f"{team}/work")
+        governed.set_policy(ceiling(f"write {team}/work/"))
+        refused(subject, subject.run(TOUCH[0], "write out.txt"), "ceiling")
+        allowed = subject.run(f"echo x > {work}/f", f"write {team}/work/")
+    assert (allowed.returncode, (work / "f").read_text()) == (0, "x\n"), allowed.stderr
 
 
 def test_a_live_grant_meets_the_ceiling_as_it_is_now(governed, subject):

@@ -36,6 +36,8 @@ def serve(client: Channel, programs: Programs) -> None:
         raise EnforcerError(_UNREADABLE)
     elif greeting.get("sudo_uid") is not None:
         refusal = "only root can start a run as another user"
+        if user.uid != 0:  # even as themselves: the user database may give them more groups
+            raise EnforcerError(refusal)
         user = peers.sudo_caller(user, _uid(greeting, "sudo_uid", user, refusal))
     logs.context["uid"] = user.uid
     if os.getsid(0) != os.getpid():

@@ -1,6 +1,7 @@
 """Removes the journals, undo data and caches that the policy no longer wants kept."""
 
 import contextlib
+import fcntl
 import os
 import time
 from collections import Counter
@@ -34,8 +35,10 @@ def clear(programs: Programs) -> None:
             caches.remove(thrown)
         # A run's estimate misses what its caches gained while something else freed as much.
         for uid in (int(user.name) for user in top.glob("caches/*")):
-            with open(caches.measure(uid)) as sizes, open(caches.open_usage(uid), "w") as usage:
-                usage.write(f"{sum(int(line.split()[0]) for line in list(sizes)[:-1]):020}")
+            with open(caches.measure(uid)) as sizes, open(caches.open_usage(uid), "rb") as usage:
+                size = b"%020d" % sum(int(line.split()[0]) for line in list(sizes)[:-1])
+                fcntl.flock(usage, fcntl.LOCK_EX)
+                os.pwrite(usage.fileno(), max(size, usage.read()), 0)
     except (EnforcerError, OSError) as error:
         logs.error("retention failed", cause=str(error))
     else:

@@ -4,7 +4,7 @@ import argparse
 import gc
 import os
 
-from enforcer import locations, logs
+from enforcer import journald, locations, logs
 from enforcer.errors import EnforcerError
 from enforcer.privileged.launcher import listener
 from enforcer.privileged.startup import control_socket, setup
@@ -20,7 +20,7 @@ def main(arguments: list[str]) -> int:
     if os.geteuid() != 0:
         raise EnforcerError("the daemon needs root: start it with sudo")
     logs.levels.add("info")
-    setup.log_to_journald_if_there()
+    journald.use_if_stderr_leads_there()
     passed, programs = control_socket.from_systemd(), setup.prepare()
     server = passed or control_socket.listen(locations.control_socket())
     path = os.environ["ENFORCER_SOCKET"] = server.getsockname()

@@ -3,7 +3,6 @@
 import gc
 import importlib
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -29,7 +28,6 @@ from enforcer.user.planner import process as planner
 
 # A late import could meet files that an upgrade has replaced, or that its account cannot read.
 _IMPORTED_ON_FIRST_USE = ("encodings.idna", "encodings.punycode", "encodings.utf_8_sig")
-_JOURNALD_SOCKET = "/run/systemd/journal/socket"
 
 
 def prepare() -> Programs:
@@ -68,15 +66,6 @@ def prepare() -> Programs:
         netlink=(ipv4, ipv6),
         file_calls=stalls.file_calls(),
     )
-
-
-def log_to_journald_if_there() -> None:
-    status = os.fstat(2)
-    if os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}":
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as journald:
-            if journald.connect_ex(_JOURNALD_SOCKET) == 0:
-                os.dup2(journald.fileno(), logs.JOURNALD)
-                logs.uses_journald = True
 
 
 def _load_ahead() -> None:

@@ -14,6 +14,7 @@ from enforcer.kernel.procfs import own_cgroup
 from enforcer.policy import policy
 from enforcer.policy.ceiling import Ceiling, home_of
 from enforcer.protocol.launcher import Account
+from enforcer.protocol.plan import Plan
 from enforcer.service.monitor import cgroups, reserve
 from enforcer.service.monitor.launcher_client import Launcher
 from enforcer.text import quoted
@@ -43,14 +44,16 @@ class Admission:
         reserve.prepare(Path(locations.state_directory()))
         self.cache_quota, self.most_runs = self._policy.limits.caches, self._policy.limits.runs
         home_of(user.uid)  # remembered for a ceiling that comes later
+        self._ceiling_paths: dict[str, str] = {}
         self.ceiling = self._ceiling_of(self._policy)
         self._command_group: Path | None = None
         self._limits = Limits()
         self._deadline = float("inf")
 
-    def apply(self, wanted: Limits) -> list[str]:
+    def apply(self, plan: Plan) -> list[str]:
         """Called before the first sandbox starts. Returns notices for the user."""
-        self._limits, notices = _lowest(wanted, self._policy.limits)
+        self._ceiling_paths.update(plan.ceiling_paths)
+        self._limits, notices = _lowest(plan.limits, self._policy.limits)
         self._deadline = clock.now() + (self._limits.amount("time") or float("inf"))
         amounts = {}
         for name in cgroups.CONTROLLERS:
@@ -96,7 +99,9 @@ class Admission:
         return [_REACHED[name].format(getattr(self._limits, name)) for name in reached]
 
     def _ceiling_of(self, rules: policy.Policy) -> Ceiling | None:
-        return Ceiling(rules.ceiling.allow, self._uid) if rules.ceiling else None
+        if rules.ceiling is None:
+            return None
+        return Ceiling(rules.ceiling.allow, self._uid, self._ceiling_paths)
 
 
 def _lowest(wanted: Limits, most: Limits) -> tuple[Limits, list[str]]:

@@ -4,6 +4,7 @@ import contextlib
 import heapq
 import itertools
 import os
+import select
 import selectors
 import signal
 import socket
@@ -27,6 +28,18 @@ class OutOfTurn(Exception):
 
 def out_of_turn(_: Message) -> None:
     raise OutOfTurn
+
+
+def is_readable(descriptor: int, seconds: float = 0) -> bool:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(seconds * 1000))
+
+
+def hang_up(channel: Channel) -> None:
+    """Both sides then find it closed, so a late reply cannot be taken for the next one."""
+    with contextlib.suppress(OSError):
+        channel.socket.shutdown(socket.SHUT_RDWR)
 
 
 _BREACHES = (ChannelClosed, OutOfTurn, ValidationError)
@@ -55,8 +68,7 @@ class Connection:
             if self.is_open:
                 self.channel.send(message, descriptors)
         except ChannelClosed:
-            with contextlib.suppress(OSError):
-                self.channel.socket.shutdown(socket.SHUT_RDWR)
+            hang_up(self.channel)
 
     def close(self) -> None:
         if self.is_open:
@@ -113,8 +125,7 @@ class WorkerConnection(Connection):
             pass
         except OSError:
             self._drop_all()
-            with contextlib.suppress(OSError):
-                self.channel.socket.shutdown(socket.SHUT_RDWR)
+            hang_up(self.channel)
         self._loop.when_writable(self.channel.fileno(), self.flush if self._unsent else None)
 
     def close(self) -> None:

@@ -1,11 +1,12 @@
 """The monitor's way to its run's journal, which another process holds."""
 
-import contextlib
-
 from enforcer.journal import chain
 from enforcer.journal.chain import JournalError
 from enforcer.protocol.journal import Append, Checkpoint, Close, Lose, Request, Written
 from enforcer.protocol.wire import LARGE, Channel, ChannelClosed, encode
+from enforcer.service.monitor.event_loop import hang_up
+
+_ANSWER_SECONDS = 120  # a sync can be slow
 
 
 class JournalClient:
@@ -15,6 +16,7 @@ class JournalClient:
         self.lost = 0
         self.has_died = False
         self._channel = channel
+        channel.socket.settimeout(_ANSWER_SECONDS)
         self._await_reply()
 
     def append(self, event: str, *, durable: bool, **members: object) -> None:
@@ -36,14 +38,17 @@ class JournalClient:
     def _send(self, request: Request) -> None:
         if len(data := encode(vars(request))) > LARGE:
             raise JournalError(f"a journal record is longer than {chain.MAX_RECORD_BYTES} bytes")
-        with contextlib.suppress(OSError):  # then no reply comes either
+        try:
             self._channel.socket.sendall(data)
+        except OSError:
+            hang_up(self._channel)  # so no reply comes either
 
     def _await_reply(self) -> None:
         try:
             reply = Written.model_validate(self._channel.receive())
         except ChannelClosed as error:
             self.has_died = True
-            raise JournalError("cannot write the journal: its process has died") from error
+            hang_up(self._channel)
+            raise JournalError("cannot write the journal: its process has died or hangs") from error
         if reply.type == "failed":
             raise JournalError(reply.message)

@@ -76,7 +76,7 @@ def launch(
         raise
     forked = launcher.fork_sandbox()
     plan = _receive_plan(loop, watchdog, planner, client)
-    notices = [*plan.notices, *admission.apply(plan.limits)]
+    notices = [*plan.notices, *admission.apply(plan)]
     plan = plan.model_copy(update={"notices": notices})
 
     known = {**operations.BUILT_IN, **{each.name: each for each in plan.operations}}

@@ -3,13 +3,13 @@
 import contextlib
 import errno
 import os
-import select
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 from enforcer.errors import EnforcerError
 from enforcer.protocol.launcher import Name, Refusal, Reply, Request
 from enforcer.protocol.wire import Channel, ChannelClosed
+from enforcer.service.monitor.event_loop import hang_up, is_readable
 
 _DYING_SECONDS = 1
 
@@ -38,8 +38,10 @@ class Forked(NamedTuple):
 
 
 class Launcher:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, seconds: float | None = None) -> None:
+        """A launcher that takes longer than `seconds` to answer counts as dead."""
         self._channel = channel
+        channel.socket.settimeout(seconds)
 
     def ask(self, name: Name, *numbers: int, descriptors: Sequence[int] = ()) -> Answer:
         """Raises OSError, or EnforcerError for a refusal that the user should read."""
@@ -47,6 +49,7 @@ class Launcher:
             self._channel.send(Request(name=name, numbers=[*numbers]), descriptors)
             reply = cast(Reply | Refusal, self._channel.receive())
         except ChannelClosed as error:
+            hang_up(self._channel)
             raise OSError(errno.ESRCH, "its launcher has died") from error
         if "values" in reply:
             values, count = cast(Reply, reply)["values"], cast(Reply, reply)["descriptors"]
@@ -59,6 +62,10 @@ class Launcher:
         """For what has no remedy if it fails, such as signalling a process that has ended."""
         with contextlib.suppress(OSError):
             self.ask(name, *numbers)
+
+    def who_died(self, child: str) -> str:
+        """The planner and the gateway also die with the launcher."""
+        return f"its {'launcher' if is_readable(self._channel.fileno()) else child} died"
 
     def start(self, name: Name, *numbers: int) -> tuple[int, Channel]:
         """Returns a new helper's pid, and the channel to it."""
@@ -89,7 +96,5 @@ class Launcher:
 def await_exit(pid: int) -> None:
     """Not for long: a process that is stuck in the kernel outlives a SIGKILL."""
     with contextlib.suppress(ProcessLookupError):
-        poller, pidfd = select.poll(), os.pidfd_open(pid)
-        poller.register(pidfd, select.POLLIN)
-        poller.poll(_DYING_SECONDS * 1000)
+        is_readable(pidfd := os.pidfd_open(pid), _DYING_SECONDS)
         os.close(pidfd)

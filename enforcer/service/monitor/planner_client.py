@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import select
 from collections.abc import Callable, Iterable
 
 from enforcer.authority.sources import Witness
@@ -11,7 +10,7 @@ from enforcer.journal.events import ProcessInfo
 from enforcer.protocol.plan import Offer, View
 from enforcer.protocol.planner import Describe, Fitted, Resolve, Survey
 from enforcer.protocol.wire import Channel, ChannelClosed, Message
-from enforcer.service.monitor.event_loop import Connection, EventLoop
+from enforcer.service.monitor.event_loop import Connection, EventLoop, is_readable
 from enforcer.service.monitor.launcher_client import Launcher
 from enforcer.service.monitor.stalls import while_waiting
 
@@ -91,7 +90,7 @@ class Processes:
         return None
 
     def _has_replied(self, seconds: float) -> bool:
-        self._is_late = not select.select([self._planner], [], [], seconds)[0]
+        self._is_late = not is_readable(self._planner.fileno(), seconds)
         return not self._is_late
 
 

@@ -15,7 +15,7 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from enforcer import clock, logs
+from enforcer import clock, journald, logs
 from enforcer.authority import leases
 from enforcer.authority.denials import workflow_warnings
 from enforcer.authority.selections import spell
@@ -23,6 +23,7 @@ from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, Grant
 from enforcer.errors import EnforcerError
 from enforcer.journal.chain import JournalError
+from enforcer.kernel import process
 from enforcer.protocol.cleanup import TidyWriteLog
 from enforcer.protocol.launcher import Caller
 from enforcer.protocol.messages import Refused
@@ -50,6 +51,7 @@ from enforcer.service.monitor.workers import How, Workers
 
 _ROOTLESS = "rootless, as no service is installed: the journal is only as safe as your account"
 _PLANNER_EXIT_SECONDS = 5
+_LAUNCHER_SECONDS = 60
 _DRAIN_SECONDS = 2
 _TICK_SECONDS = 1.0
 _MAX_PLACE = 200
@@ -61,8 +63,12 @@ def warm_up() -> None:
 
 
 def main(to_launcher: Channel, to_client: Channel, caller: Caller) -> None:
-    launcher, loop = Launcher(to_launcher), EventLoop()
-    client = loop.connect(to_client)
+    journald.take_own_connection()
+    # The kernel holds the descriptors that all monitors have in flight to this limit.
+    process.allow_many_descriptors()
+    launcher, loop = Launcher(to_launcher, _LAUNCHER_SECONDS), EventLoop()
+    # Afresh: the old channel lists descriptors that the fork closed, whose numbers we now reuse.
+    client = loop.connect(Channel(to_client.socket))
     watchdog = Watchdog(launcher, loop, partial(_notify, client))
     try:
         launched = launch(launcher, loop, watchdog, caller, client)
@@ -80,9 +86,12 @@ def main(to_launcher: Channel, to_client: Channel, caller: Caller) -> None:
             launched.gateway_pid,
         )
         Monitor(run, client, launched).run()
-    except (EnforcerError, OSError) as error:
+    except EnforcerError as error:
         logs.info("run refused")
-        cause = str(error) if isinstance(error, EnforcerError) else f"the run failed: {error}"
+        client.send({"type": "failed", "message": str(error)})
+    except Exception as error:
+        logs.exception("crashed", process="enforcer-mon")
+        cause = f"the run's monitor failed: {type(error).__name__}: {error}"
         client.send({"type": "failed", "message": cause})
 
 
@@ -273,12 +282,12 @@ class Monitor:
     def _gateway_gone(self) -> None:
         # Even after the command's exit, it may have held the last bytes of a connection.
         if self._run.sandboxes:
-            self._main.abort("its gateway died")
+            self._main.abort(self._run.launcher.who_died("gateway"))
         self._run.workers.gone(self._run.workers.gateway)
 
     def _planner_gone(self) -> None:
         if self._run.sandboxes:
-            self._main.abort("its planner died")
+            self._main.abort(self._run.launcher.who_died("planner"))
 
     def _client_gone(self) -> None:
         self._main.abandon("`enforcer run` went away")

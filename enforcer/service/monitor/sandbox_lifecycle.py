@@ -7,7 +7,6 @@ leaving    init is gone; the broker completes its saves, and the gateway its str
 
 import contextlib
 import os
-import select
 import signal
 import socket
 from collections.abc import Callable, Sequence
@@ -22,7 +21,7 @@ from enforcer.protocol.plan import Assignment, Command, Plan, View
 from enforcer.protocol.wire import Channel, Message, encode
 from enforcer.service.monitor import lost_saves, mount_orders, stalls, summary
 from enforcer.service.monitor.caches import Caches
-from enforcer.service.monitor.event_loop import Connection, EventLoop, OutOfTurn
+from enforcer.service.monitor.event_loop import Connection, EventLoop, OutOfTurn, is_readable
 from enforcer.service.monitor.helpers import Helpers, Result, sweeping
 from enforcer.service.monitor.launcher_client import Forked, Launcher
 from enforcer.service.monitor.ledger import Ledger
@@ -303,7 +302,11 @@ class Sandbox:
     def _broker_gone(self) -> None:
         # A broker also ends when its sandbox does.
         init_was_open = self._init.is_open
-        self.abandon("its broker died" if self._run.workers.gateway.is_open else "its gateway died")
+        self.abandon(
+            self._run.launcher.who_died(
+                "broker" if self._run.workers.gateway.is_open else "gateway"
+            )
+        )
         if not self.has_finished:
             self.failure = self.failure or "its broker died before it had completed the saves"
         self._run.workers.gone(self._broker)
@@ -375,5 +378,5 @@ def memory_file(content: bytes) -> int:
 
 
 def _hear_out(connection: Connection) -> None:
-    while connection.is_open and select.select([connection.channel], [], [], 0)[0]:
+    while connection.is_open and is_readable(connection.channel.fileno()):
         connection.read()

@@ -12,12 +12,13 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.selections import Selection, parse
 from enforcer.authority.state import MAIN_HOLDER, MAX_DELEGATION_DEPTH, SERVER_PREFIX, Grant
 from enforcer.errors import EnforcerError
+from enforcer.kernel.file_calls import unread_bytes
 from enforcer.protocol.messages import Directory, Model, Serve, Serving
 from enforcer.protocol.plan import Offer, Plan, Streams
 from enforcer.protocol.planner import Fitted
-from enforcer.protocol.wire import Message
+from enforcer.protocol.wire import Channel, Message
 from enforcer.service.monitor import listings, views
-from enforcer.service.monitor.event_loop import Connection, OutOfTurn, out_of_turn
+from enforcer.service.monitor.event_loop import Connection, OutOfTurn, hang_up, out_of_turn
 from enforcer.service.monitor.sandbox_lifecycle import Run, Sandbox
 
 MAX_AT_ONCE = 16
@@ -44,6 +45,7 @@ class Siblings:
         self._run = run
         self._started = self._handed_on = 0
         self._delegates: set[str] = set()
+        self._unread: list[Channel] = []  # to the callers of delegates that have ended
 
     def delegate(self, parent: Sandbox, connection: Connection, request: Delegate) -> None:
         """From here on, `connection` is to the new sandbox what `enforcer run` is to the first."""
@@ -55,6 +57,7 @@ class Siblings:
             connection.send({"type": "failed", "message": str(error)})
             connection.close()
             return
+        caller = Channel(connection.channel.socket.dup())
         self._started += 1
         self._handed_on += len(grants)
         self._delegates.add(name)
@@ -73,6 +76,8 @@ class Siblings:
                     {"type": "exited", "status": status, "warnings": [loss] if loss else []}
                 )
             connection.close()
+            hang_up(caller)
+            self._unread.append(caller)
 
         def start(reply: Fitted) -> None:
             if reply.error or not (connection.is_open and parent.is_running):
@@ -154,6 +159,12 @@ class Siblings:
     ) -> list[Grant]:
         if len(self._delegates) >= MAX_AT_ONCE:
             raise EnforcerError(f"a run can have {MAX_AT_ONCE} delegates at once; wait for one")
+        # Their streams stay in flight, and the kernel charges those to all monitors together.
+        for caller in [each for each in self._unread if not unread_bytes(each.fileno())]:
+            self._unread.remove(caller)
+            caller.close()
+        if len(self._unread) >= MAX_AT_ONCE:
+            raise EnforcerError(f"{MAX_AT_ONCE} callers have not read how their delegates ended")
         if self._started >= MAX_IN_ALL:
             raise EnforcerError(f"a run can start {MAX_IN_ALL} delegates in all")
         if self._handed_on >= MAX_HANDED_ON:

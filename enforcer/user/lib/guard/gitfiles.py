@@ -11,7 +11,7 @@ import subprocess
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
 
-from enforcer.locations import SYSTEM_PATH
+from enforcer.paths import SYSTEM_PATH
 from enforcer.text import quoted
 
 CONFIGS = ("config", "config.worktree")

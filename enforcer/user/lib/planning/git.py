@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from enforcer.config.files import peek, resolve_links
 from enforcer.errors import EnforcerError
-from enforcer.locations import SYSTEM_PATH
-from enforcer.paths import is_within
+from enforcer.paths import SYSTEM_PATH, is_within
 from enforcer.text import printable, quoted
 from enforcer.user.lib.guard.gitfiles import is_include
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs, is_too_wide

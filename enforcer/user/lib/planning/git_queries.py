@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from enforcer.kernel import landlock, process
 from enforcer.kernel.files import opened
-from enforcer.locations import SYSTEM_PATH
+from enforcer.paths import SYSTEM_PATH
 from enforcer.user.lib.planning.git import TIMEOUT_SECONDS
 from enforcer.user.lib.planning.hiding import all_except
 

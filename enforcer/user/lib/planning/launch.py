@@ -131,6 +131,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         view=view.model_copy(update={"files": encoded, "cache_key": _cache_key(names, dirs)}),
         protected=list(dict.fromkeys(profile.view.protected)),
         forbidden=forbidden,
+        ceiling_paths=ceiling.resolved() if ceiling else {},
         protected_paths=_protected_paths(files, dirs, own_paths)
         + hiding.partly_shown(view.secrets),
         held=list(dict.fromkeys(profile.view.held)),

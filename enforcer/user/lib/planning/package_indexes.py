@@ -16,8 +16,7 @@ from enforcer.config.files import Resolution, read_start, resolve_links
 from enforcer.errors import EnforcerError
 from enforcer.integrations.common.package_clients import PackageClient
 from enforcer.integrations.registry import PACKAGE_CLIENTS
-from enforcer.locations import SYSTEM_PATH
-from enforcer.paths import is_within, lineage
+from enforcer.paths import SYSTEM_PATH, is_within, lineage
 from enforcer.text import printable, quoted
 from enforcer.user.lib.planning.program_code import (
     NODE_HOMES,
