@@ -38,5 +38,5 @@ def test_the_summary_shortens_a_refusal_however_it_is_worded():
         return summary.lines(STATE)[:2]
 
     flag = "  to allow it: --grant 'git.push a/b'"
-    assert lines("git.push") == ["refused git.push a/b: not granted", flag]
+    assert lines("git.push") == ["refused git.push a/b: you have not allowed it", flag]
     assert lines("git.fetch", remedy_kind="guess") == ["refused a call: why", "  how"]

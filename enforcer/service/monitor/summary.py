@@ -21,7 +21,7 @@ _MAX_PATH = 300
 _MAX_REASON = 1000
 _USES = re.compile(r" uses=([0-9]+)(?: ttl=\S+)?\Z")
 _WHY: dict[Code, str] = {
-    "not-granted": "not granted",
+    "not-granted": "you have not allowed it",
     "not-selected": "no allowed call returned it",
     "budget-spent": "no uses left",
     "grant-expired": "the grant had expired",
