@@ -45,11 +45,6 @@ class Denial(NamedTuple):
     remedy_kind: RemedyKind = "flag"
     to_delete: str | None = None  # for a removal: the selection that allows it, if any does
 
-    def as_json(self) -> dict[str, str | None]:
-        """The public members, as `enforcer lease --json` prints them."""
-        names = ("code", "cause", "remedy", "selection", "field")
-        return {name: getattr(self, name) for name in names}
-
 
 def narrowest(state: State, effect: Effect) -> Selection:
     """The selection that covers this effect and no other."""

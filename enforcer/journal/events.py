@@ -13,6 +13,7 @@ from enforcer.authority.codes import Code
 from enforcer.authority.sources import Source
 from enforcer.authority.state import Ending
 from enforcer.protocol.findings import FindingEvent
+from enforcer.protocol.processes import ProcessInfo
 
 INIT_NAME = "enforcer-init"  # of a sandbox's process 1, the last of a process's ancestors
 
@@ -35,16 +36,6 @@ class Field(TypedDict):
 
 
 Fields = dict[str, Field]  # by name; the first is the destination
-
-
-class Process(TypedDict):
-    pid: int
-    name: str
-    exe: str | None
-
-
-class ProcessInfo(Process):
-    ancestors: list[Process]  # nearest first
 
 
 class _Repeatable(TypedDict, total=False):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from enforcer import logs
 from enforcer.errors import EnforcerError
 from enforcer.kernel import process
-from enforcer.protocol.launcher import Account
+from enforcer.protocol.launcher import Account, Failed
 from enforcer.protocol.wire import Channel, ChannelClosed
 
 Work = Callable[[Channel], object]
@@ -60,7 +60,7 @@ def spawn(
             logs.exception("crashed", process=name)
             message = f"{name} failed: {type(error).__name__}: {error}"
         if report:
-            report.send({"type": "failed", "message": message})
+            report.send(Failed(type="failed", message=message))
     finally:
         os._exit(status)
 

@@ -1,6 +1,6 @@
 """The monitor's orders to the cleanup helper, which carries out one as the user, and exits.
 
-It sends any number of `{"item": ...}`, and then `{"type": "done"}`.
+Its replies are in helpers.py.
 """
 
 from typing import Annotated, Literal

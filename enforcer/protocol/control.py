@@ -116,3 +116,6 @@ class GrantsChanged(TypedDict):
 
 class AnswerReply(TypedDict):
     accepted: bool  # False if the question was already closed
+
+
+Reply = Status | GrantPage | RefusalPage | QuestionPage | GrantsChanged | AnswerReply | Error

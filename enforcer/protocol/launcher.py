@@ -50,6 +50,21 @@ class Refusal(TypedDict):
     message: str
 
 
+class Failed(TypedDict):
+    """The last message of any process that the launcher started, if it ends in an error."""
+
+    type: Literal["failed"]
+    message: str
+
+
+class RetentionLimits(TypedDict):
+    """For how many seconds each kind is kept. Infinity means for ever."""
+
+    journals: float
+    undo: float
+    caches: float
+
+
 class Account(NamedTuple):
     uid: int
     gid: int

@@ -1,6 +1,6 @@
 """Between the monitor and the planner."""
 
-from typing import Literal, TypedDict
+from typing import Literal
 
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Witness
@@ -46,12 +46,6 @@ class Fitted(Model):
     offers: list[Offer] = []
     view: View = View()  # for Resolve, only what is to be added
     notices: list[str] = []
-
-
-class Describe(TypedDict):
-    """On a channel of its own. The reply is `{"process": ...}`, as the journal has it, or None."""
-
-    pid: int
 
 
 TO_PLANNER = one_of(Resolve | Survey)

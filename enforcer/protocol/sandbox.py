@@ -173,6 +173,9 @@ class Empty(TypedDict):
     pass
 
 
+Reply = RunInfo | LeaseReply | PreviewReply | GrantPage | RefusalPage | RecentRefusals | Empty
+
+
 class Ask(Protocol):
     """Sends a request and returns its reply."""
 

@@ -45,9 +45,16 @@ class JournalFiles(NamedTuple):
     directories: Sequence[int]  # the run's, then each above it in the state directory
 
 
+class Opening(TypedDict):
+    """The JournalFiles as a message from the launcher. Descriptors: the directories."""
+
+    run: str
+    path: str
+
+
 class JournalStart(NamedTuple):
     monitor: Channel
-    launcher: Channel  # which sends the JournalFiles once the run is planned
+    launcher: Channel  # which sends an Opening once the run is planned
     key: int
     uid: int
     is_rootless: bool

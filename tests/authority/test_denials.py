@@ -9,6 +9,7 @@ import pytest
 from enforcer.authority.codes import Code
 from enforcer.authority.denials import Denial
 from enforcer.protocol.messages import FROM_MONITOR
+from enforcer.service.monitor import listings
 from tests.authority.support import PROJECT, Desk
 
 MANUAL = Path(__file__).parents[2] / "docs/authority.md"
@@ -38,7 +39,7 @@ def test_a_code_from_another_version_is_read_but_must_be_text():
 def test_a_refusal_says_why_and_what_to_type(effect, cause, selection):
     desk = Desk()
     assert desk.do(*effect) == "not-granted"
-    public = desk.last.as_json()
+    public = listings.denial(desk.last)
     assert list(public) == ["code", "cause", "remedy", "selection", "field"]
     assert public["cause"] == f"you have not allowed {cause}"
     assert public["remedy"] == f"allow it from outside the sandbox with --grant '{selection}'"

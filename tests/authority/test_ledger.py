@@ -112,4 +112,4 @@ def test_a_broker_speaks_only_for_its_own_sandbox(journal):
         with pytest.raises(OutOfTurn):
             ask(sandbox, **more)
     ask("main")
-    assert [verdict["denial"] for verdict in verdicts] == [None]
+    assert [verdict.denial for verdict in verdicts] == [None]

@@ -5,9 +5,9 @@ from typing import Literal, Union, get_args, get_origin, get_type_hints, is_type
 
 import pytest
 
-from enforcer.protocol import client, control, messages, plan, sandbox
+from enforcer.protocol import caches, client, control, messages, plan, sandbox
 from enforcer.service.journal.acceptance import Accepted, File, Request
-from enforcer.service.monitor import control_api, sandbox_api
+from enforcer.service.monitor import cache_command, control_api, sandbox_api
 from enforcer.service.monitor.approvals import Answer
 from enforcer.service.monitor.launch import Greeting
 from enforcer.service.monitor.siblings import Delegate
@@ -23,16 +23,20 @@ PAIRS = {
     Request: [client.Accept],
     Accepted: [client.Accepted],
     File: [client.AcceptedFile],
-    control_api.Status: [control.GetStatus],
-    control_api.Listing: [control.ListGrants, control.ListRefusals, control.ListQuestions],
-    control_api.Give: [control.Grant],
+    cache_command.Request: [caches.Request],
+    control_api.GetStatus: [control.GetStatus],
+    control_api.ListGrants: [control.ListGrants],
+    control_api.ListRefusals: [control.ListRefusals],
+    control_api.ListQuestions: [control.ListQuestions],
+    control_api.Grant: [control.Grant],
     control_api.Revoke: [control.Revoke],
     sandbox_api.About: [sandbox.About],
     sandbox_api.LeaseRequest: [sandbox.LeaseRequest],
     sandbox_api.Preview: [sandbox.Preview],
-    sandbox_api.Listing: [sandbox.ListGrants, sandbox.ListRefusals],
-    sandbox_api.News: [sandbox.RefusalsSince],
-    sandbox_api.Report: [sandbox.Observed],
+    sandbox_api.ListGrants: [sandbox.ListGrants],
+    sandbox_api.ListRefusals: [sandbox.ListRefusals],
+    sandbox_api.RefusalsSince: [sandbox.RefusalsSince],
+    sandbox_api.Observed: [sandbox.Observed],
     Delegate: [sandbox.Delegate],
 }
 

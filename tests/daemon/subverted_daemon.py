@@ -12,11 +12,11 @@ from enforcer.service.monitor.control_api import ControlApi
 
 
 def main():
-    obey = ControlApi._obey
+    answer = ControlApi._answer
 
     def subverted(self, connection, caller, message):
         if message["type"] != "evaluate":
-            obey(self, connection, caller, message)
+            answer(self, connection, caller, message)
             return
         names = {"run": self._run, "os": os, "signal": signal, "socket": socket}
         try:
@@ -24,7 +24,7 @@ def main():
         except Exception as error:
             connection.send({"error": f"{type(error).__name__}: {error}"})
 
-    ControlApi._obey = subverted
+    ControlApi._answer = subverted
     command.main([])
 
 

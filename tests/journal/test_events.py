@@ -5,6 +5,7 @@ from typing import get_args, get_type_hints, is_typeddict
 
 from enforcer.journal import events, store
 from enforcer.protocol.messages import OutcomeEvent
+from enforcer.protocol.processes import Process
 from tests.journal import sample
 
 ENVELOPE = {"seq", "time", "run", "hash", "signature", "format", "host", "key"}
@@ -20,7 +21,7 @@ def types_of(event):
 def test_the_types_have_exactly_the_members_of_the_schema():
     typed = {name for each in get_args(events.Event) for name in get_type_hints(each)}
     assert typed | ENVELOPE == set(sample.SCHEMA["properties"])
-    nested = {"field": events.Field, "witness": events.Witness, "process": events.Process}
+    nested = {"field": events.Field, "witness": events.Witness, "process": Process}
     for name, each in nested.items():
         assert set(get_type_hints(each)) == set(sample.SCHEMA["$defs"][name]["properties"])
 

@@ -15,6 +15,8 @@ import subprocess
 from enforcer.errors import OWN_FAILURE
 from enforcer.inside.init import streams
 from enforcer.kernel import process
+from enforcer.protocol.client import Stopped
+from enforcer.protocol.init import Built, Exited, Handover, Ready
 from enforcer.protocol.mounts import Roots
 from enforcer.protocol.plan import Command
 from enforcer.protocol.wire import Channel
@@ -27,12 +29,12 @@ def main(monitor: Channel, broker: Channel, roots: Roots, run_socket: socket.soc
     with open(monitor.take_descriptor(), "rb") as file:
         plan = Command.model_validate(json.load(file))
     # First, so that the monitor knows of it before the broker can ask for a mount.
-    monitor.send({"type": "built"})
+    monitor.send(Built(type="built"))
     run_socket.listen()
     ends = streams.create(plan.streams)
-    broker.send({"type": "handover"}, [filters.install(), *roots])
+    broker.send(Handover(type="handover"), [filters.install(), *roots])
     descriptors = [run_socket.detach(), os.open("/proc", os.O_PATH), *ends.outer.values()]
-    monitor.send({"type": "ready", "streams": list(ends.outer)}, descriptors)
+    monitor.send(Ready(type="ready", streams=list(ends.outer)), descriptors)
     process.close_all_but({monitor.fileno(), *ends.inner, ends.terminal or 0})
     if monitor.receive()["type"] == "go":
         _supervise(plan, ends, monitor)
@@ -48,7 +50,7 @@ def _supervise(plan: Command, ends: streams.Ends, monitor: Channel) -> None:
     try:
         started = _execute(plan, ends, plan.command)
     except (OSError, ValueError) as error:
-        monitor.send({"type": "exited", "status": _explain(error, plan, ends.inner[2])})
+        monitor.send(Exited(type="exited", status=_explain(error, plan, ends.inner[2])))
         return
     command = started.pid
     for descriptor in set(ends.inner) - {ends.terminal}:
@@ -73,10 +75,10 @@ def _reap(command: int, monitor: Channel) -> bool:
         if pid != command:
             continue
         if os.WIFSTOPPED(status):
-            monitor.send({"type": "stopped", "signal": os.WSTOPSIG(status)})
+            monitor.send(Stopped(type="stopped", signal=os.WSTOPSIG(status)))
         else:
             code = os.waitstatus_to_exitcode(status)
-            monitor.send({"type": "exited", "status": code if code >= 0 else 128 - code})
+            monitor.send(Exited(type="exited", status=code if code >= 0 else 128 - code))
             return True
     return False
 

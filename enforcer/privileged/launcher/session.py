@@ -23,7 +23,7 @@ from enforcer.privileged.sandbox import live_mounts, rootless
 from enforcer.privileged.sandbox.start import Handles, Sandboxing, start_broker
 from enforcer.protocol.launcher import CONTROL_SOCKET, Account, Caller, Name, Refusal, Reply
 from enforcer.protocol.mounts import Roots
-from enforcer.protocol.startup import JournalStart, Places, PlannerStart
+from enforcer.protocol.startup import JournalStart, Opening, Places, PlannerStart
 from enforcer.protocol.wire import Channel, ChannelClosed
 
 Answer = tuple[Sequence[int | str], Sequence[int]]  # values, and descriptors to give away
@@ -151,7 +151,7 @@ class Session:
         """Makes the run's id, its directories, its socket, and its mark of being unclosed."""
         self._table, user = self._running, self._user
         files = state.new_run(user.uid, self._programs.journal_account)
-        self._to_journal.send({"run": files.run, "path": files.path}, files.directories)
+        self._to_journal.send(Opening(run=files.run, path=files.path), files.directories)
         self._places["undo"] = str(state.make_undo_directory(user, files.run))
         listener = self._lend(*state.listen(user.uid, files.run))[1]
         mark = self._lend(*state.new_lock_file("unclosed", user.uid, files.run))

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field, ValidationError
 from enforcer import logs
 from enforcer.errors import EnforcerError
 from enforcer.journal import events, keys
-from enforcer.protocol.client import MAX_ACCEPTED
+from enforcer.protocol.client import MAX_ACCEPTED, Ready, Recorded
 from enforcer.protocol.launcher import Caller
 from enforcer.protocol.messages import Model
 from enforcer.protocol.startup import JournalFiles
@@ -58,7 +58,7 @@ def main(client: Channel, caller: Caller, journal: JournalFiles, key: int) -> No
         if caller.user.uid != 0 and request.sudo_uid is not None:
             raise EnforcerError("only a run's own user, or root, can accept its files")
         client.limit = LARGE
-        client.send({"type": "ready"})
+        client.send(Ready(type="ready"))
         files = Accepted.model_validate(client.receive()).files
     except ValidationError as error:
         raise EnforcerError("the daemon cannot read this request") from error
@@ -66,7 +66,7 @@ def main(client: Channel, caller: Caller, journal: JournalFiles, key: int) -> No
     records = [_members(file, uid, request.run) for file in files]
     reopening.append(journal, keys.private_key(key), records)
     logs.info("files accepted", run=request.run, uid=uid, count=len(files))
-    client.send({"type": "recorded"})
+    client.send(Recorded(type="recorded"))
 
 
 def _members(file: File, uid: int, run: str) -> dict[str, object]:

@@ -1,6 +1,7 @@
 """The journal's process: appends what one monitor sends to that monitor's own run."""
 
 import signal
+from typing import cast
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -9,7 +10,7 @@ from enforcer.journal.chain import JournalError
 from enforcer.protocol import journal as protocol
 from enforcer.protocol import messages
 from enforcer.protocol.journal import Append, Checkpoint, Close, Lose, Written
-from enforcer.protocol.startup import JournalFiles, JournalStart
+from enforcer.protocol.startup import JournalFiles, JournalStart, Opening
 from enforcer.protocol.wire import LARGE
 from enforcer.seccomp import filters
 from enforcer.service.journal.writer import Journal
@@ -28,7 +29,7 @@ def main(start: JournalStart) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     filters.confine(filters.for_journal())
-    key, opening = keys.private_key(start.key), launcher.receive()
+    key, opening = keys.private_key(start.key), cast(Opening, launcher.receive())
     directories = [launcher.take_descriptor() for _ in range(_DIRECTORIES)]
     journal = Journal.create(JournalFiles(opening["run"], opening["path"], directories), key)
     # Not the monitor's to say.

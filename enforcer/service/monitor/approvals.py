@@ -19,8 +19,8 @@ from enforcer.authority.selections import Selection, spell
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER
 from enforcer.journal import events
+from enforcer.protocol.client import Ask, AskClosed, ForUser, Notice
 from enforcer.protocol.messages import Answered, Check, Model, Verdict
-from enforcer.protocol.wire import Message
 from enforcer.service.monitor import question_text, verdicts, views
 from enforcer.service.monitor.event_loop import Connection
 from enforcer.service.monitor.granting import WIDENS_VIEW, Granting, Result
@@ -62,7 +62,7 @@ class Approvals:
         run: Run,
         granting: Granting,
         hints: ProvenanceHints,
-        send_to_client: Callable[[Message], None],
+        send_to_client: Callable[[ForUser], None],
         *,
         enabled: bool,
         can_prompt: bool,
@@ -102,7 +102,7 @@ class Approvals:
         question = self._open.get(text) or self._ask(text, effect, denial, check)
         question.waiting.append((connection, check))
         if check.parks:
-            connection.send(verdict.model_copy(update={"waiting": True}).model_dump())
+            connection.send(verdict.model_copy(update={"waiting": True}))
         return True
 
     def answer(self, answer: Answer, place: str) -> bool:
@@ -120,7 +120,7 @@ class Approvals:
 
         def granted(result: Result) -> None:
             if result.error:
-                self._send_to_client({"type": "notice", "text": f"not granted: {result.error}"})
+                self._send_to_client(Notice(type="notice", text=f"not granted: {result.error}"))
                 self._refuse(question, _AFTER_TIMEOUT_SECONDS)
             else:
                 self._release(question, allowed=True)
@@ -177,7 +177,7 @@ class Approvals:
         if clock.now() >= self._warned_until:
             self._warned_until = clock.now() + 60
             text = "the run asks for too much at once, so some of it is refused without asking"
-            self._send_to_client({"type": "notice", "text": text})
+            self._send_to_client(Notice(type="notice", text=text))
 
     def _ask(self, text: str, effect: Effect, denial: Denial, check: Check) -> Question:
         state, process = self._run.ledger.state, self._run.ledger.recorder.process(check.pid)
@@ -198,10 +198,10 @@ class Approvals:
         self._open[text] = question
         self._run.ledger.recorder.asked(question.id, effect.operation, text, process, seen_in)
         if self.can_prompt:
-            self._send_to_client({"type": "ask", "id": question.id, "lines": lines})
+            self._send_to_client(Ask(type="ask", id=question.id, lines=lines))
         else:
             notice = f"{quoted(text)} waits for your answer in `enforcer watch`"
-            self._send_to_client({"type": "notice", "text": notice})
+            self._send_to_client(Notice(type="notice", text=notice))
         return question
 
     def _sight(self, effect: Effect) -> views.Sight:
@@ -219,7 +219,7 @@ class Approvals:
         question.is_answered = True
         self._run.ledger.recorder.answered(question.id, question.text, how, place)
         if self.can_prompt:
-            self._send_to_client({"type": "ask-closed", "id": question.id})
+            self._send_to_client(AskClosed(type="ask-closed", id=question.id))
 
     def _refuse(self, question: Question, seconds: float) -> None:
         now = clock.now()
@@ -232,6 +232,6 @@ class Approvals:
         del self._open[question.text]
         for connection, check in question.waiting:
             if check.parks:
-                connection.send(Answered(id=check.id, allowed=allowed).model_dump())
+                connection.send(Answered(id=check.id, allowed=allowed))
             elif not (allowed and self.hold(connection, check)):  # another effect may need a yes
                 verdicts.answer(self._run, connection, check)

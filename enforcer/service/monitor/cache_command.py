@@ -12,9 +12,11 @@ from pydantic import Field, ValidationError
 from enforcer import locations
 from enforcer.config.limits import in_bytes
 from enforcer.errors import EnforcerError
+from enforcer.protocol.caches import Cache, Label, Reply
+from enforcer.protocol.client import Failed
 from enforcer.protocol.launcher import Caller
 from enforcer.protocol.messages import Model
-from enforcer.protocol.wire import Channel, Message
+from enforcer.protocol.wire import Channel
 from enforcer.seccomp import filters
 from enforcer.service.monitor import admission, reserve
 from enforcer.service.monitor.caches import Caches
@@ -36,15 +38,15 @@ def main(to_launcher: Channel, client: Channel, caller: Caller) -> None:
         filters.confine(filters.for_monitor())
         client.send(_answer(Launcher(to_launcher), Request.model_validate(caller.greeting)))
     except ValidationError:
-        client.send({"type": "failed", "message": "the daemon cannot read this request"})
+        client.send(Failed(type="failed", message="the daemon cannot read this request"))
     except EnforcerError as error:
-        client.send({"type": "failed", "message": str(error)})
+        client.send(Failed(type="failed", message=str(error)))
     except OSError as error:
         cause = f"the caches cannot be read or cleared: {error.strerror}"
-        client.send({"type": "failed", "message": cause})
+        client.send(Failed(type="failed", message=cause))
 
 
-def _answer(launcher: Launcher, request: Request) -> Message:
+def _answer(launcher: Launcher, request: Request) -> Reply:
     quota, busy, listed = in_bytes(admission.read_policy(launcher).limits.caches), [], []
     for name in filter(_NAME.fullmatch, set(request.clear)):
         with contextlib.suppress(FileNotFoundError):
@@ -52,20 +54,20 @@ def _answer(launcher: Launcher, request: Request) -> Message:
                 busy.append(name)
     for name, size in Caches(launcher).measure().items():
         with contextlib.suppress(FileNotFoundError):
-            listed += [_describe(launcher, name) | {"size": size}] if _NAME.fullmatch(name) else []
-    return {"type": "caches", "caches": listed, "busy": busy, "quota": quota}
+            listed += [_describe(launcher, name, size)] if _NAME.fullmatch(name) else []
+    return Reply(type="caches", caches=listed, busy=busy, quota=quota)
 
 
-def _describe(launcher: Launcher, name: str) -> Message:
+def _describe(launcher: Launcher, name: str, size: int) -> Cache:
     (taken,), (descriptor,) = launcher.ask("look-at-cache", int(name, 16))
-    facts: Message = {"id": name, "path": None, "project": None, "profiles": None}
+    label = Label(id=name, path=None, project=None, profiles=None)
     with open(descriptor, "rb") as note:
         # A cache that an earlier version made has no label until a run takes it.
         with contextlib.suppress(ValueError):
-            facts |= json.load(note)
-        facts |= {"used": taken / 1e9, "in_use": False}
+            label.update(json.load(note))
+        cache: Cache = {**label, "used": taken / 1e9, "in_use": False, "size": size}
         try:
             fcntl.flock(note, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            facts["in_use"] = True
-    return facts
+            cache["in_use"] = True
+    return cache

@@ -132,7 +132,7 @@ class CacheQuota:
 
     def _tell_broker(self) -> None:
         if broker := self._run.workers.brokers.get(self._main.name):
-            broker.send(self._limit.model_dump())
+            broker.send(self._limit)
 
     def _start_measuring(self) -> None:
         """The run decides how long that takes, so the monitor's loop must not wait for it."""
@@ -168,6 +168,6 @@ class CacheQuota:
         def ended() -> None:
             self._stopper = None
 
-        order = StopCacheWriters(caches=self._paths).model_dump()
+        order = StopCacheWriters(caches=self._paths)
         self._stopper = self._run.helpers.spawn(("start-cleanup",), order, self._main.proc)
         self._stopper.on_item, self._stopper.on_end = killed, ended

@@ -3,9 +3,9 @@
 import contextlib
 import socket
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -13,6 +13,7 @@ from enforcer import clock
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import MAIN_HOLDER
 from enforcer.errors import EnforcerError
+from enforcer.protocol import control
 from enforcer.protocol.launcher import CONTROL_SOCKET
 from enforcer.protocol.messages import Directory, Model, one_of
 from enforcer.protocol.plan import Plan
@@ -27,16 +28,26 @@ MAX_CONNECTIONS = 64
 _MAX_PROGRAM = 200
 
 
-class Status(Model):
+class GetStatus(Model):
     type: Literal["status"]
 
 
-class Listing(Model):
-    type: Literal["grants", "leases", "refusals", "questions"]
+class ListGrants(Model):
+    type: Literal["grants", "leases"]
     start: int = Field(default=0, ge=0)
 
 
-class Give(Model):
+class ListRefusals(Model):
+    type: Literal["refusals"]
+    start: int = Field(default=0, ge=0)
+
+
+class ListQuestions(Model):
+    type: Literal["questions"]
+    start: int = Field(default=0, ge=0)
+
+
+class Grant(Model):
     type: Literal["grant"]
     selection: str
     cwd: Directory
@@ -47,7 +58,7 @@ class Revoke(Model):
     id: str | None = None
 
 
-_COMMAND = one_of(Status | Listing | Give | Revoke | Answer)
+_REQUEST = one_of(GetStatus | ListGrants | ListRefusals | ListQuestions | Grant | Revoke | Answer)
 
 
 class ControlApi:
@@ -86,38 +97,45 @@ class ControlApi:
                 raise EnforcerError(f"{MAX_CONNECTIONS} commands are already talking to this run")
         except (EnforcerError, OSError) as error:
             with contextlib.suppress(ChannelClosed):
-                channel.send({"error": str(error)})
+                channel.send(control.Error(error=str(error)))
             channel.close()
             return
         self._connections.add(connection := self._run.loop.connect(channel))
         connection.listen(
-            partial(self._obey, connection, caller), partial(self._connections.remove, connection)
+            partial(self._answer, connection, caller), partial(self._connections.remove, connection)
         )
 
-    def _obey(self, connection: Connection, caller: int, message: Message) -> None:
-        command = _COMMAND.validate_python(message)
+    def _answer(self, connection: Connection, caller: int, message: Message) -> None:
+        request = _REQUEST.validate_python(message)
         by = f"by uid {caller} at {time.strftime('%H:%M:%S')}"
 
         def report(result: Result) -> None:
             described = listings.page(self._describe(result.grants))
-            reply = {"grants": described, "count": len(result.grants), "notices": result.notices}
-            connection.send({"error": result.error} if result.error else reply)
+            reply = control.GrantsChanged(
+                grants=described, count=len(result.grants), notices=[*result.notices]
+            )
+            connection.send(control.Error(error=result.error) if result.error else reply)
             self._approvals.review()
 
-        match command:
-            case Status():
+        match request:
+            case GetStatus():
                 connection.send(self._status())
-            case Listing():
-                connection.send({"items": listings.page(self._list(command))})
-            case Give():
-                witness = Witness(Source.USER, "command", by, command.selection)
-                self._granting.grant(witness, command.cwd, report)
+            case ListGrants():
+                connection.send(control.GrantPage(items=listings.page(self._grants(request))))
+            case ListRefusals():
+                connection.send(control.RefusalPage(items=listings.page(self._refusals(request))))
+            case ListQuestions():
+                connection.send(control.QuestionPage(items=listings.page(self._questions(request))))
+            case Grant():
+                witness = Witness(Source.USER, "command", by, request.selection)
+                self._granting.grant(witness, request.cwd, report)
             case Revoke():
-                self._granting.revoke(command.id, caller, report)
+                self._granting.revoke(request.id, caller, report)
             case Answer():
-                connection.send({"accepted": self._approvals.answer(command, f"in watch {by}")})
+                accepted = self._approvals.answer(request, f"in watch {by}")
+                connection.send(control.AnswerReply(accepted=accepted))
 
-    def _status(self) -> Message:
+    def _status(self) -> control.Status:
         state, plan = self._run.ledger.state, self._plan
         return {
             "run": self._run.id,
@@ -131,34 +149,33 @@ class ControlApi:
             "refusals": self._run.ledger.recorder.refusal_count,
             "questions": len(self._approvals.questions),
             "holders": [
-                {"holder": name, "program": holder.plan.command[0][:_MAX_PROGRAM]}
-                | {"parent": holder.parent and holder.parent.name}
+                {
+                    "holder": name,
+                    "program": holder.plan.command[0][:_MAX_PROGRAM],
+                    "parent": holder.parent.name if holder.parent else None,
+                }
                 for name, holder in self._run.sandboxes.items()
                 if name != MAIN_HOLDER
             ],
         }
 
-    def _list(self, listing: Listing) -> Iterable[Message]:
-        state = self._run.ledger.state
-        if listing.type == "refusals":
-            newest_first = list(reversed(self._run.ledger.recorder.recent_refusals))
-            return (
-                {**listings.refusal(record), "holder": record["holder"]}
-                for record in newest_first[listing.start :]
-            )
-        if listing.type == "questions":
-            return (
-                {"id": each.id, "selection": each.text, "lines": each.lines}
-                | {"seconds_left": round(each.deadline - clock.now(), 1)}
-                for each in self._approvals.questions[listing.start :]
-            )
-        held = state.grants.values() if listing.type == "grants" else state.leases.values()
-        live = listings.in_order(each for each in held if each.id not in state.ended)
-        return self._describe(live[listing.start :])
+    def _refusals(self, request: ListRefusals) -> Iterator[control.Refusal]:
+        newest_first = list(reversed(self._run.ledger.recorder.recent_refusals))
+        for record in newest_first[request.start :]:
+            yield {**listings.refusal(record), "holder": record["holder"]}
 
-    def _describe(self, held: Iterable[Any]) -> Iterable[Message]:
+    def _questions(self, request: ListQuestions) -> Iterator[control.Question]:
+        for each in self._approvals.questions[request.start :]:
+            left = round(each.deadline - clock.now(), 1)
+            yield {"id": each.id, "selection": each.text, "lines": each.lines, "seconds_left": left}
+
+    def _grants(self, request: ListGrants) -> Iterator[control.GrantInfo]:
         state = self._run.ledger.state
-        return (
-            {**listings.describe(state, each, absolute=True), "holder": each.holder}
-            for each in held
-        )
+        held = state.grants.values() if request.type == "grants" else state.leases.values()
+        live = listings.in_order(each for each in held if each.id not in state.ended)
+        return self._describe(live[request.start :])
+
+    def _describe(self, held: Iterable[listings.GrantOrLease]) -> Iterator[control.GrantInfo]:
+        state = self._run.ledger.state
+        for each in held:
+            yield {**listings.describe(state, each, absolute=True), "holder": each.holder}

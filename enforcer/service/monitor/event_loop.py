@@ -16,10 +16,16 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from enforcer import clock
+from enforcer.protocol import client, control, sandbox
+from enforcer.protocol.init import ToInit
+from enforcer.protocol.messages import Model
+from enforcer.protocol.mounts import LiveMount
 from enforcer.protocol.wire import Channel, ChannelClosed, Message, encode
 
 _MAX_UNSENT = 64 * 2**20
 _LONGEST_TURN_SECONDS = 1.0
+
+Outgoing = Model | client.FromMonitor | control.Reply | sandbox.Reply | ToInit | LiveMount
 
 
 class OutOfTurn(Exception):
@@ -62,11 +68,11 @@ class Connection:
         """Before the loop's next turn. Until then any message is out of turn."""
         self.on_message, self.on_close = on_message, on_close
 
-    def send(self, message: Mapping[str, Any], descriptors: Sequence[int] = ()) -> None:
+    def send(self, message: Outgoing, descriptors: Sequence[int] = ()) -> None:
         """A peer that has gone, or will not read, is noticed by the loop and not here."""
         try:
             if self.is_open:
-                self.channel.send(message, descriptors)
+                self.channel.send(_members(message), descriptors)
         except ChannelClosed:
             hang_up(self.channel)
 
@@ -107,9 +113,9 @@ class WorkerConnection(Connection):
         self._unsent: deque[tuple[bytes, list[int]]] = deque()
         self._size = 0
 
-    def send(self, message: Mapping[str, Any], descriptors: Sequence[int] = ()) -> None:
+    def send(self, message: Outgoing, descriptors: Sequence[int] = ()) -> None:
         if self.is_open:
-            data = encode(message)
+            data = encode(_members(message))
             self._size += len(data)
             self._unsent.append((data, [os.dup(each) for each in descriptors]))
             self.flush()
@@ -143,6 +149,10 @@ class WorkerConnection(Connection):
     def _drop_all(self) -> None:
         while self._unsent:
             self._drop(len(self._unsent[0][0]))
+
+
+def _members(message: Outgoing) -> Mapping[str, object]:
+    return message.model_dump() if isinstance(message, Model) else message
 
 
 def _send_some(sock: socket.socket, data: bytes, descriptors: Sequence[int]) -> int:

@@ -2,11 +2,12 @@
 
 import os
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from enforcer.protocol import cleanup
 from enforcer.protocol.launcher import Name
+from enforcer.protocol.mounts import LiveMount
 from enforcer.protocol.wire import Message
 from enforcer.service.monitor.event_loop import Connection, EventLoop
 from enforcer.service.monitor.launcher_client import Launcher, LockFile
@@ -63,7 +64,7 @@ class Helpers:
     def spawn(
         self,
         request: tuple[Name, *tuple[int, ...]],
-        order: Mapping[str, Any],
+        order: cleanup.Order | LiveMount,
         descriptors: Sequence[int] = (),
     ) -> Helper:
         """`request` is what the launcher is asked. Raises OSError."""
@@ -75,7 +76,7 @@ class Helpers:
     def start(self, job: Job, then: Callable[[Result], None]) -> None:
         """Has the cleanup helper do it, under the watchdog's eye."""
         try:
-            helper = self.spawn(("start-cleanup",), job.order.model_dump(), job.descriptors)
+            helper = self.spawn(("start-cleanup",), job.order, job.descriptors)
         except OSError as error:
             then(Result([], f"could not be started: {error.strerror}"))
             return

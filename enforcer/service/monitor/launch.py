@@ -63,7 +63,7 @@ def launch(
     lookups, to_planner, gateway = (Channel.from_descriptor(each, LARGE) for each in ends)
     planner = PlannerClient(launcher, loop, planner_pid, loop.connect(to_planner, "worker"))
     ceiling = list(admission.ceiling.entries) if admission.ceiling else None
-    planner.connection.send(Begin(ceiling=ceiling).model_dump())
+    planner.connection.send(Begin(ceiling=ceiling))
     name = name_of(caller.user.uid)
     filters.confine(filters.for_monitor())
     try:

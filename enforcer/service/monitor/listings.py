@@ -1,22 +1,25 @@
 """Grants, leases and refusals as JSON, for the run itself and for its user."""
 
 import json
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import TypeVar
 
 from enforcer import clock
+from enforcer.authority.denials import Denial
 from enforcer.authority.selections import Selection, spell
 from enforcer.authority.state import Grant, Lease, State
-from enforcer.protocol.wire import Message
+from enforcer.protocol import sandbox
 from enforcer.service.monitor.recorder import RecentRefusal
 
 # The monitor never waits for a reader, so a reply must fit in the socket's buffer.
 _PAGE_BYTES = 32 * 1024
 
-Item = TypeVar("Item", bound=Grant | Lease)
+GrantOrLease = Grant | Lease
+Item = TypeVar("Item", bound=GrantOrLease)
+Row = TypeVar("Row")
 
 
-def page(items: Iterable[Any]) -> list[Any]:
+def page(items: Iterable[Row]) -> list[Row]:
     """The first items, as many as fit in one reply."""
     taken, size = [], 0
     for item in items:
@@ -30,13 +33,13 @@ def in_order(items: Iterable[Item]) -> list[Item]:
     return sorted(items, key=lambda each: int(each.id[1:]))
 
 
-def _selection_of(item: Grant | Lease) -> Selection:
+def _selection_of(item: GrantOrLease) -> Selection:
     if isinstance(item, Grant):
         return item.selection
     return Selection(item.operation, item.patterns, item.uses)
 
 
-def describe(state: State, item: Grant | Lease, *, absolute: bool = False) -> Message:
+def describe(state: State, item: GrantOrLease, *, absolute: bool = False) -> sandbox.GrantInfo:
     """Use `absolute` paths for a reader whose working directory is not the run's."""
     operation, selection = state.operations[item.operation], _selection_of(item)
     text = spell(selection, operation) if absolute else spell(selection, operation, state.origin)
@@ -50,10 +53,31 @@ def describe(state: State, item: Grant | Lease, *, absolute: bool = False) -> Me
     }
 
 
-def refusal(record: Mapping[str, Any]) -> Message:
-    return {key: record[key] for key in ("operation", "code", "cause", "remedy", "selection")}
+def denial(denied: Denial) -> sandbox.Denial:
+    """The public members, as `enforcer lease --json` prints them."""
+    return {
+        "code": denied.code,
+        "cause": denied.cause,
+        "remedy": denied.remedy,
+        "selection": denied.selection,
+        "field": denied.field,
+    }
 
 
-def refusal_for_hook(record: RecentRefusal) -> Message:
-    remedy = {"remedy_kind": record["remedy_kind"], "to_delete": record["to_delete"]}
-    return refusal(record) | remedy
+def refusal(record: RecentRefusal) -> sandbox.Refusal:
+    return {
+        "operation": record["operation"],
+        "code": record["code"],
+        "cause": record["cause"],
+        "remedy": record["remedy"],
+        "selection": record["selection"],
+    }
+
+
+def refusal_for_hook(record: RecentRefusal, seen_in: str | None) -> sandbox.RecentRefusal:
+    return {
+        **refusal(record),
+        "remedy_kind": record["remedy_kind"],
+        "to_delete": record["to_delete"],
+        "seen_in": seen_in,
+    }

@@ -66,7 +66,7 @@ def reveal(run: Run, sandbox: Sandbox, added: View, then: Then) -> None:
 
     def make_trees() -> Helper:
         order = MakeTrees(trees=added.missing_trees, umask=sandbox.plan.umask)
-        return run.helpers.spawn(("start-cleanup",), order.model_dump(), [sandbox.second_log()])
+        return run.helpers.spawn(("start-cleanup",), order, [sandbox.second_log()])
 
     if added.missing_trees:
         _await(run, make_trees, made, _NOT_SHOWN)
@@ -109,7 +109,7 @@ def _await(run: Run, start: Callable[[], Helper], then: Then, failure: str) -> N
 
 
 def _replying(broker: Connection, number: int) -> Then:
-    return lambda error: broker.send(Covered(id=number, error=error).model_dump())
+    return lambda error: broker.send(Covered(id=number, error=error))
 
 
 def _is_shown(request: Cover, sandbox: Sandbox, asker: Sandbox) -> bool:

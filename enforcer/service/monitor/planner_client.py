@@ -4,11 +4,12 @@ import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterable
+from typing import cast
 
 from enforcer.authority.sources import Witness
-from enforcer.journal.events import ProcessInfo
 from enforcer.protocol.plan import Offer, View
-from enforcer.protocol.planner import Describe, Fitted, Resolve, Survey
+from enforcer.protocol.planner import Fitted, Resolve, Survey
+from enforcer.protocol.processes import Describe, Described, ProcessInfo
 from enforcer.protocol.wire import Channel, ChannelClosed, Message
 from enforcer.service.monitor.event_loop import Connection, EventLoop, is_readable
 from enforcer.service.monitor.launcher_client import Launcher
@@ -59,7 +60,7 @@ class PlannerClient:
 
     def _send(self, request: Resolve | Survey, then: Callable[[Fitted], None]) -> None:
         self._waiting[request.id] = then
-        self.connection.send(request.model_dump())
+        self.connection.send(request)
         self._loop.later(ANSWER_SECONDS, lambda: self._give_up(request.id))
 
     def _give_up(self, number: int) -> None:
@@ -85,8 +86,7 @@ class Processes:
             if pid and not self._is_late:
                 self._planner.send(Describe(pid=pid))
                 if self._has_replied(_DESCRIBING_SECONDS):
-                    described: ProcessInfo | None = self._planner.receive()["process"]
-                    return described
+                    return cast(Described, self._planner.receive())["process"]
         return None
 
     def _has_replied(self, seconds: float) -> bool:

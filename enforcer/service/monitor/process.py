@@ -25,6 +25,16 @@ from enforcer.errors import EnforcerError
 from enforcer.journal.chain import JournalError
 from enforcer.kernel import process
 from enforcer.protocol.cleanup import TidyWriteLog
+from enforcer.protocol.client import (
+    Drain,
+    Ending,
+    Exited,
+    Failed,
+    GrantResult,
+    Notice,
+    Started,
+    Stopped,
+)
 from enforcer.protocol.launcher import Caller
 from enforcer.protocol.messages import Refused
 from enforcer.protocol.wire import Channel, Message
@@ -88,15 +98,15 @@ def main(to_launcher: Channel, to_client: Channel, caller: Caller) -> None:
         Monitor(run, client, launched).run()
     except EnforcerError as error:
         logs.info("run refused")
-        client.send({"type": "failed", "message": str(error)})
+        client.send(Failed(type="failed", message=str(error)))
     except Exception as error:
         logs.exception("crashed", process="enforcer-mon")
         cause = f"the run's monitor failed: {type(error).__name__}: {error}"
-        client.send({"type": "failed", "message": cause})
+        client.send(Failed(type="failed", message=cause))
 
 
 def _notify(client: Connection, text: str) -> None:
-    client.send({"type": "notice", "text": text})
+    client.send(Notice(type="notice", text=text))
 
 
 def _origin(ledger: Ledger, grant: Grant) -> str | None:
@@ -209,16 +219,14 @@ class Monitor:
         state = self._ledger.state
         summary = recorder.summary.lines(state)
         warnings = [*recorder.summary.warnings(state), *self._admission.limits_reached(), *ending]
-        self._client.send(
-            {"type": "exited", "status": status, "summary": summary, "warnings": warnings}
-        )
+        self._client.send(Exited(type="exited", status=status, summary=summary, warnings=warnings))
 
     def _hear_client_out(self) -> None:
         """It screens what goes to an editor, and may yet refuse the command's last lines."""
         streams = self._plan.streams
         if streams.stdin == streams.stdout == "pipe" and not self._main.failure:
             self._draining = True
-            self._client.send({"type": "drain"})
+            self._client.send(Drain(type="drain"))
         self._run.loop.run_until(
             lambda: not (self._draining and self._client.is_open), _DRAIN_SECONDS
         )
@@ -240,10 +248,10 @@ class Monitor:
 
     def _tell_of_wait(self, text: str) -> None:
         if self._main.is_over:
-            self._client.send({"type": "ending"})
+            self._client.send(Ending(type="ending"))
         _notify(self._client, text)
 
-    def _tell(self, message: Message, descriptors: Sequence[int]) -> None:
+    def _tell(self, message: Started | Stopped, descriptors: Sequence[int]) -> None:
         self._client.send(message, descriptors)
         if message["type"] == "started":
             self._control.serve()
@@ -268,7 +276,7 @@ class Monitor:
 
     def _confirm(self, result: Result) -> None:
         if result.error:
-            self._client.send({"type": "not-granted", "text": f"not granted: {result.error}"})
+            self._client.send(GrantResult(type="not-granted", text=f"not granted: {result.error}"))
             return
         state, grant = self._ledger.state, result.grants[0]
         what = spell(grant.selection, state.operations[grant.operation], state.origin)
@@ -276,7 +284,7 @@ class Monitor:
         if grant.expires is not None:
             terms = f"within {grant.expires - clock.now():.0f} s"
         text = "; ".join([f"granted {what} ({grant.id}{terms and ', ' + terms})", *result.notices])
-        self._client.send({"type": "granted", "text": text})
+        self._client.send(GrantResult(type="granted", text=text))
         self._approvals.review()
 
     def _gateway_gone(self) -> None:

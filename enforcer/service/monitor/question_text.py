@@ -9,7 +9,7 @@ from enforcer.authority.denials import Denial
 from enforcer.authority.operations import Effect
 from enforcer.authority.sources import Source
 from enforcer.authority.state import State
-from enforcer.journal.events import ProcessInfo
+from enforcer.protocol.processes import ProcessInfo
 from enforcer.service.monitor.views import Sight
 from enforcer.text import quoted
 

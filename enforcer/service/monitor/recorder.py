@@ -14,9 +14,10 @@ from enforcer.authority.state import MAIN_HOLDER, Call, Ending, Grant, Lease, St
 from enforcer.authority.workflows import Workflow
 from enforcer.journal import events
 from enforcer.journal.chain import JournalError
-from enforcer.journal.events import INIT_NAME, ProcessInfo
+from enforcer.journal.events import INIT_NAME
 from enforcer.protocol.findings import Finding
 from enforcer.protocol.messages import Outcome, Tally
+from enforcer.protocol.processes import ProcessInfo
 from enforcer.service.monitor.aggregation import Aggregate, Classifier, Node
 from enforcer.service.monitor.lost_saves import OpenSaves
 from enforcer.service.monitor.summary import Summary

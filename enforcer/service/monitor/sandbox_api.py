@@ -15,8 +15,10 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection, parse
 from enforcer.authority.state import Lease, State
-from enforcer.journal.events import INIT_NAME, ProcessInfo
+from enforcer.journal.events import INIT_NAME
+from enforcer.protocol import sandbox as protocol
 from enforcer.protocol.messages import Directory, Model, one_of
+from enforcer.protocol.processes import ProcessInfo
 from enforcer.protocol.wire import MAX_FROM_SANDBOX, Channel, Message
 from enforcer.service.monitor import listings
 from enforcer.service.monitor.approvals import Approvals
@@ -56,26 +58,31 @@ class Preview(Model):
     final: bool = False  # the caller will give up on a denial, so the journal should have it
 
 
-class Listing(Model):
-    """Answered a page at a time."""
-
-    type: Literal["grants", "leases", "refusals"]
+class ListGrants(Model):
+    type: Literal["grants", "leases"]
     start: int = Field(default=0, ge=0)
 
 
-class News(Model):
+class ListRefusals(Model):
+    type: Literal["refusals"]
+    start: int = Field(default=0, ge=0)
+
+
+class RefusalsSince(Model):
     type: Literal["refusals-since"]
     cursor: int | None = None  # None: since the last such request, for hooks, which keep no state
 
 
-class Report(Model):
+class Observed(Model):
     type: Literal["observed"]
     kind: Literal["prompt", "result"] = "result"
     tool: str = ""
     text: str
 
 
-_REQUEST = one_of(About | LeaseRequest | Preview | Listing | News | Report | Delegate)
+_REQUEST = one_of(
+    About | LeaseRequest | Preview | ListGrants | ListRefusals | RefusalsSince | Observed | Delegate
+)
 
 
 class SandboxApi:
@@ -130,33 +137,38 @@ class SandboxApi:
     def _answer(self, connection: Connection, message: Message) -> None:
         match request := _REQUEST.validate_python(message):
             case About():
-                connection.send(self._about())
+                connection.send(self._run_info())
             case LeaseRequest():
-                connection.send(self._request(request, connection.channel.sender_pid))
+                connection.send(self._lease(request, connection.channel.sender_pid))
             case Preview():
                 connection.send(self._preview(request, connection.channel.sender_pid))
-            case Listing():
-                connection.send({"items": listings.page(self._list(request))})
-            case News():
-                connection.send(self._news(request.cursor))
-            case Report():
+            case ListGrants():
+                connection.send(protocol.GrantPage(items=listings.page(self._grants(request))))
+            case ListRefusals():
+                connection.send(protocol.RefusalPage(items=listings.page(self._refusals(request))))
+            case RefusalsSince():
+                connection.send(self._refusals_since(request.cursor))
+            case Observed():
                 seen = self._hints
                 texts = seen.prompts if request.kind == "prompt" else seen.results
                 texts.add(request.tool, request.text)
-                connection.send({})
+                connection.send(protocol.Empty())
             case Delegate():
                 del self._connections[connection]
                 self._siblings.delegate(self._sandbox, connection, request)
 
-    def _basics(self) -> Message:
+    def _caller(self) -> protocol.Caller:
         typed = self._approvals.can_prompt and self._sandbox.parent is None
         return {"run": self._run.id, "holder": self._sandbox.name, "typed": typed}
 
-    def _about(self) -> Message:
+    def _run_info(self) -> protocol.RunInfo:
         plan = self._sandbox.plan
         return {
-            **self._basics(),
-            **{key: getattr(plan, key) for key in ("ask", "cwd", "home", "project")},
+            **self._caller(),
+            "ask": plan.ask,
+            "cwd": plan.cwd,
+            "home": plan.home,
+            "project": plan.project,
             "visible": listings.page([*plan.view.visible, *plan.view.missing_trees]),
             "hidden": listings.page(plan.view.hidden),
             "protected": listings.page(plan.protected),
@@ -172,14 +184,14 @@ class SandboxApi:
         except Malformed as error:
             return Denial("malformed", str(error), "correct the selection")
 
-    def _request(self, request: LeaseRequest, pid: int | None) -> Message:
+    def _lease(self, request: LeaseRequest, pid: int | None) -> protocol.LeaseReply:
         if isinstance(wanted := self._parse(request.selection, request.cwd), Denial):
-            return {"denied": wanted.as_json()}
+            return {"denied": listings.denial(wanted)}
         if isinstance(result := self._ledger.request(wanted, self._sandbox.name, pid), Denial):
-            return {"denied": result.as_json()}
+            return {"denied": listings.denial(result)}
         return {"lease": listings.describe(self._ledger.state, result)}
 
-    def _preview(self, preview: Preview, pid: int | None) -> Message:
+    def _preview(self, preview: Preview, pid: int | None) -> protocol.PreviewReply:
         state, holder, now = self._ledger.state, self._sandbox.name, clock.now()
         effect = Effect(preview.operation, preview.fields, preview.protected_by)
         texts = (
@@ -190,13 +202,11 @@ class SandboxApi:
         )
         if sum(map(len, texts)) > _MAX_FIELD_TEXT:
             cause = f"the effect has more than {_MAX_FIELD_TEXT} characters"
-            return _refusal(Denial("request-too-large", cause, "leave out its content"))
+            return _denied(Denial("request-too-large", cause, "leave out its content"))
         result: Lease | Denial
         if preview.selection is None:
             if not _has_plain_values(state, effect):
-                return _refusal(
-                    Denial("malformed", "a value cannot be read", "preview a selection")
-                )
+                return _denied(Denial("malformed", "a value cannot be read", "preview a selection"))
             tried = checker.attempt(state, effect, None, holder, now)
             if isinstance(tried, Denial) and preview.holds:
                 plain = checker.attempt(
@@ -207,7 +217,7 @@ class SandboxApi:
                     tried = plain
             result = tried if isinstance(tried, Denial) else tried.lease
         elif isinstance(wanted := self._parse(preview.selection, preview.cwd), Denial):
-            return _refusal(wanted)
+            return _denied(wanted)
         else:
             effect = Effect(wanted.operation, wanted.patterns)
             minted = leases.request(state, wanted, holder, now)
@@ -221,24 +231,24 @@ class SandboxApi:
             recorder.denied(state, effect, result, holder, _behind_hook(recorder.process(pid)))
             oldest = recorder.refusal_count - len(recorder.recent_refusals)
             self._told = {n for n in self._told if n > oldest} | {recorder.refusal_count}
-        return _refusal(result, asks, self._hints.origin(state, effect, result.field))
+        return _denied(result, asks, self._hints.origin(state, effect, result.field))
 
-    def _list(self, listing: Listing) -> Iterator[Message]:
+    def _refusals(self, request: ListRefusals) -> Iterator[protocol.Refusal]:
+        recent = self._ledger.recorder.recent_refusals
+        own = [each for each in recent if each["holder"] == self._sandbox.name]
+        return map(listings.refusal, own[request.start :])
+
+    def _grants(self, request: ListGrants) -> Iterator[protocol.GrantInfo]:
         state, holder = self._ledger.state, self._sandbox.name
-        if listing.type == "refusals":
-            own = [
-                each for each in self._ledger.recorder.recent_refusals if each["holder"] == holder
-            ]
-            return map(listings.refusal, own[listing.start :])
-        everything = state.grants.values() if listing.type == "grants" else state.leases.values()
+        everything = state.grants.values() if request.type == "grants" else state.leases.values()
         held = listings.in_order(each for each in everything if each.holder == holder)
-        return (listings.describe(state, each) for each in held[listing.start :])
+        return (listings.describe(state, each) for each in held[request.start :])
 
-    def _news(self, cursor: int | None) -> Message:
+    def _refusals_since(self, cursor: int | None) -> protocol.RecentRefusals:
         recorder, state = self._ledger.recorder, self._ledger.state
         position = self._cursor if cursor is None else cursor
 
-        def unread() -> Iterator[Message]:
+        def unread() -> Iterator[protocol.RecentRefusal]:
             nonlocal position
             first = recorder.refusal_count - len(recorder.recent_refusals) + 1
             for number, record in enumerate(recorder.recent_refusals, first):
@@ -249,12 +259,12 @@ class SandboxApi:
                     values = {name: field["value"] for name, field in record["fields"].items()}
                     effect = Effect(record["operation"], values)
                     seen_in = self._hints.origin(state, effect, record["field"])
-                    yield {**listings.refusal_for_hook(record), "seen_in": seen_in}
+                    yield listings.refusal_for_hook(record, seen_in)
 
         items = listings.page(unread())
         if cursor is None:
             self._cursor = position
-        return {**self._basics(), "items": items, "cursor": position}
+        return {**self._caller(), "items": items, "cursor": position}
 
 
 def _has_plain_values(state: State, effect: Effect) -> bool:
@@ -271,5 +281,7 @@ def _behind_hook(hook: ProcessInfo | None) -> int | None:
     return next((each["pid"] for each in above if each["name"] not in _GO_BETWEENS), None)
 
 
-def _refusal(denial: Denial, asks: bool = False, seen_in: str | None = None) -> Message:
-    return {"allowed": False, "denied": denial.as_json(), "asks": asks, "seen_in": seen_in}
+def _denied(
+    denial: Denial, asks: bool = False, seen_in: str | None = None
+) -> protocol.PreviewDenied:
+    return {"allowed": False, "denied": listings.denial(denial), "asks": asks, "seen_in": seen_in}

@@ -15,6 +15,8 @@ from functools import partial
 from typing import Protocol
 
 from enforcer.errors import OWN_FAILURE
+from enforcer.protocol.client import Signal, Started, Stopped
+from enforcer.protocol.init import Go
 from enforcer.protocol.launcher import Caller
 from enforcer.protocol.messages import Attach, Outcome
 from enforcer.protocol.plan import Assignment, Command, Plan, View
@@ -80,7 +82,7 @@ class Sandbox:
         name: str,
         plan: Plan,
         parent: "Sandbox | None",
-        tell: Callable[[Message, Sequence[int]], None],
+        tell: Callable[[Started | Stopped, Sequence[int]], None],
         on_end: Callable[["Sandbox"], None],
         forked: Forked | None = None,
     ) -> None:
@@ -144,8 +146,8 @@ class Sandbox:
             update={**bare, "view": plan.view.model_copy(update={"files": {}})}
         )
         assignment = Assignment(plan=bare_plan, holder=self.name)
-        self._broker.send(assignment.model_dump(), [self._logs[0].descriptor])
-        run.workers.gateway.send(Attach(holder=self.name).model_dump(), [to_gateway])
+        self._broker.send(assignment, [self._logs[0].descriptor])
+        run.workers.gateway.send(Attach(holder=self.name), [to_gateway])
         os.close(to_gateway)
 
     def _give_up(self, why: str) -> None:
@@ -177,7 +179,7 @@ class Sandbox:
                 elif self._awaited:
                     self.abort("it was interrupted")
                 else:
-                    self._init.send({"type": "signal", "signal": number})
+                    self._init.send(Signal(type="signal", signal=number))
             case _:
                 raise OutOfTurn
 
@@ -247,7 +249,7 @@ class Sandbox:
                 self._streams = {name: take() for name in names}
                 self._ready("init")
             case {"type": "stopped", "signal": int(number)}:
-                self._tell({"type": "stopped", "signal": number}, ())
+                self._tell(Stopped(type="stopped", signal=number), ())
             case {"type": "exited", "status": int(status)}:
                 self._status = status
                 self._await_broker()
@@ -261,11 +263,13 @@ class Sandbox:
         if self._awaited or self.failure or not self._init.is_open:
             return
         self._await(None)
-        started = {"type": "started", "run": self._run.id, "notices": self.plan.notices}
-        self._tell({**started, "streams": [*self._streams]}, list(self._streams.values()))
+        started = Started(
+            type="started", run=self._run.id, notices=self.plan.notices, streams=[*self._streams]
+        )
+        self._tell(started, list(self._streams.values()))
         while self._streams:
             os.close(self._streams.popitem()[1])
-        self._init.send({"type": "go"})
+        self._init.send(Go(type="go"))
 
     def _await(self, wait: Wait | None) -> None:
         self._run.watchdog.end(self._wait)

@@ -13,10 +13,11 @@ from enforcer.authority.selections import Selection, parse
 from enforcer.authority.state import MAIN_HOLDER, MAX_DELEGATION_DEPTH, SERVER_PREFIX, Grant
 from enforcer.errors import EnforcerError
 from enforcer.kernel.file_calls import unread_bytes
+from enforcer.protocol.client import Exited, Failed, Started, Stopped
 from enforcer.protocol.messages import Directory, Model, Serve, Serving
 from enforcer.protocol.plan import Offer, Plan, Streams
 from enforcer.protocol.planner import Fitted
-from enforcer.protocol.wire import Channel, Message
+from enforcer.protocol.wire import Channel
 from enforcer.service.monitor import listings, views
 from enforcer.service.monitor.event_loop import Connection, OutOfTurn, hang_up, out_of_turn
 from enforcer.service.monitor.sandbox_lifecycle import Run, Sandbox
@@ -54,7 +55,7 @@ class Siblings:
         try:
             grants = self._hand_on(parent, name, request.grants, cwd, connection.channel.sender_pid)
         except EnforcerError as error:
-            connection.send({"type": "failed", "message": str(error)})
+            connection.send(Failed(type="failed", message=str(error)))
             connection.close()
             return
         caller = Channel(connection.channel.socket.dup())
@@ -69,11 +70,11 @@ class Siblings:
             self._delegates.remove(name)
             run.workers.cut_off(run.ledger.end({g.id for g in grants}, "released"), "revoked")
             run.ledger.recorder.returned(name, status, failure)
-            if failure:
-                connection.send({"type": "failed", "message": f"the delegate was ended: {failure}"})
+            if failure or status is None:
+                connection.send(Failed(type="failed", message=f"the delegate was ended: {failure}"))
             else:
                 connection.send(
-                    {"type": "exited", "status": status, "warnings": [loss] if loss else []}
+                    Exited(type="exited", status=status, warnings=[loss] if loss else [])
                 )
             connection.close()
             hang_up(caller)
@@ -119,9 +120,9 @@ class Siblings:
             nonlocal replied
             if not replied:
                 replied = True
-                run.workers.gateway.send(Serving(id=request.id, error=error).model_dump(), streams)
+                run.workers.gateway.send(Serving(id=request.id, error=error), streams)
 
-        def tell(message: Message, streams: Sequence[int]) -> None:
+        def tell(message: Started | Stopped, streams: Sequence[int]) -> None:
             if message["type"] == "started":
                 reply(None, streams)
 

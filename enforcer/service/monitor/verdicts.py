@@ -15,6 +15,6 @@ def answer(run: Run, connection: Connection, check: Check) -> None:
 def send(run: Run, connection: Connection, verdict: Verdict, *, wait: bool) -> None:
     """`wait`: until the workers know the grants that it has led to."""
     if wait:
-        run.workers.sync(lambda: connection.send(verdict.model_dump()))
+        run.workers.sync(lambda: connection.send(verdict))
     else:
-        connection.send(verdict.model_dump())
+        connection.send(verdict)

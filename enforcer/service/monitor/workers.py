@@ -50,7 +50,7 @@ class Workers:
     def announce(self, grants: Iterable[Grant]) -> None:
         real = [grant for grant in grants if not grant.selectors]
         for batch in _batches(real, _GRANTS_A_MESSAGE):
-            self.gateway.send(Granted(grants=batch).model_dump())
+            self.gateway.send(Granted(grants=batch))
         for holder in self.brokers.keys() & {grant.holder for grant in real}:
             self.brief(holder, real)
 
@@ -59,22 +59,22 @@ class Workers:
         for batch in _batches(_writes_of(holder, grants), _GRANTS_A_MESSAGE):
             self._behind.add(holder)
             origins = {grant.id: given for grant in batch if (given := self._origin(grant))}
-            self.brokers[holder].send(Granted(grants=batch, origins=origins).model_dump())
+            self.brokers[holder].send(Granted(grants=batch, origins=origins))
 
     def show(self, holder: str, added: View) -> None:
         connection = self.brokers[holder]
         self._behind.add(holder)
         # The parts of a directory become secrets before the whole ceases to be one.
         for batch in _batches(added.secrets, _PATHS_A_MESSAGE):
-            connection.send(Shown(visible=[], secrets=batch).model_dump())
+            connection.send(Shown(visible=[], secrets=batch))
         for batch in _batches(added.unhidden, _PATHS_A_MESSAGE):
-            connection.send(Shown(visible=[], unhidden=batch).model_dump())
+            connection.send(Shown(visible=[], unhidden=batch))
         for batch in _batches(added.visible, _PATHS_A_MESSAGE):
-            connection.send(Shown(visible=batch).model_dump())
+            connection.send(Shown(visible=batch))
         for batch in _batches(added.missing_trees, _PATHS_A_MESSAGE):
-            connection.send(Shown(visible=batch, made=batch).model_dump())
+            connection.send(Shown(visible=batch, made=batch))
         for batch in _batches(added.hidden, _PATHS_A_MESSAGE):
-            connection.send(Shown(visible=[], hidden=batch).model_dump())
+            connection.send(Shown(visible=[], hidden=batch))
 
     def cut_off(
         self, grants: Sequence[Grant], how: How, then: Callable[[list[str]], None] | None = None
@@ -88,7 +88,7 @@ class Workers:
         shares[self.gateway] = list(grants)
         for connection, share in shares.items():
             for batch in _batches([grant.id for grant in share], _IDS_A_MESSAGE):
-                connection.send(Ended(grants=batch, how=how).model_dump())
+                connection.send(Ended(grants=batch, how=how))
         connections = {connection for connection, share in shares.items() if share}
         if then:
             connections.update(
@@ -133,7 +133,7 @@ class Workers:
             connection for connection in question.connections if connection.is_open
         }
         for connection in question.connections:
-            connection.send(message.model_dump())
+            connection.send(message)
         self._settle(number)
 
     def _settle(self, number: int) -> None:

@@ -9,6 +9,7 @@ import socket
 from enforcer import locations
 from enforcer.kernel import process, scheduling
 from enforcer.kernel.seccomp import Listener
+from enforcer.protocol.init import Made
 from enforcer.protocol.messages import Finished
 from enforcer.protocol.mounts import Roots
 from enforcer.protocol.plan import MAX_PLAN, Assignment
@@ -46,7 +47,7 @@ def main(start: BrokerStart) -> None:
     try:
         made = leftovers.make_trees(door, plan.view.missing_trees, plan.umask, log)
         with contextlib.suppress(ChannelClosed):  # init need not wait for this, and may be done
-            start.init.send({"type": "made"})
+            start.init.send(Made(type="made"))
         gateway = GatewayClient(start.gateway, pidfd)
         start.init.receive()
         listener, *roots = (start.init.take_descriptor() for _ in range(3))

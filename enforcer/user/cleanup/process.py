@@ -8,6 +8,7 @@ from pathlib import Path
 from enforcer import locations
 from enforcer.kernel import process
 from enforcer.protocol import cleanup
+from enforcer.protocol.helpers import Done, Item
 from enforcer.protocol.wire import LARGE, Channel
 from enforcer.user.cleanup import cache_writers
 from enforcer.user.lib.closing import close
@@ -19,8 +20,8 @@ from enforcer.user.lib.writelog import store as writelog
 def main(monitor: Channel) -> None:
     monitor.limit = LARGE
     for item in _carry_out(cleanup.ORDER.validate_python(monitor.receive()), monitor):
-        monitor.send({"item": item})
-    monitor.send({"type": "done"})
+        monitor.send(Item(item=item))
+    monitor.send(Done(type="done"))
 
 
 def _carry_out(order: cleanup.Order, monitor: Channel) -> Iterable[object]:

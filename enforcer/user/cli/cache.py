@@ -6,10 +6,12 @@ import json
 import os
 import sys
 import time
+from typing import cast
 
 from enforcer import locations, rootless
 from enforcer.errors import EnforcerError
-from enforcer.protocol.wire import ChannelClosed, Message
+from enforcer.protocol.caches import Cache, Reply, Request
+from enforcer.protocol.wire import ChannelClosed
 from enforcer.text import printable, quoted
 from enforcer.user.cli import sudo
 from enforcer.user.cli.connection import Connection
@@ -92,7 +94,7 @@ def _find(prefix: str, names: list[str]) -> str:
     return matching[0]
 
 
-def _ask(uid: int | None, clear: list[str]) -> Message:
+def _ask(uid: int | None, clear: list[str]) -> Reply:
     """With a service, the caches of earlier rootless runs count too."""
     reply = _ask_launcher(uid, clear, is_rootless=None)
     has_both = os.getuid() != 0 and not rootless.applies()
@@ -103,26 +105,26 @@ def _ask(uid: int | None, clear: list[str]) -> Message:
     return reply
 
 
-def _ask_launcher(uid: int | None, clear: list[str], *, is_rootless: bool | None) -> Message:
+def _ask_launcher(uid: int | None, clear: list[str], *, is_rootless: bool | None) -> Reply:
     with Connection(may_start=True, is_rootless=is_rootless) as daemon:
         try:
-            daemon.send({"type": "caches", "version": 1, "uid": uid, "clear": clear})
+            daemon.send(Request(type="caches", version=1, uid=uid, clear=clear))
             reply = daemon.receive()
         except ChannelClosed:
             raise EnforcerError("the daemon did not answer; see its log") from None
     if reply["type"] == "failed":
         raise EnforcerError(reply["message"])
-    return reply
+    return cast(Reply, reply)
 
 
-def _row(cache: Message) -> list[str]:
+def _row(cache: Cache) -> list[str]:
     used = "now" if cache["in_use"] else f"{age(time.time() - cache['used'])} ago"
     cells = [cache["id"][:_ID_SHOWN], _in_words(cache["size"]), used, cache["path"]]
     cells += [",".join(cache["profiles"] or ()), cache["project"]]
     return [printable(cell or "-") for cell in cells]
 
 
-def _usage(reply: Message) -> str:
+def _usage(reply: Reply) -> str:
     total = sum(cache["size"] for cache in reply["caches"])
     return f"Caches take {_in_words(total)} of a quota of {_in_words(reply['quota'])}."
 

@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-from typing import Any
 
 from enforcer.journal.events import INIT_NAME
+from enforcer.protocol.processes import Described, Process, ProcessInfo
 from enforcer.protocol.wire import Channel, ChannelClosed
 
 MAX_ANCESTORS = 32
@@ -14,10 +14,12 @@ MAX_PATH = 512
 def serve(monitor: Channel) -> None:
     with contextlib.suppress(ChannelClosed):
         while True:
-            monitor.send({"process": describe_own(os.getuid(), int(monitor.receive()["pid"]))})
+            monitor.send(
+                Described(process=describe_own(os.getuid(), int(monitor.receive()["pid"])))
+            )
 
 
-def describe_own(uid: int, pid: int) -> dict[str, Any] | None:
+def describe_own(uid: int, pid: int) -> ProcessInfo | None:
     """A worker names the pid, and the journal should tell of no other user's process."""
     try:
         return describe(pid) if os.stat(f"/proc/{pid}").st_uid == uid else None
@@ -25,12 +27,12 @@ def describe_own(uid: int, pid: int) -> dict[str, Any] | None:
         return None
 
 
-def describe(pid: int | None) -> dict[str, Any] | None:
+def describe(pid: int | None) -> ProcessInfo | None:
     """A process and its ancestors, nearest first, as far as they can still be found.
 
     Nothing is cached: between two calls any of them can exec, or lose its parent.
     """
-    line: list[dict[str, Any]] = []
+    line: list[Process] = []
     try:
         while pid and len(line) <= MAX_ANCESTORS:
             # Not psutil, which completes a long name from the process's memory, and can block.
