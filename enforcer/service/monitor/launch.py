@@ -16,6 +16,7 @@ from enforcer.protocol.plan import Plan
 from enforcer.protocol.planner import Begin
 from enforcer.protocol.wire import LARGE, Channel, Message
 from enforcer.seccomp import filters
+from enforcer.service.monitor import mount_orders
 from enforcer.service.monitor.admission import Admission
 from enforcer.service.monitor.event_loop import Connection, EventLoop, out_of_turn
 from enforcer.service.monitor.journal_client import JournalClient
@@ -70,9 +71,8 @@ def launch(
         _, to_journal = launcher.start("prepare")
     except EnforcerError:
         if not caller.is_rootless:
-            _receive_plan(
-                loop, watchdog, planner, client
-            )  # if it gave up, it has the better reason
+            # A planner that has given up has the better reason.
+            _receive_plan(loop, watchdog, planner, client)
         raise
     forked = launcher.fork_sandbox()
     plan = _receive_plan(loop, watchdog, planner, client)
@@ -83,7 +83,9 @@ def launch(
     for operation in plan.operations:
         operations.validate(operation, known)
     try:
-        (number, kind, run), (mark, control_socket) = launcher.ask("open-journal")
+        launcher.send("open-journal")
+        mount_orders.generated_files(plan.view)  # meanwhile; they are remembered
+        (number, kind, run), (mark, control_socket) = launcher.receive()
     except OSError as error:
         place = quoted(locations.state_directory())
         raise EnforcerError(f"cannot start a journal in {place}: {error.strerror}") from error

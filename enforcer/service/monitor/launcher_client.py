@@ -45,8 +45,18 @@ class Launcher:
 
     def ask(self, name: Name, *numbers: int, descriptors: Sequence[int] = ()) -> Answer:
         """Raises OSError, or EnforcerError for a refusal that the user should read."""
+        self.send(name, *numbers, descriptors=descriptors)
+        return self.receive()
+
+    def send(self, name: Name, *numbers: int, descriptors: Sequence[int] = ()) -> None:
+        """The first half of `ask`."""
         try:
             self._channel.send(Request(name=name, numbers=[*numbers]), descriptors)
+        except ChannelClosed:
+            hang_up(self._channel)
+
+    def receive(self) -> Answer:
+        try:
             reply = cast(Reply | Refusal, self._channel.receive())
         except ChannelClosed as error:
             hang_up(self._channel)

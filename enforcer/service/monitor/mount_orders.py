@@ -3,6 +3,7 @@
 import base64
 import os
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from enforcer.paths import is_within, lineage
 from enforcer.protocol import mounts
@@ -72,6 +73,16 @@ class Layout:
             self.masks.append(Mask(path, own or f"{plain}file", own or f"{plain}directory"))
 
 
+def generated_files(view: View) -> dict[str, bytes]:
+    return {path: _content(text) for path, text in view.files.items()}
+
+
+@cache
+def _content(encoded: str) -> bytes:
+    """A run's sandboxes all have the same ones."""
+    return completed(base64.b64decode(encoded))
+
+
 def build(
     plan: Plan, caches: dict[str, int], uid: int, is_rootless: bool
 ) -> tuple[mounts.Build, bytes]:
@@ -81,8 +92,7 @@ def build(
     layout.directories([*SCRATCH, OWN_DIRECTORY, "/etc", plan.home, plan.cwd, *view.emptied])
     for path, target in {**view.links, **_DEVICE_LINKS}.items():
         layout.link(path, target)
-    files = {path: completed(base64.b64decode(text)) for path, text in view.files.items()}
-    files = system_files.name_service() | files
+    files = system_files.name_service() | generated_files(view)
     for path, content in files.items():
         layout.file(path, content)
     shown = {*view.visible, *view.missing_trees}

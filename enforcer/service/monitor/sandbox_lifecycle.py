@@ -135,17 +135,13 @@ class Sandbox:
             for file in files:
                 os.close(file)
         # Without what a broker has no use for, as it must parse all of it before it can serve.
-        bare: Message = {
+        bare: Message = {key: [] for key in ("offers", "operations", "workflows")}
+        bare |= {
             "environment": {},
-            "offers": [],
-            "operations": [],
-            "workflows": [],
             "servers": {},
+            "view": plan.view.model_copy(update={"files": {}}),
         }
-        bare_plan = plan.model_copy(
-            update={**bare, "view": plan.view.model_copy(update={"files": {}})}
-        )
-        assignment = Assignment(plan=bare_plan, holder=self.name)
+        assignment = Assignment(plan=plan.model_copy(update=bare), holder=self.name)
         self._broker.send(assignment, [self._logs[0].descriptor])
         run.workers.gateway.send(Attach(holder=self.name), [to_gateway])
         os.close(to_gateway)

@@ -6,6 +6,7 @@ import os
 import select
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -36,6 +37,8 @@ from enforcer.user.planner.mcp import McpServers
 from enforcer.user.planner.routes import parse_routes
 from enforcer.user.planner.sandbox_env import complete_plan
 from enforcer.user.planner.trust_stores import read_upstream_ca
+
+_LINGER_SECONDS = 0.1
 
 
 class _Planned(NamedTuple):
@@ -70,9 +73,10 @@ def main(start: PlannerStart) -> None:
         gateway.send(setup.model_dump(by_alias=True))
         del plan, setup
         _serve(monitor, grants, api)
-        # Exiting would close it too, but only after the slow part: freeing our memory.
+        # Freeing our memory and the gateway's would slow the run's end. The launcher kills us next.
         with contextlib.suppress(OSError):
             monitor.socket.shutdown(socket.SHUT_RDWR)
+        time.sleep(_LINGER_SECONDS)
 
 
 def _receive_ceiling(monitor: Channel) -> Ceiling | None:
