@@ -30,7 +30,8 @@ demo:
 	@$(MAKE) --no-print-directory $(VENV)/.demo
 	$(VENV)/bin/python -m demo
 
-test: check $(CLIENTS)
+test: test-tools
+	@$(MAKE) --no-print-directory -j 2 -o test-tools check $(CLIENTS)
 	$(VENV)/bin/pytest -q -n 3
 	$(VENV)/bin/pytest -q -n 3 --rootless -m both_modes
 

@@ -75,12 +75,13 @@ class Session:
 
     def serve(self, client: Channel, caller: Caller) -> None:
         programs, is_run = self._programs, caller.greeting["type"] == "run"
+        launch = client.take_descriptor() if is_run else None
         program = programs.monitor if is_run else programs.cache_command
         account, work = programs.monitor_account, lambda us: program(us, client, caller)
         pid, self._monitor = spawn_peer("enforcer-mon", account, work, client.fileno())
         self._children.add(pid)
-        if is_run:
-            self._start_workers(Channel.from_descriptor(client.take_descriptor()))
+        if launch:
+            self._start_workers(Channel.from_descriptor(launch))
         else:
             self._table = self._for_caches
         client.close()

@@ -81,7 +81,10 @@ def main(to_launcher: Channel, to_client: Channel, caller: Caller) -> None:
     client = loop.connect(Channel(to_client.socket))
     watchdog = Watchdog(launcher, loop, partial(_notify, client))
     try:
-        launched = launch(launcher, loop, watchdog, caller, client)
+        try:
+            launched = launch(launcher, loop, watchdog, caller, client)
+        except OSError as error:
+            raise EnforcerError(f"the run cannot start: {error.strerror}") from error
         gateway = loop.connect(launched.gateway, "worker")
         run = Run(
             caller,

@@ -9,14 +9,18 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from enforcer import rootless
-from enforcer.journal import draft, filters, keys, narrate, ocsf, records, runs, store, trail
+from enforcer.journal import filters, narrate, records, runs, store, trail
 from enforcer.journal.chain import JournalError
 from enforcer.journal.records import Record
-from enforcer.journal.verify import Verdict, verify
 from enforcer.text import printable, quoted
-from enforcer.user.cli import journal_show, journal_why
+from enforcer.user.cli import journal_show
+
+# What only some commands need is imported in them, which halves the time of `show` and `list`.
+if TYPE_CHECKING:
+    from enforcer.journal.verify import Verdict
 
 NOT_FINISHED = 3
 _RUN_HELP = "an id, a unique prefix, `last` (the default), or the path of a journal"
@@ -135,6 +139,8 @@ def _verify(options: argparse.Namespace) -> int:
 
 
 def _why(options: argparse.Namespace) -> int:
+    from enforcer.user.cli import journal_why
+
     path, verdict = _verified(options)
     journal_why.explain(trail.trace(path, options.seq), verdict)
     return 1 if verdict.fault else 0
@@ -155,6 +161,8 @@ def _report(options: argparse.Namespace) -> int:
 
 
 def _export(options: argparse.Namespace) -> int:
+    from enforcer.journal import draft, ocsf
+
     path, verdict = _verified(options)
     if verdict.fault:
         raise JournalError(f"nothing was exported; the journal does not verify: {verdict.message}")
@@ -168,7 +176,7 @@ def _export(options: argparse.Namespace) -> int:
     return 0
 
 
-def _verified_records(path: Path, verdict: Verdict) -> Iterator[Record]:
+def _verified_records(path: Path, verdict: "Verdict") -> Iterator[Record]:
     """Leaves out what a live run wrote after the verdict."""
     return islice(records.read(path), None if verdict.fault else verdict.records)
 
@@ -184,7 +192,10 @@ def _write(output: Path | None, journal: Path, pieces: Iterable[str]) -> None:
         file.writelines(piece.encode() for piece in pieces)
 
 
-def _verified(options: argparse.Namespace) -> tuple[Path, Verdict]:
+def _verified(options: argparse.Namespace) -> tuple[Path, "Verdict"]:
+    from enforcer.journal import keys
+    from enforcer.journal.verify import verify
+
     path, run = _locate(options.run)
     state = _state_of(path)
     # Never a key that lies beside a copy: whoever forged the copy could have put it there.
