@@ -33,7 +33,7 @@ demo:
 test: test-tools
 	@$(MAKE) --no-print-directory -j 2 -o test-tools check $(CLIENTS)
 	$(VENV)/bin/pytest -q -n 3
-	$(VENV)/bin/pytest -q -n 3 --rootless -m both_modes
+	$(VENV)/bin/pytest -q -n 3 --rootless -m both_modes $$(grep -rl --include='test_*.py' mark.both_modes tests)
 
 # Outside CI: every enforcement test again, with no service. Each run then takes a second to start.
 ENFORCEMENT = files network hostile guard gateway mcp_gateway control undo accept agents terminal

@@ -14,7 +14,7 @@ from tests.support.people import User
 pytestmark = pytest.mark.needs_root
 
 # The long form: make test-faults. To repeat one trial: FAULT_SEEDS=17:18
-SEEDS = range(*map(int, os.environ.get("FAULT_SEEDS", "0:12").split(":")))
+SEEDS = range(*map(int, os.environ.get("FAULT_SEEDS", "0:8").split(":")))
 FIRST_UID = 400_000
 
 

@@ -1,5 +1,6 @@
 """A daemon, and made-up users who drive it through the real command line."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ import psutil
 
 BIN = Path(sys.executable).parent
 ENFORCER = str(BIN / "enforcer")
+_SETPRIV = "/usr/bin/setpriv"
 ROOTLESS = (
     "enforcer: rootless, as no service is installed: the journal is only as safe as your account\n"
 )
@@ -107,7 +109,13 @@ class User:
         """Run with no sandbox. A string is a bash script."""
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
-        return subprocess.run(_argv(command), capture_output=True, **self.options(**options))
+        argv, options = _argv(command), self.options(**options)
+        if "preexec_fn" not in options:
+            # If it had to change the ids itself, Python would copy this large process first.
+            ids = (f"--reuid={options.pop('user')}", f"--regid={options.pop('group')}")
+            groups = ",".join(map(str, options.pop("extra_groups")))
+            argv = [_SETPRIV, *ids, f"--groups={groups}" if groups else "--clear-groups", *argv]
+        return subprocess.run(argv, capture_output=True, **options)
 
     def enforcer(self, *arguments, **options):
         return self.bare([ENFORCER, *arguments], **options)
@@ -128,10 +136,19 @@ class User:
         return psutil.Process(top).children(recursive=True)
 
     def journal(self, *events, run="last"):
+        records = map(json.loads, self._journal_text(run).split("\n")[:-1])
+        return [record for record in records if not events or record["event"] in events]
+
+    def _journal_text(self, run):
+        """From the file, where it is plain which is meant. Starting the command costs more."""
+        runs = self.daemon.state / "runs" / str(self.uid)
+        if self.uid and not self.is_rootless:
+            with contextlib.suppress(FileNotFoundError):
+                name = (runs / "last-run").read_text() if run == "last" else run
+                return (runs / name / "journal.jsonl").read_text()
         shown = self.enforcer("journal", "show", run, "--json")
         assert shown.returncode == 0, shown.stderr
-        records = [json.loads(line) for line in shown.stdout.splitlines()]
-        return [record for record in records if not events or record["event"] in events]
+        return shown.stdout
 
 
 class RootlessUser(User):

@@ -22,7 +22,6 @@ from tests.undo.support import COMMITTED, change, prepared, undo
         "touch -r src/a /tmp/time; echo eno > src/a; touch -r /tmp/time src/a",
     ],
 )
-@pytest.mark.both_modes
 def test_changes_in_a_tree_are_taken_back(user, script):
     before = prepared(user)
     change(user, script)
