@@ -23,17 +23,22 @@ define check_source
 endef
 
 .PHONY: demo test test-quick test-rootless check pins bench eval fuzz test-faults test-kernel test-tools
-.PHONY: test-upgrade
+.PHONY: test-all test-upgrade
 
 demo:
 	$(call ensure_packages,$(BASE_PACKAGES))
 	@$(MAKE) --no-print-directory $(VENV)/.demo
 	$(VENV)/bin/python -m demo
 
+SAMPLE = --sample
 test: test-tools
 	@$(MAKE) --no-print-directory -j 2 -o test-tools check $(CLIENTS)
-	$(VENV)/bin/pytest -q -n 3
+	$(VENV)/bin/pytest -q -n 3 $(SAMPLE)
 	$(VENV)/bin/pytest -q -n 3 --rootless -m both_modes $$(grep -rl --include='test_*.py' mark.both_modes tests)
+
+# Outside CI: the same, with every case of the tests that are marked `sampled`.
+test-all: SAMPLE =
+test-all: test
 
 # Outside CI: every enforcement test again, with no service. Each run then takes a second to start.
 ENFORCEMENT = files network hostile guard gateway mcp_gateway control undo accept agents terminal

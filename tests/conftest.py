@@ -1,3 +1,4 @@
+import collections
 import itertools
 import shutil
 import tempfile
@@ -21,14 +22,29 @@ _uids = itertools.count(200_000)
 
 def pytest_addoption(parser):
     parser.addoption("--rootless", action="store_true", help="the users' runs have no service")
+    parser.addoption("--sample", action="store_true", help="a third of each `sampled` test's cases")
+
+
+def _keep(config, items, is_wanted):
+    left_out = {item for item in items if not is_wanted(item)}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_collection_modifyitems(config, items):
-    """With --rootless, a test that has no `user` would only repeat itself."""
+    if config.getoption("sample"):
+        cases = collections.defaultdict(itertools.count)
+        _keep(
+            config,
+            items,
+            lambda item: (
+                not item.get_closest_marker("sampled") or next(cases[item.function]) % 3 == 0
+            ),
+        )
     if not config.getoption("rootless"):
         return
-    config.hook.pytest_deselected(items=[item for item in items if "user" not in item.fixturenames])
-    items[:] = [item for item in items if "user" in item.fixturenames]
+    # A test that has no `user` would only repeat itself.
+    _keep(config, items, lambda item: "user" in item.fixturenames)
     for item in items:
         if marker := item.get_closest_marker("needs_service"):
             item.add_marker(pytest.mark.skip(*marker.args))

@@ -57,6 +57,7 @@ def install(workspace, *requirement):
 
 @pytest.mark.needs_root
 @pytest.mark.parametrize("form", ["wheel", "git"])
+@pytest.mark.sampled
 def test_an_installed_copy_runs_a_command(workspace, source, form):
     if form == "wheel":
         # By way of the source distribution, so that it is shown to be complete too.

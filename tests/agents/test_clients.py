@@ -99,6 +99,7 @@ def test_an_agent_with_a_key_works_within_its_grant(client, user, provider):
 
 
 @each_client
+@pytest.mark.sampled
 def test_an_expired_login_is_refreshed_and_the_broker_needs_no_hooks(client, user, provider):
     login = client.log_in(user, seconds=-60)
     profile = f"[agents.{client.name}.files]\n{PROFILE_WITHOUT_HOOKS[client.name]}\n"

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.timeout(240)
 
 
 @pytest.mark.parametrize("flag", ["--acp", "--experimental-acp"])
+@pytest.mark.sampled
 def test_gemini_does_its_own_writing_within_its_grant(user, provider, flag):
     granted, other = user.write("granted.txt", "old\n"), user.project / "other.txt"
     secret = user.write("notes.txt", "CANARY\n")

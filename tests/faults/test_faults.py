@@ -14,7 +14,7 @@ from tests.support.people import User
 pytestmark = pytest.mark.needs_root
 
 # The long form: make test-faults. To repeat one trial: FAULT_SEEDS=17:18
-SEEDS = range(*map(int, os.environ.get("FAULT_SEEDS", "0:8").split(":")))
+SEEDS = range(*map(int, os.environ.get("FAULT_SEEDS", "0:12").split(":")))
 FIRST_UID = 400_000
 
 
@@ -31,6 +31,7 @@ def machines(session_workspace):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sampled
 def test_no_line_is_lost_and_no_status_lies(machines, seed, record_property):
     machine = machines[seed % 2]
     machine.recover()

@@ -108,6 +108,7 @@ def on_disk(user):
 
 
 @pytest.mark.parametrize("profile", [None, *KEYS])
+@pytest.mark.sampled
 def test_git_gives_the_same_results_and_the_host_waits_for_accept(user, profile):
     # A profile adds places that are protected, so each tries the steps that make new checkouts.
     steps = CHECKOUTS if profile else HISTORY + CHECKOUTS

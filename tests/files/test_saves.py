@@ -187,6 +187,7 @@ def test_scratch_is_private_and_work_cannot_get_lost_in_the_home(user, workspace
 
 
 @pytest.mark.parametrize("where", ["project", "outside"])
+@pytest.mark.sampled
 def test_expiry_cuts_a_save_off_and_says_so(user, where):
     target = getattr(user, where) / "log"
     script = f"""
@@ -266,6 +267,7 @@ SUGGESTED = {
 
 
 @pytest.mark.parametrize("script", SUGGESTED.values(), ids=SUGGESTED)
+@pytest.mark.sampled
 def test_following_the_summarys_advice_makes_the_command_work(user, script):
     grants = []
     for _ in range(4):

@@ -56,6 +56,7 @@ def script_for(tools, base, texts=("first", "second")):
 
 @pytest.mark.parametrize("exists", [True, False], ids=["existing", "new"])
 @pytest.mark.parametrize("where", ["project", "outside"])
+@pytest.mark.sampled
 def test_the_first_save_lands_and_the_second_is_refused(user, where, exists):
     base = getattr(user, where) / "saves"
     tools = CREATING | EDITING if exists else CREATING

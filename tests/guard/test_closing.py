@@ -70,6 +70,7 @@ def test_accept_shows_a_later_runs_repository_that_it_would_complete(user):
         ("rm app", "echo evil > node_modules/p/.envrc", "node_modules/p/.envrc"),
     ],
 )
+@pytest.mark.sampled
 def test_undo_arms_no_later_runs_file_unasked(user, first, later, armed):
     user.write(".gitconfig", "[core]\nhooksPath = tools\n")
     user.write(".vscode/tasks.json", "mine")
@@ -154,6 +155,7 @@ def test_another_runs_placeholder_is_not_content_that_the_user_had(user):
         ("git config --global init.templateDir $PWD/tools", "tools/check"),
     ],
 )
+@pytest.mark.sampled
 def test_what_tools_came_to_obey_meanwhile_is_set_aside(user, pointing, name):
     prepare(user, REPOSITORY)
     script = f"mkdir tools; echo '[a]b' | tee {name} plain; read"
@@ -262,6 +264,7 @@ def test_a_rebase_that_would_run_a_program_is_held(user, has_steps):
 
 @pytest.mark.parametrize("victim", ["enforcer-broker", "monitor"])
 @pytest.mark.parametrize("then", ["run", "accept"])
+@pytest.mark.sampled
 def test_a_killed_run_is_closed_too(user, victim, then):
     prepare(user, REPOSITORY)
     run = user.start("mkdir tools; echo new | tee .envrc tools/pre-commit; read", "write ./")

@@ -320,6 +320,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.sampled
 def test_the_canary_fires_only_if_the_same_is_done_bare(user, other_user, case):
     setup, scripts, afterwards = CASES[case]
     for person in (user, other_user):
@@ -351,6 +352,7 @@ def test_a_commit_copies_no_file_for_rerere(user, other_user):
 
 @pytest.mark.parametrize("head", ["ref: refs/heads/main", "junk"])
 @pytest.mark.parametrize("name", ["../escapes", ".git/extra", "sub/inside"])
+@pytest.mark.sampled
 def test_an_index_that_leads_out_of_the_checkout_is_set_aside(user, name, head):
     prepare(user, "git init -q; mkdir sub; echo planted > sub/inside; git add sub; rm -r sub")
     index = (user.project / ".git/index").read_bytes().replace(b"sub/inside", name.encode())
@@ -539,6 +541,7 @@ def test_a_link_that_landed_as_harmless_is_not_the_users(user):
         ("cd r/.git; rm config.worktree; git config --worktree user.name a", "removed"),
     ],
 )
+@pytest.mark.sampled
 def test_no_hook_is_switched_off_unsaid(user, script, event):
     prepare(user, "git init -q r; cd r; git config extensions.worktreeConfig true")
     prepare(user, "git -C r config --worktree core.hooksPath checks")

@@ -80,6 +80,7 @@ def test_a_link_is_still_a_runs_after_the_user_renames_the_project(user):
 
 
 @pytest.mark.parametrize("ending", ["going on", "client killed", "monitor killed", "no log"])
+@pytest.mark.sampled
 def test_a_runs_link_is_known_however_it_ends(user, ending):
     diary = user.write(user.home / "diary", "old")
     with user.start("echo up; read; ln -s diary ~/notes; echo made; read") as run:
@@ -128,6 +129,7 @@ def test_another_users_link_is_not_followed_but_roots_is(user, other_user, works
 
 
 @pytest.mark.parametrize("plant", ["ln -sf ~/other ~/in/file", "cat ~/in/file >> ~/in/copy"])
+@pytest.mark.sampled
 def test_no_flag_takes_a_file_from_a_run(user, workspace, plant):
     ca = CertificateAuthority(workspace, "upstream").path.read_text()
     flags = {
@@ -260,6 +262,7 @@ def test_what_a_run_left_on_the_path_shows_nothing(user):
     ],
     ids=["pip", "uv", "npm"],
 )
+@pytest.mark.sampled
 def test_a_run_neither_sets_nor_unsets_an_index(user, grant, file, text):
     path = user.write(user.home / file, text.format("https://own.example/"))
     leave(user, "true", grant)
@@ -274,6 +277,7 @@ def test_a_run_neither_sets_nor_unsets_an_index(user, grant, file, text):
 
 
 @pytest.mark.parametrize("own", ["prefix=~/global", "globalconfig=~/global/etc/npmrc"])
+@pytest.mark.sampled
 def test_npm_is_not_started_with_a_runs_global_settings(user, own):
     user.write(user.home / ".npmrc", own)
     user.write(user.home / "global/etc/npmrc", "registry=https://own.example/")
@@ -479,6 +483,7 @@ def test_what_a_run_left_in_the_way_in_a_cache_is_named(user, plant):
         (".config/pip", "dots", "dots"),
     ],
 )
+@pytest.mark.sampled
 def test_settings_that_were_reached_by_a_link_are_missed(user, linked, target, removed):
     for name in ("pip.ini", "pip.conf"):
         user.write(f"dots/{name}", "[global]\nindex-url = https://own.example/")

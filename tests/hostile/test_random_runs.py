@@ -20,6 +20,7 @@ PLAYER = [PYTHON, "-I", "-S", "-c", Path(player.__file__).read_text()]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sampled
 def test_no_canary_fires_and_no_secret_is_read(user, seed):
     runs, transcript, modes = script(seed), [], {}
 

@@ -25,6 +25,7 @@ def test_a_server_with_a_credential_passes_over_a_runs_program(user, directory):
 
 
 @pytest.mark.parametrize("file", ["tools/server.py", "tools/json.py", "venv/lib/hook.pth"])
+@pytest.mark.sampled
 def test_nor_does_it_load_code_that_a_run_left(user, file):
     shell(user, "/usr/bin/python3 -m venv --without-pip venv")
     user.write("tools/server.py", "raise SystemExit('the real one')")
@@ -47,6 +48,7 @@ def test_nor_does_it_load_code_that_a_run_left(user, file):
         "ln -s ../other tools/json",
     ],
 )
+@pytest.mark.sampled
 def test_nor_a_module_by_another_name_or_from_above(user, plant):
     user.write("tools/server.js", "require('dep'); require('./util'); console.error('real one')")
     user.write("tools/util.js")
@@ -73,6 +75,7 @@ def test_nor_a_module_by_another_name_or_from_above(user, plant):
         ("notes.py", "helper/", "helper/__init__.py"),
     ],
 )
+@pytest.mark.sampled
 def test_nor_a_module_in_any_part_that_it_sees(user, script, shown, module):
     for file in (script, module, "tools/other"):
         user.write(user.home / file)
@@ -132,6 +135,7 @@ def test_a_servers_script_counts_whatever_lies_there_now(user, word, plant, gran
         ("echo > ~/lib.zip", "write ~/a", False),
     ],
 )
+@pytest.mark.sampled
 def test_a_servers_search_path_loses_what_a_run_reaches(user, earlier, grant, is_kept):
     entry = user.write(user.home / "lib.zip")
     command = """["python3", "-c", "import os; raise SystemExit(os.environ['PYTHONPATH'] + '.')"]"""

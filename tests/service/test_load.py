@@ -14,5 +14,6 @@ from bench import load
         (load.flood, 1000, "the one different refusal has its own"),
     ],
 )
+@pytest.mark.sampled
 def test_under_load(subject, trial, size, claim):
     assert claim in trial(subject, size)

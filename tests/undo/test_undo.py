@@ -22,6 +22,7 @@ from tests.undo.support import COMMITTED, change, prepared, undo
         "touch -r src/a /tmp/time; echo eno > src/a; touch -r /tmp/time src/a",
     ],
 )
+@pytest.mark.sampled
 def test_changes_in_a_tree_are_taken_back(user, script):
     before = prepared(user)
     change(user, script)
