@@ -196,7 +196,8 @@ def test_expiry_cuts_a_save_off_and_says_so(user, where):
         echo late >&3; echo late > /dev/fd/3; chmod 777 /dev/fd/3; echo late > {target}
         mv {target}-2.tmp {target}-2
     """
-    summary = user.run(script, f"write {target} uses=2 ttl=3s", f"write {target}-2 ttl=3s").stderr
+    # The second ends later, since grants that end together are cut off in no fixed order.
+    summary = user.run(script, f"write {target} uses=2 ttl=3s", f"write {target}-2 ttl=4s").stderr
     assert len(user.journal("cut-off", "discarded")) == 2
     assert snapshot(target.parent) == {"log": ("-rw-r--r--", user.uid, 1, b"early\n", {})}
     assert f"cut off '{target}': the grant expired" in summary
