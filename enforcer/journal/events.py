@@ -12,7 +12,7 @@ from enforcer.authority import sources
 from enforcer.authority.codes import Code
 from enforcer.authority.sources import Source
 from enforcer.authority.state import Ending
-from enforcer.protocol.findings import FindingEvent
+from enforcer.protocol.findings import FindingEvent, OutcomeEvent
 from enforcer.protocol.processes import ProcessInfo
 
 INIT_NAME = "enforcer-init"  # of a sandbox's process 1, the last of a process's ancestors
@@ -179,20 +179,7 @@ class Returned(TypedDict):
 class Outcome(_Repeatable):
     """What became of an effect, as the broker or the gateway reports it."""
 
-    event: Literal[
-        "staged",
-        "saved",
-        "cut-off",
-        "restored",
-        "discarded",
-        "failed",
-        "not-kept",
-        "collided",
-        "described",
-        "looked-up",
-        "downloaded",
-        "uncovered",
-    ]
+    event: OutcomeEvent
     operation: str
     lease: str | None
     fields: Fields

@@ -13,6 +13,21 @@ OUTDATED = "it is hidden, so a commit in the run has the version that the run sa
 _MAX_LISTED = 5
 _MAX_NAME = 120
 
+# What a worker reports during the run. Here, since the journal names them too, without pydantic.
+OutcomeEvent = Literal[
+    "staged",
+    "saved",
+    "cut-off",
+    "restored",
+    "discarded",
+    "failed",
+    "not-kept",
+    "collided",
+    "described",
+    "looked-up",
+    "downloaded",
+    "uncovered",
+]
 FindingEvent = Literal["held", "set-aside", "removed", "flagged", "failed"]
 
 

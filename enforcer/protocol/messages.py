@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
 from enforcer.authority.denials import Denial
 from enforcer.authority.operations import Effect
 from enforcer.authority.state import MAIN_HOLDER, Grant
+from enforcer.protocol.findings import OutcomeEvent
 from enforcer.protocol.wire import Channel
 
 MAX_DIRECTORY = 4096
@@ -83,22 +84,6 @@ class Refused(Model):
     denial: Denial
     holder: str = MAIN_HOLDER
     pid: int | None = None
-
-
-OutcomeEvent = Literal[
-    "staged",
-    "saved",
-    "cut-off",
-    "restored",
-    "discarded",
-    "failed",
-    "not-kept",
-    "collided",
-    "described",
-    "looked-up",
-    "downloaded",
-    "uncovered",
-]
 
 
 class Outcome(Model):

@@ -7,7 +7,7 @@ import pytest
 
 from enforcer.protocol import caches, client, control, messages, plan, sandbox
 from enforcer.service.journal.acceptance import Accepted, File, Request
-from enforcer.service.monitor import cache_command, control_api, sandbox_api
+from enforcer.service.monitor import cache_command, control_api, listings, sandbox_api
 from enforcer.service.monitor.approvals import Answer
 from enforcer.service.monitor.launch import Greeting
 from enforcer.service.monitor.siblings import Delegate
@@ -25,16 +25,14 @@ PAIRS = {
     File: [client.AcceptedFile],
     cache_command.Request: [caches.Request],
     control_api.GetStatus: [control.GetStatus],
-    control_api.ListGrants: [control.ListGrants],
-    control_api.ListRefusals: [control.ListRefusals],
+    listings.ListGrants: [control.ListGrants, sandbox.ListGrants],
+    listings.ListRefusals: [control.ListRefusals, sandbox.ListRefusals],
     control_api.ListQuestions: [control.ListQuestions],
     control_api.Grant: [control.Grant],
     control_api.Revoke: [control.Revoke],
     sandbox_api.About: [sandbox.About],
     sandbox_api.LeaseRequest: [sandbox.LeaseRequest],
     sandbox_api.Preview: [sandbox.Preview],
-    sandbox_api.ListGrants: [sandbox.ListGrants],
-    sandbox_api.ListRefusals: [sandbox.ListRefusals],
     sandbox_api.RefusalsSince: [sandbox.RefusalsSince],
     sandbox_api.Observed: [sandbox.Observed],
     Delegate: [sandbox.Delegate],

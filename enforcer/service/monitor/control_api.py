@@ -22,6 +22,7 @@ from enforcer.service.monitor import listings
 from enforcer.service.monitor.approvals import Answer, Approvals
 from enforcer.service.monitor.event_loop import Connection
 from enforcer.service.monitor.granting import Granting, Result
+from enforcer.service.monitor.listings import ListGrants, ListRefusals
 from enforcer.service.monitor.sandbox_lifecycle import Run
 
 MAX_CONNECTIONS = 64
@@ -30,16 +31,6 @@ _MAX_PROGRAM = 200
 
 class GetStatus(Model):
     type: Literal["status"]
-
-
-class ListGrants(Model):
-    type: Literal["grants", "leases"]
-    start: int = Field(default=0, ge=0)
-
-
-class ListRefusals(Model):
-    type: Literal["refusals"]
-    start: int = Field(default=0, ge=0)
 
 
 class ListQuestions(Model):

@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Literal, TypeVar
+
+from pydantic import Field
 
 from enforcer import clock
 from enforcer.authority.denials import Denial
 from enforcer.authority.selections import Selection, spell
 from enforcer.authority.state import Grant, Lease, State
 from enforcer.protocol import sandbox
+from enforcer.protocol.messages import Model
 from enforcer.service.monitor.recorder import RecentRefusal
 
 # The monitor never waits for a reader, so a reply must fit in the socket's buffer.
@@ -17,6 +20,16 @@ _PAGE_BYTES = 32 * 1024
 GrantOrLease = Grant | Lease
 Item = TypeVar("Item", bound=GrantOrLease)
 Row = TypeVar("Row")
+
+
+class ListGrants(Model):
+    type: Literal["grants", "leases"]
+    start: int = Field(default=0, ge=0)
+
+
+class ListRefusals(Model):
+    type: Literal["refusals"]
+    start: int = Field(default=0, ge=0)
 
 
 def page(items: Iterable[Row]) -> list[Row]:

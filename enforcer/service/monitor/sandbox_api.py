@@ -23,6 +23,7 @@ from enforcer.protocol.wire import MAX_FROM_SANDBOX, Channel, Message
 from enforcer.service.monitor import listings
 from enforcer.service.monitor.approvals import Approvals
 from enforcer.service.monitor.event_loop import Connection
+from enforcer.service.monitor.listings import ListGrants, ListRefusals
 from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.sandbox_lifecycle import Run, Sandbox
 from enforcer.service.monitor.siblings import Delegate, Siblings
@@ -56,16 +57,6 @@ class Preview(Model):
     selection: str | None = None
     cwd: Directory = "/"
     final: bool = False  # the caller will give up on a denial, so the journal should have it
-
-
-class ListGrants(Model):
-    type: Literal["grants", "leases"]
-    start: int = Field(default=0, ge=0)
-
-
-class ListRefusals(Model):
-    type: Literal["refusals"]
-    start: int = Field(default=0, ge=0)
 
 
 class RefusalsSince(Model):

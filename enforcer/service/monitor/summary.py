@@ -10,8 +10,8 @@ from enforcer.authority.denials import ONLY_OUTSIDE, Denial, selection_to_delete
 from enforcer.authority.selections import as_flag, default_uses, spell
 from enforcer.authority.state import State
 from enforcer.protocol import findings
-from enforcer.protocol.findings import Finding
-from enforcer.protocol.messages import Outcome, OutcomeEvent
+from enforcer.protocol.findings import Finding, OutcomeEvent
+from enforcer.protocol.messages import Outcome
 from enforcer.service.monitor.lost_saves import is_loss
 from enforcer.text import printable, quoted
 

@@ -17,7 +17,7 @@ from enforcer.authority.operations import Effect
 from enforcer.authority.state import Grant
 from enforcer.paths import is_within, lineage
 from enforcer.protocol import messages as protocol
-from enforcer.protocol.findings import WITHHELD
+from enforcer.protocol.findings import WITHHELD, OutcomeEvent
 from enforcer.protocol.messages import (
     Check,
     Cover,
@@ -217,7 +217,7 @@ class MonitorClient:
 
     def report(
         self,
-        event: protocol.OutcomeEvent,
+        event: OutcomeEvent,
         path: str,
         lease: str | None = None,
         pid: int | None = None,

@@ -16,7 +16,7 @@ from enforcer.authority.state import LEASE_SECONDS
 from enforcer.kernel import copying
 from enforcer.kernel.files import opened, reopening_path
 from enforcer.kernel.statx import lstatx
-from enforcer.protocol import messages
+from enforcer.protocol.findings import OutcomeEvent
 from enforcer.text import quoted
 from enforcer.user.broker import inodes, kill_writers
 from enforcer.user.broker.collisions import Collisions
@@ -240,7 +240,7 @@ class OpenFiles:
         self.jobs.start(file.path, self._complete(file, cut_off, is_swapped))
 
     def _complete(self, file: OpenFile, cut_off: str, is_swapped: bool) -> Steps[None]:
-        event: messages.OutcomeEvent = "cut-off" if cut_off else "saved"
+        event: OutcomeEvent = "cut-off" if cut_off else "saved"
         try:
             if file.outside_writes:
                 yield from self._keep_overwritten(file, file.outside_writes.end())
