@@ -23,7 +23,7 @@ define check_source
 endef
 
 .PHONY: demo test test-quick test-rootless check pins bench eval fuzz test-faults test-kernel test-tools
-.PHONY: test-all test-upgrade
+.PHONY: test-all test-upgrade test-everyday
 
 demo:
 	$(call ensure_packages,$(BASE_PACKAGES))
@@ -44,6 +44,17 @@ test-all: test
 ENFORCEMENT = files network hostile guard gateway mcp_gateway control undo accept agents terminal
 test-rootless: test-tools $(CLIENTS)
 	$(VENV)/bin/pytest -q -n 3 --rootless $(addprefix tests/,$(ENFORCEMENT))
+
+# Outside CI: real toolchains and package managers, from a home where each was already used.
+# They come from conda-forge, so this needs micromamba. ARGS go to pytest.
+export TEST_PROGRAMS ?= /opt/enforcer-test-programs
+PROGRAMS = $(patsubst tests/everyday/install/%.sh,$(TEST_PROGRAMS)/%.ready,$(wildcard tests/everyday/install/*.sh))
+test-everyday: test-tools $(CLIENTS) $(PROGRAMS)
+	$(VENV)/bin/pytest -q -n 2 --timeout 300 tests/everyday $(ARGS)
+
+$(TEST_PROGRAMS)/%.ready: tests/everyday/install/%.sh
+	rm -rf $(TEST_PROGRAMS)/$* && umask 022 && mkdir -p $(TEST_PROGRAMS) && sh -e $< $(TEST_PROGRAMS)/$*
+	@touch $@
 
 # Needs no root. It keeps no cache in the checkout, where `sudo make test` leaves root's.
 test-quick: $(VENV)/.test
