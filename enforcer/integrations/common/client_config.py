@@ -13,6 +13,9 @@ class LaunchGrants(NamedTuple):
     destinations: list[str]  # of those, in order and without repeats
     credential_hosts: set[str]  # given a credential under the host's own name
     endpoints: set[str]  # under a `connect` grant
+    # The destinations that were named by a client, as in `pypi.download uv`, under its name.
+    by_client: Mapping[str, Sequence[str]] = {}
+    cwd: str = "/"  # the command's; its files are hostile, and must never add a destination
 
 
 class ClientConfig(NamedTuple):

@@ -1,4 +1,4 @@
-"""Downloads from a Python package index, with pip or uv."""
+"""Downloads from a Python package index, with pip, uv or Poetry."""
 
 from pathlib import Path
 
@@ -18,5 +18,5 @@ INTEGRATION = Integration(
     operations=Path(__file__).with_name("operations.toml"),
     load_reader=_reader,
     configure_clients=clients.configure,
-    package_clients=(user_indexes.PIP, user_indexes.UV),
+    package_clients=(user_indexes.PIP, user_indexes.UV, user_indexes.POETRY),
 )

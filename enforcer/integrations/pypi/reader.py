@@ -1,4 +1,4 @@
-"""The simple repository API, in HTML and in JSON."""
+"""The simple repository API, in HTML and in JSON, and the release pages that Poetry reads."""
 
 import json
 import re
@@ -7,9 +7,14 @@ from html.parser import HTMLParser
 
 from enforcer.authority.kinds.package import normal_name
 from enforcer.integrations.common.package_index import IndexReader
-from enforcer.protocol.http import Response
+from enforcer.integrations.common.reader import HttpCall
+from enforcer.protocol.http import Reading, Response
 
 _PYTHON_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,200}"
+_VERSION = r"[0-9](?:[A-Za-z0-9.!+_-]|%2[1B]){0,100}"
+_BASE = r"[a-z]+://[^/]+/(?:[^/]+/)*"
+_PROJECT_PAGE = re.compile(f"({_BASE})({_PYTHON_NAME})/")
+_RELEASE_PAGE = re.compile(f"({_BASE})pypi/({_PYTHON_NAME})(?:/{_VERSION})?/json")
 
 
 class PythonIndexReader(IndexReader):
@@ -18,6 +23,25 @@ class PythonIndexReader(IndexReader):
     accept = b"application/vnd.pypi.simple.v1+json, text/html;q=0.1"
     media_types = r"application/vnd\.pypi\.simple\.(?:v1|latest)\+(?:json|html)"
     user_agents = "pip|uv|poetry|pdm"
+
+    async def read(self, call: HttpCall) -> Reading | None:
+        request = call.request
+        if request.method not in ("GET", "HEAD") or request.websocket or request.query:
+            return await super().read(call)
+        # Release pages lie beside the index: /pypi/NAME/VERSION/json for /simple/NAME/.
+        if found := _RELEASE_PAGE.fullmatch(call.url):
+            return await self._read_page(call, f"{found[1]}simple/", found[2])
+        if found := _PROJECT_PAGE.fullmatch(call.url):
+            return await self._read_page(call, found[1], found[2])
+        return await super().read(call)
+
+    async def _read_page(self, call: HttpCall, index: str, package: str) -> Reading | None:
+        """A client's request to an index with no grant is read too, so its refusal names one."""
+        is_granted = index in call.granted.destinations(self.operation)
+        is_client = re.match(f"(?:{self.user_agents})/", call.header(b"user-agent"))
+        if is_granted or is_client:
+            return self._reading(call, self._effect(index, normal_name(package)))
+        return await super().read(call)
 
     def package_at(self, path: str) -> str | None:
         return normal_name(path[:-1]) if re.fullmatch(f"{_PYTHON_NAME}/", path) else None

@@ -183,6 +183,11 @@ def test_a_look_up_with_no_use_left_waits_for_the_user(user, index):
         (f"{WHEEL}.metadata", "allowed"),
         (TARBALL, "allowed"),
         ("https://packages.example/f/in.json-1.0%2Ba.tar.gz?sig=1", "allowed"),
+        ("https://packages.example/pypi/Tiny_Lib/1%211.0+a/json", "allowed"),
+        ("https://packages.example/pypi/tiny-lib/json", "allowed"),
+        ("https://packages.example/pypi/tiny-lib/1.0/json?secret", "not-granted"),
+        ("https://packages.example/other/pypi/tiny-lib/1.0/json", "not-granted"),
+        ("https://files.example/pypi/tiny-lib/1.0/json", "not-granted"),
         (f"{REGISTRY}@acme/tiny/-/tiny-1.0.0.tgz", "allowed"),
         *zip(INWARD, ("not-granted", "not-granted", "allowed"), strict=True),
         (f"{WHEEL}?secret", "not-granted"),
@@ -222,11 +227,33 @@ def test_a_page_that_cannot_be_read_lists_nothing(desk, page):
 def test_the_index_hears_of_no_package_outside_the_grant(desk):
     judge = desk(f"pypi.download {INDEX} package=Other")
     assert judge.send("GET", WHEEL) == judge.send("GET", f"{INDEX}tiny-lib/") == "not-granted"
+    assert judge.send("GET", "https://packages.example/pypi/tiny-lib/1.0/json") == "not-granted"
     assert judge.lookups == []
     assert judge.send("GET", f"{INDEX}other/") == "allowed"
 
 
-@pytest.mark.parametrize("client", ["pip", "uv"])
+@pytest.mark.parametrize("page", ["simple/tiny-lib/", "pypi/tiny-lib/1.0/json"])
+def test_a_refusal_at_another_index_names_that_index(desk, page):
+    judge, url = desk(f"pypi.download {INDEX}"), f"https://corp.example/team/{page}"
+    assert judge.send("GET", url, user_agent="poetry/2.5") == "not-granted"
+    (effect,) = judge.reading.effects
+    assert effect.fields == {"index": "https://corp.example/team/simple/", "package": "tiny-lib"}
+    assert desk("http https://corp.example/").send("GET", url, user_agent="uv/1") == "allowed"
+
+
+def test_poetry_names_the_users_own_repositories(workspace):
+    settings = '[repositories.a-b]\r\nurl = "https://old.example"\r\n[repositories.c]\r\n'
+    settings += (
+        'url = "https://me:pw@c.example"\r\n[plugins.pypi_mirror]\r\nurl = "https://m.example"'
+    )
+    (workspace / "config.toml").write_text(settings)
+    environment = {"HOME": str(workspace), "POETRY_CONFIG_DIR": str(workspace)}
+    environment["POETRY_REPOSITORIES_A_B_URL"] = "https://a.example"
+    texts = [f"pypi.download https://{name}.example" for name in "mac"]
+    assert expand("pypi.download poetry", environment, None) == texts
+
+
+@pytest.mark.parametrize("client", ["pip", "uv", "poetry"])
 def test_a_client_with_no_settings_names_its_own_default(workspace, client):
     environment = {"HOME": str(workspace), "PATH": str(BIN), "PIP_CONFIG_FILE": "/dev/null"}
     environment["UV_CONFIG_FILE"] = "/dev/null"

@@ -113,7 +113,7 @@ def _prompt(operations: Mapping[str, Operation], summaries: Mapping[str, str]) -
 
 def _usage(operation: Operation) -> str:
     destination, *others = operation.user_fields
-    clients = {"pypi.download": "pip|uv|", "npm.download": "npm|"}.get(operation.name, "")
+    clients = {"pypi.download": "pip|uv|poetry|", "npm.download": "npm|"}.get(operation.name, "")
     settings = [f"{f.name}=..." if f.default is None else f"[{f.name}=...]" for f in others]
     return " ".join([operation.name, clients + destination.name.upper(), *settings])
 

@@ -12,7 +12,7 @@ from enforcer.authority.selections import Selection, default_uses, parse, spell
 from enforcer.text import quoted
 from enforcer.user.cli.compiler.spans import Span, TaskText
 
-_BY_CLIENT = re.compile(r"(pypi\.download (?:pip|uv)|npm\.download npm)( .*)?")
+_BY_CLIENT = re.compile(r"(pypi\.download (?:pip|uv|poetry)|npm\.download npm)( .*)?")
 # Stands for the client's own index while the rest of such a selection is checked.
 _OWN_INDEX = "https://index.invalid/"
 
