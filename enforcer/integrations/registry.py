@@ -82,19 +82,19 @@ def missing_credential(scope: str, host: str) -> Denial:
 
 def client_config(
     schemas: Sequence[OperationSchema],
-    offers: Iterable[tuple[Selection, Witness]],
+    offers: Sequence[tuple[Selection, Witness]],
     credential_names: Iterable[str],
+    cwd: str,
 ) -> tuple[dict[str, str], list[tuple[str, str]]]:
     """Environment variables, and git settings, of which a key may repeat. Raises Malformed."""
     scopes = list(map(credential_scopes(schemas).find, credential_names))
     hosts = {scope.name.removesuffix(":443") for scope in scopes if is_host_name(scope.name)}
-    selections = [selection for selection, _ in offers]
     environment: dict[str, str] = {}
     git_settings: list[tuple[str, str]] = []
     for integration in INTEGRATIONS:
         if integration.configure_clients:
             own = [schema for schema in schemas if schema.reader == integration.name]
-            config = integration.configure_clients(_launch_grants(own, selections, hosts))
+            config = integration.configure_clients(_launch_grants(own, offers, hosts, cwd))
             environment |= config.environment
             git_settings += config.git_settings
     environment |= {name: PLACEHOLDER for scope in scopes for name in scope.variables}
@@ -102,8 +102,12 @@ def client_config(
 
 
 def _launch_grants(
-    schemas: Sequence[OperationSchema], selections: Sequence[Selection], hosts: set[str]
+    schemas: Sequence[OperationSchema],
+    offers: Sequence[tuple[Selection, Witness]],
+    hosts: set[str],
+    cwd: str,
 ) -> LaunchGrants:
+    selections = [selection for selection, _ in offers]
     fields = {schema.name: schema.fields[0].name for schema in schemas}
     known = [
         each
@@ -113,7 +117,12 @@ def _launch_grants(
     ]
     destinations = dict.fromkeys(each.patterns[fields[each.operation]] for each in known)
     endpoints = {each.patterns["endpoint"] for each in selections if each.operation == "connect"}
-    return LaunchGrants(known, list(destinations), hosts, endpoints)
+    by_client: dict[str, list[str]] = {}
+    for each, witness in offers:
+        word = "".join(witness.span.split()[1:2])
+        if each in known and (each.operation, word) in PACKAGE_CLIENTS:
+            by_client.setdefault(word, []).append(each.patterns[fields[each.operation]])
+    return LaunchGrants(known, list(destinations), hosts, endpoints, by_client, cwd)
 
 
 @cache

@@ -25,7 +25,9 @@ def complete_plan(prepared: PreparedLaunch, credentials: Credentials, certificat
         and not credentials.found_in(value)
     }
     files, trusting = trust_stores.for_sandbox(certificates, environment)
-    placeholders, git_settings = client_config(prepared.schemas, plan.offers, credentials.names)
+    placeholders, git_settings = client_config(
+        prepared.schemas, plan.offers, credentials.names, plan.cwd
+    )
     environment |= trusting | placeholders | dict.fromkeys(credentials.variables, PLACEHOLDER)
     _add_git_settings(environment, git_settings)
 
