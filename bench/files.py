@@ -154,7 +154,7 @@ def main():
         if "save" in options.work:
             print(f"one counted save, on disk: {counted_save(user):.2f} ms")
     if "save" in options.work:
-        mounts.attach_at(mounts.fsmount("tmpfs", 0), "/tmp")
+        mounts.move_mount(mounts.fsmount("tmpfs", 0), "/tmp")
         with newcomer() as user:
             print(f"one counted save, on tmpfs, where syncs are free: {counted_save(user):.2f} ms")
 

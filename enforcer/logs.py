@@ -8,6 +8,7 @@ import json
 import os
 import traceback
 from datetime import UTC, datetime
+from functools import partial
 
 from enforcer.text import printable
 
@@ -20,19 +21,11 @@ levels = {"error"}
 uses_journald = False
 
 
-def info(event: str, **members: object) -> None:
-    _write("info", event, members)
-
-
-def error(event: str, **members: object) -> None:
-    _write("error", event, members)
-
-
 def exception(event: str, **members: object) -> None:
-    _write("error", event, {**members, "exception": traceback.format_exc().rstrip()})
+    error(event, **members, exception=traceback.format_exc().rstrip())
 
 
-def _write(level: str, event: str, members: dict[str, object]) -> None:
+def _write(level: str, event: str, /, **members: object) -> None:
     if level not in levels:
         return
     members = {key: value for key, value in (context | members).items() if value is not None}
@@ -52,3 +45,6 @@ def _write(level: str, event: str, members: dict[str, object]) -> None:
 def _field(name: str, value: object) -> bytes:
     content = "\n".join(map(printable, str(value)[:_MAX_FIELD].split("\n"))).encode()
     return name.encode() + b"\n" + len(content).to_bytes(8, "little") + content + b"\n"
+
+
+info, error = partial(_write, "info"), partial(_write, "error")

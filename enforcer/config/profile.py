@@ -8,12 +8,15 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from enforcer.config.agents import Agent, AgentName
 from enforcer.config.limits import Limits
 from enforcer.config.mcp import Server, ServerName
 from enforcer.config.operations import OperationSchema
+from enforcer.config.tools import Tool
+from enforcer.config.values import Section as Section
+from enforcer.config.values import Text, Variable, VariablePattern, check_text
 from enforcer.config.workflow import WorkflowSection
 from enforcer.errors import EnforcerError
 from enforcer.text import printable, quoted
@@ -35,14 +38,8 @@ _CAUSES = {
 }
 
 
-def _check_text(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("it holds a NUL character")
-    return text
-
-
 def _check_path(text: str) -> str:
-    if not _check_text(text) or text != text.strip():
+    if not check_text(text) or text != text.strip():
         raise ValueError(f"{quoted(text)} is empty, or starts or ends with a space")
     if "**" in text:
         raise ValueError("'**' is not supported here; '*' stands for part of one name")
@@ -80,30 +77,12 @@ def _check_in_home(text: str) -> str:
     return "/".join(names)
 
 
-def _check_variable_pattern(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_.*-]+", text):
-        raise ValueError(f"{quoted(text)} is not a variable's name, such as 'TZ' or 'LC_*'")
-    return text
-
-
-def _check_variable(text: str) -> str:
-    if "*" in _check_variable_pattern(text):
-        raise ValueError("a variable that is set cannot have '*' in its name")
-    if text in ("HOME", "PWD"):
-        raise ValueError(f"{text} comes from the launch and cannot be set")
-    return text
-
-
-Text = Annotated[str, AfterValidator(_check_text)]
 PathPattern = Annotated[str, AfterValidator(_check_path)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class ViewSection(Section):
     readable: list[PathPattern] = []
+    caches: list[PathPattern] = []
     hide: list[Annotated[str, AfterValidator(_check_hide_pattern)]] = []
     persistent: list[Annotated[str, AfterValidator(_check_in_home)]] = Field(
         default=[], max_length=64
@@ -114,10 +93,8 @@ class ViewSection(Section):
 
 
 class EnvironmentSection(Section):
-    passed: list[Annotated[str, AfterValidator(_check_variable_pattern)]] = Field(
-        default=[], alias="pass"
-    )
-    set: dict[Annotated[str, AfterValidator(_check_variable)], Text] = {}
+    passed: list[VariablePattern] = Field(default=[], alias="pass")
+    set: dict[Variable, Text] = {}
 
 
 class Profile(Section):
@@ -130,6 +107,7 @@ class Profile(Section):
     limits: Limits = Limits()
     mcp: dict[ServerName, Server] = {}
     agents: dict[AgentName, Agent] = {}
+    tools: dict[ServerName, Tool] = {}
 
 
 _Document = TypeVar("_Document", bound=BaseModel)
@@ -158,9 +136,9 @@ def parse_as(model: type[_Document], content: bytes, file: str) -> _Document:
     raise EnforcerError("\n".join(printable(f"{file}: {problem}") for problem in problems))
 
 
-def merge(profiles: Iterable[Profile]) -> Profile:
+def merge(profiles: Iterable[_Document]) -> _Document:
     """Lists are concatenated, tables merge key by key, and otherwise the later value wins."""
-    merged: Profile = reduce(_merge, profiles)
+    merged: _Document = reduce(_merge, profiles)
     return merged
 
 

@@ -27,12 +27,18 @@ def is_remote(descriptor: int) -> bool:
     return _file_system(descriptor) in _REMOTE
 
 
+def can_hold_layers(descriptor: int) -> bool:
+    """Whether an overlay's upper directory can lie there."""
+    return _file_system(descriptor) not in (*_REMOTE, *_STACKED)
+
+
 def _file_system(descriptor: int) -> int:
     result = ctypes.create_string_buffer(256)
     call("fstatfs", descriptor, result)
     return int(struct.unpack_from("I", result)[0])
 
 
+_STACKED = (0x794C7630, 0xF15F)  # overlayfs, ecryptfs
 # fuse and virtiofs, nfs, cifs, smb2, 9p, ceph, afs, lustre
 _REMOTE = frozenset(
     (0x65735546, 0x6969, 0xFF534D42, 0xFE534D42, 0x01021997, 0x00C36400, 0x6B414653, 0x0BD00BD0)

@@ -19,8 +19,7 @@ MNT_DETACH = 2
 _AT_RECURSIVE = 0x8000
 _OPEN_TREE_CLONE = 1
 _MOVE_MOUNT_BOTH_EMPTY_PATH = 0x4 | 0x40
-_FSCONFIG_SET_STRING = 1
-_FSCONFIG_CMD_CREATE = 6
+_FSCONFIG_SET_FLAG, _FSCONFIG_SET_STRING, _FSCONFIG_CMD_CREATE = 0, 1, 6
 _CLOEXEC = 1
 
 
@@ -34,7 +33,8 @@ def fsmount(kind: str, attributes: int, **options: str) -> int:
     context = syscall("fsopen", 430, kind.encode(), _CLOEXEC)
     try:
         for key, value in options.items():
-            syscall("fsconfig", 431, context, _FSCONFIG_SET_STRING, key.encode(), value.encode(), 0)
+            how = _FSCONFIG_SET_STRING if value else _FSCONFIG_SET_FLAG
+            syscall("fsconfig", 431, context, how, key.encode(), value.encode() or None, 0)
         syscall("fsconfig", 431, context, _FSCONFIG_CMD_CREATE, None, None, 0)
         return syscall("fsmount", 432, context, _CLOEXEC, attributes)
     finally:
@@ -54,12 +54,9 @@ def mount_setattr(mount: int, attributes: int, *, recursive: bool = True) -> Non
     syscall("mount_setattr", 442, mount, b"", flags, settings, len(settings))
 
 
-def move_mount(mount: int, target: int) -> None:
-    syscall("move_mount", 429, mount, b"", target, b"", _MOVE_MOUNT_BOTH_EMPTY_PATH)
-
-
-def attach_at(mount: int, path: str) -> None:
-    syscall("move_mount", 429, mount, b"", AT_FDCWD, os.fsencode(path), 0x4)
+def move_mount(mount: int, target: int | str) -> None:
+    where = (target, b"") if isinstance(target, int) else (AT_FDCWD, os.fsencode(target))
+    syscall("move_mount", 429, mount, b"", *where, _MOVE_MOUNT_BOTH_EMPTY_PATH)
 
 
 def pivot_root(new_root: int) -> None:

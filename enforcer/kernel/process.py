@@ -6,6 +6,7 @@ import os
 import resource
 import struct
 from collections.abc import Collection
+from functools import partial
 
 from enforcer.kernel.libc import call
 
@@ -18,6 +19,7 @@ CLONE_NEWPID = 0x20000000
 CLONE_NEWNET = 0x40000000
 
 CAP_CHOWN = 1 << 0
+CAP_DAC_OVERRIDE = 1 << 1
 CAP_DAC_READ_SEARCH = 1 << 2
 CAP_SYS_CHROOT = 1 << 18  # setns asks for it too
 CAP_SYS_PTRACE = 1 << 19
@@ -33,13 +35,8 @@ SECBITS_UID_0_IS_ORDINARY = 0b1111  # NOROOT and NO_SETUID_FIXUP, both locked
 
 _LINUX_CAPABILITY_VERSION_3 = 0x20080522
 
-
-def unshare(flags: int) -> None:
-    call("unshare", flags)
-
-
-def setns(descriptor: int, kind: int) -> None:
-    call("setns", descriptor, kind)
+unshare = partial(call, "unshare")
+setns = partial(call, "setns")
 
 
 def prctl(option: int, value: int | bytes) -> None:
@@ -57,10 +54,10 @@ def empty_bounding_set() -> None:
             return  # past the last capability that this kernel has
 
 
-def capset(mask: int) -> None:
-    """Keep only these of the first 32 capabilities, as effective and permitted."""
+def capset(mask: int, idle: int = 0) -> None:
+    """Keep only these of the first 32 capabilities. The idle ones have no effect for now."""
     header = ctypes.create_string_buffer(struct.pack("Ii", _LINUX_CAPABILITY_VERSION_3, 0))
-    call("capset", header, struct.pack("6I", mask, mask, 0, 0, 0, 0))
+    call("capset", header, struct.pack("6I", mask & ~idle, mask, 0, 0, 0, 0))
 
 
 def allow_many_descriptors() -> None:

@@ -20,7 +20,8 @@ def drop_privileges(account: Account, keeping: int = 0) -> None:
     """No capability survives an exec, even for uid 0. `keeping` lasts until `capset(0)`."""
     for kind, wanted in account.limits.items():
         ceiling = resource.getrlimit(kind)[1]
-        soft, hard = (min(limit, ceiling, key=_unsigned) for limit in wanted)
+        # Python gives RLIM_INFINITY as -1.
+        soft, hard = (min(limit, ceiling, key=lambda n: n % 2**64) for limit in wanted)
         resource.setrlimit(kind, (soft, hard))
     # A rootless process has capabilities only once it is in the run's user namespace.
     if os.geteuid() == 0 or keeping:
@@ -76,7 +77,3 @@ def spawn_peer(name: str, account: Account | None, work: Work, *keep: int) -> tu
     ours, theirs = Channel.pair()
     with theirs.socket:
         return spawn(name, child, keep, theirs), ours
-
-
-def _unsigned(limit: int) -> int:
-    return limit % 2**64  # Python gives RLIM_INFINITY as -1

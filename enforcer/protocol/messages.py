@@ -196,6 +196,7 @@ class Finished(Model):
 
     type: Literal["finished"] = "finished"
     needs_closing: bool  # the run has changed the host, so the end check is due
+    changed_environments: list[str] = []  # each in its private layer alone
 
 
 class Failed(Model):

@@ -4,12 +4,13 @@ Both hold a capability, so an order is plain data that leaves them nothing to wo
 contents travel beside it, in one memfd.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, TypedDict
 
 # Private to each sandbox, and writable. So is the home.
 SCRATCH = ("/tmp", "/var/tmp", "/run", "/dev/shm")
 OWN_DIRECTORY = "/run/enforcer"
+EMPTY_DIRECTORY = f"{OWN_DIRECTORY}/.mask/directory"
 # What a hidden file reads as.
 NOTICE = b"# Hidden by enforcer. To show it, the user grants `read` on this path.\n"
 
@@ -47,9 +48,12 @@ class Build(Layout):
     type: Literal["build"]
     scratch: Sequence[str]
     caches: dict[str, int]  # path -> which of the caches that the run has taken
+    # The host's directory -> its layer's cache (None: the root tmpfs), and the place in that.
+    layers: Mapping[str, tuple[int | None, str]]
+    devices: Sequence[str]  # the host's, which only its modes guard
     is_roots: bool  # / and /etc belong to root
     overlays_etc: bool  # otherwise `visible` has each of its entries
-    waits_for_broker: bool  # the broker must first make the granted trees that are missing
+    waits_for_broker: bool  # the broker must first make the missing trees and the layers
 
 
 class Reveal(Layout):

@@ -69,6 +69,9 @@ class View(Model):
 
     # Host files and directories, mounted read-only at the same path. They exist.
     visible: list[str] = []
+    # Host directories that the sandbox can change, but only in a private layer over them.
+    layers: list[str] = Field(default=[], max_length=256)
+    environments: list[str] = []  # the layers whose changes the user would expect on the host
     # Links to recreate, path -> target, where no visible directory brings them: /bin -> usr/bin.
     links: dict[str, str] = {}
     # Existing files and directories below a visible one that are masked and cannot be changed.
@@ -148,7 +151,11 @@ class Plan(Model):
 
 
 class Assignment(Model):
-    """The monitor's first message to a broker. One descriptor: its log of leftovers."""
+    """The monitor's first message to a broker.
+
+    Descriptors: its log of leftovers and, if there are kept layers, the cache that holds them.
+    """
 
     plan: Plan
     holder: str
+    kept_layers: dict[str, str] = {}  # the host's directory -> the layer's place in that cache

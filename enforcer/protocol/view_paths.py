@@ -1,9 +1,12 @@
 """Which paths a view shows. Nothing here touches the file system."""
 
+import hashlib
+import os
 import posixpath
 from collections.abc import Collection, Container
 
 from enforcer.paths import lineage
+from enforcer.protocol.mounts import OWN_DIRECTORY
 
 KERNEL_TREES = ("/proc", "/sys", "/dev")
 # The sandbox makes these itself, with all that is below them.
@@ -29,3 +32,12 @@ def shows(visible: Collection[str], path: str, home: str) -> bool:
         if step == home or step in SCRATCH:
             return False
     return False
+
+
+def layer_name(path: str) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+
+
+def scratch_layer(path: str) -> str:
+    """Where a layer over this directory lies if it is not kept."""
+    return f"{OWN_DIRECTORY}/.layers/{layer_name(path)}"

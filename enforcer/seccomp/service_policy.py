@@ -32,7 +32,7 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 # unlink is for the reserve of disk space, the only files that the account owns.
 MONITOR_ALLOWED = f"""{_BOTH}
-    accept4 dup epoll_create1 epoll_ctl epoll_pwait epoll_wait flock getpeername getpgid
+    accept4 dup epoll_create1 epoll_ctl epoll_pwait epoll_wait flock fstatfs getpeername getpgid
     getsockname getsockopt memfd_create pidfd_open pipe2 pwrite64 sendmsg setsockopt
     shutdown statfs unlink unlinkat
 """.split()

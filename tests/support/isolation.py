@@ -40,7 +40,7 @@ def stop_passing_on_ignored_signals():
 def _hide_an_installed_service():
     """Otherwise no run could be rootless on a machine that has one."""
     while (sign := rootless.sign_of_service()) and os.path.isabs(sign):
-        mounts.attach_at(mounts.fsmount("tmpfs", 0, mode="755"), os.path.dirname(sign))
+        mounts.move_mount(mounts.fsmount("tmpfs", 0, mode="755"), os.path.dirname(sign))
 
 
 def _enter_user_namespace():
@@ -67,7 +67,7 @@ def _open_the_way_to_the_checkout():
     if not closed:
         return
     checkout = mounts.open_tree(os.open(CHECKOUT, os.O_PATH))
-    mounts.attach_at(mounts.fsmount("tmpfs", 0, mode="755"), str(closed[-1]))
+    mounts.move_mount(mounts.fsmount("tmpfs", 0, mode="755"), str(closed[-1]))
     CHECKOUT.mkdir(parents=True)
-    mounts.attach_at(checkout, str(CHECKOUT))
+    mounts.move_mount(checkout, str(CHECKOUT))
     os.chdir(CHECKOUT)

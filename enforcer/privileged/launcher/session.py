@@ -22,7 +22,6 @@ from enforcer.privileged.programs import Programs
 from enforcer.privileged.sandbox import live_mounts, rootless
 from enforcer.privileged.sandbox.start import Handles, Sandboxing, start_broker
 from enforcer.protocol.launcher import CONTROL_SOCKET, Account, Caller, Name, Refusal, Reply
-from enforcer.protocol.mounts import Roots
 from enforcer.protocol.startup import JournalStart, Opening, Places, PlannerStart
 from enforcer.protocol.wire import Channel, ChannelClosed
 
@@ -176,7 +175,7 @@ class Session:
     def _take_cache(self, name: int) -> Answer:
         note = caches.take(path := caches.path_of(self._user.uid, name), self._user)
         self._places["caches"].append(str(path))
-        return (), [note]
+        return (), [note, os.open(path, os.O_PATH)]
 
     def _fork_sandbox(self) -> Answer:
         """Its broker and init then wait for `build-sandbox`, so this can overlap the planning."""
@@ -195,8 +194,7 @@ class Session:
         with contextlib.suppress(KeyError, ChannelClosed):
             (init := self._inits[pid]).socket.setblocking(False)
             if init.drain():
-                view, backing, namespace, pidfd = (init.take_descriptor() for _ in range(4))
-                self._handles[pid] = Handles(Roots(view, backing), namespace, pidfd)
+                self._handles[pid] = Handles(*(init.take_descriptor() for _ in Handles._fields))
         return self._handles.get(pid)
 
     def _kill_sandbox(self, pid: int) -> None:
@@ -205,13 +203,13 @@ class Session:
 
     def _release_sandbox(self, pid: int) -> None:
         self._inits.pop(pid).close()
-        for descriptor in _descriptors(self._handles.pop(pid, None)):
+        for descriptor in self._handles.pop(pid, ()):
             os.close(descriptor)
 
     def _mount(self, *pids: int) -> Answer:
         if len(sandboxes := list(filter(None, map(self._handles_of, pids)))) < len(pids):
             raise ProcessLookupError(0, "the sandbox has ended")
-        keep = [*self._run.user_namespace, *(n for each in sandboxes for n in _descriptors(each))]
+        keep = [*self._run.user_namespace, *(n for each in sandboxes for n in each)]
         work = partial(live_mounts.main, self._run, self._places["undo"], sandboxes)
         return self._start("enforcer-mount", None, work, keep=keep)
 
@@ -245,7 +243,3 @@ class Session:
         while self._children and time.monotonic() < deadline:
             time.sleep(0.002)
             self._reap()
-
-
-def _descriptors(handles: Handles | None) -> list[int]:
-    return [*handles.roots, handles.namespace, handles.init] if handles else []

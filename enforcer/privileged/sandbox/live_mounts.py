@@ -13,7 +13,7 @@ from enforcer.kernel.files import open_unlinked, opened
 from enforcer.privileged.processes import drop_privileges
 from enforcer.privileged.sandbox import view
 from enforcer.privileged.sandbox.start import Handles, Sandboxing
-from enforcer.protocol.mounts import Entry, Hold, LiveMount, Mirror, Reveal
+from enforcer.protocol.mounts import Entry, Hold, LiveMount, Mirror, Reveal, Roots
 from enforcer.protocol.wire import LARGE, Channel
 from enforcer.text import quoted
 
@@ -38,8 +38,8 @@ def main(run: Sandboxing, undo_path: str, sandboxes: Sequence[Handles], monitor:
             _reveal(order, monitor.take_descriptor(), host, sandboxes[0])
         else:
             _enter_beside(order["path"], host, sandboxes[0])
-            view.put(sandboxes[0].roots.backing, order["entries"], monitor.take_descriptor())
-            view.mask(sandboxes[0].roots, order["masks"])
+            view.put(sandboxes[0].backing, order["entries"], monitor.take_descriptor())
+            view.mask(sandboxes[0].view, order["masks"])
     except OSError as error:
         raise EnforcerError(error.strerror) from error
     monitor.send({"type": "done"})
@@ -64,21 +64,21 @@ def _mirror(order: Mirror, host: int, sandbox: Handles) -> None:
                 clones[f"{os.path.dirname(path)}/{name}"] = view.clone(file, "/")
     _enter(sandbox, host)
     for path, clone in clones.items():
-        with contextlib.suppress(FileNotFoundError), opened(sandbox.roots.view, path) as target:
+        with contextlib.suppress(FileNotFoundError), opened(sandbox.view, path) as target:
             mounts.move_mount(clone, target)
 
 
 def _reveal(order: Reveal, contents: int, host: int, sandbox: Handles) -> None:
     # The mounts get their masks in our own namespace, so the sandbox never sees them without.
-    stage, targets = view.stage(order, contents), {}
+    stage, roots, targets = view.stage(order, contents), Roots(sandbox.view, sandbox.backing), {}
     for path in order["visible"]:
         mounts.move_mount(mount := view.clone(host, path), view.mount_point(stage, path, mount))
-    view.mask(stage, order["masks"])
+    view.mask(stage.view, order["masks"])
     layers = {path: view.clone(stage.view, path) for path in order["visible"]}
     _enter(sandbox, host)
     for path, mount in layers.items():
         try:
-            targets[mount] = view.mount_point(sandbox.roots, path, mount)
+            targets[mount] = view.mount_point(roots, path, mount)
         except OSError as error:
             cause = "the run has something of its own in the way"
             raise EnforcerError(f"cannot show {quoted(path)}: {cause}") from error
@@ -86,14 +86,14 @@ def _reveal(order: Reveal, contents: int, host: int, sandbox: Handles) -> None:
         mounts.move_mount(mount, target)
     for path, to in order["links"].items():
         with contextlib.suppress(OSError):  # the real path works without it
-            view.create(sandbox.roots, Entry("link", path, target=to))
+            view.create(roots, Entry("link", path, target=to))
 
 
 def _enter_beside(path: str, host: int, sandbox: Handles) -> int:
     """Returns the path's directory in the sandbox."""
     real = os.fstat(open_unlinked(host, os.path.dirname(path)))
     _enter(sandbox, host)
-    parent = open_unlinked(sandbox.roots.view, os.path.dirname(path))
+    parent = open_unlinked(sandbox.view, os.path.dirname(path))
     # A run can build a look-alike of the host's directory in its scratch.
     if not os.path.samestat(real, os.fstat(parent)):
         raise OSError(errno.ESTALE, "the run sees another directory there")

@@ -18,7 +18,7 @@ from enforcer.privileged.processes import drop_privileges, spawn, spawn_peer
 from enforcer.privileged.programs import Programs
 from enforcer.privileged.sandbox import network, view
 from enforcer.protocol.launcher import Account
-from enforcer.protocol.mounts import Build, Roots
+from enforcer.protocol.mounts import Build
 from enforcer.protocol.startup import BrokerStart, Places, Writable
 from enforcer.protocol.wire import LARGE, Channel
 
@@ -26,7 +26,8 @@ from enforcer.protocol.wire import LARGE, Channel
 class Handles(NamedTuple):
     """The launcher keeps these. A monitor that could pass its own could mount on the host."""
 
-    roots: Roots
+    view: int
+    backing: int
     namespace: int
     init: int  # a pidfd
 
@@ -99,7 +100,8 @@ def _init(run: Sandboxing, launcher: Channel, monitor: Channel, broker: Channel)
         Path(places["cgroup"], "cgroup.procs").write_text("0")
     mounts.enter_private_namespace()
     caches = [os.open(path, os.O_PATH) for path in places["caches"]]
-    drop_privileges(run.user, keeping=process.CAP_SYS_ADMIN | process.CAP_CHOWN)
+    drop_privileges(run.user, keeping=view.CAPABILITIES)
+    process.capset(view.CAPABILITIES, idle=process.CAP_DAC_OVERRIDE)
     monitor.limit = LARGE
     order = cast(Build, monitor.receive())
     if run.user_namespace or order["waits_for_broker"]:

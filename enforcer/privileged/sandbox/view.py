@@ -9,19 +9,29 @@ import errno
 import functools
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from enforcer import locations
 from enforcer.errors import EnforcerError
-from enforcer.kernel import mounts
-from enforcer.kernel.files import make_directories, open_unlinked, opened, parent_of
+from enforcer.kernel import mounts, process
+from enforcer.kernel.files import make_directories, open_unlinked, opened, parent_of, reopening_path
 from enforcer.kernel.mounts import MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY
-from enforcer.protocol.mounts import OWN_DIRECTORY, Build, Entry, Layout, Mask, Roots
+from enforcer.protocol.mounts import (
+    EMPTY_DIRECTORY,
+    OWN_DIRECTORY,
+    Build,
+    Entry,
+    Layout,
+    Mask,
+    Roots,
+)
 from enforcer.text import quoted
 
 _WRITABLE = MOUNT_ATTR_NOSUID | mounts.MOUNT_ATTR_NODEV
 READ_ONLY = _WRITABLE | MOUNT_ATTR_RDONLY
-_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+CAPABILITIES = process.CAP_SYS_ADMIN | process.CAP_CHOWN | process.CAP_DAC_OVERRIDE
+_INERT = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC
+_SEALED = _INERT | READ_ONLY
 # Mounted over only in our own namespace, and nothing in a view comes from below it.
 _STAGE = "/sys"
 
@@ -29,7 +39,7 @@ _STAGE = "/sys"
 def open_host() -> int:
     """Our own files are covered first, so that no order can show a run what other runs left."""
     for path in filter(os.path.isdir, locations.own_paths()):
-        mounts.attach_at(mounts.fsmount("tmpfs", READ_ONLY, mode="755"), path)
+        mounts.move_mount(mounts.fsmount("tmpfs", READ_ONLY, mode="755"), path)
     return os.open("/", os.O_PATH)
 
 
@@ -37,7 +47,7 @@ def stage(layout: Layout, contents: int) -> Roots:
     """A new root tmpfs, with the layout's entries in it."""
     view = mounts.fsmount("tmpfs", _WRITABLE, mode="755")
     # Before Linux 6.15, only what is attached to our namespace can be cloned.
-    mounts.attach_at(view, _STAGE)
+    mounts.move_mount(view, _STAGE)
     roots = Roots(view, mounts.open_tree(view))
     put(roots.backing, layout["entries"], contents)
     return roots
@@ -52,7 +62,15 @@ def build(order: Build, contents: int, caches: Sequence[int]) -> Roots:
     layers = [(path, clone(roots.view, path, _WRITABLE)) for path in order["scratch"]]
     layers += [(path, clone(host, path)) for path in order["visible"]]
     layers += [(path, clone(caches[n], "/", _WRITABLE)) for path, n in order["caches"].items()]
-    layers += [(OWN_DIRECTORY, clone(roots.view, OWN_DIRECTORY)), *_system_layers(host)]
+    layers += [(OWN_DIRECTORY, clone(roots.view, OWN_DIRECTORY))]
+    # A read-only mount still lets a device be written, but not have its mode changed.
+    layers += [(path, clone(host, path, _INERT | MOUNT_ATTR_RDONLY)) for path in order["devices"]]
+    # All of it is read-only: a chmod by uid 0 would change the mode in the host's /proc too.
+    layers += [("/proc", _new("proc", _SEALED)), ("/sys", _new("sysfs", _SEALED))]
+    layers += [("/dev/pts", _new("devpts", _INERT, ptmxmode="666", mode="620", max="256"))]
+    for path, (n, place) in order["layers"].items():
+        own = open_unlinked(roots.view if n is None else caches[n], place)
+        layers += [(path, _overlay(open_unlinked(host, path), own))]
     if order["overlays_etc"]:
         layers += [("/etc", _new("overlay", READ_ONLY, lowerdir=f"{_STAGE}/etc:/etc"))]
     for path, mount in sorted(layers):
@@ -65,7 +83,7 @@ def build(order: Build, contents: int, caches: Sequence[int]) -> Roots:
             raise EnforcerError(f"cannot show {quoted(path)}: {cause}") from error
         os.close(target)
         os.close(mount)
-    mask(roots, order["masks"])
+    mask(roots.view, order["masks"])
     if order["is_roots"]:
         os.chown(".", 0, 0, dir_fd=roots.backing)
     return roots
@@ -122,27 +140,28 @@ def clone(root: int, path: str, attributes: int = READ_ONLY, flags: int = os.O_P
     return mount
 
 
-def mask(roots: Roots, masks: Iterable[Mask]) -> None:
+def mask(view: int, masks: Iterable[Mask]) -> None:
     for path, for_file, for_directory in masks:
         try:
-            kind = os.lstat(path[1:], dir_fd=roots.view).st_mode
+            kind = os.lstat(path[1:], dir_fd=view).st_mode
         except (FileNotFoundError, NotADirectoryError):
             continue
-        mount = clone(roots.view, for_directory if stat.S_ISDIR(kind) else for_file)
-        with opened(roots.view, path) as target:
+        mount = clone(view, for_directory if stat.S_ISDIR(kind) else for_file)
+        with opened(view, path) as target:
             mounts.move_mount(mount, target)
         os.close(mount)
 
 
-def _system_layers(host: int) -> Iterator[tuple[str, int]]:
-    inert = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC
-    # All of it is read-only: a chmod by uid 0 would change the mode in the host's /proc too.
-    yield "/proc", _new("proc", inert | READ_ONLY)
-    yield "/sys", _new("sysfs", inert | READ_ONLY)
-    yield "/dev/pts", _new("devpts", inert, ptmxmode="666", mode="620", max="256")
-    for name in _DEVICES:
-        # A read-only mount still lets a device be written, but not have its mode changed.
-        yield f"/dev/{name}", clone(host, f"/dev/{name}", inert | MOUNT_ATTR_RDONLY)
+def _overlay(lower: int, own: int) -> int:
+    """An overlay acts with its mounter's rights, and a writable one needs CAP_DAC_OVERRIDE. So it
+    reads the host through another, which has only the user's."""
+    below = f"{reopening_path(lower)}:{_STAGE}{EMPTY_DIRECTORY}"
+    mounts.move_mount(plain := _new("overlay", READ_ONLY, lowerdir=below, userxattr=""), lower)
+    places = {f"{name}dir": reopening_path(open_unlinked(own, name)) for name in ("upper", "work")}
+    process.capset(CAPABILITIES, idle=process.CAP_CHOWN)
+    mount = _new("overlay", _WRITABLE, lowerdir=reopening_path(plain), userxattr="", **places)
+    process.capset(CAPABILITIES, idle=process.CAP_DAC_OVERRIDE)
+    return mount
 
 
 def _new(kind: str, attributes: int, **options: str) -> int:

@@ -35,7 +35,7 @@ class CacheQuota:
     def __init__(self, run: Run, plan: Plan, quota: str) -> None:
         """Before the command's sandbox is built. No other sandbox has caches."""
         self._run = run
-        self._paths = plan.view.persistent
+        self._paths = [*plan.view.persistent, *plan.view.layers]
         self._quota, self._quota_words = in_bytes(quota), quota
         self._state = Path(locations.state_directory())
         self._caches = run.caches

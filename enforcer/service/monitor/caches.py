@@ -3,37 +3,64 @@
 import contextlib
 import fcntl
 import hashlib
+import itertools
 import json
 import os
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
+from enforcer.authority.kinds.base import escape
+from enforcer.authority.selections import as_flag
+from enforcer.kernel import filesystems, locks
 from enforcer.protocol.plan import Plan
+from enforcer.protocol.view_paths import layer_name
 from enforcer.service.monitor.launcher_client import Launcher
+from enforcer.text import quoted
 
 _USAGE_DIGITS = 20  # always as long, so that it can be rewritten on a full disk
+_LAYERS = "(tool caches)"  # in place of a path
+
+
+class Taken(NamedTuple):
+    persistent: Mapping[str, int]  # path -> the launcher's number for its cache
+    layers: Mapping[str, tuple[int, str]] = {}  # path -> the same, and the layer's place in it
+    layers_directory: int = -1
 
 
 class Caches:
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
-        self._notes: dict[int, int] = {}  # by name, in the order that they were taken
+        self._taken: dict[int, tuple[int, int, int]] = {}  # by name
         self._usage_file: int | None = None
 
-    def take(self, plan: Plan) -> dict[str, int]:
-        """Returns the launcher's number for each persistent path. Nobody removes them meanwhile."""
-        names = {path: _name_of(plan.view.cache_key, path) for path in plan.view.persistent}
-        for path, name in names.items():
-            if name not in self._notes:
-                (self._notes[name],) = (note,) = self._launcher.ask("take-cache", name).descriptors
-                with contextlib.suppress(OSError):  # a later run labels it
-                    if not os.fstat(note).st_size:
-                        os.pwrite(note, _label(plan, path), 0)
-        numbers = {name: number for number, name in enumerate(self._notes)}
-        return {path: numbers[name] for path, name in names.items()}
+    def take(self, plan: Plan, *, keeps_layers: bool) -> Taken:
+        """Nobody removes them meanwhile."""
+        persistent = {path: self._take(plan, path)[0] for path in plan.view.persistent}
+        if not (keeps_layers and plan.view.layers):
+            return Taken(persistent)
+        number, note, directory = self._take(plan, _LAYERS)
+        if not filesystems.can_hold_layers(directory):
+            return Taken(persistent)
+        # Two overlays must not share an upper directory, so each live run has a slot of its own.
+        slot = next(slot for slot in itertools.count() if locks.try_lock(note, slot, 1))
+        layers = {path: (number, f"/{slot}/{layer_name(path)}") for path in plan.view.layers}
+        return Taken(persistent, layers, directory)
+
+    def _take(self, plan: Plan, path: str) -> tuple[int, int, int]:
+        """The launcher's number for it, its note, and its directory."""
+        if (name := _name_of(plan.view.cache_key, path)) not in self._taken:
+            note, directory = self._launcher.ask("take-cache", name).descriptors
+            self._taken[name] = len(self._taken), note, directory
+            with contextlib.suppress(OSError):  # a later run labels it
+                if not os.fstat(note).st_size:
+                    os.pwrite(note, _label(plan, path), 0)
+        return self._taken[name]
 
     def release(self) -> None:
-        while self._notes:
-            os.close(self._notes.popitem()[1])
+        while self._taken:
+            for descriptor in self._taken.popitem()[1][1:]:
+                os.close(descriptor)
 
     def measure(self) -> dict[str, int]:
         """The disk space that each takes. It also corrects the estimate."""
@@ -74,13 +101,21 @@ class Caches:
             fcntl.flock(self._usage_file, fcntl.LOCK_UN)
 
 
+def changed_in_layer(path: str) -> str:
+    return (
+        f"only the run's private copy of {quoted(path)} was changed; to have the same outside, "
+        f"repeat the install there, or add {as_flag(f'write {shlex.quote(escape(path))}/')}"
+    )
+
+
 def _name_of(key: str, path: str) -> int:
     """A hash, so that nothing that the user chose is a path for root."""
     return int(hashlib.sha256(os.fsencode(f"{key}\0{path}")).hexdigest()[:32], 16)
 
 
 def _label(plan: Plan, path: str) -> bytes:
-    place = {"path": "~" + path.removeprefix(plan.home), "project": plan.project or plan.cwd}
+    shown = "~" + path.removeprefix(plan.home) if path.startswith(f"{plan.home}/") else path
+    place = {"path": shown, "project": plan.project or plan.cwd}
     return json.dumps({**place, "profiles": plan.profiles}).encode()
 
 

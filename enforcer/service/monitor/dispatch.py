@@ -25,7 +25,7 @@ from enforcer.protocol.messages import (
     Verdict,
 )
 from enforcer.protocol.wire import Message
-from enforcer.service.monitor import live_mounts, verdicts
+from enforcer.service.monitor import caches, live_mounts, verdicts
 from enforcer.service.monitor.approvals import Approvals
 from enforcer.service.monitor.event_loop import Connection, OutOfTurn
 from enforcer.service.monitor.granting import Granting
@@ -69,6 +69,8 @@ class Dispatcher:
             case Finished():
                 sandbox.has_finished = True
                 self._run.needs_closing |= message.needs_closing
+                for path in message.changed_environments:
+                    self._run.ledger.recorder.summary.alert(caches.changed_in_layer(path))
             case _:
                 self._from_any_worker(connection, message)
 

@@ -10,7 +10,9 @@ from enforcer.protocol import mounts
 from enforcer.protocol.mounts import NOTICE, OWN_DIRECTORY, SCRATCH, Entry, Mask
 from enforcer.protocol.plan import Plan, View
 from enforcer.protocol.trust_stores import completed
+from enforcer.protocol.view_paths import scratch_layer
 from enforcer.service.monitor import system_files
+from enforcer.service.monitor.caches import Taken
 
 _DEVICE_LINKS = {
     "/dev/fd": "/proc/self/fd",
@@ -20,6 +22,7 @@ _DEVICE_LINKS = {
     "/dev/ptmx": "pts/ptmx",
     "/var/run": "../run",
 }
+_DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty")]
 _SHARED = ("/tmp", "/var/tmp", "/dev/shm")
 _MASKS = f"{OWN_DIRECTORY}/.mask"
 
@@ -69,6 +72,8 @@ class Layout:
                 self.link(place(path), target)
         for path in sorted(hidden):
             plain = f"{_MASKS}/{'unreadable-' * (path in unreadable)}"
+            if path in view.files:  # settings, less their secrets
+                self.file(place(path), base64.b64decode(view.files[path]), 0o644)
             own = None if path in unreadable else covers.get(path)
             self.masks.append(Mask(path, own or f"{plain}file", own or f"{plain}directory"))
 
@@ -83,9 +88,7 @@ def _content(encoded: str) -> bytes:
     return completed(base64.b64decode(encoded))
 
 
-def build(
-    plan: Plan, caches: dict[str, int], uid: int, is_rootless: bool
-) -> tuple[mounts.Build, bytes]:
+def build(plan: Plan, taken: Taken, uid: int, is_rootless: bool) -> tuple[mounts.Build, bytes]:
     view, layout, managed = plan.view, Layout(), plan.view.managed and not is_rootless
     layout.add_plain_masks()
     layout.directories(_SHARED, 0o1777)
@@ -98,7 +101,10 @@ def build(
     shown = {*view.visible, *view.missing_trees}
     # What a visible directory covers is the host's, even where it would have been scratch.
     scratch = [path for path in {*SCRATCH, plan.home} - {"/"} if shown.isdisjoint(lineage(path))]
-    caches = {path: n for path, n in caches.items() if shown.isdisjoint(lineage(path))}
+    caches = {path: n for path, n in taken.persistent.items() if shown.isdisjoint(lineage(path))}
+    layers = {path: taken.layers.get(path) or (None, scratch_layer(path)) for path in view.layers}
+    in_memory = [place for cache, place in layers.values() if cache is None]
+    layout.directories(f"{place}/{name}" for place in in_memory for name in ("upper", "work"))
     if is_rootless:
         ours = {path for path in files if is_within(path, "/etc")}
         for path, link in system_files.etc_around(ours):
@@ -122,9 +128,11 @@ def build(
         masks=layout.masks,
         scratch=scratch,
         caches=caches,
+        layers=layers,
+        devices=_DEVICES,
         is_roots=managed,
         overlays_etc=not is_rootless,
-        waits_for_broker=bool(view.missing_trees),
+        waits_for_broker=bool(view.missing_trees or taken.layers),
     )
     return order, bytes(layout.contents)
 

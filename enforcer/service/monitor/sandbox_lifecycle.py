@@ -112,7 +112,9 @@ class Sandbox:
         self._await(Wait(self.pid, subject, self._give_up, STARTING_SECONDS, may_idle=True))
 
     def _start(self, forked: Forked | None) -> None:
-        run, plan, caches = self._run, self.plan, self._run.caches.take(self.plan)
+        run, plan = self._run, self.plan
+        # Nothing of a delegate's or a server's is kept, or it could plant code for the command.
+        caches = run.caches.take(plan, keeps_layers=self.parent is None)
         self._logs = [run.launcher.new_log()]
         self.pid, broker, to_gateway, init = forked or run.launcher.fork_sandbox()
         run.launcher.ask("build-sandbox", self.pid)
@@ -141,8 +143,9 @@ class Sandbox:
             "servers": {},
             "view": plan.view.model_copy(update={"files": {}}),
         }
-        assignment = Assignment(plan=plan.model_copy(update=bare), holder=self.name)
-        self._broker.send(assignment, [self._logs[0].descriptor])
+        kept = {path: place for path, (_, place) in caches.layers.items()}
+        job = Assignment(plan=plan.model_copy(update=bare), holder=self.name, kept_layers=kept)
+        self._broker.send(job, [self._logs[0].descriptor, *[caches.layers_directory] * bool(kept)])
         run.workers.gateway.send(Attach(holder=self.name), [to_gateway])
         os.close(to_gateway)
 

@@ -16,9 +16,8 @@ def sight(view: View, path: str, home: str) -> Sight:
     """Whether a sandbox with this view can read what the host has at the path."""
     if within_any(path, set(view.hidden)):
         return "hidden"
-    return (
-        "seen" if shows({*view.visible, *view.missing_trees, *OWN_TREES}, path, home) else "outside"
-    )
+    shown = {*view.visible, *view.layers, *view.missing_trees, *OWN_TREES}
+    return "seen" if shows(shown, path, home) else "outside"
 
 
 def widened(view: View, added: View) -> View:
@@ -58,7 +57,7 @@ def narrowed(parent: View, wanted: View, home: str) -> View:
         for path, to in wanted.links.items()
         if shows(shown, path, home) and not within_any(path, masked)
     }
-    covered = {*visible, "/etc"}
+    covered = {*visible, *parent.layers, "/etc"}
     hidden = [path for path in outermost({*masked, *wanted.hidden}) if within_any(path, covered)]
     inherited, own = masked.intersection(hidden), set(hidden) - masked
 

@@ -38,8 +38,12 @@ class Layout:
         self._masked: set[str] = set()
         self._last_public_directory: str | None = None  # a directory known to be no secret
         self._granted: set[str] = set()
-        for path in (*plan.view.visible, *plan.view.missing_trees, "/etc"):
+        layers = set(plan.view.layers)
+        # Sorted, since a layer can lie in what is shown, and what is shown in a layer.
+        for path in sorted({*plan.view.visible, *plan.view.missing_trees, *layers, "/etc"}):
             self.show(path)
+            if path in layers:
+                self._zones[path] = Zone.CACHE
         for path in (plan.home, plan.cwd):
             self.add_skeleton(path)
         self.hide((*plan.view.hidden, *forbidden))

@@ -14,8 +14,9 @@ from enforcer.protocol.messages import Finished
 from enforcer.protocol.mounts import Roots
 from enforcer.protocol.plan import MAX_PLAN, Assignment
 from enforcer.protocol.startup import BrokerStart
+from enforcer.protocol.view_paths import scratch_layer
 from enforcer.protocol.wire import ChannelClosed
-from enforcer.user.broker import kill_writers
+from enforcer.user.broker import kill_writers, layers
 from enforcer.user.broker.context import Context
 from enforcer.user.broker.fs_probe import FilesystemProbe
 from enforcer.user.broker.gateway_client import GatewayClient
@@ -44,7 +45,9 @@ def main(start: BrokerStart) -> None:
     monitor.limit = MAX_PLAN
     job, log_file = Assignment.model_validate(monitor.receive()), monitor.take_descriptor()
     plan, log = job.plan, Leftovers(log_file)
+    cache = monitor.take_descriptor() if job.kept_layers else -1
     try:
+        layers.prepare(cache, job.kept_layers)
         made = leftovers.make_trees(door, plan.view.missing_trees, plan.umask, log)
         with contextlib.suppress(ChannelClosed):  # init need not wait for this, and may be done
             start.init.send(Made(type="made"))
@@ -77,7 +80,13 @@ def main(start: BrokerStart) -> None:
                 context.keeper.seal()
     if context:
         has_held = waiting.DIRECTORY in os.listdir(start.undo)
-        context.monitor.send(Finished(needs_closing=has_held))
+        kept, backing = job.kept_layers, context.layout.backing
+        changed = [
+            path
+            for path in plan.view.environments
+            if layers.has_changed(cache if kept else backing, kept.get(path) or scratch_layer(path))
+        ]
+        context.monitor.send(Finished(needs_closing=has_held, changed_environments=changed))
     # Exiting would close them too, but only after the slow part: freeing our memory.
     for channel in (monitor, start.gateway):
         with contextlib.suppress(OSError):

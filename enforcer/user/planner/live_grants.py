@@ -13,7 +13,7 @@ from enforcer.protocol.view_paths import OWN_TREES, SCRATCH, outermost, shows, w
 from enforcer.text import quoted
 from enforcer.user.lib.planning import stand_ins, view_additions
 from enforcer.user.lib.planning.launch import PreparedLaunch
-from enforcer.user.lib.planning.offers import resolve_selection
+from enforcer.user.lib.planning.offers import granted_trees, resolve_selection
 from enforcer.user.lib.planning.view import plan_view
 from enforcer.user.lib.planning.view_additions import ViewAdditions
 from enforcer.user.lib.writelog.writers import Grants
@@ -35,6 +35,7 @@ class LiveGrants:
         self._operations = {**BUILT_IN, **{each.name: each for each in plan.operations}}
         self._dirs = prepared.hiding.dirs
         self._private = (plan.home, *SCRATCH, *plan.view.persistent)
+        self._layers = plan.view.layers
         self._caches = plan.view.persistent
         self._hiding = prepared.hiding
         self._found_at_launch = set(prepared.hiding.found.paths)
@@ -92,9 +93,11 @@ class LiveGrants:
         withheld = {*after.hidden, *after.secrets}
         if masked := sorted(path for path in added.visible if within_any(path, withheld)):
             added.notices.append(f"{quoted(masked[0])} stays hidden")
-        view = _difference(request, after, added, dirs.home)
-        for private in self._private:
-            if within_any(private, view.visible):
+        view = _difference(request, after, added, dirs.home, self._layers)
+        # What is written to a layer would not reach the host, whatever the grant says.
+        replaced = [path for path in self._layers if within_any(path, granted_trees(offers))]
+        for private in (*self._private, *self._layers):
+            if within_any(private, view.visible) or private in replaced:
                 raise Malformed(
                     f"that would replace the run's own {quoted(private)} while it is in use; "
                     "name something narrower, or give it to `enforcer run` with --grant"
@@ -134,13 +137,19 @@ class LiveGrants:
         return view
 
 
-def _difference(before: Resolve, after: View, added: ViewAdditions, home: str) -> View:
+def _difference(
+    before: Resolve, after: View, added: ViewAdditions, home: str, layers: list[str]
+) -> View:
     """What to mount. Only the selection decides, not what the run has done to the project."""
     shown, masked = set(before.visible), set(before.hidden)
     will_show, will_mask = set(after.visible), set(after.hidden)
     withheld = {*will_mask, *after.secrets}
+    will_show_on_top = {path for path in will_show if within_any(path, layers)}
 
     def is_new(path: str) -> bool:
+        if within_any(path, layers):  # `after` mounts there only what must reach the host
+            on_top = {each for each in shown if within_any(each, layers)}
+            return within_any(path, will_show_on_top) and not within_any(path, on_top)
         return not shows(shown, path, home) and not within_any(path, OWN_TREES)
 
     named = {step for path in added.named for step in lineage(path)}

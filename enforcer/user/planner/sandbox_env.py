@@ -46,7 +46,7 @@ def _without_credentials(view: View, hiding: Hiding) -> View:
     """Hides the files that credentials came from, which were read after the view was planned."""
     added = {*hiding.credentials, *hiding.found.unsearchable}
     visible = {path for path in view.visible if not within_any(path, added)}
-    covered = {*visible, "/etc"}
+    covered = {*visible, *view.layers, "/etc"}
     changes = {
         "visible": sorted(visible),
         "hidden": outermost({*view.hidden, *(p for p in added if within_any(p, covered))}),

@@ -37,6 +37,7 @@ from enforcer.user.lib.planning.hiding import Hiding
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs, locate
 from enforcer.user.lib.planning.offers import patterns_of, resolve_selection
 from enforcer.user.lib.planning.profile_files import LoadedProfile
+from enforcer.user.lib.planning.tools import ToolSetup
 from enforcer.user.lib.planning.view import plan_view
 from enforcer.user.lib.planning.view_additions import absolute_patterns, caches_with_granted_files
 
@@ -57,6 +58,9 @@ def warm_up() -> None:
             matches(pattern, "")
         for pattern in profile.view.hide:
             matches(os.path.basename(pattern), "")
+    for tool in profile_files.shipped_tools().tools.values():
+        for pattern in tool.passed:
+            matches(pattern, "")
     all_schemas()
     toolchains.own_install()
 
@@ -77,7 +81,8 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
 
     offers = profile_offers(files, operations, dirs, forbidden, launch.environment)
     agents = AgentSetup(launch, files, profile, dirs)
-    profile = _with_hide_patterns_per_base(agents.extend(profile), dirs)
+    tools = ToolSetup(agents.extend(profile), launch.environment, dirs)
+    profile = _with_hide_patterns_per_base(tools.profile, dirs)
     offers += agents.offers(operations, forbidden)
     for number, text in enumerate(launch.grants, 1):
         witness = Witness(Source.USER, "flag", f"--grant {number}", text)
@@ -99,16 +104,21 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
     if "/tmp" in view.visible:
         variables.setdefault("TMPDIR", "/dev/shm" if "/var/tmp" in view.visible else "/var/tmp")
     settings = git.user_settings(dirs, launch.environment)
-    generated = settings.files | environment.account_files(launch.environment, dirs.home)
+    generated = tools.files | settings.files
+    generated |= environment.account_files(launch.environment, dirs.home)
+    shown = {*view.visible, *view.layers, *view.links}
     encoded = {
         path: base64.b64encode(os.fsencode(text)).decode()
         for path, text in generated.items()
-        if not shows({*view.visible, *view.links}, path, dirs.home)
+        if not shows(shown, path, dirs.home) or (path in view.hidden and path in tools.files)
     }
+    told = [path for path in view.layers if path in tools.environments]
+    view = view.model_copy(update={"files": encoded, "environments": told})
     install = own_files.changeable_install(dirs, launch.environment)
     own_paths = own_files.protected(install, launch.environment)
     notices += [
         *dirs.notices,
+        *tools.notices,
         *git.untrusted_gitdir_notices(dirs),
         *toolchains.untrusted_path_notices(variables, dirs),
         *own_files.notices(dirs, install, patterns_of(offers, "write")),
@@ -128,7 +138,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         profiles=names,
         operations=[each for name, each in operations.items() if name not in BUILT_IN],
         offers=offers,
-        view=view.model_copy(update={"files": encoded, "cache_key": _cache_key(names, dirs)}),
+        view=view.model_copy(update={"cache_key": _cache_key(names, dirs)}),
         protected=list(dict.fromkeys(profile.view.protected)),
         forbidden=forbidden,
         ceiling_paths=ceiling.resolved() if ceiling else {},

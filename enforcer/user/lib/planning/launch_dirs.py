@@ -20,6 +20,8 @@ from enforcer.user.lib.planning.provenance import (
 )
 from enforcer.user.lib.writelog import lookup
 
+_SHARED_IN_HOME = (".local", ".local/share", ".local/state", ".config", ".cache")
+
 
 class LaunchDirs(NamedTuple):
     """Every path is fully resolved."""
@@ -92,6 +94,11 @@ def is_too_wide(directory: str, home: str) -> bool:
     return within_any(directory, KERNEL_TREES) or any(
         is_within(shared, directory) for shared in (home, "/etc", *SCRATCH)
     )
+
+
+def is_shared(directory: str, home: str) -> bool:
+    """Whether it holds many programs' files, and so must never be shown for the sake of one."""
+    return is_too_wide(directory, home) or directory.removeprefix(f"{home}/") in _SHARED_IN_HOME
 
 
 def home_as_given(environment: Mapping[str, str]) -> str:

@@ -4,7 +4,7 @@ import difflib
 import glob
 import os
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from enforcer.config import profile
@@ -133,6 +133,13 @@ def shipped() -> list[profile.Profile]:
         load(ProfileFile(file.removesuffix(".toml"), f"{SHIPPED}/{file}", "shipped")).profile
         for file in glob.glob("*.toml", root_dir=SHIPPED)
     ]
+
+
+@cache
+def shipped_tools() -> profile.Profile:
+    files = sorted(glob.glob(f"{glob.escape(SHIPPED)}/tools/*.toml"))
+    described = (profile.parse(read_start(file, MAX_BYTES), file) for file in files)
+    return profile.merge([profile.Profile(), *described])
 
 
 _parse = lru_cache(maxsize=MAX_PROFILES)(profile.parse)

@@ -21,7 +21,7 @@ from enforcer.kernel.statx import lstatx
 from enforcer.paths import is_within
 from enforcer.protocol.view_paths import within_any
 from enforcer.text import quoted
-from enforcer.user.lib.planning.launch_dirs import LaunchDirs, is_too_wide
+from enforcer.user.lib.planning.launch_dirs import LaunchDirs, is_shared, is_too_wide
 from enforcer.user.lib.planning.program_code import VENV_HOME, interpreter_of, links_in
 from enforcer.user.lib.planning.provenance import planted_file, planted_link
 from enforcer.user.lib.writelog import lookup
@@ -35,7 +35,6 @@ INSTALL_MARKERS = (
 )
 PYTHON_PARTS = ("bin", "lib", "lib64", "include", "ssl", "pyvenv.cfg")
 SECRETS = ("credentials", "credentials.toml", "credentials.json", ".env", "etc/npmrc")
-SHARED_IN_HOME = (".local", ".local/share", ".local/state", ".config", ".cache")
 
 
 class Toolchains:
@@ -200,8 +199,7 @@ class Toolchains:
         return not within_any(file, self._exposed) and not lookup.current().changed(file)
 
     def _is_shared(self, directory: str) -> bool:
-        home = self._dirs.home
-        return is_too_wide(directory, home) or directory.removeprefix(f"{home}/") in SHARED_IN_HOME
+        return is_shared(directory, self._dirs.home)
 
 
 def untrusted_path_notices(environment: Mapping[str, str], dirs: LaunchDirs) -> Iterator[str]:

@@ -9,7 +9,7 @@ from enforcer.paths import is_within
 from enforcer.protocol.plan import Launch, Offer, View
 from enforcer.protocol.view_paths import OWN_TREES, SCRATCH, outermost, shows, within_any
 from enforcer.text import quoted
-from enforcer.user.lib.planning import git, own_files, view_additions
+from enforcer.user.lib.planning import git, layers, own_files, view_additions
 from enforcer.user.lib.planning.hiding import Hiding, all_except, how_to_show
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs
 from enforcer.user.lib.planning.offers import granted_trees
@@ -29,6 +29,7 @@ def plan_view(
     home, command = dirs.home, launch.command[0]
     selected = view_additions.for_offers(offers, dirs)
     readable = view_additions.for_readable(section.readable, dirs)
+    caches = view_additions.for_readable(section.caches, dirs)
     if own_files.make_rootless_state(selected.missing_trees, launch.environment):
         selected = view_additions.for_offers(offers, dirs)
     tools = Toolchains(dirs, environment, readable.visible, granted_trees(offers))
@@ -36,7 +37,7 @@ def plan_view(
     repository = dirs.project and git.external_repository(dirs.project, home)
     wanted = {*selected.visible, *readable.visible, *tools.paths} - {"/", "/run"}
     wanted.update(filter(None, [dirs.project, repository]))
-    own_files.make_rootless_state(wanted, launch.environment)
+    own_files.make_rootless_state({*wanted, *caches.visible}, launch.environment)
 
     # There is no need to search all of a home or /tmp that the run will not see.
     hiding.find_matches(relative=bool(dirs.project) or shows(wanted, dirs.cwd, home))
@@ -47,19 +48,25 @@ def plan_view(
         hiding.add(list(filter(os.path.isdir, all_except(repository, own))))
     secrets = hiding.masked(selected.named)
     masked = {*secrets, *filter(os.path.exists, forbidden)}
+    # A layer must not come between a run and what it may change on the host.
+    own = {*granted_trees(offers), *filter(None, [dirs.project, repository])}
+    layered, read_only, cold = layers.choose(caches.visible, own, masked, home)
+    wanted = {p for p in (*wanted, *read_only) if within_any(p, own) or not within_any(p, layered)}
     wanted = {p for p in wanted if not within_any(p, masked) and not within_any(p, OWN_TREES)}
-    visible = {path for path in wanted if not _is_shown_by_parent(wanted, path, home)}
-    covered = {*visible, "/etc"}
+    visible = {path for path in wanted if not _is_shown_by_parent(wanted, layered, path, home)}
+    covered = {*visible, *layered, "/etc"}
 
     def is_unseen(path: str) -> bool:
-        return not shows(visible, path, home) and not within_any(path, OWN_TREES)
+        return not shows({*visible, *layered}, path, home) and not within_any(path, OWN_TREES)
 
     links = resolve_links(launch.environment.get("HOME") or home).links
-    links |= selected.links | readable.links | tools.links
-    missing = set(filter(is_unseen, selected.missing_trees))
-    persistent = {home + path[1:] for path in section.persistent}
+    links |= selected.links | readable.links | caches.links | tools.links
+    missing = {p for p in selected.missing_trees if is_unseen(p) or within_any(p, layered)}
+    persistent = {home + path[1:] if path[0] == "~" else path for path in section.persistent}
+    persistent |= cold.keys()
     view = View(
         visible=sorted(visible),
+        layers=layered,
         links={path: to for path, to in links.items() if is_unseen(path) and path not in SCRATCH},
         hidden=[path for path in outermost(masked) if within_any(path, covered)],
         secrets=sorted({*outermost(secrets), *hiding.found.links}),
@@ -68,7 +75,8 @@ def plan_view(
         home_names=list(dict.fromkeys(section.home_names)),
     )
 
-    notices = selected.notices + readable.notices
+    notices = selected.notices + readable.notices + caches.notices
+    notices += [f"the run does not get your {quoted(path)}: {why}" for path, why in cold.items()]
     for path in sorted(path for path in selected.visible if within_any(path, masked))[:1]:
         notices.append(f"{quoted(path)} stays hidden; {how_to_show(path, dirs)}")
     for path in filter(is_unseen, tools.withheld):
@@ -86,7 +94,9 @@ def plan_view(
     return view, notices
 
 
-def _is_shown_by_parent(others: Collection[str], path: str, home: str) -> bool:
+def _is_shown_by_parent(others: Collection[str], layered: list[str], path: str, home: str) -> bool:
+    if layer := next((each for each in layered if is_within(path, each)), None):
+        others = [other for other in others if is_within(other, layer)]
     return path not in (home, *SCRATCH) and shows(others, os.path.dirname(path), home)
 
 
