@@ -42,8 +42,8 @@ def compile_policy(allowed: Iterable[str], rules: Sequence[Rule]) -> Filters:
     return _export(names), _export(exceptions)
 
 
-def confine(filters: Filters) -> None:
-    """For a process that has one thread so far, and a policy that traps nothing."""
+def confine(filters: Sequence[bytes]) -> None:
+    """Confines this thread and all that it starts. For a policy that traps nothing."""
     for program in reversed(filters):  # the list of names may leave out seccomp itself
         seccomp.load_filter(program)
 
@@ -61,6 +61,15 @@ def for_monitor() -> Filters:
 @cache
 def for_journal() -> Filters:
     return compile_policy(service_policy.JOURNAL_ALLOWED, service_policy.JOURNAL_RULES)
+
+
+@cache
+def without_network() -> list[bytes]:
+    """Refuses every new socket, and allows all else."""
+    rules = _new_filter(pyseccomp.ALLOW)
+    for name in ("socket", "io_uring_setup"):
+        rules.add_rule(pyseccomp.ERRNO(errno.EACCES), name)
+    return [_export(rules)]
 
 
 def install() -> int:

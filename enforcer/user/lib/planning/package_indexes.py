@@ -1,7 +1,8 @@
 """Expands a selection such as `pypi.download pip` into the indexes of the user's client.
 
 The client is asked outside the sandbox, so it must load no settings, programs or modules from the
-project, and nothing that a run left elsewhere.
+project, and nothing that a run left elsewhere. What it is known to load is checked here, and the
+kernel keeps it from the rest.
 """
 
 import os
@@ -18,6 +19,7 @@ from enforcer.integrations.common.package_clients import PackageClient
 from enforcer.integrations.registry import PACKAGE_CLIENTS
 from enforcer.paths import SYSTEM_PATH, is_within, lineage
 from enforcer.text import printable, quoted
+from enforcer.user.lib.planning import confined_client
 from enforcer.user.lib.planning.program_code import (
     NODE_HOMES,
     ProgramCode,
@@ -27,7 +29,6 @@ from enforcer.user.lib.planning.program_code import (
 from enforcer.user.lib.planning.provenance import trusted_file
 from enforcer.user.lib.writelog import lookup
 
-TIMEOUT_SECONDS = 20
 _TWO_WORDS = re.compile(r"\s*(\S+)\s+(\S+)(\s.*)?", re.DOTALL)
 _MAX_SETTINGS_BYTES = 1 << 20
 
@@ -45,6 +46,8 @@ def expand(text: str, environment: Mapping[str, str], project: str | None) -> li
         raise Malformed(f"selection {quoted(text)}: cannot ask {name}: {error}") from error
     except (OSError, ValueError, LookupError, TypeError, subprocess.SubprocessError) as error:
         cause = printable(str(error)) if isinstance(error, OSError) else "its settings are unclear"
+        if isinstance(error, subprocess.CalledProcessError):
+            cause = "it failed; it may not read the project, or where a run could write"
         raise Malformed(
             f"selection {quoted(text)}: cannot ask {name} for its index ({cause}); "
             f"write the index's URL in place of {quoted(name)}"
@@ -76,16 +79,18 @@ class _System:
         }
         self.environment["PATH"] = ":".join(each for each in entries if _may_search(each, project))
         self._project = project
+        self._checked: set[str] = set()
 
     def program(self, name: str) -> str:
-        return _program(name, self.environment, self._project)
+        return _program(name, self.environment, self._project, self._checked)
 
     def system_program(self, name: str) -> str:
-        return _program(name, {"PATH": SYSTEM_PATH}, None)
+        return _program(name, {"PATH": SYSTEM_PATH}, None, self._checked)
 
     def require_trusted(self, files: Iterable[str | None]) -> None:
         for file in filter(None, files):
-            trusted_file(os.path.join("/", file))
+            if not os.path.isdir(real := trusted_file(os.path.join("/", file))):
+                self._checked.add(real)
 
     def read_settings(self, file: str) -> bytes | None:
         project = self._project
@@ -96,19 +101,13 @@ class _System:
         return read_start(real, _MAX_SETTINGS_BYTES)
 
     def run(self, command: Sequence[str], environment: Mapping[str, str]) -> str:
-        return subprocess.run(
-            command,
-            cwd="/",
-            env={**environment, "COLUMNS": "1000"},  # so that help text is not wrapped
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            timeout=TIMEOUT_SECONDS,
-            check=True,
-        ).stdout
+        variables = {**environment, "COLUMNS": "1000"}  # so that help text is not wrapped
+        return confined_client.run(command, variables, self._checked, self._project)
 
 
-def _program(name: str, environment: Mapping[str, str], project: str | None) -> str:
+def _program(
+    name: str, environment: Mapping[str, str], project: str | None, checked: set[str]
+) -> str:
     program = shutil.which(name, path=environment["PATH"])
     if program is None or _is_in(resolve_links(program), project):
         raise FileNotFoundError(f"there is no {name} on PATH outside the project and runs' reach")
@@ -123,6 +122,7 @@ def _program(name: str, environment: Mapping[str, str], project: str | None) -> 
         code.installs.update(f"{environment.get('HOME', '')}/{each}" for each in NODE_HOMES)
     if untrusted := code.first_untrusted():
         raise untrusted
+    checked.update(code.files, code.installs)
     return program
 
 

@@ -93,6 +93,10 @@ class WriteLog:
             for place in self._patterns
         )
 
+    def places(self) -> list[str]:
+        """Each path at or below which some run could write."""
+        return list(self._patterns)
+
     def is_open(self, path: str) -> bool:
         """Whether a run that is still going can write it, or in it."""
         writable = self._summary.writable.items()

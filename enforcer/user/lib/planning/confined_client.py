@@ -1,0 +1,63 @@
+"""Runs one of the user's programs outside the sandbox, where no file of a run's can take part.
+
+What a program loads cannot be listed in full: a wrapper starts another, a setting names a module.
+So the kernel lets it read nothing where a run could ever write, except what has been checked.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from enforcer.kernel import landlock, process
+from enforcer.paths import lineage
+from enforcer.seccomp import filters
+from enforcer.user.lib.writelog import lookup
+
+TIMEOUT_SECONDS = 20
+
+
+def run(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    checked: Collection[str],
+    project: str | None,
+) -> str:
+    """Its standard output. It has no network, and can write only in TMPDIR."""
+    exposed = {*lookup.current().places(), *filter(None, [project])}
+    ours = (sys.prefix, sys.base_prefix)
+    readable = [*_all_but(exposed), *ours, *map(os.path.realpath, checked)]
+
+    def in_thread(scratch: str) -> str:
+        process.prctl(process.PR_SET_NO_NEW_PRIVS, 1)
+        landlock.confine(readable, writable=[scratch, os.devnull])
+        filters.confine(filters.without_network())
+        return subprocess.run(
+            command,
+            cwd="/",
+            env={**environment, "TMPDIR": scratch},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=TIMEOUT_SECONDS,
+            check=True,
+        ).stdout
+
+    # The restrictions stay with the thread, which ends here.
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as thread:
+        return thread.submit(in_thread, environment.get("TMPDIR", scratch)).result()
+
+
+def _all_but(places: Collection[str]) -> Iterator[str]:
+    """Like `hiding.all_except` from the top, but a directory that cannot be listed is left out."""
+    on_the_way = {"/", *(step for place in places for step in lineage(place))}
+    for directory in on_the_way - {step for step in on_the_way if _is_in(step, places)}:
+        with contextlib.suppress(OSError), os.scandir(directory) as entries:
+            yield from (e.path for e in entries if e.path not in on_the_way and not e.is_symlink())
+
+
+def _is_in(path: str, places: Collection[str]) -> bool:
+    return any(step in places for step in (*lineage(path), "/"))
