@@ -53,8 +53,15 @@ def narrowest(state: State, effect: Effect) -> Selection:
     return Selection(effect.operation, patterns)
 
 
+def any_package(download: Selection) -> Selection:
+    """Where an index has no grant at all, the next package would only be refused in its turn."""
+    return download._replace(patterns={**download.patterns, "package": "*"})
+
+
 def not_granted(state: State, wanted: Selection, field: str) -> Denial:
     cause = f"you have not allowed {_action(wanted, field)}"
+    if state.operations[wanted.operation].is_download and field != "package":
+        wanted = any_package(wanted)
     return _needs_grant(state, wanted, "not-granted", cause)._replace(field=field)
 
 
@@ -110,6 +117,8 @@ def exhausted(state: State, wanted: Selection, grant: Grant) -> Denial:
 
 def ended(state: State, wanted: Selection, grant: Grant, how: Ending | None) -> Denial:
     start = f"{_subject(state, wanted)}: your grant {quoted(grant.witness.span)}"
+    if state.operations[wanted.operation].is_download:
+        wanted = wanted._replace(patterns=grant.patterns)
     if how == "expired":
         return _needs_grant(state, wanted, "grant-expired", f"{start} has expired")
     return _needs_grant(state, wanted, "grant-revoked", f"{start} was revoked")
@@ -125,6 +134,11 @@ def with_guess(denial: Denial, selection: str) -> Denial:
     """For a look-up: suggest the operation that it probably precedes."""
     remedy = f"it is a first step, and probably needs {as_flag(selection)} from outside the sandbox"
     return denial._replace(remedy=remedy, selection=selection, remedy_kind="guess")
+
+
+def with_client(denial: Denial, selection: str) -> Denial:
+    """For a download from one of the user's own indexes: suggest all that their client uses."""
+    return allowed_by(selection, denial.code, denial.cause)._replace(field=denial.field)
 
 
 def selection_to_delete(state: State, effect: Effect) -> str | None:

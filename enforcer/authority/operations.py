@@ -44,6 +44,12 @@ class Operation(NamedTuple):
     def user_fields(self) -> list[Field]:
         return [field for field in self.fields if field.owner is Source.USER]
 
+    @property
+    def is_download(self) -> bool:
+        """Whether it has the form `INDEX [package=*]`. One install is many such effects."""
+        others = [(field.name, field.default) for field in self.fields[1:]]
+        return self.standing and others == [("package", "*")]
+
 
 class Effect(NamedTuple):
     """What is about to happen, described by whoever will perform it."""

@@ -12,7 +12,15 @@ from enforcer.integrations.common.reader import GrantIndex, HttpCall
 from enforcer.integrations.models.inspection import ModelInspector
 from enforcer.integrations.registry import INTEGRATIONS, MODEL_APIS, credential_scopes
 from enforcer.ip_addresses import is_loopback
-from enforcer.protocol.http import Body, Interpreter, Lookup, Reading, Request, Unreadable
+from enforcer.protocol.http import (
+    Body,
+    FindOwnIndexes,
+    Interpreter,
+    Lookup,
+    Reading,
+    Request,
+    Unreadable,
+)
 
 _READERS = {each.name: each.load_reader() for each in INTEGRATIONS if each.load_reader}
 _MODELS = ModelInspector(MODEL_APIS)
@@ -50,12 +58,17 @@ class _Router:
         return _USUAL_SCHEMES.get(port) if self._asks and not is_loopback(host) else None
 
     async def read(
-        self, request: Request, body: Body, lookup: Lookup, grants: Iterable[Grant]
+        self,
+        request: Request,
+        body: Body,
+        lookup: Lookup,
+        grants: Iterable[Grant],
+        own_indexes: FindOwnIndexes | None = None,
     ) -> Reading:
         call = HttpCall(request, body, lookup, self._index_of(grants), self._scopes.of_host)
-        return await _MODELS.inspect(call, await self._choose(call))
+        return await _MODELS.inspect(call, await self._choose(call, own_indexes))
 
-    async def _choose(self, call: HttpCall) -> Reading:
+    async def _choose(self, call: HttpCall, own_indexes: FindOwnIndexes | None) -> Reading:
         """The first reading that is granted, then plain `http` if it is, then the first refusal."""
         effect = http.effect_of(call)
         refused: list[Reading | Unreadable] = []
@@ -69,7 +82,13 @@ class _Router:
                 return reading._replace(standing=all(map(_is_standing, covers)))
             if reading:
                 refused.append(reading)
-        if (covering := call.granted.covering(effect)) or not refused:
+        covering = call.granted.covering(effect)
+        if own_indexes and not covering and all(map(_is_download, refused)):
+            own = await own_indexes()
+            for reader in self._readers:
+                if missing := reader.missing_grant(call, own):
+                    raise missing
+        if covering or not refused:
             return Reading([effect], None, refusals.as_text, standing=_is_standing(covering))
         if isinstance(refused[0], Unreadable):
             raise refused[0]
@@ -79,6 +98,10 @@ class _Router:
         if not (self._last and self._last[0] is grants and isinstance(grants, tuple)):
             self._last = grants, GrantIndex(grants, self._operations)
         return self._last[1]
+
+
+def _is_download(refused: Reading | Unreadable) -> bool:
+    return isinstance(refused, Reading) and refused.is_download
 
 
 def _is_standing(covering: list[Grant]) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from enforcer.authority.operations import Operation
 from enforcer.config.mcp import Server
 from enforcer.config.operations import OperationSchema
+from enforcer.protocol.http import OwnIndexes
 from enforcer.protocol.messages import Model, one_of
 
 # The longest message holds an MCP server's tools and instructions, escaped to ASCII.
@@ -124,6 +125,13 @@ class IsOptional(Request):
     pid: int
 
 
+class FindIndexes(Request):
+    """Is this process a package client, and which indexes are the user's? The reply is Indexes."""
+
+    type: Literal["find-indexes"] = "find-indexes"
+    pid: int
+
+
 class ReadLogin(Request):
     """The reply is Tokens, with no refresh token."""
 
@@ -211,6 +219,11 @@ class Addresses(Reply):
     addresses: list[str]
 
 
+class Indexes(Reply):
+    type: Literal["indexes"] = "indexes"
+    own: OwnIndexes | None
+
+
 class Sockets(Reply):
     type: Literal["sockets"] = "sockets"
     count: int  # of the descriptors that come with it
@@ -247,6 +260,7 @@ REQUESTS = one_of(
     | Listen
     | HasServer
     | IsOptional
+    | FindIndexes
     | ReadLogin
     | LockLogin
     | SaveLogin
@@ -256,4 +270,6 @@ REQUESTS = one_of(
     | WritePin
     | ResolvePath
 )
-REPLIES = one_of(Done | Error | Addresses | Sockets | YesOrNo | Tokens | Pinned | ResolvedPath)
+REPLIES = one_of(
+    Done | Error | Addresses | Indexes | Sockets | YesOrNo | Tokens | Pinned | ResolvedPath
+)

@@ -49,11 +49,23 @@ class Unreadable(Exception):
 
 
 class Ungranted(Unreadable):
-    """A look-up was not made, since no grant with a use left covers what it serves."""
+    """A request cannot be read until a grant with a use left covers this effect."""
 
-    def __init__(self, denial: Denial, effect: Effect) -> None:
+    def __init__(self, denial: Denial, effect: Effect, leads_to: str | None = None) -> None:
         super().__init__(denial)
         self.effect = effect
+        self.leads_to = leads_to  # the selection to suggest
+
+
+class OwnIndexes(NamedTuple):
+    """The package client that made a request, and the indexes in the user's settings for it."""
+
+    operation: str
+    client: str
+    urls: list[str]  # the main one first
+
+
+FindOwnIndexes = Callable[[], Awaitable[OwnIndexes | None]]
 
 
 class Body(Protocol):
@@ -93,6 +105,11 @@ class Interpreter(Protocol):
         """The scheme to expect, if requests to this endpoint are judged one by one."""
 
     async def read(
-        self, request: Request, body: Body, lookup: Lookup, grants: Iterable[Grant]
+        self,
+        request: Request,
+        body: Body,
+        lookup: Lookup,
+        grants: Iterable[Grant],
+        own_indexes: FindOwnIndexes | None = None,
     ) -> Reading:
         """`grants` only help to choose among readings. Raises Unreadable."""

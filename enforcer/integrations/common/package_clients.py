@@ -42,3 +42,4 @@ class PackageClient(NamedTuple):
     variables: str  # a regular expression for the environment variables that configure it
     # Returns the main index first. Raises ValueError, LookupError or TypeError on unclear settings.
     find_indexes: Callable[[UserSystem], list[Index]]
+    aliases: tuple[str, ...] = ()  # its other commands

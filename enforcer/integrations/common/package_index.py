@@ -5,10 +5,12 @@ itself, so an install from a lock file works although its client never asks the 
 """
 
 import asyncio
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from urllib.parse import unquote, urldefrag, urljoin
 
+from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.web import join_authority, join_url, split_url
 from enforcer.authority.operations import Effect
@@ -24,9 +26,10 @@ from enforcer.integrations.common.reader import (
     unreadable,
 )
 from enforcer.ip_addresses import literal
-from enforcer.protocol.http import Reading, Request, Response, Ungranted
+from enforcer.protocol.http import OwnIndexes, Reading, Request, Response, Ungranted
 
 _MAX_CACHED_LISTS = 64
+_MAX_INDEX_DEPTH = 12
 
 
 class IndexReader(Reader, ABC):
@@ -55,6 +58,12 @@ class IndexReader(Reader, ABC):
     def links(self, response: Response) -> Iterable[str]:
         """The URLs in such a list."""
 
+    def possible_indexes(self, call: HttpCall) -> Iterable[str]:
+        """For a request to an unknown index: where that may be, the likeliest first."""
+        origin_length = call.url.index("/", len("https://"))
+        ends = [slash.end() for slash in re.finditer("/", call.url) if slash.end() > origin_length]
+        return [call.url[:end] for end in ends[:_MAX_INDEX_DEPTH]]
+
     def scheme(self, host: str, port: int, granted: GrantIndex) -> str | None:
         return scheme_among(granted.destinations(self.operation), host, port)
 
@@ -64,15 +73,10 @@ class IndexReader(Reader, ABC):
 
     async def read(self, call: HttpCall) -> Reading | None:
         indexes = dict.fromkeys(call.granted.destinations(self.operation))
-        request = call.request
-        if not indexes or request.method not in ("GET", "HEAD") or request.websocket:
+        request, url = call.request, call.url
+        if not indexes or not _only_reads(request):
             return None
-        url, effects = call.url, []
-        for index in indexes:
-            within = url.startswith(index) and not request.query
-            if within and (package := self.package_at(unquote(url.removeprefix(index)))):
-                effects.append(self._effect(index, package))
-        if effects:
+        if effects := self._effects_within(call, indexes):
             return self._reading(call, call.granted.best(effects))
         # The gateway trusts a literal address as the user's choice, so an index may not supply one.
         if literal(request.host) or request.host == "localhost":
@@ -82,6 +86,35 @@ class IndexReader(Reader, ABC):
                 call, [self._effect(index, package) for index in indexes]
             )
         return None
+
+    def missing_grant(self, call: HttpCall, own: OwnIndexes | None) -> Ungranted | None:
+        own = own if own and own.operation == self.operation else None
+        is_client = own or re.match(f"(?i:{self.user_agents})\\b", call.header(b"user-agent"))
+        granted = list(call.granted.destinations(self.operation))
+        if not (is_client and _only_reads(call.request)) or self._effects_within(call, granted):
+            return None
+        urls = own.urls if own else []
+        effects = self._effects_within(call, [*urls, *self.possible_indexes(call)])
+        if not effects and (package := self.package_of_file(unquote(call.request.path))):
+            # A lock file leads straight to the file's host, which does not tell its index.
+            effects = [self._effect(index, package) for index in (*urls, *granted)]
+        if not effects or any(map(call.granted.covering, effects)):
+            return None
+        index = effects[0].fields[self.destination]
+        is_new = index in urls and index not in granted
+        by_client = f"{self.operation} {own.client}" if own and is_new else None
+        denial = Denial("not-granted", f"you have not allowed {self.operation} there", "grant it")
+        return Ungranted(denial, effects[0], by_client)
+
+    def _effects_within(self, call: HttpCall, indexes: Iterable[str]) -> list[Effect]:
+        url = call.url
+        return [
+            self._effect(index, package)
+            for index in indexes
+            if url.startswith(index)
+            and not call.request.query
+            and (package := self.package_at(unquote(url.removeprefix(index))))
+        ]
 
     async def _read_listed_file(self, call: HttpCall, effects: list[Effect]) -> Reading | None:
         ungranted = None
@@ -140,6 +173,10 @@ class IndexReader(Reader, ABC):
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return {}
         return files
+
+
+def _only_reads(request: Request) -> bool:
+    return request.method in ("GET", "HEAD") and not request.websocket
 
 
 def _file_name(link: str) -> str:

@@ -10,7 +10,7 @@ from enforcer.authority.kinds.web import join_authority, join_url, split_url
 from enforcer.authority.operations import Effect, Operation
 from enforcer.authority.state import Grant
 from enforcer.config.operations import OperationSchema
-from enforcer.protocol.http import Body, Lookup, Reading, Request, Unreadable
+from enforcer.protocol.http import Body, Lookup, OwnIndexes, Reading, Request, Ungranted, Unreadable
 from enforcer.text import quoted
 
 
@@ -93,6 +93,10 @@ class Reader:
 
     async def read(self, call: HttpCall) -> Reading | None:
         """None: not a request of this protocol. Raises Unreadable."""
+        return None
+
+    def missing_grant(self, call: HttpCall, own: OwnIndexes | None) -> Ungranted | None:
+        """For a request that no grant allows: the one that it seems to need. It allows nothing."""
         return None
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from urllib.parse import quote
 
 from enforcer.integrations.common.package_index import IndexReader
+from enforcer.integrations.common.reader import HttpCall
 from enforcer.protocol.http import Response
 
 _NPM_NAME = r"(?:@[\w~][\w.~-]{0,213}/)?[A-Za-z0-9_~][\w.~-]{0,213}"
@@ -22,6 +23,14 @@ class NpmReader(IndexReader):
         tarball = r"-/(?:@[\w.~-]+/)?[\w.~+-]+\.tgz"
         match = re.fullmatch(rf"({_NPM_NAME})(?:/(?:latest|[0-9][\w.+-]*|{tarball}))?", path, re.A)
         return match[1] if match else None
+
+    def possible_indexes(self, call: HttpCall) -> Iterable[str]:
+        """Clients also fetch archives and call APIs, and bun runs any program."""
+        accept, is_bun = call.header(b"accept"), call.header(b"user-agent").startswith("Bun/")
+        is_document = "npm.install" in accept or ("json" in accept and not is_bun)
+        if not (is_document or call.url.endswith(".tgz")):
+            return []
+        return [each for each in super().possible_indexes(call) if "/-/" not in each]
 
     def package_of_file(self, path: str) -> str | None:
         before, dash, file = path.rpartition("/-/")

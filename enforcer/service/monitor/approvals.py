@@ -15,9 +15,9 @@ from enforcer.authority import checker, denials, grants
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Effect
-from enforcer.authority.selections import Selection, spell
+from enforcer.authority.selections import Selection, parse, spell
 from enforcer.authority.sources import Source, Witness
-from enforcer.authority.state import MAIN_HOLDER
+from enforcer.authority.state import MAIN_HOLDER, State
 from enforcer.journal import events
 from enforcer.protocol.client import Ask, AskClosed, ForUser, Notice
 from enforcer.protocol.messages import Answered, Check, Model, Verdict
@@ -37,6 +37,7 @@ MAX_REFUSED_A_MINUTE = 10
 # Tools try again at once, in another way, when a save fails.
 _AFTER_TIMEOUT_SECONDS = 30
 _MAX_SELECTION = 2000
+INSTALL_SECONDS = 600
 
 
 class Answer(Model):
@@ -48,7 +49,7 @@ class Answer(Model):
 @dataclass
 class Question:
     id: int
-    selection: Selection
+    selection: Selection  # what "once" grants
     text: str
     lines: list[str]
     deadline: float
@@ -114,7 +115,9 @@ class Approvals:
         if answer.choice == "no":
             self._refuse(question, float("inf"))
             return True
-        selection = question.selection._replace(uses=1 if answer.choice == "once" else None)
+        selection = question.selection._replace(uses=None)
+        if answer.choice == "once":
+            selection = question.selection
         span = spell(selection, self._run.ledger.state.operations[selection.operation])
         witness = Witness(Source.USER, "approval", events.approval_place(question.id, place), span)
 
@@ -157,8 +160,8 @@ class Approvals:
         if not self._enabled or holder != MAIN_HOLDER or denial.selection is None:
             return None
         state, now = self._run.ledger.state, clock.now()
-        selection = denials.narrowest(state, effect)
-        text = spell(selection, state.operations[effect.operation])
+        selection = _for_once(state, effect, denial)
+        text = spell(selection._replace(ttl=None), state.operations[effect.operation])
         if len(text) > _MAX_SELECTION or now < self._refused_until.get(text, 0):
             return None
         try:
@@ -181,7 +184,7 @@ class Approvals:
 
     def _ask(self, text: str, effect: Effect, denial: Denial, check: Check) -> Question:
         state, process = self._run.ledger.state, self._run.ledger.recorder.process(check.pid)
-        selection = denials.narrowest(state, effect)
+        selection = _for_once(state, effect, denial)
         seen_in = self._hints.origin(state, effect, denial.field)
         origin = f"{seen_in}, not in your request" if seen_in and self._hints.prompts else seen_in
         lines = question_text.lines(
@@ -193,6 +196,7 @@ class Approvals:
             unlinks=check.unlinks,
             leads_to=check.leads_to,
             sight=self._sight(effect),
+            once=selection,
         )
         question = Question(next(self._ids), selection, text, lines, clock.now() + ANSWER_SECONDS)
         self._open[text] = question
@@ -235,3 +239,15 @@ class Approvals:
                 connection.send(Answered(id=check.id, allowed=allowed))
             elif not (allowed and self.hold(connection, check)):  # another effect may need a yes
                 verdicts.answer(self._run, connection, check)
+
+
+def _for_once(state: State, effect: Effect, denial: Denial) -> Selection:
+    """One use of this very effect. But one install is many downloads, so it gets some time."""
+    selection = denials.narrowest(state, effect)
+    if not state.operations[effect.operation].is_download or denial.code == "budget-spent":
+        return selection
+    if denial.code != "not-granted":
+        selection = parse(denial.selection or "", state.operations, state.origin)
+    elif denial.field != "package":
+        selection = denials.any_package(selection)
+    return selection._replace(uses=None, ttl=INSTALL_SECONDS)

@@ -7,7 +7,14 @@ from typing import NamedTuple
 from enforcer import clock
 from enforcer.authority import delegation, grants, leases, observations, workflows
 from enforcer.authority.checker import attempt, proofs_for
-from enforcer.authority.denials import Denial, for_holder, for_removal, narrowest, with_guess
+from enforcer.authority.denials import (
+    Denial,
+    for_holder,
+    for_removal,
+    narrowest,
+    with_client,
+    with_guess,
+)
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Proof, Witness
@@ -197,7 +204,10 @@ class Ledger:
 
     def _deny(self, check: Check, index: int, denial: Denial) -> Verdict:
         if check.leads_to and denial.code == "not-granted":
-            denial = with_guess(denial, check.leads_to)
+            if not self.state.operations[check.effects[index].operation].is_download:
+                denial = with_guess(denial, check.leads_to)
+            elif check.holder == MAIN_HOLDER:  # a client's name means nothing to `delegate`
+                denial = with_client(denial, check.leads_to)
         if check.unlinks and denial.code in ("not-granted", "budget-spent", "protected"):
             denial = for_removal(self.state, denial, check.effects[index])
         denial = for_holder(denial, check.holder)

@@ -7,6 +7,7 @@ from enforcer.authority import denials
 from enforcer.authority.codes import Code
 from enforcer.authority.denials import Denial
 from enforcer.authority.operations import Effect
+from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Source
 from enforcer.authority.state import State
 from enforcer.protocol.processes import ProcessInfo
@@ -39,6 +40,7 @@ def lines(
     *,
     unlinks: bool,
     sight: Sight,
+    once: Selection,
     leads_to: str | None = None,
 ) -> list[str]:
     operation = state.operations[effect.operation]
@@ -60,7 +62,9 @@ def lines(
         rows += _removal(state, effect)
     if operation.brings:
         rows.append(("with", f"{', '.join(operation.brings)} there, for the run"))
-    if leads_to:
+    if operation.is_download and once.ttl:
+        rows += _install(once.patterns["package"], once.ttl, denial, leads_to)
+    elif leads_to and not operation.is_download:
         rows.append(("next", f"probably {quoted(leads_to)}, which a yes does not allow"))
     if process:
         above = [each["name"] for each in process["ancestors"][:-1][:3]]
@@ -71,6 +75,21 @@ def lines(
         rows.append(("first seen", f"in {seen_in}"))
     width = max(len(label) for label, _ in rows)
     return [f"{label:<{width}}  {_escape_blanks(text)}" for label, text in rows]
+
+
+def _install(
+    packages: str, seconds: float, denial: Denial, by_client: str | None
+) -> list[tuple[str, str]]:
+    what = "ANY package" if packages == "*" else quoted(packages)
+    rows = [
+        ("a yes allows", f"{what} from there, and the files that it lists on any host"),
+        ("once", f"is for {seconds / 60:.0f} minutes, so that the install can finish"),
+    ]
+    if by_client:
+        rows.append(("source", f"your own settings; {quoted(by_client)} names it too"))
+    elif denial.code == "not-granted" and denial.field != "package":
+        rows.append(("source", "the run chose it; it was NOT found in your own settings"))
+    return rows
 
 
 def _removal(state: State, effect: Effect) -> list[tuple[str, str]]:

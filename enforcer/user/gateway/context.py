@@ -8,8 +8,10 @@ from functools import cached_property, lru_cache
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.endpoint import canonical_host
 from enforcer.authority.state import Grant
+from enforcer.integrations.common.reader import scheme_among
 from enforcer.integrations.registry import all_schemas, credential_scopes
 from enforcer.integrations.router import interpreter
+from enforcer.ip_addresses import is_loopback
 from enforcer.protocol.gateway import Setup
 from enforcer.protocol.http import Interpreter
 from enforcer.user.gateway.certificates import CertificateAuthority
@@ -59,10 +61,19 @@ class Context:
 
     def site(self, host: str, port: int, grants: Sequence[Grant]) -> Site | None:
         """None, unless these grants have requests to the endpoint judged one by one."""
-        # Nothing tells whether a process that dials the loopback meant `localhost`.
-        hosts = (host, "localhost") if host in _LOCALHOST else (host,)
+        hosts = _spellings(host)
         schemes = (self.interpreter.describes(each, port, grants) for each in hosts)
         scheme = next(filter(None, schemes), None)
+        return Site(scheme, hosts, port) if scheme else None
+
+    async def index_site(self, host: str, port: int, pid: int | None) -> Site | None:
+        """A package client is heard out even with no grant, so that its refusal can name one."""
+        if not (own := await self.planner.own_indexes(pid)):
+            return None
+        hosts = _spellings(host)
+        schemes = [scheme_among(own.urls, each, port) for each in hosts]
+        usual = "https" if port == 443 and not is_loopback(host) else None
+        scheme = next(filter(None, schemes), usual)
         return Site(scheme, hosts, port) if scheme else None
 
     def server_tls(self, site: Site) -> ssl.SSLContext | None:
@@ -88,6 +99,11 @@ def named_in_handshake(peer: Peer, site: Site) -> Site:
     if host not in site.hosts:
         raise mismatch("the TLS handshake", asked, site)
     return site._replace(hosts=(host,))
+
+
+def _spellings(host: str) -> tuple[str, ...]:
+    """Nothing tells whether a process that dials the loopback meant `localhost`."""
+    return (host, "localhost") if host in _LOCALHOST else (host,)
 
 
 def _note_server_name(tls: ssl.SSLObject | ssl.SSLSocket, name: str | None, _: object) -> None:

@@ -190,11 +190,12 @@ class _HttpConnection:
             return await login.refresh(request, asked, dial, spend)
 
     async def _read_or_ask(self, request: Request, body: HeldBody) -> Reading:
-        """A look-up that lacks its grant is refused, or put to the user, as its effect would be."""
+        """The effect that a reading depends on is refused, or put to the user, as any other."""
         try:
             return await self._read(request, body)
         except Ungranted as lack:
-            self._actor.release(await self._actor.check("reserve", [lack.effect]))
+            reserved = await self._actor.check("reserve", [lack.effect], leads_to=lack.leads_to)
+            self._actor.release(reserved)
         return await self._read(request, body)
 
     async def _read(self, request: Request, body: HeldBody) -> Reading:
@@ -202,7 +203,8 @@ class _HttpConnection:
         live, ever = self._actor.live_grants, self._actor.grants
         read = self._context.interpreter.read
         if len(live) == len(ever) or self._context.site(self._site.hosts[0], self._site.port, live):
-            return await read(request, body, self._look_up, live)
+            own_indexes = partial(self._context.planner.own_indexes, self._actor.pid)
+            return await read(request, body, self._look_up, live, own_indexes)
         return (await read(request, body, _no_look_up, ever))._replace(standing=False)
 
     async def _reserve(self, request: Request, body: HeldBody, reading: Reading) -> list[Permit]:

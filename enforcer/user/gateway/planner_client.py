@@ -11,12 +11,15 @@ from enforcer.protocol.gateway import (
     Addresses,
     ConnectSocket,
     Error,
+    FindIndexes,
+    Indexes,
     Listen,
     LookUpHost,
     Reply,
     Request,
     Sockets,
 )
+from enforcer.protocol.http import OwnIndexes
 from enforcer.protocol.wire import Channel
 from enforcer.user.gateway.async_channel import AsyncChannel
 
@@ -48,6 +51,13 @@ class PlannerClient:
 
     async def look_up(self, name: str) -> list[str]:
         return (await self.ask(LookUpHost(name=name), Addresses)).addresses
+
+    async def own_indexes(self, pid: int | None) -> OwnIndexes | None:
+        """None if the process is no package client, or if that cannot be told."""
+        try:
+            return (await self.ask(FindIndexes(pid=pid), Indexes)).own if pid else None
+        except OSError:
+            return None
 
     async def _exchange(self, request: Request) -> _Answer:
         number = next(self._ids)

@@ -145,7 +145,7 @@ class Sandbox:
                 call.answer(errno.ECONNREFUSED)  # it would only lead back inside
             elif await self._is_optional(_endpoint(host, port), call.dial.pid):
                 call.answer(errno.ECONNREFUSED)
-            elif site := self._site(actor, host, port):
+            elif site := await self._site(actor, host, port):
                 await serve_http(await call.stream(), site, actor, self._context, self.streams)
             elif code := await self._absence_errno(host, port):
                 call.answer(code)
@@ -167,14 +167,17 @@ class Sandbox:
             raise OSError(errno.ECONNREFUSED, "nothing listens on port 0")
         return _UNSPECIFIED.get(host, host), dial.port
 
-    def _site(self, actor: Actor, host: str, port: int) -> Site | None:
+    async def _site(self, actor: Actor, host: str, port: int) -> Site | None:
         """A finer grant wins over `connect`, or its limits and credential would mean nothing."""
         if not port:
             return None
         site = self._context.site(host, port, actor.live_grants)
         if site or actor.has_connect_grant(_endpoint(host, port)):
             return site
-        return self._context.site(host, port, actor.grants)  # only to say that they have ended
+        ended = self._context.site(host, port, actor.grants)  # only to say that they have ended
+        if ended or self._monitor.has_endpoint(self.holder, _endpoint(host, port)):
+            return ended
+        return await self._context.index_site(host, port, actor.pid)
 
     async def _is_optional(self, endpoint: str, pid: int) -> bool:
         """Whether an agent makes this connection for itself, and can do without it."""

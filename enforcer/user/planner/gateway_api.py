@@ -19,7 +19,9 @@ from enforcer.protocol.gateway import (
     ConnectSocket,
     Done,
     Error,
+    FindIndexes,
     HasServer,
+    Indexes,
     IsOptional,
     Listen,
     LockLogin,
@@ -41,6 +43,7 @@ from enforcer.user.planner import host_network
 from enforcer.user.planner.host_network import HostNetwork
 from enforcer.user.planner.logins import LoginStore
 from enforcer.user.planner.mcp import McpServers
+from enforcer.user.planner.own_indexes import OwnIndexFinder
 
 _THREADS = 16
 
@@ -52,15 +55,18 @@ class GatewayApi:
         network: HostNetwork,
         logins: Mapping[str, LoginStore],
         servers: McpServers | None,
+        indexes: OwnIndexFinder,
     ) -> None:
         self._channel = channel
         self._network = network
         self._logins = logins
         self._servers = servers
+        self._indexes = indexes
         self._sending = threading.Lock()
         # Apart, so that a slow resolver or file system holds up only its own kind of request.
         self._name_threads = ThreadPoolExecutor(_THREADS)
         self._file_threads = ThreadPoolExecutor(_THREADS)
+        self._index_threads = ThreadPoolExecutor(_THREADS)
         self._login_thread = ThreadPoolExecutor(1)  # an unlock must not overtake its lock
 
     def serve(self) -> None:
@@ -72,6 +78,8 @@ class GatewayApi:
                     self._answer(request)
                 case LookUpHost():
                     self._name_threads.submit(self._answer, request)
+                case FindIndexes():
+                    self._index_threads.submit(self._answer, request)
                 case ReadLogin() | LockLogin() | SaveLogin() | UnlockLogin():
                     self._login_thread.submit(self._answer, request)
                 case _:
@@ -116,6 +124,8 @@ class GatewayApi:
                 return YesOrNo(yes=host_network.has_server(request.at))
             case IsOptional():
                 return YesOrNo(yes=self._network.is_optional(request.endpoint, request.pid))
+            case FindIndexes():
+                return Indexes(own=self._indexes.of_process(request.pid))
             case ReadLogin():
                 return self._login(request.scope).read()
             case LockLogin():
