@@ -34,6 +34,7 @@ from enforcer.user.planner.gateway_api import GatewayApi
 from enforcer.user.planner.host_network import HostNetwork
 from enforcer.user.planner.live_grants import LiveGrants
 from enforcer.user.planner.mcp import McpServers
+from enforcer.user.planner.own_indexes import OwnIndexFinder
 from enforcer.user.planner.routes import parse_routes
 from enforcer.user.planner.sandbox_env import complete_plan
 from enforcer.user.planner.trust_stores import read_upstream_ca
@@ -133,7 +134,9 @@ def _plan(launch: Launch, gateway: Channel, ceiling: Ceiling | None) -> _Planned
     )
     grants = LiveGrants(launch, prepared, network, forbidden)
     grants.begin(plan)
-    return _Planned(plan, setup, grants, GatewayApi(gateway, network, credentials.logins, servers))
+    indexes = OwnIndexFinder(launch.environment, prepared.hiding.dirs.untrusted_root)
+    api = GatewayApi(gateway, network, credentials.logins, servers, indexes)
+    return _Planned(plan, setup, grants, api)
 
 
 def _serve(monitor: Channel, grants: LiveGrants, api: GatewayApi) -> None:
