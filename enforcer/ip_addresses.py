@@ -9,6 +9,22 @@ _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
 # Older Pythons call these global. The second is a cloud's way to its own host.
 _NOT_PUBLIC = (ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32"))
+# Private and shared address space, and the block that VPN clients make addresses up in.
+_COMPANY = tuple(
+    map(
+        ip_network,
+        (
+            "10.0.0.0/8",
+            "172.16.0.0/12",
+            "192.168.0.0/16",
+            "100.64.0.0/10",
+            "198.18.0.0/15",
+            "fc00::/7",
+        ),
+    )
+)
+# Clouds' metadata services that lie within those: Alibaba's, Amazon's and Google's.
+_METADATA = tuple(map(ip_network, ("100.100.100.200/32", "fd00:ec2::/32", "fd20:ce::254/128")))
 _LISTENING = "0A"
 
 
@@ -32,6 +48,13 @@ def is_public(address: Address) -> bool:
         return is_public(IPv4Address(address.packed[-4:]))
     tunnelled = address.sixtofour or address.teredo
     return address in _GLOBAL_UNICAST and address.is_global and not tunnelled
+
+
+def is_company_address(address: Address) -> bool:
+    """Private, but neither this machine's loopback, its link, nor a cloud's metadata service."""
+    return any(address in each for each in _COMPANY) and not any(
+        address in each for each in _METADATA
+    )
 
 
 def host_listens(port: int) -> bool:

@@ -1,6 +1,7 @@
 """The address guard, against a made-up resolver and dialler. Nothing here opens a socket."""
 
 import asyncio
+import contextlib
 import errno
 
 import pytest
@@ -9,11 +10,12 @@ from enforcer.errors import EnforcerError
 from enforcer.user.gateway.dialling import DestinationRefused, Dialler
 from enforcer.user.gateway.proxy import Proxies
 from enforcer.user.planner.routes import parse_routes
+from tests.authority.support import Desk
 
 PUBLIC = "93.184.216.34"
 
 
-def dial(host, answers, *, routes=(), given=(), dialled=None, down=()):
+def dial(host, answers, *, routes=(), given=(), dialled=None, down=(), grants=(), domains=()):
     dialled = [] if dialled is None else dialled
 
     async def resolve(name):
@@ -25,7 +27,9 @@ def dial(host, answers, *, routes=(), given=(), dialled=None, down=()):
             raise OSError(errno.ECONNREFUSED, "refused")
         return dialled[-1]
 
-    dialler = Dialler(parse_routes(routes), Proxies({}), resolve, connect)
+    dialler = Dialler(parse_routes(routes), Proxies({}), resolve, connect, domains)
+    for grant in Desk(*grants).state.grants.values():
+        dialler.guard.note(grant)
     return asyncio.run(dialler.dial(host, 443, None, given.__contains__))
 
 
@@ -73,8 +77,79 @@ def test_a_private_address_that_the_user_named_is_dialled():
         dial("db.example", ["10.0.0.1"], given=["10.0.0.1:80"], routes=["db.example:80=[::1]:1"])
 
 
+@pytest.mark.parametrize("opened", ["connect *:443", "connect *:*", "http https://*/"])
+def test_a_name_of_the_runs_choice_does_not_borrow_a_granted_address(opened):
+    grants, given = [opened, "http https://wiki.example/a"], ["10.0.0.1:443"]
+    assert dial("wiki.example", ["10.0.0.1"], given=given, grants=grants) == "10.0.0.1:443"
+    assert dial("any.example", [PUBLIC], given=given, grants=grants) == f"{PUBLIC}:443"
+    with pytest.raises(DestinationRefused):
+        dial("any.example", ["10.0.0.1"], given=given, grants=grants)
+
+
 @pytest.mark.parametrize(
-    "flag", ["", "a.example:1", "a.example=b.example", "a.example:1=/tmp/s", "a:1=*.b.example:2"]
+    ("host", "address", "is_dialled"),
+    [
+        *[("corp.example", each, True) for each in ("10.0.0.1", "100.64.0.1", "fd12::1", PUBLIC)],
+        ("a.b.corp.example", "192.168.0.1", True),
+        ("notcorp.example", "10.0.0.1", False),
+        ("corp.example.test", "10.0.0.1", False),
+        *[
+            ("a.corp.example", each, False)
+            for each in (
+                *("127.0.0.1", "::1", "0.0.0.0", "169.254.169.254", "fe80::1", "168.63.129.16"),
+                *("100.100.100.200", "fd00:ec2::254", "fd20:ce::254", "::ffff:127.0.0.1"),
+            )
+        ],
+    ],
+)
+def test_a_private_domain_leads_to_private_addresses_only(host, address, is_dialled):
+    dialled = []
+    with contextlib.suppress(DestinationRefused):
+        dial(host, [address], dialled=dialled, domains=["corp.example"])
+    assert bool(dialled) == is_dialled
+
+
+@pytest.mark.parametrize(
+    ("host", "answers", "is_dialled"),
+    [
+        ("any.example", [PUBLIC], True),
+        ("any.example", [], True),
+        ("any.example", [PUBLIC, "10.0.0.1"], False),
+        ("wiki.example", ["10.0.0.1"], True),
+        ("a.corp.example", ["10.0.0.1"], True),
+    ],
+)
+def test_an_open_network_keeps_a_proxy_from_names_known_to_be_private(host, answers, is_dialled):
+    dialled = []
+
+    async def resolve(name):
+        if not answers:
+            raise OSError(errno.EHOSTUNREACH, "cannot resolve")
+        return answers
+
+    async def connect(address, port):
+        dialled.append(address)
+
+    proxies = Proxies({"http_proxy": "192.0.2.1:3128"})
+    dialler = Dialler({}, proxies, resolve, connect, ["corp.example"])
+    for grant in Desk("http http://*/", "http http://wiki.example/").state.grants.values():
+        dialler.guard.note(grant)
+    with contextlib.suppress(DestinationRefused):
+        asyncio.run(dialler.dial(host, 80, "http", lambda endpoint: False))
+    assert dialled == ["192.0.2.1"] * is_dialled
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "",
+        "a.example:1",
+        "a.example=b.example",
+        "a.example:1=/tmp/s",
+        "a:1=*.b.example:2",
+        "a:1-2=b:1",
+        "a:1=b:1-2",
+    ],
 )
 def test_a_malformed_route_is_refused(flag):
     with pytest.raises(EnforcerError, match="--connect-to"):

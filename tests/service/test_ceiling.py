@@ -44,6 +44,12 @@ def admitted(entries, texts, uid=0):
         ("write /lib/", "write /usr/lib/x", "write /usr/bin/x"),
         ("connect *.Corp.Example:443", "connect *.eu.corp.example:443", "connect corp.example:22"),
         ("connect db.example:5432", "connect DB.example:5432 uses=9", "connect *.db.example:5432"),
+        ("connect *:443", "connect *.a.example:443", "connect 10.0.0.1:443"),
+        ("connect *.a.example:*", "connect a.a.example:80-90", "connect *:443"),
+        ("connect localhost:1024-9999", "connect 127.0.0.1:3000-3010", "connect localhost:*"),
+        ("listen 1024-9999", "listen 3000-3010", "listen 9999-10000"),
+        ("http https://*/", "http https://a.example/docs/", "http https://localhost/"),
+        ("http https://*.a.example/", "http https://b.a.example/", "http https://*/"),
         ("github.issue.create org/*", "github.issue.create Org/a", "github.issue.create org2/a"),
         ("git.push org/* ref=fix/*", "git.push org/a ref=fix/1", "git.push org/a"),
         (

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from enforcer.authority.kinds.web import DEFAULT_PORTS, is_any_site, join_url, sites_over
 from enforcer.authority.operations import Effect
 from enforcer.integrations.common.integration import Integration
 from enforcer.integrations.common.reader import GrantIndex, HttpCall, scheme_among
@@ -11,7 +12,17 @@ INTEGRATION = Integration(name="http", operations=Path(__file__).with_name("oper
 
 
 def scheme(host: str, port: int, granted: GrantIndex) -> str | None:
-    return scheme_among(granted.destinations("http"), host, port)
+    urls = list(granted.destinations("http"))
+    named = [url for url in urls if "*" not in url]
+    if (found := scheme_among(named, host, port)) or len(named) == len(urls):
+        return found
+    # A grant of every site is no finer than `connect`, so it leaves that one's endpoints unread.
+    is_opaque = granted.covering(Effect("connect", {"endpoint": f"{host}:{port}"}))
+    for each in DEFAULT_PORTS:
+        for pattern in sites_over(join_url(each, host, port, "/")):
+            if pattern in urls and not (is_opaque and is_any_site(pattern)):
+                return each
+    return None
 
 
 def effect_of(call: HttpCall) -> Effect:

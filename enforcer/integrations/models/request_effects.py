@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from enforcer.authority.kinds import KINDS
-from enforcer.authority.kinds.base import Malformed
+from enforcer.authority.kinds.base import Malformed, without_wildcard
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import NOWHERE
 from enforcer.integrations.common.reader import unreadable
@@ -193,7 +193,7 @@ class _Walk:
             is_plain = address.isprintable() and "\\" not in address and not address.endswith(" ")
             if len(address) > MAX_URL or not is_plain:
                 raise Malformed(address)
-            self._need(operation, "url", KINDS["url"].pattern(address, NOWHERE))
+            self._need(operation, "url", KINDS["url"].pattern(without_wildcard(address), NOWHERE))
         except Malformed:
             cause = "the request points the provider at something that is not a plain http(s) URL"
             raise unreadable(cause, "put the content itself in the request") from None

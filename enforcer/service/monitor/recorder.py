@@ -88,6 +88,7 @@ class Recorder:
         self._unrecorded_loans: set[str] = set()
         self._classifier = Classifier()
         self._servers: set[str] = set()
+        self._reached: set[tuple[str, str]] = set()  # each grant, with a server used under it
         self._seen: dict[str, set[tuple[str, ...]]] = {}
         self._standing: dict[str, Aggregate] = {}
         self._pending: dict[int, Aggregate] = {}
@@ -209,7 +210,17 @@ class Recorder:
             not (lease.requested or self.is_failing)
             and state.available(state.grants[lease.grant]) is None
             and (tuple(lease.patterns.values()) in seen or len(seen) >= STANDING_RECORDS)
+            and not self._new_server(state, lease)
         )
+
+    def _new_server(self, state: State, lease: Lease) -> tuple[str, str] | None:
+        """Under a wide grant each server gets a record, however many pages came before."""
+        field = state.operations[lease.operation].destination
+        if field.kind not in ("endpoint", "url") or len(self._reached) >= _MAX_SERVERS:
+            return None
+        value = lease.patterns[field.name]
+        server = lease.grant, "/".join(value.split("/", 3)[:3]) if field.kind == "url" else value
+        return None if server in self._reached else server
 
     def consumed(
         self, state: State, lease: Lease, proofs: Mapping[str, Proof], process: ProcessInfo | None
@@ -230,6 +241,8 @@ class Recorder:
             and len(seen := self._seen.setdefault(lease.grant, set())) < STANDING_RECORDS
         ):
             seen.add(tuple(lease.patterns.values()))
+        if not counted and (server := self._new_server(state, lease)):
+            self._reached.add(server)
         if "path" in proofs:
             self.open_saves.used(state.grants[lease.grant], proofs["path"].value)
         if not state.grants[lease.grant].is_loan:

@@ -1,19 +1,19 @@
 """Opens the outside end of a connection. It is called only after a verdict."""
 
 import asyncio
+import contextlib
 import errno
 import os
 import socket
-from collections.abc import Awaitable, Callable
-from ipaddress import ip_address
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import chain, zip_longest
 
-from enforcer.authority.denials import Denial
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.endpoint import canonical_host
-from enforcer.ip_addresses import is_loopback, is_public, literal
+from enforcer.ip_addresses import is_loopback, literal
 from enforcer.protocol.gateway import Routes
-from enforcer.text import quoted
+from enforcer.user.gateway.address_guard import AddressGuard
+from enforcer.user.gateway.address_guard import DestinationRefused as DestinationRefused
 from enforcer.user.gateway.proxy import Proxies, Proxy
 from enforcer.user.gateway.tasks import set_no_delay, writable
 
@@ -23,14 +23,6 @@ _SECONDS_BEFORE_NEXT_ADDRESS = 3
 
 Resolve = Callable[[str], Awaitable[list[str]]]
 Connect = Callable[[str, int], Awaitable[socket.socket]]
-
-
-class DestinationRefused(Exception):
-    """The grant covers the name, but not the place that it leads to."""
-
-    def __init__(self, denial: Denial) -> None:
-        super().__init__(denial.cause)
-        self.denial = denial
 
 
 async def system_connect(host: str, port: int) -> socket.socket:
@@ -53,8 +45,14 @@ async def system_connect(host: str, port: int) -> socket.socket:
 
 class Dialler:
     def __init__(
-        self, routes: Routes, proxies: Proxies, resolve: Resolve, connect: Connect = system_connect
+        self,
+        routes: Routes,
+        proxies: Proxies,
+        resolve: Resolve,
+        connect: Connect = system_connect,
+        private_domains: Sequence[str] = (),
     ) -> None:
+        self.guard = AddressGuard(private_domains)
         self._routes = routes
         self._proxies = proxies
         self._resolve = resolve
@@ -74,16 +72,23 @@ class Dialler:
         try:
             async with asyncio.timeout(DIAL_SECONDS):
                 if proxy := self.proxy_for(scheme, host, port):
+                    await self._check_for_proxy(host, port)
                     return await self._through(proxy, f"{host}:{port}", tunnel=scheme != "http")
                 if route := self._route(host, port):
                     return await self._first(await self._addresses(route[0]), route[1])
                 addresses = await self._addresses(host)
-                # A verdict on an address, or on `localhost`, means that the user wrote it.
+                # No wildcard covers `localhost` or a private address, so the user wrote those.
                 if not literal(host) and host != "localhost":
-                    addresses = _public_or_granted(host, port, addresses, has_connect_grant)
+                    addresses = self.guard.allowed(host, port, addresses, has_connect_grant)
                 return await self._first(addresses, port)
         except TimeoutError:
             raise OSError(errno.ETIMEDOUT, os.strerror(errno.ETIMEDOUT)) from None
+
+    async def _check_for_proxy(self, host: str, port: int) -> None:
+        """The proxy resolves the name again, so this catches only what we can see from here."""
+        if not literal(host) and self.guard.is_runs_choice(host, port):
+            with contextlib.suppress(OSError):  # often only the proxy can resolve public names
+                self.guard.require_all(host, port, await self._addresses(host))
 
     def _route(self, host: str, port: int) -> tuple[str, int] | None:
         keys = KINDS["endpoint"].keys(f"{host}:{port}") if self._routes else ()
@@ -121,20 +126,3 @@ class Dialler:
             stream.close()
             raise
         return stream
-
-
-def _public_or_granted(
-    name: str, port: int, found: list[str], has_connect_grant: Callable[[str], bool]
-) -> list[str]:
-    allowed = [
-        address
-        for address in found
-        if is_public(ip_address(address.strip("[]"))) or has_connect_grant(f"{address}:{port}")
-    ]
-    if found and not allowed:
-        cause = (
-            f"{quoted(name)} leads to the private address {found[0]}, which the user did not name"
-        )
-        remedy = f"the user can allow it with --connect-to '{name}:{port}={found[0]}:{port}'"
-        raise DestinationRefused(Denial("private-address", cause, remedy))
-    return allowed

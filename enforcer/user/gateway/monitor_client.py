@@ -36,6 +36,7 @@ Step = Literal["use", "reserve", "preview"]
 # The monitor ends the run over a longer message, so one request must never make one.
 MAX_EFFECT_BYTES = SMALL // 2
 _LONGEST_TEXT = 2048
+_ENDPOINT = KINDS["endpoint"]
 _TOO_LARGE = Denial(
     "request-too-large",
     f"the request has more than {MAX_EFFECTS} effects, or {MAX_EFFECT_BYTES} bytes of fields",
@@ -59,7 +60,7 @@ class MonitorClient:
         self._waiting: dict[int, tuple[bool, asyncio.Future[Verdict]]] = {}
         self._grants: dict[str, list[Grant]] = defaultdict(list)
         self._views: dict[tuple[str, bool], tuple[Grant, ...]] = {}
-        self._endpoints: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._endpoints: dict[tuple[str, str], list[Grant]] = defaultdict(list)
         self._serving: dict[int, asyncio.Future[list[int]]] = {}
         self._ended: set[str] = set()
         self._active: dict[str, set[asyncio.Task[object]]] = defaultdict(set)
@@ -69,7 +70,7 @@ class MonitorClient:
             self._grants[grant.holder].append(grant)
             self._views.clear()
         if grant.operation == "connect":
-            self._endpoints[grant.holder, grant.patterns["endpoint"]].append(grant.id)
+            self._endpoints[grant.holder, _ENDPOINT.key(grant.patterns["endpoint"])].append(grant)
 
     def end(self, grants: Iterable[str]) -> None:
         for grant in grants:
@@ -89,8 +90,9 @@ class MonitorClient:
     def has_endpoint(self, holder: str, endpoint: str, *, live: bool = False) -> bool:
         """Whether a `connect` grant covers the endpoint. This allows nothing."""
         return any(
-            not (live and grant in self._ended)
-            for key in KINDS["endpoint"].keys(endpoint)
+            _ENDPOINT.covers(grant.patterns["endpoint"], endpoint)
+            and not (live and grant.id in self._ended)
+            for key in _ENDPOINT.keys(endpoint)
             for grant in self._endpoints.get((holder, key), ())
         )
 

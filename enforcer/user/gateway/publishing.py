@@ -5,6 +5,7 @@ import contextlib
 import socket
 from collections.abc import Mapping
 
+from enforcer.authority.kinds.endpoint import ports_of
 from enforcer.authority.operations import Effect
 from enforcer.authority.state import Grant
 from enforcer.protocol.gateway import Listen
@@ -42,13 +43,13 @@ class Publisher:
         return self._grants[port][-1].holder if port in self._grants else None
 
     def publish(self, grant: Grant) -> None:
-        port = int(grant.patterns["port"])
-        if port not in self._servers:
-            self._servers[port] = Tasks()
-            opening = self._servers[port].start(self._open(port))
-            self._opening.add(opening)
-            opening.add_done_callback(self._opening.discard)
-        self._grants.setdefault(port, []).append(grant)
+        for port in ports_of(grant.patterns["port"]):
+            if port not in self._servers:
+                self._servers[port] = Tasks()
+                opening = self._servers[port].start(self._open(port))
+                self._opening.add(opening)
+                opening.add_done_callback(self._opening.discard)
+            self._grants.setdefault(port, []).append(grant)
 
     def withdraw(self, ended: list[str]) -> None:
         for port, grants in list(self._grants.items()):

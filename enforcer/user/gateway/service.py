@@ -59,6 +59,7 @@ class Service:
 
     def _add(self, grant: Grant) -> None:
         self._monitor.add(grant)
+        self._context.dialler.guard.note(grant)
         if grant.operation == "listen":
             self._publisher.publish(grant)
 

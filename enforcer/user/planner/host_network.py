@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import psutil
 
-from enforcer.authority.kinds.endpoint import canonical_host
+from enforcer.authority.kinds.endpoint import canonical_host, ports_of
 from enforcer.config.agents import Agent
 from enforcer.errors import EnforcerError
 from enforcer.ip_addresses import host_listens
@@ -26,7 +26,7 @@ class HostNetwork:
         self.optional = {(each, name) for name, agent in agents.items() for each in agent.needless}
         self._forbidden = forbidden
         self._endpoints: set[str] = set()
-        self._ports: set[str] = set()
+        self._ports: set[int] = set()
 
     def allow(self, offers: Iterable[Offer]) -> None:
         """A selector can choose neither a socket nor a port, so the offers hold them all."""
@@ -34,7 +34,7 @@ class HostNetwork:
             if selection.operation == "connect" and not selection.selectors:
                 self._endpoints.add(selection.patterns["endpoint"])
             elif selection.operation == "listen":
-                self._ports.add(selection.patterns["port"])
+                self._ports.update(ports_of(selection.patterns["port"]))
 
     def connect(self, path: str) -> socket.socket:
         is_named = path.startswith("/") and path in self._endpoints
@@ -52,7 +52,7 @@ class HostNetwork:
         return stream
 
     def listen(self, port: int) -> list[socket.socket]:
-        if str(port) not in self._ports:
+        if port not in self._ports:
             raise PermissionError(errno.EACCES, "no grant names that port")
         return _listen(port)
 

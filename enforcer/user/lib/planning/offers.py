@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Malformed, Origin, escape, has_wildcard
+from enforcer.authority.kinds.endpoint import ports_of
 from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.authority.operations import Operation
 from enforcer.authority.selections import Selection, parse
@@ -20,6 +21,7 @@ from enforcer.user.lib.planning.launch_dirs import is_too_wide
 from enforcer.user.lib.planning.provenance import Untrusted, planted_link
 
 PATH = KINDS["path"]
+MAX_PORTS = 100  # in one `listen`
 
 
 def resolve_selection(
@@ -54,6 +56,8 @@ def resolve_selection(
             selection = _normalise_read(selection)
         elif selection.operation == "write":
             _check_write(patterns["path"], origin)
+        elif selection.operation == "listen" and len(ports_of(patterns["port"])) > MAX_PORTS:
+            raise Malformed(f"each port is opened on the host, so name at most {MAX_PORTS}")
     except Malformed as error:
         raise Malformed(f"selection {quoted(text)}: {error}") from error
     except OSError as error:
