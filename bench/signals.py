@@ -24,7 +24,8 @@ CASES = {
 
 def measure(user, case, seconds):
     work, callers, computing = CASES[case]
-    script = f"./caller {work} {seconds} & " * callers + f"./caller compute {seconds} & " * computing
+    works = [work] * callers + ["compute"] * computing
+    script = "".join(f"./caller {each} {seconds} & " for each in works)
     result = user.run(f"{script}wait", "write ./")
     assert result.returncode == 0, result.stderr
     rows = [map(int, line.split()) for line in result.stdout.splitlines()]

@@ -27,7 +27,8 @@ _USER_NOTIF_FD_SYNC_WAKE_UP = 1
 _NOTIFICATION = struct.Struct("QI4xi12x6Q")
 _RESPONSE = struct.Struct("QqiI")
 _ADDFD = struct.Struct("QIIII")
-_EMPTY = bytes(_NOTIFICATION.size)
+NOTIFICATION_BYTES = _NOTIFICATION.size
+_EMPTY = bytes(NOTIFICATION_BYTES)
 
 
 class Notification(NamedTuple):
@@ -35,6 +36,11 @@ class Notification(NamedTuple):
     tid: int
     number: int
     arguments: tuple[int, ...]
+
+
+def parse_notification(raw: bytes) -> Notification:
+    values = _NOTIFICATION.unpack(raw)
+    return Notification(values[0], values[1], values[2], values[3:])
 
 
 def load_filter(program: bytes, flags: int = 0) -> int:
@@ -54,12 +60,15 @@ class Listener:
             fcntl.ioctl(descriptor, _IOCTL_NOTIF_SET_FLAGS, _USER_NOTIF_FD_SYNC_WAKE_UP)
 
     def receive(self) -> Notification | None:
+        raw = self.receive_raw()
+        return parse_notification(raw) if raw else None
+
+    def receive_raw(self) -> bytes | None:
+        """Waits for a call. None if it was withdrawn first."""
         try:
-            raw = fcntl.ioctl(self.descriptor, _IOCTL_NOTIF_RECV, _EMPTY)
+            return fcntl.ioctl(self.descriptor, _IOCTL_NOTIF_RECV, _EMPTY)
         except (FileNotFoundError, InterruptedError):
             return None
-        values = _NOTIFICATION.unpack(raw)
-        return Notification(values[0], values[1], values[2], values[3:])
 
     def require_waiting(self, call: int) -> None:
         """While a call waits, its thread id cannot have passed to another process."""

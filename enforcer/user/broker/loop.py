@@ -33,6 +33,7 @@ from enforcer.user.broker.file_ops import FileOps
 from enforcer.user.broker.file_syscalls import FileSyscalls
 from enforcer.user.broker.fs_probe import FilesystemProbe
 from enforcer.user.broker.gateway_client import GatewayClient
+from enforcer.user.broker.receiver import Receiver
 from enforcer.user.broker.renames import RenameOps
 from enforcer.user.broker.sockets import SocketSyscalls
 from enforcer.user.broker.thread_watchdog import ThreadWatchdog
@@ -59,6 +60,7 @@ class Loop:
     ) -> None:
         self._context = context
         self._listener = listener
+        self._receiver = Receiver(listener)
         self._holder = holder
         self._watchdog = ThreadWatchdog(self._serve)
         self._lock = ChangeLock(context, probe, self._watchdog.is_serving_thread)
@@ -85,6 +87,7 @@ class Loop:
             self._watchdog.watch(until)
         finally:
             self._is_stopped = True
+            self._receiver.close()
 
     def block_changes(self) -> None:
         """Waits for the change in progress. Afterwards only this thread can make one."""
@@ -97,7 +100,8 @@ class Loop:
             self._lock,
             self._watchdog.run_task,
         )
-        trapped, remasker, due = self._listener.descriptor, context.remasker, self._due
+        receiver, remasker, due = self._receiver, context.remasker, self._due
+        trapped = receiver.descriptor
         calls, everything, watched = select.poll(), select.poll(), None
         for descriptor in (trapped, lock.released_fd):
             calls.register(descriptor, select.POLLIN)
@@ -124,12 +128,16 @@ class Loop:
             needs_upkeep = ready or must_poll or is_tally_due or monitor.events
             if needs_upkeep and not run_task(self._housekeeping, ready):
                 break
-            if events & select.POLLIN:
-                if notification := self._listener.receive():
-                    due.append((notification, True))
-            elif events:
-                calls.unregister(trapped)
+            if events and trapped == self._listener.descriptor and not events & select.POLLIN:
+                calls.unregister(trapped)  # the sandbox is gone
                 everything.unregister(trapped)
+            elif events and (notification := receiver.receive()):
+                due.append((notification, True))
+                if receiver.descriptor != trapped:
+                    for poller in (calls, everything):
+                        poller.unregister(trapped)
+                        poller.register(receiver.descriptor, select.POLLIN)
+                    trapped = receiver.descriptor
             if due and not run_task(self._answer, due.popleft()):
                 break
         os.eventfd_write(lock.released_fd, 1)
