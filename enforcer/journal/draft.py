@@ -10,8 +10,8 @@ from enforcer.journal.digest import Digest
 from enforcer.journal.records import Record
 from enforcer.text import printable
 
-# Reads are not journalled one by one, so nothing shows that such a grant went unused.
-_USE_NOT_RECORDED = frozenset({"read"})
+# These are not journalled one by one, so nothing shows that such a grant went unused.
+_USE_NOT_RECORDED = frozenset({"read", "device"})
 _CHANNEL_COMMENTS = {
     "approval": "  # approved for that run only",
     "terminal": "  # typed during that run",

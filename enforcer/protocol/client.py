@@ -35,13 +35,14 @@ class Streams(TypedDict, total=False):
     terminal: Terminal | None
 
 
-RepeatedOption = Literal["profiles", "grants", "skills", "credentials", "connect_to"]
+RepeatedOption = Literal["profiles", "grants", "skills", "variables", "credentials", "connect_to"]
 
 
 class Options(TypedDict, total=False):
     profiles: list[str]
     grants: list[str]
     skills: list[str]
+    variables: list[str]
     credentials: list[str]
     connect_to: list[str]
     upstream_ca: str | None

@@ -132,6 +132,9 @@ def test_what_is_no_grant_cannot_stretch_the_ceiling(governed, subject):
     text = '[[operations]]\nname = "acme.get"\nfields = [{ name = "thing" }]'
     profile = subject.write(subject.outside / "p.toml", text)
     refused(subject, subject.run("true", flags=["--profile", profile]), "can describe these")
+    profile = subject.write(subject.outside / "p.toml", 'network.private_domains = ["a.example"]')
+    refused(subject, subject.run("true", flags=["--profile", profile]), "private_domains")
+    refused(subject, subject.run("true", "device /dev/zero"), "allows no device")
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,6 @@ def test_flags_become_a_launch():
         "grants": ["", "write a"],
         "profiles": ["p"],
         "credentials": ["a=env:B"],
-        "connect_to": [],
-        "skills": [],
         "upstream_ca": "c",
         "command": ["--grant", "--", "x"],
     }

@@ -23,7 +23,7 @@ MAX_QUEUED = 256
 # An approval of one of these can widen the view.
 WIDENS_VIEW = ("write", "connect")
 _RUN_ENDING = "the run is ending"
-_READ_STAYS = "what a `read` has shown stays visible until the run ends"
+_READ_STAYS = "what a `read` or a `device` has shown stays visible until the run ends"
 
 
 class Result(NamedTuple):
@@ -65,14 +65,14 @@ class Granting:
             self._admit([Offer(selection, witness)], (), done)
 
     def revoke(self, name: str | None, uid: int, done: Done) -> None:
-        """`name` is a grant, a lease or a holder. None revokes everything but reads."""
+        """`name` is a grant, a lease or a holder. None revokes all that can be."""
         ledger, state = self._run.ledger, self._run.ledger.state
         if name and name in state.leases:
             ledger.drop(state.leases[name], "revoked", uid=uid)
             done(Result(notices=[f"revoked lease {name}; its grant stands"]))
             return
         named = [each for each in state.grants.values() if name in (None, each.id, each.holder)]
-        ids = {grant.id for grant in named if grant.operation != "read"}
+        ids = {grant.id for grant in named if grant.operation not in ("read", "device")}
         if name and not named:
             done(Result(error=f"the run has no grant, open lease or holder {quoted(name)}"))
         elif name and not ids:

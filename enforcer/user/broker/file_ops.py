@@ -16,7 +16,7 @@ from enforcer.kernel.copying import SET_ID
 from enforcer.kernel.file_calls import fchown
 from enforcer.kernel.files import open_unlinked, opened, reopening_path
 from enforcer.text import quoted
-from enforcer.user.broker import inodes, umasks
+from enforcer.user.broker import gpus, inodes, umasks
 from enforcer.user.broker.context import Context
 from enforcer.user.broker.layout import Zone
 from enforcer.user.broker.monitor_client import StandingTree
@@ -218,6 +218,8 @@ class FileOps:
 
     def _create(self, call: Call, resolved: ResolvedPath, flags: int, mode: int) -> int:
         if not flags & os.O_CREAT:
+            if denial := gpus.missing_grant(resolved.path):
+                self._monitor.record_refusal(call, resolved.path, denial, "device")
             fail(errno.ENOENT)
         if flags & os.O_DIRECTORY or resolved.spelling.endswith("/"):
             fail(errno.EINVAL if flags & os.O_DIRECTORY else errno.EISDIR)
@@ -293,7 +295,8 @@ class FileOps:
     def _open_regular(self, call: Call, resolved: ResolvedPath, flags: int) -> int:
         context = self._context
         if self._router.is_kernel_interface(resolved):
-            fail(errno.EACCES)
+            descriptor = gpus.open_thread_name(self._layout.view, resolved.path)
+            return fail(errno.EACCES) if descriptor is None else descriptor
         if flags & (os.O_ACCMODE | os.O_TRUNC) == os.O_RDONLY:
             return inodes.reopen(resolved.node, flags)  # trapped for an O_CREAT that does nothing
         if resolved.via_fd:

@@ -191,8 +191,10 @@ class MonitorClient:
         self.record_refusal(call, path, denial)
         fail(errno.EACCES)
 
-    def record_refusal(self, call: Call, path: str, denial: Denial) -> None:
-        effect = Effect("write", {"path": path})
+    def record_refusal(
+        self, call: Call, path: str, denial: Denial, operation: str = "write"
+    ) -> None:
+        effect = Effect(operation, {"path": path})
         self.send(Refused(effect=effect, denial=denial, holder=self._holder, pid=call.pid))
 
     def mount_over(

@@ -21,7 +21,15 @@ from enforcer.user.lib.planning.launch_dirs import locate
 
 MAX_TEXT = 4000
 _OPENAI = "https://api.openai.com/v1"
-_PASSED_ON = ("--profile", "--grant", "--skill", "--credential", "--connect-to", "--upstream-ca")
+_PASSED_ON = (
+    "--profile",
+    "--grant",
+    "--skill",
+    "--env",
+    "--credential",
+    "--connect-to",
+    "--upstream-ca",
+)
 _SWITCHES = ("--ask", "--quiet")
 _CONTEXT_WORDS = 3
 
@@ -37,6 +45,7 @@ def main(arguments: list[str]) -> int:
     for loaded in files:
         profile_trust.require(loaded, dirs)
     schemas, operations = launch.load_operations(files)
+    del operations["device"]  # a model would take any path in the text for one
     summaries = {schema.name: schema.summary for schema in schemas}
     with _terminal() as terminal:
         model = options.model or endpoint.only_model()

@@ -23,6 +23,7 @@ Run COMMAND so that it can write a file or reach the network only where you said
   --profile NAME|FILE      add a profile's grants and settings
   --skill PATH             hold the run to the steps that a Skill's SKILL.md lists
   --ask                    ask you about what nothing allows, instead of refusing it
+  --env NAME[=VALUE]       pass one of your variables in, or set one inside
   --quiet                  leave out the summary at the end, but not warnings
   --credential NAME=env:VAR|file:PATH
                            a secret that is added to allowed requests and never enters the run
@@ -30,7 +31,7 @@ Run COMMAND so that it can write a file or reach the network only where you said
                            dial ADDR:PORT where the run is allowed HOST:PORT
   --upstream-ca FILE       trust these certificate authorities for the servers we dial
 
---grant, --profile, --skill, --credential and --connect-to may be repeated.
+--grant, --profile, --skill, --env, --credential and --connect-to may be repeated.
 The exit status is the command's, or 125 if enforcer itself failed. A command that exits 0
 gives 125 too if one of its saves was lost or cut off."""
 
@@ -38,6 +39,7 @@ _REPEATED: "dict[str, client.RepeatedOption]" = {
     "--profile": "profiles",
     "--grant": "grants",
     "--skill": "skills",
+    "--env": "variables",
     "--credential": "credentials",
     "--connect-to": "connect_to",
 }
@@ -127,7 +129,8 @@ def parse(arguments: list[str]) -> tuple["client.CommandLine", set[str]]:
         raise _usage_error("no command was given")
     options: client.Options = {}
     for key, values in repeated.items():
-        options[key] = values
+        if values:  # so that a service of an earlier version can still read the launch
+            options[key] = values
     if upstream_ca is not None:
         options["upstream_ca"] = upstream_ca
     return {**options, "command": command}, switches

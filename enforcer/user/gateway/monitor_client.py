@@ -66,7 +66,7 @@ class MonitorClient:
         self._active: dict[str, set[asyncio.Task[object]]] = defaultdict(set)
 
     def add(self, grant: Grant) -> None:
-        if grant.operation not in ("read", "write", "listen"):
+        if grant.operation not in ("read", "write", "device", "listen"):
             self._grants[grant.holder].append(grant)
             self._views.clear()
         if grant.operation == "connect":

@@ -77,6 +77,8 @@ class LiveGrants:
             self._launch.environment,
             request.writable,
         )
+        if offers[0].selection.operation == "device":
+            raise Malformed("a device can be given only to `enforcer run`, with --grant")
         if witness.channel == "approval":
             # The question named no other path, such as a worktree's repository.
             offers = offers[:1]

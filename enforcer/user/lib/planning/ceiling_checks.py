@@ -30,14 +30,19 @@ def check_launch(
     """`ceiling` is None only where the administrator's policy has none."""
     if ceiling is None:
         return
-    if connect_to and not {"connect", "*"}.intersection(ceiling.entries):
-        raise EnforcerError(
-            "--connect-to can lead a grant anywhere, so the administrator's ceiling "
-            "must allow 'connect' with no destination"
-        )
+    if connect_to:
+        _require_any_destination(ceiling, "--connect-to")
     for loaded in files:
         if loaded.entry.source not in ("shipped", "system"):
             _check_profile(ceiling, loaded, dirs)
+
+
+def _require_any_destination(ceiling: Ceiling, what: str, otherwise: str = "") -> None:
+    if not {"connect", "*"}.intersection(ceiling.entries):
+        raise EnforcerError(
+            f"{what} can lead a grant anywhere, so the administrator's ceiling "
+            f"must allow 'connect' with no destination{otherwise}"
+        )
 
 
 def _check_profile(ceiling: Ceiling, loaded: LoadedProfile, dirs: LaunchDirs) -> None:
@@ -47,6 +52,9 @@ def _check_profile(ceiling: Ceiling, loaded: LoadedProfile, dirs: LaunchDirs) ->
             f"{file}: {key}: under the administrator's ceiling, "
             f"only a profile in {quoted(SYSTEM)} can describe these"
         )
+    if loaded.profile.network.private_domains:
+        otherwise = f", or a profile in {quoted(SYSTEM)} must list the domains"
+        _require_any_destination(ceiling, f"{file}: network.private_domains", otherwise)
     state = State(BUILT_IN, dirs.origin)
     for path in sorted(view_additions.for_readable(loaded.profile.view.readable, dirs).visible):
         pattern = escape(path) + "/" * os.path.isdir(path)

@@ -38,6 +38,8 @@ def resolve_selection(
     if (texts := package_indexes.expand(text, environment, project)) != [text]:
         return [Offer(parse(each, operations, origin), witness) for each in texts]
     selection = parse(text, operations, origin)
+    if selection.operation == "device":
+        return [Offer(selection, witness)]  # no link is followed; `devices` checks the rest
     patterns = dict(selection.patterns)
     pending = {selector.field for selector in selection.selectors}
     try:

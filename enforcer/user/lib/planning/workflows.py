@@ -26,7 +26,7 @@ _OPERATIONS_KEY = "enforcer-operations"
 _ORDER_KEY = "enforcer-order"
 _FRONT_MATTER = re.compile(rb"(?:\xef\xbb\xbf)?---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.S | re.M)
 # These set a run up. They are not steps that it takes.
-_SETUP_OPERATIONS = ("read", "mcp.use", "mcp.accept")
+_SETUP_OPERATIONS = ("read", "device", "mcp.use", "mcp.accept")
 
 
 def from_profile(
