@@ -67,6 +67,7 @@ BUILT_IN = {
     for operation in (
         Operation("read", (Field("path", "path"),), standing=True),
         Operation("write", (Field("path", "path"),)),
+        Operation("device", (Field("path", "path"),), standing=True),
         Operation("connect", (Field("endpoint", "endpoint"),)),
         Operation("listen", (Field("port", "port"),), standing=True),
     )

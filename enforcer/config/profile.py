@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 from enforcer.config.agents import Agent, AgentName
 from enforcer.config.limits import Limits
 from enforcer.config.mcp import Server, ServerName
+from enforcer.config.network import NetworkSection
 from enforcer.config.operations import OperationSchema
 from enforcer.config.tools import Tool
 from enforcer.config.values import Section as Section
@@ -102,6 +103,7 @@ class Profile(Section):
     grants: list[str] = []
     view: ViewSection = ViewSection()
     environment: EnvironmentSection = EnvironmentSection()
+    network: NetworkSection = NetworkSection()
     operations: list[OperationSchema] = []
     workflow: WorkflowSection = WorkflowSection()
     limits: Limits = Limits()

@@ -50,6 +50,7 @@ class Setup(Model):
     schemas: list[OperationSchema]  # those beyond the shipped ones
     secrets: Secrets
     routes: Routes
+    private_domains: list[str] = []
     proxy_variables: dict[str, str]
     upstream_ca: str  # PEM
     ask: bool

@@ -51,6 +51,7 @@ class Launch(Command):
     profiles: list[str] = []
     grants: list[str] = []
     skills: list[str] = []
+    variables: list[str] = []  # NAME or NAME=VALUE
     credentials: list[str] = []
     connect_to: list[str] = []
     upstream_ca: str | None = None
@@ -72,6 +73,7 @@ class View(Model):
     # Host directories that the sandbox can change, but only in a private layer over them.
     layers: list[str] = Field(default=[], max_length=256)
     environments: list[str] = []  # the layers whose changes the user would expect on the host
+    devices: list[str] = []  # the nodes that `device` grants name
     # Links to recreate, path -> target, where no visible directory brings them: /bin -> usr/bin.
     links: dict[str, str] = {}
     # Existing files and directories below a visible one that are masked and cannot be changed.
@@ -123,7 +125,7 @@ class Plan(Model):
     umask: int
     streams: Streams
     profiles: list[str]
-    operations: list[Operation]  # those beyond the built-in four
+    operations: list[Operation]  # those beyond the built-in ones
     offers: list[Offer]
     workflows: list[Workflow] = []
     view: View

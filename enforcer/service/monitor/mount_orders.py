@@ -129,7 +129,7 @@ def build(plan: Plan, taken: Taken, uid: int, is_rootless: bool) -> tuple[mounts
         scratch=scratch,
         caches=caches,
         layers=layers,
-        devices=_DEVICES,
+        devices=sorted({*_DEVICES, *view.devices}),
         is_roots=managed,
         overlays_etc=not is_rootless,
         waits_for_broker=bool(view.missing_trees or taken.layers),

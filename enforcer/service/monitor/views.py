@@ -69,6 +69,7 @@ def narrowed(parent: View, wanted: View, home: str) -> View:
     return parent.model_copy(
         update={
             "visible": sorted(visible),
+            "devices": [path for path in parent.devices if path in wanted.devices],
             "links": links,
             "hidden": hidden,
             # The child's selections are not the user's words, so they take nothing off this list.

@@ -41,7 +41,12 @@ class Context:
         self.planner = planner
         self.forbidden = forbidden
         self.optional_endpoints = frozenset(setup.optional_endpoints)
-        self.dialler = Dialler(setup.routes, Proxies(setup.proxy_variables), planner.look_up)
+        self.dialler = Dialler(
+            setup.routes,
+            Proxies(setup.proxy_variables),
+            planner.look_up,
+            private_domains=setup.private_domains,
+        )
         self.credentials = Credentials(setup.secrets, credential_scopes(schemas), planner)
         self.upstream_tls = UpstreamTls(system_roots + setup.upstream_ca.encode())
         self.mcp: Callable[[socket.socket, Actor], Awaitable[None]] | None = None

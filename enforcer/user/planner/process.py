@@ -26,6 +26,7 @@ from enforcer.protocol.trust_stores import JAVA_RECIPE, completed
 from enforcer.protocol.wire import LARGE, Channel, ChannelClosed
 from enforcer.user.lib.planning import launch as planning
 from enforcer.user.lib.planning import own_files
+from enforcer.user.lib.planning.environment import flag_notices
 from enforcer.user.lib.planning.launch_dirs import home_as_given
 from enforcer.user.lib.writelog import store as writelog
 from enforcer.user.planner import processes
@@ -115,6 +116,7 @@ def _plan(launch: Launch, gateway: Channel, ceiling: Ceiling | None) -> _Planned
     # The gateway has made its authority meanwhile, and has read nothing hostile yet.
     authority = Hello.model_validate(gateway.receive()).certificate
     plan = complete_plan(prepared, credentials, (upstream_ca + authority).encode())
+    plan.notices.extend(flag_notices(launch.variables, launch.environment, plan.environment))
     servers = McpServers(launch, prepared, plan, forbidden) if profile.mcp else None
     if servers:
         plan = servers.extended_plan()
@@ -124,6 +126,7 @@ def _plan(launch: Launch, gateway: Channel, ceiling: Ceiling | None) -> _Planned
         schemas=[schema for schema in prepared.schemas if schema.name not in shipped],
         secrets=credentials.for_gateway(),
         routes=routes,
+        private_domains=profile.network.private_domains,
         proxy_variables={k: v for k, v in launch.environment.items() if k in PROXY_VARIABLES},
         upstream_ca=upstream_ca,
         ask=plan.ask,

@@ -98,7 +98,9 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
     for loaded in files:
         profile_trust.require(loaded, dirs, patterns_of(offers, "write"))
 
-    variables = environment.variables(profile.environment, launch.environment, dirs)
+    variables = environment.variables(
+        profile.environment, launch.environment, dirs, launch.variables
+    )
     hiding = Hiding(profile.view.hide, dirs)
     view, unseen = plan_view(launch, profile.view, offers, dirs, variables, forbidden, hiding)
     if "/tmp" in view.visible:

@@ -9,7 +9,7 @@ from enforcer.paths import is_within
 from enforcer.protocol.plan import Launch, Offer, View
 from enforcer.protocol.view_paths import OWN_TREES, SCRATCH, outermost, shows, within_any
 from enforcer.text import quoted
-from enforcer.user.lib.planning import git, layers, own_files, view_additions
+from enforcer.user.lib.planning import devices, git, layers, own_files, view_additions
 from enforcer.user.lib.planning.hiding import Hiding, all_except, how_to_show
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs
 from enforcer.user.lib.planning.offers import granted_trees
@@ -64,9 +64,11 @@ def plan_view(
     missing = {p for p in selected.missing_trees if is_unseen(p) or within_any(p, layered)}
     persistent = {home + path[1:] if path[0] == "~" else path for path in section.persistent}
     persistent |= cold.keys()
+    nodes, about_nodes = devices.of_offers(offers)
     view = View(
         visible=sorted(visible),
         layers=layered,
+        devices=nodes,
         links={path: to for path, to in links.items() if is_unseen(path) and path not in SCRATCH},
         hidden=[path for path in outermost(masked) if within_any(path, covered)],
         secrets=sorted({*outermost(secrets), *hiding.found.links}),
@@ -75,7 +77,7 @@ def plan_view(
         home_names=list(dict.fromkeys(section.home_names)),
     )
 
-    notices = selected.notices + readable.notices + caches.notices
+    notices = selected.notices + readable.notices + caches.notices + about_nodes
     notices += [f"the run does not get your {quoted(path)}: {why}" for path, why in cold.items()]
     for path in sorted(path for path in selected.visible if within_any(path, masked))[:1]:
         notices.append(f"{quoted(path)} stays hidden; {how_to_show(path, dirs)}")
