@@ -129,6 +129,10 @@ def test_what_is_no_grant_cannot_stretch_the_ceiling(governed, subject):
 
     refused(subject, showing("closed"), "view.readable")
     assert showing("open").stdout == "seen"
+    for table, key in (("view", "view.caches"), ("tools.mine", "tools.mine.caches")):
+        text = f'[{table}]\ncaches = ["{subject.outside}/closed"]'
+        profile = subject.write(subject.outside / "p.toml", text)
+        refused(subject, subject.run("true", flags=["--profile", profile]), key)
     text = '[[operations]]\nname = "acme.get"\nfields = [{ name = "thing" }]'
     profile = subject.write(subject.outside / "p.toml", text)
     refused(subject, subject.run("true", flags=["--profile", profile]), "can describe these")

@@ -19,6 +19,7 @@ from enforcer.user.lib.planning.profile_files import SYSTEM, LoadedProfile
 
 # These keys say what an operation's name means, or carry files into a run with no grant.
 _RESTRICTED_KEYS = ("operations", "mcp", "agents")
+_SHOWING_KEYS = ("caches", "environments", "readable", "settings")  # of a tool
 
 
 def check_launch(
@@ -55,10 +56,17 @@ def _check_profile(ceiling: Ceiling, loaded: LoadedProfile, dirs: LaunchDirs) ->
     if loaded.profile.network.private_domains:
         otherwise = f", or a profile in {quoted(SYSTEM)} must list the domains"
         _require_any_destination(ceiling, f"{file}: network.private_domains", otherwise)
-    state = State(BUILT_IN, dirs.origin)
-    for path in sorted(view_additions.for_readable(loaded.profile.view.readable, dirs).visible):
-        pattern = escape(path) + "/" * os.path.isdir(path)
-        try:
-            ceiling.require(state, Selection("read", {"path": pattern}, uses=None))
-        except Malformed as error:
-            raise EnforcerError(f"{file}: view.readable: {error}") from error
+    for name, tool in loaded.profile.tools.items():
+        for key in sorted(tool.model_fields_set.intersection(_SHOWING_KEYS))[:1]:
+            raise EnforcerError(
+                f"{file}: tools.{name}.{key}: under the administrator's ceiling, "
+                f"only a profile in {quoted(SYSTEM)} can describe these"
+            )
+    state, view = State(BUILT_IN, dirs.origin), loaded.profile.view
+    for key, patterns in (("readable", view.readable), ("caches", view.caches)):
+        for path in sorted(view_additions.for_readable(patterns, dirs).visible):
+            pattern = escape(path) + "/" * os.path.isdir(path)
+            try:
+                ceiling.require(state, Selection("read", {"path": pattern}, uses=None))
+            except Malformed as error:
+                raise EnforcerError(f"{file}: view.{key}: {error}") from error
