@@ -65,6 +65,15 @@ class Observed(TypedDict):
     text: str
 
 
+class Missed(TypedDict):
+    """Paths that a tool did not find in the sandbox."""
+
+    type: Literal["missed"]
+    failed: list[str]  # the call failed for want of these
+    suspected: list[str]  # it only named these
+    listed: list[str]  # directories that it looked into
+
+
 class Delegate(TypedDict):
     """Starts a sandbox. From then on, the connection carries the messages in client.py."""
 
@@ -77,7 +86,9 @@ class Delegate(TypedDict):
     streams: Streams
 
 
-Request = About | LeaseRequest | Preview | ListGrants | ListRefusals | RefusalsSince | Observed
+Request = (
+    About | LeaseRequest | Preview | ListGrants | ListRefusals | RefusalsSince | Observed | Missed
+)
 
 
 # Replies.
@@ -169,11 +180,32 @@ class RecentRefusals(Caller):
     cursor: int
 
 
+class UnseenPath(TypedDict):
+    path: str
+    selection: str | None  # the grant that would show it, if it exists
+    remedy: str
+    seen_in: str | None
+
+
+class OutsideView(TypedDict):
+    paths: list[UnseenPath]
+    partly_shown: list[str]
+
+
 class Empty(TypedDict):
     pass
 
 
-Reply = RunInfo | LeaseReply | PreviewReply | GrantPage | RefusalPage | RecentRefusals | Empty
+Reply = (
+    RunInfo
+    | LeaseReply
+    | PreviewReply
+    | GrantPage
+    | RefusalPage
+    | RecentRefusals
+    | OutsideView
+    | Empty
+)
 
 
 class Ask(Protocol):
@@ -193,3 +225,5 @@ class Ask(Protocol):
     def __call__(self, request: RefusalsSince, /) -> RecentRefusals: ...
     @overload
     def __call__(self, request: Observed, /) -> Empty: ...
+    @overload
+    def __call__(self, request: Missed, /) -> OutsideView: ...

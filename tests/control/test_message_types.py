@@ -35,6 +35,7 @@ PAIRS = {
     sandbox_api.Preview: [sandbox.Preview],
     sandbox_api.RefusalsSince: [sandbox.RefusalsSince],
     sandbox_api.Observed: [sandbox.Observed],
+    sandbox_api.Missed: [sandbox.Missed],
     Delegate: [sandbox.Delegate],
 }
 
@@ -86,6 +87,10 @@ def test_replies_have_their_declared_types(start, user):
         ({"type": "refusals"}, sandbox.RefusalPage),
         ({"type": "refusals-since"}, sandbox.RecentRefusals),
         ({"type": "observed", "text": "hello"}, sandbox.Empty),
+        (
+            {"type": "missed", "failed": ["/srv/a"], "suspected": [], "listed": ["/"]},
+            sandbox.OutsideView,
+        ),
     ]
     requests, kinds = zip(*inside, strict=True)
     replies = list(zip(run.inquire(*requests), kinds, strict=True))

@@ -14,6 +14,12 @@ _PATH_KEYS = {
     **dict.fromkeys(("Write", "Edit", "MultiEdit", "write_file", "replace"), "file_path"),
     "NotebookEdit": "notebook_path",
 }
+_READ_KEYS = {
+    **dict.fromkeys(("Read", "read_file"), "file_path"),
+    **dict.fromkeys(("Glob", "Grep", "view_image"), "path"),
+    **dict.fromkeys(("glob", "grep_search", "list_directory"), "dir_path"),
+}
+_SHELLS = ("Bash", "run_shell_command")
 _PATCH_LINES = ("*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: ")
 _SEARCHES = ("WebSearch", "google_web_search")
 _FETCHES = ("WebFetch", "web_fetch")
@@ -25,11 +31,25 @@ class ToolCall:
         given = event.get("tool_input")
         self.name = str(event.get("tool_name", ""))
         self._input = given if isinstance(given, dict) else {}
-        self._cwd = str(event.get("cwd") or os.getcwd())
+        self.cwd = str(event.get("cwd") or os.getcwd())
 
     @property
     def searches(self) -> bool:
         return self.name in _SEARCHES
+
+    @property
+    def command(self) -> str:
+        return self._text("command") if self.name in _SHELLS else ""
+
+    @property
+    def reads(self) -> str:
+        """The file or directory that this tool reads, if it names one."""
+        return self._text(_READ_KEYS.get(self.name, ""))
+
+    @property
+    def fails_unhooked(self) -> bool:
+        """Codex calls no hook after this tool fails, so a hint must come before it."""
+        return self.name == "view_image"
 
     @property
     def url(self) -> str:
@@ -48,7 +68,7 @@ class ToolCall:
         if self.name == "apply_patch":
             lines = (line.rstrip() for line in self._text("command").split("\n"))
             names = [line.partition(": ")[2] for line in lines if line.startswith(_PATCH_LINES)]
-        paths = (os.path.join(self._cwd, os.path.expanduser(name)) for name in names if name)
+        paths = (os.path.join(self.cwd, os.path.expanduser(name)) for name in names if name)
         return list(dict.fromkeys(map(os.path.realpath, paths)))
 
     def _text(self, key: str) -> str:

@@ -10,37 +10,48 @@ from collections.abc import Iterator
 from enforcer.inside import previews
 from enforcer.inside.hooks import agent_formats
 from enforcer.inside.hooks.agent_formats import ToolCall
+from enforcer.inside.hooks.missed_paths import MissedPaths
 from enforcer.protocol.wire import Message
-from enforcer.text import printable
+from enforcer.text import printable, quoted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from enforcer.protocol.sandbox import Ask, RecentRefusal, RunInfo
+    from enforcer.protocol.sandbox import Ask, RecentRefusal, RunInfo, UnseenPath
 
 MAX_PATHS = 50  # previewed for one patch; the broker still checks the rest
 MAX_EXPLAINED = 8
 _MAX_PAGES = 50
 _REFUSED = "enforcer, the sandbox around this session, refused:"
+_PARTLY_SHOWN = "enforcer, the sandbox around this session, shows only some of the user's files:"
+_ASK_TO_SHOW = (
+    "No other tool or command would see more, and you cannot grant this yourself. If the user's "
+    "task needs it, tell them exactly what to enter, and wait. Never ask for keys or logins."
+)
 _READ_ONLY = "enforcer: nothing may be written yet; type [[write ./]] or [[write FILE]] to allow it"
 
 
 def answer(agent: str, event: Message, ask: "Ask") -> Message | None:
     name = event.get("hook_event_name")
     if name in agent_formats.BEFORE:
-        refusals = list(_previewed(ToolCall(event), ask))
+        call = ToolCall(event)
+        refusals = list(_previewed(call, ask))
         if refusals:
             heading = "enforcer stopped this call, and nothing was changed:"
             return agent_formats.denial(agent, _explain(heading, refusals, ask))
+        if call.fails_unhooked and (unseen := _outside_view(call, "", ask)):
+            return agent_formats.denial(agent, unseen)
     elif name in agent_formats.AFTER:
         call = ToolCall(event)
         refusals = _recent_refusals(call, ask)
+        result = agent_formats.text_of(event.get("tool_response"))
+        notes = [_explain(_REFUSED, refusals, ask)] if refusals else []
+        output = result or agent_formats.text_of(event.get("error"))
+        notes += filter(None, [_outside_view(call, output, ask)])
         # A failed call's result quotes the refused value, and must not count as its origin.
-        if not refusals and not call.name.startswith("mcp_"):
-            previews.observe(
-                "result", call.label, agent_formats.text_of(event.get("tool_response")), ask
-            )
-        if refusals:
-            return agent_formats.context(event, _explain(_REFUSED, refusals, ask))
+        if not notes and not call.name.startswith("mcp_"):
+            previews.observe("result", call.label, result, ask)
+        if notes:
+            return agent_formats.context(event, "\n\n".join(notes))
     elif name in agent_formats.PROMPT:
         previews.observe("prompt", "", agent_formats.text_of(event.get("prompt")), ask)
         # Codex calls no hook after a failed edit, so refused writes are explained here. Other
@@ -96,11 +107,50 @@ def _recent_refusals(call: ToolCall, ask: "Ask") -> list["RecentRefusal"]:
     ]
 
 
+def _outside_view(call: ToolCall, output: str, ask: "Ask") -> str | None:
+    if not (call.command or call.reads):
+        return None
+    missed = MissedPaths(call, output)
+    if not (missed.failed or missed.suspected or missed.listed):
+        return None
+    outside = ask(
+        {
+            "type": "missed",
+            "failed": missed.failed,
+            "suspected": missed.suspected,
+            "listed": missed.listed,
+        }
+    )
+    if not (outside["paths"] or outside["partly_shown"]):
+        return None
+    run = ask({"type": "run"})
+    lines = [
+        f"- {quoted(each['path'])}{_origin(each['seen_in'])} is outside this run's view, "
+        f"so it looks missing whether or not it exists. {_how_to_show(each, run)}"
+        for each in outside["paths"]
+    ]
+    lines += [
+        f"- {quoted(path)} may hold more than is listed here. Another path needs `read PATH`."
+        for path in outside["partly_shown"]
+    ]
+    return "\n".join([_PARTLY_SHOWN, *map(printable, lines[:MAX_EXPLAINED]), _ASK_TO_SHOW])
+
+
+def _how_to_show(unseen: "UnseenPath", run: "RunInfo") -> str:
+    if unseen["selection"] and run["holder"] == "main":
+        return f"The user can show it {_now_or_afresh(unseen['selection'], run)}."
+    return f"Remedy: {unseen['remedy']}."
+
+
+def _origin(seen_in: str | None) -> str:
+    return f" (first seen in {seen_in})" if seen_in else ""
+
+
 def _explain(heading: str, refusals: list["RecentRefusal"], ask: "Ask") -> str:
     run = ask({"type": "run"})
     lines = [heading]
     for refusal in refusals[:MAX_EXPLAINED]:
-        seen = f" (first seen in {refusal['seen_in']})" if refusal.get("seen_in") else ""
+        seen = _origin(refusal.get("seen_in"))
         lines.append(printable(f"- {refusal['cause']}{seen}. {_remedy(refusal, run)}"))
     if len(refusals) > MAX_EXPLAINED:
         lines.append(f"- and {len(refusals) - MAX_EXPLAINED} more; see `enforcer lease why`.")
@@ -116,15 +166,19 @@ def _remedy(refusal: "RecentRefusal", run: "RunInfo") -> str:
     selection, kind = refusal["selection"], refusal.get("remedy_kind")
     if not selection or run["holder"] != "main" or kind == "other":
         return f"Remedy: {refusal['remedy']}."
-    flag = f"--grant {shlex.quote(selection)}"
-    how = _how_to_grant(previews.one_more_use(refusal["code"], selection), run)
+    live = previews.one_more_use(refusal["code"], selection)
+    how = _how_to_grant(live, run)
     # Some tools save by removing first, so a refused removal names two grants.
     if kind == "removal" and (tree := refusal.get("to_delete")):
         return f"The user can allow deleting it {_how_to_grant(tree, run)}, or replacing it {how}."
     if kind == "removal":
         return f"The user can allow replacing it {how}. No grant lets it be deleted."
-    afresh = "" if run["typed"] else f", or start with {flag}"
-    return f"The user can allow it {how}{afresh}."
+    return f"The user can allow it {_now_or_afresh(selection, run, live)}."
+
+
+def _now_or_afresh(selection: str, run: "RunInfo", live: str | None = None) -> str:
+    afresh = "" if run["typed"] else f", or start with --grant {shlex.quote(selection)}"
+    return _how_to_grant(live or selection, run) + afresh
 
 
 def _how_to_grant(selection: str, run: "RunInfo") -> str:

@@ -27,12 +27,14 @@ from enforcer.service.monitor.listings import ListGrants, ListRefusals
 from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.sandbox_lifecycle import Run, Sandbox
 from enforcer.service.monitor.siblings import Delegate, Siblings
+from enforcer.service.monitor.view_hints import ViewHints
 
 # With every delegate's, they stay within the monitor's 1,024 descriptors.
 MAX_CONNECTIONS = 64
 MAX_SIBLING_CONNECTIONS = 16
 _GO_BETWEENS = ("sh", "dash", "bash", "zsh", "enforcer", INIT_NAME)
 _MAX_FIELDS = 64
+_MAX_MISSED = 16
 _MAX_FIELD_TEXT = 16_384
 
 
@@ -71,8 +73,23 @@ class Observed(Model):
     text: str
 
 
+class Missed(Model):
+    type: Literal["missed"]
+    failed: list[Directory] = Field(max_length=_MAX_MISSED)
+    suspected: list[Directory] = Field(max_length=_MAX_MISSED)
+    listed: list[Directory] = Field(max_length=_MAX_MISSED)
+
+
 _REQUEST = one_of(
-    About | LeaseRequest | Preview | ListGrants | ListRefusals | RefusalsSince | Observed | Delegate
+    About
+    | LeaseRequest
+    | Preview
+    | ListGrants
+    | ListRefusals
+    | RefusalsSince
+    | Observed
+    | Missed
+    | Delegate
 )
 
 
@@ -94,6 +111,7 @@ class SandboxApi:
         self._approvals = approvals
         self._siblings = siblings
         self._hints = hints
+        self._view_hints = ViewHints(sandbox, hints)
         self._connections: dict[Connection, None] = {}
         self._cursor = run.ledger.recorder.refusal_count
         self._told: set[int] = set()
@@ -144,6 +162,8 @@ class SandboxApi:
                 texts = seen.prompts if request.kind == "prompt" else seen.results
                 texts.add(request.tool, request.text)
                 connection.send(protocol.Empty())
+            case Missed():
+                connection.send(self._outside_view(request))
             case Delegate():
                 del self._connections[connection]
                 self._siblings.delegate(self._sandbox, connection, request)
@@ -167,6 +187,11 @@ class SandboxApi:
             "held": listings.page(plan.held),
             "cursor": self._ledger.recorder.refusal_count,
         }
+
+    def _outside_view(self, missed: Missed) -> protocol.OutsideView:
+        unseen = self._view_hints.unseen(self._ledger.state, missed.failed, missed.suspected)
+        partly_shown = self._view_hints.partly_shown(missed.listed)
+        return {"paths": listings.page(unseen), "partly_shown": listings.page(partly_shown)}
 
     def _parse(self, text: str, cwd: str) -> Selection | Denial:
         state = self._ledger.state
