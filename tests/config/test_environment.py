@@ -1,7 +1,7 @@
 import pytest
 
 from enforcer.errors import EnforcerError
-from tests.config.helpers import generated, repository, shell
+from tests.config.helpers import generated, shell
 
 
 def carried(me, made):
@@ -40,41 +40,9 @@ def test_a_user_with_no_account_gets_one(me, plan):
 
 def test_a_user_with_an_account_keeps_the_hosts_files(me, plan):
     me.uid = 0
-    made = plan()
+    made = plan(env={"GIT_CONFIG_NOSYSTEM": "1"})
     assert made.view.files == {}
     assert made.environment["USER"] == "root"
-
-
-def test_git_gets_the_users_name_and_no_program_or_credential(me, plan):
-    name = 'Zoë "Z" \\ #1;\n[core]'
-    for key, value in {
-        "user.name": name,
-        "init.defaultBranch": "trunk",
-        "core.hooksPath": "~/hooks",
-        "credential.helper": "store",
-        "http.extraHeader": "Authorization: made-up",
-        "alias.st": "!true",
-    }.items():
-        me.bare(["git", "config", "--global", key, value])
-    me.write(me.home / ".config/git/config", "[user]\nname = Earlier\nemail = z@example.org\n")
-    me.write(me.home / ".config/git/ignore", ".idea/\n")
-    made = plan()
-    expected = {"user.name": name, "user.email": "z@example.org", "init.defaultbranch": "trunk"}
-    assert carried(me, made) == expected
-    assert f"{me.home}/.gitconfig" in made.git_configs
-    assert generated(made, me.home / ".config/git/ignore") == b".idea/\n"
-    assert str(me.home / ".gitconfig") not in plan("read ~/.gitconfig").view.files
-
-
-def test_an_address_for_this_directory_counts_but_the_repositorys_settings_do_not(me, plan):
-    repository(me, me.project)
-    shell(me, "git config core.hooksPath planted; git config user.name Planted")
-    me.write(me.home / ".work", "[user]\nemail = work@example.org\n")
-    include = '[includeIf "gitdir:~/project/"]\npath = .work\n'
-    me.write(me.home / ".gitconfig", f"[user]\nemail = home@example.org\n{include}")
-    made = plan()
-    assert carried(me, made) == {"user.email": "work@example.org"}
-    assert carried(me, plan(cwd=me.outside)) == {"user.email": "home@example.org"}
 
 
 def test_the_projects_own_git_is_never_run(me, plan):

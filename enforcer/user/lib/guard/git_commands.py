@@ -35,10 +35,14 @@ _SCRIPT = re.compile(r"[^-%$][^%$]*(/[^%$]*|\.(sh|py|[cm]?js|pl|rb|awk|sed))|/[^
 _PLAIN_SCRIPT = re.compile(r"(\.\.?|~)?/[^%$]+|[^-%$][^%$]*\.(sh|py|[cm]?js|pl|rb)")
 
 
+def is_command(key: str) -> bool:
+    return _COMMAND_KEY.fullmatch(key) is not None
+
+
 def programs(key: str, value: str) -> Iterator[str]:
     """The words of a command that could be files which it runs."""
     is_alias = key.startswith("alias.") or (key.endswith(".update") and value.startswith("!"))
-    if is_alias or _COMMAND_KEY.fullmatch(key):
+    if is_alias or is_command(key):
         text = _EXPANSION.sub(".", _HOME.sub("~", value))
         words = [inner for _, inner in _QUOTED.findall(text)]
         words += [word.replace("\\", "") for word in _ESCAPED.findall(text)]

@@ -1,46 +1,15 @@
-"""Finds a worktree's repository, and copies the user's harmless git settings into a run."""
+"""Finds a project's repository, which for a worktree or a submodule lies elsewhere."""
 
 import os
-import shutil
-import subprocess
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from enforcer.config.files import peek, resolve_links
 from enforcer.errors import EnforcerError
-from enforcer.paths import SYSTEM_PATH, is_within
-from enforcer.text import printable, quoted
-from enforcer.user.lib.guard.gitfiles import is_include
+from enforcer.paths import is_within
+from enforcer.text import quoted
+from enforcer.user.lib.planning import git_config
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs, is_too_wide
-from enforcer.user.lib.planning.provenance import (
-    Untrusted,
-    is_present,
-    planted_file,
-    planted_link,
-    reporting_os_errors,
-    trusted_file,
-    trusted_path,
-)
-
-MAX_IGNORE_BYTES = 64 * 1024
-TIMEOUT_SECONDS = 5
-# None of these names a program, a host or a credential.
-COPIED_KEYS = frozenset(
-    {
-        *("user.name", "user.email", "author.name", "author.email"),
-        *("committer.name", "committer.email", "init.defaultbranch", "safe.directory"),
-        *("core.autocrlf", "core.eol", "core.quotepath", "color.ui", "diff.algorithm"),
-        *("pull.rebase", "pull.ff", "push.default", "push.autosetupremote", "fetch.prune"),
-        *("merge.conflictstyle", "merge.ff", "rebase.autostash", "rebase.autosquash"),
-    }
-)
-
-
-class Setting(NamedTuple):
-    key: str
-    value: str
-    file: str
-
+from enforcer.user.lib.planning.provenance import Untrusted, planted_file, planted_link
 
 # All that git itself keeps in a repository, apart from files.
 OWN_DIRECTORIES = (
@@ -48,13 +17,22 @@ OWN_DIRECTORIES = (
     *("branches", "remotes", "rr-cache", "common"),
 )
 
-Settings = list[Setting]
+
+class Repository(NamedTuple):
+    own: str  # the checkout's git directory
+    shared: str  # where the settings and hooks are
 
 
-class UserSettings(NamedTuple):
-    files: dict[str, str]  # to generate in the scratch home, path -> text
-    configs: list[str]  # every file in which the user's git may look, outside a repository
-    notices: list[str]
+def repository_of(dirs: LaunchDirs) -> Repository | None:
+    if dirs.project is None:
+        return None
+    if os.path.isdir(own := f"{dirs.project}/.git"):
+        return Repository(own, own)
+    target = gitdir_target(dirs.project)
+    if target and is_within(target, dirs.project):
+        return Repository(target, target)
+    shared = external_repository(dirs.project, dirs.home)
+    return Repository(target, shared) if target and shared else None
 
 
 def external_repository(worktree: str, home: str) -> str | None:
@@ -105,106 +83,15 @@ def _planted(worktree: str, gitdir: str) -> Untrusted | None:
         return Untrusted(f"{quoted(marker)} cannot be followed: {error.strerror}", marker)
 
 
-def user_settings(dirs: LaunchDirs, environment: Mapping[str, str]) -> UserSettings:
-    home = dirs.home
-    directory = os.path.join(environment.get("XDG_CONFIG_HOME") or f"{home}/.config", "git")
-    files = [f"{directory}/config", f"{home}/.gitconfig"]
-    if chosen := environment.get("GIT_CONFIG_GLOBAL"):
-        files = [os.path.join(dirs.cwd, chosen)]
-    present = [file for file in files if is_present(trusted_path(file)) and os.path.isfile(file)]
-    settings = [each for file in present for each in _read_global(file, dirs)]
-    ignore, notices = f"{directory}/ignore", []
-    if named := _last(settings, "core.excludesfile"):
-        # The run gets a copy, so a run must not choose the file.
-        origins = {each.file for each in settings if each is named or is_include(each.key)}
-        with reporting_os_errors():
-            untrusted = next(
-                filter(None, map(planted_file, map(resolve_links, sorted(origins)))), None
-            )
-        ignore = "" if untrusted else named.value
-        notices += [f"the run lacks your global ignore list: {untrusted}"] if untrusted else []
-    ignore = home + ignore[1:] if ignore.startswith("~/") else ignore
-    generated = {
-        f"{home}/.gitconfig": "".join(
-            _format(each) for each in settings if each.key in COPIED_KEYS
-        ),
-        # Without it, `git add -A` would commit what the user always leaves out.
-        f"{home}/.config/git/ignore": _read_ignore_file(ignore) if ignore[:1] == "/" else "",
-    }
-    return UserSettings(
-        {path: text for path, text in generated.items() if text},
-        list(dict.fromkeys([*files, f"{home}/.gitconfig", *_system_configs(environment)])),
-        notices,
-    )
-
-
-def _system_configs(environment: Mapping[str, str]) -> list[str]:
-    """A git from conda or Homebrew has its own, beside its `bin`."""
-    configs = [environment.get("GIT_CONFIG_SYSTEM", ""), "/etc/gitconfig"]
-    if program := shutil.which("git", path=environment.get("PATH", SYSTEM_PATH)):
-        configs.append(os.path.normpath(f"{program}/../../etc/gitconfig"))
-    return list(filter(os.path.isabs, configs))
-
-
-def _read_ignore_file(file: str) -> str:
-    return peek(trusted_path(file), MAX_IGNORE_BYTES)
-
-
-def _read_global(file: str, dirs: LaunchDirs) -> Settings:
-    settings = _read_config(file, "--includes", HOME=dirs.home)
-    if dirs.project and any(each.key.startswith("includeif.gitdir") for each in settings):
-        # Such as one email address for work and one for home. The repository's config is not read.
-        repository = f"{dirs.project}/.git"
-        if os.path.isdir(repository) or external_repository(dirs.project, dirs.home):
-            return _read_config(file, "--includes", HOME=dirs.home, GIT_DIR=repository)
-    return settings
-
-
 def _configured_worktree(repository: str) -> str | None:
     if not os.path.isfile(f"{repository}/config"):
         return None
     try:
-        worktree = _last(_read_config(f"{repository}/config", "--no-includes"), "core.worktree")
+        settings = git_config.read_file(f"{repository}/config")
     except EnforcerError:
         return None
-    return _resolve(repository, worktree.value) if worktree and worktree.value else None
-
-
-def _last(settings: Settings, key: str) -> Setting | None:
-    return next((each for each in reversed(settings) if each.key == key), None)
-
-
-def _read_config(file: str, includes: str, **environment: str) -> Settings:
-    git = shutil.which("git", path=SYSTEM_PATH)
-    if git is None:
-        return []
-    trusted_file(git)  # a run of root's could have left it
-    try:
-        result = subprocess.run(
-            [git, "config", "--file", file, includes, "--list", "--null", "--show-origin"],
-            cwd="/",
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=TIMEOUT_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise EnforcerError(f"git cannot read {quoted(file)}: {printable(str(error))}") from error
-    if result.returncode:
-        # Going on would leave the user's hooks directory unprotected.
-        message = printable(os.fsdecode(result.stderr).strip())
-        raise EnforcerError(f"git cannot read {quoted(file)}: {message}")
-    fields, settings = os.fsdecode(result.stdout).split("\0")[:-1], []
-    for origin, entry in zip(fields[::2], fields[1::2], strict=True):
-        key, has_value, value = entry.partition("\n")
-        settings.append(Setting(key, value if has_value else "true", origin.removeprefix("file:")))
-    return settings
-
-
-def _format(setting: Setting) -> str:
-    section, name = setting.key.split(".")
-    escaped = setting.value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    return f'[{section}]\n\t{name} = "{escaped}"\n'
+    worktree = git_config.value_of(settings, "core.worktree")
+    return _resolve(repository, worktree) if worktree else None
 
 
 def _resolve(directory: str, line: str) -> str:

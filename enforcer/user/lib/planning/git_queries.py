@@ -11,7 +11,7 @@ from typing import NamedTuple
 from enforcer.kernel import landlock, process
 from enforcer.kernel.files import opened
 from enforcer.paths import SYSTEM_PATH
-from enforcer.user.lib.planning.git import TIMEOUT_SECONDS
+from enforcer.user.lib.planning.git_config import TIMEOUT_SECONDS
 from enforcer.user.lib.planning.hiding import all_except
 
 MAX_OUTPUT_BYTES = 8 * 1024 * 1024
