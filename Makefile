@@ -6,7 +6,8 @@ VENV ?= .venv
 CLIENTS = tests/npm/node_modules/.package-lock.json
 BASE_PACKAGES = python3-venv libseccomp2 git gh iproute2
 PACKAGES = $(BASE_PACKAGES) acl attr build-essential busybox-static chromium curl \
-	default-jdk-headless e2fsprogs mount patch perl rsync systemd systemd-container tmux vim
+	default-jdk-headless e2fsprogs gpg gpg-agent mount openssh-client patch perl rsync systemd \
+	systemd-container tmux vim
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
 INSTALL = $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 

@@ -83,6 +83,7 @@ PathPattern = Annotated[str, AfterValidator(_check_path)]
 
 class ViewSection(Section):
     readable: list[PathPattern] = []
+    programs: list[PathPattern] = []  # like `readable`, each with its interpreter and install
     caches: list[PathPattern] = []
     hide: list[Annotated[str, AfterValidator(_check_hide_pattern)]] = []
     persistent: list[Annotated[str, AfterValidator(_check_in_home)]] = Field(

@@ -24,15 +24,18 @@ from enforcer.user.lib.planning import (
     ceiling_checks,
     environment,
     git,
+    gnupg,
     own_files,
     profile_files,
     profile_trust,
     toolchains,
+    user_sockets,
     view_additions,
 )
 from enforcer.user.lib.planning import workflows as workflow
 from enforcer.user.lib.planning.agent_accounts import ChosenAccount
 from enforcer.user.lib.planning.agent_setup import AgentSetup
+from enforcer.user.lib.planning.git_setup import GitSetup
 from enforcer.user.lib.planning.hiding import Hiding
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs, locate
 from enforcer.user.lib.planning.offers import patterns_of, resolve_selection
@@ -101,13 +104,13 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
     variables = environment.variables(
         profile.environment, launch.environment, dirs, launch.variables
     )
+    git_setup = GitSetup(dirs, launch.environment)
+    profile = git_setup.extend(profile)
     hiding = Hiding(profile.view.hide, dirs)
     view, unseen = plan_view(launch, profile.view, offers, dirs, variables, forbidden, hiding)
     if "/tmp" in view.visible:
         variables.setdefault("TMPDIR", "/dev/shm" if "/var/tmp" in view.visible else "/var/tmp")
-    settings = git.user_settings(dirs, launch.environment)
-    generated = tools.files | settings.files
-    generated |= environment.account_files(launch.environment, dirs.home)
+    generated = tools.files | environment.account_files(launch.environment, dirs.home)
     shown = {*view.visible, *view.layers, *view.links}
     encoded = {
         path: base64.b64encode(os.fsencode(text)).decode()
@@ -148,10 +151,12 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         + hiding.partly_shown(view.secrets),
         held=list(dict.fromkeys(profile.view.held)),
         hide=list(absolute_patterns(profile.view.hide, dirs)),
-        git_configs=settings.configs,
         search_path=launch.environment.get("PATH", ""),
-        notices=notices + settings.notices + unseen + reminders.notices(dirs.project),
+        notices=notices + unseen + reminders.notices(dirs.project),
     )
+    for apply in (user_sockets.apply, gnupg.apply):
+        plan = apply(plan, launch.environment)
+    plan = git_setup.apply(plan)
     plan = _without_granted_caches(agents.apply(plan, operations))
     return PreparedLaunch(plan, profile, schemas, hiding, agents.choices)
 

@@ -56,7 +56,7 @@ class Toolchains:
         self._exposed = {*self._untrusted, *dirs.other_bases}
         self._seen: set[str] = set()
 
-    def add_all(self, command: str) -> None:
+    def add_all(self, command: str, others: Iterable[str]) -> None:
         for path in own_install():
             if (resolved := resolve_existing(path)) and not self._is_shared(resolved.real):
                 self._show(resolved)
@@ -65,6 +65,8 @@ class Toolchains:
             self._add_path_entry(entry)
         for name in (".venv", "venv"):
             self._add_program(f"{self._dirs.base}/{name}/bin/python", trusted=False)
+        for other in others:
+            self._add_program(other, trusted=True)
         self.withheld.clear()
         if program := self._which(command):
             self._add_program(program, trusted=True)

@@ -28,12 +28,12 @@ def plan_view(
     """The view without its generated files, stand-ins and cache key, and notices for the user."""
     home, command = dirs.home, launch.command[0]
     selected = view_additions.for_offers(offers, dirs)
-    readable = view_additions.for_readable(section.readable, dirs)
+    readable = view_additions.for_readable([*section.readable, *section.programs], dirs)
     caches = view_additions.for_readable(section.caches, dirs)
     if own_files.make_rootless_state(selected.missing_trees, launch.environment):
         selected = view_additions.for_offers(offers, dirs)
     tools = Toolchains(dirs, environment, readable.visible, granted_trees(offers))
-    tools.add_all(command)
+    tools.add_all(command, view_additions.named_paths(section.programs, dirs))
     repository = dirs.project and git.external_repository(dirs.project, home)
     wanted = {*selected.visible, *readable.visible, *tools.paths} - {"/", "/run"}
     wanted.update(filter(None, [dirs.project, repository]))

@@ -106,6 +106,10 @@ def absolute_patterns(patterns: Iterable[str], dirs: LaunchDirs) -> Iterator[str
     return (absolute(pattern, origin) for pattern in dict.fromkeys(patterns))
 
 
+def named_paths(patterns: Iterable[str], dirs: LaunchDirs) -> list[str]:
+    return [path for pattern in absolute_patterns(patterns, dirs) for path in expand(pattern)]
+
+
 def expand(pattern: str) -> list[str]:
     if not has_wildcard(pattern):
         return [fixed_prefix(pattern)]
