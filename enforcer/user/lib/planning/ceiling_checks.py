@@ -63,8 +63,8 @@ def _check_profile(ceiling: Ceiling, loaded: LoadedProfile, dirs: LaunchDirs) ->
                 f"only a profile in {quoted(SYSTEM)} can describe these"
             )
     state, view = State(BUILT_IN, dirs.origin), loaded.profile.view
-    for key, patterns in (("readable", view.readable), ("caches", view.caches)):
-        for path in sorted(view_additions.for_readable(patterns, dirs).visible):
+    for key in ("readable", "programs", "caches"):
+        for path in sorted(view_additions.for_readable(getattr(view, key), dirs).visible):
             pattern = escape(path) + "/" * os.path.isdir(path)
             try:
                 ceiling.require(state, Selection("read", {"path": pattern}, uses=None))
