@@ -21,7 +21,7 @@ _MAX_LINES = 100
 
 _ENOENT = r"[Nn]o such file|ENOENT"
 _MISSING = rf"{_ENOENT}|not (?:be )?found|Not Found|n[o']t exist|an(?:no|')t (?:open|find|cd|stat)"
-_QUOTED = r"""(?<!\w)(?:'([^']+)'|"([^"]+)"|`([^`']+)[`']|\u2018([^\u2019]+)\u2019)"""
+_QUOTED = r"""(?<!\w)(?:'((?:'\\''|[^'])+)'|"([^"]+)"|`([^`']+)[`']|\u2018([^\u2019]+)\u2019)"""
 # Spaces count as part of a path only where it is plain where that ends.
 _DELIMITED = rf"(?:^|: (?:\w+ )?)((?:~|[\w.-]*)/[^:]*?)(?:: | \()(?:{_ENOENT})"
 _BARE = r"(?:^|[\s=])((?:~|\.\.)?/[^\s:,;)]*[^\s:,;).])"
@@ -116,6 +116,7 @@ def _names_in_errors(output: str) -> Iterator[tuple[str, bool]]:
     is_error = re.compile(_MISSING).search
     lines = (line for line in output.splitlines() if len(line) <= _MAX_LINE and is_error(line))
     for line in list(dict.fromkeys(lines))[:_MAX_LINES]:
-        names = list(filter(_is_path, map("".join, re.findall(_QUOTED, line))))
+        quoted = ("".join(groups).replace("'\\''", "'") for groups in re.findall(_QUOTED, line))
+        names = list(filter(_is_path, quoted))
         names = names or re.findall(_DELIMITED, line) or re.findall(_BARE, line)
         yield from ((name, bool(re.search(_ENOENT, line))) for name in names[:MAX_PATHS])
