@@ -18,7 +18,10 @@ EXTREMES = {"max": max, "min": min}
 _SHAPE = re.compile(r"@[A-Za-z][\w-]*(?:(?:\.[\w-]+)+$|(?:\.[\w-]+)*[(\[])", re.ASCII)
 _SELECTOR = re.compile(r"@([\w.-]+?)(?:\((.*?)\))?(?:\[(.*)\])?\.([\w-]+)", re.ASCII | re.DOTALL)
 _NEXT_TERM = re.compile(r",\s*(?=[\w-]+=)", re.ASCII)
-_COMPATIBLE_KINDS = {"refs": ("name",), "remote": ("repository",), "python-package": ("name",)}
+_COMPATIBLE_KINDS = {
+    "remote": ("repository",),
+    **dict.fromkeys(("refs", "python-package", "crate", "go-module"), ("name",)),
+}
 
 Terms = tuple[tuple[str, str], ...]
 

@@ -4,7 +4,7 @@ from enforcer.authority.kinds.arguments import Arguments
 from enforcer.authority.kinds.base import Kind, Name, Number
 from enforcer.authority.kinds.endpoint import Endpoint, Port
 from enforcer.authority.kinds.git import Refs, Remote, Repository
-from enforcer.authority.kinds.package import PythonPackage
+from enforcer.authority.kinds.package import Crate, GoModule, PythonPackage
 from enforcer.authority.kinds.path import Path
 from enforcer.authority.kinds.web import BaseUrl, Methods, Url
 
@@ -22,5 +22,7 @@ KINDS: dict[str, Kind] = {
     "repository": Repository(),
     "refs": Refs(),
     "python-package": PythonPackage(),
+    "crate": Crate(),
+    "go-module": GoModule(),
     "arguments": Arguments(),
 }

@@ -31,8 +31,13 @@ class Scopes:
         schemas: Iterable[OperationSchema],
         hosts: Collection[HostCredential],
         basic_users: Mapping[str, bytes],
+        bare_readers: Collection[str] = (),
     ) -> None:
-        """`basic_users` has a user name for each reader that sends a token as a password."""
+        """`basic_users` has a user name for each reader that sends a token as a password.
+
+        The clients of `bare_readers` send a token with nothing before it.
+        """
+        self._bare_readers = bare_readers
         self._schemas = {schema.name: schema for schema in schemas}
         self._basic_users = basic_users
         self._names = {each.host: each.name for each in hosts}
@@ -57,10 +62,12 @@ class Scopes:
         return self._names.get(site) or (site if is_host_name(site) else f"{site}:443")
 
     def header(self, secret: bytes, operation: str | None) -> tuple[bytes, bytes]:
-        """`operation` is that of the request's first effect, or None for the gateway's own."""
+        """`operation` is that of the request's first effect, or the one that a look-up serves."""
         schema = self._schemas.get(operation or "")
         if schema and schema.credential:
             return _schema_header(schema.credential, secret)
+        if schema and schema.reader in self._bare_readers:
+            return b"authorization", secret
         if b":" not in secret and schema and (user := self._basic_users.get(schema.reader)):
             secret = user + b":" + secret
         if b":" in secret:

@@ -33,6 +33,8 @@ class Integration(NamedTuple):
     credential: HostCredential | None = None
     # If set, a bare token is sent as this user's Basic password instead of as a bearer token.
     basic_user: bytes | None = None
+    # Whether a token is the whole of the Authorization header, with no "Bearer".
+    sends_bare_token: bool = False
     configure_clients: Callable[[LaunchGrants], ClientConfig] | None = None
     package_clients: tuple[PackageClient, ...] = ()
     model_api: ModelApi | None = None

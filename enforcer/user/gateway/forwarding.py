@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 
 import h11
 
@@ -16,6 +17,7 @@ from enforcer.user.gateway.upstreams import Upstream
 
 # Alt-Svc would send clients looking for HTTP/3, which cannot leave the sandbox.
 _DROPPED = HOP_BY_HOP | {b"alt-svc"}
+_REDIRECTS = (301, 302, 303, 307, 308)
 _END = h11.EndOfMessage()
 _Head = h11.Response | h11.InformationalResponse
 
@@ -34,6 +36,7 @@ async def forward(
     observer: Observer | None = None,
     *,
     lacks_login: bool = False,
+    redirected: Callable[[str], None] | None = None,
 ) -> None:
     """Raises OSError if either side breaks, and Unreadable if the body turns out malformed."""
     request = without_conditions(incoming.request) if observer else incoming.request
@@ -52,6 +55,8 @@ async def forward(
         response = await upstream.response()
         if response.status_code == 401 and lacks_login:
             raise LoginRequired
+        if redirected and response.status_code in _REDIRECTS:
+            redirected(dict(response.headers).get(b"location", b"").decode("latin-1"))
         if response.status_code == 101:
             watcher.stop()  # the client's last frames are still to be passed on
             await _switch(client, upstream, response, mask)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from enforcer.authority.kinds.base import Malformed, Origin
 from enforcer.authority.operations import Operation
 from enforcer.authority.selections import BadSelection
+from enforcer.integrations.registry import PACKAGE_CLIENTS
 from enforcer.user.cli.compiler.chat_client import Turn
 from enforcer.user.cli.compiler.spans import TaskText
 from enforcer.user.cli.compiler.validation import ValidSelection, overlaps, validate
@@ -113,7 +114,7 @@ def _prompt(operations: Mapping[str, Operation], summaries: Mapping[str, str]) -
 
 def _usage(operation: Operation) -> str:
     destination, *others = operation.user_fields
-    clients = {"pypi.download": "pip|uv|poetry|", "npm.download": "npm|"}.get(operation.name, "")
+    clients = "".join(f"{client}|" for name, client in PACKAGE_CLIENTS if name == operation.name)
     settings = [f"{f.name}=..." if f.default is None else f"[{f.name}=...]" for f in others]
     return " ".join([operation.name, clients + destination.name.upper(), *settings])
 

@@ -9,10 +9,12 @@ from enforcer.authority.kinds.base import Malformed, Origin
 from enforcer.authority.kinds.git import split_refs
 from enforcer.authority.operations import Field, Operation
 from enforcer.authority.selections import Selection, default_uses, parse, spell
+from enforcer.integrations.registry import PACKAGE_CLIENTS
 from enforcer.text import quoted
 from enforcer.user.cli.compiler.spans import Span, TaskText
 
-_BY_CLIENT = re.compile(r"(pypi\.download (?:pip|uv|poetry)|npm\.download npm)( .*)?")
+_CLIENTS = "|".join(re.escape(" ".join(words)) for words in PACKAGE_CLIENTS)
+_BY_CLIENT = re.compile(f"({_CLIENTS})( .*)?")
 # Stands for the client's own index while the rest of such a selection is checked.
 _OWN_INDEX = "https://index.invalid/"
 
