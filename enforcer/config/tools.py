@@ -87,8 +87,10 @@ class Tool(Section):
     markers: list[Text] = []
     caches: list[Place] = Field(default=[], max_length=16)
     environments: list[Place] = Field(default=[], max_length=16)
+    private: list[Place] = Field(default=[], max_length=16)
     readable: list[Place] = []
     settings: list[Annotated[Settings, BeforeValidator(_as_table)]] = []
     secrets: list[Place] = []
     passed: list[VariablePattern] = Field(default=[], alias="pass")
+    redact: list[Regex] = []  # from the variables that are passed
     set: dict[Variable, Text] = {}

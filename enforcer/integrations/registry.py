@@ -10,7 +10,21 @@ from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Witness
 from enforcer.config.agent_logins import PLACEHOLDER as PLACEHOLDER
 from enforcer.config.operations import OperationSchema
-from enforcer.integrations import claude, codex, gemini, git, github, http, models, npm, pypi, rest
+from enforcer.integrations import (
+    cargo,
+    claude,
+    codex,
+    gemini,
+    git,
+    github,
+    go,
+    http,
+    maven,
+    models,
+    npm,
+    pypi,
+    rest,
+)
 from enforcer.integrations.common.client_config import LaunchGrants
 from enforcer.integrations.common.credential_scopes import Scopes as Scopes
 from enforcer.integrations.common.credential_scopes import is_host_name
@@ -28,6 +42,9 @@ INTEGRATIONS = (
     models.INTEGRATION,
     pypi.INTEGRATION,
     npm.INTEGRATION,
+    cargo.INTEGRATION,
+    go.INTEGRATION,
+    maven.INTEGRATION,
 )
 
 LOADED_ON_FIRST_USE = tuple(name for each in INTEGRATIONS for name in each.lazy_modules)
@@ -62,7 +79,8 @@ def all_schemas(profile_schemas: Iterable[OperationSchema] = ()) -> list[Operati
 
 def credential_scopes(schemas: Sequence[OperationSchema]) -> Scopes:
     basic_users = {each.name: each.basic_user for each in INTEGRATIONS if each.basic_user}
-    return Scopes(schemas, _HOST_CREDENTIALS.values(), basic_users)
+    bare = [each.name for each in INTEGRATIONS if each.sends_bare_token]
+    return Scopes(schemas, _HOST_CREDENTIALS.values(), basic_users, bare)
 
 
 def is_host_scope(scope: str) -> bool:

@@ -98,6 +98,7 @@ class Reading(NamedTuple):
     private: bool = False  # the server never takes this without a credential
     headers: Headers | None = None  # what goes upstream in place of the client's
     is_download: bool = False  # the grant names an index, so the journal is told the host
+    redirected: Callable[[str], None] | None = None  # is told where the answer redirects to
 
 
 class Interpreter(Protocol):

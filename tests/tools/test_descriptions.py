@@ -60,6 +60,20 @@ def test_settings_that_a_run_wrote_choose_nothing(user, host):
     assert "more than one tool's files" in wide.stderr
 
 
+def test_secrets_stay_out_of_private_directories_copies_and_variables(user, describe):
+    describe(r"""
+        private = ["~/.fetch/logs"]
+        settings = [{ file = "~/.fetch/*.conf", redact = ['key="(?P<secret>\w+)"'] }]
+        pass = ["FETCH_OPTIONS"]
+        redact = [' --key=\w+']
+    """)
+    user.write(user.home / ".fetch/logs/old", "secret")
+    user.write(user.home / ".fetch/a.conf", 'key="secret" ')
+    script = "cat ~/.fetch/*.conf; printf %s $FETCH_OPTIONS | tee ~/.fetch/logs/new"
+    assert user.run(script, env={"FETCH_OPTIONS": "-q --key=secret"}).stdout == 'key="" -q'
+    assert user.run("cat ~/.fetch/logs/*").stdout == "-q"
+
+
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [

@@ -74,7 +74,7 @@ class IndexReader(Reader, ABC):
     async def read(self, call: HttpCall) -> Reading | None:
         indexes = dict.fromkeys(call.granted.destinations(self.operation))
         request, url = call.request, call.url
-        if not indexes or not _only_reads(request):
+        if not indexes or not only_reads(request):
             return None
         if effects := self._effects_within(call, indexes):
             return self._reading(call, call.granted.best(effects))
@@ -91,7 +91,7 @@ class IndexReader(Reader, ABC):
         own = own if own and own.operation == self.operation else None
         is_client = own or re.match(f"(?i:{self.user_agents})\\b", call.header(b"user-agent"))
         granted = list(call.granted.destinations(self.operation))
-        if not (is_client and _only_reads(call.request)) or self._effects_within(call, granted):
+        if not (is_client and only_reads(call.request)) or self._effects_within(call, granted):
             return None
         urls = own.urls if own else []
         effects = self._effects_within(call, [*urls, *self.possible_indexes(call)])
@@ -148,22 +148,26 @@ class IndexReader(Reader, ABC):
 
         def is_listed() -> bool:
             links = self._lists.get(page, {}).get(_file_name(url), ())
-            return any(_resolved(page, link) == (url, call.request.query) for link in links)
+            return any(resolved(page, link) == (url, call.request.query) for link in links)
 
         if is_listed():
             return True
-        scheme, host, port, path = split_url(page)
-        headers = [(b"accept", self.accept), (b"user-agent", b"enforcer")]
-        request = Request(scheme, host, port, "GET", path, "", headers, serves=effect)
-        response = await call.lookup(request, b"", _scope(call, index))
-        if response.status == 401:
-            remedy = f"the user can pass it with --credential {host}=env:VAR"
-            raise unreadable(f"{host} asks for a login", remedy, "lookup-failed")
+        response = await self._look_up(call, effect, page)
         # A list can run to many megabytes, and other requests must go on meanwhile.
         self._lists[page] = await asyncio.to_thread(self._by_file_name, response)
         if len(self._lists) > _MAX_CACHED_LISTS:
             del self._lists[next(iter(self._lists))]
         return is_listed()
+
+    async def _look_up(self, call: HttpCall, effect: Effect, page: str) -> Response:
+        scheme, host, port, path = split_url(page)
+        headers = [(b"accept", self.accept), (b"user-agent", b"enforcer")]
+        request = Request(scheme, host, port, "GET", path, "", headers, serves=effect)
+        response = await call.lookup(request, b"", _scope(call, effect.fields[self.destination]))
+        if response.status == 401:
+            remedy = f"the user can pass it with --credential {join_authority(host, port)}=env:VAR"
+            raise unreadable(f"{host} asks for a login", remedy, "lookup-failed")
+        return response
 
     def _by_file_name(self, response: Response) -> dict[str, list[str]]:
         files: dict[str, list[str]] = {}
@@ -175,7 +179,7 @@ class IndexReader(Reader, ABC):
         return files
 
 
-def _only_reads(request: Request) -> bool:
+def only_reads(request: Request) -> bool:
     return request.method in ("GET", "HEAD") and not request.websocket
 
 
@@ -183,7 +187,7 @@ def _file_name(link: str) -> str:
     return unquote(link.partition("#")[0].partition("?")[0].rpartition("/")[2])
 
 
-def _resolved(page: str, link: str) -> tuple[str, str] | None:
+def resolved(page: str, link: str) -> tuple[str, str] | None:
     try:
         url, _, query = urldefrag(urljoin(page, link)).url.partition("?")
         return join_url(*split_url(url)), query

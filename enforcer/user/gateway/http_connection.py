@@ -142,7 +142,12 @@ class _HttpConnection:
                     self._actor.reached("downloaded", reading.effects[0], origin, lease)
                 exchange = self._client, upstream, incoming, body
                 await forward(
-                    *exchange, credential, self._watcher, observer, lacks_login=lacks_login
+                    *exchange,
+                    credential,
+                    self._watcher,
+                    observer,
+                    lacks_login=lacks_login,
+                    redirected=reading.redirected,
                 )
         except Denied as denied:
             return reading.refuse(denied.denial, denied.effect)
@@ -256,7 +261,7 @@ class _HttpConnection:
         """It spends no use, but goes out only while what it serves would be allowed."""
         if (effect := request.serves) is None:
             return await _no_look_up(request, body, credential)
-        secret = await self._credential(request, credential, None)
+        secret = await self._credential(request, credential, effect.operation)
         url = join_url(request.scheme, request.host, request.port, request.path)
         try:
             async with self._looking_up, asyncio.timeout(_LOOKUP_SECONDS):

@@ -14,7 +14,7 @@ SOURCE = CHECKOUT / "enforcer"
 FOLDERS = SOURCE / "integrations"
 NAMES = [each.name for each in INTEGRATIONS]
 # These are everyday words in a sandbox's source, so only imports of their folders are checked.
-EVERYDAY_WORDS = {"git", "http", "models", "rest"}
+EVERYDAY_WORDS = {"git", "go", "http", "models", "rest"}
 AGENT_EXCEPTIONS = {
     "inside/hooks/": "a hook starts for each tool call, and loading the registry would slow it",
     "integrations/models/request_effects.py": "headers that only describe the sender",
@@ -30,6 +30,11 @@ MAY_NAME = {
     },
     "pypi": {"user/cli/compiler/": "the wording of `enforcer plan`'s prompt"},
     "npm": {"user/cli/compiler/": "the wording of `enforcer plan`'s prompt"},
+    "cargo": {
+        "config/tools.py": "an example in a message",
+        "user/lib/planning/toolchains.py": "its directory on PATH brings rustup's toolchains",
+        "user/planner/trust_stores.py": "the variable that names its certificates",
+    },
     "claude": AGENT_EXCEPTIONS,
     "codex": AGENT_EXCEPTIONS | {"user/lib/planning/toolchains.py": "a file that marks an install"},
     "gemini": AGENT_EXCEPTIONS,

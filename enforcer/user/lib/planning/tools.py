@@ -1,10 +1,11 @@
 """Turns the descriptions of the tools that this user has into a run's view, files and variables."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from enforcer.authority.kinds.base import escape, matches
+from enforcer.authority.kinds.base import as_glob, escape, matches
 from enforcer.config.files import Resolution, read_start, resolve_links
 from enforcer.config.profile import EnvironmentSection, Profile, ViewSection, merge
 from enforcer.config.tools import VARIABLE, Settings, Source, Tool
@@ -73,27 +74,30 @@ class ToolSetup:
             self._add_cache(place)
         for place in tool.environments:
             self.environments += self._add_cache(place)
+        for place in tool.private:
+            self._add_cache(place, is_private=True)
         for place in tool.readable:
             for path in self._paths(place):
                 if not is_shared(os.path.realpath(path), self._dirs.home):
                     self._view["readable"].append(_as_pattern(path))
         for settings in tool.settings:
             for path in self._paths(settings.file):
-                self._copy(path, settings)
+                for file in sorted(glob.glob(as_glob(_as_pattern(path)))):
+                    self._copy(file, settings)
         wild = [pattern for pattern in tool.passed if "*" in pattern]
         for name, value in self._host.items():
             is_matched = any(matches(pattern, name) for pattern in wild)
             if name in tool.passed or (is_matched and not _SECRET_NAME.search(name)):
-                self._variables[name] = _LOGIN.sub("", value)
+                self._variables[name] = _redacted(value, tool.redact)
         self._variables |= tool.set
 
-    def _add_cache(self, place: Sequence[Source]) -> list[str]:
+    def _add_cache(self, place: Sequence[Source], *, is_private: bool = False) -> list[str]:
         path = next(self._paths(place), None)
         if path is None or (resolved := self._followed(path)) is None:
             return []
         if is_shared(resolved.real, self._dirs.home) or within_any(resolved.real, OWN_TREES):
             self._tell(f"{quoted(resolved.real)} is not shown: it holds more than one tool's files")
-        elif os.path.isdir(resolved.real):
+        elif os.path.isdir(resolved.real) and not is_private:
             self._caches.append(escape(path))
             return [resolved.real]
         elif not resolved.links or is_within(resolved.real, self._dirs.home):
@@ -108,9 +112,7 @@ class ToolSetup:
             wanted = [re.compile(each) for each in settings.keep]
             lines = text.removeprefix("\ufeff").splitlines(keepends=True)
             kept = "".join(line for line in lines if any(each.search(line) for each in wanted))
-        for pattern in settings.redact:
-            kept = re.sub(pattern, "", kept, flags=re.MULTILINE)
-        kept = _LOGIN.sub("", kept)
+        kept = _redacted(kept, settings.redact)
         directory, name = os.path.split(path)
         # The run's home has none of the user's links, unless something else brings them.
         for spelling in {path, f"{os.path.realpath(directory)}/{name}", os.path.realpath(path)}:
@@ -200,6 +202,16 @@ class ToolSetup:
     def _tell(self, text: str) -> None:
         if (notice := f"{printable(self._name)}: {text}") not in self.notices:
             self.notices.append(notice)
+
+
+def _redacted(text: str, patterns: Sequence[str]) -> str:
+    def rest(found: re.Match[str]) -> str:
+        start, end = found.span("secret" if found.groupdict().get("secret") is not None else 0)
+        return found.string[found.start() : start] + found.string[end : found.end()]
+
+    for pattern in patterns:
+        text = re.sub(pattern, rest, text, flags=re.MULTILINE)
+    return _LOGIN.sub("", text)
 
 
 def _names_in(text: str) -> list[str]:
