@@ -55,6 +55,8 @@ PACKAGE_CLIENTS = {
     for each in INTEGRATIONS
     for client in each.package_clients
 }
+# Added after the first release, so a profile may have their operations' names. It keeps them.
+_LATER_READERS = tuple(each.INTEGRATION.name for each in (cargo, go, maven))
 _BY_NAME = {each.name: each for each in INTEGRATIONS}
 _HOST_CREDENTIALS = {
     each.credential.name: each.credential for each in INTEGRATIONS if each.credential
@@ -68,7 +70,7 @@ def all_schemas(profile_schemas: Iterable[OperationSchema] = ()) -> list[Operati
     for schema in profile_schemas:
         if schemas.get(schema.name) == schema:
             continue
-        if schema.name in schemas:
+        if (taken := schemas.get(schema.name)) and taken.reader not in _LATER_READERS:
             raise Malformed(f"operation {quoted(schema.name)} is already described; rename it")
         if schema.reader not in readers:
             choices = " or ".join(map(quoted, readers))

@@ -38,10 +38,8 @@ class _Router:
         self._operations = to_operations(schemas)
         self._scopes = credential_scopes(schemas)
         self._last: tuple[object, GrantIndex] | None = None
-        self._readers = [
-            reader([schema for schema in schemas if schema.reader == name])
-            for name, reader in _READERS.items()
-        ]
+        own = {name: [each for each in schemas if each.reader == name] for name in _READERS}
+        self._readers = [reader(own[name]) for name, reader in _READERS.items() if own[name]]
 
     def describes(self, host: str, port: int, grants: Iterable[Grant]) -> str | None:
         granted = self._index_of(grants)

@@ -121,9 +121,9 @@ def _plan(launch: Launch, gateway: Channel, ceiling: Ceiling | None) -> _Planned
     if servers:
         plan = servers.extended_plan()
     network = HostNetwork(profile.agents, forbidden)
-    shipped = {schema.name for schema in all_schemas()}
+    shipped = {schema.name: schema for schema in all_schemas()}
     setup = Setup(
-        schemas=[schema for schema in prepared.schemas if schema.name not in shipped],
+        schemas=[schema for schema in prepared.schemas if schema != shipped.get(schema.name)],
         secrets=credentials.for_gateway(),
         routes=routes,
         private_domains=profile.network.private_domains,

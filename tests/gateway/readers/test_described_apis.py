@@ -21,20 +21,23 @@ def schemas(text):
     return [OperationSchema.model_validate(each) for each in tomllib.loads(text)["operations"]]
 
 
-def test_the_manuals_example_works_with_curl(user, public_ca):
-    profile = user.write(user.outside / "tracker.toml", TRACKER)
+# The second name was free in the first release.
+@pytest.mark.parametrize("name", ["tracker.ticket.create", "cargo.download"])
+def test_the_manuals_example_works_with_curl(user, public_ca, name):
+    text = TRACKER.replace("tracker.ticket.create", name)
+    profile = user.write(user.outside / "tracker.toml", text)
     script = f"""
         post() {{ curl -sS -H "X-Token: $TRACKER_TOKEN" --json '{{"queue": "'$2'"}}' $1; }}
         post {TICKETS.replace("WEB", "HR")} bugs; post {TICKETS} legal; post {TICKETS} bugs"""
     with HttpServer(tls=public_ca.context("tracker.example")) as server:
         flags = [*server.standing_for("tracker.example:443"), "--upstream-ca", public_ca.path]
         flags += ["--profile", profile, "--credential", "tracker=env:KEY"]
-        grant = "tracker.ticket.create WEB queue=bugs"
+        grant = f"{name} WEB queue=bugs"
         ran = user.run(script, grant, flags=flags, env={"KEY": "made-up-key"})
     (seen,) = server.started
     assert (seen.path, seen.headers["x-token"]) == ("/api/projects/WEB/tickets", "made-up-key")
     assert "for the project 'HR'" in ran.stdout
-    assert "--grant 'tracker.ticket.create WEB queue=legal'" in ran.stdout
+    assert f"--grant '{name} WEB queue=legal'" in ran.stdout
 
 
 def test_the_manuals_github_example_works_with_gh(user, github, run):

@@ -20,16 +20,18 @@ AGENT_EXCEPTIONS = {
     "integrations/models/request_effects.py": "headers that only describe the sender",
     "user/lib/guard/names.py": "instruction files, which are flagged whichever agent runs",
 }
+TOKENS = {"user/lib/planning/git_credentials.py": "how well-known tokens begin"}
 MAY_NAME = {
     "github": {
+        **TOKENS,
         "authority/kinds/git.py": "in a selection, OWNER/NAME means github.com",
         "config/operations.py": "the profile keys `mutations`, `shapes` and `type` are GitHub's",
         "config/mcp.py": "`like` names a shipped description of GitHub's MCP server",
         "user/cli/journal.py": "an example in --help",
         "user/cli/compiler/": "the wording of `enforcer plan`'s prompt",
     },
-    "pypi": {"user/cli/compiler/": "the wording of `enforcer plan`'s prompt"},
-    "npm": {"user/cli/compiler/": "the wording of `enforcer plan`'s prompt"},
+    "pypi": TOKENS | {"user/cli/compiler/": "the wording of `enforcer plan`'s prompt"},
+    "npm": TOKENS | {"user/cli/compiler/": "the wording of `enforcer plan`'s prompt"},
     "cargo": {
         "config/tools.py": "an example in a message",
         "user/lib/planning/toolchains.py": "its directory on PATH brings rustup's toolchains",
