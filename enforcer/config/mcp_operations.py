@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 
 from enforcer import shipped
+from enforcer.authority import tool_calls
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Field, Operation, Result, validate
 from enforcer.config.mcp import Server, Tool
@@ -16,7 +17,9 @@ ABSENT = "-"
 
 USE = Operation("mcp.use", (Field("server"),), standing=True)
 # A server's tools are known only once it is up, so this one covers every undescribed tool.
-CALL = Operation("mcp.call", (Field("tool", "name"), Field("arguments", "arguments", default="{}")))
+CALL = Operation(
+    tool_calls.CALL, (Field("tool", "name"), Field("arguments", "arguments", default="{}"))
+)
 ACCEPT = Operation("mcp.accept", (Field("server"), Field("tools", "name")))
 
 
@@ -46,7 +49,6 @@ def with_operations(
     for operation in (USE, CALL, ACCEPT):
         _add(operation, operations)
     for name, server in servers.items():
-        _check_server(name, server)
         try:
             for tool in with_shipped_tools(server).tools:
                 for effect in tool.effects:
@@ -58,7 +60,8 @@ def with_operations(
     return operations
 
 
-def _check_server(name: str, server: Server) -> None:
+def check_server(name: str, server: Server) -> None:
+    """For one that profiles declare in full. Raises Malformed."""
     if bool(server.command) == bool(server.url):
         raise Malformed(f"mcp.{name}: give either a command or a url")
     if server.url and (server.grants or server.environment):

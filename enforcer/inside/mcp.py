@@ -13,9 +13,12 @@ from enforcer.protocol.addresses import MCP_ADDRESS
 
 USAGE = """\
 usage: enforcer mcp NAME
+       enforcer mcp login|logout NAME [--help] ...
 
-Inside a run, speak MCP on standard input and output with the server that a profile declares
-as [mcp.NAME]. Give this to an MCP client as the server's command."""
+Inside a run, speak MCP on standard input and output with a server of your agent's settings, or
+one that a profile declares as [mcp.NAME]. Give this to an MCP client as the server's command.
+
+Outside a run, log in to a remote server with OAuth, or forget that login."""
 _PIECE = 256 * 1024
 
 

@@ -63,7 +63,7 @@ def test_a_key_and_address_in_the_users_settings_are_used_but_not_shown(user, pr
     )
     assert "REAL" not in result.stdout
     assert result.stdout.endswith("a command")
-    assert "are left out (tracker)" in result.stderr
+    assert "'tracker' cannot start: it has neither a command nor a url" in result.stderr
 
 
 def test_a_flag_outranks_a_login_and_a_grant_turns_search_on(user, provider):

@@ -52,9 +52,11 @@ def declare_remote(user, remote, more=""):
 class Client:
     """The run's command is the pipe itself, so the test plays the agent."""
 
-    def __init__(self, user, *grants, server="notes", flags=(), command=None, **options):
+    def __init__(
+        self, user, *grants, server="notes", profile="tools", flags=(), command=None, **options
+    ):
         command = command or ["enforcer", "mcp", server]
-        flags = ["--profile", "tools", *flags]
+        flags = ["--profile", profile, *flags]
         self.process = user.start(command, *grants, flags=flags, **options)
         self.notifications = []
         self._ids = itertools.count()

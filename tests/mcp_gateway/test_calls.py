@@ -57,7 +57,7 @@ def test_an_undescribed_tool_needs_the_users_word_for_each_argument(user, remote
         client.allowed("post", to="alice", draft=True, body="private words")
         assert client.call("absent")["error"]["code"] == -32602
     assert "private words" not in json.dumps(user.journal())
-    with Client(user) as client:
+    with Client(user, "mcp.call notes/post to=alice") as client:
         selection = suggested(client.refused("post", **wanted))
     with Client(user, selection) as client:
         client.refused("post", **wanted | {"star": "anything"})

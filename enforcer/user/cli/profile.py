@@ -16,6 +16,7 @@ from enforcer.user.lib.planning import launch as planner
 from enforcer.user.lib.planning import own_files, profile_files, profile_trust
 from enforcer.user.lib.planning.agent_setup import AgentSetup
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs, locate
+from enforcer.user.lib.planning.mcp_roster import Roster
 from enforcer.user.lib.planning.mcp_servers import offers_of
 from enforcer.user.lib.planning.profile_files import LoadedProfile, ProfileFile
 
@@ -106,7 +107,11 @@ def _checked(words: Sequence[str], dirs: LaunchDirs) -> list[LoadedProfile]:
     for notice in notices:
         print("enforcer:", notice, file=sys.stderr)
     files = [profile_files.load(entry) for entry in entries]
-    schemas, operations = planner.load_operations(files)
+    profile = merge(loaded.profile for loaded in files)
+    launch = Launch(command=["true"], cwd=dirs.cwd, environment=dict(os.environ))
+    agents = AgentSetup(launch, files, profile, dirs)
+    roster = Roster(profile.mcp, agents.installed, dirs)
+    schemas, operations = planner.load_operations(files, roster)
     forbidden = own_files.forbidden(os.environ)
     planner.profile_offers(files, operations, dirs, forbidden)
     for loaded in files:
@@ -116,8 +121,6 @@ def _checked(words: Sequence[str], dirs: LaunchDirs) -> list[LoadedProfile]:
         except Malformed as error:
             raise Malformed(f"{printable(loaded.entry.path)}: {error}") from error
     planner.workflows(files, operations, [], dirs.cwd)
-    launch = Launch(command=["true"], cwd=dirs.cwd, environment=dict(os.environ))
-    agents = AgentSetup(launch, files, merge(loaded.profile for loaded in files), dirs)
     agents.offers(operations, forbidden)
     scopes = credential_scopes(schemas)
     for account in agents.accounts:

@@ -150,18 +150,25 @@ class Login:
 
     @contextlib.asynccontextmanager
     async def _locked(self) -> AsyncIterator[Tokens]:
-        async with self._refreshing:
-            try:
-                yield await self._lock()
-            finally:
-                # Even after a cancelled wait, whose last request may yet take the lock.
-                self._planner.tell(UnlockLogin(scope=self._scope))
+        async with self._refreshing, locked_login(self._scope, self._planner) as tokens:
+            yield tokens
 
-    async def _lock(self) -> Tokens:
-        while True:
-            with contextlib.suppress(BlockingIOError):
-                return await self._planner.ask(LockLogin(scope=self._scope), Tokens)
-            await asyncio.sleep(_RETRY_SECONDS)
+
+@contextlib.asynccontextmanager
+async def locked_login(scope: str, planner: PlannerClient) -> AsyncIterator[Tokens]:
+    """Waits for other runs and the agent outside. Callers with one scope must take turns."""
+    try:
+        yield await _lock(scope, planner)
+    finally:
+        # Even after a cancelled wait, whose last request may yet take the lock.
+        planner.tell(UnlockLogin(scope=scope))
+
+
+async def _lock(scope: str, planner: PlannerClient) -> Tokens:
+    while True:
+        with contextlib.suppress(BlockingIOError):
+            return await planner.ask(LockLogin(scope=scope), Tokens)
+        await asyncio.sleep(_RETRY_SECONDS)
 
 
 def _text(issued: Document, key: str) -> str:

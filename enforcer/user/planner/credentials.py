@@ -1,5 +1,6 @@
 """Reads the real credentials. Only the gateway is told them, and no error here quotes one."""
 
+import json
 import os
 import re
 import stat
@@ -15,7 +16,7 @@ from enforcer.protocol.plan import Launch
 from enforcer.text import quoted
 from enforcer.user.lib.planning.agent_accounts import ChosenAccount
 from enforcer.user.lib.planning.provenance import trusted_file
-from enforcer.user.planner.logins import LoginStore
+from enforcer.user.planner.logins import AgentLoginStore
 
 MAX_LENGTH = 16 * 1024
 _FLAG = re.compile(r"([^=]+)=(env|file):(.+)", re.DOTALL)
@@ -36,7 +37,8 @@ class Credentials:
         self.files: list[str] = []
         self._scopes = scopes
         self._secrets: dict[str, bytes] = {}
-        self.logins: dict[str, LoginStore] = {}
+        self._in_settings: list[bytes] = []
+        self.logins: dict[str, AgentLoginStore] = {}
         self._headers: dict[str, str] = {}
         self._of_servers = {scope.name for scope in servers}
         self.withheld = {name for scope in servers for name in scope.variables}
@@ -58,6 +60,13 @@ class Credentials:
                 "see; leave it out, and the gateway adds it to allowed requests"
             )
 
+    def keep_out(self, secrets: Sequence[str], files: Sequence[str]) -> None:
+        """Those of MCP servers in an agent's settings, which the gateway is told of otherwise."""
+        self.files += files
+        for secret in secrets:
+            spellings = {secret, json.dumps(secret)[1:-1]}
+            self._in_settings += [each.encode(errors="replace") for each in spellings]
+
     @property
     def names(self) -> list[str]:
         """Of those that operations use."""
@@ -68,7 +77,7 @@ class Credentials:
         tokens = (token for login in self.logins.values() for token in login.secrets())
         return [
             secret
-            for secret in (*self._secrets.values(), *tokens)
+            for secret in (*self._secrets.values(), *tokens, *self._in_settings)
             if len(secret) >= SHORTEST_SECRET
         ]
 
@@ -94,7 +103,7 @@ class Credentials:
             if scope in self._secrets or scope in self.logins:
                 return
             if choice.login:
-                self.logins[scope] = LoginStore(choice.login)
+                self.logins[scope] = AgentLoginStore(choice.login)
                 self.files.append(choice.login.path)
             else:
                 self.files += choice.files

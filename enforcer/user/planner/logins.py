@@ -7,21 +7,27 @@ for the agent outside.
 import contextlib
 import datetime
 import errno
-import fcntl
-import json
 import os
-import time
+from typing import Protocol
 
 from enforcer.config import agent_settings
 from enforcer.config.agent_logins import LoginFile
 from enforcer.errors import EnforcerError
 from enforcer.protocol.gateway import SaveLogin, Tokens
-from enforcer.user.lib.writelog import lookup, store
-
-_STALE_LOCK_SECONDS = 60
+from enforcer.user.lib.planning import login_files
 
 
-class LoginStore:
+class LoginStore(Protocol):
+    def read(self) -> Tokens: ...
+
+    def lock(self) -> Tokens: ...
+
+    def unlock(self) -> None: ...
+
+    def save(self, issued: SaveLogin) -> Tokens: ...
+
+
+class AgentLoginStore:
     """Not thread-safe."""
 
     def __init__(self, login: LoginFile) -> None:
@@ -46,12 +52,9 @@ class LoginStore:
         if self.login.keys.refresh is None:
             raise PermissionError(errno.EACCES, "this login cannot be refreshed")
         with contextlib.ExitStack() as held:
-            directory = os.open(os.path.dirname(self.login.path), os.O_RDONLY | os.O_DIRECTORY)
-            held.callback(os.close, directory)
-            fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            held.enter_context(login_files.locked_directory(os.path.dirname(self.login.path)))
             if lock := self.login.lock:
-                _make_lock(lock)
-                held.callback(_remove_lock, lock)
+                held.enter_context(login_files.lock_by_mkdir(lock))
             self._document = agent_settings.load(self.login.path)
             self._locks = held.pop_all()
         return self._tokens()
@@ -78,22 +81,8 @@ class LoginStore:
                 self._document = agent_settings.overlay(
                     self._document, agent_settings.nested(key, value)
                 )
-        self._write()
+        login_files.overwrite(self.login.path, self._document)
         return self._tokens()
-
-    def _write(self) -> None:
-        is_users = False
-        with contextlib.suppress(EnforcerError, OSError):
-            is_users = not lookup.current().changed(self.login.path)
-        # In place and in one write: a rename would drop the mask that hides it from runs.
-        with open(self.login.path, "r+b") as file:
-            content = json.dumps(self._document).encode()
-            file.write(content.ljust(os.fstat(file.fileno()).st_size))
-            file.flush()
-            os.fsync(file.fileno())
-        if is_users:  # or a later launch would put our change down to a run that could write there
-            with contextlib.suppress(EnforcerError):
-                store.vouch([self.login.path])
 
     def _tokens(self) -> Tokens:
         login, document = self.login, self._document
@@ -104,18 +93,3 @@ class LoginStore:
             expiry=login.expiry(document),
             is_writable=os.access(login.path, os.W_OK),
         )
-
-
-def _make_lock(path: str) -> None:
-    try:
-        os.mkdir(path)
-    except FileExistsError:
-        with contextlib.suppress(FileNotFoundError):
-            if time.time() - os.stat(path).st_mtime > _STALE_LOCK_SECONDS:
-                _remove_lock(path)
-        raise BlockingIOError(errno.EAGAIN, "the agent outside is refreshing it") from None
-
-
-def _remove_lock(path: str) -> None:
-    with contextlib.suppress(OSError):
-        os.rmdir(path)

@@ -1,4 +1,4 @@
-"""The planner's part of a run's MCP servers: their sandboxes, their pins and their paths."""
+"""The planner's part of a run's MCP servers: their sandboxes, pins, logins and paths."""
 
 import errno
 import hashlib
@@ -8,16 +8,27 @@ from collections.abc import Sequence
 
 from enforcer.authority.kinds.base import escape
 from enforcer.authority.operations import BUILT_IN
+from enforcer.authority.state import SERVER_PREFIX
 from enforcer.config.files import Resolution, resolve_links
 from enforcer.config.mcp import Server
 from enforcer.config.mcp_operations import with_shipped_tools
+from enforcer.config.mcp_settings import Definition
+from enforcer.errors import EnforcerError
+from enforcer.integrations.registry import client_config
+from enforcer.protocol import plan as launches
 from enforcer.protocol.gateway import McpServer, ResolvedPath
-from enforcer.protocol.plan import Launch, Plan
+from enforcer.protocol.plan import Launch, Offer, Plan
 from enforcer.protocol.view_paths import shows, within_any
+from enforcer.text import printable, quoted
 from enforcer.user.lib.guard.from_plan import policy_of
 from enforcer.user.lib.guard.guard import preview
+from enforcer.user.lib.planning import mcp_needs
 from enforcer.user.lib.planning.launch import PreparedLaunch
-from enforcer.user.lib.planning.mcp_servers import ServerPlanner, Start
+from enforcer.user.lib.planning.mcp_import import Imported
+from enforcer.user.lib.planning.mcp_logins import OwnLogins
+from enforcer.user.lib.planning.mcp_servers import ServerPlanner, Start, offers_of
+from enforcer.user.planner.logins import LoginStore
+from enforcer.user.planner.mcp_logins import ServerLoginStore
 from enforcer.user.planner.pins import Pin
 
 
@@ -25,32 +36,96 @@ class McpServers:
     def __init__(
         self, launch: Launch, prepared: PreparedLaunch, plan: Plan, forbidden: Sequence[str]
     ) -> None:
-        operations = BUILT_IN | {operation.name: operation for operation in plan.operations}
-        profile = prepared.profile
-        planner = ServerPlanner(launch, plan, profile.view, operations, forbidden, prepared.hiding)
         self.for_gateway: dict[str, McpServer] = {}
-        self._planner = planner
+        self.logins: dict[str, LoginStore] = {}
+        self._launch = launch
+        self._prepared = prepared
         self._plan = plan
+        self._forbidden = forbidden
+        self._dirs = prepared.hiding.dirs
+        self._planner = ServerPlanner(
+            launch, plan, prepared.profile.view, forbidden, prepared.hiding
+        )
         self._pins: dict[str, Pin] = {}
-        self._sandboxes = {}
-        for name, declared in profile.mcp.items():
-            server, line = _described(declared), None
-            if server.command:
-                start = planner.start(name, server)
-                sandbox, line = planner.sandbox(name, server, start), start_line(server, start)
-                command = [*sandbox.command, hashlib.sha256(line.encode()).hexdigest()]
-                self._sandboxes[name] = sandbox.model_copy(update={"command": command})
-            pin = self._pins[name] = Pin(plan.home, name, server)
-            self.for_gateway[name] = McpServer(
-                server=server, start=line, pin_path=pin.path, offered_path=pin.offered_path
+        self._sandboxes: dict[str, launches.Server] = {}
+        self._notices: list[str] = []
+        self._in_root: list[str] = []
+        for name, declared in prepared.roster.servers.items():
+            self._add(name, _described(declared), prepared.roster.imported.get(name))
+
+    def _add(self, name: str, server: Server, imported: Imported | None) -> None:
+        pin = self._pins[name] = Pin(self._plan.home, name, server)
+        definition = imported.definition if imported else Definition(server)
+        line, problem = None, imported.problem if imported else None
+        if server.url and not (server.credentials or "authorization" in definition.headers):
+            files = [OwnLogins.of(self._plan.home), *filter(None, [imported and imported.logins])]
+            label = imported.label if imported else name
+            store = ServerLoginStore(label, server.url, files, definition.client)
+            self.logins[SERVER_PREFIX + name] = store
+        elif server.command:
+            offers = self._offers(name, server)
+            try:
+                line = self._add_sandbox(name, server, offers, imported)
+            except EnforcerError as error:
+                if not imported:  # the user asked for it in this very launch
+                    raise
+                problem = str(error).removeprefix(f"mcp.{name}: ")
+        if problem:
+            self._notices.append(f"the MCP server {quoted(name)} cannot start: {problem}")
+        elif definition.unset:
+            unset = printable(", ".join(definition.unset))
+            self._notices.append(
+                f"the MCP server {quoted(name)} refers to {unset}, which is not set"
             )
+        self.for_gateway[name] = McpServer(
+            server=server,
+            start=line,
+            pin_path=pin.path,
+            offered_path=pin.offered_path,
+            headers=dict(definition.headers),
+            secrets=definition.secrets if imported else [],
+            has_login=SERVER_PREFIX + name in self.logins,
+            problem=problem,
+            if_it_exits=mcp_needs.if_it_exits(name, server),
+        )
+
+    def _offers(self, name: str, server: Server) -> list[Offer]:
+        operations = BUILT_IN | {operation.name: operation for operation in self._plan.operations}
+        flags, environment = self._prepared.roster.flags.get(name, ()), self._launch.environment
+        return offers_of(name, server, operations, self._dirs, self._forbidden, environment, flags)
+
+    def _add_sandbox(
+        self, name: str, server: Server, offers: list[Offer], imported: Imported | None
+    ) -> str:
+        """Returns the line that starts it."""
+        plan, caches = self._plan, self._prepared.profile.view.caches
+        indexes, _ = client_config(self._prepared.schemas, offers, [], plan.cwd)
+        server = server.model_copy(update={"environment": indexes | server.environment})
+        server, needs = mcp_needs.of_any(server, offers, caches, self._dirs)
+        if imported:
+            server, needs = mcp_needs.of_imported(server, needs, imported, plan, self._dirs)
+        start = self._planner.start(name, server, needs)
+        sandbox = self._planner.sandbox(name, server, needs, start)
+        if imported:
+            self._notices += mcp_needs.unseen_paths(name, server, sandbox.view, self._dirs)
+            self._in_root += [name] * (start.directory == "/")
+        line = start_line(server, start)
+        command = [*sandbox.command, hashlib.sha256(line.encode()).hexdigest()]
+        self._sandboxes[name] = sandbox.model_copy(update={"command": command})
+        return line
 
     def extended_plan(self) -> Plan:
         plan, planner = self._plan, self._planner
+        notices = [*plan.notices, *planner.notices, *self._notices]
+        if self._in_root:
+            notices.append(
+                "these MCP servers have secrets or grants, so they start in / and not in the "
+                f"project: {', '.join(self._in_root)}"
+            )
         changes = {
             "servers": self._sandboxes,
             "protected_paths": [*plan.protected_paths, *planner.code],
-            "notices": [*plan.notices, *planner.notices],
+            "notices": notices,
         }
         return plan.model_copy(update=changes)
 

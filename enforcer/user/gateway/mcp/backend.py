@@ -5,42 +5,46 @@ import json
 from collections.abc import Callable
 
 from enforcer.authority.kinds.web import join_authority, split_url
+from enforcer.authority.operations import Effect
 from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX
-from enforcer.config.mcp import Server
+from enforcer.config.mcp_operations import USE
 from enforcer.config.operations import CredentialSchema
-from enforcer.protocol.gateway import CheckServerCode, Done
+from enforcer.protocol.gateway import CheckServerCode, Done, McpServer
 from enforcer.protocol.http import Credential
 from enforcer.text import quoted
 from enforcer.user.gateway.context import Context
-from enforcer.user.gateway.mcp.http import Http
-from enforcer.user.gateway.mcp.rpc import RpcError, ServerLost
+from enforcer.user.gateway.mcp.dialling import require_encryption
+from enforcer.user.gateway.mcp.endpoint import Endpoint
+from enforcer.user.gateway.mcp.http import Http, NotStreamable
+from enforcer.user.gateway.mcp.login import Login
+from enforcer.user.gateway.mcp.rpc import RpcError, ServerExited, ServerLost, Unavailable
 from enforcer.user.gateway.mcp.session import Session
+from enforcer.user.gateway.mcp.sse import Sse
 from enforcer.user.gateway.mcp.stdio import Stdio
 from enforcer.user.gateway.mcp.transport import Transport
 from enforcer.user.gateway.monitor_client import Actor, MonitorClient
 
 MAX_STARTS = 10
 STARTING_SECONDS = 120
+_MAX_REPORTS = 4
 
 
 class Backend:
     def __init__(
-        self,
-        name: str,
-        server: Server,
-        start: str | None,
-        context: Context,
-        on_change: Callable[[], None],
+        self, name: str, planned: McpServer, context: Context, on_change: Callable[[], None]
     ) -> None:
         # The sandbox that is lent each call's effects. A remote server has none.
-        self.holder = SERVER_PREFIX + name if start else None
+        self.holder = SERVER_PREFIX + name if planned.start else None
         self._name = name
-        self._server = server
-        self._start = start
+        self._planned = planned
+        self._server = planned.server
+        self._start = planned.start
         self._context = context
         self._on_change = on_change
         self._opening: asyncio.Task[Session] | None = None
         self._starts = 0
+        self._login: Login | None = None
+        self._reported: set[str] = set()
 
     async def session(self, monitor: MonitorClient) -> Session:
         """A client that gives up waiting does not stop the start."""
@@ -49,7 +53,19 @@ class Backend:
             opening = self._opening = asyncio.create_task(self._open(monitor))
         return await asyncio.shield(opening)
 
+    def report(self, error: Unavailable, monitor: MonitorClient) -> None:
+        """Agents show a server's failure only on request, so the run's summary has it too."""
+        if error.cause not in self._reported and len(self._reported) < _MAX_REPORTS:
+            self._reported.add(error.cause)
+            hint = self._planned.if_it_exits if isinstance(error, ServerExited) else ""
+            effect = Effect(USE.name, {"server": self._name})
+            Actor(monitor, MAIN_HOLDER).failed(
+                effect, f"this MCP server could not be used: {error.cause}{hint}"
+            )
+
     async def _open(self, monitor: MonitorClient) -> Session:
+        if self._planned.problem:
+            raise RpcError(self._planned.problem)  # the launch has said so
         try:
             return await self._try(monitor, probe=True)
         except ServerLost:
@@ -57,32 +73,51 @@ class Backend:
             if not self._start:
                 raise
             return await self._try(monitor, probe=False)
+        except NotStreamable as error:
+            try:
+                return await self._try(monitor, probe=False, legacy=True)
+            except NotStreamable:
+                raise error from None
 
-    async def _try(self, monitor: MonitorClient, *, probe: bool) -> Session:
+    async def _try(self, monitor: MonitorClient, *, probe: bool, legacy: bool = False) -> Session:
         session = Session(self._on_change)
-        transport = await self._transport(monitor, session)
+        transport: Transport
+        if url := self._server.url:
+            endpoint = await self._endpoint(url, Actor(monitor, MAIN_HOLDER))
+            transport = (Sse if legacy else Http)(endpoint, session.on_message)
+        else:
+            transport = await self._stdio(monitor, session)
         try:
             async with asyncio.timeout(STARTING_SECONDS):
                 await session.open(transport, probe=probe)
         except TimeoutError:
             transport.close()
-            raise RpcError(f"it did not answer within {STARTING_SECONDS} s") from None
+            raise Unavailable(f"it did not answer within {STARTING_SECONDS} s") from None
         except BaseException:
             transport.close()
             raise
         return session
 
-    async def _transport(self, monitor: MonitorClient, session: Session) -> Transport:
+    async def _endpoint(self, url: str, actor: Actor) -> Endpoint:
+        planned, context = self._planned, self._context
+        credentials = [await self._header(url, scope) for scope in self._server.credentials]
+        headers = {name.encode(): value.encode() for name, value in planned.headers.items()}
+        headers |= dict(each.header for each in credentials)
+        spellings = [spelling for each in credentials for spelling in each.spellings]
+        spellings += [spelling for each in planned.secrets for spelling in _spellings(each)]
+        if planned.secrets or b"authorization" in headers:
+            require_encryption(url, context)
+        if planned.has_login and self._login is None:
+            self._login = Login(self._name, url, context, actor)
+        return Endpoint(url, context, actor, headers, spellings, self._login)
+
+    async def _stdio(self, monitor: MonitorClient, session: Session) -> Transport:
         scopes = self._server.credentials
-        if url := self._server.url:
-            headers = [await self._header(url, scope) for scope in scopes]
-            has_connect_grant = Actor(monitor, MAIN_HOLDER).has_connect_grant
-            return Http(url, self._context, headers, has_connect_grant, session.on_message)
         assert self._start
         try:
             await self._context.planner.ask(CheckServerCode(server=self._name), Done)
         except OSError as error:
-            raise RpcError(str(error.strerror)) from error
+            raise Unavailable(str(error.strerror)) from error
         secrets = [(await self._secret(scope)).decode() for scope in scopes]
         variables = {
             name: secret
@@ -91,20 +126,21 @@ class Backend:
         }
         self._starts += 1
         if self._starts > MAX_STARTS:
-            raise RpcError(f"it has been started {MAX_STARTS} times in this run, and keeps exiting")
-        spellings = [spelling for secret in secrets for spelling in _spellings(secret)]
+            raise Unavailable(
+                f"it has been started {MAX_STARTS} times in this run, and keeps exiting"
+            )
+        spellings = [
+            spelling for each in (*secrets, *self._planned.secrets) for spelling in _spellings(each)
+        ]
         stdio = Stdio(self._name, monitor, spellings, session.on_message)
         await stdio.start(self._start, variables)
         return stdio
 
     async def _header(self, url: str, scope: CredentialSchema) -> Credential:
-        scheme, host, port, _ = split_url(url.partition("?")[0])
+        _, host, port, _ = split_url(url.partition("?")[0])
         if scope.hosts and join_authority(host, port) not in scope.hosts:
-            raise RpcError(f"the credential {quoted(scope.name)} is not for {host}")
-        if scheme == "http" and not self._context.dialler.is_direct(host, port):
-            raise RpcError(
-                "a credential is not sent over plain HTTP; give the server an https:// url"
-            )
+            raise Unavailable(f"the credential {quoted(scope.name)} is not for {host}")
+        require_encryption(url, self._context)
         secret, header = await self._secret(scope), scope.header.lower()
         usual = "Bearer " if header == "authorization" else ""
         prefix = usual if scope.prefix is None else scope.prefix
@@ -112,7 +148,7 @@ class Backend:
 
     async def _secret(self, scope: CredentialSchema) -> bytes:
         if (secret := await self._context.credentials.secret(scope.name)) is None:
-            raise RpcError(
+            raise Unavailable(
                 f"it needs the credential {quoted(scope.name)}; "
                 f"the user can give it with --credential {scope.name}=env:VARIABLE"
             )
@@ -125,4 +161,4 @@ def _is_up(opening: asyncio.Task[Session]) -> bool:
 
 
 def _spellings(secret: str) -> list[bytes]:
-    return [secret.encode(), json.dumps(secret)[1:-1].encode()]
+    return [secret.encode(errors="replace"), json.dumps(secret)[1:-1].encode()]

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from enforcer.authority.kinds import KINDS, arguments
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Effect, Operation
-from enforcer.authority.selections import NOWHERE
+from enforcer.authority.selections import NOWHERE, spell
 from enforcer.authority.state import Grant
+from enforcer.authority.tool_calls import whole_tool
 from enforcer.config.mcp import Tool
 from enforcer.config.mcp_operations import ABSENT, CALL, operation_name
 from enforcer.config.operations import SLOT
@@ -33,6 +34,7 @@ class Reading(NamedTuple):
     effects: list[Effect]
     arguments: Json  # what the server is sent: each path as it was judged
     results: Mapping[str, str] = {}  # for selectors: name -> place in the structured result
+    leads_to: str | None = None  # the selection for the whole tool, if that is to be offered
 
 
 class Reader:
@@ -66,11 +68,12 @@ class Reader:
                 INVALID_PARAMS,
             )
         tool = f"{self._server}/{name}"
-        patterns = [
-            json.loads(grant.patterns["arguments"])
+        naming = [
+            grant
             for grant in grants
             if grant.operation == CALL.name and KINDS["name"].covers(grant.patterns["tool"], tool)
         ]
+        patterns = [json.loads(grant.patterns["arguments"]) for grant in naming]
         # What the user left open is data, and stays out of the journal like any other body.
         shown = {
             key: None
@@ -79,7 +82,11 @@ class Reader:
             for key, value in given.items()
         }
         effect = Effect(CALL.name, {"tool": tool, "arguments": arguments.encode(shown)})
-        return Reading([effect], given)
+        # The whole tool would pass over a description, or a limit that the user has set.
+        is_limited = any(name in each.name for each in self._tools) or any(
+            grant.witness.channel != "approval" for grant in naming
+        )
+        return Reading([effect], given, {}, None if is_limited else spell(whole_tool(effect), CALL))
 
     async def _read(self, tool: Tool, name: str, given: Json) -> Reading:
         if unknown := sorted(given.keys() - {*tool.user_arguments, *tool.data, *tool.when}):

@@ -5,7 +5,7 @@ from functools import partial
 
 from enforcer.text import printable, quoted
 from enforcer.user.gateway.mcp import rpc
-from enforcer.user.gateway.mcp.rpc import CURRENT, META, OLDER, Json, RpcError
+from enforcer.user.gateway.mcp.rpc import CURRENT, META, OLDER, Json, RpcError, Unavailable
 from enforcer.user.gateway.mcp.server_proxy import ServerProxy
 from enforcer.user.gateway.monitor_client import Actor, Denied
 from enforcer.user.gateway.tasks import Tasks
@@ -155,6 +155,8 @@ class Client:
                     return None
                 return await self._describe_server(method, params)
         except RpcError as error:
+            if isinstance(error, Unavailable):
+                proxy.report(error, actor)
             raise RpcError(f"MCP server {quoted(proxy.name)}: {error}", error.code) from error
 
     async def _describe_server(self, method: str, params: Json) -> Json:

@@ -27,7 +27,7 @@ class Hub:
         self._proxies: dict[str, ServerProxy] = {}
         for name, planned in setup.servers.items():
             tools = PinnedTools(name, RemotePin(name, planned, context.planner))
-            backend = Backend(name, planned.server, planned.start, context, tools.invalidate)
+            backend = Backend(name, planned, context, tools.invalidate)
             reader = Reader(name, planned.server.tools, operations, context.planner)
             self._proxies[name] = ServerProxy(name, backend, tools, reader)
         self._clients = 0

@@ -4,6 +4,8 @@ import json
 import math
 from typing import Any
 
+from enforcer.text import quoted
+
 Json = dict[str, Any]
 
 CURRENT = "2026-07-28"
@@ -32,8 +34,20 @@ class RpcError(Exception):
         self.data = data
 
 
-class ServerLost(RpcError):
+class Unavailable(RpcError):
+    """Why a server cannot be used. `cause` holds none of its words, so it can be journalled."""
+
+    def __init__(self, cause: str, said: str = "") -> None:
+        super().__init__(f"{cause}, saying {quoted(said)}" if said else cause)
+        self.cause, self.said = cause, said
+
+
+class ServerLost(Unavailable):
     """The server is gone or cannot be reached, so this is no answer of its own."""
+
+
+class ServerExited(ServerLost):
+    pass
 
 
 def decode(raw: bytes) -> Json:

@@ -11,7 +11,7 @@ from enforcer.user.gateway.mcp import rpc
 from enforcer.user.gateway.mcp.backend import Backend
 from enforcer.user.gateway.mcp.calls import Reader, Reading
 from enforcer.user.gateway.mcp.pinned_tools import PinnedTools
-from enforcer.user.gateway.mcp.rpc import Json, RpcError
+from enforcer.user.gateway.mcp.rpc import Json, RpcError, Unavailable
 from enforcer.user.gateway.mcp.session import Progress, Session
 from enforcer.user.gateway.monitor_client import Actor, Denied
 
@@ -35,6 +35,9 @@ class ServerProxy:
         session = await self._backend.session(actor.monitor)
         await self.pinned_tools.load(session, actor, afresh=afresh)
         return session
+
+    def report(self, error: Unavailable, actor: Actor) -> None:
+        self._backend.report(error, actor.monitor)
 
     async def call(self, actor: Actor, params: Json, progress: Progress | None) -> Json:
         name, given = _text(params, "name"), _arguments(params)
@@ -88,7 +91,7 @@ class ServerProxy:
         schema: Json,
         progress: Progress | None,
     ) -> Json:
-        permits, loans = await self._spend(actor, session, reading.effects)
+        permits, loans = await self._spend(actor, session, reading)
         try:
             with actor.acting(permits):
                 result = await session.ask(method, request, schema, progress)
@@ -107,12 +110,12 @@ class ServerProxy:
         return result
 
     async def _spend(
-        self, actor: Actor, session: Session, effects: list[Effect]
+        self, actor: Actor, session: Session, reading: Reading
     ) -> tuple[list[Permit], list[str]]:
         """A local server is lent the effects that were just paid for, until the call returns."""
-        if not effects:
+        if not (effects := reading.effects):
             return [], []
-        reserved = await actor.check("reserve", effects)
+        reserved = await actor.check("reserve", effects, leads_to=reading.leads_to)
         with actor.preparing(reserved):
             await session.transport.prepare()
         verdict = await actor.verdict("use", effects, reserved, lend_to=self._backend.holder)

@@ -11,7 +11,7 @@ from typing import Any
 
 from enforcer.user.gateway.mcp import rpc
 from enforcer.user.gateway.mcp.http import SessionEnded
-from enforcer.user.gateway.mcp.rpc import CURRENT, META, OLDER, Json, RpcError, ServerLost
+from enforcer.user.gateway.mcp.rpc import CURRENT, META, OLDER, Json, RpcError, Unavailable
 from enforcer.user.gateway.mcp.transport import Transport
 from enforcer.user.gateway.tasks import Tasks
 
@@ -113,7 +113,7 @@ class Session:
         try:
             async with asyncio.timeout(_PROBE_SECONDS):
                 found = await self._ask_once("server/discover", {})
-        except ServerLost:
+        except Unavailable:
             raise
         except (RpcError, TimeoutError):
             return False

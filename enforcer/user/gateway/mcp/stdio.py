@@ -3,19 +3,21 @@
 import asyncio
 import contextlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 
 from enforcer.errors import EnforcerError
 from enforcer.protocol.messages import Dismiss
-from enforcer.text import quoted
 from enforcer.user.gateway.masking import Mask
 from enforcer.user.gateway.mcp import rpc
-from enforcer.user.gateway.mcp.rpc import Json, RpcError, ServerLost
+from enforcer.user.gateway.mcp.rpc import Json, RpcError, ServerExited, ServerLost
 from enforcer.user.gateway.mcp.transport import Listener
 from enforcer.user.gateway.monitor_client import MonitorClient
 from enforcer.user.gateway.tasks import Tasks
 
-_STDERR_TAIL = 600
+_STDERR_TAIL = 8192
+_STDERR_SHOWN = 600
+_STACK_FRAME = re.compile(r"\n +at .*")  # Node and Java print these after the message
 _STDERR_SECONDS = 1
 _MAX_UNREAD = 4 * rpc.MAX_MESSAGE
 
@@ -35,7 +37,7 @@ class Stdio:
         self._pipes: list[asyncio.BaseTransport] = []
         self._tasks = Tasks()
         self._errors = b""
-        self._ending: str | None = None
+        self._ending: ServerLost | None = None
 
     @property
     def is_open(self) -> bool:
@@ -55,7 +57,7 @@ class Stdio:
 
     async def prepare(self) -> None:
         if self._ending:
-            raise ServerLost(self._ending)
+            raise self._ending.with_traceback(None)
 
     async def request(self, message: Json, schema: Json) -> Json:
         await self.prepare()
@@ -73,13 +75,13 @@ class Stdio:
     def cancel(self, identifier: int) -> None:
         self._send({"method": "notifications/cancelled", "params": {"requestId": identifier}})
 
-    def close(self, why: str = "it was stopped") -> None:
+    def close(self, why: ServerLost | None = None) -> None:
         if self._ending:
             return
-        self._ending = why
+        self._ending = why or ServerLost("it was stopped")
         for answer in self._waiting.values():
             if not answer.done():
-                answer.set_exception(ServerLost(why))
+                answer.set_exception(self._ending)
         self._monitor.send(Dismiss(name=self._name))
         self._tasks.cancel()
         for pipe in self._pipes:
@@ -91,7 +93,7 @@ class Stdio:
         self._input.write(rpc.encode(message))
         if self._input.get_write_buffer_size() > _MAX_UNREAD:
             self._input.abort()
-            self.close("it stopped reading its input")
+            self.close(ServerLost("it stopped reading its input"))
 
     async def _reader(self, descriptor: int) -> asyncio.StreamReader:
         reader = asyncio.StreamReader(rpc.MAX_MESSAGE)
@@ -102,18 +104,20 @@ class Stdio:
         return reader
 
     async def _read(self, output: asyncio.StreamReader, errors: asyncio.Task[None]) -> None:
-        mask, why = Mask(self._secrets), "its output could not be read"
+        mask, why = Mask(self._secrets), ServerLost("its output could not be read")
         try:
             while line := await output.readline():
                 self._take(mask.whole(line))
                 await asyncio.sleep(0)  # a flood of lines must not hold up the rest of the gateway
             await asyncio.wait([errors], timeout=_STDERR_SECONDS)
-            said = self._errors.decode(errors="replace").strip()
-            why = f"it exited, saying {quoted(said)}" if said else "it exited"
+            said = _STACK_FRAME.sub("", self._errors.decode(errors="replace")).strip()[
+                -_STDERR_SHOWN:
+            ]
+            why = ServerExited("it exited", said)
         except ValueError:
-            why = f"it sent a message of more than {rpc.MAX_MESSAGE} bytes"
+            why = ServerLost(f"it sent a message of more than {rpc.MAX_MESSAGE} bytes")
         except RpcError as error:
-            why = str(error)
+            why = ServerLost(str(error))
         finally:
             self.close(why)
 

@@ -53,20 +53,31 @@ class Start(NamedTuple):
     variables: dict[str, str | None]  # None: unset
 
 
+class Needs(NamedTuple):
+    """What a stdio server needs beyond what its table says."""
+
+    offers: Sequence[Offer] = ()  # its own grants
+    holds_secret: bool = False
+    cwd: str | None = None  # where it must start
+    code: Sequence[str] = ()  # to show it: what its script imports
+    installs: Sequence[str] = ()  # directories from which its program takes the server
+
+    def is_privileged(self, server: Server) -> bool:
+        return bool(server.credentials or self.offers or self.holds_secret)
+
+
 class ServerPlanner:
     def __init__(
         self,
         launch: Launch,
         plan: Plan,
         section: ViewSection,
-        operations: Mapping[str, Operation],
         forbidden: Sequence[str],
         hiding: Hiding,
     ) -> None:
         self._launch = launch
         self._plan = plan
         self._section = section
-        self._operations = operations
         self._forbidden = forbidden
         self._hiding = hiding
         self._dirs = locate(launch.cwd, launch.environment)
@@ -75,13 +86,13 @@ class ServerPlanner:
         self.notices: list[str] = []
         self._code: dict[str, ProgramCode] = {}
 
-    def start(self, name: str, server: Server) -> Start:
+    def start(self, name: str, server: Server, needs: Needs) -> Start:
         plan = self._plan
-        program, *arguments = (_absolute(word, self._dirs.origin) for word in server.command)
+        program, *arguments = (absolute_word(word, self._dirs.origin) for word in server.command)
         given = plan.environment | server.environment
         found = _candidates(program, given["PATH"], plan.cwd)
-        if not (server.credentials or server.grants):
-            return Start([found[0], *arguments], plan.cwd, {**server.environment})
+        if not needs.is_privileged(server):
+            return Start([found[0], *arguments], needs.cwd or plan.cwd, {**server.environment})
         # It has credentials or grants that the run lacks, so it must load no code a run can write.
         with reporting_os_errors():
             paths = {
@@ -97,11 +108,13 @@ class ServerPlanner:
                 if os.path.isabs(value) and not self._safe_entries(name, key, value)
             )
             program, code = self._first_safe(name, found, paths["PATH"])
+            self._add_directories(name, code, needs)
         code.searched.update(filter(None, paths["PATH"].split(":")))
         for key in paths.keys() - {"PATH"}:
             code.installs.update(filter(None, paths[key].split(":")))
         self._code[name] = code
-        return Start([program, *arguments], "/", {**server.environment, **paths, **unset})
+        variables = {**server.environment, **paths, **unset}
+        return Start([program, *arguments], needs.cwd or "/", variables)
 
     def recheck(self, name: str) -> None:
         """Call at each start, since runs may have written files. Raises EnforcerError."""
@@ -109,12 +122,10 @@ class ServerPlanner:
             if name in self._code and (untrusted := self._code[name].first_untrusted()):
                 raise EnforcerError(f"mcp.{name} holds more than a run does, and {untrusted}")
 
-    def sandbox(self, name: str, server: Server, start: Start) -> launches.Server:
-        plan = self._plan
-        offers = offers_of(
-            name, server, self._operations, self._dirs, self._forbidden, self._launch.environment
-        )
-        readable = [*self._section.readable, *map(escape, _files_in(start.command[1:]))]
+    def sandbox(self, name: str, server: Server, needs: Needs, start: Start) -> launches.Server:
+        plan, offers = self._plan, list(needs.offers)
+        own = [*_files_in(start.command[1:]), *needs.code]
+        readable = [*self._section.readable, *map(escape, own)]
         # No cache is shared with the run, which could leave code there for the server to load.
         section = self._section.model_copy(update={"readable": readable, "persistent": []})
         launch = self._launch.model_copy(update={"command": start.command})
@@ -139,8 +150,18 @@ class ServerPlanner:
             command=command,
             offers=offers,
             view=view,
-            is_privileged=bool(server.credentials or server.grants),
+            is_privileged=needs.is_privileged(server),
         )
+
+    def _add_directories(self, name: str, code: ProgramCode, needs: Needs) -> None:
+        whole = {*needs.installs, *filter(None, [needs.cwd])}
+        if problem := self._writable_code(
+            ProgramCode({*whole, *needs.code}, {*whole, *needs.code})
+        ):
+            raise EnforcerError(f"mcp.{name}: {problem}")
+        code.installs |= whole | {path for path in needs.code if path.endswith("/node_modules")}
+        code.beside |= {path: True for path in needs.code if path not in code.installs}
+        self.code += filter(_is_owned_by_user, needs.code)
 
     def _first_safe(self, name: str, programs: Sequence[str], path: str) -> tuple[str, ProgramCode]:
         problems = []
@@ -294,12 +315,15 @@ def offers_of(
     dirs: LaunchDirs,
     forbidden: Sequence[str],
     host_environment: Mapping[str, str],
+    flags: Sequence[tuple[str, Witness]] = (),
 ) -> list[Offer]:
     """The server's own grants. Raises Malformed."""
     offers = []
-    for index, text in enumerate(server.grants):
-        place = f"mcp.{name}.grants[{index}]"
-        witness = Witness(Source.USER, "profile", place, text)
+    in_profile = [
+        (text, Witness(Source.USER, "profile", f"mcp.{name}.grants[{index}]", text))
+        for index, text in enumerate(server.grants)
+    ]
+    for text, witness in (*in_profile, *flags):
         try:
             offers += resolve_selection(
                 text,
@@ -311,11 +335,11 @@ def offers_of(
                 host_environment,
             )
         except Malformed as error:
-            raise Malformed(f"{place}: {error}") from error
+            raise Malformed(f"{witness.place}: {error}") from error
     return offers
 
 
-def _absolute(word: str, origin: Origin) -> str:
+def absolute_word(word: str, origin: Origin) -> str:
     if word.startswith("~/"):
         return origin.home + word[1:]
     if word in (".", "..") or word.startswith(("./", "../")):

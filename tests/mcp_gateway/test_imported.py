@@ -1,0 +1,144 @@
+"""Servers in the user's own settings of an agent, with no profile that declares them."""
+
+import json
+import sys
+
+import pytest
+import tomli_w
+
+from tests.mcp_gateway.support import HERE, TOKEN, Client, Remote, declare, suggested
+from tests.support.servers import TcpServer
+
+EVERY_TOOL = "mcp.call * *=* uses=any"
+
+
+def call(server, tool, **arguments):
+    """A shell command that makes one call."""
+    params = {"name": tool, "arguments": arguments}
+    message = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+    return f"echo '{message}' | enforcer mcp {server}"
+
+
+def installed(user, directory):
+    """A server of two modules, as people keep one in a checkout of its own."""
+    user.write(directory / "hostile.py", (HERE / "hostile.py").read_text())
+    user.write(directory / "pyproject.toml")
+    script = user.write(directory / "main.py", "import hostile\nhostile.main()")
+    return {"command": sys.executable, "args": ["-S", str(script)]}
+
+
+def text_of(line):
+    answer = json.loads(line)
+    return (
+        answer["result"]["content"][0]["text"] if "result" in answer else answer["error"]["message"]
+    )
+
+
+@pytest.mark.both_modes
+def test_claudes_servers_get_their_secrets_and_a_broken_one_stops_nothing(user):
+    local = installed(user, user.home / "src/notes")
+    in_project = installed(user, user.project / "tools")
+    documents = user.mkdir(user.home / "My Documents")
+    with Remote() as remote:
+        servers = {
+            "notes": {"command": "replaced-by-the-local-one"},
+            "wiki.corp": {
+                "type": "http",
+                "url": remote.url + "?team=${TEAM:-web}",
+                "headers": {"Authorization": "Bearer ${WIKI}"},
+            },
+            "boxed": {"command": "docker", "args": ["run", "-i", "image"]},
+            "gone": {"command": "no-such-program"},
+            "odd": {"command": "cat", "args": "REAL-not-a-list"},
+            "exposed": in_project | {"env": {"API_KEY": "REAL-exposed-1"}},
+            "quits": {"command": "false"},
+            "off": local,
+        }
+        variables = {"NOTES_TOKEN": TOKEN, "SHELF": str(documents)}
+        here = {"mcpServers": {"notes": local | {"env": variables}}, "disabledMcpServers": ["off"]}
+        projects = {str(user.project): here, "/elsewhere": {"mcpServers": {"other": local}}}
+        user.write(
+            user.home / ".claude.json", json.dumps({"mcpServers": servers, "projects": projects})
+        )
+        user.write(user.home / ".claude/settings.json", '{"env": {"WIKI": "REAL-wiki-0123"}}')
+        user.write(".mcp.json", json.dumps({"mcpServers": {"cloned": {"url": remote.url}}}))
+        calls = [call(name, "report") for name in ("notes", "wiki-corp", "exposed", "quits")]
+        search = "env; cat ~/.claude/.claude.json ~/.claude/settings.json; enforcer mcp cloned"
+        done = user.run(
+            "\n".join([*calls, search]), EVERY_TOOL, "write ./", flags=["--profile", "claude"]
+        )
+    notes, wiki, exposed, quits, rest = done.stdout.split("\n", 4)
+    report = json.loads(text_of(notes))
+    assert (report["reversed"], report["cwd"]) == (TOKEN[::-1], "/")
+    assert report["environment"]["CLAUDE_PROJECT_DIR"] == str(user.project)
+    assert "seen" in text_of(wiki)
+    assert {each["authorization"] for each in remote.headers_seen} == {"Bearer REAL-wiki-0123"}
+    assert "the run may write" in text_of(exposed) and "it exited" in text_of(quits)
+    assert '"wiki.corp"' in rest and '"other"' not in rest and '"off"' not in rest
+    everything = done.stdout + done.stderr + json.dumps(user.journal())
+    assert "REAL" not in everything and TOKEN not in everything
+    for told in (
+        "'boxed' cannot start: a container",
+        "'gone' cannot start: there is no program 'no-such-program'",
+        "'odd' cannot start: its 'args' has the wrong form",
+        "'exposed' cannot start: the run may write",
+        """--grant 'mcp:notes read "~/My Documents/"'""",
+        "start in / and not in the project: notes",
+        "'quits': this MCP server could not be used: it exited",
+        "there is no MCP server 'cloned'",
+    ):
+        assert told in done.stderr
+
+
+def test_a_server_is_given_the_grant_that_its_refusal_names(user):
+    entry = installed(user, user.home / "src/notes") | {"env_vars": ["NOTES_TOKEN"]}
+    user.write(user.home / ".codex/config.toml", tomli_w.dumps({"mcp_servers": {"notes": entry}}))
+    options = {"profile": "codex", "env": {"NOTES_TOKEN": TOKEN}}
+    with TcpServer() as service:
+        with Client(user, **options) as client:
+            whole = suggested(client.refused("attempt", port=service.port))
+        assert whole == "mcp.call notes/attempt *=* uses=any"
+        with Client(user, whole, f"connect 127.0.0.1:{service.port}", **options) as client:
+            assert client.allowed("attempt", port=service.port) == "[false]"
+            client.refused("report")
+        (own,) = (line for line in client.stderr.splitlines() if "mcp:notes" in line)
+        script = (
+            f"{call('notes', 'attempt', port=service.port)}; : </dev/tcp/127.0.0.1/{service.port}"
+        )
+        done = user.run(script, whole, suggested(own), flags=["--profile", "codex"])
+    assert text_of(done.stdout) == "[true]" and done.returncode == 1
+
+
+def test_a_profile_adds_to_a_server_and_the_file_with_its_secret_is_hidden(user):
+    entry = installed(user, user.home / "src/notes") | {"env": {"NOTES_TOKEN": TOKEN, "A": "$FROM"}}
+    settings = {"mcpServers": {"notes": entry, "no": entry}, "mcp": {"excluded": ["no"]}}
+    user.write(user.home / ".gemini/settings.json", "\ufeff// mine\r\n" + json.dumps(settings))
+    user.write(user.home / ".gemini/.env", 'export FROM="a file"\r\n')
+    declare(user, '[[mcp.notes.tools]]\nname = "report"\n[mcp.absent]\ngrants = ["write a"]')
+    script = (
+        f"{call('notes', 'report')}; grep -rh notes-secret ~/.gemini /run/agents; enforcer mcp no"
+    )
+    done = user.run(script, "read ~/", flags=["--profile", "gemini", "--profile", "tools"])
+    report = json.loads(text_of(done.stdout))
+    assert (report["reversed"], report["environment"]["A"]) == (TOKEN[::-1], "a file")
+    assert "there is no MCP server 'no'; this run has notes\n" in done.stderr
+
+
+def test_settings_of_a_run_or_a_project_name_no_server(user):
+    with Remote() as remote:
+        entry = {"type": "http", "url": remote.url, "headers": {"X-Key": "${SECRET}"}}
+        planted = json.dumps({"mcpServers": {"notes": entry}})
+        user.write("cloned/.claude.json", planted)
+        settings = user.write(user.home / ".claude.json", "{}")
+        assert user.run(f"echo '{planted}' > ~/.claude.json", f"write {settings}").returncode == 0
+
+        def launch(**variables):
+            options = {"flags": ["--profile", "claude"], "env": {"SECRET": TOKEN, **variables}}
+            return user.run(call("notes", "report"), EVERY_TOOL, **options).stderr
+
+        assert "that file is the project's" in launch(CLAUDE_CONFIG_DIR="cloned")
+        assert f"enforcer trust {settings}" in launch()
+        assert not remote.headers_seen
+        assert user.enforcer("trust", settings).returncode == 0
+        launch()
+    assert remote.headers_seen[0]["x-key"] == TOKEN
