@@ -26,7 +26,7 @@ COMMANDS = {
     "lease": "inside a run: request and list leases, and ask why something was refused",
     "delegate": "inside a run: start a command with part of your authority",
     "hook": "inside a run: answer an agent's hook",
-    "mcp": "inside a run: reach an MCP server through the gateway",
+    "mcp": "log in to a remote MCP server; inside a run: reach a server through the gateway",
 }
 # Where a command's module lies, unless it is in user/cli.
 _ELSEWHERE = {
@@ -54,6 +54,8 @@ def main() -> int:
         print(complaint + _usage(), file=sys.stderr)
         return 2
     module = "enforcer." + _ELSEWHERE.get(name, f"user.cli.{name}")
+    if name == "mcp" and len(arguments) > 1 and arguments[0] in ("login", "logout"):
+        module = "enforcer.user.cli.mcp_login"
     try:
         status: int = __import__(module, fromlist=["main"]).main(arguments)
         sys.stdout.flush()

@@ -5,6 +5,7 @@ No program parses the two texts: what one needs to know is in another field.
 """
 
 import posixpath
+import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -165,8 +166,9 @@ def for_holder(denial: Denial, holder: str) -> Denial:
     if holder == MAIN_HOLDER or denial.selection is None:
         return denial
     if holder.startswith(SERVER_PREFIX):
-        selection = quoted(denial.selection)
-        remedy = f"from outside the sandbox, add {selection} to that server's grants in the profile"
+        # A server connects and saves again and again, so one use would not help it.
+        selection = re.sub(r" uses=\w+$", "", denial.selection) + " uses=any"
+        remedy = f"allow it to that MCP server, at launch, with {as_flag(f'{holder} {selection}')}"
     else:
         flag = as_flag(denial.selection)
         remedy = f"its parent can pass it on with enforcer delegate {flag}, if it has that itself"

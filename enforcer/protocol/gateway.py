@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from enforcer.authority.operations import Operation
 from enforcer.config.mcp import Server
+from enforcer.config.mcp_oauth import Client
 from enforcer.config.operations import OperationSchema
 from enforcer.protocol.http import OwnIndexes
 from enforcer.protocol.messages import Model, one_of
@@ -36,6 +37,11 @@ class McpServer(Model):
     start: str | None  # a line to pass on unchanged to its sandbox; None for a server at a URL
     pin_path: str  # these two are only shown to the user
     offered_path: str
+    headers: dict[str, str] = {}
+    secrets: list[str] = []  # to mask, beyond its `credentials`
+    has_login: bool = False  # whether to look for an OAuth login, under the scope mcp:NAME
+    problem: str | None = None  # why it cannot be used
+    if_it_exits: str = ""  # advice for the user
 
 
 class Secrets(Model):
@@ -242,6 +248,7 @@ class Tokens(Reply):
     identity: str = ""
     expiry: float | None = None  # seconds since 1970
     is_writable: bool = False
+    client: Client | None = None  # of an MCP server's login
 
 
 class Pinned(Reply):

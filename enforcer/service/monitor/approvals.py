@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from enforcer import clock
-from enforcer.authority import checker, denials, grants
+from enforcer.authority import checker, denials, grants, tool_calls
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Effect
@@ -50,6 +50,7 @@ class Answer(Model):
 class Question:
     id: int
     selection: Selection  # what "once" grants
+    for_run: Selection
     text: str
     lines: list[str]
     deadline: float
@@ -73,6 +74,8 @@ class Approvals:
         self._hints = hints
         self._send_to_client = send_to_client
         self._enabled = enabled
+        # An MCP tool that nothing describes is asked about in a terminal even without `--ask`.
+        self._asks_about_tools = enabled or can_prompt
         self.can_prompt = can_prompt
         self._ids = itertools.count(1)
         self._open: dict[str, Question] = {}
@@ -85,16 +88,21 @@ class Approvals:
         return [each for each in self._open.values() if not each.is_answered]
 
     def would_ask(self, effect: Effect, denial: Denial, holder: str) -> bool:
-        text = self._selection_to_ask(effect, denial, holder)
+        text = self._selection_to_ask(effect, denial, holder) if self._enabled else None
         return text is not None and (text in self._open or self._has_room())
 
     def hold(self, connection: Connection, check: Check) -> bool:
         """Whether the Check now waits for the user. If not, it is still to be checked."""
-        if not (self._enabled and check.may_ask) or check.step == "preview" or check.leases:
+        is_tool = self._asks_about_tools and check.leads_to is not None
+        if not ((self._enabled or is_tool) and check.may_ask):
+            return False
+        if check.step == "preview" or check.leases:
             return False
         verdict = self._preview(check)
         effect, denial = check.effects[verdict.denied_effect], verdict.denial
         if denial is None or (text := self._selection_to_ask(effect, denial, check.holder)) is None:
+            return False
+        if not (self._enabled or tool_calls.offers_whole_tool(effect, denial, check.leads_to)):
             return False
         waiting = sum(len(each.waiting) for each in self._open.values())
         if waiting >= MAX_WAITING or not (text in self._open or self._has_room()):
@@ -115,9 +123,7 @@ class Approvals:
         if answer.choice == "no":
             self._refuse(question, float("inf"))
             return True
-        selection = question.selection._replace(uses=None)
-        if answer.choice == "once":
-            selection = question.selection
+        selection = question.selection if answer.choice == "once" else question.for_run
         span = spell(selection, self._run.ledger.state.operations[selection.operation])
         witness = Witness(Source.USER, "approval", events.approval_place(question.id, place), span)
 
@@ -147,7 +153,7 @@ class Approvals:
 
     def close(self) -> None:
         """The command is gone, so nothing more is asked."""
-        self._enabled = False
+        self._enabled = self._asks_about_tools = False
         for question in self.questions:
             self._close_question(question, "withdrawn")
             self._release(question, allowed=False)
@@ -157,7 +163,7 @@ class Approvals:
 
     def _selection_to_ask(self, effect: Effect, denial: Denial, holder: str) -> str | None:
         """The selection to ask for, if a yes would really let the effect through."""
-        if not self._enabled or holder != MAIN_HOLDER or denial.selection is None:
+        if holder != MAIN_HOLDER or denial.selection is None:
             return None
         state, now = self._run.ledger.state, clock.now()
         selection = _for_once(state, effect, denial)
@@ -198,7 +204,10 @@ class Approvals:
             sight=self._sight(effect),
             once=selection,
         )
-        question = Question(next(self._ids), selection, text, lines, clock.now() + ANSWER_SECONDS)
+        for_run, deadline = selection._replace(uses=None), clock.now() + ANSWER_SECONDS
+        if tool_calls.offers_whole_tool(effect, denial, check.leads_to):
+            for_run = tool_calls.whole_tool(effect)
+        question = Question(next(self._ids), selection, for_run, text, lines, deadline)
         self._open[text] = question
         self._run.ledger.recorder.asked(question.id, effect.operation, text, process, seen_in)
         if self.can_prompt:

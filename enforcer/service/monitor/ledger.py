@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from enforcer import clock
-from enforcer.authority import delegation, grants, leases, observations, workflows
+from enforcer.authority import delegation, grants, leases, observations, tool_calls, workflows
 from enforcer.authority.checker import attempt, proofs_for
 from enforcer.authority.denials import (
     Denial,
@@ -203,7 +203,9 @@ class Ledger:
                 recorder.consumed(state, lease, proofs, process)
 
     def _deny(self, check: Check, index: int, denial: Denial) -> Verdict:
-        if check.leads_to and denial.code == "not-granted":
+        if tool_calls.offers_whole_tool(check.effects[index], denial, check.leads_to):
+            denial = tool_calls.with_whole_tool(self.state, denial, check.effects[index])
+        elif check.leads_to and denial.code == "not-granted":
             if not self.state.operations[check.effects[index].operation].is_download:
                 denial = with_guess(denial, check.leads_to)
             elif check.holder == MAIN_HOLDER:  # a client's name means nothing to `delegate`

@@ -3,7 +3,7 @@
 import json
 import re
 
-from enforcer.authority import denials
+from enforcer.authority import denials, tool_calls
 from enforcer.authority.codes import Code
 from enforcer.authority.denials import Denial
 from enforcer.authority.operations import Effect
@@ -27,6 +27,10 @@ _DIRECTORY = [
     ("once", "one save of ANY file in or below this directory"),
     ("for the run", "any change in or below it, deleting too"),
     ("either way", "the run can read all of it"),
+]
+_WHOLE_TOOL = [
+    ("once", "this one call"),
+    ("for the run", "EVERY call of this tool, with any arguments"),
 ]
 _UNSEEN = {"hidden": "HIDDEN from the run", "outside": "outside the run's view"}
 
@@ -64,6 +68,8 @@ def lines(
         rows.append(("with", f"{', '.join(operation.brings)} there, for the run"))
     if operation.is_download and once.ttl:
         rows += _install(once.patterns["package"], once.ttl, denial, leads_to)
+    elif tool_calls.offers_whole_tool(effect, denial, leads_to):
+        rows += _WHOLE_TOOL
     elif leads_to and not operation.is_download:
         rows.append(("next", f"probably {quoted(leads_to)}, which a yes does not allow"))
     if process:

@@ -107,9 +107,11 @@ def _plan(launch: Launch, gateway: Channel, ceiling: Ceiling | None) -> _Planned
         writelog.tidy(state)
     prepared = planning.prepare(launch, forbidden, ceiling)
     profile, routes = prepared.profile, parse_routes(launch.connect_to)
-    scopes, of_servers = credential_scopes(prepared.schemas), mcp.credentials(profile.mcp)
+    scopes = credential_scopes(prepared.schemas)
+    of_servers = mcp.credentials(prepared.roster.servers)
     home = prepared.plan.home
     credentials = Credentials(launch, home, scopes, forbidden, prepared.accounts, of_servers)
+    credentials.keep_out(prepared.roster.secrets, prepared.roster.secret_files)
     upstream_ca = ""
     if launch.upstream_ca:
         upstream_ca = read_upstream_ca(os.path.join(launch.cwd, launch.upstream_ca))
@@ -117,7 +119,7 @@ def _plan(launch: Launch, gateway: Channel, ceiling: Ceiling | None) -> _Planned
     authority = Hello.model_validate(gateway.receive()).certificate
     plan = complete_plan(prepared, credentials, (upstream_ca + authority).encode())
     plan.notices.extend(flag_notices(launch.variables, launch.environment, plan.environment))
-    servers = McpServers(launch, prepared, plan, forbidden) if profile.mcp else None
+    servers = McpServers(launch, prepared, plan, forbidden) if prepared.roster.servers else None
     if servers:
         plan = servers.extended_plan()
     network = HostNetwork(profile.agents, forbidden)
@@ -138,7 +140,8 @@ def _plan(launch: Launch, gateway: Channel, ceiling: Ceiling | None) -> _Planned
     grants = LiveGrants(launch, prepared, network, forbidden)
     grants.begin(plan)
     indexes = OwnIndexFinder(launch.environment, prepared.hiding.dirs.untrusted_root)
-    api = GatewayApi(gateway, network, credentials.logins, servers, indexes)
+    logins = {**credentials.logins, **(servers.logins if servers else {})}
+    api = GatewayApi(gateway, network, logins, servers, indexes)
     return _Planned(plan, setup, grants, api)
 
 

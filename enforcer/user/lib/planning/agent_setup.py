@@ -28,6 +28,7 @@ from enforcer.protocol.view_paths import shows, within_any
 from enforcer.text import printable, quoted
 from enforcer.user.lib.planning.agent_accounts import ChosenAccount, InstalledAgent
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs
+from enforcer.user.lib.planning.mcp_roster import Roster
 from enforcer.user.lib.planning.offers import patterns_of, resolve_selection
 from enforcer.user.lib.planning.profile_files import SHIPPED, LoadedProfile
 from enforcer.user.lib.planning.toolchains import own_command
@@ -49,13 +50,16 @@ class AgentSetup:
     def __init__(
         self, launch: Launch, files: Sequence[LoadedProfile], profile: Profile, dirs: LaunchDirs
     ) -> None:
-        self._servers = list(profile.mcp)
         self._agents = []
         for name, agent in profile.agents.items():
             installed = InstalledAgent(name, agent, dirs, launch.environment)
             origin = [loaded.entry.path for loaded in files if name in loaded.profile.agents][-1]
             choice = installed.choose(launch.credentials)
             self._agents.append(_Agent(installed, choice, origin, dirs))
+
+    @property
+    def installed(self) -> list[InstalledAgent]:
+        return [agent.installed for agent in self._agents]
 
     @property
     def choices(self) -> list[ChosenAccount]:
@@ -76,9 +80,9 @@ class AgentSetup:
         view = profile.view.model_copy(update={"readable": readable, "hide": hide})
         return profile.model_copy(update={"view": view})
 
-    def apply(self, plan: Plan, operations: Mapping[str, Operation]) -> Plan:
+    def apply(self, plan: Plan, operations: Mapping[str, Operation], servers: Roster) -> Plan:
         for agent in self._agents:
-            plan = agent.apply(plan, operations, self._servers)
+            plan = agent.apply(plan, operations, servers)
         return plan.model_copy(update={"notices": [*plan.notices, *self._notices(plan)]})
 
     def _notices(self, plan: Plan) -> Iterator[str]:
@@ -129,7 +133,7 @@ class _Agent:
                 raise Malformed(f"{printable(self._where)}: {error}") from error
         return offers
 
-    def apply(self, plan: Plan, operations: Mapping[str, Operation], servers: list[str]) -> Plan:
+    def apply(self, plan: Plan, operations: Mapping[str, Operation], servers: Roster) -> Plan:
         view, agent, name = plan.view, self.agent, self.installed.name
         home, usual = plan.home, self._slots["directory"]
         if shows(view.visible, usual, home) or within_any(usual, view.links):
@@ -222,7 +226,7 @@ class _Agent:
             if is_within(path, real) and not within_any(os.path.dirname(path), carried):
                 yield directory + path.removeprefix(real), path
 
-    def _files(self, directory: str, servers: list[str]) -> Iterator[tuple[str, str]]:
+    def _files(self, directory: str, servers: Roster) -> Iterator[tuple[str, str]]:
         described: dict[str, list[File]] = {}
         for layer in self._layers:
             for name, file in layer.files.items():
@@ -254,7 +258,7 @@ class _Agent:
             yield os.path.join(directory, name), base64.b64encode(content).decode()
 
     def _move_managed(
-        self, described: dict[str, list[File]], servers: list[str]
+        self, described: dict[str, list[File]], servers: Roster
     ) -> dict[str, agent_settings.Document]:
         """Takes out the files that would have to be root's. Returns them by where they now go."""
         moved: dict[str, agent_settings.Document] = {}
@@ -270,9 +274,9 @@ class _Agent:
         return moved
 
     def _document(
-        self, source: str | None, files: list[File], servers: list[str]
+        self, source: str | None, files: list[File], servers: Roster
     ) -> agent_settings.Document:
-        own = whole = self.installed.document(source)
+        own = self.installed.document(source)
         for file in files:
             if file.keep is not None:
                 own = agent_settings.only_keys(own, map(self._split, file.keep))
@@ -281,16 +285,7 @@ class _Agent:
             )
         tables = [agent_settings.map_strings(file.defaults, self._fill) for file in files]
         tables += [own, *(agent_settings.map_strings(file.set, self._fill) for file in files)]
-        for key in filter(None, (file.mcp for file in files)):
-            program = own_command() or "enforcer"
-            ours = {name: {"command": program, "args": ["mcp", name]} for name in servers}
-            tables.append(agent_settings.nested(key, ours))
-            theirs = agent_settings.get(whole, key)
-            if isinstance(theirs, dict) and (left := sorted(theirs.keys() - ours.keys())):
-                self._notices.append(
-                    f"the MCP servers in {quoted(source or '')} are left out "
-                    f"({printable(', '.join(left))}); name them in a profile, as [mcp.NAME]"
-                )
+        tables += [servers.settings(self.installed.name, file.mcp) for file in files if file.mcp]
         document: agent_settings.Document = reduce(agent_settings.overlay, tables)
         return document
 

@@ -11,6 +11,7 @@ from enforcer.authority.operations import BUILT_IN, Operation
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Source, Witness
 from enforcer.authority.workflows import Workflow
+from enforcer.config.mcp_operations import with_operations
 from enforcer.config.operations import OperationSchema, to_operations
 from enforcer.config.profile import Profile, merge
 from enforcer.errors import EnforcerError
@@ -38,6 +39,7 @@ from enforcer.user.lib.planning.agent_setup import AgentSetup
 from enforcer.user.lib.planning.git_setup import GitSetup
 from enforcer.user.lib.planning.hiding import Hiding
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs, locate
+from enforcer.user.lib.planning.mcp_roster import Roster
 from enforcer.user.lib.planning.offers import patterns_of, resolve_selection
 from enforcer.user.lib.planning.profile_files import LoadedProfile
 from enforcer.user.lib.planning.tools import ToolSetup
@@ -50,6 +52,7 @@ class PreparedLaunch(NamedTuple):
     profile: Profile
     schemas: list[OperationSchema]
     hiding: Hiding
+    roster: Roster
     accounts: Sequence[ChosenAccount] = ()  # they hold real keys
 
 
@@ -80,15 +83,19 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         profile_trust.require(loaded, dirs)
     ceiling_checks.check_launch(ceiling, files, launch.connect_to, dirs)
     profile = merge(loaded.profile for loaded in files)
-    schemas, operations = load_operations(files)
+    agents = AgentSetup(launch, files, profile, dirs)
+    roster = Roster(profile.mcp, agents.installed, dirs, has_ceiling=ceiling is not None)
+    schemas, operations = load_operations(files, roster)
 
     offers = profile_offers(files, operations, dirs, forbidden, launch.environment)
-    agents = AgentSetup(launch, files, profile, dirs)
+    offers += roster.offers()
     tools = ToolSetup(agents.extend(profile), launch.environment, dirs)
     profile = _with_hide_patterns_per_base(tools.profile, dirs)
     offers += agents.offers(operations, forbidden)
     for number, text in enumerate(launch.grants, 1):
         witness = Witness(Source.USER, "flag", f"--grant {number}", text)
+        if roster.take_grant(witness):
+            continue
         offers += resolve_selection(
             text,
             witness,
@@ -124,6 +131,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
     notices += [
         *dirs.notices,
         *tools.notices,
+        *roster.notices,
         *git.untrusted_gitdir_notices(dirs),
         *toolchains.untrusted_path_notices(variables, dirs),
         *own_files.notices(dirs, install, patterns_of(offers, "write")),
@@ -157,8 +165,8 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
     for apply in (user_sockets.apply, gnupg.apply):
         plan = apply(plan, launch.environment)
     plan = git_setup.apply(plan)
-    plan = _without_granted_caches(agents.apply(plan, operations))
-    return PreparedLaunch(plan, profile, schemas, hiding, agents.choices)
+    plan = _without_granted_caches(agents.apply(plan, operations, roster))
+    return PreparedLaunch(plan, profile, schemas, hiding, roster, agents.choices)
 
 
 def _without_granted_caches(plan: Plan) -> Plan:
@@ -173,7 +181,7 @@ def _without_granted_caches(plan: Plan) -> Plan:
 
 
 def load_operations(
-    files: Sequence[LoadedProfile],
+    files: Sequence[LoadedProfile], roster: Roster | None = None
 ) -> tuple[list[OperationSchema], dict[str, Operation]]:
     """The shipped operations and those of these profiles. Each may refer to earlier ones."""
     own: list[OperationSchema] = []
@@ -187,10 +195,9 @@ def load_operations(
                 operations = to_operations(schemas)
             except Malformed as error:
                 raise Malformed(f"{printable(loaded.entry.path)}: operations: {error}") from error
-    if any(loaded.profile.mcp for loaded in files):
-        from enforcer.config.mcp_operations import with_operations  # imported only if it is needed
-
-        operations = with_operations(merge(loaded.profile for loaded in files).mcp, operations)
+    servers = roster.described if roster else merge(loaded.profile for loaded in files).mcp
+    if servers or (roster and roster.has_left_out):
+        operations = with_operations(servers, operations)
     return schemas, operations
 
 
