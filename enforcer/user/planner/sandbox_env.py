@@ -10,7 +10,7 @@ from enforcer.protocol.view_paths import outermost, within_any
 from enforcer.user.lib.planning import stand_ins
 from enforcer.user.lib.planning.hiding import Hiding
 from enforcer.user.lib.planning.launch import PreparedLaunch
-from enforcer.user.planner import trust_stores
+from enforcer.user.planner import browser_trust, trust_stores
 from enforcer.user.planner.credentials import Credentials
 
 
@@ -25,6 +25,7 @@ def complete_plan(prepared: PreparedLaunch, credentials: Credentials, certificat
         and not credentials.found_in(value)
     }
     files, trusting = trust_stores.for_sandbox(certificates, environment)
+    files |= browser_trust.files(certificates, plan)
     placeholders, git_settings = client_config(
         prepared.schemas, plan.offers, credentials.names, plan.cwd
     )
