@@ -1,7 +1,7 @@
 """git's smart HTTP protocol. A push names its refs in packet lines at the start of the body."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from enforcer.authority.denials import Denial
@@ -10,15 +10,17 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.git import is_repository_path, short_ref, site_of, split_refs
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import NOWHERE
+from enforcer.config.operations import OperationSchema
 from enforcer.integrations.common import refusals
 from enforcer.integrations.common.reader import GrantIndex, HttpCall, Reader, unreadable
+from enforcer.integrations.git import lfs
 from enforcer.protocol.http import Reading, Response, Unreadable
 
 FETCH, PUSH, DELETE, LOOKUP = "git.fetch", "git.push", "git.delete", "git.lookup"
 MAX_COMMAND_BYTES = 128 << 10
 MAX_REFS = 500
 _FLUSH = b"0000"
-_PATH = re.compile(r"/(.+)/(info/refs|git-upload-pack|git-receive-pack)")
+_PATH = re.compile(r"/(.+)/(info/refs|git-upload-pack|git-receive-pack|info/lfs/(.+))")
 _OID = "(?:[0-9a-f]{40}|[0-9a-f]{64})"
 _SHALLOW = re.compile(f"shallow {_OID}\n?")
 _COMMAND = re.compile(rf"{_OID} ({_OID}) (refs/[^\0-\x20\x7f~^:?*\[\\]{{1,250}})(?:\0(.*))?\n?")
@@ -30,6 +32,9 @@ class _Push(NamedTuple):
 
 
 class GitReader(Reader):
+    def __init__(self, schemas: Sequence[OperationSchema]) -> None:
+        self._lfs = lfs.Lfs()
+
     def scheme(self, host: str, port: int, granted: GrantIndex) -> str | None:
         sites = (site_of(remote) for remote in granted.destinations(LOOKUP))
         return "https" if (host if port == 443 else f"{host}:{port}") in sites else None
@@ -44,6 +49,9 @@ class GitReader(Reader):
         except Malformed:
             return None
         scope = call.scope_of(call.site)
+        if match[3]:
+            repository = lfs.Repository(remote, scope, call.url.removesuffix(match[3]))
+            return await self._lfs.read(call, repository, match[3])
         lookup, fetch = (Effect(name, {"repository": remote}) for name in (LOOKUP, FETCH))
         # Listing refs is free under a fetch grant, so that a clone spends one use.
         listing = lookup if call.granted.covering(fetch) else fetch

@@ -1,0 +1,102 @@
+"""Git LFS, nbstripout and the hook managers, from a home where each was already used."""
+
+import json
+
+import pytest
+
+from tests.everyday.programs import installed
+from tests.git_setup.support import bare, settings
+from tests.support.github import TOKEN
+from tests.support.lfs import GitHubWithLfs
+from tests.support.servers import CertificateAuthority
+
+REJECT = "git diff --cached --name-only | { ! grep -q secret; }"
+COMMITS = """echo a > plain; git add plain; git commit -qm plain > /dev/null
+    echo a > secret; git add secret; git commit -qm secret > /dev/null || echo rejected
+    git rm -qf secret; git rm -q plain; git commit -qm undone > /dev/null; git log -2 --format=%s"""
+PRE_COMMIT = {"id": "a", "name": "a", "language": "system", "entry": f"sh -c '{REJECT}'"}
+MANAGERS = {
+    "husky": (".husky/pre-commit", REJECT, "husky"),
+    "lefthook": (
+        "lefthook.yml",
+        json.dumps({"pre-commit": {"commands": {"a": {"run": REJECT}}}}),
+        "lefthook install",
+    ),
+    "pre-commit": (
+        ".pre-commit-config.yaml",
+        json.dumps({"repos": [{"repo": "local", "hooks": [PRE_COMMIT]}]}),
+        "pre-commit install",
+    ),
+}
+
+
+@pytest.fixture
+def dev(user):
+    programs = installed("git")
+    user.environment["PATH"] += f":{programs}/bin:{programs}/npm/node_modules/.bin"
+    settings(user, "")
+    return user
+
+
+@pytest.fixture
+def github(workspace):
+    with GitHubWithLfs(workspace / "git", CertificateAuthority(workspace)) as mock:
+        yield mock
+
+
+def test_lfs_objects_go_with_one_push_and_come_with_one_clone(dev, github):
+    settings(dev, '[url "git@github.com:"]\ninsteadOf = https://github.com/\n')
+    bare(dev, "git init -q; git lfs install; git lfs track '*.bin'")
+    bare(dev, "git remote add origin git@github.com:org/proj.git")
+    options = {"flags": [*github.flags, "--credential", "github=env:REAL"], "env": {"REAL": TOKEN}}
+    work = """for n in $(seq 12); do head -c ${n}00000 /dev/urandom > $n.bin; done
+        git add -A; git commit -qm m; git push -q origin HEAD:refs/heads/fix/a"""
+
+    ran = dev.run(work, "write ./", "git.push org/proj ref=other", **options)
+    assert "--grant 'git.push github.com/org/proj ref=fix/a'" in ran.stderr
+    assert github.objects == {}
+
+    push = "git push -q origin HEAD:refs/heads/fix/a"
+    ran = dev.run(push, "write ./", "git.push org/proj ref=fix/*", **options)
+    assert ran.returncode == 0, ran.stderr
+    assert "held" not in ran.stderr
+    assert set(github.objects.values()) == {each.read_bytes() for each in dev.project.glob("*.bin")}
+    assert github.verified == set(github.objects)
+    assert bare(dev, "git lfs fsck; git status --short") == "Git LFS fsck OK\n"
+
+    clone = "git clone -qb fix/a https://github.com/org/proj /tmp/a && cd /tmp/a && sha1sum *.bin"
+    ran = dev.run(clone, "git.fetch org/proj uses=1", **options)
+    assert ran.stdout == bare(dev, "sha1sum *.bin"), ran.stderr
+
+
+def test_nbstripout_strips_a_notebook(dev):
+    output = {"output_type": "stream", "name": "stdout", "text": "private"}
+    cell = {"cell_type": "code", "source": "", "metadata": {}, "execution_count": 1}
+    notebook = {"nbformat": 4, "nbformat_minor": 4, "metadata": {}}
+    dev.write("a.ipynb", json.dumps({**notebook, "cells": [{**cell, "outputs": [output]}]}))
+    bare(dev, "git init -q; nbstripout --install --global")
+    ran = dev.run("git add a.ipynb && git cat-file blob :a.ipynb", "write ./")
+    assert json.loads(ran.stdout)["cells"][0]["outputs"] == []
+
+
+@pytest.mark.parametrize("manager", MANAGERS)
+def test_a_hook_manager_installs_and_runs_in_a_fresh_clone_and_again(dev, manager):
+    file, text, install = MANAGERS[manager]
+    dev.write(file, text)
+    bare(dev, "git init -q; git add -A; git commit -qm first")
+    work, expected = f"set -e; {install} > /dev/null; {COMMITS}", "rejected\nundone\nplain\n"
+
+    ran = dev.run(work, "write ./")
+    assert (ran.stdout, ran.returncode) == (expected, 0), ran.stderr
+    assert "held for your review" in ran.stderr
+    assert "rejected" not in bare(dev, COMMITS.replace("git rm -qf secret;", "git rm -q secret;"))
+
+    accepted = dev.enforcer("accept", "--yes", "last")
+    assert accepted.returncode == 0, accepted.stderr
+    assert bare(dev, COMMITS) == expected
+    assert bare(dev, work) == expected
+    for script in (COMMITS, work):
+        ran = dev.run(script, "write ./")
+        assert (ran.stdout, ran.returncode) == (expected, 0), ran.stderr
+        assert "held" not in ran.stderr
+        assert "git in this run" not in ran.stderr

@@ -1,0 +1,86 @@
+"""The LFS protocol, spoken by curl. The real client's test is among the everyday ones."""
+
+import hashlib
+import json
+
+import pytest
+
+from enforcer.protocol.http import Response
+from tests.support.github import TOKEN
+from tests.support.lfs import SIGNATURE, TICKET, GitHubWithLfs
+
+API = "https://github.com/org/proj.git/info/lfs"
+CLIENT = f"""exec 2>&1
+    post() {{ curl -sS -H 'Content-Type: application/vnd.git-lfs+json' -d "$2" "$1"; }}
+    batch() {{
+        post {API}/objects/batch '{{"operation": "'$1'", "ref": {{"name": "refs/heads/'$3'"}},
+            "objects": [{{"oid": "'$2'", "size": 4}}]}}' | tee /tmp/answer; echo
+    }}
+    href() {{ grep -o "\\"$1\\": {{\\"href\\": \\"[^\\"]*" /tmp/answer | cut -d'"' -f6; }}
+"""
+NEW = hashlib.sha256(b"mine").hexdigest()
+
+
+@pytest.fixture
+def github(workspace, public_ca):
+    with GitHubWithLfs(workspace / "git", public_ca) as mock:
+        yield mock
+
+
+def test_objects_move_by_handles_and_no_token_or_other_host_reaches_the_run(github, run):
+    oid = github.add(b"kept")
+    script = f"""{CLIENT} batch download {oid} main; curl -sSLi $(href download)
+        curl -sS -X PUT -d x $(href download); curl -sS https://store.example/{oid}
+        batch upload {NEW} fix/a; curl -sS -X PUT -d not $(href upload)
+        curl -sS -X PUT -d mine $(href upload)
+        post $(href verify) '{{"oid": "other", "size": 4}}'
+        post $(href verify) '{{"oid": "{NEW}", "size": 4}}'"""
+    shown = run(script, "git.fetch org/proj", "git.push org/proj ref=fix/*").stdout
+    assert "\nkept" in shown
+    assert (github.objects[NEW], github.verified) == (b"mine", {NEW})
+    assert "store.example answered 400" in shown
+    assert not any(secret in shown for secret in (SIGNATURE, TICKET, TOKEN))
+    stored = [seen for seen in github.started if seen.headers["host"] != "github.com"]
+    assert [seen.method for seen in stored] == ["GET", "GET", "PUT", "PUT"]
+
+
+def test_an_upload_needs_a_push_with_a_use_left_and_a_download_a_fetch(github, run):
+    script = f"""{CLIENT} batch download {NEW} main; batch upload {NEW} main
+        batch upload {NEW} fix/a
+        cd /tmp; git init -q; EMAIL=t@mail.example git -c user.name=T commit --allow-empty -qm m
+        git push -q https://github.com/org/proj HEAD:refs/heads/fix/a; batch upload {NEW} fix/a"""
+    shown = run(script, "git.push org/proj ref=fix/*").stdout
+    assert "--grant 'git.fetch github.com/org/proj'" in shown
+    assert "--grant 'git.push github.com/org/proj ref=main'" in shown
+    assert "refs/heads/fix/a" in github.refs("org/proj")
+    assert "too few uses left" in shown
+    assert sum(seen.path.endswith("/batch") for seen in github.started) == 1
+
+
+def test_a_batch_has_one_meaning_and_locks_are_only_listed(desk):
+    reader = desk("git.fetch org/proj")
+    assert reader.send("POST", f"{API}/objects/batch", {"operation": "download"}) == "allowed"
+    for batch in ({"operation": "download", "Operation": "upload"}, {"operation": "upload"}, {}):
+        assert reader.send("POST", f"{API}/objects/batch", batch) == "unreadable-request"
+    assert reader.send("GET", f"{API}/locks?path=a") == "allowed"
+    assert reader.send("POST", f"{API}/locks", {"path": "a"}) == "unknown-effect"
+    assert reader.send("GET", f"{API}/enforcer/{'0' * 32}") == "unreadable-request"
+
+
+@pytest.mark.parametrize(
+    ("href", "status"),
+    [
+        ("https://store.example/a", 200),
+        ("http://store.example/a", 403),
+        ("https://192.0.2.1/a", 403),
+        ("https://localhost/a", 403),
+        ("https://store.example/a b", 403),
+        (None, 403),
+    ],
+)
+def test_a_server_may_offer_only_https_at_a_name(desk, href, status):
+    reader = desk("git.fetch org/proj")
+    reader.send("POST", f"{API}/objects/batch", {"operation": "download"})
+    answer = {"objects": [{"oid": NEW, "size": 4, "actions": {"download": {"href": href}}}]}
+    rewritten = reader.reading.rewrite.apply(Response(200, [], json.dumps(answer).encode()))
+    assert rewritten.status == status
