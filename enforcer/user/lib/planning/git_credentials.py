@@ -23,7 +23,8 @@ _URL_LOGIN = re.compile(
 _PATH = re.compile(r"""(?<![^\s'"!=(])~?/[^\s'"]*""")
 # A value that starts with `$` is looked up when the command runs.
 _TOKEN = re.compile(
-    r"""\b(gh[pousr]_|github_pat_|gl[a-z]{2,4}-|xox[a-z]-|sk-|hf_|npm_|pypi-|AKIA|AIza|eyJ)[\w-]{16}
+    r"""\b(gl(pat|dt|rt|ptt|cbt|oas)-|xox[a-z]-|sk-|AKIA|AIza|eyJ)[\w-]{16}
+    | \b[a-z]{2,6}[_-](pat_)?(?=[a-z0-9]*[A-Z])[A-Za-z0-9]{20}
     | (?i: \b(bearer|basic|token)\ +(?=[\w+/=.~-]*[0-9=])[\w+/=.~-]{8}
          | authorization:\ *\w+\ +[\w+/=.~-]{4}
          | (token|passw(or)?d|passphrase|secret|(api|access)[_-]?key)
