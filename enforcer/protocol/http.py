@@ -4,7 +4,7 @@ The transport checks framing, normalises a request once and hands it to an Inter
 has the effects judged, and forwards exactly that request or sends the refusal.
 """
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable
 from typing import Any, NamedTuple, Protocol
 
 from enforcer.authority.denials import Denial
@@ -88,6 +88,13 @@ Records = list[dict[str, list[str]]]
 Results = Callable[[int, list[str], Any], Awaitable[Records]]
 
 
+class Rewrite(NamedTuple):
+    """An answer with one of these statuses is read whole, and the client gets another."""
+
+    statuses: Container[int]
+    apply: Callable[[Response], Response]
+
+
 class Reading(NamedTuple):
     effects: list[Effect]  # at least one; all are allowed, or the request is refused
     credential: str | None  # the scope whose credential may be added
@@ -96,6 +103,9 @@ class Reading(NamedTuple):
     standing: bool = False  # standing grants cover every effect, so no use can be wasted
     leads_to: str | None = None  # for a look-up: the selection to suggest if it is not granted
     private: bool = False  # the server never takes this without a credential
+    needs: Effect | None = None  # must be allowed too, but spends no use
+    upstream: Request | None = None  # what is sent, with the client's body, in place of its request
+    rewrite: Rewrite | None = None
     headers: Headers | None = None  # what goes upstream in place of the client's
     is_download: bool = False  # the grant names an index, so the journal is told the host
     redirected: Callable[[str], None] | None = None  # is told where the answer redirects to

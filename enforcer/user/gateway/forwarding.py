@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import errno
 from collections.abc import Callable
 
 import h11
 
-from enforcer.protocol.http import Credential, Headers, Unreadable
+from enforcer.protocol.http import Credential, Headers, Response, Rewrite, Unreadable
 from enforcer.user.gateway.clients import Client, HeldBody
 from enforcer.user.gateway.disconnect_watcher import DisconnectWatcher
 from enforcer.user.gateway.masking import Mask
@@ -36,10 +37,12 @@ async def forward(
     observer: Observer | None = None,
     *,
     lacks_login: bool = False,
+    rewrite: Rewrite | None = None,
     redirected: Callable[[str], None] | None = None,
 ) -> None:
     """Raises OSError if either side breaks, and Unreadable if the body turns out malformed."""
-    request = without_conditions(incoming.request) if observer else incoming.request
+    is_read = rewrite is not None and 200 in rewrite.statuses
+    request = without_conditions(incoming.request) if observer or is_read else incoming.request
     start = upstream.head(request, incoming.length, credential)
     await upstream.peer.write(start + upstream.body(body.take(), last=not client.sending))
     body.release()
@@ -57,7 +60,9 @@ async def forward(
             raise LoginRequired
         if redirected and response.status_code in _REDIRECTS:
             redirected(dict(response.headers).get(b"location", b"").decode("latin-1"))
-        if response.status_code == 101:
+        if rewrite and response.status_code in rewrite.statuses:
+            await _pass_rewritten(client, upstream, response, mask, rewrite)
+        elif response.status_code == 101:
             watcher.stop()  # the client's last frames are still to be passed on
             await _switch(client, upstream, response, mask)
         else:
@@ -129,6 +134,25 @@ async def _pass_response(
     if data:
         out += client.http.send(h11.Data(data=data))
     await client.peer.write(out + client.http.send(_END))
+
+
+async def _pass_rewritten(
+    client: Client, upstream: Upstream, response: _Head, mask: Mask | None, rewrite: Rewrite
+) -> None:
+    held = bytearray(upstream.arrived())
+    while upstream.sending:
+        await upstream.fill()
+        held += upstream.arrived()
+        if len(held) > MAX_OBSERVED:
+            raise OSError(errno.EMSGSIZE, f"its answer is longer than {MAX_OBSERVED} bytes")
+    upstream.keep_or_close()
+    new = rewrite.apply(Response(response.status_code, list(response.headers), bytes(held)))
+    masked = mask.whole if mask else bytes
+    headers = [(name, masked(value)) for name, value in new.headers]
+    headers += [(b"content-length", b"%d" % len(new.body))]
+    headers += [(b"connection", b"close")] * client.sending
+    events = h11.Response(status_code=new.status, headers=headers), h11.Data(masked(new.body)), _END
+    await client.peer.write(b"".join(client.http.send(event) or b"" for event in events))
 
 
 def _response_headers(response: _Head, mask: Mask | None) -> Headers:

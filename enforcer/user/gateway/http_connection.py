@@ -116,10 +116,14 @@ class _HttpConnection:
         try:
             if reading.effects[0].operation == REFRESH:
                 return await self._refresh_login(request, body, reading)
+            if reading.needs:
+                self._actor.release(await self._actor.check("reserve", [reading.needs]))
             reserved: Sequence[Permit] = ()
             if not (reading.standing and self._upstream and self._upstream.can_take(request)):
                 while not (reserved := await self._reserve(request, body, reading)):
                     reading = await self._read(request, body)
+            if reading.upstream:
+                request, incoming = reading.upstream, incoming._replace(request=reading.upstream)
             # A use is spent only once there is a connection to send on.
             with self._actor.preparing(reserved):
                 operation = reading.effects[0].operation
@@ -148,6 +152,7 @@ class _HttpConnection:
                     observer,
                     lacks_login=lacks_login,
                     redirected=reading.redirected,
+                    rewrite=reading.rewrite,
                 )
         except Denied as denied:
             return reading.refuse(denied.denial, denied.effect)
