@@ -81,6 +81,14 @@ class Settings(Section):
     redact: list[Regex] = []
 
 
+class Reference(Section):
+    """Files or links in a project, in whose text `pattern` finds paths into the tool's cache."""
+
+    files: Text
+    pattern: Annotated[Regex, AfterValidator(_check_capture)]
+    repair: Text  # the command that fetches what is missing
+
+
 class Tool(Section):
     enabled: bool = True
     programs: list[Annotated[Text, AfterValidator(_check_program)]] = []
@@ -91,6 +99,7 @@ class Tool(Section):
     readable: list[Place] = []
     settings: list[Annotated[Settings, BeforeValidator(_as_table)]] = []
     secrets: list[Place] = []
+    references: list[Reference] = []
     passed: list[VariablePattern] = Field(default=[], alias="pass")
     redact: list[Regex] = []  # from the variables that are passed
     set: dict[Variable, Text] = {}

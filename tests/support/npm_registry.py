@@ -51,6 +51,10 @@ class NpmRegistry(HttpServer):
         }
         return url
 
+    def take(self, stream):
+        """Serve a connection that a proxy has accepted."""
+        self._handle(stream)
+
     def _respond(self, seen):
         url = f"{'https' if self._tls else 'http'}://{seen.headers['host']}{unquote(seen.path)}"
         return Reply(200, self.files[url]) if url in self.files else Reply(404, {})

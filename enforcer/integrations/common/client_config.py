@@ -1,9 +1,35 @@
 """Settings that let the real clients in a run use their grants with no set-up."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from enforcer.authority.selections import Selection
+from enforcer.config.files import peek
+from enforcer.paths import is_within
+from enforcer.protocol.view_paths import shows
+
+_MAX_SETTINGS_BYTES = 256 * 1024
+
+
+class RunSettings(NamedTuple):
+    """The user's settings, as the run will have them."""
+
+    home: str = "/"
+    project: str = "/"  # or else the directory where the run starts
+    environment: Mapping[str, str] = {}
+    copies: Mapping[str, bytes] = {}  # by path
+    shown: Collection[str] = ()  # the host's own paths, which the run sees as they are
+
+    def read(self, path: str) -> str:
+        """Empty if the run has no such file."""
+        if path in self.copies:
+            return os.fsdecode(self.copies[path]).removeprefix("\ufeff")
+        return peek(path, _MAX_SETTINGS_BYTES) if shows(self.shown, path, self.home) else ""
+
+    def can_replace(self, path: str) -> bool:
+        is_private = is_within(path, self.home) and not shows(self.shown, path, self.home)
+        return is_private or path in self.copies
 
 
 class LaunchGrants(NamedTuple):
@@ -16,8 +42,10 @@ class LaunchGrants(NamedTuple):
     # The destinations that were named by a client, as in `pypi.download uv`, under its name.
     by_client: Mapping[str, Sequence[str]] = {}
     cwd: str = "/"  # the command's; its files are hostile, and must never add a destination
+    settings: RunSettings = RunSettings()
 
 
 class ClientConfig(NamedTuple):
     environment: Mapping[str, str] = {}
     git_settings: Sequence[tuple[str, str]] = ()  # a key may repeat
+    files: Mapping[str, str] = {}  # by path, where `can_replace` allows it

@@ -1,4 +1,4 @@
-"""Downloads from an npm registry."""
+"""Downloads from an npm registry, with npm, pnpm, Yarn or bun."""
 
 from pathlib import Path
 
@@ -18,5 +18,5 @@ INTEGRATION = Integration(
     operations=Path(__file__).with_name("operations.toml"),
     load_reader=_reader,
     configure_clients=clients.configure,
-    package_clients=(user_indexes.NPM,),
+    package_clients=user_indexes.CLIENTS,
 )

@@ -9,7 +9,9 @@ from enforcer.authority.kinds.base import as_glob, escape, matches
 from enforcer.config.files import Resolution, read_start, resolve_links
 from enforcer.config.profile import EnvironmentSection, Profile, ViewSection, merge
 from enforcer.config.tools import VARIABLE, Settings, Source, Tool
+from enforcer.integrations.common.volumes import project_volume
 from enforcer.paths import is_within
+from enforcer.protocol.plan import Reference
 from enforcer.protocol.view_paths import OWN_TREES, within_any
 from enforcer.text import printable, quoted
 from enforcer.user.lib.planning import profile_files
@@ -32,6 +34,7 @@ class ToolSetup:
     def __init__(self, profile: Profile, host: Mapping[str, str], dirs: LaunchDirs) -> None:
         self.files: dict[str, str] = {}  # copies of settings, path -> text
         self.environments: list[str] = []
+        self.references: list[Reference] = []
         self.notices: list[str] = []
         self._host, self._dirs = host, dirs
         self._view: dict[str, list[str]] = {"readable": [], "hide": [], "persistent": []}
@@ -80,6 +83,10 @@ class ToolSetup:
             for path in self._paths(place):
                 if not is_shared(os.path.realpath(path), self._dirs.home):
                     self._view["readable"].append(_as_pattern(path))
+        for base in dict.fromkeys((self._dirs.base, self._dirs.cwd)):
+            for each in tool.references:
+                files = os.path.join(glob.escape(base), each.files)
+                self.references.append(Reference(**each.model_dump() | {"files": files}))
         for settings in tool.settings:
             for path in self._paths(settings.file):
                 for file in sorted(glob.glob(as_glob(_as_pattern(path)))):
@@ -196,6 +203,8 @@ class ToolSetup:
         home, value = self._dirs.home, self._host.get(name, "")
         if name in _XDG_DEFAULTS and not os.path.isabs(value):
             return f"{home}/{_XDG_DEFAULTS[name]}"
+        if name == "PROJECT_VOLUME":
+            return project_volume(self._dirs.base, home) or ""
         # Of a list such as GOPATH, tools write to the first.
         return home if name == "HOME" else value.partition(":")[0]
 
