@@ -25,7 +25,7 @@ from enforcer.integrations import (
     pypi,
     rest,
 )
-from enforcer.integrations.common.client_config import LaunchGrants
+from enforcer.integrations.common.client_config import ClientConfig, LaunchGrants, RunSettings
 from enforcer.integrations.common.credential_scopes import Scopes as Scopes
 from enforcer.integrations.common.credential_scopes import is_host_name
 from enforcer.text import quoted
@@ -105,20 +105,24 @@ def client_config(
     offers: Sequence[tuple[Selection, Witness]],
     credential_names: Iterable[str],
     cwd: str,
-) -> tuple[dict[str, str], list[tuple[str, str]]]:
-    """Environment variables, and git settings, of which a key may repeat. Raises Malformed."""
+    settings: RunSettings,
+) -> ClientConfig:
+    """That of all integrations. Raises Malformed."""
     scopes = list(map(credential_scopes(schemas).find, credential_names))
     hosts = {scope.name.removesuffix(":443") for scope in scopes if is_host_name(scope.name)}
     environment: dict[str, str] = {}
     git_settings: list[tuple[str, str]] = []
+    files: dict[str, str] = {}
     for integration in INTEGRATIONS:
         if integration.configure_clients:
             own = [schema for schema in schemas if schema.reader == integration.name]
-            config = integration.configure_clients(_launch_grants(own, offers, hosts, cwd))
+            grants = _launch_grants(own, offers, hosts, cwd)._replace(settings=settings)
+            config = integration.configure_clients(grants)
+            files |= config.files
             environment |= config.environment
             git_settings += config.git_settings
     environment |= {name: PLACEHOLDER for scope in scopes for name in scope.variables}
-    return environment, list(dict.fromkeys(git_settings))
+    return ClientConfig(environment, list(dict.fromkeys(git_settings)), files)
 
 
 def _launch_grants(

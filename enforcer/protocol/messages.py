@@ -197,6 +197,7 @@ class Finished(Model):
     type: Literal["finished"] = "finished"
     needs_closing: bool  # the run has changed the host, so the end check is due
     changed_environments: list[str] = []  # each in its private layer alone
+    dangling: dict[str, str] = {}  # a command -> one of the files that it would repair
 
 
 class Failed(Model):

@@ -65,6 +65,14 @@ class Offer(NamedTuple):
     witness: Witness
 
 
+class Reference(Model):
+    """A tool's `references`, with `files` as an absolute glob."""
+
+    files: str
+    pattern: str
+    repair: str
+
+
 class View(Model):
     """What the sandbox sees beyond its private scratch. Paths are absolute and free of links."""
 
@@ -74,6 +82,7 @@ class View(Model):
     layers: list[str] = Field(default=[], max_length=256)
     environments: list[str] = []  # the layers whose changes the user would expect on the host
     devices: list[str] = []  # the nodes that `device` grants name
+    references: list[Reference] = []
     # Links to recreate, path -> target, where no visible directory brings them: /bin -> usr/bin.
     links: dict[str, str] = {}
     # Existing files and directories below a visible one that are masked and cannot be changed.

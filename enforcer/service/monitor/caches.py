@@ -101,6 +101,13 @@ class Caches:
             fcntl.flock(self._usage_file, fcntl.LOCK_UN)
 
 
+def dangling(path: str, repair: str) -> str:
+    return (
+        f"{quoted(path)} points at packages that only the run's private cache has; "
+        f"to use them outside, run {quoted(repair)} there"
+    )
+
+
 def changed_in_layer(path: str) -> str:
     return (
         f"only the run's private copy of {quoted(path)} was changed; to have the same outside, "

@@ -71,6 +71,8 @@ class Dispatcher:
                 self._run.needs_closing |= message.needs_closing
                 for path in message.changed_environments:
                     self._run.ledger.recorder.summary.alert(caches.changed_in_layer(path))
+                for repair, path in message.dangling.items():
+                    self._run.ledger.recorder.summary.alert(caches.dangling(path, repair))
             case _:
                 self._from_any_worker(connection, message)
 

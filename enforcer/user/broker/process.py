@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import socket
+import time
 
 from enforcer import locations
 from enforcer.kernel import process, scheduling
@@ -16,7 +17,7 @@ from enforcer.protocol.plan import MAX_PLAN, Assignment
 from enforcer.protocol.startup import BrokerStart
 from enforcer.protocol.view_paths import scratch_layer
 from enforcer.protocol.wire import ChannelClosed
-from enforcer.user.broker import kill_writers, layers
+from enforcer.user.broker import kill_writers, layers, references
 from enforcer.user.broker.context import Context
 from enforcer.user.broker.fs_probe import FilesystemProbe
 from enforcer.user.broker.gateway_client import GatewayClient
@@ -42,7 +43,7 @@ def main(start: BrokerStart) -> None:
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     pidfd, context, loop = os.pidfd_open(start.init_pid), None, None
     signal.signal(signal.SIGTERM, lambda *_: _kill(pidfd))
-    monitor.limit = MAX_PLAN
+    monitor.limit, began = MAX_PLAN, time.time_ns()
     job, log_file = Assignment.model_validate(monitor.receive()), monitor.take_descriptor()
     plan, log = job.plan, Leftovers(log_file)
     cache = monitor.take_descriptor() if job.kept_layers else -1
@@ -86,7 +87,10 @@ def main(start: BrokerStart) -> None:
             for path in plan.view.environments
             if layers.has_changed(cache if kept else backing, kept.get(path) or scratch_layer(path))
         ]
-        context.monitor.send(Finished(needs_closing=has_held, changed_environments=changed))
+        dangling = references.dangling(plan.view.references, began)
+        context.monitor.send(
+            Finished(needs_closing=has_held, changed_environments=changed, dangling=dangling)
+        )
     # Exiting would close them too, but only after the slow part: freeing our memory.
     for channel in (monitor, start.gateway):
         with contextlib.suppress(OSError):

@@ -1,8 +1,11 @@
 """Adds the gateway's files and variables to a plan, and takes the secrets out of it."""
 
 import base64
+import os
+from collections.abc import Sequence
 
 from enforcer.errors import EnforcerError
+from enforcer.integrations.common.client_config import RunSettings
 from enforcer.integrations.registry import PLACEHOLDER, client_config
 from enforcer.protocol.gateway import PROXY_VARIABLES
 from enforcer.protocol.plan import Plan, View
@@ -26,15 +29,18 @@ def complete_plan(prepared: PreparedLaunch, credentials: Credentials, certificat
     }
     files, trusting = trust_stores.for_sandbox(certificates, environment)
     files |= browser_trust.files(certificates, plan)
-    placeholders, git_settings = client_config(
-        prepared.schemas, plan.offers, credentials.names, plan.cwd
-    )
-    environment |= trusting | placeholders | dict.fromkeys(credentials.variables, PLACEHOLDER)
-    _add_git_settings(environment, git_settings)
+    copies = {path: base64.b64decode(text) for path, text in plan.view.files.items()}
+    shown = {*plan.view.visible, *plan.view.layers, *plan.view.links}
+    settings = RunSettings(plan.home, plan.project or plan.cwd, environment, copies, shown)
+    clients = client_config(prepared.schemas, plan.offers, credentials.names, plan.cwd, settings)
+    environment |= trusting | dict(clients.environment)
+    environment |= dict.fromkeys(credentials.variables, PLACEHOLDER)
+    _add_git_settings(environment, clients.git_settings)
 
+    copies |= {path: os.fsencode(text) for path, text in clients.files.items()}
+    files = {path: _blanked(content, credentials) for path, content in copies.items()} | files
     encoded = {path: base64.b64encode(content).decode() for path, content in files.items()}
-    carried = {path: _blanked(text, credentials) for path, text in plan.view.files.items()}
-    view = plan.view.model_copy(update={"files": carried | encoded})
+    view = plan.view.model_copy(update={"files": encoded})
     prepared.hiding.add_credentials(credentials.files, credentials.spellings)
     view, notices = stand_ins.choose_at_launch(
         _without_credentials(view, prepared.hiding), prepared.hiding
@@ -56,15 +62,14 @@ def _without_credentials(view: View, hiding: Hiding) -> View:
     return view.model_copy(update=changes)
 
 
-def _blanked(encoded: str, credentials: Credentials) -> str:
+def _blanked(content: bytes, credentials: Credentials) -> bytes:
     """A settings file that is carried in may spell out a key."""
-    content = base64.b64decode(encoded)
     for secret in credentials.spellings:
         content = content.replace(secret, PLACEHOLDER.encode())
-    return base64.b64encode(content).decode()
+    return content
 
 
-def _add_git_settings(environment: dict[str, str], settings: list[tuple[str, str]]) -> None:
+def _add_git_settings(environment: dict[str, str], settings: Sequence[tuple[str, str]]) -> None:
     for key, value in settings:
         count = environment.get("GIT_CONFIG_COUNT") or "0"
         if not count.isdecimal():

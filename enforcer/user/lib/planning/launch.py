@@ -125,7 +125,8 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         if not shows(shown, path, dirs.home) or (path in view.hidden and path in tools.files)
     }
     told = [path for path in view.layers if path in tools.environments]
-    view = view.model_copy(update={"files": encoded, "environments": told})
+    of_tools = {"environments": told, "references": tools.references}
+    view = view.model_copy(update={"files": encoded, **of_tools})
     install = own_files.changeable_install(dirs, launch.environment)
     own_paths = own_files.protected(install, launch.environment)
     notices += [
