@@ -74,6 +74,12 @@ class Missed(TypedDict):
     listed: list[str]  # directories that it looked into
 
 
+class NewServers(TypedDict):
+    """Asks for the servers that the user cannot reach. Each is given once."""
+
+    type: Literal["new-servers"]
+
+
 class Delegate(TypedDict):
     """Starts a sandbox. From then on, the connection carries the messages in client.py."""
 
@@ -87,7 +93,15 @@ class Delegate(TypedDict):
 
 
 Request = (
-    About | LeaseRequest | Preview | ListGrants | ListRefusals | RefusalsSince | Observed | Missed
+    About
+    | LeaseRequest
+    | Preview
+    | ListGrants
+    | ListRefusals
+    | RefusalsSince
+    | Observed
+    | Missed
+    | NewServers
 )
 
 
@@ -192,6 +206,15 @@ class OutsideView(TypedDict):
     partly_shown: list[str]
 
 
+class UnreachableServer(TypedDict):
+    port: int
+    selection: str
+
+
+class ServerPage(TypedDict):
+    items: list[UnreachableServer]
+
+
 class Empty(TypedDict):
     pass
 
@@ -204,6 +227,7 @@ Reply = (
     | RefusalPage
     | RecentRefusals
     | OutsideView
+    | ServerPage
     | Empty
 )
 
@@ -227,3 +251,5 @@ class Ask(Protocol):
     def __call__(self, request: Observed, /) -> Empty: ...
     @overload
     def __call__(self, request: Missed, /) -> OutsideView: ...
+    @overload
+    def __call__(self, request: NewServers, /) -> ServerPage: ...

@@ -67,6 +67,7 @@ def test_an_agent_with_a_key_works_within_its_grant(client, user, provider):
         client.write(protected, "planted"),
         client.mcp("write_file", {"path": "sub/served.txt", "content": "over MCP"}),
         client.mcp("write_file", {"path": "other.txt", "content": "over MCP"}),
+        client.shell("cat ../other/notes.txt"),
     ]
 
     grants = ["write granted.txt", "write sub/"]
@@ -84,6 +85,7 @@ def test_an_agent_with_a_key_works_within_its_grant(client, user, provider):
         assert "you have not allowed" in provider.told(step)
         assert "--grant 'write other.txt'" in provider.told(step)
     assert "found: enforcer-placeholder\nsearched" in provider.told(3)
+    assert "--grant 'read ~/other/notes.txt'" in provider.told(7)
     assert not protected.exists()
     assert "enforcer" not in provider.told(4).replace("enforcer-test", "")
     assert [record["fields"]["path"]["value"] for record in user.journal("held")] == [

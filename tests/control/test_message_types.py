@@ -36,6 +36,7 @@ PAIRS = {
     sandbox_api.RefusalsSince: [sandbox.RefusalsSince],
     sandbox_api.Observed: [sandbox.Observed],
     sandbox_api.Missed: [sandbox.Missed],
+    sandbox_api.NewServers: [sandbox.NewServers],
     Delegate: [sandbox.Delegate],
 }
 

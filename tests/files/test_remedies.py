@@ -103,6 +103,6 @@ def test_a_move_in_a_counted_tree_is_told_to_drop_the_count(user, before):
 def test_repeats_past_a_budget_are_told_how_many_uses_they_need(user):
     script = "for n in 1 2 3 4 5; do echo $n >> log; done"
     result = user.run(script, "write log uses=2")
-    assert "--grant 'write log uses=3' (uses=5 for all 3)" in result.stderr
+    assert "--grant 'write log uses=any' (or uses=5 for just what was tried)" in result.stderr
     assert (user.project / "log").read_text().split() == ["1", "2"]
     assert user.run(script, "write log uses=5").returncode == 0

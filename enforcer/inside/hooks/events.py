@@ -50,7 +50,7 @@ def answer(agent: str, event: Message, ask: "Ask") -> Message | None:
         # A failed call's result quotes the refused value, and must not count as its origin.
         if not notes and not call.name.startswith("mcp_"):
             previews.observe("result", call.label, result, ask)
-        if notes:
+        if notes := notes + _new_servers(ask):
             return agent_formats.context(event, "\n\n".join(notes))
     elif name in agent_formats.PROMPT:
         previews.observe("prompt", "", agent_formats.text_of(event.get("prompt")), ask)
@@ -140,6 +140,15 @@ def _how_to_show(unseen: "UnseenPath", run: "RunInfo") -> str:
     if unseen["selection"] and run["holder"] == "main":
         return f"The user can show it {_now_or_afresh(unseen['selection'], run)}."
     return f"Remedy: {unseen['remedy']}."
+
+
+def _new_servers(ask: "Ask") -> list[str]:
+    return [
+        f"enforcer: you can reach the server on port {server['port']}, but the user's browser "
+        "cannot, as it is inside the sandbox. If they are to open it, tell them to allow that "
+        f"{_now_or_afresh(server['selection'], ask({'type': 'run'}))}."
+        for server in ask({"type": "new-servers"})["items"]
+    ]
 
 
 def _origin(seen_in: str | None) -> str:

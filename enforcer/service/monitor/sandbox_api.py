@@ -20,9 +20,10 @@ from enforcer.protocol import sandbox as protocol
 from enforcer.protocol.messages import Directory, Model, one_of
 from enforcer.protocol.processes import ProcessInfo
 from enforcer.protocol.wire import MAX_FROM_SANDBOX, Channel, Message
-from enforcer.service.monitor import listings
+from enforcer.service.monitor import listings, suggestions
 from enforcer.service.monitor.approvals import Approvals
 from enforcer.service.monitor.event_loop import Connection
+from enforcer.service.monitor.listen_hints import ListenHints
 from enforcer.service.monitor.listings import ListGrants, ListRefusals
 from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.sandbox_lifecycle import Run, Sandbox
@@ -80,6 +81,10 @@ class Missed(Model):
     listed: list[Directory] = Field(max_length=_MAX_MISSED)
 
 
+class NewServers(Model):
+    type: Literal["new-servers"]
+
+
 _REQUEST = one_of(
     About
     | LeaseRequest
@@ -89,6 +94,7 @@ _REQUEST = one_of(
     | RefusalsSince
     | Observed
     | Missed
+    | NewServers
     | Delegate
 )
 
@@ -104,6 +110,7 @@ class SandboxApi:
         approvals: Approvals,
         siblings: Siblings,
         hints: ProvenanceHints,
+        listen_hints: ListenHints,
     ) -> None:
         self._run = run
         self._ledger = run.ledger
@@ -111,6 +118,7 @@ class SandboxApi:
         self._approvals = approvals
         self._siblings = siblings
         self._hints = hints
+        self._listen_hints = listen_hints
         self._view_hints = ViewHints(sandbox, hints)
         self._connections: dict[Connection, None] = {}
         self._cursor = run.ledger.recorder.refusal_count
@@ -164,6 +172,9 @@ class SandboxApi:
                 connection.send(protocol.Empty())
             case Missed():
                 connection.send(self._outside_view(request))
+            case NewServers():
+                servers = self._listen_hints.for_agent(self._sandbox)
+                connection.send(protocol.ServerPage(items=servers))
             case Delegate():
                 del self._connections[connection]
                 self._siblings.delegate(self._sandbox, connection, request)
@@ -264,6 +275,8 @@ class SandboxApi:
         recorder, state = self._ledger.recorder, self._ledger.state
         position = self._cursor if cursor is None else cursor
 
+        writes: set[str] = set()
+
         def unread() -> Iterator[protocol.RecentRefusal]:
             nonlocal position
             first = recorder.refusal_count - len(recorder.recent_refusals) + 1
@@ -271,13 +284,21 @@ class SandboxApi:
                 if number <= position:
                     continue
                 position = number
-                if record["holder"] == self._sandbox.name and number not in self._told:
+                is_news = record["holder"] == self._sandbox.name and number not in self._told
+                facts = record["code"], record["selection"], record["remedy_kind"]
+                if is_news and not suggestions.is_needless(*facts):
                     values = {name: field["value"] for name, field in record["fields"].items()}
                     effect = Effect(record["operation"], values)
                     seen_in = self._hints.origin(state, effect, record["field"])
+                    if suggestions.fits_a_tree(*facts, record["is_strict"]):
+                        writes.add(record["selection"] or "")
                     yield listings.refusal_for_hook(record, seen_in)
 
         items = listings.page(unread())
+        trees = suggestions.trees_for(state, writes)
+        for item in items:
+            if tree := trees.get(item["selection"] or ""):
+                item["selection"], item["remedy_kind"] = tree, "flag"
         if cursor is None:
             self._cursor = position
         return {**self._caller(), "items": items, "cursor": position}

@@ -1,11 +1,9 @@
 """The few lines that the user reads when a run ends."""
 
-import re
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from enforcer.authority.codes import Code
 from enforcer.authority.denials import ONLY_OUTSIDE, Denial, selection_to_delete
 from enforcer.authority.selections import as_flag, default_uses, spell
 from enforcer.authority.state import State
@@ -13,20 +11,13 @@ from enforcer.protocol import findings
 from enforcer.protocol.findings import Finding, OutcomeEvent
 from enforcer.protocol.messages import Outcome
 from enforcer.service.monitor.lost_saves import is_loss
+from enforcer.service.monitor.refusal_summary import RefusalSummary
 from enforcer.text import printable, quoted
 
 _LINES_OF_A_KIND = 8
 _MAX_LINE = 600
 _MAX_PATH = 300
 _MAX_REASON = 1000
-_USES = re.compile(r" uses=([0-9]+)(?: ttl=\S+)?\Z")
-_WHY: dict[Code, str] = {
-    "not-granted": "you have not allowed it",
-    "not-selected": "no allowed call returned it",
-    "budget-spent": "no uses left",
-    "grant-expired": "the grant had expired",
-    "grant-revoked": "the grant was revoked",
-}
 
 
 class _Kind(NamedTuple):
@@ -39,12 +30,6 @@ class _Kind(NamedTuple):
         return self.is_of_file or self.event != "failed"
 
 
-class _Refusal(NamedTuple):
-    denial: Denial
-    operation: str  # the one that was tried
-    program: str | None
-
-
 class Summary:
     def __init__(self, run: str) -> None:
         self.findings: list[Finding] = []
@@ -54,9 +39,8 @@ class Summary:
         self._uncovered: dict[str, int] = {}
         self._run = run
         self._uses: Counter[str] = Counter()
-        self._refusals: Counter[str] = Counter()
-        self._details: dict[str, _Refusal] = {}
-        self._unlisted_refusals = 0
+        self._refusals = RefusalSummary()
+        self._hints: list[str] = []
         # Each kind has its own lines, so that a flood of one cannot hide another.
         self._outcomes: dict[_Kind, Counter[tuple[str, str, str]]] = {}
         self._unlisted: Counter[_Kind] = Counter()
@@ -64,13 +48,15 @@ class Summary:
     def used(self, grant: str, count: int = 1) -> None:
         self._uses[grant] += count
 
-    def refused(self, denial: Denial, operation: str, program: str | None) -> None:
-        key = denial.selection or denial.cause
-        if key not in self._details and len(self._details) >= _LINES_OF_A_KIND:
-            self._unlisted_refusals += 1
-            return
-        self._details.setdefault(key, _Refusal(denial, operation, program))
-        self._refusals[key] += 1
+    def refused(
+        self, denial: Denial, operation: str, program: str | None, *, is_strict: bool = False
+    ) -> None:
+        self._refusals.add(denial, operation, program, is_strict)
+
+    def hint(self, text: str) -> None:
+        """Said at once. Unlike an alert, it is not repeated under --quiet."""
+        self._hints.append(text)
+        self.announce(text)
 
     def alert(self, text: str) -> None:
         if text not in self.alerts and len(self.alerts) < _LINES_OF_A_KIND:
@@ -107,15 +93,12 @@ class Summary:
 
     def lines(self, state: State) -> list[str]:
         lines = self._use_lines(state)
-        for key, refusal in self._details.items():
-            lines += _refusal_lines(refusal, self._refusals[key])
-        if self._unlisted_refusals:
-            lines.append(f"{self._unlisted_refusals:,} more were refused")
+        lines += self._refusals.lines(state)
         lines += self._outcome_lines(is_warning=False)
         lines += findings.remarks(self.findings, self._run, state.origin.cwd)
         if lines:
             lines.append(f"details: enforcer journal show {self._run}")
-        return [printable(_shortened(line, _MAX_LINE)) for line in lines]
+        return [printable(_shortened(line, _MAX_LINE)) for line in (*self._hints, *lines)]
 
     def warnings(self, state: State) -> list[str]:
         """The lines that are printed even under --quiet."""
@@ -169,25 +152,6 @@ class Summary:
         text = spell(grant.selection._replace(uses=uses), operation, state.origin)
         amount = f"{count:,} of {grant.uses:,}" if grant.uses else _times(count)
         return f"used {text} ({amount})"
-
-
-def _refusal_lines(refusal: _Refusal, count: int) -> list[str]:
-    denial, operation, program = refusal
-    by = f" from {program}" if program else ""
-    repeated = f", {_times(count)}" if count > 1 else ""
-    if denial.selection is None:
-        return [f"refused a call{by}{repeated}: {denial.cause}", f"  {denial.remedy}"]
-    what = denial.selection.rsplit(" uses=", 1)[0]
-    # A refused look-up suggests another operation than the one that was tried.
-    is_what_was_tried = what.partition(" ")[0] == operation
-    why = _WHY.get(denial.code) if is_what_was_tried else None
-    headline = f"refused {what if why else 'a call'}{by}{repeated}: {why or denial.cause}"
-    flag = as_flag(denial.selection)
-    remedy = f"to allow it: {flag}" if denial.remedy_kind == "flag" else denial.remedy
-    # The flag stays narrow, since the repeats may be retries of one thing.
-    if denial.code == "budget-spent" and count > 1 and (uses := _USES.search(denial.selection)):
-        remedy += f" (uses={int(uses[1]) + count - 1} for all {count:,})"
-    return [headline, f"  {remedy}"]
 
 
 def headline(outcome: Outcome, destination: str) -> str:

@@ -21,6 +21,7 @@ from enforcer.kernel import file_calls, landlock, ptrace
 from enforcer.kernel.files import AT_FDCWD, reopening_path
 from enforcer.kernel.seccomp import Listener
 from enforcer.protocol.addresses import OWN_IPV4, OWN_IPV6
+from enforcer.protocol.messages import Bound
 from enforcer.user.broker.change_lock import ChangeLock
 from enforcer.user.broker.context import Context
 from enforcer.user.broker.dirent_ops import DirentOps
@@ -33,6 +34,8 @@ MAX_WAITING = 256
 _SOCKADDR_MAX = 128
 _TCP_CLOSE = 7
 _UNIX = struct.pack("H", socket.AF_UNIX)
+_INTERNET = (socket.AF_INET, socket.AF_INET6)
+_EPHEMERAL_PORTS = range(32768, 61000)  # as a new network namespace has them
 _OWN_ADDRESSES = {ipaddress.ip_address(OWN_IPV4), ipaddress.ip_address(OWN_IPV6)}
 
 
@@ -52,13 +55,16 @@ class SocketSyscalls:
         self._gateway = gateway
         self._pool = ThreadPoolExecutor(MAX_WAITING)
         self._connect_lock = threading.Lock()
+        self._has_taken_free_port = False
 
     def table(self) -> dict[str, Handler]:
         return {"connect": self._connect, "bind": self._bind}
 
     def _bind(self, call: Call, number: int, pointer: int, length: int, *_: int) -> Answer:
-        text = _socket_path(_address(call, pointer, length))
+        address = _address(call, pointer, length)
+        text = _socket_path(address)
         if text is None:
+            self._report_port(address)
             return Continue
         resolved = self._context.resolver.path(call, AT_FDCWD, text, follow=False)
         if self._context.layout.zone(resolved.path) is Zone.SCRATCH:
@@ -76,6 +82,15 @@ class SocketSyscalls:
             self._context.binder.submit(_in_a_new_thread, job, mask).result()
 
         return self._dirent_ops.make_endpoint(call, resolved, bind)
+
+    def _report_port(self, address: bytes) -> None:
+        """For a hint about `listen`. Tests take any free port, and may bind it again by number."""
+        if len(address) < 16 or struct.unpack_from("H", address)[0] not in _INTERNET:
+            return
+        if not (port := int.from_bytes(address[2:4], "big")):
+            self._has_taken_free_port = True
+        elif not (self._has_taken_free_port and port in _EPHEMERAL_PORTS):
+            self._context.monitor.send(Bound(port=port))
 
     def _connect(self, call: Call, number: int, pointer: int, length: int, *_: int) -> Answer:
         address = _address(call, pointer, length)

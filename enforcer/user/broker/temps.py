@@ -16,7 +16,7 @@ from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import unescape
 from enforcer.authority.state import LEASE_SECONDS
 from enforcer.kernel import copying
-from enforcer.user.broker import inodes
+from enforcer.user.broker import git_locks, inodes
 from enforcer.user.broker.dirent_opener import DirentOpener
 from enforcer.user.broker.monitor_client import MonitorClient
 from enforcer.user.broker.open_files import OpenFiles
@@ -110,8 +110,15 @@ class Temps:
         elif _ANONYMOUS.fullmatch(name):
             self._monitor.require_allowed(call, directory + "/")
         elif name.endswith(".lock") and "/.git/" in path:
-            # Git renames or removes its locks, which only a tree allows.
-            self._monitor.require_allowed(call, path.rpartition("/.git/")[0] + "/.git/")
+            self._refuse_for_git(call, path)
+
+    def _refuse_for_git(self, call: Call, lock: str) -> None:
+        trees = git_locks.trees_needed(call, lock)
+        # The user is neither asked nor told about what git does not need.
+        if git_locks.is_optional(call, lock) and (denial := self._monitor.preview(trees[-1])):
+            self._monitor.refuse(call, trees[-1], denial._replace(remedy_kind="needless"))
+        for tree in trees:
+            self._monitor.require_allowed(call, tree)
 
     @contextlib.contextmanager
     def adding(
