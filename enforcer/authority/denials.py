@@ -34,7 +34,8 @@ _SUPPLY = {
 #   guess    it is what a refused look-up was probably for
 #   removal  it allows replacing the file, and only `to_delete` allows deleting it
 #   other    something else, so the remedy must be shown as it is
-RemedyKind = Literal["flag", "guess", "removal", "other"]
+#   needless the program does as well without it, so only the journal has the refusal
+RemedyKind = Literal["flag", "guess", "removal", "other", "needless"]
 
 
 class Denial(NamedTuple):

@@ -185,6 +185,13 @@ class Ready(Model):
     unfinished: list[str] = Field(default=[], max_length=MAX_UNFINISHED)
 
 
+class Bound(Model):
+    """From a broker: a process binds this port, so a server may be starting."""
+
+    type: Literal["bound"] = "bound"
+    port: int = Field(gt=0, lt=65536)
+
+
 class Stuck(Model):
     """From a broker: one change has kept the others waiting for some time."""
 
@@ -377,6 +384,7 @@ FROM_WORKER = one_of(
     | Dismiss
     | Repay
     | Ready
+    | Bound
     | Stuck
     | Finished
     | Failed

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from enforcer.protocol import messages
 from enforcer.protocol.messages import (
+    Bound,
     Check,
     Cover,
     Dismiss,
@@ -29,6 +30,7 @@ from enforcer.service.monitor import caches, live_mounts, verdicts
 from enforcer.service.monitor.approvals import Approvals
 from enforcer.service.monitor.event_loop import Connection, OutOfTurn
 from enforcer.service.monitor.granting import Granting
+from enforcer.service.monitor.listen_hints import ListenHints
 from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.sandbox_api import SandboxApi
 from enforcer.service.monitor.sandbox_lifecycle import Run, Sandbox
@@ -49,6 +51,7 @@ class Dispatcher:
         self._granting = granting
         self._siblings = siblings
         self._hints = hints
+        self._listen_hints = ListenHints(run)
 
     def from_broker(self, sandbox: Sandbox, connection: Connection, raw: Message) -> None:
         match message := messages.FROM_WORKER.validate_python(raw):
@@ -64,6 +67,8 @@ class Dispatcher:
                 sandbox.abort(message.message)
             case Outcome():
                 sandbox.report(message)
+            case Bound():
+                self._listen_hints.bound(sandbox, message.port)
             case Stuck():
                 sandbox.tell_of_stuck_change()
             case Finished():
@@ -101,7 +106,7 @@ class Dispatcher:
                 self._from_any_worker(connection, message)
 
     def serve_api(self, sandbox: Sandbox, listener: int) -> Callable[[], None]:
-        parts = self._approvals, self._siblings, self._hints
+        parts = self._approvals, self._siblings, self._hints, self._listen_hints
         return SandboxApi(self._run, sandbox, listener, *parts).close
 
     def _from_any_worker(self, connection: Connection, message: Model) -> None:

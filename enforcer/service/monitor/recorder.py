@@ -62,6 +62,7 @@ class RecentRefusal(events.Denied):
 
     remedy_kind: RemedyKind
     to_delete: str | None
+    is_strict: bool  # of a protected file that no tree grant reaches
 
 
 class Recorder:
@@ -286,11 +287,12 @@ class Recorder:
             field=denial.field and denial.field[:_MAX_VALUE],
             holder=holder,
         )
-        self.recent_refusals.append(_recent_refusal(record, denial))
+        self.recent_refusals.append(_recent_refusal(record, denial, effect.is_strict))
         self.refusal_count += 1
         node, is_new = self._classify(state, effect, denial.code, destination)
         process = self.process(pid) if is_new else None
-        self.summary.refused(denial, effect.operation, _program(process) if process else None)
+        program = _program(process) if process else None
+        self.summary.refused(denial, effect.operation, program, is_strict=effect.is_strict)
         if is_new:
             record["process"] = process
             self._append_or_count(record)
@@ -445,11 +447,12 @@ class Recorder:
         self.is_failing = False
 
 
-def _recent_refusal(record: events.Denied, denial: Denial) -> RecentRefusal:
+def _recent_refusal(record: events.Denied, denial: Denial, is_strict: bool) -> RecentRefusal:
     # A selection that was cut short could name a wider tree, so none is offered for typing.
     if max(len(denial.selection or ""), len(denial.to_delete or "")) > _MAX_VALUE:
-        return {**record, "remedy_kind": "other", "to_delete": None}
-    return {**record, "remedy_kind": denial.remedy_kind, "to_delete": denial.to_delete}
+        denial = denial._replace(remedy_kind="other", to_delete=None)
+    kind, to_delete = denial.remedy_kind, denial.to_delete
+    return {**record, "remedy_kind": kind, "to_delete": to_delete, "is_strict": is_strict}
 
 
 def _program(process: ProcessInfo) -> str:
