@@ -1,5 +1,6 @@
 """The planner's part of a run's MCP servers: their sandboxes, pins, logins and paths."""
 
+import base64
 import errno
 import hashlib
 import json
@@ -14,6 +15,7 @@ from enforcer.config.mcp import Server
 from enforcer.config.mcp_operations import with_shipped_tools
 from enforcer.config.mcp_settings import Definition
 from enforcer.errors import EnforcerError
+from enforcer.integrations.common.client_config import RunSettings
 from enforcer.integrations.registry import client_config
 from enforcer.protocol import plan as launches
 from enforcer.protocol.gateway import McpServer, ResolvedPath
@@ -99,7 +101,7 @@ class McpServers:
     ) -> str:
         """Returns the line that starts it."""
         plan, caches = self._plan, self._prepared.profile.view.caches
-        indexes, _ = client_config(self._prepared.schemas, offers, [], plan.cwd)
+        indexes, files = self._client_config(offers) if offers else ({}, {})
         server = server.model_copy(update={"environment": indexes | server.environment})
         server, needs = mcp_needs.of_any(server, offers, caches, self._dirs)
         if imported:
@@ -111,8 +113,20 @@ class McpServers:
             self._in_root += [name] * (start.directory == "/")
         line = start_line(server, start)
         command = [*sandbox.command, hashlib.sha256(line.encode()).hexdigest()]
-        self._sandboxes[name] = sandbox.model_copy(update={"command": command})
+        view = sandbox.view.model_copy(update={"files": sandbox.view.files | files})
+        self._sandboxes[name] = sandbox.model_copy(update={"command": command, "view": view})
         return line
+
+    def _client_config(self, offers: list[Offer]) -> tuple[dict[str, str], dict[str, str]]:
+        """The variables and files that lead a package client to the index that it is granted."""
+        plan, view = self._plan, self._plan.view
+        copies = {path: base64.b64decode(text) for path, text in view.files.items()}
+        shown = {*view.visible, *view.layers, *view.links}
+        # It has grants of its own, so it starts in / and the project has no say.
+        settings = RunSettings(plan.home, plan.home, plan.environment, copies, shown)
+        config = client_config(self._prepared.schemas, offers, [], "/", settings)
+        files = {k: base64.b64encode(os.fsencode(v)).decode() for k, v in config.files.items()}
+        return dict(config.environment), files
 
     def extended_plan(self) -> Plan:
         plan, planner = self._plan, self._planner
