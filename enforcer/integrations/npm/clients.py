@@ -6,6 +6,7 @@ variable would override those, and a package would come from another registry th
 
 import os
 import re
+import shutil
 from collections.abc import Iterable
 
 from enforcer.authority.kinds.web import split_url
@@ -23,12 +24,14 @@ _TRANSPORT = re.compile(r"p?npm_config_(?:ca|cafile|cert|key|proxy|https?_proxy)
 
 def configure(grants: LaunchGrants) -> ClientConfig:
     store = pnpm_store.pinned(grants.settings)
-    if not grants.selections:
-        return store
-    clients = _Clients(grants)
-    return ClientConfig(
-        {**store.environment, **clients.environment}, files={**store.files, **clients.files}
-    )
+    environment, files = dict(store.environment), dict(store.files)
+    if shutil.which("npm", path=grants.settings.environment.get("PATH")):
+        environment["npm_config_update_notifier"] = "false"  # any command could cause a refusal
+    if grants.selections:
+        clients = _Clients(grants)
+        environment |= clients.environment
+        files |= clients.files
+    return ClientConfig(environment, files=files)
 
 
 class _Clients:
@@ -36,7 +39,7 @@ class _Clients:
         self._grants, self._run = grants, grants.settings
         given = self._run.environment
         # An audit would POST the project's dependencies, and be refused on every install.
-        self.environment = {"npm_config_audit": "false", "npm_config_update_notifier": "false"}
+        self.environment = {"npm_config_audit": "false"}
         self.environment |= dict.fromkeys(filter(_TRANSPORT.fullmatch, given), "")
         self.files: dict[str, str] = {}
         self._npmrc = settings.variable(given, "npm_config_userconfig") or self._in_home(".npmrc")
