@@ -204,7 +204,7 @@ class ToolSetup:
         if name in _XDG_DEFAULTS and not os.path.isabs(value):
             return f"{home}/{_XDG_DEFAULTS[name]}"
         if name == "PROJECT_VOLUME":
-            return project_volume(self._dirs.base, home) or ""
+            return (self._dirs.project and project_volume(self._dirs.project, home)) or ""
         # Of a list such as GOPATH, tools write to the first.
         return home if name == "HOME" else value.partition(":")[0]
 
