@@ -2,12 +2,14 @@
 
 import shlex
 import socket
+from contextlib import closing
 
 import pytest
 
 from enforcer.service.monitor.recorder import STANDING_RECORDS
+from tests.control.support import Session
 from tests.gateway.inside import codes, python, words
-from tests.support.servers import HttpServer, TcpServer
+from tests.support.servers import HttpServer, Reply, TcpServer
 
 
 def reached(user, field):
@@ -55,6 +57,29 @@ def test_any_site_is_read_with_no_credential_and_each_is_journalled(user, serve,
     assert signed == ["/repos/org/proj/issues"]
     urls = [r["fields"].get("url", {}).get("value") for r in user.journal("consumed")]
     assert "https://late.example/" in urls
+
+
+def test_a_server_that_wants_a_login_has_the_finer_grant_asked_for(user, serve, public_ca):
+    def respond(seen):
+        return Reply(200 if "public" in seen.path or "authorization" in seen.headers else 401)
+
+    server = serve(HttpServer(respond, tls=public_ca.context("github.com")))
+    flags = [*server.standing_for("*:443"), "--upstream-ca", public_ca.path]
+    flags += ["--ask", "--credential", "github=env:GH_TOKEN"]
+    fetches = (f"/org/{name}.git/info/refs?service=git-upload-pack" for name in ("public", *"ab"))
+    script = f"for path in {['/page', *fetches]}: print(ask(session('github.com'), 'GET', path)[0])"
+    with closing(Session(user, "http https://*/", flags=flags, env={"GH_TOKEN": "made-up"})) as run:
+        run.begin(shlex.join(python(script)))
+        assert run.answer("no")["selection"] == "git.fetch github.com/org/a uses=1"
+        assert run.answer("run")["selection"] == "git.fetch github.com/org/b uses=1"
+        assert [*filter(str.isdecimal, run.finish().output.splitlines())] == [
+            "401",
+            "200",
+            "403",
+            "200",
+        ]
+    signed = [seen.path for seen in server.seen if "authorization" in seen.headers]
+    assert signed == ["/org/b.git/info/refs"]
 
 
 def test_a_range_reaches_its_ports_and_publishes_them(user, serve):
