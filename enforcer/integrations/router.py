@@ -87,7 +87,8 @@ class _Router:
                 if missing := reader.missing_grant(call, own):
                     raise missing
         if covering or not refused:
-            return Reading([effect], None, refusals.as_text, standing=_is_standing(covering))
+            plain = Reading([effect], None, refusals.as_text, standing=_is_standing(covering))
+            return plain._replace(if_private=http.if_private(call, covering, refused))
         if isinstance(refused[0], Unreadable):
             raise refused[0]
         return refused[0]

@@ -109,6 +109,7 @@ class Reading(NamedTuple):
     headers: Headers | None = None  # what goes upstream in place of the client's
     is_download: bool = False  # the grant names an index, so the journal is told the host
     redirected: Callable[[str], None] | None = None  # is told where the answer redirects to
+    if_private: "Reading | None" = None  # the ungranted operation to name if the server says 401
 
 
 class Interpreter(Protocol):

@@ -105,7 +105,9 @@ class _HttpConnection:
             await self._client.respond(response, head_only=head_only, last=last)
         return True
 
-    async def _handle(self, incoming: Incoming, body: HeldBody) -> Response | None:
+    async def _handle(
+        self, incoming: Incoming, body: HeldBody, *, is_retry: bool = False
+    ) -> Response | None:
         """Returns the gateway's own answer, where the server's was not passed on."""
         request = incoming.request
         try:
@@ -150,7 +152,7 @@ class _HttpConnection:
                     credential,
                     self._watcher,
                     observer,
-                    lacks_login=lacks_login,
+                    lacks_login=lacks_login or bool(reading.if_private and not is_retry),
                     redirected=reading.redirected,
                     rewrite=reading.rewrite,
                 )
@@ -161,6 +163,8 @@ class _HttpConnection:
             return reading.refuse(refused.denial, 0)
         except LoginRequired:
             self._close_upstream()
+            if reading.if_private:
+                return await self._retry_as(reading.if_private, incoming, body)
             denial = registry.missing_credential(reading.credential or "", request.host)
             self._actor.refused(reading.effects[0], denial)
             return reading.refuse(denial, 0)
@@ -178,6 +182,17 @@ class _HttpConnection:
             response = reading.refuse(denial, 0)
             return response._replace(status=502) if response.status >= 400 else response
         return None
+
+    async def _retry_as(
+        self, finer: Reading, incoming: Incoming, body: HeldBody
+    ) -> Response | None:
+        """An open network must not hide the grant that would have brought the user's login."""
+        try:
+            reserved = await self._actor.check("reserve", finer.effects, leads_to=finer.leads_to)
+        except Denied as denied:
+            return finer.refuse(denied.denial, denied.effect)
+        self._actor.release(reserved)
+        return await self._handle(incoming, body, is_retry=True)
 
     async def _refresh_login(self, request: Request, body: HeldBody, reading: Reading) -> Response:
         context = self._context
