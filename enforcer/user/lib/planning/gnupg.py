@@ -19,7 +19,8 @@ from enforcer.user.lib.planning.user_sockets import grant_flag, granted_endpoint
 MAX_KEYRING_BYTES = 16 * 1024 * 1024
 _SOCKETS = ("S.gpg-agent", "S.gpg-agent.extra")
 _PUBLIC_FILES = ("pubring.kbx", "pubring.gpg", "public-keys.d/pubring.db", "trustdb.gpg")
-_OTHER_HOME = "/run/gnupg"
+# Not ~/.gnupg, which may be hidden, and where the names of sockets may be the host's.
+_HOME = "/run/gnupg"
 # The rest may hold a passphrase, or name a file or a server that the run lacks.
 _OPTION = re.compile(
     rb"(?m)^[ \t]*(?:default-key|local-user|default-recipient(?:-self)?|encrypt-to|group"
@@ -41,13 +42,8 @@ def apply(plan: Plan, environment: Mapping[str, str]) -> Plan:
             continue
         if content := b"".join(_OPTION.findall(content)) if name.endswith(".conf") else content:
             files[name] = content
-    home, variables = f"{plan.home}/.gnupg", {}
-    if run_sight.shows_name(plan, home) or run_sight.is_hidden(plan, home):
-        home = _OTHER_HOME
-    if home == _OTHER_HOME or "GNUPGHOME" in plan.environment:
-        variables["GNUPGHOME"] = home
-    placed = {f"{home}/{name}": content for name, content in files.items()}
-    return run_sight.extended(plan, placed, variables, notices)
+    placed = {f"{_HOME}/{name}": content for name, content in files.items()}
+    return run_sight.extended(plan, placed, {"GNUPGHOME": _HOME}, notices)
 
 
 def granted_agent(plan: Plan) -> str | None:
