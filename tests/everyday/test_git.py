@@ -1,4 +1,4 @@
-"""Git LFS, nbstripout and the hook managers, from a home where each was already used."""
+"""Git LFS, a recent gpg, nbstripout and the hook managers, in a lived-in home."""
 
 import json
 
@@ -67,6 +67,22 @@ def test_lfs_objects_go_with_one_push_and_come_with_one_clone(dev, github):
     clone = "git clone -qb fix/a https://github.com/org/proj /tmp/a && cd /tmp/a && sha1sum *.bin"
     ran = dev.run(clone, "git.fetch org/proj uses=1", **options)
     assert ran.stdout == bare(dev, "sha1sum *.bin"), ran.stderr
+
+
+@pytest.mark.parametrize("socket", ["S.gpg-agent.extra", "S.gpg-agent"])
+def test_a_gpg_that_keeps_its_keys_in_keyboxd_signs(dev, socket):
+    dev.environment["PATH"] = f"{installed('git')}/gnupg/bin:{dev.environment['PATH']}"
+    settings(dev, "[commit]\ngpgsign = true\n")
+    dev.write(dev.home / ".gnupg/common.conf", "use-keyboxd\n").parent.chmod(0o700)
+    key = "gpg --batch --passphrase '' --quick-generate-key 'T <t@mail.example>' ed25519"
+    try:
+        bare(dev, f"git init -q; {key}")
+        grant = f"connect {dev.home}/.gnupg/{socket} uses=any"
+        ran = dev.run("git commit -q --allow-empty -m m", "write ./", grant)
+        assert ran.returncode == 0, ran.stderr
+        bare(dev, "git verify-commit HEAD")
+    finally:
+        dev.bare("gpgconf --kill all")
 
 
 def test_nbstripout_strips_a_notebook(dev):

@@ -82,7 +82,7 @@ def test_no_credential_comes_along_and_what_needed_one_fails(user):
     work = f"""{EVERY_FILE}; git read; git pr; git add a.key || echo refused
         git ls-remote --get-url short:a; git config seen.by"""
     env = {"GIT_CONFIG_SYSTEM": str(system), "GIT_CONFIG_PARAMETERS": "'http.extraheader=horse'"}
-    ran = user.run(work, "write ./", env=env)
+    ran = user.run(work, "write ./", env=env, errors="replace")
     assert ran.stdout.endswith("refused\nhttps://git.example/a\nsystem\n")
     assert "horse" not in ran.stdout + ran.stderr
     assert TOKEN not in ran.stdout + ran.stderr
@@ -123,6 +123,23 @@ def test_settings_that_a_run_left_show_nothing_until_they_are_trusted(user):
     assert f"enforcer trust {user.outside}/more" in ran.stderr
     user.enforcer("trust", user.outside / "more")
     assert user.run("cat ~/diary/page").stdout == "secret"
+
+
+def test_a_git_in_the_project_brings_no_system_settings(user):
+    user.write(user.home / "diary/page", "secret")
+    user.write("etc/gitconfig", "[core]\nhooksPath = ~/diary\n")
+    script(user, "bin/git", "")
+    env = {"PATH": f"{user.project}/bin:{user.environment['PATH']}"}
+    assert user.run("cat ~/diary/page", env=env).stdout == ""
+
+
+@pytest.mark.parametrize("grant", ["read ~/", "write ~/"])
+def test_the_settings_apply_with_the_home_shown_and_in_a_delegate_without_it(user, grant):
+    settings(user, "")
+    work = (
+        "git config user.name; enforcer delegate -- env -u GIT_CONFIG_GLOBAL git config user.name"
+    )
+    assert user.run(work, grant).stdout == "T\nT\n"
 
 
 def test_a_run_cannot_point_the_hosts_lfs_at_a_program_or_a_server(user):

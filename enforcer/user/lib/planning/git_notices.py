@@ -10,7 +10,7 @@ from enforcer.user.lib.guard import git_commands
 from enforcer.user.lib.guard.gitfiles import is_include
 from enforcer.user.lib.planning import git_config, git_paths, gnupg, run_sight, user_sockets
 from enforcer.user.lib.planning.git import Repository
-from enforcer.user.lib.planning.git_config import Setting, Settings
+from enforcer.user.lib.planning.git_config import Settings
 from enforcer.user.lib.planning.git_paths import ATTRIBUTES, IGNORE, SIGNING_KEY
 from enforcer.user.lib.planning.git_sources import Sources
 from enforcer.user.lib.planning.hiding import how_to_show
@@ -58,10 +58,11 @@ class Gaps:
         self, in_force: Settings, repository: Repository | None
     ) -> Iterator[tuple[str, str, str]]:
         """What happens without each path, the path, and the settings file that names it."""
+        read = {each.file for each in in_force}
         for setting in in_force:
             if is_include(setting.key):
                 path = self._absolute(setting.value, os.path.dirname(setting.file))
-                if setting.key == "include.path" or _was_read(path, in_force):
+                if setting.key == "include.path" or path in read:
                     yield "lacks the settings in", path, setting.file
             elif setting.key.startswith("filter."):
                 for word in git_commands.programs(setting.key, setting.value):
@@ -133,7 +134,3 @@ def about_signing(
     needs_agent = not has_key and program in ("", "ssh-keygen")
     if needs_agent and (remedy := user_sockets.how_to_grant_ssh_agent(plan, environment)):
         yield f"git cannot sign in this run; {remedy}"
-
-
-def _was_read(path: str, in_force: list[Setting]) -> bool:
-    return any(each.file == path for each in in_force)

@@ -17,7 +17,7 @@ FILE_KEYS = (
 )
 MAX_SCRIPT_BYTES = 64 * 1024
 MAX_ENTRIES = 500  # in a directory of hooks or templates, and of paths in one hook
-_COMMENT = re.compile(r"(?m)^\s*#(?!!).*")
+_COMMENT = re.compile(r"(?m)^[ \t]*#(?!!).*")
 _PATH_IN_SCRIPT = re.compile(r"""(?<![\w/.}):-])(~|\$HOME"?|\$\{HOME\}"?)?(/[\w.@+/-]+)""")
 _SCRIPT_NAME = re.compile(r".+\.(sh|bash|py|[cm]?js|pl|rb|awk|sed|jq|jar)")
 

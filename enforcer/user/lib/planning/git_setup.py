@@ -10,6 +10,7 @@ from enforcer.config.profile import Profile
 from enforcer.errors import EnforcerError
 from enforcer.paths import is_within
 from enforcer.protocol.plan import Plan
+from enforcer.protocol.view_paths import shows
 from enforcer.user.lib.guard import git_commands
 from enforcer.user.lib.guard.gitfiles import MAX_BYTES, is_include
 from enforcer.user.lib.planning import (
@@ -37,7 +38,7 @@ from enforcer.user.lib.planning.provenance import planted_file, planted_link, re
 from enforcer.user.lib.planning.user_sockets import granted_endpoints
 
 _DEFAULT_FILES = {IGNORE: "ignore", ATTRIBUTES: "attributes"}
-_FILTER = re.compile(r"filter\.(.+)\.(clean|smudge|process)", re.DOTALL)
+_FILTER = re.compile(r"filter\.(.{1,200})\.(clean|smudge|process)", re.DOTALL)
 _PUBLIC_KEY = re.compile(rb"(ssh|ecdsa|sk)-[\w@.-]+ AAAA[^\n]*\s*")
 # A key cannot be escaped or split, so a repository's settings with none of these need no parsing.
 _WORTH_READING = re.compile(rb"(?i)include|filter|hook|sign|gpg|file\b|worktreeconfig")
@@ -87,6 +88,8 @@ class GitSetup:
             self._copy_ignore_list(plan)
         copies[GLOBAL][:0] = _required_filters(self._in_force + sources.everything, copies[SYSTEM])
         variables = self._place_system(copies) | _place_variables(copies, plan.environment)
+        if shows(plan.view.visible, plan.home, plan.home):
+            copies[own] = copies[GLOBAL]  # for a delegate or a server that is not shown the home
         if uses_originals:
             self._copied.clear()
         else:
@@ -258,10 +261,11 @@ def _place_variables(copies: dict[str, Settings], variables: Mapping[str, str]) 
 
 def _required_filters(settings: Settings, system: Settings) -> Iterator[Setting]:
     """When a filter that is not required fails, git stores the raw file and reports success."""
+    keys = {each.key for each in settings}
     found = (_FILTER.fullmatch(each.key) for each in settings if each.value)
     for name in dict.fromkeys(each[1] for each in found if each):
         required = Setting(f"filter.{name}.required", "true")
-        if git_config.last(settings, required.key) or git_credentials.may_hold_token(required):
+        if required.key in keys or git_credentials.may_hold_token(required):
             continue
         yield required
         # A required filter needs both directions.

@@ -51,7 +51,7 @@ class Sources:
         self.global_files = [f"{self.directory}/config", f"{dirs.home}/.gitconfig"]
         if (chosen := environment.get("GIT_CONFIG_GLOBAL")) is not None:
             self.global_files = [os.path.join(dirs.cwd, chosen or os.devnull)]
-        systems = _system_files(environment)
+        systems = _system_files(environment, dirs.untrusted_root)
         self.guarded = list(
             dict.fromkeys([*self.global_files, f"{dirs.home}/.gitconfig", *systems])
         )
@@ -141,10 +141,11 @@ def _literal(path: str) -> str:
     return re.sub(r"[\\*?\[]", r"\\\g<0>", path).replace("\n", "?")
 
 
-def _system_files(environment: Mapping[str, str]) -> list[str]:
+def _system_files(environment: Mapping[str, str], project: str | None) -> list[str]:
     """The one in use comes first. A git from conda or Homebrew has its own, beside its `bin`."""
     files = [ETC_GITCONFIG]
     if program := shutil.which("git", path=environment.get("PATH", SYSTEM_PATH)):
         own = os.path.normpath(f"{program}/../../etc/gitconfig")
-        files.insert(0 if os.path.isfile(own) else 1, own)
+        is_cloned = project and any(is_within(p, project) for p in (own, os.path.realpath(own)))
+        files.insert(0 if os.path.isfile(own) and not is_cloned else 1, own)
     return list(filter(os.path.isabs, [environment.get("GIT_CONFIG_SYSTEM", ""), *files]))
