@@ -12,8 +12,8 @@ VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 
 
 def _check_place(text: str) -> str:
-    if not (text.startswith(("/", "~/")) or VARIABLE.match(text)) or text != text.strip():
-        raise ValueError(f"{quoted(text)} does not start with '/', '~/' or a $VARIABLE")
+    if not (text.startswith(("/", "~/", "../")) or VARIABLE.match(text)) or text != text.strip():
+        raise ValueError(f"{quoted(text)} does not start with '/', '~/', '../' or a $VARIABLE")
     return text
 
 
@@ -28,6 +28,12 @@ def _check_regex(text: str) -> str:
 def _check_capture(text: str) -> str:
     if re.compile(text).groups != 1:
         raise ValueError(f"{quoted(text)} needs exactly one (group), for the path")
+    return text
+
+
+def _check_assignment(text: str) -> str:
+    if re.compile(text).groups != 2:
+        raise ValueError(f"{quoted(text)} needs exactly two (groups), for a name and a value")
     return text
 
 
@@ -51,20 +57,23 @@ def _as_source(value: Any) -> Any:
 
 Path = Annotated[Text, AfterValidator(_check_place)]
 Regex = Annotated[str, AfterValidator(_check_regex)]
+Program = Annotated[Text, AfterValidator(_check_program)]
 
 
 class Source(Section):
-    """A path, or a settings file in which `pattern` finds one."""
+    """A path, a program on PATH, or a settings file in which `pattern` finds a path."""
 
     path: Path | None = None
+    program: Program | None = None
     file: Path | None = None
     pattern: Annotated[Regex, AfterValidator(_check_capture)] | None = None
     append: Text = ""  # to what was found
 
 
 def _check_source(source: Source) -> Source:
-    if bool(source.path) == bool(source.file) or bool(source.file) != bool(source.pattern):
-        raise ValueError("expected a path, or a table with `file` and `pattern`")
+    kinds = list(filter(None, (source.path, source.program, source.file)))
+    if len(kinds) != 1 or bool(source.file) != bool(source.pattern):
+        raise ValueError("expected a path, or a table with `program`, or with `file` and `pattern`")
     return source
 
 
@@ -76,7 +85,8 @@ Place = Annotated[
 
 
 class Settings(Section):
-    file: Place
+    file: Place = []
+    files: list[Place] = []  # further ones, in the same format
     keep: list[Regex] = []
     redact: list[Regex] = []
 
@@ -89,9 +99,15 @@ class Reference(Section):
     repair: Text  # the command that fetches what is missing
 
 
+class Exports(Section):
+    when: Variable  # is set while the tool is active in the user's shell
+    files: list[Text]
+    pattern: Annotated[Regex, AfterValidator(_check_assignment)]
+
+
 class Tool(Section):
     enabled: bool = True
-    programs: list[Annotated[Text, AfterValidator(_check_program)]] = []
+    programs: list[Program] = []
     markers: list[Text] = []
     caches: list[Place] = Field(default=[], max_length=16)
     environments: list[Place] = Field(default=[], max_length=16)
@@ -100,6 +116,8 @@ class Tool(Section):
     settings: list[Annotated[Settings, BeforeValidator(_as_table)]] = []
     secrets: list[Place] = []
     references: list[Reference] = []
+    held: list[Text] = []
+    exports: list[Exports] = []
     passed: list[VariablePattern] = Field(default=[], alias="pass")
     redact: list[Regex] = []  # from the variables that are passed
     set: dict[Variable, Text] = {}

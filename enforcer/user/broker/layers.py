@@ -13,7 +13,8 @@ from collections.abc import Iterator, Mapping
 
 from enforcer.errors import EnforcerError
 from enforcer.kernel.files import make_directories, opened, reopening_path
-from enforcer.paths import SYSTEM_PATH
+from enforcer.paths import SYSTEM_PATH, is_within
+from enforcer.protocol.plan import View
 from enforcer.text import quoted
 
 _CHECKED = "checked"  # a file whose time is that of the last look at the host
@@ -34,17 +35,64 @@ def prepare(cache: int, places: Mapping[str, str]) -> None:
             raise EnforcerError(f"{cause}; try `enforcer cache clear`") from error
 
 
-def has_changed(cache: int, place: str) -> bool:
-    """Whether this run has changed the layer, by more than Python's bytecode."""
-    upper = f"{reopening_path(cache)}{place}/upper"
-    since, pending = 0, [""]
+def has_changed(cache: int, place: str, host: str) -> bool:
+    """Whether this run has changed the layer."""
+    since = 0  # one that is not kept started empty
     try:
-        with contextlib.suppress(FileNotFoundError):  # one that is not kept started empty
+        with contextlib.suppress(FileNotFoundError):
             since = os.stat(f"{reopening_path(cache)}{place}/{_CHECKED}").st_mtime_ns
+    except OSError:
+        return True
+    return _has_newer(f"{reopening_path(cache)}{place}/upper", host, since)
+
+
+class NewEnvironments:
+    """Those that the host lacks, and that are therefore plain private directories."""
+
+    def __init__(self, root: int, view: View, since: int) -> None:
+        """Opens them now, since the sandbox's mounts are gone when it ends."""
+        self._since = since
+        self._tops: dict[str, tuple[int, str]] = {}
+        for path in set(view.environments).difference(view.layers):
+            for above in (each for each in view.persistent if is_within(path, each)):
+                with contextlib.suppress(OSError):  # something else is shown there
+                    directory = os.open(above.lstrip("/"), _DIRECTORY, dir_fd=root)
+                    self._tops[path] = directory, path.removeprefix(above) or "/"
+
+    def changed(self) -> list[str]:
+        """A link there is the run's, and is not followed."""
+        return [
+            path
+            for path, (directory, rest) in self._tops.items()
+            if _has_newer_below(directory, rest, path, self._since)
+        ]
+
+
+def now() -> int:
+    return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+
+
+def _has_newer_below(directory: int, rest: str, host: str, since: int) -> bool:
+    try:
+        with opened(directory, rest, _DIRECTORY) as top:
+            return _has_newer(reopening_path(top), host, since)
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+
+
+def _has_newer(top: str, host: str, since: int) -> bool:
+    """Python's bytecode does not count, nor do the locks and notes that tools keep at the top."""
+    pending = [""]
+    try:
         while pending:
-            for entry in _entries(upper + (directory := pending.pop())):
+            for entry in _entries(top + (directory := pending.pop())):
+                if not directory and entry.name.startswith("."):
+                    continue
                 if not entry.is_dir(follow_symlinks=False):
-                    if entry.stat(follow_symlinks=False).st_ctime_ns >= since:
+                    status, covered = entry.stat(follow_symlinks=False), host + directory
+                    if status.st_ctime_ns >= since and _differs(status, f"{covered}/{entry.name}"):
                         return True
                 elif entry.name != "__pycache__":
                     pending.append(f"{directory}/{entry.name}")
@@ -53,8 +101,17 @@ def has_changed(cache: int, place: str) -> bool:
     return False
 
 
+def _differs(status: os.stat_result, covered: str) -> bool:
+    """A file is copied into the layer when it is opened for writing, even if nothing is written."""
+    try:
+        own = os.lstat(covered)
+    except FileNotFoundError:
+        return True
+    return any(getattr(own, f) != getattr(status, f) for f in ("st_mtime_ns", "st_size", "st_mode"))
+
+
 def _prepare(layer: int, path: str) -> None:
-    now = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+    checked = now()
     if "upper" in (names := os.listdir(layer)) and (
         _CHECKED not in names or _is_stale(layer, path)
     ):
@@ -65,7 +122,7 @@ def _prepare(layer: int, path: str) -> None:
     # The top of an overlay has the upper directory's mode.
     os.chmod("upper", stat.S_IMODE(os.stat(path).st_mode) | stat.S_IRWXU, dir_fd=layer)
     os.close(os.open(_CHECKED, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=layer))
-    os.utime(_CHECKED, ns=(now, now), dir_fd=layer)
+    os.utime(_CHECKED, ns=(checked, checked), dir_fd=layer)
 
 
 def _is_stale(layer: int, host: str) -> bool:

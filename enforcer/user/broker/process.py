@@ -48,6 +48,7 @@ def main(start: BrokerStart) -> None:
     plan, log = job.plan, Leftovers(log_file)
     cache = monitor.take_descriptor() if job.kept_layers else -1
     try:
+        started = layers.now()
         layers.prepare(cache, job.kept_layers)
         made = leftovers.make_trees(door, plan.view.missing_trees, plan.umask, log)
         with contextlib.suppress(ChannelClosed):  # init need not wait for this, and may be done
@@ -56,6 +57,7 @@ def main(start: BrokerStart) -> None:
         start.init.receive()
         listener, *roots = (start.init.take_descriptor() for _ in range(3))
         layout = Layout(plan, Roots(*roots), [*locations.own_paths(), *plan.forbidden])
+        new = layers.NewEnvironments(layout.view, plan.view, started)
         context = Context(plan, layout, monitor, job.holder, log, start.undo, writable)
         door = context.door
         context.keeper.begin(Scope(plan.project or plan.cwd, plan.view.secrets, plan.hide))
@@ -82,10 +84,13 @@ def main(start: BrokerStart) -> None:
     if context:
         has_held = waiting.DIRECTORY in os.listdir(start.undo)
         kept, backing = job.kept_layers, context.layout.backing
-        changed = [
+        changed = new.changed() + [
             path
             for path in plan.view.environments
-            if layers.has_changed(cache if kept else backing, kept.get(path) or scratch_layer(path))
+            if path in plan.view.layers
+            and layers.has_changed(
+                cache if kept else backing, kept.get(path) or scratch_layer(path), path
+            )
         ]
         dangling = references.dangling(plan.view.references, began)
         context.monitor.send(

@@ -29,6 +29,7 @@ from enforcer.user.lib.planning import (
     own_files,
     profile_files,
     profile_trust,
+    tool_exports,
     toolchains,
     user_sockets,
     view_additions,
@@ -115,6 +116,10 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
     profile = git_setup.extend(profile)
     hiding = Hiding(profile.view.hide, dirs)
     view, unseen = plan_view(launch, profile.view, offers, dirs, variables, forbidden, hiding)
+    exported, missed = tool_exports.inherit(
+        tools.exporters, launch.environment, variables, view, dirs.project
+    )
+    variables |= exported
     if "/tmp" in view.visible:
         variables.setdefault("TMPDIR", "/dev/shm" if "/var/tmp" in view.visible else "/var/tmp")
     generated = tools.files | environment.account_files(launch.environment, dirs.home)
@@ -124,8 +129,8 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         for path, text in generated.items()
         if not shows(shown, path, dirs.home) or (path in view.hidden and path in tools.files)
     }
-    told = [path for path in view.layers if path in tools.environments]
-    of_tools = {"environments": told, "references": tools.references}
+    told = {p for p in tools.environments if p in view.layers or within_any(p, view.persistent)}
+    of_tools = {"environments": sorted(told), "references": tools.references}
     view = view.model_copy(update={"files": encoded, **of_tools})
     install = own_files.changeable_install(dirs, launch.environment)
     own_paths = own_files.protected(install, launch.environment)
@@ -133,6 +138,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         *dirs.notices,
         *tools.notices,
         *roster.notices,
+        *missed,
         *git.untrusted_gitdir_notices(dirs),
         *toolchains.untrusted_path_notices(variables, dirs),
         *own_files.notices(dirs, install, patterns_of(offers, "write")),

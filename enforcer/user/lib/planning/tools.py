@@ -5,20 +5,22 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from enforcer.authority.kinds.base import as_glob, escape, matches
+from enforcer.authority.kinds.base import escape, matches
 from enforcer.config.files import Resolution, read_start, resolve_links
 from enforcer.config.profile import EnvironmentSection, Profile, ViewSection, merge
 from enforcer.config.tools import VARIABLE, Settings, Source, Tool
 from enforcer.integrations.common.volumes import project_volume
-from enforcer.paths import is_within
+from enforcer.paths import is_within, lineage
 from enforcer.protocol.plan import Reference
 from enforcer.protocol.view_paths import OWN_TREES, within_any
 from enforcer.text import printable, quoted
 from enforcer.user.lib.planning import profile_files
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs, is_shared
 from enforcer.user.lib.planning.provenance import planted_file, planted_link
+from enforcer.user.lib.planning.tool_exports import Exporter
 
 MAX_SETTINGS_BYTES = 256 * 1024
+MAX_MATCHES = 1000  # of one `*`; each costs a mount
 _XDG_DEFAULTS = {
     "XDG_CACHE_HOME": ".cache",
     "XDG_CONFIG_HOME": ".config",
@@ -27,7 +29,9 @@ _XDG_DEFAULTS = {
 }
 # Up to the last `@`, since people leave one in a password unescaped.
 _LOGIN = re.compile(r"""(?<=://)(?!git@)[^/\s"'<>]*@""")
-_SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|AUTH|KEY", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    "TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|AUTH|KEY|USERNAME", re.IGNORECASE
+)
 
 
 class ToolSetup:
@@ -35,9 +39,15 @@ class ToolSetup:
         self.files: dict[str, str] = {}  # copies of settings, path -> text
         self.environments: list[str] = []
         self.references: list[Reference] = []
+        self.exporters: list[Exporter] = []
         self.notices: list[str] = []
         self._host, self._dirs = host, dirs
-        self._view: dict[str, list[str]] = {"readable": [], "hide": [], "persistent": []}
+        self._view: dict[str, list[str]] = {
+            "readable": [],
+            "hide": [],
+            "persistent": [],
+            "held": [],
+        }
         self._caches: list[str] = []
         self._variables: dict[str, str] = {}
         self._search_path = [*filter(os.path.isabs, dict.fromkeys(host.get("PATH", "").split(":")))]
@@ -45,7 +55,7 @@ class ToolSetup:
         for self._name, tool in tools.items():
             # A secret is one whether or not its tool is at hand.
             for place in tool.secrets:
-                self._view["hide"] += map(_as_pattern, self._paths(place, every=True))
+                self._view["hide"] += map(self._secret_pattern, self._paths(place, every=True))
             if tool.enabled and self._is_present(tool):
                 self._add(tool)
         self.profile = self._extended(profile)
@@ -65,6 +75,14 @@ class ToolSetup:
             "environment": merge([environment, profile.environment]),
         }
         return profile.model_copy(update=update)
+
+    def _secret_pattern(self, path: str) -> str:
+        directory, name = os.path.split(path)
+        if "*" not in name or "*" in directory or len(_matching(path)) <= MAX_MATCHES:
+            return _as_pattern(path)
+        many = f"over {MAX_MATCHES} files match {quoted(name)}, too many to hide; remove them"
+        self._tell(f"{quoted(directory)} is not shown: {many}")
+        return escape(directory)
 
     def _is_present(self, tool: Tool) -> bool:
         programs = (f"{entry}/{name}" for name in tool.programs for entry in self._search_path)
@@ -88,9 +106,14 @@ class ToolSetup:
                 files = os.path.join(glob.escape(base), each.files)
                 self.references.append(Reference(**each.model_dump() | {"files": files}))
         for settings in tool.settings:
-            for path in self._paths(settings.file):
-                for file in sorted(glob.glob(as_glob(_as_pattern(path)))):
-                    self._copy(file, settings)
+            for place in (settings.file, *settings.files):
+                for path in self._settings_files(place):
+                    self._copy(path, settings)
+        self._view["held"] += tool.held
+        for exports in (each for each in tool.exports if each.when in self._host):
+            for file in filter(None, map(self._expand, exports.files)):
+                path = os.path.join(self._dirs.base, file)
+                self.exporters.append(Exporter(self._name, path, exports.pattern))
         wild = [pattern for pattern in tool.passed if "*" in pattern]
         for name, value in self._host.items():
             is_matched = any(matches(pattern, name) for pattern in wild)
@@ -109,7 +132,14 @@ class ToolSetup:
             return [resolved.real]
         elif not resolved.links or is_within(resolved.real, self._dirs.home):
             self._view["persistent"].append(resolved.real)
+            return [resolved.real]
         return []
+
+    def _settings_files(self, place: Sequence[Source]) -> list[str]:
+        """`../NAME` is that file in each directory above the project."""
+        if place and (text := place[0].path or "").startswith("../"):
+            return [above + text[2:] for above in lineage(os.path.dirname(self._dirs.base))]
+        return [file for path in self._paths(place) for file in _matching(path)[:MAX_MATCHES]]
 
     def _copy(self, path: str, settings: Settings) -> None:
         if within_any(path, OWN_TREES) or (text := self._read(path)) is None:
@@ -167,7 +197,7 @@ class ToolSetup:
     def _paths(self, place: Sequence[Source], *, every: bool = False) -> Iterator[str]:
         """The first alternative that has a value. The tool must find it there in the run, too."""
         for source in place:
-            text = source.path or self._found_in(source)
+            text = source.path or self._program(source.program) or self._found_in(source)
             if text and (path := self._expand(text + source.append)) and os.path.isabs(path):
                 for name in () if every else _names_in(f"{text} {source.file}"):
                     self._pass(name)
@@ -182,6 +212,17 @@ class ToolSetup:
             if name == "XDG_CACHE_HOME" and os.path.isabs(value):
                 real = os.path.realpath(value)
                 self._view["persistent"] += [real] * (not is_within(self._dirs.home, real))
+
+    def _program(self, name: str | None) -> str | None:
+        """Where it really is, if it is the user's own."""
+        paths = (f"{entry}/{name}" for entry in self._search_path if name)
+        path = next((path for path in paths if os.access(path, os.X_OK)), None)
+        try:
+            if path is None or self._is_in_project(resolved := resolve_links(path)):
+                return None
+            return None if planted_file(resolved, installs=True) else resolved.real
+        except OSError:
+            return None
 
     def _found_in(self, source: Source) -> str | None:
         file = self._expand(source.file or "")
@@ -225,6 +266,10 @@ def _redacted(text: str, patterns: Sequence[str]) -> str:
 
 def _names_in(text: str) -> list[str]:
     return [plain or braced for plain, braced in VARIABLE.findall(text)]
+
+
+def _matching(path: str) -> list[str]:
+    return sorted(glob.glob("*".join(map(glob.escape, path.split("*"))))) if "*" in path else [path]
 
 
 def _as_pattern(path: str) -> str:
