@@ -9,11 +9,13 @@ from enforcer.config.files import read_start, resolve_links
 from enforcer.config.profile import Profile
 from enforcer.errors import EnforcerError
 from enforcer.paths import is_within
+from enforcer.policy.ceiling import Ceiling
 from enforcer.protocol.plan import Plan
 from enforcer.protocol.view_paths import shows
 from enforcer.user.lib.guard import git_commands
 from enforcer.user.lib.guard.gitfiles import MAX_BYTES, is_include
 from enforcer.user.lib.planning import (
+    ceiling_checks,
     git,
     git_config,
     git_credentials,
@@ -66,10 +68,11 @@ class GitSetup:
             sources.copies[VARIABLES].append(Setting("init.templatedir", templates))
         self._in_force = self._read_in_force()
 
-    def extend(self, profile: Profile) -> Profile:
+    def extend(self, profile: Profile, ceiling: Ceiling | None) -> Profile:
         """Adds the directories and programs that the settings name to the view."""
         with reporting_os_errors():
             named = {path for each in self._sources.everything for path in self._to_show(each)}
+        named = {path for path in named if ceiling_checks.may_show(ceiling, path, self._dirs)}
         programs = sorted(filter(git_paths.is_program, named))
         changes = {
             "readable": [*profile.view.readable, *map(escape, sorted(named.difference(programs)))],
