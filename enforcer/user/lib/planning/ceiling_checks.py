@@ -38,6 +38,20 @@ def check_launch(
             _check_profile(ceiling, loaded, dirs)
 
 
+def may_show(ceiling: Ceiling | None, path: str, dirs: LaunchDirs) -> bool:
+    try:
+        if ceiling is not None:
+            _require_read(ceiling, os.path.realpath(path), dirs)
+    except Malformed:
+        return False
+    return True
+
+
+def _require_read(ceiling: Ceiling, path: str, dirs: LaunchDirs) -> None:
+    pattern = escape(path) + "/" * os.path.isdir(path)
+    ceiling.require(State(BUILT_IN, dirs.origin), Selection("read", {"path": pattern}, uses=None))
+
+
 def _require_any_destination(ceiling: Ceiling, what: str, otherwise: str = "") -> None:
     if not {"connect", "*"}.intersection(ceiling.entries):
         raise EnforcerError(
@@ -62,11 +76,10 @@ def _check_profile(ceiling: Ceiling, loaded: LoadedProfile, dirs: LaunchDirs) ->
                 f"{file}: tools.{name}.{key}: under the administrator's ceiling, "
                 f"only a profile in {quoted(SYSTEM)} can describe these"
             )
-    state, view = State(BUILT_IN, dirs.origin), loaded.profile.view
+    view = loaded.profile.view
     for key in ("readable", "programs", "caches"):
         for path in sorted(view_additions.for_readable(getattr(view, key), dirs).visible):
-            pattern = escape(path) + "/" * os.path.isdir(path)
             try:
-                ceiling.require(state, Selection("read", {"path": pattern}, uses=None))
+                _require_read(ceiling, path, dirs)
             except Malformed as error:
                 raise EnforcerError(f"{file}: view.{key}: {error}") from error

@@ -113,7 +113,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         profile.environment, launch.environment, dirs, launch.variables
     )
     git_setup = GitSetup(dirs, launch.environment)
-    profile = git_setup.extend(profile)
+    profile = git_setup.extend(profile, ceiling)
     hiding = Hiding(profile.view.hide, dirs)
     view, unseen = plan_view(launch, profile.view, offers, dirs, variables, forbidden, hiding)
     exported, missed = tool_exports.inherit(
