@@ -195,14 +195,16 @@ def test_a_lock_file_installs_in_a_home_that_has_nothing(user, developer, client
     assert manifests(user.project) == locked
 
 
-@pytest.mark.parametrize("client", CLIENTS)
-def test_the_public_registry_gives_the_same_lock_file(user, developer, public, client):
+@pytest.mark.parametrize(
+    ("client", "name"), [*((each, "npm") for each in CLIENTS), ("yarn1", "yarn"), ("yarn4", "yarn")]
+)
+def test_the_public_registry_gives_the_same_lock_file(user, developer, public, client, name):
     me = developer(client)
     for url in public:  # both names list the same tarballs
         me.registry.publish("left", url)
     me.registry.files[f"{public[1]}left"] = me.registry.files[f"{public[0]}left"]
     control = me.new_project(user.home / "control")
-    me.run(me.add("left"), *GRANTS, cwd=me.new_project(user.project))
+    me.run(me.add("left"), "write ./", f"npm.download {name}", cwd=me.new_project(user.project))
     me.bare(me.add("left"), cwd=control)
     assert manifests(user.project) == manifests(control)
 

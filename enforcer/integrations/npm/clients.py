@@ -26,7 +26,10 @@ def configure(grants: LaunchGrants) -> ClientConfig:
     store = pnpm_store.pinned(grants.settings)
     environment, files = dict(store.environment), dict(store.files)
     if shutil.which("npm", path=grants.settings.environment.get("PATH")):
-        environment["npm_config_update_notifier"] = "false"  # any command could cause a refusal
+        # npm would look for a newer npm and post an audit, and each is a refusal or a question.
+        environment["npm_config_update_notifier"] = "false"
+        if grants.selections or not grants.endpoints:
+            environment["npm_config_audit"] = "false"
     if grants.selections:
         clients = _Clients(grants)
         environment |= clients.environment
@@ -38,16 +41,13 @@ class _Clients:
     def __init__(self, grants: LaunchGrants) -> None:
         self._grants, self._run = grants, grants.settings
         given = self._run.environment
-        # An audit would POST the project's dependencies, and be refused on every install.
-        self.environment = {"npm_config_audit": "false"}
-        self.environment |= dict.fromkeys(filter(_TRANSPORT.fullmatch, given), "")
+        self.environment = dict.fromkeys(filter(_TRANSPORT.fullmatch, given), "")
         self.files: dict[str, str] = {}
         self._npmrc = settings.variable(given, "npm_config_userconfig") or self._in_home(".npmrc")
         self._yarnrc_yml = self._in_home(given.get("YARN_RC_FILENAME") or ".yarnrc.yml")
-        wanted = self._wanted()
+        wanted = self._wanted("npm")
         self._point_npm(wanted)
-        if "yarn" not in grants.by_client:
-            self._point_yarn(wanted)
+        self._point_yarn(self._wanted("yarn") if "yarn" in grants.by_client else wanted)
         main = wanted.main or next((urls[0] for urls in grants.by_client.values()), None)
         if main and "COREPACK_NPM_REGISTRY" not in given:
             self.environment["COREPACK_NPM_REGISTRY"] = main.removesuffix("/")
@@ -55,10 +55,10 @@ class _Clients:
             # Under a project's `npmAlwaysAuth`, Yarn sends nothing until it has a token.
             self.environment["YARN_NPM_AUTH_TOKEN"] = PLACEHOLDER
 
-    def _wanted(self) -> Registries:
-        """The registries for a client that has none of its own. npm's serve them all."""
+    def _wanted(self, client: str) -> Registries:
+        """Of the granted registries, those that this client's name or a URL stood for."""
         by_client = self._grants.by_client
-        own = by_client.get("npm", ())
+        own = by_client.get(client, ())
         of_others = {url for urls in by_client.values() for url in urls if url not in own}
         scopes, unscoped = {}, []
         for selection in self._grants.selections:

@@ -35,7 +35,7 @@ def _pnpm(system: UserSystem) -> list[Index]:
     own = own.over(_read(system, f"{directory}/config.yaml", settings.in_pnpm_yaml))
     for name in ("auth.ini", "rc"):
         own = own.over(_read(system, f"{directory}/{name}", settings.in_npmrc))
-    own = own.over(_shared(system))
+    own = own.over(_shared(system)[0])
     return _indexes(own if own.main else own._replace(main=_pnpm_default(system)))
 
 
@@ -47,8 +47,11 @@ def _yarn(system: UserSystem) -> list[Index]:
     modern = modern.over(_read(system, f"{home}/{name}", settings.in_yarnrc_yml))
     classic = Registries(environment.get("YARN_REGISTRY"))
     classic = classic.over(_read(system, f"{home}/.yarnrc", settings.in_yarnrc))
-    default = [] if modern.main else [Index(url) for url in [_yarn_default(system)] if url]
-    return [*_indexes(modern), *_indexes(classic), *_indexes(_shared(system)), *default]
+    shared, is_default = _shared(system)
+    classic = (shared._replace(main=None) if is_default else shared).over(classic)
+    if not (modern.main or classic.main):
+        modern = modern._replace(main=_yarn_default(system) or shared.main)
+    return sorted(_indexes(modern) + _indexes(classic), key=lambda index: bool(index.packages))
 
 
 def _bun(system: UserSystem) -> list[Index]:
@@ -56,7 +59,7 @@ def _bun(system: UserSystem) -> list[Index]:
     own = Registries(environment.get("BUN_CONFIG_REGISTRY"))
     for base in filter(None, map(environment.get, ("XDG_CONFIG_HOME", "HOME"))):
         own = own.over(_read(system, f"{base}/.bunfig.toml", settings.in_bunfig))
-    own = own.over(_shared(system))
+    own = own.over(_shared(system)[0])
     main = own.main or _found_in(system, system.program("bun"), _BUN_DEFAULT)
     return _indexes(own._replace(main=main))
 
@@ -71,15 +74,15 @@ def _read(system: UserSystem, file: str, parse: Callable[[str], Registries]) -> 
     return parse((system.read_settings(file) or b"").decode("utf-8-sig"))
 
 
-def _shared(system: UserSystem) -> Registries:
+def _shared(system: UserSystem) -> tuple[Registries, bool]:
     """The other clients read npm's settings too, even where there is no npm."""
     environment = system.environment
     try:
         system.program("npm")
     except FileNotFoundError:
         own = Registries(settings.variable(environment, "npm_config_registry"))
-        return own.over(_read(system, f"{environment.get('HOME')}/.npmrc", settings.in_npmrc))
-    return _ask_npm(system)[0]
+        return own.over(_read(system, f"{environment.get('HOME')}/.npmrc", settings.in_npmrc)), False
+    return _ask_npm(system)
 
 
 def _pnpm_default(system: UserSystem) -> str:

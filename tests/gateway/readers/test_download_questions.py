@@ -11,7 +11,7 @@ from tests.support.npm_registry import REGISTRY, NpmRegistry
 from tests.support.servers import HttpServer, Reply
 
 NAMES = ["one", "two", "three", "four", "@acme/five"]
-INSTALL = f"mkdir -p /tmp/app; cd /tmp/app; npm install --silent --no-audit {' '.join(NAMES)}"
+INSTALL = f"mkdir -p /tmp/app; cd /tmp/app; npm install --silent {' '.join(NAMES)}"
 INDEX = "https://packages.example/simple/"
 
 
@@ -28,7 +28,7 @@ def registry(user, public_ca):
 
 def test_one_yes_installs_five_packages(user, registry):
     with contextlib.closing(Session(user, flags=[*registry.flags, "--ask"])) as run:
-        run.begin(f"{INSTALL} --registry {REGISTRY}")
+        run.begin(INSTALL)
         text = "\n".join(run.question()["lines"])
         assert registry.started == []
         run.answer("once")
@@ -41,7 +41,7 @@ def test_one_yes_installs_five_packages(user, registry):
 
 
 def test_a_refusal_names_the_package_grant_once(user, registry):
-    script = f"""{INSTALL} --registry {REGISTRY}; npm view one --registry https://other.example/a/
+    script = f"""{INSTALL}; npm view one --registry https://other.example/a/
         curl -sS https://third.example/npm"""
     ran = user.run(script, flags=registry.flags)
     remedies = [shlex.split(line)[-1] for line in ran.stderr.split("\n") if "to allow it:" in line]

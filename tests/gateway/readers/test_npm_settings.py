@@ -102,6 +102,11 @@ def test_a_token_in_buns_settings_reaches_no_selection(workspace):
     ]
 
 
+def test_yarns_own_registry_brings_no_public_one(workspace):
+    (workspace / ".yarnrc.yml").write_text(f"npmRegistryServer: {REGISTRY}")
+    assert expand("npm.download yarn", {"HOME": str(workspace)}, None) == [f"npm.download {REGISTRY}"]
+
+
 @pytest.mark.parametrize("layout", [GITHUB, JSR], ids=["github", "jsr"])
 def test_a_tarball_in_another_layout_is_allowed_if_listed(desk, layout):
     def url(version, name="@acme/lib"):
