@@ -81,7 +81,9 @@ def _shared(system: UserSystem) -> tuple[Registries, bool]:
         system.program("npm")
     except FileNotFoundError:
         own = Registries(settings.variable(environment, "npm_config_registry"))
-        return own.over(_read(system, f"{environment.get('HOME')}/.npmrc", settings.in_npmrc)), False
+        return own.over(
+            _read(system, f"{environment.get('HOME')}/.npmrc", settings.in_npmrc)
+        ), False
     return _ask_npm(system)
 
 

@@ -204,7 +204,7 @@ class Approvals:
             sight=self._sight(effect),
             once=selection,
         )
-        for_run, deadline = selection._replace(uses=None), clock.now() + ANSWER_SECONDS
+        for_run, deadline = selection._replace(uses=None, ttl=None), clock.now() + ANSWER_SECONDS
         if tool_calls.offers_whole_tool(effect, denial, check.leads_to):
             for_run = tool_calls.whole_tool(effect)
         question = Question(next(self._ids), selection, for_run, text, lines, deadline)

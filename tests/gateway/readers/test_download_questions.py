@@ -64,6 +64,8 @@ def test_a_yes_for_a_locked_file_allows_only_what_the_index_lists(user, public_c
             assert f"'{other}'" in run.answer("no")["lines"][1]
             assert run.finish().status != 0
             run.ok(fetch(listed))
+    [granted] = run.journal("granted")
+    assert granted["fields"]["index"]["witness"]["span"] == f"pypi.download {INDEX}"
     assert [seen.path for seen in web.started] == ["/simple/lib/", "/a/lib-1-py3-none-any.whl"]
 
 

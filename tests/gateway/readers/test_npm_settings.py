@@ -104,7 +104,9 @@ def test_a_token_in_buns_settings_reaches_no_selection(workspace):
 
 def test_yarns_own_registry_brings_no_public_one(workspace):
     (workspace / ".yarnrc.yml").write_text(f"npmRegistryServer: {REGISTRY}")
-    assert expand("npm.download yarn", {"HOME": str(workspace)}, None) == [f"npm.download {REGISTRY}"]
+    assert expand("npm.download yarn", {"HOME": str(workspace)}, None) == [
+        f"npm.download {REGISTRY}"
+    ]
 
 
 @pytest.mark.parametrize("layout", [GITHUB, JSR], ids=["github", "jsr"])
