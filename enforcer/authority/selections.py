@@ -84,6 +84,10 @@ def _as_word(word: str) -> str:
 def _parse(text: str, operations: Mapping[str, Operation], origin: Origin) -> Selection:
     name, destination, settings = _words(text)
     operation = operations.get(name)
+    if name.startswith("mcp:"):
+        raise Malformed(
+            "an MCP server gets a grant only at launch: from --grant, or from grants in [mcp.NAME]"
+        )
     if operation is None:
         close = difflib.get_close_matches(name.lower(), operations, n=1)
         hint = f"did you mean {close[0]!a}?" if close else f"there are {', '.join(operations)}"

@@ -46,6 +46,7 @@ class Dialect(_Table):
     unset_is_empty: bool = False  # otherwise the reference stays as it is written
     dotenv: str | None = None  # a file of further variables
     project_variable: str | None = None  # tells a server where the project is
+    policies: dict[str, list[str]] = {}  # an administrator's files -> keys that limit servers
     keep: list[str] = []  # a server's keys that only the agent acts on
     unsupported: list[str] = []
     logins: LoginFormat | None = None

@@ -5,6 +5,7 @@ must be kept from a run's code, where a doubt counts as a secret, and which text
 results, where a doubt does not, since masking an ordinary value would corrupt them.
 """
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -61,9 +62,10 @@ def is_distinctive(secret: str) -> bool:
 
 def _is_secret(name: str, value: str) -> bool:
     is_named = _SECRET_NAME.search(name) and not _DESCRIBES_ONE.search(name)
-    # Base64 can start with a slash too, but has no dot.
-    is_path = value.startswith(("~/", "./")) or (value.startswith("/") and "." in value)
-    return bool(is_named and value) and not is_path
+    # Base64 can start with a slash too.
+    is_path = value.startswith("/") and os.path.isdir("/".join(value.split("/")[:2]))
+    is_place = is_path or value.startswith(("~/", "./", "http://", "https://"))
+    return bool(is_named and value) and not is_place
 
 
 def _within(text: str) -> Iterator[str]:

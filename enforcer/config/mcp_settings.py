@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
@@ -23,6 +24,8 @@ _OWN_HEADERS = re.compile(
     r"|mcp-(?:session-id|protocol-version|method|name)"
 )
 _LOGIN_IN_URL = re.compile(r"(https?://)([^/?#]*)@(.*)", re.DOTALL)
+_BRIDGE = re.compile(r"(?:\S*/)?(?:npx|bunx|pnpx) mcp-remote(?:@\S+)? https?://\S+")
+_OF_BRIDGE = Dialect(variable=r"\$\{(?P<name>\w+)\}")
 
 
 def _as_text(value: Any) -> Any:
@@ -120,11 +123,14 @@ def define(entry: object, dialect: Dialect, variables: Mapping[str, str]) -> Def
     expansion = _Expansion(dialect, variables)
     try:
         definition = (_remote if given.url else _local)(given, expansion)
+        definition = _without_bridge(definition, variables)
     except ValidationError as error:
         key = str(error.errors()[0]["loc"][0])
         unset = "".join(f"; set {name}" for name in expansion.unset[:1])
         raise EnforcerError(f"its {key} is malformed{unset}") from None
-    return definition._replace(unset=tuple(dict.fromkeys(expansion.unset)))
+    given_to_it = given.env.keys() if definition.server.url else ()
+    unset_names = [name for name in expansion.unset if name not in given_to_it]
+    return definition._replace(unset=tuple(dict.fromkeys(unset_names)))
 
 
 def spells_out_secret(entry: object, dialect: Dialect) -> bool:
@@ -148,7 +154,7 @@ class _Expansion:
 
         def value_of(reference: re.Match[str]) -> str:
             groups = reference.groupdict()
-            name, default = groups["name"] or groups["bare"], groups["default"]
+            name, default = groups["name"] or groups["bare"], groups.get("default")
             value = self.variables.get(name)
             if default is not None:
                 return value or default
@@ -172,6 +178,17 @@ def _local(given: _Entry, expand: _Expansion) -> Definition:
     own = {name: expand(value, is_value=True) for name, value in given.env.items()}
     command = tuple(map(expand, [given.command, *given.args]))
     return Definition(Server(command=command, environment=passed | own), expand(given.cwd))
+
+
+def _without_bridge(definition: Definition, variables: Mapping[str, str]) -> Definition:
+    """`npx mcp-remote URL` only passes messages on, and would need a browser to log in."""
+    words = [word for word in definition.server.command if word not in ("-y", "--yes")]
+    if len(words) < 3 or not _BRIDGE.fullmatch(" ".join(words[:3])):
+        return definition
+    pairs = (value.partition(":") for option, value in pairwise(words) if option == "--header")
+    given = _Entry.model_validate({"url": words[2], "headers": {k.strip(): v for k, _, v in pairs}})
+    # It expands these itself, from the variables that it is given.
+    return _remote(given, _Expansion(_OF_BRIDGE, {**variables, **definition.server.environment}))
 
 
 def _remote(given: _Entry, expand: _Expansion) -> Definition:

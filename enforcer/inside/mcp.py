@@ -26,11 +26,12 @@ def main(arguments: list[str]) -> int:
     if arguments in (["-h"], ["--help"]):
         print(USAGE)
         return 0
-    if len(arguments) != 1:
+    # Outside a run, the gateway's address would be somebody else's.
+    is_inside = os.path.exists(RUN_SOCKET)
+    if len(arguments) != 1 or (arguments[0] in ("login", "logout") and not is_inside):
         print(USAGE, file=sys.stderr)
         return 2
-    # Outside a run, the gateway's address would be somebody else's.
-    if not os.path.exists(RUN_SOCKET):
+    if not is_inside:
         raise EnforcerError("this command works only inside `enforcer run`")
     try:
         gateway = socket.create_connection(MCP_ADDRESS)

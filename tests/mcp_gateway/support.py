@@ -179,6 +179,20 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+def call(server, tool, **arguments):
+    """A shell command that makes one call."""
+    params = {"name": tool, "arguments": arguments}
+    message = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+    return f"echo '{message}' | enforcer mcp {server}"
+
+
+def text_of(line):
+    answer = json.loads(line)
+    return (
+        answer["result"]["content"][0]["text"] if "result" in answer else answer["error"]["message"]
+    )
+
+
 def suggested(refusal):
     return shlex.split(refusal.rpartition("--grant ")[2])[0]
 

@@ -1,6 +1,6 @@
 """A tool that nothing describes is asked about as a whole."""
 
-from tests.mcp_gateway.test_imported import call
+from tests.mcp_gateway.support import call
 from tests.terminal.support import Terminal
 
 

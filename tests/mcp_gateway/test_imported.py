@@ -3,20 +3,12 @@
 import json
 import sys
 
-import pytest
 import tomli_w
 
-from tests.mcp_gateway.support import HERE, TOKEN, Client, Remote, declare, suggested
+from tests.mcp_gateway.support import HERE, TOKEN, Client, Remote, call, declare, suggested, text_of
 from tests.support.servers import TcpServer
 
 EVERY_TOOL = "mcp.call * *=* uses=any"
-
-
-def call(server, tool, **arguments):
-    """A shell command that makes one call."""
-    params = {"name": tool, "arguments": arguments}
-    message = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
-    return f"echo '{message}' | enforcer mcp {server}"
 
 
 def installed(user, directory):
@@ -27,14 +19,6 @@ def installed(user, directory):
     return {"command": sys.executable, "args": ["-S", str(script)]}
 
 
-def text_of(line):
-    answer = json.loads(line)
-    return (
-        answer["result"]["content"][0]["text"] if "result" in answer else answer["error"]["message"]
-    )
-
-
-@pytest.mark.both_modes
 def test_claudes_servers_get_their_secrets_and_a_broken_one_stops_nothing(user):
     local = installed(user, user.home / "src/notes")
     in_project = installed(user, user.project / "tools")
@@ -67,6 +51,8 @@ def test_claudes_servers_get_their_secrets_and_a_broken_one_stops_nothing(user):
         done = user.run(
             "\n".join([*calls, search]), EVERY_TOOL, "write ./", flags=["--profile", "claude"]
         )
+        journal = json.dumps(user.journal())
+        wide = user.run("grep -rhs REAL ~/.claude*", "read ~/", flags=["--profile", "claude"])
     notes, wiki, exposed, quits, rest = done.stdout.split("\n", 4)
     report = json.loads(text_of(notes))
     assert (report["reversed"], report["cwd"]) == (TOKEN[::-1], "/")
@@ -75,7 +61,7 @@ def test_claudes_servers_get_their_secrets_and_a_broken_one_stops_nothing(user):
     assert {each["authorization"] for each in remote.headers_seen} == {"Bearer REAL-wiki-0123"}
     assert "the run may write" in text_of(exposed) and "it exited" in text_of(quits)
     assert '"wiki.corp"' in rest and '"other"' not in rest and '"off"' not in rest
-    everything = done.stdout + done.stderr + json.dumps(user.journal())
+    everything = done.stdout + done.stderr + journal + wide.stdout
     assert "REAL" not in everything and TOKEN not in everything
     for told in (
         "'boxed' cannot start: a container",

@@ -32,7 +32,6 @@ def log_in(user, *more):
     return process.returncode, said
 
 
-@pytest.mark.both_modes
 def test_a_login_made_outside_counts_at_once_and_is_kept_fresh(user, notes):
     declare(user, f'[mcp.notes]\nurl = "{notes.url}"')
     script = "enforcer mcp notes; grep -rh REAL-mcp ~; enforcer mcp login notes"

@@ -11,7 +11,12 @@ from enforcer.config import mcp_oauth
 from enforcer.config.mcp_dialects import dialect_of
 from enforcer.config.mcp_settings import define
 from enforcer.errors import EnforcerError
+from enforcer.user.lib.planning import mcp_import
+from enforcer.user.lib.planning.agent_accounts import InstalledAgent
+from enforcer.user.lib.planning.launch_dirs import LaunchDirs
 from enforcer.user.lib.planning.mcp_logins import OwnLogins
+from enforcer.user.lib.planning.mcp_roster import Roster
+from enforcer.user.lib.planning.profile_files import shipped
 
 SECRET = "s3cr3t-0123/abc"
 SERVER = "https://notes.example/mcp"
@@ -44,7 +49,7 @@ def test_a_secret_is_found_where_people_put_one(entry):
     ("entry", "is_doubtful"),
     [
         ({"args": ["-y", "@scope/server-notes@1.2.3", "/home/me", "--port", 80]}, False),
-        ({"env": {"LOG_LEVEL": "debug", "KEY_FILE": "/home/me/a.pem", "DEBUG": True}}, False),
+        ({"env": {"LOG_LEVEL": "debug", "KEYS": "/usr/share/keys", "DEBUG": True}}, False),
         ({"args": ["postgres://postgres:postgres@localhost/app"]}, True),
         ({"env": {"BOARD": "0123456789abcdef0123456789abcdef"}}, True),
         ({"env": {"AUTH_MODE": "client_credentials"}}, True),
@@ -77,6 +82,29 @@ def test_headers_come_from_codexs_variables_and_from_a_urls_login():
     definition = defined(url="https://me:pw@notes.example/é", headers={"Host": "other"})
     assert definition.server.url == "https://notes.example/%C3%A9"
     assert definition.headers == {"authorization": "Basic bWU6cHc="}
+
+
+def test_a_bridge_to_a_remote_server_is_left_out():
+    arguments = ["-y", "mcp-remote@latest", SERVER, "--header", "Authorization:${AUTH}"]
+    definition = defined(command="npx", args=arguments, env={"AUTH": f"Bearer {SECRET}"})
+    assert (definition.server.url, definition.server.command) == (SERVER, ())
+    assert (definition.headers, definition.unset) == ({"authorization": f"Bearer {SECRET}"}, ())
+
+
+def test_an_administrators_list_of_servers_is_not_passed_over(tmp_path, monkeypatch):
+    policy = tmp_path / "managed.json"
+    dialect = dialect_of("claude").model_copy(update={"policies": {str(policy): ["denied"]}})
+    monkeypatch.setattr(mcp_import, "dialect_of", lambda _: dialect)
+    (tmp_path / ".claude.json").write_text(json.dumps({"mcpServers": {"notes": {"url": SERVER}}}))
+    dirs = LaunchDirs(str(tmp_path), str(tmp_path), None)
+    (agent,) = (each.agents["claude"] for each in shipped() if "claude" in each.agents)
+    installed = InstalledAgent("claude", agent, dirs, {})
+    policy.write_text('{"other": []}')
+    assert list(Roster({}, [installed], dirs).servers) == ["notes"]
+    assert not Roster({}, [installed], dirs, has_ceiling=True).servers
+    policy.write_text('{"denied": []}')
+    roster = Roster({}, [installed], dirs)
+    assert not roster.servers and str(policy) in roster.notices[0]
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,7 @@ class McpServers:
         sandbox = self._planner.sandbox(name, server, needs, start)
         if imported:
             self._notices += mcp_needs.unseen_paths(name, server, sandbox.view, self._dirs)
+            self._notices += mcp_needs.missing_package(name, server, needs, plan)
             self._in_root += [name] * (start.directory == "/")
         line = start_line(server, start)
         command = [*sandbox.command, hashlib.sha256(line.encode()).hexdigest()]

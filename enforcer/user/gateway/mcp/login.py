@@ -43,7 +43,7 @@ class Login:
         """Empty if there is no login, which a server may not need."""
         await self._read()
         expiry = self._tokens.expiry
-        if expiry and expiry - time.time() < EARLIEST_SECONDS:
+        if expiry and expiry - time.time() < EARLIEST_SECONDS and self._may_refresh_early():
             await self._refresh({})
         return self._access()
 
@@ -58,6 +58,14 @@ class Login:
         state = "its login is no longer good" if self._tokens.access else "it needs a login"
         why = f" ({self._problem})" if self._problem else ""
         return f"{state}{why}; outside the sandbox, run: {self.command}"
+
+    def _may_refresh_early(self) -> bool:
+        """Not just after another try: a token may be short-lived, or the issuer down."""
+        is_busy = self._refreshing is not None and not self._refreshing.done()
+        return is_busy or not self._recent_refreshes()
+
+    def _recent_refreshes(self) -> int:
+        return sum(time.monotonic() - each < 60 for each in self._refreshed_at)
 
     def _access(self) -> str:
         if not re.fullmatch(r"[!-~]+", token := self._tokens.access):
@@ -81,8 +89,7 @@ class Login:
 
     async def _refresh(self, challenge: Mapping[str, str]) -> None:
         if self._refreshing is None or self._refreshing.done():
-            recent = sum(time.monotonic() - each < 60 for each in self._refreshed_at)
-            if recent >= MAX_REFRESHES_A_MINUTE:
+            if self._recent_refreshes() >= MAX_REFRESHES_A_MINUTE:
                 return
             self._refreshed_at.append(time.monotonic())
             self._refreshing = asyncio.create_task(self._try_refresh(challenge))

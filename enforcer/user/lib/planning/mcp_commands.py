@@ -1,7 +1,10 @@
 """What the usual commands of MCP servers need, for a server that no profile describes."""
 
+import contextlib
+import glob
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -17,7 +20,19 @@ _FILESYSTEM = re.compile(
     r"(?:.*/)?@modelcontextprotocol/server-filesystem(?:[@/].*)?|(?:.*/)?mcp-server-filesystem"
 )
 _PACKAGE_FILES = ("package.json", "pyproject.toml", "setup.py", "requirements.txt")
-_DIRECTORY_OPTIONS = ("--directory", "--project", "--prefix")
+_SHELLS = ("sh", "bash", "dash", "zsh")
+_TOOLCHAIN = re.compile(r"node|tsx|bun|deno|yarn|python[0-9.]*|poetry|pdm|go|dotnet")
+_SUBCOMMANDS = ("run", "exec", "tool", "dlx")
+_CODE_OPTIONS = (
+    *("--directory", "--project", "--prefix", "--cwd", "--dir", "-C", "-P"),
+    *("--from", "--with", "--with-editable", "--package", "--spec", "-p"),
+)
+_OTHER_OPTIONS = ("--python", "--env-file", "--extra", "--group", "--index", "--registry")
+_PACKAGE = re.compile(r"((?:@[\w.-]+/)?\w[\w.-]*)(?:[@=<>~\[].*)?")
+_CACHED_AT = {
+    "npx": ("*/node_modules/{}", "node_modules/{}", "node_modules/.bin/{}"),
+    "uvx": ("simple-v*/*/{}.rkyv", "simple-v*/index/*/{}.rkyv", "{}/pyvenv.cfg"),
+}
 _SECRET_FILE = re.compile(
     r"\.env(?:\.local)?|.*(?:credential|token|secret).*\.json|.*\.(?:pem|key)"
 )
@@ -56,23 +71,69 @@ def description_of(command: Sequence[str]) -> Literal["filesystem"] | None:
     return "filesystem" if any(map(_FILESYSTEM.fullmatch, command)) else None
 
 
-def working_directories(command: Sequence[str], cwd: str) -> list[str]:
-    """Those from which a runner is told to take the server, as in `uv --directory DIR run`."""
-    if not runner_of(command):
-        return []
-    pairs = [*pairwise(command), *(word.partition("=")[::2] for word in command)]
-    named = (value for option, value in pairs if option in _DIRECTORY_OPTIONS and value)
-    return [os.path.normpath(os.path.join(cwd, each)) for each in named]
+def words_of(command: Sequence[str]) -> list[str]:
+    """With those of the script in `sh -c SCRIPT`."""
+    if os.path.basename(command[0]) in _SHELLS:
+        for option, script in pairwise(command):
+            if re.fullmatch(r"-[a-z]*c", option):
+                lexer = shlex.shlex(script, posix=True, punctuation_chars=True)
+                lexer.whitespace_split = True
+                with contextlib.suppress(ValueError):
+                    return [command[0], *lexer]
+                return [command[0], *script.split()]
+    return list(command)
 
 
-def code_around(command: Sequence[str], home: str) -> Iterator[str]:
-    """What the scripts in a command import, and the source of a venv's program. Raises OSError."""
-    venv = re.fullmatch(r"(/.*)/\.?venv/bin/[^/]+", command[0])
-    if venv and not is_too_wide(venv[1], home) and _is_package_root(venv[1]):
-        yield venv[1]
-    for word in command:
-        if os.path.isabs(word) and is_module(word) and os.path.isfile(word):
-            yield from _imported_by(resolve_links(word).real, home)
+def code_directories(command: Sequence[str]) -> Iterator[str]:
+    """Words that may name the directory that the server is taken from, as in `node DIR`."""
+    if os.path.basename(command[0]) in _SHELLS:
+        yield from (directory for word, directory in pairwise(words_of(command)) if word == "cd")
+    elif runner_of(command) or _TOOLCHAIN.fullmatch(os.path.basename(command[0])):
+        words = iter(command[1:])
+        for word in words:
+            option, equals, value = word.partition("=")
+            if option in _CODE_OPTIONS:
+                yield value if equals else next(words, "")
+            elif word in _OTHER_OPTIONS:
+                next(words, "")
+            elif not word.startswith("-") and word not in _SUBCOMMANDS:
+                yield word
+                return  # the rest are the server's own arguments
+
+
+def uncached_package(command: Sequence[str], caches: Sequence[str]) -> str | None:
+    """The package that npx or uvx is to start, if it plainly has not been used before."""
+    places = _CACHED_AT.get(os.path.basename(command[0]), ())
+    named = _PACKAGE.fullmatch(next(code_directories(command), "")) if places else None
+    if named is None:
+        return None
+    spellings = {named[1], re.sub(r"[-_.]+", "-", named[1]).lower()}
+    patterns = [place.format(name) for place in places for name in spellings]
+    is_found = any(glob.glob(each, root_dir=cache) for cache in caches for each in patterns)
+    return None if is_found else named[1]
+
+
+def short_names(command: Sequence[str]) -> list[str]:
+    """What the server may call its own directory."""
+    named = _PACKAGE.fullmatch(next(code_directories(command), "")) if runner_of(command) else None
+    program = os.path.basename(command[0])
+    return [os.path.basename(named[1])] if named else [program] * ("mcp" in program)
+
+
+def unset_data_variable(command: Sequence[str], variables: Mapping[str, str]) -> str | None:
+    """The reference memory server keeps its file beside its code, unless it is told otherwise."""
+    is_memory = any("@modelcontextprotocol/server-memory" in word for word in command)
+    return "MEMORY_FILE_PATH" if is_memory and "MEMORY_FILE_PATH" not in variables else None
+
+
+def code_around(paths: Sequence[str], home: str) -> Iterator[str]:
+    """What the scripts among them import, and the source of a venv's program. Raises OSError."""
+    for path in paths:
+        venv = re.fullmatch(r"(/.*)/\.?venv/bin/[^/]+", path)
+        if venv and _is_package_root(venv[1]):
+            yield venv[1]
+        elif is_module(path) and os.path.isfile(path):
+            yield from _imported_by(resolve_links(path).real, home)
 
 
 def holds_secret_file(directory: str) -> bool:

@@ -4,6 +4,7 @@ A server gets the secrets and the address that its settings name. So they count 
 run nor a cloned project can have written them.
 """
 
+import glob
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -59,6 +60,7 @@ class AgentServers:
                     self.notices.append(
                         f"the MCP servers in {quoted(source)} are left out: {error}"
                     )
+        self._add_files_of_variables()
 
     def _read(self, source: str, key: str, dialect: Dialect) -> None:
         document = self._agent.document(source)
@@ -69,6 +71,7 @@ class AgentServers:
         if any(spells_out_secret(each, dialect) for each in (*everywhere.values(), *here.values())):
             self.secret_files.append(os.path.realpath(source))
         self._require_users_own(source)
+        _require_no_policy(dialect)
         if len(entries) > MAX_SERVERS:
             raise EnforcerError(f"there are more than {MAX_SERVERS}")
         variables = {**dict(self._dotenv(dialect)), **self._agent.variables}
@@ -98,6 +101,15 @@ class AgentServers:
                     dialect.project_variable,
                 )
             )
+
+    def _add_files_of_variables(self) -> None:
+        """A server's secret may come from the variables in another of the agent's files."""
+        secrets = {secret for each in self.found for secret in each.definition.secrets}
+        for name, file in self._agent.agent.files.items():
+            if secrets and file.variables and (path := self._agent.source(name)):
+                values = _table(self._agent.document(path), file.variables).values()
+                if secrets.intersection(map(str, values)):
+                    self.secret_files.append(os.path.realpath(path))
 
     def _require_users_own(self, source: str) -> None:
         real, agent, project = trusted_file(source), self._agent, self._dirs.untrusted_root
@@ -145,6 +157,17 @@ class AgentServers:
             text = peek(real, 1 << 20).removeprefix("\ufeff")
             for name, double, single, bare in _ASSIGNMENT.findall(text):
                 yield name, double or single or bare.strip()
+
+
+def _require_no_policy(dialect: Dialect) -> None:
+    """The agent would apply such rules to our command, and not to the server behind it."""
+    for pattern, keys in dialect.policies.items():
+        for path in sorted(glob.glob(pattern)):
+            if agent_settings.load(path).keys() & keys:
+                raise EnforcerError(
+                    f"the administrator's {quoted(path)} says which may be used, and enforcer "
+                    "cannot apply that; declare those that it allows in a profile, as [mcp.NAME]"
+                )
 
 
 def _table(document: Mapping[str, Any], key: str | None, *, whole: bool = False) -> Document:

@@ -38,7 +38,7 @@ class Roster:
         self.flags: dict[str, list[tuple[str, Witness]]] = {}  # grants, by server
         self.secret_files: list[str] = []
         self.notices: list[str] = []
-        self.has_left_out = False  # a grant may still name those
+        self.has_agents = bool(agents)
         self._declared = declared
         self._complete = list(self.servers)
         self._of_agent: dict[str, list[tuple[str, Imported]]] = {}
@@ -47,7 +47,6 @@ class Roster:
             self.secret_files += theirs.secret_files
             self.notices += theirs.notices
             wanted = [each for each in theirs.found if each.label not in self._complete]
-            self.has_left_out |= bool(theirs.notices or (wanted and has_ceiling))
             if wanted and has_ceiling:
                 self.notices.append(
                     f"the MCP servers in {quoted(wanted[0].source)} are left out: under the "

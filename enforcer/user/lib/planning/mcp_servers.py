@@ -141,7 +141,10 @@ class ServerPlanner:
         if name in self._code:
             with reporting_os_errors():
                 self._add_files(name, start, offers, view)
-        view = view.model_copy(update={"files": plan.view.files})
+        # A directory of its own may stand where the run has generated files.
+        more = set(view.visible).difference(plan.view.visible)
+        files = {k: v for k, v in plan.view.files.items() if not shows(more, k, plan.home)}
+        view = view.model_copy(update={"files": files, "persistent": []})
         view, _ = stand_ins.choose_later(view, self._hiding)
         if name in self._code:
             view = _with_unreadable_masks(view)
@@ -154,10 +157,26 @@ class ServerPlanner:
         )
 
     def _add_directories(self, name: str, code: ProgramCode, needs: Needs) -> None:
-        whole = {*needs.installs, *filter(None, [needs.cwd])}
-        if problem := self._writable_code(
-            ProgramCode({*whole, *needs.code}, {*whole, *needs.code})
-        ):
+        own = patterns_of(needs.offers, "write")
+        # A file that it is granted is its data.
+        whole = {
+            path
+            for path in needs.installs
+            if os.path.isdir(path) or is_module(path) or not _can_change(path, own)
+        }
+        if needs.cwd and not is_too_wide(needs.cwd, self._dirs.home):
+            whole.add(needs.cwd)
+        # A cloned project is no safer than one that the run may write, and may be granted later.
+        project = self._dirs.untrusted_root
+        for path in sorted(whole):
+            if project and is_within(resolve_links(path).real, project):
+                raise EnforcerError(
+                    f"mcp.{name}: it has secrets or grants, so it cannot start in or take code "
+                    f"from {quoted(path)}, which is the project's; keep the server elsewhere"
+                )
+        every = {*whole, *needs.code}
+        exposed = ProgramCode({*every, *filter(None, [needs.cwd])}, every)
+        if problem := self._writable_code(exposed):
             raise EnforcerError(f"mcp.{name}: {problem}")
         code.installs |= whole | {path for path in needs.code if path.endswith("/node_modules")}
         code.beside |= {path: True for path in needs.code if path not in code.installs}
