@@ -203,7 +203,9 @@ def load_operations(
             except Malformed as error:
                 raise Malformed(f"{printable(loaded.entry.path)}: operations: {error}") from error
     servers = roster.described if roster else merge(loaded.profile for loaded in files).mcp
-    if servers or (roster and roster.has_left_out):
+    # A grant may name a server that this launch does not have.
+    is_named = any(text.startswith("mcp.") for loaded in files for text in loaded.profile.grants)
+    if servers or is_named or (roster and roster.has_agents):
         operations = with_operations(servers, operations)
     return schemas, operations
 
