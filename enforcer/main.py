@@ -18,6 +18,7 @@ COMMANDS = {
     "accept": "show the protected files that a run wrote, and apply them",
     "undo": "restore the files that a run changed",
     "cache": "list and clear the caches that are kept between your runs",
+    "history": "list the conversations that agents had in runs, and take one out",
     "profile": "list, show, check and trust profiles",
     "trust": "count a link or file as your own, though a run could have left it",
     "doctor": "find out why runs do not start",

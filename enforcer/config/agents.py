@@ -1,6 +1,6 @@
 """`[agents.NAME]`: how an agent is set up inside a run. All that differs between agents is data."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
@@ -88,10 +88,17 @@ class File(_Table):
     api: str | None = None  # the key with which the user names another address for the API
     # The agent ignores this file unless it is root's. Rootless, its content goes into that one.
     rootless: Entry | None = None
+    paths: list[str] = []  # keys that hold paths or commands; the user is told what is not in view
+    left_out: dict[str, str] = {}  # a key that has no effect in a run -> what the user is told
+    # Files beside it that the agent can load on top. They are copied less `drop` and `mcp`.
+    variants: Entry | None = None
+    # The keys whose change in a run is reported as discarded, less those that the agent changes.
+    watch: list[str] | None = None
+    volatile: list[str] = []
 
     @property
     def is_document(self) -> bool:
-        return bool(self.model_fields_set - {"sources", "text"})
+        return bool(self.model_fields_set - {"sources", "text", "paths", "watch", "volatile"})
 
 
 class Layer(_Table):
@@ -140,7 +147,13 @@ class Agent(Layer):
     api: str = ""
     api_variable: Variable | None = None
     carry: list[Annotated[str, AfterValidator(_check_carried)]] = []
+    hide: list[Entry] = []  # secrets among what is carried
+    instructions: list[Entry] = []  # files in which `@PATH` imports another
+    volatile: list[Entry] = []  # what `carry` matches, but the agent makes by itself
     history: list[Entry] = []
+    history_name: AgentName | None = None  # runs with another name have another history
+    conversations: str | None = None  # the integration that knows their format
+    import_history: Literal["on-resume", "always", "never"] = "on-resume"
     needless: list[Annotated[str, AfterValidator(_check_endpoint)]] = []
     accounts: dict[str, Account] = {}
     unless: dict[str, Layer] = {}

@@ -1,4 +1,4 @@
-"""The one request of `enforcer cache`, and its reply. Failed may come in place of the reply."""
+"""The request of `enforcer cache` and `enforcer history`. Failed may come in place of a reply."""
 
 from typing import Literal, NotRequired, TypedDict
 
@@ -8,6 +8,19 @@ class Request(TypedDict):
     version: Literal[1]
     uid: NotRequired[int | None]  # for root: another user's caches
     clear: NotRequired[list[str]]  # ids from an earlier listing
+    open: NotRequired[list[str]]  # paths; instead of a Reply, an Opened comes for each such cache
+
+
+class Opened(TypedDict):
+    """One descriptor: its directory. End follows the last."""
+
+    type: Literal["opened"]
+    path: str
+    project: str
+
+
+class End(TypedDict):
+    type: Literal["end"]
 
 
 class Label(TypedDict):
@@ -21,6 +34,7 @@ class Cache(Label):
     used: float  # seconds since 1970
     in_use: bool
     size: int  # in bytes
+    history: NotRequired[str]  # the name of the history that it is part of, under any profiles
 
 
 class Reply(TypedDict):

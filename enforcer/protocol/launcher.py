@@ -27,6 +27,7 @@ Name = Literal[
     "adopt-abandoned",
     "remove",
     "take-cache",
+    "list-caches",
     "look-at-cache",
     "discard-cache",
     "open-cache-usage",

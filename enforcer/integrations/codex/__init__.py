@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from enforcer.integrations.codex.conversations import CodexConversations
 from enforcer.integrations.common.integration import Integration, ModelApi
 
 _MODEL_OPERATIONS = ("openai.model",)
@@ -11,4 +12,5 @@ INTEGRATION = Integration(
     operations=Path(__file__).with_name("operations.toml"),
     model_api=ModelApi(_MODEL_OPERATIONS, Path(__file__).with_name("allowlist.toml")),
     agent_operations=(*_MODEL_OPERATIONS, "chatgpt.account"),
+    conversations=CodexConversations(),
 )

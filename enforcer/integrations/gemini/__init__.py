@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from enforcer.integrations.common.integration import Integration, ModelApi
+from enforcer.integrations.gemini.conversations import GeminiConversations
 
 _MODEL_OPERATIONS = ("gemini.model", "codeassist.model")
 
@@ -13,4 +14,5 @@ INTEGRATION = Integration(
         _MODEL_OPERATIONS, Path(__file__).with_name("allowlist.toml"), tools_are_keys=True
     ),
     agent_operations=(*_MODEL_OPERATIONS, "google.account"),
+    conversations=GeminiConversations(),
 )

@@ -30,8 +30,9 @@ def take(cache: Path, user: Account) -> int:
 
 
 def look_at(uid: int, name: int) -> tuple[list[int], list[int]]:
-    """When a run last took it, and its note."""
-    return [(cache := path_of(uid, name)).lstat().st_ctime_ns], [_lock(cache, fcntl.LOCK_UN)]
+    """When a run last took it, its note, and its directory."""
+    taken = (cache := path_of(uid, name)).lstat().st_ctime_ns
+    return [taken], [_lock(cache, fcntl.LOCK_UN), os.open(cache, os.O_PATH)]
 
 
 def discard(cache: Path) -> bool:

@@ -39,7 +39,7 @@ from enforcer.protocol.launcher import Caller
 from enforcer.protocol.messages import Refused
 from enforcer.protocol.wire import Channel, Message
 from enforcer.seccomp import filters
-from enforcer.service.monitor import closing
+from enforcer.service.monitor import closing, histories
 from enforcer.service.monitor.approvals import Answer, Approvals
 from enforcer.service.monitor.cache_quota import CacheQuota
 from enforcer.service.monitor.caches import Caches
@@ -126,6 +126,7 @@ class Monitor:
         named = (each.selection.operation for each in plan.offers)
         notices = [_ROOTLESS] * run.caller.is_rootless + plan.notices
         notices += workflow_warnings(run.ledger.state, named) + closing.catch_up(run, plan.cwd)
+        notices += histories.prepare(run, plan, client)
         self._plan = plan = plan.model_copy(update={"notices": notices})
 
         hints, self._granting = ProvenanceHints(), Granting(run)

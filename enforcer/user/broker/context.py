@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from enforcer import locations
 from enforcer.authority.kinds.base import has_wildcard
-from enforcer.authority.state import Grant
+from enforcer.authority.state import MAIN_HOLDER, Grant
 from enforcer.kernel.files import open_unlinked
 from enforcer.paths import is_within
 from enforcer.protocol.messages import Shown
@@ -16,6 +16,7 @@ from enforcer.user.broker import kill_writers
 from enforcer.user.broker.collisions import Collisions
 from enforcer.user.broker.copy_out import CopyOut
 from enforcer.user.broker.dirent_opener import DirentOpener
+from enforcer.user.broker.discards import Discards
 from enforcer.user.broker.file_mounts import FileMounts
 from enforcer.user.broker.held_ops import HeldOps
 from enforcer.user.broker.inodes import Staging
@@ -73,6 +74,8 @@ class Context:
         self.keeper = Keeper(
             undo, writable.root, lambda path, why: self.monitor.report("not-kept", path, reason=why)
         )
+        watched = plan.watched if holder == MAIN_HOLDER else None
+        self.discards = Discards(layout, host, self.monitor.was_granted, watched)
         staging = Staging(log, self.keeper)
         write_back = WriteBack(self.monitor, self.guard, self.door, self.held, staging)
         collisions = Collisions(undo, layout.view, host, self.held, self.monitor)

@@ -34,6 +34,7 @@ class RenameOps:
         source = route(call, old, directory=self._in_tree(old), link=back and link_target(back))
         target = route(call, new, directory=self._in_tree(old, new), link=link_target(old))
         if source is Route.SCRATCH and target is Route.SCRATCH:
+            self._context.discards.moved_in_scratch(old.path, new.path)
             return Continue
         self._context.temps.forget_if_replaced(old.path, new.path)
         if flags != RENAME_EXCHANGE and old.inode != new.inode:
@@ -43,6 +44,8 @@ class RenameOps:
         if isinstance(source, StandingTree) and isinstance(target, StandingTree):
             self._rename_in_trees(call, (old, source), (new, target), flags)
         elif Route.SCRATCH in (source, target) and Route.COUNTED not in (source, target):
+            if target is Route.SCRATCH:
+                self._context.discards.moving_out(old.path, new.path)
             fail(errno.EXDEV)
         elif Route.HELD in (source, target) and Route.COUNTED not in (source, target):
             self._rename_held(call, (old, source), (new, target), flags)

@@ -120,7 +120,8 @@ def _ask_launcher(uid: int | None, clear: list[str], *, is_rootless: bool | None
 def _row(cache: Cache) -> list[str]:
     used = "now" if cache["in_use"] else f"{age(time.time() - cache['used'])} ago"
     cells = [cache["id"][:_ID_SHOWN], _in_words(cache["size"]), used, cache["path"]]
-    cells += [",".join(cache["profiles"] or ()), cache["project"]]
+    profiles = f"({cache['history']})" if "history" in cache else ",".join(cache["profiles"] or ())
+    cells += [profiles, cache["project"]]
     return [printable(cell or "-") for cell in cells]
 
 

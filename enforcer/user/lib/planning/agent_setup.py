@@ -23,20 +23,22 @@ from enforcer.config.agents import REFRESH, Account, File, Layer
 from enforcer.config.profile import Profile
 from enforcer.errors import EnforcerError
 from enforcer.paths import is_within
+from enforcer.protocol.histories import History
 from enforcer.protocol.plan import Launch, Offer, Plan
 from enforcer.protocol.view_paths import shows, within_any
 from enforcer.text import printable, quoted
+from enforcer.user.lib.planning import agent_history, agent_watch, view_additions
 from enforcer.user.lib.planning.agent_accounts import ChosenAccount, InstalledAgent
+from enforcer.user.lib.planning.agent_history import ALTERNATE_HOME, Imports
+from enforcer.user.lib.planning.agent_references import References
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs
 from enforcer.user.lib.planning.mcp_roster import Roster
 from enforcer.user.lib.planning.offers import patterns_of, resolve_selection
 from enforcer.user.lib.planning.profile_files import SHIPPED, LoadedProfile
+from enforcer.user.lib.planning.provenance import trusted_path
 from enforcer.user.lib.planning.toolchains import own_command
 
-# Used instead of the home when a grant such as `read ~/` shows the agent's real directory.
-ALTERNATE_HOME = "/run/agents"
 MAX_GENERATED_BYTES = 2 << 20
-_HISTORY_DIRECTORY = ".history"
 _SLOT = re.compile(r"\{(api|project|directory|enforcer|placeholder)\}")
 _READ_ONLY_NOTICE = (
     "nothing may be written in this run; add --grant 'write ./' for the whole directory, "
@@ -69,6 +71,11 @@ class AgentSetup:
     def accounts(self) -> list[Account]:
         return [account for each in self._agents for account in each.agent.accounts.values()]
 
+    @property
+    def imports(self) -> dict[str, Imports]:
+        """By the kept directory that they go into. It is known after `apply`."""
+        return {path: each for agent in self._agents for path, each in agent.imports.items()}
+
     def offers(self, operations: Mapping[str, Operation], forbidden: Sequence[str]) -> list[Offer]:
         return [offer for each in self._agents for offer in each.offers(operations, forbidden)]
 
@@ -77,6 +84,7 @@ class AgentSetup:
         for agent in self._agents:
             readable += map(escape, agent.carried)
             hide += map(escape, sorted(agent.installed.secret_paths()))
+            hide += (f"{escape(agent.installed.directory)}/{name}" for name in agent.agent.hide)
         view = profile.view.model_copy(update={"readable": readable, "hide": hide})
         return profile.model_copy(update={"view": view})
 
@@ -100,7 +108,10 @@ class _Agent:
         self.installed = installed
         self.agent = agent = installed.agent
         self.choice = choice
-        self.carried = installed.carried()
+        self._references = References(installed, dirs.home)
+        self.carried = [*installed.carried(), *self._references.imported]
+        self.imports: dict[str, Imports] = {}
+        self._format = agent_history.format_of(installed.name, agent)
         self._where = f"{origin} agents.{installed.name}"
         self._dirs = dirs
         self._layers: list[Layer] = [agent, choice.account] if choice else [agent]
@@ -150,13 +161,14 @@ class _Agent:
         if os.path.basename(command[0]) == name:
             extra = [self._fill(word) for layer in self._layers for word in layer.arguments]
             command = [command[0], *extra, *command[1:]]
-        links, persistent = self._history(directory)
-        files = dict(self._files(directory, servers))
+        histories, links = self._history(plan, directory)
+        files = dict(self._files(directory, servers)) | dict(self._variants(directory))
+        watched = agent_watch.watched(agent, self._layers, plan.home, directory, self._split)
         changes = {
             "files": view.files | files,
             "managed": view.managed or any(path.startswith("/etc/") for path in files),
             "links": view.links | dict(self._links_to_carried(directory)) | links,
-            "persistent": sorted({*view.persistent, *persistent}),
+            "persistent": sorted({*view.persistent, *histories}),
         }
         return plan.model_copy(
             update={
@@ -164,7 +176,9 @@ class _Agent:
                 "environment": self._environment(plan.environment, home, directory),
                 "view": view.model_copy(update=changes),
                 "protected_paths": sorted({*plan.protected_paths, *self.installed.config_paths()}),
-                "notices": plan.notices + self._notices,
+                "histories": plan.histories | histories,
+                "watched": plan.watched | watched,
+                "notices": plan.notices + self._notices + self._references.notices(plan),
             }
         )
 
@@ -207,16 +221,15 @@ class _Agent:
             inside |= {name: self._fill(value) for name, value in layer.environment.items()}
         return inside
 
-    def _history(self, directory: str) -> tuple[dict[str, str], set[str]]:
-        """Only directories can be kept, so a file is a link into one."""
-        links, persistent = {}, set()
-        for name in self.agent.history:
-            if name.endswith("/"):
-                persistent.add(f"{directory}/{name[:-1]}")
-            else:
-                persistent.add(kept := f"{directory}/{_HISTORY_DIRECTORY}")
-                links[f"{directory}/{name}"] = f"{kept}/{name.replace('/', '%')}"
-        return links, persistent
+    def _history(self, plan: Plan, directory: str) -> tuple[dict[str, History], dict[str, str]]:
+        histories, links = agent_history.kept_directories(self.installed, directory)
+        form = self._format
+        if form is None or (path := f"{directory}/{form.directory}") not in histories:
+            return histories, links
+        if imports := agent_history.plan_imports(self.installed, form, plan):
+            self.imports[path] = imports
+            histories[path] = histories[path].model_copy(update={"takes_imports": True})
+        return histories, links
 
     def _links_to_carried(self, directory: str) -> Iterator[tuple[str, str]]:
         """Carried files are mounted at their host paths, so link to them from where it looks."""
@@ -257,6 +270,22 @@ class _Agent:
                 )
             yield os.path.join(directory, name), base64.b64encode(content).decode()
 
+    def _variants(self, directory: str) -> Iterator[tuple[str, str]]:
+        for file in self.agent.files.values():
+            pattern = file.variants and f"{escape(self.installed.directory)}/{file.variants}"
+            for source in view_additions.expand(pattern) if pattern else ():
+                name = os.path.relpath(source, self.installed.directory)
+                try:
+                    whole = self.installed.document(trusted_path(source))
+                except EnforcerError as error:  # the agent may not be told to load it
+                    self._notices.append(f"left out: {error}")
+                    continue
+                if file.mcp and agent_settings.get(whole, file.mcp):
+                    self._notices.append(f"the MCP servers in {quoted(source)} are left out")
+                dropped = map(self._split, [*file.drop, *filter(None, [file.mcp])])
+                content = agent_settings.dump(agent_settings.without_keys(whole, dropped), name)
+                yield f"{directory}/{name}", base64.b64encode(content).decode()
+
     def _move_managed(
         self, described: dict[str, list[File]], servers: Roster
     ) -> dict[str, agent_settings.Document]:
@@ -276,8 +305,11 @@ class _Agent:
     def _document(
         self, source: str | None, files: list[File], servers: Roster
     ) -> agent_settings.Document:
-        own = self.installed.document(source)
+        own = whole = self.installed.document(source)
         for file in files:
+            self._notices += (
+                text for key, text in file.left_out.items() if agent_settings.get(whole, key)
+            )
             if file.keep is not None:
                 own = agent_settings.only_keys(own, map(self._split, file.keep))
             own = agent_settings.without_keys(

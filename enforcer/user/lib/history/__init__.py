@@ -1,0 +1,1 @@
+"""An agent's history: what is kept between runs, brought in from the host, and taken out."""
