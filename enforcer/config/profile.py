@@ -25,7 +25,7 @@ from enforcer.text import printable, quoted
 MAX_PROBLEMS_SHOWN = 10
 MAX_KEY_PARTS = 32
 # tomllib's memory grows with the square of a dotted key's length.
-_DEEP_KEY = re.compile(
+DEEP_KEY = re.compile(
     r"""^[ \t\[]*+(?:(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+)"""
     + f"{{{MAX_KEY_PARTS}}}",
     re.MULTILINE,
@@ -124,7 +124,7 @@ def parse_as(model: type[_Document], content: bytes, file: str) -> _Document:
     """Each line of an error names the file, the key and the cause."""
     try:
         text = content.decode("utf-8-sig")
-        if _DEEP_KEY.search(text):
+        if DEEP_KEY.search(text):
             raise EnforcerError(f"{printable(file)}: a key has more than {MAX_KEY_PARTS} parts")
         return model.model_validate(tomllib.loads(text))
     except ValidationError as error:

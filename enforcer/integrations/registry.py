@@ -50,6 +50,9 @@ INTEGRATIONS = (
 LOADED_ON_FIRST_USE = tuple(name for each in INTEGRATIONS for name in each.lazy_modules)
 AGENT_OPERATIONS = tuple(name for each in INTEGRATIONS for name in each.agent_operations)
 MODEL_APIS = tuple(each.model_api for each in INTEGRATIONS if each.model_api)
+CONVERSATION_FORMATS = {
+    each.name: each.conversations for each in INTEGRATIONS if each.conversations
+}
 PACKAGE_CLIENTS = {
     (client.operation, client.name): client
     for each in INTEGRATIONS

@@ -205,6 +205,7 @@ class Finished(Model):
     needs_closing: bool  # the run has changed the host, so the end check is due
     changed_environments: list[str] = []  # each in its private layer alone
     dangling: dict[str, str] = {}  # a command -> one of the files that it would repair
+    discarded: list[str] = Field(default=[], max_length=16)  # lines on what went with its scratch
 
 
 class Failed(Model):

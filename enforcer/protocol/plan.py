@@ -15,6 +15,7 @@ from enforcer.authority.sources import Witness
 from enforcer.authority.workflows import Workflow
 from enforcer.config.limits import Limits
 from enforcer.paths import is_within, lineage
+from enforcer.protocol.histories import History
 from enforcer.protocol.messages import Model
 
 MAX_PLAN = 64 * 2**20  # as JSON, with all that a run's later grants add to its view
@@ -122,6 +123,13 @@ class Server(Model):
     is_privileged: bool = True
 
 
+class Watched(Model):
+    """Settings in scratch. The user is told if the run changed them, since that is lost."""
+
+    keys: list[list[str]] | None = None  # of a JSON or TOML file; None for all of any file
+    volatile: list[list[str]] = []  # those that a program changes by itself
+
+
 class Plan(Model):
     """Holds no secret. The user controls it, so it is acted on only with the user's rights."""
 
@@ -138,6 +146,9 @@ class Plan(Model):
     offers: list[Offer]
     workflows: list[Workflow] = []
     view: View
+    histories: dict[str, History] = {}  # by their paths among `view.persistent`
+    # By pattern, of which the last that matches counts. Generated files are watched in any case.
+    watched: dict[str, Watched] = {}
     limits: Limits = Limits()
     servers: dict[str, Server] = {}
     forbidden: list[str] = []  # the state of both modes, beyond what each process knows itself

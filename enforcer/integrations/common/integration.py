@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from enforcer.config.operations import OperationSchema
 from enforcer.integrations.common.client_config import ClientConfig, LaunchGrants
+from enforcer.integrations.common.conversations import ConversationFormat
 from enforcer.integrations.common.credential_scopes import HostCredential
 from enforcer.integrations.common.package_clients import PackageClient
 from enforcer.integrations.common.reader import Reader
@@ -38,5 +39,6 @@ class Integration(NamedTuple):
     configure_clients: Callable[[LaunchGrants], ClientConfig] | None = None
     package_clients: tuple[PackageClient, ...] = ()
     model_api: ModelApi | None = None
+    conversations: ConversationFormat | None = None
     # Operations that an agent needs in order to run at all. A workflow always allows them.
     agent_operations: tuple[str, ...] = ()

@@ -45,14 +45,13 @@ class Session:
             "open-policy": lambda: ((), list(filter(None, [policy_file.open_checked()]))),
             "open-cache-usage": lambda: ((), [caches.open_usage(uid)]),
             "measure-caches": lambda: ((), [caches.measure(uid)]),
+            "list-caches": lambda: ((), [os.open(state.of_user("caches", uid), os.O_RDONLY)]),
+            "look-at-cache": partial(caches.look_at, uid),
             "signal": self._signal,
             "peek": self._peek,
         }
-        self._for_caches: Table = {
-            **always,
-            "look-at-cache": partial(caches.look_at, uid),
-            "discard-cache": lambda name: ([caches.discard(caches.path_of(uid, name))], ()),
-        }
+        self._for_caches: Table = {**always}
+        self._for_caches["discard-cache"] = lambda n: ([caches.discard(caches.path_of(uid, n))], ())
         self._table: Table = {**always, "admit": self._admit}
         self._admitted: Table = {**always, "prepare": self._prepare}
         always["fork-sandbox"] = self._fork_sandbox

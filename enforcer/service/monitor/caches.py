@@ -36,10 +36,10 @@ class Caches:
 
     def take(self, plan: Plan, *, keeps_layers: bool) -> Taken:
         """Nobody removes them meanwhile."""
-        persistent = {path: self._take(plan, path)[0] for path in plan.view.persistent}
+        persistent = {path: self.take_one(plan, path)[0] for path in plan.view.persistent}
         if not (keeps_layers and plan.view.layers):
             return Taken(persistent)
-        number, note, directory = self._take(plan, _LAYERS)
+        number, note, directory = self.take_one(plan, _LAYERS)
         if not filesystems.can_hold_layers(directory):
             return Taken(persistent)
         # Two overlays must not share an upper directory, so each live run has a slot of its own.
@@ -47,14 +47,14 @@ class Caches:
         layers = {path: (number, f"/{slot}/{layer_name(path)}") for path in plan.view.layers}
         return Taken(persistent, layers, directory)
 
-    def _take(self, plan: Plan, path: str) -> tuple[int, int, int]:
+    def take_one(self, plan: Plan, path: str) -> tuple[int, int, int]:
         """The launcher's number for it, its note, and its directory."""
-        if (name := _name_of(plan.view.cache_key, path)) not in self._taken:
+        if (name := name_in(plan, path)) not in self._taken:
             note, directory = self._launcher.ask("take-cache", name).descriptors
             self._taken[name] = len(self._taken), note, directory
             with contextlib.suppress(OSError):  # a later run labels it
                 if not os.fstat(note).st_size:
-                    os.pwrite(note, _label(plan, path), 0)
+                    os.pwrite(note, label(plan, path), 0)
         return self._taken[name]
 
     def release(self) -> None:
@@ -115,14 +115,22 @@ def changed_in_layer(path: str) -> str:
     )
 
 
-def _name_of(key: str, path: str) -> int:
+def name_in(plan: Plan, path: str) -> int:
+    if history := plan.histories.get(path):
+        return name_of(f"{history.name}\0{plan.project or plan.cwd}", history.path)
+    return name_of(plan.view.cache_key, path)
+
+
+def name_of(key: str, path: str) -> int:
     """A hash, so that nothing that the user chose is a path for root."""
     return int(hashlib.sha256(os.fsencode(f"{key}\0{path}")).hexdigest()[:32], 16)
 
 
-def _label(plan: Plan, path: str) -> bytes:
+def label(plan: Plan, path: str) -> bytes:
     shown = "~" + path.removeprefix(plan.home) if path.startswith(f"{plan.home}/") else path
     place = {"path": shown, "project": plan.project or plan.cwd}
+    if history := plan.histories.get(path):
+        place |= {"path": history.path, "history": history.name}
     return json.dumps({**place, "profiles": plan.profiles}).encode()
 
 

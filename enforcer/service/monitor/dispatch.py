@@ -78,6 +78,7 @@ class Dispatcher:
                     self._run.ledger.recorder.summary.alert(caches.changed_in_layer(path))
                 for repair, path in message.dangling.items():
                     self._run.ledger.recorder.summary.alert(caches.dangling(path, repair))
+                self._run.ledger.recorder.summary.discarded(message.discarded)
             case _:
                 self._from_any_worker(connection, message)
 

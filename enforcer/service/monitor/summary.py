@@ -34,6 +34,7 @@ class Summary:
     def __init__(self, run: str) -> None:
         self.findings: list[Finding] = []
         self.alerts: list[str] = []
+        self._discards: list[str] = []
         # Shows a line during the run. The warnings at the end repeat it.
         self.announce: Callable[[str], None] = lambda text: None
         self._uncovered: dict[str, int] = {}
@@ -57,6 +58,10 @@ class Summary:
         """Said at once. Unlike an alert, it is not repeated under --quiet."""
         self._hints.append(text)
         self.announce(text)
+
+    def discarded(self, lines: list[str]) -> None:
+        """The command's own sandbox ends last, so its lines stay however many delegates came."""
+        self._discards = [*self._discards, *map(printable, lines)][-3 * _LINES_OF_A_KIND :]
 
     def alert(self, text: str) -> None:
         if text not in self.alerts and len(self.alerts) < _LINES_OF_A_KIND:
@@ -111,6 +116,7 @@ class Summary:
             *self._outcome_lines(is_warning=True),
             *uncovered,
             *self.alerts,
+            *self._discards,
             *findings.warnings(self.findings, self._run, state.origin.cwd),
         ]
 

@@ -94,7 +94,12 @@ def main(start: BrokerStart) -> None:
         ]
         dangling = references.dangling(plan.view.references, began)
         context.monitor.send(
-            Finished(needs_closing=has_held, changed_environments=changed, dangling=dangling)
+            Finished(
+                needs_closing=has_held,
+                changed_environments=changed,
+                dangling=dangling,
+                discarded=context.discards.report(),
+            )
         )
     # Exiting would close them too, but only after the slow part: freeing our memory.
     for channel in (monitor, start.gateway):

@@ -7,7 +7,9 @@ import select
 import socket
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 from pydantic import ValidationError
@@ -29,7 +31,7 @@ from enforcer.user.lib.planning import own_files
 from enforcer.user.lib.planning.environment import flag_notices
 from enforcer.user.lib.planning.launch_dirs import home_as_given
 from enforcer.user.lib.writelog import store as writelog
-from enforcer.user.planner import processes
+from enforcer.user.planner import histories, processes
 from enforcer.user.planner.credentials import Credentials
 from enforcer.user.planner.gateway_api import GatewayApi
 from enforcer.user.planner.host_network import HostNetwork
@@ -48,6 +50,7 @@ class _Planned(NamedTuple):
     setup: Setup
     grants: LiveGrants
     api: GatewayApi
+    serve_histories: Callable[[Channel], None]
 
 
 def warm_up() -> None:
@@ -66,13 +69,17 @@ def main(start: PlannerStart) -> None:
     with contextlib.suppress(ChannelClosed):
         try:
             ceiling = _receive_ceiling(monitor)
-            plan, setup, grants, api = _plan(_receive_launch(launch), gateway, ceiling)
+            plan, setup, grants, api, serve_histories = _plan(
+                _receive_launch(launch), gateway, ceiling
+            )
         except EnforcerError as error:
             messages.send(monitor, messages.Failed(message=str(error)))
             return
         messages.send(monitor, plan)
         threading.Thread(target=processes.serve, args=[lookups], daemon=True).start()
         gateway.send(setup.model_dump(by_alias=True))
+        if plan.histories:
+            serve_histories(monitor)
         del plan, setup
         _serve(monitor, grants, api)
         # Freeing our memory and the gateway's would slow the run's end. The launcher kills us next.
@@ -142,7 +149,8 @@ def _plan(launch: Launch, gateway: Channel, ceiling: Ceiling | None) -> _Planned
     indexes = OwnIndexFinder(launch.environment, prepared.hiding.dirs.untrusted_root)
     logins = {**credentials.logins, **(servers.logins if servers else {})}
     api = GatewayApi(gateway, network, logins, servers, indexes)
-    return _Planned(plan, setup, grants, api)
+    serve_histories = partial(histories.serve, prepared.imports, credentials)
+    return _Planned(plan, setup, grants, api, serve_histories)
 
 
 def _serve(monitor: Channel, grants: LiveGrants, api: GatewayApi) -> None:

@@ -36,6 +36,7 @@ from enforcer.user.lib.planning import (
 )
 from enforcer.user.lib.planning import workflows as workflow
 from enforcer.user.lib.planning.agent_accounts import ChosenAccount
+from enforcer.user.lib.planning.agent_history import Imports
 from enforcer.user.lib.planning.agent_setup import AgentSetup
 from enforcer.user.lib.planning.git_setup import GitSetup
 from enforcer.user.lib.planning.hiding import Hiding
@@ -55,6 +56,7 @@ class PreparedLaunch(NamedTuple):
     hiding: Hiding
     roster: Roster
     accounts: Sequence[ChosenAccount] = ()  # they hold real keys
+    imports: Mapping[str, Imports] = {}
 
 
 def warm_up() -> None:
@@ -173,7 +175,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         plan = apply(plan, launch.environment)
     plan = git_setup.apply(plan)
     plan = _without_granted_caches(agents.apply(plan, operations, roster))
-    return PreparedLaunch(plan, profile, schemas, hiding, roster, agents.choices)
+    return PreparedLaunch(plan, profile, schemas, hiding, roster, agents.choices, agents.imports)
 
 
 def _without_granted_caches(plan: Plan) -> Plan:
