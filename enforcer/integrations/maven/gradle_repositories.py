@@ -18,14 +18,11 @@ _BUILT_IN = {
         "org/gradle/api/internal/artifacts/BaseRepositoryFactory.class"
     ),
 }
-_CONSTANT = re.compile(rb"\x01\x00(.)(?=https://)", re.DOTALL)  # a short string, and its length
-_STRING_OR_COMMENT = re.compile(
-    r"""("(?:\\.|[^"\n])*"|'(?:\\.|[^'\n])*')|//[^\n]*|/\*.*?\*/""", re.S
-)
-_TOKEN = re.compile(r"""["']([^"'\n]*)["']|\w+|[{}]""")
-_URL = re.compile(r"https?://[^\s$]+")
-_PROPERTY = re.compile(r"^[ \t]*(?:systemProp\.)?([\w.]+)[ \t]*[=:][ \t]*(\S+)", re.MULTILINE)
-_DEFINITION = re.compile(r"""(\w+)\s*=\s*["']([^"'\n]*)["']""")
+_CONSTANT = rb"(?s)\x01\x00(.)(?=https://)"  # in a class file: a short string, and its length
+_STRING_OR_COMMENT = r"""(?s)("(?:\\.|[^"\n])*"|'(?:\\.|[^'\n])*')|//[^\n]*|/\*.*?\*/"""
+_TOKEN = r"""["']([^"'\n]*)["']|\w+|[{}]"""
+_PROPERTY = r"(?m)^[ \t]*(?:systemProp\.)?([\w.]+)[ \t]*[=:][ \t]*(\S+)"
+_DEFINITION = r"""(\w+)\s*=\s*["']([^"'\n]*)["']"""
 
 
 def _gradle(system: UserSystem) -> list[Index]:
@@ -36,7 +33,8 @@ def _gradle(system: UserSystem) -> list[Index]:
     def text_of(file: str) -> str:
         return (system.read_settings(file) or b"").decode("utf-8-sig", "replace")
 
-    properties = dict(_PROPERTY.findall(text_of(f"{home}/gradle.properties").replace("\\:", ":")))
+    settings = text_of(f"{home}/gradle.properties").replace("\\:", ":")
+    properties = dict(re.findall(_PROPERTY, settings))
     scripts = [f"{home}/init.gradle", f"{home}/init.gradle.kts"]
     for directory in filter(None, (home, install)):
         found = sorted(glob.glob(f"{glob.escape(directory)}/init.d/*"))
@@ -45,18 +43,19 @@ def _gradle(system: UserSystem) -> list[Index]:
     if install or not urls:
         for jars, name in _BUILT_IN.items():
             code = installs.jar_entry(system, install, jars, name)
-            urls += [code[c.end() : c.end() + c[1][0]].decode() for c in _CONSTANT.finditer(code)]
+            for start in re.finditer(_CONSTANT, code):
+                urls.append(code[start.end() :][: ord(start[1])].decode())
     return [Index(url) for url in urls]
 
 
 def _in_script(script: str, properties: dict[str, str]) -> Iterator[str]:
     """The URLs inside `repositories { }`, written out or as the name of a variable or property."""
-    script = _STRING_OR_COMMENT.sub(lambda found: found[1] or " ", script)
-    values = properties | dict(_DEFINITION.findall(script))
+    script = re.sub(_STRING_OR_COMMENT, lambda found: found[1] or " ", script)
+    values = properties | dict(re.findall(_DEFINITION, script))
     values.pop("url", None)  # the repository's own setting
     blocks: list[str] = []
     previous = ""
-    for token in _TOKEN.finditer(script):
+    for token in re.finditer(_TOKEN, script):
         word = token[0] if token[1] is None else token[1]
         if token[0] == "{":
             blocks.append(previous)
@@ -64,7 +63,7 @@ def _in_script(script: str, properties: dict[str, str]) -> Iterator[str]:
             blocks = blocks[:-1]
         elif "repositories" in blocks and "publishing" not in blocks:
             value = values.get(word.strip("${}"), word)
-            if _URL.fullmatch(value):
+            if re.fullmatch(r"https?://[^\s$]+", value):
                 yield value
         previous = word
 

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
-from xml.etree import ElementTree
 
 from enforcer.integrations.common.package_clients import Index, PackageClient, UserSystem
 from enforcer.integrations.maven import installs
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
 
 _SUPER_POM = "org/apache/maven/model/pom-4.0.0.xml"
 
@@ -44,27 +46,29 @@ def _maven(system: UserSystem) -> list[Index]:
     return [Index(url) for url in urls if url and "${" not in url]
 
 
-def _parsed(content: bytes) -> ElementTree.Element:
+def _parsed(content: bytes) -> "Element":
+    from xml.etree import ElementTree  # every rootless start would pay for it
+
     try:
         return ElementTree.fromstring(content)
     except ElementTree.ParseError as error:
         raise ValueError(str(error)) from error
 
 
-def _mirrors(settings: ElementTree.Element, system: UserSystem) -> Iterator[_Mirror]:
+def _mirrors(settings: "Element", system: UserSystem) -> Iterator[_Mirror]:
     for mirror in settings.iterfind("{*}mirrors/{*}mirror"):
         is_blocked = _text(mirror, "blocked", system) == "true"
         url = None if is_blocked else _text(mirror, "url", system)
         yield _Mirror(_text(mirror, "mirrorOf", system), url)
 
 
-def _repositories(document: ElementTree.Element, system: UserSystem) -> Iterator[_Repository]:
+def _repositories(document: "Element", system: UserSystem) -> Iterator[_Repository]:
     for tag in ("repository", "pluginRepository"):
         for each in document.iterfind(f".//{{*}}{tag}"):
             yield _Repository(_text(each, "id", system), _text(each, "url", system))
 
 
-def _text(element: ElementTree.Element, tag: str, system: UserSystem) -> str:
+def _text(element: "Element", tag: str, system: UserSystem) -> str:
     """With `${env.NAME}` filled in. Maven 4 also has `${NAME:-default}`."""
 
     def value(found: re.Match[str]) -> str:
