@@ -1,6 +1,7 @@
 """The real go, against a module proxy and a checksum database."""
 
 import base64
+import contextlib
 import hashlib
 import json
 import re
@@ -8,6 +9,7 @@ import re
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from tests.control.support import Session
 from tests.everyday.file_mirror import (
     BASIC,
     LOGIN,
@@ -150,6 +152,16 @@ def test_a_grant_for_one_module_is_enough_and_a_refusal_names_the_next(user, pro
     assert user.journal("denied") == []
 
 
+def test_one_yes_is_enough(user, proxy, bare):
+    bare(f"go env -w GOPROXY={proxy.url}/go")
+    user.environment["LOGIN"] = LOGIN
+    with contextlib.closing(Session(user, flags=[*proxy.flags, "--ask"])) as run:
+        run.begin(f"cd $(mktemp -d) && go mod init app && go get {COLD}/inner {OTHER}/inner")
+        assert "go.download go" in "\n".join(run.answer("once")["lines"])
+        assert run.finish().status == 0
+    assert len(run.journal("asked")) == 1
+
+
 def test_a_url_sets_the_proxy_and_a_database_of_its_own_needs_a_grant(user, proxy, bare):
     bare(f"go env -w GOPROXY=direct 'GOSUMDB={proxy.database} {proxy.url}/sums'")
     grants = ["write ./", f"go.download {proxy.url}/go"]
@@ -157,7 +169,7 @@ def test_a_url_sets_the_proxy_and_a_database_of_its_own_needs_a_grant(user, prox
     refused = user.run(f"go get {OTHER}", *grants, **granted)
     assert refused.returncode
     assert f"{proxy.url}/sums/" in refused.stderr
-    output(user.run(f"go get {OTHER}", *grants, "go.download " + f"{proxy.url}/sums", **granted))
+    output(user.run(f"go get {OTHER}", *grants, f"go.download {proxy.url}/sums", **granted))
     assert f"/sums/lookup/{OTHER}@v1.0.0" in proxy.paths()
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import subprocess
+import zipfile
 
 import pytest
 
@@ -19,6 +20,8 @@ from tests.everyday.file_mirror import (
     zipped,
 )
 from tests.everyday.programs import installed
+
+pytestmark = pytest.mark.timeout(900)
 
 QUICK = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 MOJO = """
@@ -156,14 +159,15 @@ def test_maven(user, mirror, bare):
     assert bare(new) == expected
 
 
-def test_gradle(user, mirror, bare):
-    def listing(*dependencies):
-        build = f"""configurations {{ libraries }}
-            dependencies {{ libraries({", ".join(f'"{each}"' for each in dependencies)}) }}
-            def jars = configurations.libraries
-            tasks.register("jars") {{ doLast {{ jars.each {{ println it.name }} }} }}"""
-        return f"touch settings.gradle && echo '{build}' >build.gradle && gradle -q jars"
+def gradle_listing(*dependencies, command="gradle"):
+    build = f"""configurations {{ libraries }}
+        dependencies {{ libraries({", ".join(f'"{each}"' for each in dependencies)}) }}
+        def jars = configurations.libraries
+        tasks.register("jars") {{ doLast {{ jars.each {{ println it.name }} }} }}"""
+    return f"touch settings.gradle && echo '{build}' >build.gradle && {command} -q jars"
 
+
+def test_gradle(user, mirror, bare):
     properties = f"corpUrl={mirror.url}/repo\ncorpUsername=me\ncorpPassword={SECRET}\n"
     properties += f"org.gradle.daemon=false\norg.gradle.jvmargs={QUICK}\n"
     user.write(user.home / ".gradle/gradle.properties", properties)
@@ -173,7 +177,7 @@ def test_gradle(user, mirror, bare):
         }} }} }}
         assert uploadToken != null"""
     user.write(user.home / ".gradle/init.d/corp.gradle", script)
-    warm, new = listing("com.corp:warm:1.0"), listing(*NEW)
+    warm, new = gradle_listing("com.corp:warm:1.0"), gradle_listing(*NEW)
     expected = "cold-1.0.jar\nnightly-2-SNAPSHOT.jar"
     granted = {"flags": mirror.flags, "env": {"LOGIN": LOGIN}}
     assert bare(warm) == "warm-1.0.jar"
@@ -189,6 +193,37 @@ def test_gradle(user, mirror, bare):
         assert_secret_stays_outside(user)
     mirror.stored.clear()
     assert bare(new) == expected
+
+
+def test_a_gradle_wrapper_beside_the_hosts_daemon(user, mirror, bare):
+    """Gradle's home is elsewhere, Gradle is not on PATH, and the daemon has a JDK of its own."""
+    java, home = installed("java"), user.outside / "gradle home"
+    user.environment |= {"GRADLE_USER_HOME": str(home), "PATH": "/usr/bin:/bin"}
+    properties = f"org.gradle.java.home={java}/lib/jvm\norg.gradle.jvmargs={QUICK}\n"
+    user.write(home / "gradle.properties", properties)
+    login = f'credentials {{ username = "me"; password = "{SECRET}" }}'
+    repository = f'maven {{ url = "{mirror.url}/repo"; {login} }}'
+    user.write(home / "init.gradle", f"allprojects {{ repositories {{ {repository} }} }}")
+    user.write("settings.gradle")
+    (install,) = java.glob("share/gradle-*")
+    with zipfile.ZipFile(archive := user.outside / "gradle.zip", "w") as zipping:
+        for path in (install, *install.rglob("*")):
+            zipping.write(path, path.relative_to(install.parent))
+    gradle = f"JAVA_HOME={java}/lib/jvm {java}/bin/gradle -q"
+    try:
+        bare(f"{gradle} wrapper --gradle-distribution-url file://{archive}; {gradle} --stop")
+        assert bare(gradle_listing("com.corp:warm:1.0", command="./gradlew")) == "warm-1.0.jar"
+        archive.unlink()
+        script = gradle_listing("com.corp:warm:1.0", NEW[0], command="./gradlew")
+        granted = {"flags": mirror.flags, "env": {"LOGIN": LOGIN}}
+        with unchanged(home / "caches/modules-2", home / "wrapper"):
+            ran = user.run(script, "write ./", "maven.download gradle", **granted)
+            assert output(ran) == "warm-1.0.jar\ncold-1.0.jar"
+            assert user.journal("denied") == []
+        mirror.stored.clear()
+        assert bare(script) == "warm-1.0.jar\ncold-1.0.jar"
+    finally:
+        user.bare(f"{gradle} --stop")
 
 
 def test_with_no_settings_each_names_its_built_in_repositories(workspace):

@@ -1,5 +1,6 @@
 """The real rustup and cargo, against sparse registries and a server of toolchains."""
 
+import contextlib
 import hashlib
 import io
 import json
@@ -9,6 +10,7 @@ import tarfile
 
 import pytest
 
+from tests.control.support import Session
 from tests.everyday.file_mirror import (
     SECRET,
     FileMirror,
@@ -131,6 +133,29 @@ def test_a_grant_for_some_crates_is_enough_and_a_refusal_names_the_next(user, mi
     assert not any("other" in path for path in mirror.paths())
     output(fetch("cold_one", grant))
     assert user.journal("denied") == []
+
+
+def test_settings_above_the_project_apply_and_an_install_is_reported(user, bare):
+    project = user.mkdir(user.home / "work/app")
+    user.write(project.parent / ".cargo/config.toml", 'env.TEAM = "ours"')
+    user.write(project / "Cargo.toml", '[package]\nname = "tool"\nedition = "2021"')
+    user.write(project / "src/main.rs", 'fn main() { print!(env!("TEAM")) }')
+    with unchanged(user.home / ".cargo"):
+        built = user.run("cargo go", "write ./", cwd=project)
+        assert output(built) == "ours"
+        assert "private copy" not in built.stderr
+        added = user.run("cargo install -q --path . && tool", "write ./", cwd=project)
+        assert output(added) == "ours"
+        assert f"private copy of '{user.home}/.cargo/bin' was changed" in added.stderr
+
+
+def test_one_yes_is_enough(user, mirror, bare):
+    user.environment["TOKEN"] = SECRET
+    with contextlib.closing(Session(user, flags=[*mirror.flags, "--ask"])) as run:
+        run.begin("cargo new /tmp/app && cd /tmp/app && cargo add cold_one other && cargo fetch")
+        assert "cargo.download cargo" in "\n".join(run.answer("once")["lines"])
+        assert run.finish().status == 0
+    assert len(run.journal("asked")) == 1
 
 
 def test_with_no_settings_cargo_names_its_built_in_index(user, rustup):
