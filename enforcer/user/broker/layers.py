@@ -35,15 +35,15 @@ def prepare(cache: int, places: Mapping[str, str]) -> None:
             raise EnforcerError(f"{cause}; try `enforcer cache clear`") from error
 
 
-def has_changed(cache: int, place: str, host: str) -> bool:
-    """Whether this run has changed the layer."""
+def has_changed(cache: int, place: str, top: str, host: str) -> bool:
+    """Whether this run has changed the directory `host`, in the layer over `top`."""
     since = 0  # one that is not kept started empty
     try:
         with contextlib.suppress(FileNotFoundError):
             since = os.stat(f"{reopening_path(cache)}{place}/{_CHECKED}").st_mtime_ns
     except OSError:
         return True
-    return _has_newer(f"{reopening_path(cache)}{place}/upper", host, since)
+    return _has_newer_below(cache, f"{place}/upper{host.removeprefix(top)}", host, since)
 
 
 class NewEnvironments:

@@ -10,6 +10,7 @@ import time
 from enforcer import locations
 from enforcer.kernel import process, scheduling
 from enforcer.kernel.seccomp import Listener
+from enforcer.paths import is_within
 from enforcer.protocol.init import Made
 from enforcer.protocol.messages import Finished
 from enforcer.protocol.mounts import Roots
@@ -87,9 +88,10 @@ def main(start: BrokerStart) -> None:
         changed = new.changed() + [
             path
             for path in plan.view.environments
-            if path in plan.view.layers
+            for top in plan.view.layers
+            if is_within(path, top)
             and layers.has_changed(
-                cache if kept else backing, kept.get(path) or scratch_layer(path), path
+                cache if kept else backing, kept.get(top) or scratch_layer(top), top, path
             )
         ]
         dangling = references.dangling(plan.view.references, began)

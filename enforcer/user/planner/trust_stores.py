@@ -41,7 +41,7 @@ def for_sandbox(
 
     store = _in_etc(next(filter(os.path.isfile, _SYSTEM_JAVA_STORES), None))
     # Java announces this variable at every start, so only a Java that needs it gets it.
-    if _java_stores(environment) - {store}:
+    if "JAVA_TOOL_OPTIONS" in environment or _java_stores(environment) - {store}:
         store = store or _OWN_JAVA_STORE
         options = environment.get("JAVA_TOOL_OPTIONS", "")
         variables["JAVA_TOOL_OPTIONS"] = f"{options} -Djavax.net.ssl.trustStore={store}".strip()

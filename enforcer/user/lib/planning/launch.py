@@ -131,7 +131,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         for path, text in generated.items()
         if not shows(shown, path, dirs.home) or (path in view.hidden and path in tools.files)
     }
-    told = {p for p in tools.environments if p in view.layers or within_any(p, view.persistent)}
+    told = {p for p in tools.environments if within_any(p, [*view.layers, *view.persistent])}
     of_tools = {"environments": sorted(told), "references": tools.references}
     view = view.model_copy(update={"files": encoded, **of_tools})
     install = own_files.changeable_install(dirs, launch.environment)
