@@ -34,6 +34,7 @@ class Cache(Label):
     used: float  # seconds since 1970
     in_use: bool
     size: int  # in bytes
+    disposable: NotRequired[bool]  # a tool can fill it again
     history: NotRequired[str]  # the name of the history that it is part of, under any profiles
 
 

@@ -103,6 +103,7 @@ class View(Model):
     missing_trees: list[str] = []
     # Directories in the scratch home that are kept between runs with the same `cache_key`.
     persistent: list[str] = Field(default=[], max_length=256)
+    disposable: list[str] = []  # those of them that a tool can fill again
     emptied: list[str] = Field(default=[], max_length=256)  # caches that are scratch this time
     cache_key: str = ""
     # Names without a leading dot that may be created directly in the scratch home.

@@ -149,7 +149,8 @@ def test_a_cache_in_use_stays_and_a_history_goes_only_when_named(subject, worksp
     run = subject.start(script, flags=["--profile", profile])
     hear(run, "ready")
     refused = subject.enforcer("cache", "clear", "--all")
-    assert (refused.returncode, refused.stderr.count("a run is using")) == (1, 3)
+    assert refused.returncode == 1
+    assert refused.stderr.count("a run is using") == len(listed(subject)) >= 3
     tell(run)
     assert run.communicate()[0] == "kept\n"
 

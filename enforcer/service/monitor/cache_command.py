@@ -71,6 +71,8 @@ def _describe(found: Found, name: str, size: int) -> Cache:
         in_use=not found.try_lock(),
         size=size,
     )
+    if label.get("disposable"):
+        cache["disposable"] = True
     if "history" in label:
         cache["history"] = label["history"]
     return cache

@@ -131,7 +131,9 @@ def label(plan: Plan, path: str) -> bytes:
     place = {"path": shown, "project": plan.project or plan.cwd}
     if history := plan.histories.get(path):
         place |= {"path": history.path, "history": history.name}
-    return json.dumps({**place, "profiles": plan.profiles}).encode()
+    is_disposable = path == _LAYERS or path in plan.view.disposable
+    more = {"disposable": True} if is_disposable else {}
+    return json.dumps({**place, "profiles": plan.profiles, **more}).encode()
 
 
 def _number(usage: int) -> int | None:

@@ -96,6 +96,9 @@ def build(plan: Plan, taken: Taken, uid: int, is_rootless: bool) -> tuple[mounts
     for path, target in {**view.links, **_DEVICE_LINKS}.items():
         layout.link(path, target)
     files = system_files.name_service() | generated_files(view)
+    # Programs such as gpg warn of a directory of theirs that others could enter.
+    in_run = {os.path.dirname(path) for path in files if path.startswith("/run/")}
+    layout.directories(sorted(in_run - {"/run", OWN_DIRECTORY}), 0o700)
     for path, content in files.items():
         layout.file(path, content)
     shown = {*view.visible, *view.missing_trees}

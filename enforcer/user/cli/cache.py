@@ -72,7 +72,7 @@ def _clear(options: argparse.Namespace, uid: int | None) -> int:
     listed = _ask(uid, [])["caches"]
     caches = {cache["id"]: cache for cache in listed}
     wanted = {_find(prefix, list(caches)) for prefix in options.ids} or {
-        name for name, cache in caches.items() if options.all or cache["path"] in _DISPOSABLE
+        name for name, cache in caches.items() if options.all or _is_disposable(cache)
     }
     reply = _ask(uid, sorted(wanted))
     for name in sorted(reply["busy"]):
@@ -84,6 +84,10 @@ def _clear(options: argparse.Namespace, uid: int | None) -> int:
     if not options.ids and (others := len(caches) - len(wanted)):
         print(f"{others:,} may hold an agent's history, and go only by their ID or with --all.")
     return int(bool(reply["busy"]))
+
+
+def _is_disposable(cache: Cache) -> bool:
+    return cache.get("disposable", False) or cache["path"] in _DISPOSABLE
 
 
 def _find(prefix: str, names: list[str]) -> str:

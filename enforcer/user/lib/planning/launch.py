@@ -133,6 +133,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
     }
     told = {p for p in tools.environments if within_any(p, [*view.layers, *view.persistent])}
     of_tools = {"environments": sorted(told), "references": tools.references}
+    of_tools["disposable"] = tools.persistent
     view = view.model_copy(update={"files": encoded, **of_tools})
     install = own_files.changeable_install(dirs, launch.environment)
     own_paths = own_files.protected(install, launch.environment)

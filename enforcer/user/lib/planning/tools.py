@@ -48,6 +48,7 @@ class ToolSetup:
             "persistent": [],
             "held": [],
         }
+        self.persistent = self._view["persistent"]
         self._caches: list[str] = []
         self._variables: dict[str, str] = {}
         self._search_path = [*filter(os.path.isabs, dict.fromkeys(host.get("PATH", "").split(":")))]
