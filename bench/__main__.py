@@ -6,7 +6,7 @@ usage: python -m bench [NAME]...
 import subprocess
 import sys
 
-NAMES = ("files", "held", "check", "hook", "gateway", "journal", "load")
+NAMES = ("files", "held", "signals", "check", "hook", "gateway", "journal", "load")
 
 failed = []
 for name in sys.argv[1:] or NAMES:

@@ -5,6 +5,8 @@ import shlex
 
 import pytest
 
+from enforcer.errors import EnforcerError
+from enforcer.inside.hooks import events
 from enforcer.inside.hooks.agent_formats import ToolCall
 from enforcer.inside.hooks.missed_paths import MissedPaths
 from tests.agents.test_hooks import after, before, hook, said
@@ -151,3 +153,19 @@ def test_the_grant_in_the_hint_shows_the_path(user):
             assert run.ok(command).strip() == content
     finally:
         run.close()
+
+
+def test_a_monitor_from_before_an_upgrade_still_has_its_refusals_explained():
+    refusal = {"cause": "it was refused", "remedy": "do without", "selection": None}
+    pages = [[], [refusal]]
+
+    def ask(request):
+        if request["type"] == "refusals-since":
+            return {"items": pages.pop()}
+        if request["type"] == "run":
+            return {"holder": "main"}
+        raise EnforcerError("the run's monitor did not accept the request")
+
+    reply = events.answer("claude", failure("Read", "", file_path="/srv/missing"), ask)
+
+    assert "it was refused" in reply["hookSpecificOutput"]["additionalContext"]

@@ -3,10 +3,12 @@
 This runs around every tool call, so it imports next to nothing.
 """
 
+import contextlib
 import os
 import shlex
 from collections.abc import Iterator
 
+from enforcer.errors import EnforcerError
 from enforcer.inside import previews
 from enforcer.inside.hooks import agent_formats
 from enforcer.inside.hooks.agent_formats import ToolCall
@@ -38,19 +40,10 @@ def answer(agent: str, event: Message, ask: "Ask") -> Message | None:
         if refusals:
             heading = "enforcer stopped this call, and nothing was changed:"
             return agent_formats.denial(agent, _explain(heading, refusals, ask))
-        if call.fails_unhooked and (unseen := _outside_view(call, "", ask)):
+        if call.fails_unhooked and (unseen := _outside_view(MissedPaths(call, ""), ask)):
             return agent_formats.denial(agent, unseen)
     elif name in agent_formats.AFTER:
-        call = ToolCall(event)
-        refusals = _recent_refusals(call, ask)
-        result = agent_formats.text_of(event.get("tool_response"))
-        notes = [_explain(_REFUSED, refusals, ask)] if refusals else []
-        output = result or agent_formats.text_of(event.get("error"))
-        notes += filter(None, [_outside_view(call, output, ask)])
-        # A failed call's result quotes the refused value, and must not count as its origin.
-        if not notes and not call.name.startswith("mcp_"):
-            previews.observe("result", call.label, result, ask)
-        if notes := notes + _new_servers(ask):
+        if notes := _after_call(event, ask):
             return agent_formats.context(event, "\n\n".join(notes))
     elif name in agent_formats.PROMPT:
         previews.observe("prompt", "", agent_formats.text_of(event.get("prompt")), ask)
@@ -63,6 +56,21 @@ def answer(agent: str, event: Message, ask: "Ask") -> Message | None:
         # `enforcer run` has printed this, but a full-screen agent draws over it.
         return {"systemMessage": _READ_ONLY}
     return None
+
+
+def _after_call(event: Message, ask: "Ask") -> list[str]:
+    call, result = ToolCall(event), agent_formats.text_of(event.get("tool_response"))
+    refusals = _recent_refusals(call, ask)
+    notes = [_explain(_REFUSED, refusals, ask)] if refusals else []
+    missed = MissedPaths(call, result or agent_formats.text_of(event.get("error")))
+    # A run that began before an upgrade hangs up on a request that it does not know.
+    with contextlib.suppress(EnforcerError):
+        notes += filter(None, [unseen := _outside_view(missed, ask)])
+        # A failed call's result quotes the refused value, and must not count as its origin.
+        if not (refusals or (unseen and missed.failed) or call.name.startswith("mcp_")):
+            previews.observe("result", call.label, result, ask)
+        notes += _new_servers(ask)
+    return notes
 
 
 def _is_read_only(ask: "Ask") -> bool:
@@ -107,10 +115,7 @@ def _recent_refusals(call: ToolCall, ask: "Ask") -> list["RecentRefusal"]:
     ]
 
 
-def _outside_view(call: ToolCall, output: str, ask: "Ask") -> str | None:
-    if not (call.command or call.reads):
-        return None
-    missed = MissedPaths(call, output)
+def _outside_view(missed: MissedPaths, ask: "Ask") -> str | None:
     if not (missed.failed or missed.suspected or missed.listed):
         return None
     outside = ask(
