@@ -55,8 +55,10 @@ def respond(seen):
 def channel(user):
     """The user has an install of their own, as Miniforge makes it, with only `condabin` on PATH."""
     root = user.home / "miniforge3"
-    conda = f"#!/bin/sh\nexport CONDA_ROOT_PREFIX={root}\n"
-    conda += f'exec {installed("conda")}/bin/python -m conda "$@"\n'
+    user.write(root / "bin/python", (installed("conda") / "bin/python").read_bytes(), mode=0o755)
+    (root / "lib").symlink_to(installed("conda") / "lib")
+    conda = f"#!{root}/bin/python\nfrom conda.cli import main\n"
+    conda += "if __name__ == '__main__': raise SystemExit(main())\n"
     for directory in ("bin", "condabin"):
         user.write(root / directory / "conda", conda, mode=0o755)
     user.write(root / "conda-meta/history")
