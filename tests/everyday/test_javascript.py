@@ -256,6 +256,18 @@ def test_a_clients_own_registry_is_granted_by_its_name(user, developer, client, 
         assert me.run(script, "write ./", grant, *wide).stdout == f"{name}\n"
 
 
+@pytest.mark.parametrize("client", ["pnpm12", "bun"])
+def test_an_edit_in_node_modules_stays_out_of_the_cache(user, developer, client):
+    me = developer(client)
+    me.configure()
+    me.bare(me.add("warm"), cwd=me.new_project(user.project))
+    file, before = user.project / "node_modules/warm/index.js", me.home_files()
+    assert file.stat().st_nlink > 1
+    me.run(f"""echo '+ "er"' >> {file}""", "write ./")
+    assert me.bare(me.load("warm")) == "warmer"
+    assert me.home_files() == before
+
+
 def test_yarn_is_pointed_at_npms_registries(user, developer):
     me = developer("yarn4")
     me.new_project(user.project)
