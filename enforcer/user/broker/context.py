@@ -76,7 +76,7 @@ class Context:
         )
         watched = plan.watched if holder == MAIN_HOLDER else None
         self.discards = Discards(layout, host, self.monitor.was_granted, watched)
-        staging = Staging(log, self.keeper)
+        self.staging = staging = Staging(log, self.keeper)
         write_back = WriteBack(self.monitor, self.guard, self.door, self.held, staging)
         collisions = Collisions(undo, layout.view, host, self.held, self.monitor)
         self.held_ops = HeldOps(

@@ -9,6 +9,7 @@ import fcntl
 import os
 import stat
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from enforcer.authority.denials import Denial
 from enforcer.kernel import copying
@@ -16,7 +17,7 @@ from enforcer.kernel.copying import SET_ID
 from enforcer.kernel.file_calls import fchown
 from enforcer.kernel.files import open_unlinked, opened, reopening_path
 from enforcer.text import quoted
-from enforcer.user.broker import gpus, inodes, umasks
+from enforcer.user.broker import gpus, inodes, linked_packages, umasks
 from enforcer.user.broker.context import Context
 from enforcer.user.broker.layout import Zone
 from enforcer.user.broker.monitor_client import StandingTree
@@ -331,10 +332,11 @@ class FileOps:
         if isinstance(route, StandingTree):
             context.open_files.finish_released(resolved.path)
             context.keeper.prepare(resolved.path, flags=flags)
-        with self._enter_existing(call, resolved, route) as dirent, dirent.node() as node:
+        with self._enter_existing(call, resolved, route) as dirent, ExitStack() as stack:
             if isinstance(route, StandingTree):
+                linked_packages.detach(dirent, context.staging)
                 context.keeper.changing(resolved.path, flags)
-            status = os.fstat(node)
+            status = os.fstat(node := stack.enter_context(dirent.node()))
             if not stat.S_ISREG(status.st_mode):
                 fail(errno.EACCES)
             if status.st_mode & SET_ID:
