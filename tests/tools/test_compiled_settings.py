@@ -86,3 +86,13 @@ def test_settings_come_without_their_secrets_and_stay_valid(user):
     assert properties.split() == kept
     assert init_script == SCRIPT.replace("SECRET", "")
     assert options == "-Xss1m\n"
+
+
+def test_mavens_repository_is_where_the_settings_outside_comments_say(user):
+    setting = "<localRepository>{}</localRepository>".format
+    comment = f"<!-- {setting('/path/to/local/repo')} -->"
+    for place in (user.home / ".m2/repository", user.outside / "jars"):
+        user.write(place / "library", "warm")
+        own = setting(place) if place.name == "jars" else ""
+        user.write(user.home / ".m2/settings.xml", f"<settings>{comment}{own}{comment}</settings>")
+        assert user.run(["cat", place / "library"]).stdout == "warm"
