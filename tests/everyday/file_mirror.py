@@ -4,9 +4,11 @@ import base64
 import contextlib
 import hashlib
 import io
+import subprocess
 import zipfile
 from urllib.parse import unquote
 
+from tests.support.github import GitHub
 from tests.support.servers import CertificateAuthority, HttpServer, Reply
 
 SECRET = "made-up-secret-4711"
@@ -81,3 +83,17 @@ def assert_secret_stays_outside(user):
     search = f"(grep -rlsa {SECRET} ~; env | grep {SECRET}); true"
     assert output(user.bare(search))
     assert output(user.run(search)) == output(user.run(search, "read ~/")) == ""
+
+
+@contextlib.contextmanager
+def git_repository(directory, ca, files):
+    """Serves them as https://forge.example/org/lib.git, and yields the flags that lead there."""
+    with GitHub(directory, "org/lib", ca=ca, hosts=("forge.example",)) as forge:
+        forge.host_git("org/lib")
+        commit = "commit refs/heads/main\ncommitter T <t@mail.example> 9 +0000\ndata 0\n"
+        commit += "".join(
+            f"M 644 inline {n}\ndata {len(text)}\n{text}\n" for n, text in files.items()
+        )
+        command = ["git", "-C", directory / "org/lib.git", "fast-import", "--quiet", "--force"]
+        subprocess.run(command, input=commit, text=True, check=True)
+        yield [*forge.flags, "--credential", "forge.example=env:FORGE_TOKEN"]

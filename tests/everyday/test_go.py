@@ -16,12 +16,14 @@ from tests.everyday.file_mirror import (
     SECRET,
     FileMirror,
     assert_secret_stays_outside,
+    git_repository,
     output,
     outputs,
     unchanged,
     zipped,
 )
 from tests.everyday.programs import installed
+from tests.support.github import TOKEN
 from tests.support.servers import Reply
 
 WARM, COLD, OTHER = "corp.example/warm", "corp.example/Team/Cold", "corp.example/other"
@@ -187,3 +189,15 @@ def test_a_newer_toolchain_is_downloaded_and_run(user, proxy, bare):
     with unchanged(user.home / "go"):
         ran = user.run("go version", "go.download go", flags=proxy.flags, env={"LOGIN": LOGIN})
         assert output(ran) == output(user.run("go version")) == "newer"
+
+
+def test_a_private_module_comes_through_git(user, proxy, bare, workspace):
+    module = "forge.example/org/lib.git"
+    files = {"go.mod": f"module {module}", "inner/a.go": 'package inner; const Name = "private"'}
+    bare("go env -w GOPRIVATE=forge.example")
+    with git_repository(workspace / "git", proxy.ca, files) as flags:
+        script = f"go get {module}/inner && {using(module)}"
+        grants = ["write ./", f"git.fetch https://{module}"]
+        assert (
+            output(user.run(script, *grants, flags=flags, env={"FORGE_TOKEN": TOKEN})) == "private"
+        )

@@ -15,11 +15,13 @@ from tests.everyday.file_mirror import (
     SECRET,
     FileMirror,
     assert_secret_stays_outside,
+    git_repository,
     output,
     outputs,
     unchanged,
 )
 from tests.everyday.programs import installed
+from tests.support.github import TOKEN
 from tests.support.servers import HttpServer, Reply
 
 
@@ -147,6 +149,17 @@ def test_settings_above_the_project_apply_and_an_install_is_reported(user, bare)
         added = user.run("cargo install -q --path . && tool", "write ./", cwd=project)
         assert output(added) == "ours"
         assert f"private copy of '{user.home}/.cargo/bin' was changed" in added.stderr
+
+
+def test_a_crate_comes_through_git(user, mirror, bare, workspace):
+    url = "https://forge.example/org/lib.git"
+    files = {"Cargo.toml": 'package.name = "private"', "src/lib.rs": "pub const NAME: u8 = 7;"}
+    with git_repository(workspace / "git", mirror.ca, files) as flags:
+        script = f"""echo 'private.git = "{url}"' >>Cargo.toml && {using("private")}"""
+        ran = user.run(
+            script, "write ./", f"git.fetch {url}", flags=flags, env={"FORGE_TOKEN": TOKEN}
+        )
+        assert output(ran) == "7"
 
 
 def test_one_yes_is_enough(user, mirror, bare):
