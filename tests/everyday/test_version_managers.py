@@ -34,6 +34,7 @@ def move_project_below(user, name):
 def mise(user):
     install_nodes(user, user.home / ".local/share/mise/installs/node")
     settings = f'[env]\nAPI = "{SECRET}"\nLIST = """\n{SECRET}"""\n\n[tools]\nnode = "22.1.0"\n'
+    settings = settings.replace('"22.1.0"', f'{{ version = "22.1.0", api_key = "{SECRET}" }}')
     user.write(user.home / ".config/mise/config.toml", settings)
     user.write(user.home / ".config/mise/age.txt", f"# {SECRET}")
     user.environment["PATH"] = f"{installed('version-managers')}/bin:/usr/bin:/bin"

@@ -55,6 +55,6 @@ def assert_same_inside(user, script, expected, *grants, **options):
 
 
 def assert_no_secret_inside(user):
-    search = f"grep -rlIs {SECRET} ~ --exclude-dir=site-packages; env | grep {SECRET}; true"
+    search = f"grep -rlas {SECRET} ~ --exclude-dir=site-packages; env | grep {SECRET}; true"
     assert outside(user, f"set +e; {search}")
     assert inside(user, f"set +e; {search}") == ""
