@@ -105,6 +105,14 @@ class Exports(Section):
     pattern: Annotated[Regex, AfterValidator(_check_assignment)]
 
 
+class Leak(Section):
+    """If `pattern` finds a login in one of `files`, the tool has copied it `into` these."""
+
+    files: list[Place]
+    pattern: Regex
+    into: list[Place]
+
+
 class Tool(Section):
     enabled: bool = True
     programs: list[Program] = []
@@ -116,6 +124,7 @@ class Tool(Section):
     settings: list[Annotated[Settings, BeforeValidator(_as_table)]] = []
     secrets: list[Place] = []
     references: list[Reference] = []
+    leaks: list[Leak] = []
     held: list[Text] = []
     exports: list[Exports] = []
     passed: list[VariablePattern] = Field(default=[], alias="pass")

@@ -2,6 +2,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import tarfile
 
 import pytest
@@ -72,7 +73,7 @@ def set_up(user, channel, top):
     settings = f"channels: [{channel.url}mine]\noverride_channels_enabled: true\n"
     if top != "~/miniforge3":
         settings += f"envs_dirs:\n  - {top}/envs\npkgs_dirs:\n  - {top}/pkgs\n"
-    settings += f"channel_alias: https://conda.example/t/{SECRET}\nnotify_outdated_conda: false\n"
+    settings += f"proxy_servers:\n  https: {SECRET}.example\nnotify_outdated_conda: false\n"
     user.write(user.home / ".condarc", settings + "allow_softlinks: true\nalways_yes: true\n")
     user.write(user.home / ".continuum/anaconda-client/tokens/one.token", SECRET)
     outside(user, "conda create -q -n work hello")
@@ -111,3 +112,14 @@ def test_the_user_is_told_of_an_install_into_their_environment(user, channel):
     assert f"private copy of '{environment.parent}'" in ran.stderr
     assert os.listdir(environment / "bin") == ["hello"]
     assert inside(user, "other") == "other\n"
+
+
+def test_a_login_that_conda_recorded_stays_out_unless_its_records_are_granted(user, channel):
+    channel.url = f"http://me:{SECRET}@{channel.endpoint}/t/{SECRET}/"
+    set_up(user, channel, "~/miniforge3")
+    user.environment["PATH"] += f":{user.home}/miniforge3/envs/work/bin"
+    assert_no_secret_inside(user)
+    ran = user.run("hello")
+    assert ran.stdout == "hello\n"
+    grants = [f"read {path}/" for path in re.findall(r"'(\S+/conda-meta)'", ran.stderr)]
+    assert inside(user, "conda run -n work hello", *grants) == "hello\n"

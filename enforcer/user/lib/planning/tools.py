@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from enforcer.authority.kinds.base import escape, matches
-from enforcer.config.files import Resolution, read_start, resolve_links
+from enforcer.config.files import Resolution, peek, read_start, resolve_links
 from enforcer.config.profile import EnvironmentSection, Profile, ViewSection, merge
-from enforcer.config.tools import VARIABLE, Settings, Source, Tool
+from enforcer.config.tools import VARIABLE, Leak, Settings, Source, Tool
 from enforcer.integrations.common.volumes import project_volume
 from enforcer.paths import is_within, lineage
 from enforcer.protocol.plan import Reference
@@ -20,6 +20,7 @@ from enforcer.user.lib.planning.provenance import planted_file, planted_link
 from enforcer.user.lib.planning.tool_exports import Exporter
 
 MAX_SETTINGS_BYTES = 256 * 1024
+MAX_SEARCHED_BYTES = 4 << 20
 MAX_MATCHES = 1000  # of one `*`; each costs a mount
 _XDG_DEFAULTS = {
     "XDG_CACHE_HOME": ".cache",
@@ -110,6 +111,8 @@ class ToolSetup:
             for place in (settings.file, *settings.files):
                 for path in self._settings_files(place):
                     self._copy(path, settings)
+        for leak in tool.leaks:
+            self._hide_leak(leak)
         self._view["held"] += tool.held
         for exports in (each for each in tool.exports if each.when in self._host):
             for file in filter(None, map(self._expand, exports.files)):
@@ -135,6 +138,18 @@ class ToolSetup:
             self._view["persistent"].append(resolved.real)
             return [resolved.real]
         return []
+
+    def _hide_leak(self, leak: Leak) -> None:
+        files = (path for place in leak.files for path in self._paths(place, every=True))
+        if not any(re.search(leak.pattern, peek(file, MAX_SEARCHED_BYTES)) for file in files):
+            return
+        patterns = [path for place in leak.into for path in self._paths(place, every=True)]
+        self._view["hide"] += map(_as_pattern, patterns)
+        found = dict.fromkeys(p for each in patterns for p in _matching(each) if os.path.exists(p))
+        if found:
+            names = ", ".join(map(quoted, found))
+            remedy = "to show one, login and all, add --grant 'read PATH/'"
+            self._tell(f"hidden, since it records logins there: {names}; {remedy}")
 
     def _settings_files(self, place: Sequence[Source]) -> list[str]:
         """`../NAME` is that file in each directory above the project."""
