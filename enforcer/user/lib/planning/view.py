@@ -78,7 +78,9 @@ def plan_view(
     )
 
     notices = selected.notices + readable.notices + caches.notices + about_nodes
-    notices += [f"the run does not get your {quoted(path)}: {why}" for path, why in cold.items()]
+    for path, why in cold.items():
+        lack = "does not get" if is_unseen(path) else "can only read"
+        notices.append(f"the run {lack} your {quoted(path)}: {why}")
     for path in sorted(path for path in selected.visible if within_any(path, masked))[:1]:
         notices.append(f"{quoted(path)} stays hidden; {how_to_show(path, dirs)}")
     for path in filter(is_unseen, tools.withheld):
