@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, NamedTuple
-from urllib.parse import quote_plus, urlencode
+from urllib.parse import quote, urlencode
 
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.web import DEFAULT_PORTS, join_authority, split_url
@@ -121,7 +121,7 @@ def token_request(client: Client, fields: Mapping[str, str]) -> tuple[dict[str, 
     headers = {"accept": "application/json", "content-type": "application/x-www-form-urlencoded"}
     form = {**fields, "client_id": client.id, "resource": client.resource}
     if client.method == "client_secret_basic":
-        pair = f"{quote_plus(client.id)}:{quote_plus(client.secret)}"
+        pair = f"{quote(client.id, safe='')}:{quote(client.secret, safe='')}"
         headers["authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
     elif client.method != "none":
         form["client_secret"] = client.secret

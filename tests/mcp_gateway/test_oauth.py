@@ -56,7 +56,7 @@ def test_a_login_made_outside_counts_at_once_and_is_kept_fresh(user, notes):
 
 
 def test_two_runs_refresh_an_agents_login_once_and_in_its_own_file(user, notes):
-    tokens = notes.logged_in("REAL-client-secret", "client_secret_basic")
+    tokens = notes.logged_in("REAL client+secret", "client_secret_basic")
     entry = {
         "serverName": "notes",
         "serverUrl": notes.url,
@@ -73,7 +73,7 @@ def test_two_runs_refresh_an_agents_login_once_and_in_its_own_file(user, notes):
     }
     document = {
         "mcpOAuth": {"notes|1": entry, "notes|2": other},
-        "mcpOAuthClientConfig": {"notes|1": {"clientSecret": "REAL-client-secret"}},
+        "mcpOAuthClientConfig": {"notes|1": {"clientSecret": "REAL client+secret"}},
     }
     file = user.write(user.home / ".claude/.credentials.json", json.dumps(document), 0o600)
     servers = {"mcpServers": {"notes": {"type": "http", "url": notes.url}}}
