@@ -4,12 +4,15 @@ It chooses by trying hard links, which in a run succeed only within the project.
 choice in node_modules, and will not work with one that records another.
 """
 
+import os
 import re
 import shutil
 
 from enforcer.integrations.common.client_config import ClientConfig, RunSettings
 from enforcer.integrations.common.volumes import project_volume
 from enforcer.integrations.npm import settings
+
+_OLD_STORES = ("v3", "v10")
 
 
 def pinned(run: RunSettings) -> ClientConfig:
@@ -26,7 +29,7 @@ def pinned(run: RunSettings) -> ClientConfig:
     if not re.search(r"^\s*store-dir\s*=", both, re.M):
         if run.can_replace(rc):
             files[rc] = f"{text}\nstore-dir={store}\n"
-        elif shutil.which("pnpm", path=path):  # npm warns of this variable
+        elif any(os.path.isdir(f"{store}/{each}") for each in _OLD_STORES):  # npm warns of it
             environment["npm_config_store_dir"] = store
     text = run.read(config := f"{directory}/config.yaml")
     if "storeDir" not in text:
