@@ -21,6 +21,8 @@ _SOCKETS = ("S.gpg-agent", "S.gpg-agent.extra")
 _PUBLIC_FILES = ("pubring.kbx", "pubring.gpg", "public-keys.d/pubring.db", "trustdb.gpg")
 # Not ~/.gnupg, which may be hidden, and where the names of sockets may be the host's.
 _HOME = "/run/gnupg"
+# Where gpg looks first, if the run has a runtime directory. The name holds a hash of `_HOME`.
+_RUNTIME_SOCKET = "gnupg/d.9a1t58oxhqngdeq594e85q9d/S.gpg-agent"
 # The rest may hold a passphrase, or name a file or a server that the run lacks.
 _OPTION = re.compile(
     rb"(?m)^[ \t]*(?:default-key|local-user|default-recipient(?:-self)?|encrypt-to|group"
@@ -43,6 +45,7 @@ def apply(plan: Plan, environment: Mapping[str, str]) -> Plan:
         if content := b"".join(_OPTION.findall(content)) if name.endswith(".conf") else content:
             files[name] = content
     placed = {f"{_HOME}/{name}": content for name, content in files.items()}
+    placed[f"/run/user/{os.getuid()}/{_RUNTIME_SOCKET}"] = files["S.gpg-agent"]
     return run_sight.extended(plan, placed, {"GNUPGHOME": _HOME}, notices)
 
 
