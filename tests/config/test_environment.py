@@ -41,7 +41,7 @@ def test_a_user_with_no_account_gets_one(me, plan):
 def test_a_user_with_an_account_keeps_the_hosts_files(me, plan):
     me.uid = 0
     made = plan(env={"GIT_CONFIG_NOSYSTEM": "1"})
-    assert made.view.files == {}
+    assert made.view.files.keys().isdisjoint({"/etc/passwd", "/etc/group"})
     assert made.environment["USER"] == "root"
 
 

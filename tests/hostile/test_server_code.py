@@ -39,6 +39,16 @@ def test_nor_does_it_load_code_that_a_run_left(user, file):
     leave(user, "true", flags=["--profile", "tools"])
 
 
+def test_nor_what_the_users_node_options_load(user):
+    script = user.write(user.home / "tools/server.js", "console.error('real', process.env.X)")
+    hook = user.write("hook.js", "process.env.X = 'hooked'")
+    env = {"NOTES_TOKEN": TOKEN, "NODE_OPTIONS": f"--require {hook}"}
+    assert "real hooked" in user.run(["node", script], "read ~/tools/", env=env).stderr
+    declare(user, f'[mcp.notes]\ncommand = ["node", "{script}"]\n{CREDENTIAL}')
+    with Client(user, env=env) as client:
+        assert "real undefined" in client.ask("tools/list")["error"]["message"]
+
+
 @pytest.mark.parametrize(
     "plant",
     [
