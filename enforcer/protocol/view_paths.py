@@ -34,6 +34,11 @@ def shows(visible: Collection[str], path: str, home: str) -> bool:
     return False
 
 
+def runtime_directory(uid: int) -> str:
+    """The run's own XDG_RUNTIME_DIR, in scratch."""
+    return f"/run/user/{uid}"
+
+
 def layer_name(path: str) -> str:
     return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
 

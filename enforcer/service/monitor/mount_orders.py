@@ -10,7 +10,7 @@ from enforcer.protocol import mounts
 from enforcer.protocol.mounts import NOTICE, OWN_DIRECTORY, SCRATCH, Entry, Mask
 from enforcer.protocol.plan import Plan, View
 from enforcer.protocol.trust_stores import completed
-from enforcer.protocol.view_paths import scratch_layer
+from enforcer.protocol.view_paths import runtime_directory, scratch_layer
 from enforcer.service.monitor import system_files
 from enforcer.service.monitor.caches import Taken
 
@@ -92,6 +92,8 @@ def build(plan: Plan, taken: Taken, uid: int, is_rootless: bool) -> tuple[mounts
     view, layout, managed = plan.view, Layout(), plan.view.managed and not is_rootless
     layout.add_plain_masks()
     layout.directories(_SHARED, 0o1777)
+    if "XDG_RUNTIME_DIR" in plan.environment:
+        layout.directories([runtime_directory(uid)], 0o700)
     layout.directories([*SCRATCH, OWN_DIRECTORY, "/etc", plan.home, plan.cwd, *view.emptied])
     for path, target in {**view.links, **_DEVICE_LINKS}.items():
         layout.link(path, target)

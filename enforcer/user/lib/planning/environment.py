@@ -11,6 +11,7 @@ from enforcer.authority.kinds.base import matches
 from enforcer.config.files import peek
 from enforcer.config.profile import EnvironmentSection
 from enforcer.errors import EnforcerError
+from enforcer.protocol.view_paths import runtime_directory
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs
 from enforcer.user.lib.planning.toolchains import own_command
 
@@ -40,6 +41,8 @@ def variables(
     }
     user = _user_name(host_environment)
     inside |= {"USER": user, "LOGNAME": user, "PATH": host_environment.get("PATH") or DEFAULT_PATH}
+    if "XDG_RUNTIME_DIR" in host_environment:
+        inside.setdefault("XDG_RUNTIME_DIR", runtime_directory(os.getuid()))
     inside |= section.set
     for given in _given(flags, host_environment):
         inside |= given

@@ -26,9 +26,11 @@ from enforcer.user.lib.planning import (
     environment,
     git,
     gnupg,
+    outside_dependencies,
     own_files,
     profile_files,
     profile_trust,
+    shell_setup,
     tool_exports,
     toolchains,
     user_sockets,
@@ -174,7 +176,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
     )
     for apply in (user_sockets.apply, gnupg.apply):
         plan = apply(plan, launch.environment)
-    plan = git_setup.apply(plan)
+    plan = outside_dependencies.apply(shell_setup.apply(git_setup.apply(plan)), dirs)
     plan = _without_granted_caches(agents.apply(plan, operations, roster))
     return PreparedLaunch(plan, profile, schemas, hiding, roster, agents.choices, agents.imports)
 

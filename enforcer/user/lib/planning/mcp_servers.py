@@ -42,6 +42,8 @@ from enforcer.user.lib.planning.view import plan_view
 _FIRST_PROGRAM = os.path.join(os.path.dirname(enforcer.__file__), "inside", "mcp_server.py")
 # Where programs and interpreters look for code.
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH")
+# These name code to load, among other words or by a relative path.
+_LOADING_VARIABLES = ("NODE_OPTIONS", "RUBYOPT", "RUBYLIB", "GEM_PATH", "BUNDLE_GEMFILE")
 _DATA_VARIABLES = ("HOME", "PWD", "TMPDIR")
 
 
@@ -105,7 +107,8 @@ class ServerPlanner:
                 key
                 for key, value in plan.environment.items()
                 if key not in (*_SEARCH_PATHS, *_DATA_VARIABLES, *server.environment)
-                if os.path.isabs(value) and not self._safe_entries(name, key, value)
+                if key in _LOADING_VARIABLES
+                or (os.path.isabs(value) and not self._safe_entries(name, key, value))
             )
             program, code = self._first_safe(name, found, paths["PATH"])
             self._add_directories(name, code, needs)
