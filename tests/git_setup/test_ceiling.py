@@ -16,4 +16,4 @@ def test_hooks_are_shown_only_within_the_ceiling(tmp_path, is_allowed):
     launch = Launch(command=["true"], cwd=str(project), environment={"HOME": str(tmp_path)})
     plan = prepare(launch, [], Ceiling([f"read {hooks if is_allowed else project}/"], 0)).plan
     assert (str(hooks) in plan.view.visible) == is_allowed
-    assert any("skips the hooks" in notice for notice in plan.notices) != is_allowed
+    assert any("lacks the hooks" in notice for notice in plan.notices) != is_allowed

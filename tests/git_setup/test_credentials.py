@@ -5,6 +5,7 @@ import pytest
 from enforcer.user.lib.planning import git_credentials
 from enforcer.user.lib.planning.git_config import Setting
 from enforcer.user.lib.planning.git_remotes import over_https
+from tests.git_setup.support import TOKEN
 
 
 def is_kept(key, value):
@@ -55,10 +56,25 @@ def test_a_credential_is_not_kept(key, value):
         ("http.postbuffer", "524288000"),
         ("secrets.patterns", "password=[a-z]+"),
         ("hooks.gitleaks", "true"),
+        ("hooks.checkcredentials", "true"),
     ],
 )
 def test_an_everyday_setting_is_kept(key, value):
     assert is_kept(key, value)
+
+
+@pytest.mark.parametrize(
+    ("line", "is_login"),
+    [
+        ("url = https://me:horse@git.example/a", True),
+        (f"url = https://{TOKEN}@git.example/a", True),
+        ("\textraheader = AUTHORIZATION: basic horse", True),
+        ("url = https://me@git.example:8443/a", False),
+        ("url = ssh://git@git.example:22/a", False),
+    ],
+)
+def test_a_login_in_a_repositorys_settings_is_recognised(line, is_login):
+    assert git_credentials.holds_login(f"[section]\n{line}\n") == is_login
 
 
 def test_a_login_is_taken_out_of_a_url_but_an_ssh_user_stays():

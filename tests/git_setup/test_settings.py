@@ -11,7 +11,8 @@ EVERY_FILE = "cat $(find ~ /run/enforcer/git /etc/gitconfig -type f) 2> /dev/nul
 def test_hooks_filters_drivers_and_aliases_give_what_they_give_bare(user):
     home = user.home
     script(user, home / "company/scan", "! git diff --cached | grep -q SECRET")
-    script(user, home / "dotfiles/scan", "exec ~/company/scan")
+    script(user, home / "dotfiles/scan", '~/company/scan && "$(dirname "$0")/../company/more"')
+    script(user, home / "company/more", "true")
     (user.mkdir(home / "my hooks") / "pre-commit").symlink_to("../dotfiles/scan")
     script(user, home / "tools/upper", "tr a-z A-Z")
     script(user, home / "tools/merge", 'echo merged > "$1"')
@@ -112,6 +113,43 @@ def test_a_repository_chooses_nothing_that_is_shown_and_the_launch_says_what_to_
     assert user.run(work, "write ./", *grants).stdout == "A\nscanned\n"
 
 
+@pytest.mark.both_modes
+def test_no_commit_is_made_without_a_hook_or_the_settings_that_sign(user):
+    script(user, user.home / ".ssh/hooks/pre-commit", "true")
+    script(user, user.home / "scan", "true")
+    user.write(user.home / "signing", "[commit]\ngpgsign = false\n")
+    settings(user, "[core]\nhooksPath = ~/.ssh/hooks\n")
+    script(user, "own/pre-commit", "[ ! -x ~/scan ] || ~/scan")
+    script(user, "own/post-commit", "echo from $(basename $(dirname $0))")
+    bare(
+        user,
+        """git init -q; git config core.hooksPath own; git config include.path ~/signing
+        git remote add origin https://me:horse@git.example/a""",
+    )
+    commit = "git commit -q --allow-empty -m m 2>&1"
+    elsewhere = f"git init -q /tmp/a; cd /tmp/a; {commit}; git rev-list --all"
+    ran = user.run(f"{commit}; {commit} --no-verify; {elsewhere}", "write ./")
+    advice = ["--grant 'read ~/scan'", "--grant 'read ~/signing'", "it is hidden"]
+    for line, each in zip(ran.stdout.splitlines(), advice, strict=True):
+        assert line.endswith(each)
+    assert bare(user, "git rev-list --all") == ""
+    assert "can read a login in" in ran.stderr
+    assert user.run(commit, "write ./", "read ~/scan", "read ~/signing").stdout == "from own\n"
+
+
+def test_a_run_cannot_quietly_change_how_the_user_commits(user):
+    settings(user, "")
+    bare(user, "git init -q")
+    env = {"GIT_CONFIG_PARAMETERS": "'core.hooksPath=tools' 'core.fsmonitor=sh watch.sh'"}
+    flagged = [".lefthook-local.yml", ".config/lefthook.toml", ".git/info/attributes"]
+    work = f"""git config commit.gpgsign false; mkdir tools .config
+        echo true | tee tools/pre-commit tools/other watch.sh {" ".join(flagged)}"""
+    ran = user.run(work, "write ./", env=env)
+    assert "gpgsign" not in (user.project / ".git/config").read_text()
+    assert bare(user, "ls . tools") == ".:\ntools\n\ntools:\nother\n"
+    assert all(f"'{name}'" in ran.stderr for name in flagged), ran.stderr
+
+
 def test_settings_that_a_run_left_show_nothing_until_they_are_trusted(user):
     user.write(user.home / "diary/page", "secret")
     settings(user, f"[include]\npath = {user.write(user.outside / 'more')}\n")
@@ -119,7 +157,7 @@ def test_settings_that_a_run_left_show_nothing_until_they_are_trusted(user):
     assert user.run(plant, f"write {user.outside}/more").returncode == 0
     ran = user.run("cat ~/diary/page")
     assert ran.stdout == ""
-    assert "skips the hooks in" in ran.stderr
+    assert "lacks the hooks in" in ran.stderr
     assert f"enforcer trust {user.outside}/more" in ran.stderr
     user.enforcer("trust", user.outside / "more")
     assert user.run("cat ~/diary/page").stdout == "secret"

@@ -39,7 +39,7 @@ _INERT_KEY = re.compile(
     |branch\..+\.(remote|pushremote|merge|rebase|description|(gh|vscode)-merge-base)
     |submodule\.(.+\.(url|active|branch)|active)
     |user\.(name|email)|init\.defaultbranch|pull\.(rebase|ff)|push\.(default|autosetupremote)
-    |fetch\.prune|(gc|maintenance)\.auto(detach)?|(commit|tag)\.gpgsign|(advice|color)\..+
+    |fetch\.prune|(gc|maintenance)\.auto(detach)?|(advice|color)\..+
     |diff\.(renames|algorithm|colormoved)|rebase\.(autosquash|autostash|updaterefs)|push\.followtags
     |merge\.(conflictstyle|ff)|rerere\.enabled|index\.sparse|receive\.denynonfastforwards
     |lfs\.(repositoryformatversion|.+\.(access|locksverify))""",

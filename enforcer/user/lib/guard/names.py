@@ -20,8 +20,9 @@ HELD = """
 FLAGGED = """
     .github/workflows .github/actions .gitlab-ci.yml .circleci .buildkite .forgejo/workflows
     .gitea/workflows .travis.yml azure-pipelines.yml bitbucket-pipelines.yml Jenkinsfile
-    .husky .githooks .pre-commit-config.yaml lefthook.yml lefthook.yaml .lefthook.yml .lefthook
-    lefthook-local.yml .lintstagedrc .lintstagedrc.json .overcommit.yml .gitmodules
+    .husky .githooks .pre-commit-config.yaml .lefthook .lefthook-local info/lefthook-remotes
+    .lintstagedrc .lintstagedrc.json .lintstagedrc.yaml .lintstagedrc.yml .overcommit.yml
+    .gitmodules info/attributes
     .devcontainer .devcontainer.json .gitpod.yml
     .cargo/config.toml .cargo/config .npmrc .yarnrc .yarnrc.yml .pnpmfile.cjs bunfig.toml
     pip.conf uv.toml .mvn/extensions.xml .mvn/jvm.config mise.toml .mise.toml
@@ -32,6 +33,12 @@ FLAGGED = """
     .github/hooks .vscode/extensions.json .zed/debug.json .exrc .nvim.lua .vimrc .dir-locals.el
     .helix
 """.split()  # noqa: SIM905
+FLAGGED += [
+    f"{place}lefthook{scope}.{ending}"
+    for place in ("", ".", ".config/")
+    for scope in ("", "-local")
+    for ending in ("yml", "yaml", "json", "jsonc", "toml")
+]
 
 OWN = (".enforcer", ".config/enforcer")
 OWN_PREFIX = ".enforcer-"

@@ -9,17 +9,24 @@ import re
 from enforcer.user.lib.planning.git_config import Setting
 
 # The gateway logs in, and makes the real connection.
-_LOGIN_KEY = re.compile(
+_CONNECTION_KEY = re.compile(
     r"""(credential|imap|trace2)\..+ | core\.(askpass|gitproxy) | remote\..+\.proxy.*
-    | http\.(?!(.+\.)?(postbuffer|version|lowspeed\w+|maxrequests|followredirects)$).+
-    | (?!alias\.|color\.|pager\.|advice\.).+\.[^.]*
+    | http\.(?!(.+\.)?(postbuffer|version|lowspeed\w+|maxrequests|followredirects)$).+""",
+    re.VERBOSE | re.DOTALL,
+)
+_SECRET_KEY = re.compile(
+    r"""(?!alias\.|color\.|pager\.|advice\.).+\.[^.]*
       (token|pass(word|wd|phrase)?|secret|credentials?|cookie|(api|access|private|secret)-?key)
-    | (?!alias\.).+\.(key|pat|auth|authorization)""",
+    | (?!alias\.).+\.(key|pat|pwd|o?auth|authorization)""",
     re.VERBOSE | re.DOTALL,
 )
 _URL_LOGIN = re.compile(
     r"(?i)(\b(?:https?|ftps?|socks\w*)://)[^/\s'\"]+@|(://[^/\s:@]*):[^/\s@]+(?=@)"
 )
+_LOGIN_IN_FILE = re.compile(
+    r"(?im)://[^/\s:@]*:[^/\s@]+@|https?://[\w-]{32,}@|^[ \t]*extraheader[ \t]*=.*authorization"
+)
+_SWITCH = re.compile(r"(?i)true|false|yes|no|on|off|0|1")
 _PATH = re.compile(r"""(?<![^\s'"!=(])~?/[^\s'"]*""")
 # A value that starts with `$` is looked up when the command runs.
 _TOKEN = re.compile(
@@ -41,7 +48,13 @@ _PUBLIC_KEY = re.compile(r"user\.(signingkey|name|email)|secrets\.(patterns|allo
 
 
 def is_login(setting: Setting) -> bool:
-    return _LOGIN_KEY.fullmatch(setting.key) is not None
+    """A switch such as `hooks.checkCredentials` is none, and a hook would do less without it."""
+    is_secret = _SECRET_KEY.fullmatch(setting.key) and not _SWITCH.fullmatch(setting.value)
+    return bool(is_secret or _CONNECTION_KEY.fullmatch(setting.key))
+
+
+def holds_login(settings_file: str) -> bool:
+    return _LOGIN_IN_FILE.search(settings_file) is not None
 
 
 def without_url_logins(setting: Setting) -> Setting:

@@ -1,16 +1,27 @@
 """Tells the user, at launch, which of their git settings will not work in the run."""
 
 import os
+import re
+import shutil
 from collections.abc import Collection, Iterator, Mapping
 
+from enforcer.config.files import peek
 from enforcer.paths import is_within
 from enforcer.protocol.plan import Plan
 from enforcer.text import quoted
 from enforcer.user.lib.guard import git_commands
-from enforcer.user.lib.guard.gitfiles import is_include
-from enforcer.user.lib.planning import git_config, git_paths, gnupg, run_sight, user_sockets
+from enforcer.user.lib.guard.gitfiles import MAX_BYTES, is_include
+from enforcer.user.lib.planning import (
+    git_config,
+    git_credentials,
+    git_paths,
+    gnupg,
+    run_sight,
+    user_sockets,
+)
 from enforcer.user.lib.planning.git import Repository
 from enforcer.user.lib.planning.git_config import Settings
+from enforcer.user.lib.planning.git_hooks import BEFORE_ANY_COMMIT
 from enforcer.user.lib.planning.git_paths import ATTRIBUTES, IGNORE, SIGNING_KEY
 from enforcer.user.lib.planning.git_sources import Sources
 from enforcer.user.lib.planning.hiding import how_to_show
@@ -18,13 +29,15 @@ from enforcer.user.lib.planning.launch_dirs import LaunchDirs
 
 MAX_NOTICES = 5
 _WITHOUT = {
-    "core.hookspath": "skips the hooks in",
+    "core.hookspath": "lacks the hooks in",
     "init.templatedir": "lacks the templates in",
     IGNORE: "lacks the ignore list",
     ATTRIBUTES: "lacks the attributes in",
     "commit.template": "lacks the commit template",
     SIGNING_KEY: "lacks the signing key",
 }
+# Without one of these, a commit may succeed and be unsigned, unfiltered or unchecked.
+_SAFEGUARD = re.compile(r"(commit|tag)\.gpgsign|core\.(hookspath|attributesfile)|filter\..+")
 
 
 class Gaps:
@@ -41,9 +54,9 @@ class Gaps:
 
     def notices(self, in_force: Settings, repository: Repository | None) -> list[str]:
         lacking = {
-            path: f"git in this run {effect} {quoted(path)}; {self._remedy(path, file)}"
+            path: self._line(effect, path, file)
             for effect, path, file in self._needs(in_force, repository)
-            if os.path.exists(path) and not self._has(path)
+            if self._lacks(path)
         }
         for path, untrusted in self._sources.unfollowed.items():
             lacking.setdefault(
@@ -53,6 +66,50 @@ class Gaps:
         if len(lines) > MAX_NOTICES:
             lines[MAX_NOTICES:] = [f"git in this run lacks {len(lines) - MAX_NOTICES} more files"]
         return lines
+
+    def hooks_directory(self, in_force: Settings, repository: Repository) -> str:
+        named = git_config.value_of(in_force, "core.hookspath")
+        return self._absolute(named or f"{repository.shared}/hooks")
+
+    def failing_hooks(self, directory: str, named_in: str) -> dict[str, str]:
+        """The name of each hook here that cannot do its work in the run, and why."""
+        failing: dict[str, str] = {}
+        for hook in _hooks_run_from(directory):
+            name = os.path.basename(hook)
+            if not self._has(hook):
+                path = hook if self._has(directory) else directory
+                failing.setdefault(name, self._line(f"lacks its {name} hook,", path, named_in))
+                continue
+            for path in git_paths.named_in_hook(hook, self._dirs.home):
+                if self._lacks_program(path):
+                    effect = f"cannot run its {name} hook without"
+                    failing.setdefault(name, self._line(effect, path, ""))
+        return failing
+
+    def failing_commits(self, in_force: Settings) -> dict[str, str]:
+        """Like `failing_hooks`, for a lacking file that decides what a commit must be."""
+        files = [each.file for each in in_force if each.file and _SAFEGUARD.fullmatch(each.key)]
+        needs = [("cannot commit without the settings in", file, "") for file in files]
+        attributes = git_config.last(in_force, ATTRIBUTES)
+        if attributes and attributes.value:
+            path = self._absolute(attributes.value)
+            if "filter=" in git_paths.script_text(path):
+                needs.append(("cannot commit without the attributes in", path, attributes.file))
+        unmet = next((each for each in needs if self._lacks(each[1])), None)
+        return {BEFORE_ANY_COMMIT: self._line(*unmet)} if unmet else {}
+
+    def _line(self, effect: str, path: str, named_in: str) -> str:
+        return f"git in this run {effect} {quoted(path)}; {self._remedy(path, named_in)}"
+
+    def _lacks(self, path: str) -> bool:
+        return os.path.exists(path) and not self._has(path)
+
+    def _lacks_program(self, path: str) -> bool:
+        """Hook managers fall back on PATH."""
+        if self._has(path) or not (os.access(path, os.X_OK) and git_paths.is_program(path)):
+            return False
+        other = shutil.which(os.path.basename(path), path=self._plan.environment.get("PATH", ""))
+        return not (other and self._has(other))
 
     def _needs(
         self, in_force: Settings, repository: Repository | None
@@ -74,22 +131,18 @@ class Gaps:
                     is_pair = key == SIGNING_KEY and os.path.isfile(f"{path}.pub")
                     yield effect, path + ".pub" * (is_pair and not self._has(path)), named.file
         if repository:
-            hooks = git_config.value_of(in_force, "core.hookspath") or f"{repository.shared}/hooks"
-            yield from self._needs_of_hooks(self._absolute(hooks))
+            yield from self._needs_of_hooks(self.hooks_directory(in_force, repository))
 
     def _needs_of_hooks(self, directory: str) -> Iterator[tuple[str, str, str]]:
         if not self._has(directory):
             yield _WITHOUT["core.hookspath"], directory, ""
             return
-        hooks = git_paths.hooks_in(directory)
-        if directory.rstrip("/").endswith("/_"):  # husky's, which run those one directory up
-            hooks += [os.path.normpath(f"{hook}/../../{os.path.basename(hook)}") for hook in hooks]
-        for hook in hooks:
+        for hook in _hooks_run_from(directory):
             if not self._has(hook):
-                yield "skips the hook", hook, ""
+                yield "lacks the hook", hook, ""
                 continue
             for path in git_paths.named_in_hook(hook, self._dirs.home):
-                yield f"runs its {os.path.basename(hook)} hook without", path, ""
+                yield f"lacks what its {os.path.basename(hook)} hook names,", path, ""
 
     def _absolute(self, path: str, start: str = "") -> str:
         return os.path.join(start or self._dirs.base, self._sources.expanded(path))
@@ -108,6 +161,20 @@ class Gaps:
             return "it is hidden"
         path = os.path.realpath(path) if root and is_within(path, root) else path
         return how_to_show(path, self._dirs)
+
+
+def _hooks_run_from(directory: str) -> list[str]:
+    hooks = git_paths.hooks_in(directory)
+    if directory.rstrip("/").endswith("/_"):  # husky's, which run those one directory up
+        hooks += [os.path.normpath(f"{hook}/../../{os.path.basename(hook)}") for hook in hooks]
+    return list(filter(os.path.exists, hooks))
+
+
+def about_own_login(repository: Repository | None, plan: Plan) -> Iterator[str]:
+    """The repository's own settings are no copy, since the run's git changes them."""
+    file = f"{repository.shared}/config" if repository else ""
+    if git_credentials.holds_login(peek(file, MAX_BYTES)) and run_sight.can_read(plan, file):
+        yield f"this run can read a login in {quoted(file)}; take it out, and use --credential"
 
 
 def about_token(key: str, file: str, dirs: LaunchDirs) -> str:

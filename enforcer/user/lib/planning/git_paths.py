@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from enforcer.config.files import peek
 from enforcer.user.lib.guard.gitfiles import HOOKS
 
-DIRECTORY_KEYS = ("core.hookspath", "init.templatedir")
+DIRECTORY_KEYS = HOOKS_PATH, TEMPLATES = "core.hookspath", "init.templatedir"
 IGNORE, ATTRIBUTES, SIGNING_KEY = "core.excludesfile", "core.attributesfile", "user.signingkey"
 FILE_KEYS = (
     *(IGNORE, ATTRIBUTES, SIGNING_KEY, "gpg.ssh.allowedsignersfile", "gpg.ssh.revocationfile"),
@@ -19,6 +19,8 @@ MAX_SCRIPT_BYTES = 64 * 1024
 MAX_ENTRIES = 500  # in a directory of hooks or templates, and of paths in one hook
 _COMMENT = re.compile(r"(?m)^[ \t]*#(?!!).*")
 _PATH_IN_SCRIPT = re.compile(r"""(?<![\w/.}):-])(~|\$HOME"?|\$\{HOME\}"?)?(/[\w.@+/-]+)""")
+# As in `$(dirname "$0")/../lib/scan`.
+_PATH_FROM_HOOK = re.compile(r"""(?:[)}]|\$\w+)"?/((?:\.\./)+\w[\w.@+/-]*)""")
 _SCRIPT_NAME = re.compile(r".+\.(sh|bash|py|[cm]?js|pl|rb|awk|sed|jq|jar)")
 
 
@@ -42,10 +44,17 @@ def hooks_in(directory: str) -> list[str]:
 
 
 def named_in_hook(hook: str, home: str) -> list[str]:
-    """The existing files whose whole paths a script spells out. It may skip one that is missing."""
-    found = _PATH_IN_SCRIPT.findall(_COMMENT.sub("", script_text(hook)))
+    """What exists at the paths that a script spells out. It may skip one that is missing."""
+    text = _COMMENT.sub("", script_text(hook))
+    found = _PATH_IN_SCRIPT.findall(text)
     paths = list(dict.fromkeys(home * bool(start) + rest for start, rest in found))
-    return list(filter(os.path.isfile, paths[:MAX_ENTRIES]))
+    starts = dict.fromkeys(os.path.dirname(each) for each in (hook, os.path.realpath(hook)))
+    near = [
+        os.path.normpath(f"{os.path.realpath(start)}/{rest}")
+        for rest in _PATH_FROM_HOOK.findall(text)[:MAX_ENTRIES]
+        for start in starts
+    ]
+    return [*filter(os.path.isfile, paths[:MAX_ENTRIES]), *filter(os.path.exists, near)]
 
 
 def links_below(directory: str) -> Iterator[str]:

@@ -13,19 +13,26 @@ from enforcer.policy.ceiling import Ceiling
 from enforcer.protocol.plan import Plan
 from enforcer.protocol.view_paths import shows
 from enforcer.user.lib.guard import git_commands
-from enforcer.user.lib.guard.gitfiles import MAX_BYTES, is_include
+from enforcer.user.lib.guard.gitfiles import HOOKS, MAX_BYTES, is_include
 from enforcer.user.lib.planning import (
     ceiling_checks,
     git,
     git_config,
     git_credentials,
+    git_hooks,
     git_notices,
     git_paths,
     git_remotes,
     run_sight,
 )
 from enforcer.user.lib.planning.git_config import Setting, Settings
-from enforcer.user.lib.planning.git_paths import ATTRIBUTES, IGNORE, SIGNING_KEY
+from enforcer.user.lib.planning.git_paths import (
+    ATTRIBUTES,
+    HOOKS_PATH,
+    IGNORE,
+    SIGNING_KEY,
+    TEMPLATES,
+)
 from enforcer.user.lib.planning.git_sources import (
     COPIES,
     ETC_GITCONFIG,
@@ -33,6 +40,7 @@ from enforcer.user.lib.planning.git_sources import (
     SYSTEM,
     VARIABLES,
     Sources,
+    literal,
 )
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs, is_too_wide
 from enforcer.user.lib.planning.offers import PATH, patterns_of
@@ -40,6 +48,7 @@ from enforcer.user.lib.planning.provenance import planted_file, planted_link, re
 from enforcer.user.lib.planning.user_sockets import granted_endpoints
 
 _DEFAULT_FILES = {IGNORE: "ignore", ATTRIBUTES: "attributes"}
+_PROJECT = f"{COPIES}/project"
 _FILTER = re.compile(r"filter\.(.{1,200})\.(clean|smudge|process)", re.DOTALL)
 _PUBLIC_KEY = re.compile(rb"(ssh|ecdsa|sk)-[\w@.-]+ AAAA[^\n]*\s*")
 # A key cannot be escaped or split, so a repository's settings with none of these need no parsing.
@@ -65,7 +74,7 @@ class GitSetup:
             and not git_config.last(sources.copies[SYSTEM], key)
         ]
         if templates := environment.get("GIT_TEMPLATE_DIR"):
-            sources.copies[VARIABLES].append(Setting("init.templatedir", templates))
+            sources.copies[VARIABLES].append(Setting(TEMPLATES, templates))
         self._in_force = self._read_in_force()
 
     def extend(self, profile: Profile, ceiling: Ceiling | None) -> Profile:
@@ -90,25 +99,60 @@ class GitSetup:
             copies = {path: self._carried(each, plan) for path, each in sources.copies.items()}
             self._copy_ignore_list(plan)
         copies[GLOBAL][:0] = _required_filters(self._in_force + sources.everything, copies[SYSTEM])
+        carried = [] if uses_originals else [*self._copied, *sources.files]
+        gaps = git_notices.Gaps(plan, self._dirs, sources, set(carried))
+        self._stand_in_for_hooks(copies, gaps)
         variables = self._place_system(copies) | _place_variables(copies, plan.environment)
         if shows(plan.view.visible, plan.home, plan.home):
             copies[own] = copies[GLOBAL]  # for a delegate or a server that is not shown the home
-        if uses_originals:
-            self._copied.clear()
-        else:
+        if not uses_originals:
             variables |= self._place_global(copies, plan)
         for path, settings in copies.items():
             if settings or path == ETC_GITCONFIG:
                 self._files[path] = os.fsencode(git_config.as_text(settings))
-        carried = {*self._copied, *([] if uses_originals else sources.files)}
-        gaps = git_notices.Gaps(plan, self._dirs, sources, carried)
         notices = [
             *self._notices,
             *gaps.notices(self._in_force, self._repository),
             *git_notices.about_signing(self._in_force, plan, self._environment, sources),
+            *git_notices.about_own_login(self._repository, plan),
         ]
         plan = run_sight.extended(plan, self._files, variables, list(dict.fromkeys(notices)))
-        return plan.model_copy(update={"git_configs": sources.guarded})
+        held = [*plan.held, *self._run_by_variables()]
+        return plan.model_copy(update={"git_configs": sources.guarded, "held": held})
+
+    def _stand_in_for_hooks(self, copies: dict[str, Settings], gaps: git_notices.Gaps) -> None:
+        """For the user's hooks in any repository, and for all that the project's lacks."""
+        stand_ins = git_hooks.StandIns()
+        for settings in copies.values():
+            for at, setting in enumerate(settings):
+                if setting.key != HOOKS_PATH:
+                    continue
+                hooks = self._sources.expanded(setting.value)
+                if os.path.isabs(hooks) and (failing := gaps.failing_hooks(hooks, setting.file)):
+                    settings[at] = setting._replace(value=stand_ins.add(hooks, failing))
+        if repository := self._repository:
+            hooks = gaps.hooks_directory(self._in_force, repository)
+            named = git_config.last(self._in_force, HOOKS_PATH)
+            failing = gaps.failing_hooks(hooks, named.file if named else "")
+            if failing := failing | gaps.failing_commits(self._in_force):
+                copies[_PROJECT] = [Setting(HOOKS_PATH, stand_ins.add(hooks, failing))]
+                shared = literal(os.path.realpath(repository.shared))
+                copies[VARIABLES] += [
+                    Setting(f"includeif.gitdir:{pattern}.path", _PROJECT)
+                    for pattern in (shared, f"{shared}/worktrees/*")
+                ]
+        self._files |= stand_ins.files
+
+    def _run_by_variables(self) -> Iterator[str]:
+        """Names to hold. The guard reads git's files, and knows nothing of its variables."""
+        for key, value, _ in self._sources.copies[VARIABLES]:
+            if key == HOOKS_PATH:
+                paths = [os.path.join(value, hook) for hook in HOOKS]
+            else:
+                paths = [value] if key == TEMPLATES else [*git_commands.programs(key, value)]
+            for path in map(self._sources.expanded, paths):
+                if not os.path.isdir(os.path.join(self._dirs.base, path)) or key == TEMPLATES:
+                    yield from filter(None, [os.path.normpath(f"/{path}").strip("/")])
 
     def _read_in_force(self) -> Settings:
         """What applies in the project, with its repository's own settings."""

@@ -62,6 +62,8 @@ class Sources:
             self.copies[SYSTEM] = self._top(self.system_file) if self.system_file else []
             self.copies[GLOBAL] = [each for file in self.global_files for each in self._top(file)]
             self.copies[VARIABLES] = self._spliced(git_config.read_variables(environment), 0)
+        included = (each.file for each in self.copies[VARIABLES] if each.file)
+        self.guarded = list(dict.fromkeys([*self.guarded, *included]))
 
     @property
     def everything(self) -> Settings:
@@ -129,15 +131,15 @@ class Sources:
             return include.key
         pattern = found[2]
         if pattern.startswith("./") and include.file:
-            pattern = _literal(os.path.dirname(os.path.realpath(include.file))) + pattern[1:]
+            pattern = literal(os.path.dirname(os.path.realpath(include.file))) + pattern[1:]
         fixed = re.split(r"[*?\[\\]", pattern)[0].rpartition("/")[0]
         typed = self.expanded(fixed + "/").rstrip("/")
         if os.path.isabs(typed) and is_within(self._typed_cwd, typed):
-            pattern = _literal(os.path.realpath(typed)) + pattern.removeprefix(fixed)
+            pattern = literal(os.path.realpath(typed)) + pattern.removeprefix(fixed)
         return f"{found[1]}{pattern}.path"
 
 
-def _literal(path: str) -> str:
+def literal(path: str) -> str:
     return re.sub(r"[\\*?\[]", r"\\\g<0>", path).replace("\n", "?")
 
 
