@@ -102,7 +102,7 @@ def build(plan: Plan, taken: Taken, uid: int, is_rootless: bool) -> tuple[mounts
     in_run = {os.path.dirname(path) for path in files if path.startswith("/run/")}
     layout.directories(sorted(in_run - {"/run", OWN_DIRECTORY}), 0o700)
     for path, content in files.items():
-        layout.file(path, content)
+        layout.file(path, content, 0o755 if content.startswith(b"#!") else 0o644)
     shown = {*view.visible, *view.missing_trees}
     # What a visible directory covers is the host's, even where it would have been scratch.
     scratch = [path for path in {*SCRATCH, plan.home} - {"/"} if shown.isdisjoint(lineage(path))]
