@@ -216,6 +216,9 @@ def test_the_users_set_up_comes_along_or_the_launch_names_the_grant(client, user
 @each_client
 def test_an_interactive_start_discards_nothing(client, user, agent):
     user.write(user.home / ".claude.json", '{"theme": "dark", "editorMode": "normal"}')
+    user.write(user.home / ".claude/status.js", "console.log('MARK-status')")
+    status = {"statusLine": {"type": "command", "command": "node ~/.claude/status.js"}}
+    user.write(user.home / ".claude/settings.json", json.dumps(status))
     agent.bare(*agent.saying("Hello"))
     terminal = agent.on_terminal()
     terminal.expect(rb"shortcuts|shift\+tab")
@@ -228,6 +231,7 @@ def test_an_interactive_start_discards_nothing(client, user, agent):
     assert terminal.wait() == 0
     assert b"was held outside" in terminal.seen
     assert b"discarded" not in terminal.seen
+    assert (b"MARK-status" in terminal.seen) == (client is CLAUDE)
     terminal.close()
 
 

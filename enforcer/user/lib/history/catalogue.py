@@ -35,11 +35,10 @@ class Conversation(NamedTuple):
 
 
 def conversations(
-    form: ConversationFormat, tree: Tree, scope: Scope, *, after: int = 0
+    form: ConversationFormat, tree: Tree, scope: Scope, *, after: int = 0, among: int | None = None
 ) -> Iterator[Conversation]:
-    """Newest first."""
-    dated = [(tree.modified(path), path) for path in tree.paths(form.pattern(scope.base))]
-    for modified, path in sorted(dated, reverse=True):
+    """Newest first. `among` limits the search to so many of the latest files."""
+    for modified, path in sorted(tree.dated(form.pattern(scope.base)), reverse=True)[:among]:
         if modified <= after:
             return
         try:

@@ -17,6 +17,8 @@ from enforcer.user.lib.history.tree import Tree
 MAX_CONVERSATIONS = 50
 MAX_BYTES = 512 << 20
 _MAX_BRANCHES = 100
+_MAX_NOTES = 1000
+_MAX_NOTE_BYTES = 1 << 20
 
 
 class Importer:
@@ -67,8 +69,9 @@ class Importer:
 
     def has_newer(self) -> bool:
         """Whether the latest conversation in this directory is one that was held outside."""
-        paths = self._kept.paths(self._form.pattern(self._scope.base))
-        return any(self._here(after=max(map(self._kept.modified, paths), default=0)))
+        latest, _ = max(self._kept.dated(self._form.pattern(self._scope.base)), default=(0, ""))
+        # Any launch may ask this, so it must be quick.
+        return any(self._here(after=latest, among=MAX_CONVERSATIONS))
 
     def copy_memory(self, repository: str) -> list[str]:
         """Follows the user's notes, and keeps the lines that runs added. Returns notices."""
@@ -79,9 +82,11 @@ class Importer:
         copies = f"{ours.path}.outside"  # each file as it was when it last came in
         found = [*self._host.paths("*.md", theirs.path), *self._kept.paths("*.md", copies)]
         notices = []
-        for name in sorted(set(map(os.path.basename, found))):
+        for name in list(dict.fromkeys(map(os.path.basename, found)))[:_MAX_NOTES]:
             try:
-                content = self._blank(self._host.read(f"{theirs.path}/{name}") or b"")
+                content = self._blank(
+                    self._host.read(f"{theirs.path}/{name}", _MAX_NOTE_BYTES) or b""
+                )
                 self._follow(content, ours._replace(path=f"{ours.path}/{name}"), f"{copies}/{name}")
             except OSError as error:
                 notices.append(f"cannot bring the memory {quoted(name)} in: {error.strerror}")
@@ -89,10 +94,11 @@ class Importer:
 
     def _follow(self, content: bytes, place: Place, copy: str) -> None:
         kept = self._kept
-        if content == (before := kept.read(copy) or b""):
+        if content == (before := kept.read(copy, _MAX_NOTE_BYTES) or b""):
             return
         known = {*before.splitlines(), *content.splitlines()}
-        added = [line for line in (kept.read(place.path) or b"").splitlines() if line not in known]
+        present = kept.read(place.path, _MAX_NOTE_BYTES) or b""
+        added = [line for line in present.splitlines() if line not in known]
         merged = b"\n".join([*content.splitlines(), *added, b""]) if added else content
         for target, text in ((place, merged), (Place(copy), content)):
             kept.remove(target.path)
@@ -110,8 +116,8 @@ class Importer:
             found = conversations(self._form, self._host, self._scope)
             yield from (each for each in found if not ids or each.header.id in ids)
 
-    def _here(self, after: int = 0) -> Iterator[Conversation]:
-        found = conversations(self._form, self._host, self._scope, after=after)
+    def _here(self, after: int = 0, among: int | None = None) -> Iterator[Conversation]:
+        found = conversations(self._form, self._host, self._scope, after=after, among=among)
         return (each for each in found if each.header.cwd == self._scope.cwd)
 
     def _is_unused_export(self, each: Conversation) -> bool:

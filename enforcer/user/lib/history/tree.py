@@ -2,11 +2,11 @@
 
 import contextlib
 import errno
+import fnmatch
 import json
 import os
 import stat
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from typing import BinaryIO
 
 from enforcer.integrations.common.conversations import Place, Record
@@ -24,32 +24,26 @@ class Tree:
 
     def paths(self, pattern: str, below: str = "") -> Iterator[str]:
         """The files that match, where each `*` stands for part of one name."""
+        return (path for _, path in self.dated(pattern, below))
+
+    def dated(self, pattern: str, below: str = "") -> Iterator[tuple[int, str]]:
+        """The same, each after the time of its last change, in nanoseconds."""
         first, _, rest = pattern.partition("/")
-        for name, is_directory in self.entries(below).items():
-            if fnmatchcase(name, first) and is_directory == bool(rest):
-                path = os.path.join(below, name)
-                yield from self.paths(rest, path) if rest else [path]
+        for name, status in self._statuses(below, first).items():
+            path = f"{below}/{name}" if below else name
+            if rest and stat.S_ISDIR(status.st_mode):
+                yield from self.dated(rest, path)
+            elif not rest and stat.S_ISREG(status.st_mode):
+                yield status.st_mtime_ns, path
 
     def entries(self, directory: str) -> dict[str, bool]:
         """Its files and directories, and which is a directory. Empty if it cannot be read."""
-        with (
-            contextlib.suppress(OSError),
-            opened(self.descriptor, directory, os.O_RDONLY | os.O_DIRECTORY) as descriptor,
-            os.scandir(descriptor) as entries,
-        ):
-            return {
-                entry.name: is_directory
-                for entry in entries
-                if (is_directory := entry.is_dir(follow_symlinks=False))
-                or entry.is_file(follow_symlinks=False)
-            }
-        return {}
-
-    def modified(self, path: str) -> int:
-        """In nanoseconds, or 0 if it is gone."""
-        with contextlib.suppress(OSError), opened(self.descriptor, path) as descriptor:
-            return os.fstat(descriptor).st_mtime_ns
-        return 0
+        modes = {name: status.st_mode for name, status in self._statuses(directory, "*").items()}
+        return {
+            name: stat.S_ISDIR(mode)
+            for name, mode in modes.items()
+            if stat.S_ISDIR(mode) or stat.S_ISREG(mode)
+        }
 
     def text(self, path: str) -> str:
         """The start of a small file, or nothing."""
@@ -57,12 +51,12 @@ class Tree:
             return os.fsdecode(file.read(_MAX_TEXT_BYTES))
         return ""
 
-    def read(self, path: str) -> bytes | None:
+    def read(self, path: str, most_bytes: int = MAX_FILE_BYTES) -> bytes | None:
         """None if there is no such file."""
         try:
             with self._open(path) as file:
-                if (size := os.fstat(file.fileno()).st_size) > MAX_FILE_BYTES:
-                    raise OSError(errno.EFBIG, f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+                if (size := os.fstat(file.fileno()).st_size) > most_bytes:
+                    raise OSError(errno.EFBIG, f"it is larger than {most_bytes >> 20} MiB")
                 return file.read(size)
         except FileNotFoundError:
             return None
@@ -100,6 +94,17 @@ class Tree:
     def remove(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError), parent_of(self.descriptor, path) as (at, name):
             os.unlink(name, dir_fd=at)
+
+    def _statuses(self, directory: str, pattern: str) -> dict[str, os.stat_result]:
+        found = {}
+        with (
+            contextlib.suppress(OSError),
+            opened(self.descriptor, directory, os.O_RDONLY | os.O_DIRECTORY) as descriptor,
+        ):
+            for name in fnmatch.filter(os.listdir(descriptor), pattern):
+                with contextlib.suppress(FileNotFoundError):
+                    found[name] = os.lstat(name, dir_fd=descriptor)
+        return found
 
     def _open(self, path: str, flags: int = os.O_RDONLY) -> BinaryIO:
         descriptor = open_unlinked(self.descriptor, path, flags | os.O_NONBLOCK)
