@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.agents import conftest
+from tests.agents.clients import CLAUDE, CODEX
 from tests.everyday.used_home import (
     SECRET,
     assert_no_secret_inside,
@@ -15,6 +17,7 @@ from tests.everyday.used_home import (
     put_on_path,
 )
 
+provider, providers_ca = conftest.provider, conftest.providers_ca
 GEMSPEC = """Gem::Specification.new do |s|
   s.name, s.version, s.summary, s.authors, s.files = "hi", "1.0", "Hi", ["A"], ["lib/hi.rb"]
 end
@@ -132,6 +135,21 @@ def test_linters_follow_settings_in_the_home_and_above_the_project(user):
     assert inside(user, script) == outside(user, script) == "if x:\n    'a'\n"
     user.write("../ruff.toml", "indent-width = 2\n")
     assert inside(user, script) == outside(user, script) == 'if x:\n  "a"\n'
+
+
+@pytest.mark.parametrize("client", [CLAUDE, CODEX], ids=lambda client: client.name)
+def test_an_agents_shell_has_the_users_path_and_explains_a_function(client, user, provider):
+    user.write(user.home / "bin/date", "#!/bin/sh\necho mine\n", mode=0o755)
+    user.write(user.home / ".profile", "PATH=~/bin:$PATH\n. ~/.bashrc\n")
+    user.write(user.home / ".bashrc", "deploy() { :; }\nalias ..='cd ..'\n")
+    path = f"{user.home}/bin:{user.environment['PATH']}:{Path(shutil.which('node')).parent}"
+    provider.script = [client.shell("date > out; deploy 2>> out")]
+    env = {"PATH": path, "SHELL": "/bin/bash", client.variable: SECRET}
+    ran = client.run(user, provider, "write ./", env=env)
+    assert ran.returncode == 0, ran.stderr
+    first, second = (user.project / "out").read_text().splitlines()
+    assert first == "mine"
+    assert second.endswith("add --grant 'read ~/.bashrc'")
 
 
 def test_claude_sees_instructions_above_the_project(user):
