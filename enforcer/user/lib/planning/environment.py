@@ -101,13 +101,19 @@ def account_files(host_environment: Mapping[str, str], home: str) -> dict[str, s
     directory = "/" if ":" in home or "\n" in home else home
     files = {}
     for path, number, line in (
-        ("/etc/passwd", uid, f"{user}:x:{uid}:{gid}:{user}:{directory}:/bin/sh"),
+        ("/etc/passwd", uid, f"{user}:x:{uid}:{gid}:{user}:{directory}:{_shell(host_environment)}"),
         ("/etc/group", gid, f"{group}:x:{gid}:"),
     ):
         lines = peek(path, MAX_ACCOUNT_FILE_BYTES).splitlines()
         if not any(known.split(":")[2:3] == [str(number)] for known in lines):
             files[path] = "\n".join([*lines, line, ""])
     return files
+
+
+def _shell(host_environment: Mapping[str, str]) -> str:
+    """Codex runs its commands with the account's shell."""
+    shell = host_environment.get("SHELL", "")
+    return shell if re.fullmatch(r"/[^:\n]+", shell) else "/bin/sh"
 
 
 def _user_name(host_environment: Mapping[str, str]) -> str:
