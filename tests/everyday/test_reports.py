@@ -149,7 +149,8 @@ def test_an_agents_shell_has_the_users_path_and_explains_a_function(client, user
     assert ran.returncode == 0, ran.stderr
     first, second = (user.project / "out").read_text().splitlines()
     assert first == "mine"
-    assert second.endswith("add --grant 'read ~/.bashrc'")
+    # Codex starts each command in a fresh shell, which has no functions whatever the files hold.
+    assert second.endswith("add --grant 'read ~/.bashrc'" if client is CLAUDE else "not found")
 
 
 def test_claude_sees_instructions_above_the_project(user):
