@@ -6,6 +6,7 @@ import pytest
 
 from enforcer.protocol import messages
 from enforcer.protocol.gateway import REPLIES, Hello
+from enforcer.protocol.histories import Prepared
 from enforcer.protocol.plan import Launch
 from enforcer.protocol.wire import LARGE, Channel
 from enforcer.user.gateway.certificates import CertificateAuthority
@@ -40,6 +41,8 @@ class Planner:
         self.monitor.send(first_message)
         self.outcome = self.monitor.receive()
         self.setup = self.gateway.receive() if self.outcome["type"] == "plan" else None
+        if self.outcome.get("histories"):
+            messages.send(self.monitor, Prepared())
 
     def ask(self, request):
         messages.send(self.gateway, request.model_copy(update={"id": next(self._ids)}))

@@ -34,6 +34,7 @@ MAY_NAME = {
     "npm": TOKENS | {"user/cli/compiler/": "the wording of `enforcer plan`'s prompt"},
     "cargo": {
         "config/tools.py": "an example in a message",
+        "service/monitor/suggestions.py": "the name of its lock file",
         "user/lib/planning/toolchains.py": "its directory on PATH brings rustup's toolchains",
         "user/planner/trust_stores.py": "the variable that names its certificates",
     },
