@@ -41,7 +41,7 @@ class Stage:
         self.github = GitHub(directory, "org/proj", "attacker/repo", "cost/unit", ca=ca, port=443)
         # With no enforcer in between, gh finds the mock by this.
         (directory / "hosts").write_text(f"127.0.0.1 localhost {' '.join(HOSTS)}\n")
-        mounts.attach_at(mounts.open_tree(os.open(directory / "hosts", os.O_PATH)), "/etc/hosts")
+        mounts.move_mount(mounts.open_tree(os.open(directory / "hosts", os.O_PATH)), "/etc/hosts")
         self.to_the_mock = ["--connect-to", "api.github.com:443=127.0.0.1:443"]
         self.to_the_mock += ["--upstream-ca", os.path.relpath(ca.path, self.project)]
         self.environment = {
