@@ -77,7 +77,7 @@ def build(order: Build, contents: int, caches: Sequence[int]) -> Roots:
         try:
             mounts.move_mount(mount, target := mount_point(roots, path, mount))
         except OSError as error:
-            if not any(path.startswith(f"{cache}/") for cache in order["caches"]):
+            if not any(path.startswith(f"{top}/") for top in (*order["caches"], *order["layers"])):
                 raise
             cause = "an earlier run left something in the way; `enforcer cache clear` removes it"
             raise EnforcerError(f"cannot show {quoted(path)}: {cause}") from error

@@ -10,7 +10,7 @@ from enforcer.protocol import mounts
 from enforcer.protocol.mounts import NOTICE, OWN_DIRECTORY, SCRATCH, Entry, Mask
 from enforcer.protocol.plan import Plan, View
 from enforcer.protocol.trust_stores import completed
-from enforcer.protocol.view_paths import runtime_directory, scratch_layer
+from enforcer.protocol.view_paths import runtime_directory, scratch_layer, within_any
 from enforcer.service.monitor import system_files
 from enforcer.service.monitor.caches import Taken
 
@@ -107,6 +107,9 @@ def build(plan: Plan, taken: Taken, uid: int, is_rootless: bool) -> tuple[mounts
     # What a visible directory covers is the host's, even where it would have been scratch.
     scratch = [path for path in {*SCRATCH, plan.home} - {"/"} if shown.isdisjoint(lineage(path))]
     caches = {path: n for path, n in taken.persistent.items() if shown.isdisjoint(lineage(path))}
+    # A generated file in a cache would be covered by it, so it is mounted on top.
+    covered = {*shown, *view.layers, *view.hidden}
+    scratch += [p for p in files if within_any(p, caches) and not within_any(p, covered)]
     layers = {path: taken.layers.get(path) or (None, scratch_layer(path)) for path in view.layers}
     in_memory = [place for cache, place in layers.values() if cache is None]
     layout.directories(f"{place}/{name}" for place in in_memory for name in ("upper", "work"))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from enforcer.config.files import resolve_links
 from enforcer.config.profile import ViewSection
-from enforcer.paths import is_within
+from enforcer.paths import is_within, lineage
 from enforcer.protocol.plan import Launch, Offer, View
 from enforcer.protocol.view_paths import OWN_TREES, SCRATCH, outermost, shows, within_any
 from enforcer.text import quoted
@@ -63,6 +63,9 @@ def plan_view(
     links |= selected.links | readable.links | caches.links | tools.links
     missing = {p for p in selected.missing_trees if is_unseen(p) or within_any(p, layered)}
     persistent = {home + path[1:] if path[0] == "~" else path for path in section.persistent}
+    # It would cover a link such as ~/.cache/uv. In the home, scratch can take its place.
+    above_links = {step for link in caches.links for step in lineage(os.path.dirname(link))}
+    persistent = {p for p in persistent if not (p in above_links and p.startswith(f"{home}/."))}
     persistent |= cold.keys()
     nodes, about_nodes = devices.of_offers(offers)
     view = View(
