@@ -11,3 +11,24 @@ def test_a_write_to_an_installed_package_leaves_its_cache_alone_and_can_be_undon
 
     user.enforcer("undo", "last", "--yes")
     assert [(user.project / name).read_text() for name in names] == ["old\n"] * 3
+
+
+def test_an_installed_file_is_parted_from_its_cache_however_it_is_reached(user):
+    names = ["mode", "times", "linked", "moved", "directory/file"]
+    user.mkdir("node_modules/directory")
+    cached = [user.write(user.outside / str(number), "old\n") for number in range(len(names))]
+    for name, file in zip(names, cached, strict=True):
+        (user.project / "node_modules" / name).hardlink_to(file)
+    before = [(file.stat().st_mode, file.stat().st_mtime_ns) for file in cached]
+    script = """set -e; cd node_modules; chmod 700 mode; test -x mode; touch times
+        ln linked ..; mv moved directory ..; cd ..
+        for f in linked moved directory/file; do echo new >> $f; done; cat moved"""
+    ran = user.run(script, "write ./")
+    assert (ran.returncode, ran.stdout) == (0, "old\nnew\n"), ran.stderr
+    assert [(file.stat().st_mode, file.stat().st_mtime_ns) for file in cached] == before
+
+    user.enforcer("undo", "last", "--yes")
+    assert [path.name for path in user.project.iterdir()] == ["node_modules"]
+    for name in names:
+        file = user.project / "node_modules" / name
+        assert (file.read_text(), file.stat().st_mode) == ("old\n", before[0][0])

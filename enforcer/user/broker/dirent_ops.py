@@ -13,7 +13,7 @@ from typing import NoReturn
 from enforcer.kernel.files import (
     link_descriptor,
 )
-from enforcer.user.broker import inodes, umasks
+from enforcer.user.broker import inodes, linked_packages, umasks
 from enforcer.user.broker.context import Context
 from enforcer.user.broker.held_ops import is_git
 from enforcer.user.broker.inodes import CreateAt
@@ -215,6 +215,8 @@ class DirentOps:
                 self._monitor.require_allowed(call, to.path)
             fail(errno.EXDEV)
         dirent = self.enter(call, route, source.path, act)
+        if isinstance(route, StandingTree):
+            linked_packages.before_move(dirent, to.path, self._context.staging)
         if isinstance(route, StandingTree) and not self._monitor.tree_over(
             to.path, explicit_for=self._guard.protection(to.path)
         ):

@@ -334,7 +334,6 @@ class FileOps:
             context.keeper.prepare(resolved.path, flags=flags)
         with self._enter_existing(call, resolved, route) as dirent, ExitStack() as stack:
             if isinstance(route, StandingTree):
-                linked_packages.detach(dirent, context.staging)
                 context.keeper.changing(resolved.path, flags)
             status = os.fstat(node := stack.enter_context(dirent.node()))
             if not stat.S_ISREG(status.st_mode):
@@ -394,7 +393,12 @@ class FileOps:
         )
         if not isinstance(route, StandingTree):
             return self._context.dirents.enter(path, self._monitor.authorize_temp(path), act)
-        return self._context.door.enter(path, self._monitor.count_change(call, route, path), act)
+        auth = self._monitor.count_change(call, route, path)
+        with ExitStack() as on_failure:
+            dirent = on_failure.enter_context(self._context.door.enter(path, auth, act))
+            linked_packages.detach(dirent, self._context.staging)
+            on_failure.pop_all()
+        return dirent
 
     def _is_past_its_save(self, call: Call, via_fd: ResolvedPath) -> bool:
         """Whether only a save that has ended gave the run this descriptor on a writable mount."""
