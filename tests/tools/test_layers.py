@@ -49,6 +49,14 @@ def test_a_layer_starts_afresh_once_the_host_changes_what_it_covers(user, cache)
     assert output(user, "ls").split() == ["index", "old", "token", "unrelated"]
 
 
+def test_a_directory_that_the_host_moves_into_place_is_seen(user, cache):
+    user.write(cache / "env/version", "1\n")
+    user.write(cache / "next/version", "2\n")
+    output(user, "echo run >> env/version")
+    user.bare(IN_CACHE + "mv env last; mv next env")
+    assert output(user, "cat env/version") == "2\n"
+
+
 def test_two_runs_at_once_and_a_delegate_each_have_their_own(user, cache):
     first = Session(user)
     try:

@@ -132,7 +132,10 @@ def _is_stale(layer: int, host: str) -> bool:
         since = os.stat(_CHECKED, dir_fd=layer).st_mtime_ns
         while pending:
             directory = pending.pop()
-            has_new_names = os.lstat(host + directory).st_ctime_ns >= since
+            status = os.lstat(host + directory)
+            has_new_names = status.st_ctime_ns >= since
+            if has_new_names and status.st_ctime_ns != status.st_mtime_ns:
+                return True  # it may have been moved here, with files that look unchanged
             for entry in _entries(upper + directory):
                 try:
                     covered = os.lstat(f"{host}{directory}/{entry.name}")
