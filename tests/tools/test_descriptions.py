@@ -74,6 +74,31 @@ def test_secrets_stay_out_of_private_directories_copies_and_variables(user, desc
     assert user.run("cat ~/.fetch/logs/*").stdout == "-q"
 
 
+def test_no_copy_of_settings_shows_what_is_hidden(user, describe):
+    describe("""
+        caches = ["~/.fetch"]
+        settings = [
+            { file = "~/.fetchrc", keep = ['^url'] }, { file = "~/.fetchrc", redact = ['url '] },
+            { file = "~/.fetch/large", redact = ['secret'] }, "~/.hidden", "../.link", "../.plain",
+        ]
+        pass = ["FETCH_*"]
+        [view]
+        hide = ["~/.hidden"]
+    """)
+    user.write(user.home / ".fetchrc", "url https://me:it's-secret@a.example\nsecret\n")
+    user.write(user.home / ".fetch/large", "secret\n" * 50_000)
+    user.write(user.home / ".hidden", "secret")
+    # A clone's own files lie above its submodule.
+    submodule = user.mkdir("submodule/.git").parent
+    user.write(".plain", "plain\n")
+    user.bare(["ln", "-s", user.write(user.outside / "diary", "secret"), ".link"])
+    script = "cat ~/.fetchrc ../.plain ../.link ~/.hidden; head -1 ~/.fetch/large; env | grep FETCH"
+    done = user.run(script, cwd=submodule, env={"FETCH_repoPass": "secret"})
+    assert done.stdout.startswith("https://a.example\nplain\n# Hidden by enforcer")
+    assert "secret" not in done.stdout
+    assert ".link' is left out: a link leads it to" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
