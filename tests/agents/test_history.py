@@ -86,6 +86,8 @@ def test_only_this_projects_conversations_come_in_and_only_when_asked(user):
 
     blanked = "latest, with enforcer-placeholder"
     assert seen("-p", "about --continue")[0] == []
+    unasked = user.run(f"{program} -p 'ls -r' | sort -r\ntest -r .", flags=AGENT)
+    assert unasked.stdout == "" and "copied" not in unasked.stderr
     assert "start the run with `claude --resume`" in user.run("true", flags=AGENT).stderr
     texts, notices = seen("--continue")
     assert (texts, "copied 1 conversation from outside" in notices) == ([blanked], True)

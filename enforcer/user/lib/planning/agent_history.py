@@ -1,8 +1,11 @@
 """Plans which directories keep an agent's history, and what comes into them from the host."""
 
+import contextlib
 import os
 import re
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from enforcer.config.agents import Agent
@@ -23,7 +26,7 @@ from enforcer.user.lib.planning.provenance import trusted_path
 # Used instead of the home when a grant such as `read ~/` shows the agent's real directory.
 ALTERNATE_HOME = "/run/agents"
 _FILES_DIRECTORY = ".history"
-_SHELL_WORD = re.compile(r"""[^\s;&|()'"]+""")
+_SEPARATORS = ";&|()\n"
 
 
 class Imports(NamedTuple):
@@ -117,9 +120,19 @@ def plan_imports(installed: InstalledAgent, form: ConversationFormat, plan: Plan
 def _arguments_of(name: str, command: Sequence[str]) -> list[str] | None:
     """The agent's own, though `npx` or `bash -c` starts it. None if the command names another."""
     named = re.compile(rf"{re.escape(name)}(?:-code|-cli)?(?:@.*|\.js)?")
-    in_scripts = [part for word in command[1:] for part in _SHELL_WORD.findall(word)]
-    for words in (command, in_scripts):
+    in_scripts = [words for word in command[1:] if name in word for words in _commands_in(word)]
+    for words in (command, *in_scripts):
         for position, word in enumerate(words):
             if named.fullmatch(os.path.basename(word)):
                 return list(words[position + 1 :])
     return None
+
+
+def _commands_in(script: str) -> Iterator[list[str]]:
+    """Each apart, since another program's `-r`, or a word in a prompt, asks for nothing."""
+    lexer = shlex.shlex(script, posix=True, punctuation_chars=_SEPARATORS)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
+    with contextlib.suppress(ValueError):
+        for is_separator, words in groupby(lexer, lambda word: not word.strip(_SEPARATORS)):
+            if not is_separator:
+                yield list(words)
