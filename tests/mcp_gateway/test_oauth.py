@@ -1,6 +1,7 @@
 """Remote servers that want an OAuth login, served by the SDK."""
 
 import json
+import os
 import subprocess
 import urllib.request
 
@@ -19,9 +20,9 @@ def notes():
         yield server
 
 
-def log_in(user, *more):
+def log_in(user, option="--no-browser"):
     """Plays the browser. Returns the exit status and what was said."""
-    command = [ENFORCER, "mcp", "login", "notes", "--no-browser", *more]
+    command = [ENFORCER, "mcp", "login", "notes", option]
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, **user.options(**pipes)) as process:
         said = ""
@@ -53,6 +54,19 @@ def test_a_login_made_outside_counts_at_once_and_is_kept_fresh(user, notes):
     assert notes.sent == ["b", "c"]
     assert "REAL" not in client.rest + client.stderr + json.dumps(user.journal())
     assert "a login is made outside the sandbox" in client.stderr
+
+
+def test_a_login_opens_no_browser_that_a_run_left(user, notes):
+    declare(user, f'[mcp.notes]\nurl = "{notes.url}"')
+    opened = user.outside / "opened"
+    os.mkfifo(opened)
+    opened.chmod(0o666)
+    own = user.write(user.home / "bin/xdg-open", f'#!/bin/sh\necho "own $PATH" >{opened}', 0o755)
+    plant = f"mkdir bin; printf '#!/bin/sh\\necho planted >{opened}' >bin/xdg-open; chmod +x bin/*"
+    assert user.run(plant, "write ./").returncode == 0
+    user.environment["PATH"] = f"{user.project}/bin:{own.parent}:/usr/bin"
+    assert log_in(user, "--profile=tools")[0] == 0
+    assert opened.read_text() == f"own {own.parent}:/usr/bin\n"
 
 
 def test_two_runs_refresh_an_agents_login_once_and_in_its_own_file(user, notes):

@@ -12,7 +12,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Self
 from urllib.parse import parse_qsl
 
+from enforcer.config.files import resolve_links
 from enforcer.config.mcp_oauth import OAuthError
+from enforcer.user.lib.planning.program_code import planted_program
+from enforcer.user.lib.planning.provenance import planted_file
 
 WAIT_SECONDS = 600
 
@@ -20,16 +23,29 @@ WAIT_SECONDS = 600
 def open_browser(url: str) -> None:
     """The address has been printed, so a failure needs no word."""
     wanted = [*os.environ.get("BROWSER", "").split(":"), "xdg-open"]
-    if program := next(filter(None, map(shutil.which, wanted)), None):
+    path = ":".join(filter(_is_users_own, os.environ.get("PATH", os.defpath).split(":")))
+    programs = filter(None, (shutil.which(name, path=path) for name in wanted))
+    if program := next(filter(_is_users_own, programs), None):
         nothing = subprocess.DEVNULL
         with contextlib.suppress(OSError):
             subprocess.Popen(
                 [program, url],
+                env={**os.environ, "PATH": path or os.defpath},
                 stdin=nothing,
                 stdout=nothing,
                 stderr=nothing,
                 start_new_session=True,
             )
+
+
+def _is_users_own(path: str) -> bool:
+    """Of a program, or a directory on PATH, such as that of a venv which a run has made."""
+    try:
+        if os.path.isdir(path):
+            return os.path.isabs(path) and not planted_program(path)
+        return os.path.isabs(path) and not planted_file(resolve_links(path), installs=True)
+    except OSError:
+        return False
 
 
 class Redirect:
