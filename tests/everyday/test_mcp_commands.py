@@ -104,7 +104,7 @@ def report(user, *grants, tool="report", flags=(), **arguments):
 def works(user, *grants):
     said, told = report(user, *grants)
     assert TOKEN[::-1] in said, said + told
-    assert "not in your cache" not in told and "cannot see" not in told, told
+    assert not re.search("not in your cache|cannot see|private home", told), told
 
 
 @pytest.mark.parametrize(

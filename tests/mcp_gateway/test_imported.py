@@ -23,6 +23,10 @@ def test_claudes_servers_get_their_secrets_and_a_broken_one_stops_nothing(user):
     local = installed(user, user.home / "src/notes")
     in_project = installed(user, user.project / "tools")
     documents = user.mkdir(user.home / "My Documents")
+    preload = f"--require {user.project}/hook.js"
+    inherited = {"MAVEN_OPTS": preload, "JAVA_TOOL_OPTIONS": preload, "CC": f"/bin/cc {preload}"}
+    inherited |= {"PKG_CONFIG_PATH": f"/opt:{user.project}", "TZ": "UTC", "JAVA_HOME": "/opt"}
+    saved = [f"{user.home}/.notes.json", f"{user.home}/.cache/notes"]
     with Remote() as remote:
         servers = {
             "notes": {"command": "replaced-by-the-local-one"},
@@ -36,7 +40,8 @@ def test_claudes_servers_get_their_secrets_and_a_broken_one_stops_nothing(user):
             "odd": {"command": "cat", "args": "REAL-not-a-list"},
             "exposed": in_project | {"env": {"API_KEY": "REAL-exposed-1"}},
             "quits": {"command": "false"},
-            "off": local,
+            "off": {"url": remote.url, "headers": {"Authorization": "Bearer ${OFF}"}},
+            "preloads": local | {"env": {"API_KEY": "REAL-preloads-1", "NODE_OPTIONS": preload}},
         }
         variables = {"NOTES_TOKEN": TOKEN, "SHELF": str(documents)}
         here = {"mcpServers": {"notes": local | {"env": variables}}, "disabledMcpServers": ["off"]}
@@ -44,12 +49,18 @@ def test_claudes_servers_get_their_secrets_and_a_broken_one_stops_nothing(user):
         user.write(
             user.home / ".claude.json", json.dumps({"mcpServers": servers, "projects": projects})
         )
-        user.write(user.home / ".claude/settings.json", '{"env": {"WIKI": "REAL-wiki-0123"}}')
+        secrets = {"WIKI": "REAL-wiki-0123", "OFF": "REAL-off-0123"}
+        user.write(user.home / ".claude/settings.json", json.dumps({"env": secrets}))
         user.write(".mcp.json", json.dumps({"mcpServers": {"cloned": {"url": remote.url}}}))
         calls = [call(name, "report") for name in ("notes", "wiki-corp", "exposed", "quits")]
+        calls.append(call("notes", "attempt", paths=saved))
         search = "env; cat ~/.claude/.claude.json ~/.claude/settings.json; enforcer mcp cloned"
         done = user.run(
-            "\n".join([*calls, search]), EVERY_TOOL, "write ./", flags=["--profile", "claude"]
+            "\n".join([*calls, search]),
+            EVERY_TOOL,
+            "write ./",
+            flags=["--profile", "claude"],
+            env=inherited,
         )
         journal = json.dumps(user.journal())
         wide = user.run("grep -rhs REAL ~/.claude*", "read ~/", flags=["--profile", "claude"])
@@ -57,6 +68,9 @@ def test_claudes_servers_get_their_secrets_and_a_broken_one_stops_nothing(user):
     report = json.loads(text_of(notes))
     assert (report["reversed"], report["cwd"]) == (TOKEN[::-1], "/")
     assert report["environment"]["CLAUDE_PROJECT_DIR"] == str(user.project)
+    assert "hook.js" not in text_of(notes) and "PKG_CONFIG_PATH" not in report["environment"]
+    assert (report["environment"]["TZ"], report["environment"]["JAVA_HOME"]) == ("UTC", "/opt")
+    assert done.stderr.count("saved in its private home") == 1
     assert "seen" in text_of(wiki)
     assert {each["authorization"] for each in remote.headers_seen} == {"Bearer REAL-wiki-0123"}
     assert "the run may write" in text_of(exposed) and "it exited" in text_of(quits)
@@ -68,6 +82,8 @@ def test_claudes_servers_get_their_secrets_and_a_broken_one_stops_nothing(user):
         "'gone' cannot start: there is no program 'no-such-program'",
         "'odd' cannot start: its 'args' has the wrong form",
         "'exposed' cannot start: the run may write",
+        f"'preloads' cannot start: the run may write '{user.project}/hook.js'",
+        "to let it use yours, add --grant 'mcp:notes write ~/.notes.json uses=any'",
         """--grant 'mcp:notes read "~/My Documents/"'""",
         "start in / and not in the project: notes",
         "'quits': this MCP server could not be used: it exited",
@@ -108,6 +124,17 @@ def test_a_profile_adds_to_a_server_and_the_file_with_its_secret_is_hidden(user)
     report = json.loads(text_of(done.stdout))
     assert (report["reversed"], report["environment"]["A"]) == (TOKEN[::-1], "a file")
     assert "there is no MCP server 'no'; this run has notes\n" in done.stderr
+
+
+def test_logins_and_secrets_are_hidden_wherever_the_agent_keeps_them(user):
+    own = user.home / "moved"
+    user.write(own / ".credentials.json", '{"notes": {"access_token": "REAL-token"}}')
+    for name, value in (("work", "REAL-key-0123"), ("plain", "")):
+        entry = {"command": "notes", "env": {"API_KEY": value}}
+        user.write(own / f"{name}.config.toml", tomli_w.dumps({"mcp_servers": {name: entry}}))
+    options = {"flags": ["--profile", "codex"], "env": {"CODEX_HOME": str(own)}}
+    seen = user.run("cat ~/moved/.c* ~/moved/*", "read ~/", **options).stdout
+    assert "plain" in seen and "REAL" not in seen
 
 
 def test_settings_of_a_run_or_a_project_name_no_server(user):

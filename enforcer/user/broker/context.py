@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from enforcer import locations
 from enforcer.authority.kinds.base import has_wildcard
-from enforcer.authority.state import MAIN_HOLDER, Grant
+from enforcer.authority.state import Grant
 from enforcer.kernel.files import open_unlinked
 from enforcer.paths import is_within
 from enforcer.protocol.messages import Shown
@@ -74,8 +74,7 @@ class Context:
         self.keeper = Keeper(
             undo, writable.root, lambda path, why: self.monitor.report("not-kept", path, reason=why)
         )
-        watched = plan.watched if holder == MAIN_HOLDER else None
-        self.discards = Discards(layout, host, self.monitor.was_granted, watched)
+        self.discards = Discards(layout, host, self.monitor.was_granted, plan, holder)
         self.staging = staging = Staging(log, self.keeper)
         write_back = WriteBack(self.monitor, self.guard, self.door, self.held, staging)
         collisions = Collisions(undo, layout.view, host, self.held, self.monitor)

@@ -1,23 +1,29 @@
 """Finds what the user would miss of a sandbox's scratch, which is gone when the sandbox ends.
 
-That is a setting that was changed there, and a file that was moved there from the host.
+That is a setting that was changed there, a file that was moved there from the host, and what an
+MCP server saved in its home.
 """
 
 import contextlib
 import json
 import os
+import re
 import stat
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from itertools import islice
 
-from enforcer.authority.kinds.base import has_wildcard, matches, unescape
+from enforcer.authority.kinds.base import Origin, escape, has_wildcard, matches, unescape
+from enforcer.authority.operations import BUILT_IN
+from enforcer.authority.selections import Selection, as_flag, spell
+from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX
 from enforcer.config import agent_settings
 from enforcer.config.agent_settings import Document
 from enforcer.config.profile import DEEP_KEY
 from enforcer.kernel.files import opened, reopening_path
 from enforcer.paths import is_within
-from enforcer.protocol.plan import Watched
+from enforcer.protocol.plan import Plan, Watched
+from enforcer.protocol.view_paths import within_any
 from enforcer.text import quoted
 from enforcer.user.broker.layout import Layout, Zone
 from enforcer.user.lib.guard.host import Host
@@ -31,6 +37,9 @@ _MAX_DEPTH = 8
 _MAX_BYTES = 4 << 20
 # People change these by command, whether or not the run was given a copy.
 _USUAL = (".gitconfig", ".config/git/config", ".bashrc", ".bash_profile", ".profile", ".zshrc")
+_MARKERS = ("/.gitignore", "/CACHEDIR.TAG")  # tools leave these in a directory that they make
+# The start of a path in the home that is one program's.
+_OWN_PLACE = re.compile(r"(?:\.config/|\.local/(?:share/|state/)?)?[^/]+/?")
 
 
 class Discards:
@@ -39,16 +48,20 @@ class Discards:
         layout: Layout,
         host: Host,
         was_granted: Callable[[str], bool],
-        watched: Mapping[str, Watched] | None,
+        plan: Plan,
+        holder: str,
     ) -> None:
-        """Before the command starts. `watched` is None where settings do not count."""
+        """Before the command starts."""
         self._layout = layout
         self._host = host
         self._was_granted = was_granted
         self._moves: dict[str, str] = {}  # the path in scratch -> the host's
-        self._watched = watched
+        self._watched = plan.watched if holder == MAIN_HOLDER else None
+        self._server = holder if holder.startswith(SERVER_PREFIX) else None
+        self._caches = plan.view.disposable if self._server else []
+        self._origin = Origin(cwd=plan.cwd, home=plan.home)
         self._before: dict[str, bytes] = {}
-        if watched is not None:
+        if self._watched is not None or self._server:
             # So far, the only files with content in the home are the generated ones.
             self._before = self._contents([*self._files_at(layout.home), *self._matches()])
 
@@ -66,6 +79,7 @@ class Discards:
         moved, changed = list(self._lost_files()), list(self._changed_settings())
         lines = _first(moved, "files were moved there too")
         lines += ["  to get one back: enforcer undo last PATH"] * bool(moved)
+        lines += _first(list(self._saved_by_server()), "of its places were discarded too")
         lines += _first(changed, "settings files were changed too")
         return lines + ["  settings do not outlast a run; change them outside"] * bool(changed)
 
@@ -77,6 +91,26 @@ class Discards:
                         f"{self._name(source)} is gone: it was moved to {self._name(target)}, "
                         "which is discarded with the run"
                     )
+
+    def _saved_by_server(self) -> Iterator[str]:
+        if self._server is None:
+            return
+        home, places = self._layout.home, dict[str, str]()
+        for path, content in self._contents(self._files_at(home)).items():
+            own = _OWN_PLACE.match(path.removeprefix(f"{home}/"))
+            if path.endswith(_MARKERS):
+                continue
+            if own and content != self._before.get(path) and self._is_scratch(path):
+                places.setdefault(f"{home}/{own[0]}"[: len(home) + _MAX_NAME], path)
+        name, write = quoted(self._server.removeprefix(SERVER_PREFIX)), BUILT_IN["write"]
+        for place, path in places.items():
+            selection = spell(
+                Selection("write", {"path": escape(place)}, None), write, self._origin
+            )
+            yield (
+                f"discarded {self._name(path)}, which the MCP server {name} saved in its private "
+                f"home; to let it use yours, add {as_flag(f'{self._server} {selection}')}"
+            )
 
     def _changed_settings(self) -> Iterator[str]:
         if self._watched is None:
@@ -126,7 +160,8 @@ class Discards:
         """The path itself, or all below it."""
         paths = [top]
         for path in paths:
-            if len(paths) < _MAX_ENTRIES and path.count("/") < top.count("/") + _MAX_DEPTH:
+            has_room = len(paths) < _MAX_ENTRIES and path.count("/") < top.count("/") + _MAX_DEPTH
+            if has_room and not within_any(path, self._caches):
                 paths += [f"{path}/{name}" for name in self._entries(path)]
         return paths[:_MAX_ENTRIES]
 

@@ -109,7 +109,7 @@ class McpServers:
         start = self._planner.start(name, server, needs)
         sandbox = self._planner.sandbox(name, server, needs, start)
         if imported:
-            self._notices += mcp_needs.unseen_paths(name, server, sandbox.view, self._dirs)
+            self._notices += mcp_needs.unseen_paths(name, server, offers, sandbox.view, self._dirs)
             self._notices += mcp_needs.missing_package(name, server, needs, plan)
             self._in_root += [name] * (start.directory == "/")
         line = start_line(server, start)

@@ -4,12 +4,14 @@ A server gets the secrets and the address that its settings name. So they count 
 run nor a cloned project can have written them.
 """
 
+import contextlib
 import glob
 import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from enforcer.authority.kinds.base import escape
 from enforcer.config import agent_settings
 from enforcer.config.agent_settings import Document
 from enforcer.config.files import peek
@@ -19,11 +21,11 @@ from enforcer.config.mcp_settings import Definition, define, spells_out_secret
 from enforcer.errors import EnforcerError
 from enforcer.paths import is_within
 from enforcer.text import quoted
-from enforcer.user.lib.planning import git
+from enforcer.user.lib.planning import git, view_additions
 from enforcer.user.lib.planning.agent_accounts import InstalledAgent
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs
 from enforcer.user.lib.planning.mcp_logins import LoginFile
-from enforcer.user.lib.planning.provenance import is_present, trusted_file
+from enforcer.user.lib.planning.provenance import is_present, trusted_file, trusted_path
 
 MAX_SERVERS = 64  # of one agent
 _ASSIGNMENT = re.compile(
@@ -50,26 +52,32 @@ class AgentServers:
         self.found: list[Imported] = []
         self.notices: list[str] = []
         self.secret_files: list[str] = []
+        self.secrets: list[str] = []  # also of servers that are off, or are another project's
         self._agent = agent
         self._dirs = dirs
+        dialect = dialect_of(agent.name)
         for name, file in agent.agent.files.items():
+            if file.mcp and file.variants:
+                self._add_secret_variants(file.variants, file.mcp, dialect)
             if file.mcp and (source := agent.source(name)):
                 try:
-                    self._read(source, file.mcp, dialect_of(agent.name))
+                    self._read(source, file.mcp, dialect)
                 except EnforcerError as error:
                     self.notices.append(
                         f"the MCP servers in {quoted(source)} are left out: {error}"
                     )
         self._add_files_of_variables()
+        if dialect.logins and os.path.isfile(path := f"{agent.directory}/{dialect.logins.file}"):
+            with contextlib.suppress(EnforcerError):  # a run's link chooses nothing to hide
+                self.secret_files.append(trusted_path(path))
 
     def _read(self, source: str, key: str, dialect: Dialect) -> None:
         document = self._agent.document(source)
         project = self._project_settings(document, dialect)
         everywhere, here = _table(document, key), _table(project, key)
+        self._add_secrets(source, document, key, dialect)
         if not (entries := everywhere | here):
             return
-        if any(spells_out_secret(each, dialect) for each in (*everywhere.values(), *here.values())):
-            self.secret_files.append(os.path.realpath(source))
         self._require_users_own(source)
         _require_no_policy(dialect)
         if len(entries) > MAX_SERVERS:
@@ -84,6 +92,7 @@ class AgentServers:
                 definition = define(entry, dialect, variables)
             except EnforcerError as error:
                 definition, problem = Definition(Server()), str(error)
+            self.secrets += definition.secrets
             above = [dialect.projects or "", self._project_keys()[0]] if label in here else []
             place = [*above, *key.split("."), label]
             kept = {
@@ -102,9 +111,28 @@ class AgentServers:
                 )
             )
 
+    def _add_secrets(self, source: str, document: Document, key: str, dialect: Dialect) -> None:
+        """Of every server in the file, whether or not this launch has it."""
+        projects = _table(document, dialect.projects)
+        tables = [document, *(_table(projects, name, whole=True) for name in projects)]
+        entries = [entry for table in tables for entry in _table(table, key).values()]
+        if any(spells_out_secret(entry, dialect) for entry in entries):
+            self.secret_files.append(os.path.realpath(source))
+        # A project's or a run's file must not choose which of the user's values are blanked.
+        with contextlib.suppress(EnforcerError):
+            self._require_users_own(source)
+            for entry in entries:
+                with contextlib.suppress(EnforcerError):
+                    self.secrets += define(entry, dialect, self._agent.variables).secrets
+
+    def _add_secret_variants(self, pattern: str, key: str, dialect: Dialect) -> None:
+        for path in view_additions.expand(f"{escape(self._agent.directory)}/{pattern}"):
+            with contextlib.suppress(EnforcerError):  # the launch says so
+                self._add_secrets(path, self._agent.document(trusted_path(path)), key, dialect)
+
     def _add_files_of_variables(self) -> None:
         """A server's secret may come from the variables in another of the agent's files."""
-        secrets = {secret for each in self.found for secret in each.definition.secrets}
+        secrets = set(self.secrets)
         for name, file in self._agent.agent.files.items():
             if secrets and file.variables and (path := self._agent.source(name)):
                 values = _table(self._agent.document(path), file.variables).values()

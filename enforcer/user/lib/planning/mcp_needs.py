@@ -19,6 +19,7 @@ from enforcer.user.lib.planning import mcp_commands, view_additions
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs, is_too_wide
 from enforcer.user.lib.planning.mcp_import import Imported
 from enforcer.user.lib.planning.mcp_servers import Needs, absolute_word
+from enforcer.user.lib.planning.offers import PATH, patterns_of
 from enforcer.user.lib.planning.program_code import is_module
 from enforcer.user.lib.planning.provenance import reporting_os_errors, trusted_path
 
@@ -79,11 +80,15 @@ def of_imported(
     )
 
 
-def unseen_paths(name: str, server: Server, view: View, dirs: LaunchDirs) -> Iterator[str]:
+def unseen_paths(
+    name: str, server: Server, offers: Sequence[Offer], view: View, dirs: LaunchDirs
+) -> Iterator[str]:
     """Notices of the user's files that it would miss, perhaps with no error."""
     words = [*mcp_commands.words_of(server.command)[1:], *server.environment.values()]
     words += [word.partition("=")[2] for word in server.command[1:]]
     named = [absolute_word(word, dirs.origin) for word in words if word.startswith(("/", "~/"))]
+    own = patterns_of(offers, "write")  # it may make these, though there is nothing to show yet
+    named = [path for path in named if not any(PATH.covers(each, path) for each in own)]
     stems = dict.fromkeys([name.lower(), *mcp_commands.short_names(server.command)])
     usual = [f"{dirs.home}/{place.format(stem)}" for stem in stems for place in _USUAL_PLACES]
     usual = [path for path in usual if not any(is_within(file, path) for file in view.files)]

@@ -36,6 +36,7 @@ class Roster:
             check_server(name, server)
         self.imported: dict[str, Imported] = {}
         self.flags: dict[str, list[tuple[str, Witness]]] = {}  # grants, by server
+        self.secrets: list[str] = []
         self.secret_files: list[str] = []
         self.notices: list[str] = []
         self.has_agents = bool(agents)
@@ -44,6 +45,7 @@ class Roster:
         self._of_agent: dict[str, list[tuple[str, Imported]]] = {}
         for agent in agents:
             theirs = AgentServers(agent, dirs)
+            self.secrets += dict.fromkeys(theirs.secrets)
             self.secret_files += theirs.secret_files
             self.notices += theirs.notices
             wanted = [each for each in theirs.found if each.label not in self._complete]
@@ -59,10 +61,6 @@ class Roster:
     def described(self) -> dict[str, Server]:
         """With those that are absent today, since a grant may still name their tools."""
         return {**self._declared, **self.servers}
-
-    @property
-    def secrets(self) -> list[str]:
-        return [secret for each in self.imported.values() for secret in each.definition.secrets]
 
     def offers(self) -> Iterator[Offer]:
         """A profile's own table has granted the others."""

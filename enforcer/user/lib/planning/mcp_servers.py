@@ -3,7 +3,8 @@
 import os
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import enforcer
@@ -22,9 +23,10 @@ from enforcer.protocol import plan as launches
 from enforcer.protocol.plan import Launch, Offer, Plan, View
 from enforcer.protocol.view_paths import shows, within_any
 from enforcer.text import quoted
-from enforcer.user.lib.planning import stand_ins
+from enforcer.user.lib.planning import mcp_variables, stand_ins
 from enforcer.user.lib.planning.hiding import Hiding
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs, is_too_wide, locate
+from enforcer.user.lib.planning.mcp_variables import NAMING_CODE, SEARCH_PATHS
 from enforcer.user.lib.planning.offers import patterns_of, resolve_selection
 from enforcer.user.lib.planning.program_code import (
     NODE_HOMES,
@@ -40,11 +42,6 @@ from enforcer.user.lib.planning.provenance import planted_below, planted_file, r
 from enforcer.user.lib.planning.view import plan_view
 
 _FIRST_PROGRAM = os.path.join(os.path.dirname(enforcer.__file__), "inside", "mcp_server.py")
-# Where programs and interpreters look for code.
-_SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH")
-# These name code to load, among other words or by a relative path.
-_LOADING_VARIABLES = ("NODE_OPTIONS", "RUBYOPT", "RUBYLIB", "GEM_PATH", "BUNDLE_GEMFILE")
-_DATA_VARIABLES = ("HOME", "PWD", "TMPDIR")
 
 
 class Start(NamedTuple):
@@ -99,24 +96,21 @@ class ServerPlanner:
         with reporting_os_errors():
             paths = {
                 key: self._safe_entries(name, key, given[key])
-                for key in _SEARCH_PATHS
+                for key in SEARCH_PATHS
                 if key in given
             }
-            # Such as VIRTUAL_ENV, by which uv would start the project's Python.
-            unset = dict.fromkeys(
-                key
+            inherited = {
+                key: mcp_variables.inherited(key, value, partial(self._is_safe, name, key))
                 for key, value in plan.environment.items()
-                if key not in (*_SEARCH_PATHS, *_DATA_VARIABLES, *server.environment)
-                if key in _LOADING_VARIABLES
-                or (os.path.isabs(value) and not self._safe_entries(name, key, value))
-            )
+                if key not in (*SEARCH_PATHS, *server.environment)
+            }
             program, code = self._first_safe(name, found, paths["PATH"])
             self._add_directories(name, code, needs)
         code.searched.update(filter(None, paths["PATH"].split(":")))
         for key in paths.keys() - {"PATH"}:
             code.installs.update(filter(None, paths[key].split(":")))
         self._code[name] = code
-        variables = {**server.environment, **paths, **unset}
+        variables = {**inherited, **server.environment, **paths}
         return Start([program, *arguments], needs.cwd or "/", variables)
 
     def recheck(self, name: str) -> None:
@@ -143,11 +137,12 @@ class ServerPlanner:
         )
         if name in self._code:
             with reporting_os_errors():
-                self._add_files(name, start, offers, view)
+                self._add_files(name, start, server.environment, offers, view)
         # A directory of its own may stand where the run has generated files.
         more = set(view.visible).difference(plan.view.visible)
         files = {k: v for k, v in plan.view.files.items() if not shows(more, k, plan.home)}
-        view = view.model_copy(update={"files": files, "persistent": []})
+        caches = {"persistent": [], "disposable": plan.view.persistent}
+        view = view.model_copy(update={"files": files, **caches})
         view, _ = stand_ins.choose_later(view, self._hiding)
         if name in self._code:
             view = _with_unreadable_masks(view)
@@ -217,11 +212,22 @@ class ServerPlanner:
             )
         return None
 
-    def _add_files(self, name: str, start: Start, offers: Sequence[Offer], view: View) -> None:
-        """Checks the files in its command, and the modules that it would find by itself."""
+    def _add_files(
+        self,
+        name: str,
+        start: Start,
+        variables: Mapping[str, str],
+        offers: Sequence[Offer],
+        view: View,
+    ) -> None:
+        """Checks the files that its settings name, and the modules that it would find by itself."""
         code, home, named, found = self._code[name], self._dirs.home, ProgramCode(), ProgramCode()
         own, seen = patterns_of(offers, "write"), [*view.visible, *view.links]
-        for file in _paths_in(start.command):
+        for key in variables.keys() & NAMING_CODE:
+            named.files.update(filter(os.path.isdir, mcp_variables.paths_in(variables[key])))
+        values = (value for key, value in variables.items() if key not in SEARCH_PATHS)
+        among_words = self._files_among([*start.command[1:], *values])
+        for file in dict.fromkeys([*_paths_in(start.command), *among_words]):
             if os.path.isdir(file):
                 # Python and Node run a directory that stands where the script was.
                 if untrusted := planted_file(resolve_links(file), installs=True):
@@ -247,6 +253,16 @@ class ServerPlanner:
         code.installs |= named.installs | found.installs
         self.code += sorted(named.installs | found.installs | found.files)
         self.recheck(name)
+
+    def _files_among(self, texts: Sequence[str]) -> Iterator[str]:
+        """Those that exist, or that the run could make. Other text may be part of a secret."""
+        for path in (os.path.normpath(p) for text in texts for p in mcp_variables.paths_in(text)):
+            is_absent = not os.path.exists(path) and os.path.isdir(f"/{path.split('/')[1]}")
+            if os.path.isfile(path) or (is_absent and _can_change(path, self._writable)):
+                yield path
+
+    def _is_safe(self, name: str, variable: str, search_path: str) -> bool:
+        return self._safe_entries(name, variable, search_path) == search_path
 
     def _safe_entries(self, name: str, variable: str, search_path: str) -> str:
         """Drops the entries that a run can write, and the project, which may be granted later."""
