@@ -64,11 +64,16 @@ class PathIndexReader(IndexReader):
         return is_named or split_url(index)[:3] == split_url(call.url)[:3]
 
     def _note_redirect(self, url: str, effect: Effect, location: str) -> None:
-        if target := resolved(url, location):
-            self._redirects.pop(target, None)
-            self._redirects[target] = effect
-            if len(self._redirects) > _MAX_REDIRECTS:
-                del self._redirects[next(iter(self._redirects))]
+        if not (target := resolved(url, location)):
+            return
+        # Another host must not choose a path on the index's, where the user's login goes along.
+        own = split_url(effect.fields[self.destination])[:3]
+        if split_url(url)[:3] != own == split_url(target[0])[:3]:
+            return
+        self._redirects.pop(target, None)
+        self._redirects[target] = effect
+        if len(self._redirects) > _MAX_REDIRECTS:
+            del self._redirects[next(iter(self._redirects))]
 
     def _effects_within(self, call: HttpCall, indexes: Iterable[str]) -> list[Effect]:
         """A path that several packages need also counts as a download under each such grant."""

@@ -31,6 +31,7 @@ MAX_REDIRECTS = 5
 _MEDIA_TYPE = b"application/vnd.git-lfs+json"
 # Servers written in Go take a key in any letter case, so no other key may pass.
 _BATCH_KEYS = frozenset({"operation", "objects", "transfers", "ref", "hash_algo"})
+_OID = re.compile("[0-9a-f]{64}")
 _ACTIONS = {DOWNLOAD: {"download": "GET"}, UPLOAD: {"upload": "PUT", "verify": "POST"}}
 _CLIENT_HEADERS = {
     b"range": re.compile(rb"bytes=[0-9]{1,20}-[0-9]{0,20}"),
@@ -79,6 +80,9 @@ class Lfs:
         batch, remote = await json_object(call, MAX_BODY_BYTES), repository.remote
         if not batch.keys() <= _BATCH_KEYS or batch.get("operation") not in ("download", "upload"):
             raise unreadable("the LFS batch is not a plain download or upload", "use git-lfs")
+        objects = batch.get("objects", [])
+        if not isinstance(objects, list) or not all(map(_is_plain_object, objects)):
+            raise unreadable("an LFS object is more than a SHA-256 and a size", "use git-lfs")
         operation, needs = DOWNLOAD, None
         if batch["operation"] == "upload":
             operation, needs = (
@@ -163,6 +167,9 @@ class Lfs:
             here = join_url(*_origin(request), request.path)
             href = urljoin(here, headers.get(b"location", b"").decode("latin-1"))
             following = _request(transfer.repository, request.method, href, request.headers)
+            # There the request would carry the user's login, to a path of the other host's choice.
+            if _origin(request) != _origin(following) == split_url(transfer.repository.url)[:3]:
+                raise Malformed("it leads back to the repository's host")
         except (Malformed, ValueError) as error:
             why = error if isinstance(error, Malformed) else "its address is malformed"
             return _failure(f"the redirect from {request.host} cannot be followed: {why}")
@@ -183,6 +190,14 @@ def _read_lock_list(call: HttpCall, repository: Repository) -> Reading:
     leads_to = f"{'git.push' if call.request.method == 'POST' else 'git.fetch'} {repository.remote}"
     effect = Effect("git.lookup", {"repository": repository.remote})
     return Reading([effect], repository.scope, refusals.as_json, leads_to=leads_to)
+
+
+def _is_plain_object(listed: object) -> bool:
+    """GitLab answers with the object that it was sent, and puts both values into an address."""
+    match listed:
+        case {"oid": str(oid), "size": int(), **others}:
+            return not others and bool(_OID.fullmatch(oid))
+    return False
 
 
 def _ref(batch: Mapping[str, Any]) -> str:

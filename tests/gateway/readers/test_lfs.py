@@ -67,6 +67,31 @@ def test_a_batch_has_one_meaning_and_locks_are_only_listed(desk):
     assert reader.send("GET", f"{API}/enforcer/{'0' * 32}") == "unreadable-request"
 
 
+def test_the_run_cannot_put_an_address_into_what_a_server_quotes_back(desk):
+    reader, plain = desk("git.push org/proj"), {"oid": NEW, "size": 4}
+
+    def send(objects):
+        batch = {"operation": "upload", "ref": {"name": "refs/heads/a"}, "objects": objects}
+        return reader.send("POST", f"{API}/objects/batch", batch)
+
+    assert send([plain]) == "allowed"
+    offer = {"upload": {"href": "https://other.example/"}}
+    for change in ({"actions": offer}, {"_links": offer}, {"oid": "../a"}, {"size": "../a"}):
+        assert send([plain, plain | change]) == "unreadable-request"
+    assert send({"0": plain}) == send([[plain]]) == "unreadable-request"
+
+
+@pytest.mark.parametrize(("store", "status"), [("github.com", 307), ("store.example", 403)])
+def test_only_the_repositorys_host_redirects_to_where_the_login_goes(desk, store, status):
+    reader = desk("git.fetch org/proj")
+    reader.send("POST", f"{API}/objects/batch", {"operation": "download"})
+    answer = {"objects": [{"oid": NEW, "actions": {"download": {"href": f"https://{store}/a"}}}]}
+    offered = reader.reading.rewrite.apply(Response(200, [], json.dumps(answer).encode()))
+    reader.send("GET", json.loads(offered.body)["objects"][0]["actions"]["download"]["href"])
+    moved = Response(302, [(b"location", b"https://github.com/org/other")], b"")
+    assert reader.reading.rewrite.apply(moved).status == status
+
+
 @pytest.mark.parametrize(
     ("href", "status"),
     [

@@ -91,6 +91,14 @@ def test_an_index_leads_only_to_a_public_name_and_sends_no_login_there(host):
         assert desk.reading.credential is None
 
 
+@pytest.mark.parametrize("host", ["registry.example", "files.example"])
+def test_only_the_index_redirects_to_where_the_login_goes(host):
+    desk = judge(f"cargo.download {INDEX}", dl=f"https://{host}/crates")
+    assert desk.send("GET", f"https://{host}/crates/a/1.0.0/download") == "allowed"
+    desk.reading.redirected(f"{INDEX}api/v1/me")
+    assert bool(allowed(desk, INDEX, "api/v1/me")) == (host == "registry.example")
+
+
 def test_a_redirect_is_followed_once_and_cargo_gets_its_token_as_it_is(user, public_ca):
     def respond(seen):
         if seen.path == "/main/config.json":
