@@ -67,7 +67,9 @@ def lines(
     if operation.brings:
         rows.append(("with", f"{', '.join(operation.brings)} there, for the run"))
     if operation.is_download and once.ttl:
-        rows += _install(once.patterns["package"], once.ttl, denial, leads_to)
+        rows += _install(
+            operation.fields[1].kind, once.patterns["package"], once.ttl, denial, leads_to
+        )
     elif tool_calls.offers_whole_tool(effect, denial, leads_to):
         rows += _WHOLE_TOOL
     elif leads_to and not operation.is_download:
@@ -84,13 +86,17 @@ def lines(
 
 
 def _install(
-    packages: str, seconds: float, denial: Denial, by_client: str | None
+    kind: str, packages: str, seconds: float, denial: Denial, by_client: str | None
 ) -> list[tuple[str, str]]:
     what = "ANY package" if packages == "*" else quoted(packages)
+    if kind == "go-module" and packages != "*":
+        what += " and EVERY module below it"
     rows = [
         ("a yes allows", f"{what} from there, and the files that it lists on any host"),
         ("once", f"is for {seconds / 60:.0f} minutes, so that the install can finish"),
     ]
+    if kind == "go-module" and packages == "*":
+        rows.append(("a public proxy", "passes a module's path on to ANY host that the path names"))
     if by_client:
         rows.append(("source", f"your own settings; {quoted(by_client)} names it too"))
     elif denial.code == "not-granted" and denial.field != "package":

@@ -69,6 +69,15 @@ def test_a_yes_for_a_locked_file_allows_only_what_the_index_lists(user, public_c
     assert [seen.path for seen in web.started] == ["/simple/lib/", "/a/lib-1-py3-none-any.whl"]
 
 
+def test_a_question_tells_how_far_a_go_module_reaches(user):
+    granted = "go.download https://packages.example/ package=corp.example/lib"
+    with contextlib.closing(Session(user, granted, flags=["--ask"])) as run:
+        for host, told in (("packages", "EVERY module below it"), ("other", "on to ANY host")):
+            run.begin(f"curl -sA Go-http-client https://{host}.example/forge.example/@v/list")
+            assert told in "\n".join(run.answer("no")["lines"])
+            run.finish()
+
+
 def test_a_grant_for_some_packages_is_not_widened(desk):
     judge = desk(f"npm.download {REGISTRY} package=@acme/*")
     assert judge.send("GET", f"{REGISTRY}one") == "not-granted"
