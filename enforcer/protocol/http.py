@@ -24,6 +24,7 @@ class Request(NamedTuple):
     headers: Headers  # without hop-by-hop headers or the sandbox's credentials
     websocket: bool = False
     serves: Effect | None = None  # for a look-up: what must be granted for it to go out
+    named_by: str | None = None  # the host that supplied this one, where the user did not
 
 
 class Response(NamedTuple):

@@ -139,7 +139,10 @@ class IndexReader(Reader, ABC):
         headers = known_headers(
             call, self.media_types, self.user_agents, on_index_host=on_index_host
         )
-        return Reading([effect], scope, refusals.as_json, headers=headers, is_download=True)
+        upstream = None if on_index_host else call.request._replace(named_by=split_url(index)[1])
+        return Reading(
+            [effect], scope, refusals.as_json, upstream=upstream, headers=headers, is_download=True
+        )
 
     async def _lists_file(self, call: HttpCall, effect: Effect) -> bool:
         index = effect.fields[self.destination]

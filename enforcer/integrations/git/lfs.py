@@ -228,10 +228,11 @@ def _request(repository: Repository, method: str, href: str, headers: Headers) -
     except Malformed:
         raise Malformed("it gives a malformed host") from None
     # The gateway trusts a literal address as the user's choice, so a server may not supply one.
-    is_local = literal(host) or host == "localhost"
-    if is_local and (scheme, host, port) != split_url(repository.url)[:3]:
+    own = split_url(repository.url)[:3]
+    named_by = None if (scheme, host, port) == own else own[1]
+    if named_by and (literal(host) or host == "localhost"):
         raise Malformed(f"it gives {quoted(host)}, which is not a public name")
-    return Request(scheme, host, port, method, f"/{path}", query, headers)
+    return Request(scheme, host, port, method, f"/{path}", query, headers, named_by=named_by)
 
 
 def _origin(request: Request) -> tuple[str, str, int]:

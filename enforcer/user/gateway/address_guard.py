@@ -47,36 +47,48 @@ class AddressGuard:
         )
 
     def allowed(
-        self, name: str, port: int, found: list[str], has_connect_grant: Callable[[str], bool]
+        self,
+        name: str,
+        port: int,
+        found: list[str],
+        has_connect_grant: Callable[[str], bool],
+        named_by: str | None,
     ) -> list[str]:
         """Raises DestinationRefused if that leaves none."""
+        # A server outside the company must not lead a download or an upload into it.
+        is_companys = self._is_listed(name) and self._is_listed(named_by or name)
         # Under a name of its own choice, a run would reach a granted address and spend no use.
         may_borrow = not self.is_runs_choice(name, port)
         allowed = [
             address
             for address in found
-            if self._permits(name, address)
+            if _permits(address, is_companys)
             or (may_borrow and has_connect_grant(f"{address}:{port}"))
         ]
         if found and not allowed:
-            raise _refusal(name, port, found[0])
+            raise _refusal(name, port, found[0], named_by)
         return allowed
 
     def require_all(self, name: str, port: int, found: list[str]) -> None:
         """For when somebody else picks the address. Raises DestinationRefused."""
         for address in found:
-            if not self._permits(name, address):
+            if not _permits(address, self._is_listed(name)):
                 raise _refusal(name, port, address)
 
-    def _permits(self, name: str, address: str) -> bool:
-        parsed = ip_address(address.strip("[]"))
-        is_companys = f".{name}".endswith(self._private_domains)
-        return is_public(parsed) or (is_companys and is_company_address(parsed))
+    def _is_listed(self, name: str) -> bool:
+        return f".{name}".endswith(self._private_domains)
 
 
-def _refusal(name: str, port: int, address: str) -> DestinationRefused:
+def _permits(address: str, is_companys: bool) -> bool:
+    parsed = ip_address(address.strip("[]"))
+    return is_public(parsed) or (is_companys and is_company_address(parsed))
+
+
+def _refusal(name: str, port: int, address: str, named_by: str | None = None) -> DestinationRefused:
     cause = f"{quoted(name)} leads to the private address {address}, which the user did not name"
     remedy = f"the user can allow it with --connect-to '{name}:{port}={address}:{port}'"
-    if is_company_address(ip_address(address.strip("[]"))):
+    if named_by:
+        cause += f"; {quoted(named_by)} supplied that name"
+    elif is_company_address(ip_address(address.strip("[]"))):
         remedy += ", or list its domain under network.private_domains in a profile"
     return DestinationRefused(Denial("private-address", cause, remedy))

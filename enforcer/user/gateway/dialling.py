@@ -66,7 +66,12 @@ class Dialler:
         return is_loopback(host) or self._route(host, port) is not None
 
     async def dial(
-        self, host: str, port: int, scheme: str | None, has_connect_grant: Callable[[str], bool]
+        self,
+        host: str,
+        port: int,
+        scheme: str | None,
+        has_connect_grant: Callable[[str], bool],
+        named_by: str | None = None,
     ) -> socket.socket:
         """Raises DestinationRefused or OSError. A proxied "http" stream ends at the proxy."""
         try:
@@ -79,7 +84,9 @@ class Dialler:
                 addresses = await self._addresses(host)
                 # No wildcard covers `localhost` or a private address, so the user wrote those.
                 if not literal(host) and host != "localhost":
-                    addresses = self.guard.allowed(host, port, addresses, has_connect_grant)
+                    addresses = self.guard.allowed(
+                        host, port, addresses, has_connect_grant, named_by
+                    )
                 return await self._first(addresses, port)
         except TimeoutError:
             raise OSError(errno.ETIMEDOUT, os.strerror(errno.ETIMEDOUT)) from None

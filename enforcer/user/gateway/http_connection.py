@@ -121,7 +121,8 @@ class _HttpConnection:
             if reading.needs:
                 self._actor.release(await self._actor.check("reserve", [reading.needs]))
             reserved: Sequence[Permit] = ()
-            if not (reading.standing and self._upstream and self._upstream.can_take(request)):
+            is_connected = self._upstream and self._upstream.can_take(reading.upstream or request)
+            if not (reading.standing and is_connected):
                 while not (reserved := await self._reserve(request, body, reading)):
                     reading = await self._read(request, body)
             if reading.upstream:

@@ -29,7 +29,7 @@ class Upstream:
         self.peer = peer
         self.http = h11.Connection(h11.CLIENT, max_incomplete_event_size=MAX_RESPONSE_HEAD)
         self.reused = False
-        self._origin = request.scheme, request.host, request.port
+        self._destination = _destination(request)
         self._proxy = proxy
         self._idle_since = time.monotonic()
 
@@ -46,7 +46,7 @@ class Upstream:
         tls = upstream_tls.upstream if scheme == "https" else None
         try:
             async with asyncio.timeout(DIAL_SECONDS):
-                stream = await dialler.dial(host, port, scheme, has_connect_grant)
+                stream = await dialler.dial(host, port, scheme, has_connect_grant, request.named_by)
                 peer = await Peer.connect(stream, tls, host)
         except ssl.SSLCertVerificationError as error:
             reason = f"its certificate is not trusted ({error.verify_message})"
@@ -57,7 +57,7 @@ class Upstream:
 
     def can_take(self, request: Request) -> bool:
         return (
-            self._origin == (request.scheme, request.host, request.port)
+            self._destination == _destination(request)
             and self.http.our_state is h11.IDLE
             and self.peer.is_idle
             and time.monotonic() - self._idle_since < _IDLE_SECONDS
@@ -143,3 +143,8 @@ class Upstream:
             return self.http.next_event()
         except h11.RemoteProtocolError:
             raise OSError(errno.EPROTO, "its answer is cut short or is not HTTP/1.1") from None
+
+
+def _destination(request: Request) -> tuple[str, str, int, str | None]:
+    """Which addresses a name may lead to depends on who supplied it."""
+    return request.scheme, request.host, request.port, request.named_by

@@ -88,6 +88,7 @@ def test_only_the_repositorys_host_redirects_to_where_the_login_goes(desk, store
     answer = {"objects": [{"oid": NEW, "actions": {"download": {"href": f"https://{store}/a"}}}]}
     offered = reader.reading.rewrite.apply(Response(200, [], json.dumps(answer).encode()))
     reader.send("GET", json.loads(offered.body)["objects"][0]["actions"]["download"]["href"])
+    assert reader.reading.upstream.named_by == (None if status == 307 else "github.com")
     moved = Response(302, [(b"location", b"https://github.com/org/other")], b"")
     assert reader.reading.rewrite.apply(moved).status == status
 
