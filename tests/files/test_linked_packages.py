@@ -32,3 +32,12 @@ def test_an_installed_file_is_parted_from_its_cache_however_it_is_reached(user):
     for name in names:
         file = user.project / "node_modules" / name
         assert (file.read_text(), file.stat().st_mode) == ("old\n", before[0][0])
+
+
+def test_a_counted_chmod_changes_one_name(user):
+    cached = user.write(user.outside / "cached", "old\n")
+    (installed := user.project / "installed").hardlink_to(cached)
+    ran = user.run("chmod 700 installed", "write installed")
+    assert ran.returncode == 0, ran.stderr
+    assert [file.stat().st_mode & 0o777 for file in (cached, installed)] == [0o644, 0o700]
+    assert installed.read_text() == "old\n"

@@ -211,6 +211,10 @@ class Saves:
             with self._dirent(
                 save, ChangeKind.DIRECTORY if resolved.is_directory else ChangeKind.WRITE
             ) as dirent:
+                status = dirent.status()
+                if status and stat.S_ISREG(status.st_mode) and self._has_other_names(status):
+                    node = dirent.open(os.O_PATH | os.O_NOFOLLOW)
+                    self._jobs.run_first(path, self._replace_with_copy(save, node, 0))
                 self._keeper.adjusting(path)
                 with dirent.node() as node:
                     change(node)
@@ -338,8 +342,11 @@ class Saves:
 
     def _needs_copy(self, status: os.stat_result) -> bool:
         """The grant is for one name, and a write through a mapping would keep a set-id bit."""
-        is_open = self._open_files.is_open((status.st_dev, status.st_ino))
-        return bool(status.st_mode & SET_ID) or (status.st_nlink > 1 and not is_open)
+        return bool(status.st_mode & SET_ID) or self._has_other_names(status)
+
+    def _has_other_names(self, status: os.stat_result) -> bool:
+        """One that is open in a save has already been parted from those it had."""
+        return status.st_nlink > 1 and not self._open_files.is_open((status.st_dev, status.st_ino))
 
     def _replace_with_copy(self, save: Save, node: int, flags: int) -> Steps[None]:
         """Puts a copy in the file's place, and closes `node`."""
