@@ -21,6 +21,7 @@ AGENT_EXCEPTIONS = {
     "user/lib/guard/names.py": "instruction files, which are flagged whichever agent runs",
 }
 TOKENS = {"user/lib/planning/git_credentials.py": "how well-known tokens begin"}
+RUNNERS = {"user/lib/planning/mcp_commands.py": "the commands that start MCP servers"}
 MAY_NAME = {
     "github": {
         **TOKENS,
@@ -30,8 +31,8 @@ MAY_NAME = {
         "user/cli/journal.py": "an example in --help",
         "user/cli/compiler/": "the wording of `enforcer plan`'s prompt",
     },
-    "pypi": TOKENS | {"user/cli/compiler/": "the wording of `enforcer plan`'s prompt"},
-    "npm": TOKENS | {"user/cli/compiler/": "the wording of `enforcer plan`'s prompt"},
+    "pypi": TOKENS | RUNNERS | {"user/cli/compiler/": "the wording of `enforcer plan`'s prompt"},
+    "npm": TOKENS | RUNNERS | {"user/cli/compiler/": "the wording of `enforcer plan`'s prompt"},
     "cargo": {
         "config/tools.py": "an example in a message",
         "service/monitor/suggestions.py": "the name of its lock file",
