@@ -61,7 +61,9 @@ class Summary:
 
     def discarded(self, lines: list[str]) -> None:
         """The command's own sandbox ends last, so its lines stay however many delegates came."""
-        self._discards = [*self._discards, *map(printable, lines)][-3 * _LINES_OF_A_KIND :]
+        new = list(map(printable, lines))
+        earlier = (line for line in self._discards if line not in new)  # as of a restarted server
+        self._discards = [*earlier, *new][-3 * _LINES_OF_A_KIND :]
 
     def alert(self, text: str) -> None:
         if text not in self.alerts and len(self.alerts) < _LINES_OF_A_KIND:
