@@ -34,6 +34,7 @@ class UserSystem(Protocol):
 class Index(NamedTuple):
     url: str
     packages: str | None = None  # a pattern, if the client uses it for only some
+    is_optional: bool = False  # the client itself does without it, so a ceiling may leave it out
 
 
 class PackageClient(NamedTuple):

@@ -26,7 +26,7 @@ def _npm(system: UserSystem) -> list[Index]:
     registries, is_default = _ask_npm(system)
     # For the public registry, Yarn 1 has a name of its own, and writes that into lock files.
     alias = _yarn_default(system) if is_default else None
-    return _indexes(registries) + ([Index(alias)] if alias else [])
+    return _indexes(registries) + ([Index(alias, is_optional=True)] if alias else [])
 
 
 def _pnpm(system: UserSystem) -> list[Index]:

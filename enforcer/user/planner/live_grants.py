@@ -40,6 +40,7 @@ class LiveGrants:
         self._hiding = prepared.hiding
         self._found_at_launch = set(prepared.hiding.found.paths)
         self._forbidden = forbidden
+        self._ceiling = prepared.ceiling
         self._network = network
         self._log = Grants(plan.project)
 
@@ -76,6 +77,7 @@ class LiveGrants:
             self._forbidden,
             self._launch.environment,
             request.writable,
+            self._ceiling,
         )
         if offers[0].selection.operation == "device":
             raise Malformed("a device can be given only to `enforcer run`, with --grant")

@@ -6,6 +6,11 @@ import tomllib
 import pytest
 import yaml
 
+from enforcer.integrations.npm import user_indexes
+from enforcer.integrations.npm.settings import Registries
+from enforcer.policy.ceiling import Ceiling
+from enforcer.protocol.plan import Launch
+from enforcer.user.lib.planning.launch import prepare
 from enforcer.user.lib.planning.package_indexes import expand
 from tests.support.npm_registry import GITHUB, JSR, REGISTRY
 from tests.support.servers import Reply
@@ -107,6 +112,22 @@ def test_yarns_own_registry_brings_no_public_one(workspace):
     assert expand("npm.download yarn", {"HOME": str(workspace)}, None) == [
         f"npm.download {REGISTRY}"
     ]
+
+
+@pytest.mark.parametrize(("entry", "count"), [("npm.download", 2), (f"npm.download {REGISTRY}", 1)])
+def test_a_ceiling_need_not_hold_yarns_name_for_the_registry(tmp_path, monkeypatch, entry, count):
+    monkeypatch.setattr(user_indexes, "_ask_npm", lambda _: (Registries(REGISTRY), True))
+    monkeypatch.setattr(user_indexes, "_yarn_default", lambda _: "https://yarn.example")
+    (project := tmp_path / "project").mkdir()
+    launch = Launch(
+        command=["true"],
+        cwd=str(project),
+        environment={"HOME": str(tmp_path)},
+        grants=["npm.download npm"],
+    )
+    offers = prepare(launch, [], Ceiling([entry], 0)).plan.offers
+    registries = [selection.patterns["registry"] for selection, _ in offers]
+    assert registries == [REGISTRY, "https://yarn.example/"][:count]
 
 
 @pytest.mark.parametrize("layout", [GITHUB, JSR], ids=["github", "jsr"])

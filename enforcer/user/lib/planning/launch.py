@@ -59,6 +59,7 @@ class PreparedLaunch(NamedTuple):
     roster: Roster
     accounts: Sequence[ChosenAccount] = ()  # they hold real keys
     imports: Mapping[str, Imports] = {}
+    ceiling: Ceiling | None = None
 
 
 def warm_up() -> None:
@@ -92,7 +93,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
     roster = Roster(profile.mcp, agents.installed, dirs, has_ceiling=ceiling is not None)
     schemas, operations = load_operations(files, roster)
 
-    offers = profile_offers(files, operations, dirs, forbidden, launch.environment)
+    offers = profile_offers(files, operations, dirs, forbidden, launch.environment, ceiling)
     offers += roster.offers()
     tools = ToolSetup(agents.extend(profile), launch.environment, dirs)
     profile = _with_hide_patterns_per_base(tools.profile, dirs)
@@ -109,6 +110,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
             dirs.untrusted_root,
             forbidden,
             launch.environment,
+            ceiling=ceiling,
         )
     for loaded in files:
         profile_trust.require(loaded, dirs, patterns_of(offers, "write"))
@@ -178,7 +180,9 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         plan = apply(plan, launch.environment)
     plan = outside_dependencies.apply(shell_setup.apply(git_setup.apply(plan)), dirs)
     plan = _without_granted_caches(agents.apply(plan, operations, roster))
-    return PreparedLaunch(plan, profile, schemas, hiding, roster, agents.choices, agents.imports)
+    return PreparedLaunch(
+        plan, profile, schemas, hiding, roster, agents.choices, agents.imports, ceiling
+    )
 
 
 def _without_granted_caches(plan: Plan) -> Plan:
@@ -221,6 +225,7 @@ def profile_offers(
     dirs: LaunchDirs,
     forbidden: Sequence[str],
     host_environment: Mapping[str, str] = os.environ,
+    ceiling: Ceiling | None = None,
 ) -> list[Offer]:
     offers = []
     declared: set[str] = set()
@@ -241,6 +246,7 @@ def profile_offers(
                     dirs.untrusted_root,
                     forbidden,
                     host_environment,
+                    ceiling=ceiling,
                 )
             except Malformed as error:
                 raise Malformed(f"{printable(path)}: grants[{index}]: {error}") from error

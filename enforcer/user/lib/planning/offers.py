@@ -10,9 +10,11 @@ from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.authority.operations import Operation
 from enforcer.authority.selections import Selection, parse
 from enforcer.authority.sources import Witness
+from enforcer.authority.state import State
 from enforcer.config.files import Resolution, resolve_links
 from enforcer.locations import RUN_SOCKET
 from enforcer.paths import is_within
+from enforcer.policy.ceiling import Ceiling
 from enforcer.protocol.plan import Offer
 from enforcer.protocol.view_paths import KERNEL_TREES, within_any
 from enforcer.text import quoted
@@ -33,9 +35,19 @@ def resolve_selection(
     forbidden: Sequence[str],
     environment: Mapping[str, str] = os.environ,
     writable: Sequence[str] = (),
+    ceiling: Ceiling | None = None,
 ) -> list[Offer]:
     """Offers for the selection and for whatever it cannot work without. Raises Malformed."""
-    if (texts := package_indexes.expand(text, environment, project)) != [text]:
+
+    def may_grant(text: str) -> bool:
+        try:
+            if ceiling is not None:
+                ceiling.require(State(operations, origin), parse(text, operations, origin))
+        except Malformed:
+            return False
+        return True
+
+    if (texts := package_indexes.expand(text, environment, project, may_grant)) != [text]:
         return [Offer(parse(each, operations, origin), witness) for each in texts]
     selection = parse(text, operations, origin)
     if selection.operation == "device":

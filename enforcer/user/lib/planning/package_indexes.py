@@ -10,7 +10,7 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from enforcer.authority.kinds.base import Malformed
 from enforcer.config.files import Resolution, read_start, resolve_links
@@ -33,7 +33,12 @@ _TWO_WORDS = re.compile(r"\s*(\S+)\s+(\S+)(\s.*)?", re.DOTALL)
 _MAX_SETTINGS_BYTES = 1 << 20
 
 
-def expand(text: str, environment: Mapping[str, str], project: str | None) -> list[str]:
+def expand(
+    text: str,
+    environment: Mapping[str, str],
+    project: str | None,
+    may_grant: Callable[[str], bool] = lambda _: True,
+) -> list[str]:
     """A selection for each index, the main one first. Any other selection is left as it is."""
     match = _TWO_WORDS.fullmatch(text)
     if not match or not (client := PACKAGE_CLIENTS.get((match[1], match[2]))):
@@ -52,13 +57,15 @@ def expand(text: str, environment: Mapping[str, str], project: str | None) -> li
             f"selection {quoted(text)}: cannot ask {name} for its index ({cause}); "
             f"write the index's URL in place of {quoted(name)}"
         ) from error
-    texts = [
-        f"{client.operation} {shlex.quote(_without_login(url))}"
-        + (f" package={packages}" if packages else "")
-        + rest
-        for url, packages in indexes
-        if url.lower().startswith(("https://", "http://")) and not (packages and "package=" in rest)
-    ]
+    texts = []
+    for url, packages, is_optional in indexes:
+        if url.lower().startswith(("https://", "http://")) and not (
+            packages and "package=" in rest
+        ):
+            only = f" package={packages}" if packages else ""
+            selection = f"{client.operation} {shlex.quote(_without_login(url))}{only}{rest}"
+            if not is_optional or may_grant(selection):
+                texts.append(selection)
     if not texts:
         raise Malformed(f"selection {quoted(text)}: {name} is set to no index on the network")
     return texts
