@@ -23,6 +23,7 @@ def test_claudes_servers_get_their_secrets_and_a_broken_one_stops_nothing(user):
     local = installed(user, user.home / "src/notes")
     in_project = installed(user, user.project / "tools")
     documents = user.mkdir(user.home / "My Documents")
+    user.mkdir(user.home / ".config/uv")
     preload = f"--require {user.project}/hook.js"
     inherited = {"MAVEN_OPTS": preload, "JAVA_TOOL_OPTIONS": preload, "CC": f"/bin/cc {preload}"}
     inherited |= {"PKG_CONFIG_PATH": f"/opt:{user.project}", "TZ": "UTC", "JAVA_HOME": "/opt"}
@@ -39,6 +40,7 @@ def test_claudes_servers_get_their_secrets_and_a_broken_one_stops_nothing(user):
             "gone": {"command": "no-such-program"},
             "odd": {"command": "cat", "args": "REAL-not-a-list"},
             "exposed": in_project | {"env": {"API_KEY": "REAL-exposed-1"}},
+            "fetched": {"command": "sh", "args": ["-c", "uvx a"], "env": {"A_KEY": "REAL-uv-012"}},
             "quits": {"command": "false"},
             "off": {"url": remote.url, "headers": {"Authorization": "Bearer ${OFF}"}},
             "preloads": local | {"env": {"API_KEY": "REAL-preloads-1", "NODE_OPTIONS": preload}},
@@ -59,6 +61,7 @@ def test_claudes_servers_get_their_secrets_and_a_broken_one_stops_nothing(user):
             "\n".join([*calls, search]),
             EVERY_TOOL,
             "write ./",
+            "write ~/.config/uv/",
             flags=["--profile", "claude"],
             env=inherited,
         )
@@ -83,6 +86,7 @@ def test_claudes_servers_get_their_secrets_and_a_broken_one_stops_nothing(user):
         "'odd' cannot start: its 'args' has the wrong form",
         "'exposed' cannot start: the run may write",
         f"'preloads' cannot start: the run may write '{user.project}/hook.js'",
+        f"'fetched' cannot start: the run may write '{user.home}/.config/uv/",
         "to let it use yours, add --grant 'mcp:notes write ~/.notes.json uses=any'",
         """--grant 'mcp:notes read "~/My Documents/"'""",
         "start in / and not in the project: notes",

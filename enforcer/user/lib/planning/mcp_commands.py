@@ -33,6 +33,18 @@ _CACHED_AT = {
     "npx": ("*/node_modules/{}", "node_modules/{}", "node_modules/.bin/{}"),
     "uvx": ("simple-v*/*/{}.rkyv", "simple-v*/index/*/{}.rkyv", "{}/pyvenv.cfg"),
 }
+# A variable that moves one of these to where a run can write is not passed on.
+_SETTINGS = {
+    "p?np[mx]|bunx?|yarn": (".npmrc",),
+    "pnp[mx]": (".config/pnpm/rc", ".config/pnpm/config.yaml"),
+    "bunx?": (".bunfig.toml", ".config/.bunfig.toml"),
+    "yarn": (".yarnrc", ".yarnrc.yml"),
+    "uvx?|pipx": (".config/uv/uv.toml", ".config/uv/.python-version"),
+    "pipx": (".config/pip/pip.conf", ".pip/pip.conf"),
+    "poetry": (".config/pypoetry/config.toml",),
+    "pdm": (".config/pdm/config.toml",),
+    "go": (".config/go/env",),
+}
 _SECRET_FILE = re.compile(
     r"\.env(?:\.local)?|.*(?:credential|token|secret).*\.json|.*\.(?:pem|key)"
 )
@@ -61,6 +73,13 @@ _RUNNERS = {
 
 def runner_of(command: Sequence[str]) -> Runner | None:
     return _RUNNERS.get(os.path.basename(command[0]))
+
+
+def settings_of(command: Sequence[str], home: str) -> list[str]:
+    """The user's files that tell its package client where to take code from, or what to start."""
+    programs = "\n".join(map(os.path.basename, words_of(command)))
+    used = (names for each, names in _SETTINGS.items() if re.search(f"(?m)^(?:{each})$", programs))
+    return [f"{home}/{name}" for names in used for name in names]
 
 
 def starts_container(command: Sequence[str]) -> bool:

@@ -23,7 +23,7 @@ from enforcer.protocol import plan as launches
 from enforcer.protocol.plan import Launch, Offer, Plan, View
 from enforcer.protocol.view_paths import shows, within_any
 from enforcer.text import quoted
-from enforcer.user.lib.planning import mcp_variables, stand_ins
+from enforcer.user.lib.planning import mcp_commands, mcp_variables, stand_ins
 from enforcer.user.lib.planning.hiding import Hiding
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs, is_too_wide, locate
 from enforcer.user.lib.planning.mcp_variables import NAMING_CODE, SEARCH_PATHS
@@ -245,6 +245,8 @@ class ServerPlanner:
             for above in lineage(directory) if is_javascript(real) else ():
                 found.installs.update(_visible_parts(f"{above}/node_modules", seen, home))
                 found.files.update(_visible_parts(f"{above}/package.json", seen, home))
+        for file in mcp_commands.settings_of(start.command, home):
+            found.files.update(_visible_parts(file, seen, home))
         for packages in (".local/lib", *NODE_HOMES):
             found.installs.update(_visible_parts(f"{home}/{packages}", seen, home))
         if problem := self._problem(named) or self._writable_code(found):
