@@ -70,7 +70,7 @@ def test_a_call_that_waits_for_the_broker_outlasts_a_signal(user, receiving):
 
     assert (run.communicate()[0], run.returncode) == ("handled\n", 0)
     assert (user.project / "made").is_dir()
-    assert is_gone(receiver)
+    wait_until(lambda: is_gone(receiver))
 
 
 @pytest.mark.parametrize("victim", ["enforcer-recv", "enforcer-broker"])

@@ -24,7 +24,6 @@ from enforcer.kernel.seccomp import NOTIFICATION_BYTES, Listener, Notification, 
 _QUOTA_AFTER_NEW_CALLER = 256
 _QUOTA_AFTER_INTERRUPTION = 8192
 _START_MILLISECONDS = 100
-_EXIT_SECONDS = 1
 
 
 class Receiver:
@@ -107,8 +106,7 @@ class _Child:
 
     def end(self) -> None:
         os.kill(self._pid, signal.SIGKILL)
-        with contextlib.suppress(TimeoutError):
-            self._parent_thread.submit(os.waitpid, self._pid, 0).result(_EXIT_SECONDS)
+        self._parent_thread.submit(os.waitpid, self._pid, 0)  # the run's end need not wait
 
 
 def _fork(listener: Listener, quota: int, queue: int) -> int:
