@@ -19,6 +19,7 @@ from enforcer.protocol.plan import Plan, View
 from enforcer.service.monitor.approvals import Approvals
 from enforcer.service.monitor.event_loop import EventLoop
 from enforcer.service.monitor.ledger import Ledger
+from enforcer.service.monitor.listen_hints import ListenHints
 from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.recorder import Recorder
 from enforcer.service.monitor.sandbox_api import SandboxApi
@@ -112,7 +113,8 @@ def _converse(ledger: Ledger, sent: bytes) -> None:
         listener.bind("")
         listener.listen()
         client.connect(listener.getsockname())
-        api = SandboxApi(run, holder, listener.detach(), approvals, Siblings(run), hints)
+        parts = approvals, Siblings(run), hints, ListenHints(run)
+        api = SandboxApi(run, holder, listener.detach(), *parts)
         with contextlib.closing(api):
             client.sendall(sent)
             client.shutdown(socket.SHUT_WR)

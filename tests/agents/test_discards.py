@@ -51,3 +51,12 @@ def test_a_file_that_was_moved_into_scratch_is_reported_and_can_be_restored(user
         f"enforcer: '~/project/tree' is gone: it was moved to '~/.older', {why}",
     ]
     assert (user.project / "lost").read_text() == "lost"
+
+
+def test_a_new_program_and_a_tools_first_settings_are_reported(user):
+    script = """mkdir -p ~/.local/bin; ln -s /bin/true ~/.local/bin/lint
+        echo fund=false > ~/.npmrc; echo x > ~/.local/state"""
+    assert discards(user.run(script)) == [
+        "enforcer: discarded the run's '~/.local/bin/lint'; install programs outside",
+        "enforcer: discarded the run's change to '~/.npmrc'",
+    ]

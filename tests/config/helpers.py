@@ -6,7 +6,8 @@ def sees(plan, path):
     """Whether the content of this host path would reach the run."""
     view = plan.view
     above = {str(step) for step in (path, *path.parents)}
-    return bool(above.intersection(view.visible)) and not above.intersection(view.hidden)
+    shown = {*view.visible, *view.layers}
+    return bool(above & shown) and not above.intersection(view.hidden)
 
 
 def destinations(plan):

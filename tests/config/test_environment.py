@@ -14,8 +14,11 @@ def carried(me, made):
 def test_only_listed_variables_pass(me, plan):
     outside = {"GITHUB_TOKEN": "t", "SSH_AUTH_SOCK": "/s", "LD_PRELOAD": "x", "LC_TIME": "de_DE"}
     user = f"user{me.uid}"
-    assert plan(env={**outside, "USER": "root"}).environment == {
-        **{name: me.environment[name] for name in ("HOME", "LANG", "PATH", "TERM")},
+    # With no tool on PATH, whose description could add its own.
+    inside = plan(env={**outside, "USER": "root", "PATH": "/nowhere"}).environment
+    assert inside.pop("PATH").startswith("/nowhere:")
+    assert inside == {
+        **{name: me.environment[name] for name in ("HOME", "LANG", "TERM")},
         "LC_TIME": "de_DE",
         "PWD": str(me.project),
         "USER": user,

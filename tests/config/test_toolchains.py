@@ -46,7 +46,7 @@ def test_our_own_command_is_there(me, plan):
 )
 def test_a_path_entry_brings_its_install(me, plan, entry, needed):
     directory, needed = me.mkdir(me.home / entry), me.write(me.home / needed)
-    assert not sees(plan(), needed)
+    assert not sees(plan(env={"PATH": "/nowhere"}), needed)
     made = plan(env=path_of(directory))
     assert sees(made, directory)
     assert sees(made, needed)

@@ -1,7 +1,7 @@
 """Finds what the user would miss of a sandbox's scratch, which is gone when the sandbox ends.
 
-That is a setting that was changed there, a file that was moved there from the host, and what an
-MCP server saved in its home.
+That is a setting that was changed there, a program that was installed there, a file that was moved
+there from the host, and what an MCP server saved in its home.
 """
 
 import contextlib
@@ -80,6 +80,7 @@ class Discards:
         lines = _first(moved, "files were moved there too")
         lines += ["  to get one back: enforcer undo last PATH"] * bool(moved)
         lines += _first(list(self._saved_by_server()), "of its places were discarded too")
+        lines += self._lost_programs()
         lines += _first(changed, "settings files were changed too")
         return lines + ["  settings do not outlast a run; change them outside"] * bool(changed)
 
@@ -111,6 +112,16 @@ class Discards:
                 f"discarded {self._name(path)}, which the MCP server {name} saved in its private "
                 f"home; to let it use yours, add {as_flag(f'{self._server} {selection}')}"
             )
+
+    def _lost_programs(self) -> list[str]:
+        """As after `pipx install` or `make install PREFIX=~/.local`."""
+        directory = f"{self._layout.home}/.local/bin"
+        paths = (f"{directory}/{name}" for name in sorted(self._entries(directory)))
+        lost = [p for p in paths if self._is_scratch(p) and self._host.status(p) is None]
+        if self._watched is None or not lost:
+            return []
+        more = f" and {len(lost) - 1:,} more" * (len(lost) > 1)
+        return [f"discarded the run's {self._name(lost[0])}{more}; install programs outside"]
 
     def _changed_settings(self) -> Iterator[str]:
         if self._watched is None:

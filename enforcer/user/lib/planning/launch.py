@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from enforcer.authority.kinds.base import Malformed, matches
+from enforcer.authority.kinds.base import Malformed, escape, matches
 from enforcer.authority.operations import BUILT_IN, Operation
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Source, Witness
@@ -17,7 +17,7 @@ from enforcer.config.profile import Profile, merge
 from enforcer.errors import EnforcerError
 from enforcer.integrations.registry import all_schemas
 from enforcer.policy.ceiling import Ceiling
-from enforcer.protocol.plan import Launch, Offer, Plan
+from enforcer.protocol.plan import Launch, Offer, Plan, Watched
 from enforcer.protocol.view_paths import shows, within_any
 from enforcer.text import printable, quoted
 from enforcer.user.lib.closing import reminders
@@ -174,6 +174,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         held=list(dict.fromkeys(profile.view.held)),
         hide=list(absolute_patterns(profile.view.hide, dirs)),
         search_path=launch.environment.get("PATH", ""),
+        watched=dict.fromkeys(map(escape, tools.absent_settings), Watched()),
         notices=notices + unseen + reminders.notices(dirs.project),
     )
     for apply in (user_sockets.apply, gnupg.apply):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from enforcer.config.tools import Settings, Source
-from enforcer.paths import lineage
+from enforcer.paths import is_within, lineage
 from enforcer.protocol.view_paths import OWN_TREES, within_any
 from enforcer.text import quoted
 from enforcer.user.lib.planning import hide_search, profile_files
@@ -23,6 +23,7 @@ _LOGIN = re.compile(r"""(?<=://)(?!git@)(?:[^/\s"'<>]|'(?![,\]}]))*@""")
 class SettingsCopies:
     def __init__(self, places: Places, hide: Sequence[str], dirs: LaunchDirs) -> None:
         self.withheld: list[str] = []  # originals that hold more than the run may read
+        self.absent: list[str] = []  # where the user has none, and a run may make one
         self._places, self._hide, self._dirs = places, hide, dirs
         self._texts: dict[str, str] = {}  # by real path
         self._spellings: dict[str, str] = {}  # path in the run -> real path
@@ -36,6 +37,8 @@ class SettingsCopies:
             for path in self._originals(place):
                 if os.path.isfile(path) and not within_any(path, OWN_TREES):
                     self._copy(path, settings)
+                elif is_within(path, self._dirs.home):
+                    self.absent.append(path)
 
     def _originals(self, place: Sequence[Source]) -> Iterator[str]:
         if place and (text := place[0].path or "").startswith("../"):

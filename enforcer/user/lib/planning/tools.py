@@ -55,6 +55,7 @@ class ToolSetup:
         if os.path.isabs(shared := places.variables.get("XDG_CACHE_HOME", "")):
             real = os.path.realpath(shared)
             self.persistent += [real] * (not is_within(dirs.home, real))
+        self.absent_settings = self._copies.absent
         self.files, self.notices = self._copies.files, places.notices
         self.profile = self._extended(profile)
 
