@@ -46,8 +46,10 @@ def test_our_own_command_is_there(me, plan):
 )
 def test_a_path_entry_brings_its_install(me, plan, entry, needed):
     directory, needed = me.mkdir(me.home / entry), me.write(me.home / needed)
-    assert not sees(plan(env={"PATH": "/nowhere"}), needed)
-    made = plan(env=path_of(directory))
+    # Their descriptions would show some of these by themselves.
+    off = [me.write(me.outside / "p.toml", "tools.pip.enabled = false\ntools.mise.enabled = false")]
+    assert not sees(plan(profiles=off), needed)
+    made = plan(env=path_of(directory), profiles=off)
     assert sees(made, directory)
     assert sees(made, needed)
 

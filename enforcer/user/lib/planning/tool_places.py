@@ -123,7 +123,12 @@ class Places:
 
 
 def matching(path: str) -> list[str]:
-    return sorted(glob.glob("*".join(map(glob.escape, path.split("*"))))) if "*" in path else [path]
+    if "*" not in path:
+        return [path]
+    # Most tools are absent, and compiling a pattern takes longer than this look.
+    if not os.path.isdir(os.path.dirname(path.partition("*")[0])):
+        return []
+    return sorted(glob.glob("*".join(map(glob.escape, path.split("*")))))
 
 
 def as_pattern(path: str) -> str:
