@@ -22,14 +22,14 @@ def make_sockets_only_below(directory: int) -> None:
     _restrict(_ACCESS_FS_MAKE_SOCK, [directory])
 
 
-def read_only_below(nodes: Iterable[int]) -> None:
+def read_only_below(paths: Iterable[str]) -> None:
     """Restricts this thread for good, so that it can open files for reading only there."""
-    _restrict(_ACCESS_FS_READ_FILE, nodes)
+    _restrict(_ACCESS_FS_READ_FILE, _open_all(paths))
 
 
 def confine(readable: Iterable[str], writable: list[str]) -> None:
     """Like `read_only_below`, and it can change files only below `writable`."""
-    read_only_below(_open_all([*readable, *writable]))
+    read_only_below([*readable, *writable])
     _restrict(_ACCESS_FS_WRITE_FILE | _ACCESS_FS_CHANGE_ENTRIES, _open_all(writable))
 
 

@@ -74,9 +74,9 @@ def _reveal(order: Reveal, contents: int, host: int, sandbox: Handles) -> None:
     for path in order["visible"]:
         mounts.move_mount(mount := view.clone(host, path), view.mount_point(stage, path, mount))
     view.mask(stage.view, order["masks"])
-    layers = {path: view.clone(stage.view, path) for path in order["visible"]}
+    trees = {path: view.clone(stage.view, path) for path in order["visible"]}
     _enter(sandbox, host)
-    for path, mount in layers.items():
+    for path, mount in trees.items():
         try:
             targets[mount] = view.mount_point(roots, path, mount)
         except OSError as error:

@@ -59,21 +59,21 @@ def build(order: Build, contents: int, caches: Sequence[int]) -> Roots:
         for _, _, names, directory in os.fwalk("etc", dir_fd=roots.backing):
             for name in (*names, "."):
                 os.chown(name, 0, 0, dir_fd=directory, follow_symlinks=False)
-    layers = [(path, clone(roots.view, path, _WRITABLE)) for path in order["scratch"]]
-    layers += [(path, clone(host, path)) for path in order["visible"]]
-    layers += [(path, clone(caches[n], "/", _WRITABLE)) for path, n in order["caches"].items()]
-    layers += [(OWN_DIRECTORY, clone(roots.view, OWN_DIRECTORY))]
+    trees = [(path, clone(roots.view, path, _WRITABLE)) for path in order["scratch"]]
+    trees += [(path, clone(host, path)) for path in order["visible"]]
+    trees += [(path, clone(caches[n], "/", _WRITABLE)) for path, n in order["caches"].items()]
+    trees += [(OWN_DIRECTORY, clone(roots.view, OWN_DIRECTORY))]
     # A read-only mount still lets a device be written, but not have its mode changed.
-    layers += [(path, clone(host, path, _INERT | MOUNT_ATTR_RDONLY)) for path in order["devices"]]
+    trees += [(path, clone(host, path, _INERT | MOUNT_ATTR_RDONLY)) for path in order["devices"]]
     # All of it is read-only: a chmod by uid 0 would change the mode in the host's /proc too.
-    layers += [("/proc", _new("proc", _SEALED)), ("/sys", _new("sysfs", _SEALED))]
-    layers += [("/dev/pts", _new("devpts", _INERT, ptmxmode="666", mode="620", max="256"))]
+    trees += [("/proc", _new("proc", _SEALED)), ("/sys", _new("sysfs", _SEALED))]
+    trees += [("/dev/pts", _new("devpts", _INERT, ptmxmode="666", mode="620", max="256"))]
     for path, (n, place) in order["layers"].items():
         own = open_unlinked(roots.view if n is None else caches[n], place)
-        layers += [(path, _overlay(open_unlinked(host, path), own))]
+        trees += [(path, _overlay(open_unlinked(host, path), own))]
     if order["overlays_etc"]:
-        layers += [("/etc", _new("overlay", READ_ONLY, lowerdir=f"{_STAGE}/etc:/etc"))]
-    for path, mount in sorted(layers):
+        trees += [("/etc", _new("overlay", READ_ONLY, lowerdir=f"{_STAGE}/etc:/etc"))]
+    for path, mount in sorted(trees):
         try:
             mounts.move_mount(mount, target := mount_point(roots, path, mount))
         except OSError as error:

@@ -1,15 +1,13 @@
 """Runs the system's git to query a repository that an adversary may have prepared."""
 
-import contextlib
 import os
 import shutil
 import subprocess
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from enforcer.kernel import landlock, process
-from enforcer.kernel.files import opened
 from enforcer.paths import SYSTEM_PATH
 from enforcer.user.lib.planning.git_config import TIMEOUT_SECONDS
 from enforcer.user.lib.planning.hiding import all_except
@@ -124,17 +122,7 @@ def confine(visible: Collection[str], hidden: Collection[str]) -> None:
         part for path in (*visible, "/etc", "/dev/null") for part in all_except(path, directories)
     ]
     process.prctl(process.PR_SET_NO_NEW_PRIVS, 1)
-    landlock.read_only_below(_open_all(readable))
-
-
-def _open_all(paths: Sequence[str]) -> Iterator[int]:
-    root = os.open("/", os.O_PATH)
-    try:
-        for path in paths:
-            with contextlib.suppress(OSError), opened(root, path) as node:
-                yield node
-    finally:
-        os.close(root)
+    landlock.read_only_below(readable)
 
 
 def _lines(objects: Sequence[str]) -> bytes:
