@@ -1,3 +1,6 @@
+import sys
+
+
 def test_a_write_to_an_installed_package_leaves_its_cache_alone_and_can_be_undone(user):
     names = ["node_modules/a/index.js", "env/site-packages/b.py", "plain"]
     cached = [user.write(user.outside / str(number), "old\n", mode=0o755) for number in range(3)]
@@ -41,3 +44,18 @@ def test_a_counted_chmod_changes_one_name(user):
     assert ran.returncode == 0, ran.stderr
     assert [file.stat().st_mode & 0o777 for file in (cached, installed)] == [0o644, 0o700]
     assert installed.read_text() == "old\n"
+
+
+def test_descriptors_keep_working_across_a_change_to_an_installed_file(user):
+    cached = user.write(user.outside / "cached", "old\n")
+    (installed := user.mkdir("node_modules") / "linked").hardlink_to(cached)
+    script = """import os
+os.chdir("node_modules")
+reader = os.open("linked", os.O_RDONLY)
+os.fchmod(reader, 0o700); os.fchmod(reader, 0o750)
+with open("new", "w") as new:
+    os.link("new", "twin"); os.chmod("new", 0o755); new.write("data")"""
+    ran = user.run([sys.executable, "-c", script], "write ./")
+    assert ran.returncode == 0, ran.stderr
+    assert [file.stat().st_mode & 0o777 for file in (cached, installed)] == [0o644, 0o750]
+    assert installed.with_name("new").read_text() == "data"

@@ -21,6 +21,7 @@ from enforcer.user.broker.file_mounts import FileMounts
 from enforcer.user.broker.held_ops import HeldOps
 from enforcer.user.broker.inodes import Staging
 from enforcer.user.broker.layout import Layout
+from enforcer.user.broker.linked_packages import LinkedPackages
 from enforcer.user.broker.monitor_client import MonitorClient
 from enforcer.user.broker.moved_roots import MovedRoots
 from enforcer.user.broker.open_files import OpenFiles
@@ -100,6 +101,7 @@ class Context:
         self.may_ask = plan.ask
         self.run_lock = RunLock(undo, self._on_other_broker)
         self.resolver = PathResolver(layout.view)
+        self.linked_packages = LinkedPackages(staging, self.resolver)
         self.router = WriteRouter(
             layout, self.monitor, self.guard, self.held_ops, self._moved_roots
         )

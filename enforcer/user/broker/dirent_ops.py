@@ -13,7 +13,7 @@ from typing import NoReturn
 from enforcer.kernel.files import (
     link_descriptor,
 )
-from enforcer.user.broker import inodes, linked_packages, umasks
+from enforcer.user.broker import inodes, umasks
 from enforcer.user.broker.context import Context
 from enforcer.user.broker.held_ops import is_git
 from enforcer.user.broker.inodes import CreateAt
@@ -216,7 +216,7 @@ class DirentOps:
             fail(errno.EXDEV)
         dirent = self.enter(call, route, source.path, act)
         if isinstance(route, StandingTree):
-            linked_packages.before_move(dirent, to.path, self._context.staging)
+            self._context.linked_packages.before_move(call, dirent, to.path)
         if isinstance(route, StandingTree) and not self._monitor.tree_over(
             to.path, explicit_for=self._guard.protection(to.path)
         ):

@@ -17,7 +17,7 @@ from enforcer.kernel.copying import SET_ID
 from enforcer.kernel.file_calls import fchown
 from enforcer.kernel.files import open_unlinked, opened, reopening_path
 from enforcer.text import quoted
-from enforcer.user.broker import gpus, inodes, linked_packages, umasks
+from enforcer.user.broker import gpus, inodes, umasks
 from enforcer.user.broker.context import Context
 from enforcer.user.broker.layout import Zone
 from enforcer.user.broker.monitor_client import StandingTree
@@ -396,7 +396,7 @@ class FileOps:
         auth = self._monitor.count_change(call, route, path)
         with ExitStack() as on_failure:
             dirent = on_failure.enter_context(self._context.door.enter(path, auth, act))
-            linked_packages.detach(dirent, self._context.staging)
+            self._context.linked_packages.detach(call, dirent)
             on_failure.pop_all()
         return dirent
 

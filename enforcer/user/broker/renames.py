@@ -4,7 +4,6 @@ import errno
 
 from enforcer.kernel import copying
 from enforcer.kernel.file_calls import RENAME_EXCHANGE, RENAME_NOREPLACE, renameat2
-from enforcer.user.broker import linked_packages
 from enforcer.user.broker.context import Context
 from enforcer.user.broker.dirent_ops import DirentOps, change_for_move, link_target, trailing_dots
 from enforcer.user.broker.layout import Zone
@@ -82,7 +81,7 @@ class RenameOps:
             call.close_dirent_later(door.enter(old.path, source.auth, change_for_move(new, target)))
         dirent = self._dirent_ops.enter(call, target, new.path, change_for_move(old, source))
         for moved, to in ((origin, new), (dirent, old))[: len(moves)]:
-            linked_packages.before_move(moved, to.path, self._context.staging)
+            self._context.linked_packages.before_move(call, moved, to.path)
         with (
             self._keeper.moving(*((moved.path, to.path) for moved, to in moves)),
             self._dirent_ops.removing(dirent, len(moves) == 1 and old.inode != new.inode),
@@ -114,7 +113,7 @@ class RenameOps:
             status = origin.status() or fail(errno.ENOENT)
             if isinstance(target, StandingTree) and (status.st_dev, status.st_ino) == old.inode:
                 dirent = self._dirent_ops.enter(call, target, new.path, change_for_move(old))
-                linked_packages.before_move(origin, new.path, self._context.staging)
+                self._context.linked_packages.before_move(call, origin, new.path)
                 with self._keeper.moving((old.path, new.path)), self._dirent_ops.removing(dirent):
                     renameat2(origin.dirfd, origin.name, dirent.dirfd, dirent.name, flags)
             else:

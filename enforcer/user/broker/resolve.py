@@ -13,6 +13,7 @@ from enforcer.kernel.files import AT_FDCWD, open_unlinked
 from enforcer.user.broker.trapped_call import Call, fail
 
 _MAX_LINKS = 40
+_MAX_COPIES = 4096
 _NODE = os.O_PATH | os.O_NOFOLLOW
 _NOT_PLAIN = re.compile(r"/\.{0,2}(?:/|\Z)")
 _MAGIC_LINK = re.compile(r"/proc/\d+(?:/task/\d+)?/(?:fd/\d+|cwd|root|exe)")
@@ -47,6 +48,13 @@ class ResolvedPath(NamedTuple):
 class PathResolver:
     def __init__(self, view: int) -> None:
         self._view = view
+        self._copies: dict[tuple[str, tuple[int, int] | None], tuple[int, int]] = {}
+
+    def note_copy(self, path: str, original: tuple[int, int], copy: tuple[int, int]) -> None:
+        """Descriptors that were opened by this name now stand for the copy that has replaced it."""
+        self._copies[path, original] = copy
+        if len(self._copies) > _MAX_COPIES:
+            del self._copies[next(iter(self._copies))]
 
     def path(
         self, call: Call, directory: int, spelling: str, *, follow: bool, creating: bool = False
@@ -176,12 +184,18 @@ class PathResolver:
         )
         if not os.fstatvfs(node).f_flag & os.ST_RDONLY:
             return resolved
-        return self.by_name(call, resolved) or fail(errno.EACCES)
+        return self.by_name(call, resolved) or self._copy_of(call, resolved) or fail(errno.EACCES)
 
     def by_name(self, call: Call, via_fd: ResolvedPath) -> ResolvedPath | None:
         """The same file as the view shows it, if it still has its name."""
         named = self._without_links(call, via_fd.path, "") if via_fd.path[0] == "/" else None
         return named if named and named.inode == via_fd.inode else None
+
+    def _copy_of(self, call: Call, via_fd: ResolvedPath) -> ResolvedPath | None:
+        path = via_fd.path.removesuffix(" (deleted)")
+        copy = self._copies.get((path, via_fd.inode))
+        named = self._without_links(call, path, "") if copy else None
+        return named if named and named.inode == copy else None
 
 
 def proc_self_target(call: Call, path: str) -> str | None:
