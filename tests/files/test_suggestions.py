@@ -8,6 +8,7 @@ import pytest
 
 from enforcer.authority.denials import allowed_by
 from enforcer.authority.kinds.base import Origin
+from enforcer.authority.operations import Effect
 from enforcer.service.monitor import suggestions
 from enforcer.service.monitor.summary import Summary
 from tests.agents.test_hooks import after, hook, said
@@ -29,7 +30,7 @@ def flags_in(text):
 def summary_of(*selections, code="not-granted"):
     summary = Summary("r")
     for text in selections:
-        summary.refused(allowed_by(text, code, "why"), text.partition(" ")[0], None)
+        summary.refused(allowed_by(text, code, "why"), Effect(text.partition(" ")[0], {}), None)
     return "\n".join(summary.lines(STATE))
 
 
@@ -51,6 +52,7 @@ def summary_of(*selections, code="not-granted"):
         # Never the home, its settings, or a system directory.
         ("~/a ~/b ~/c ~/package-lock.json", "~/a ~/b ~/c ~/package-lock.json"),
         ("~/.local/bin/a ~/.local/bin/b ~/.local/bin/c", None),
+        (".git/hooks/a.sample .git/hooks/b.sample .git/hooks/c.sample", None),
         ("/etc/a /etc/b /etc/c", None),
         ("~/x/a ~/y/a ~/z/a", None),
         ("sub/.mypy_cache/3.11/a.db .pytest_cache/v/a .venv/.lock", ""),
@@ -63,8 +65,15 @@ def test_writes_come_to_the_fewest_grants_that_are_safe_to_suggest(refused, sugg
     ]
 
 
+def test_harmless_names_do_not_earn_a_grant_of_a_protected_directory(user):
+    user.bare("git init -q; git config core.hooksPath githooks; mkdir githooks .codex out")
+    files = ["githooks/a", "githooks/b", "githooks/c", ".codex/uv.lock"]
+    ran = user.run(["touch", *files, "out/a", "out/b", "out/c"])
+    assert flags_in(ran.stderr) == [f"write {path}" for path in (*files, "out/")]
+
+
 def test_names_stay_as_they_are_in_a_tree():
-    refused = [rf'write "my \\* é/{name}"' for name in "abc"]
+    refused = {rf'write "my \\* é/{name}"': False for name in "abc"}
     assert set(suggestions.trees_for(STATE, refused).values()) == {r'write "my \\* é/"'}
 
 

@@ -33,7 +33,7 @@ def test_the_summary_shortens_a_refusal_however_it_is_worded():
     def lines(operation, **more):
         summary = Summary("r")
         summary.refused(
-            Denial("not-granted", "why", "how", "git.push a/b", **more), operation, None
+            Denial("not-granted", "why", "how", "git.push a/b", **more), Effect(operation, {}), None
         )
         return summary.lines(STATE)[:2]
 

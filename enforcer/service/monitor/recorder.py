@@ -62,6 +62,7 @@ class RecentRefusal(events.Denied):
 
     remedy_kind: RemedyKind
     to_delete: str | None
+    is_protected: bool
     is_strict: bool  # of a protected file that no tree grant reaches
 
 
@@ -287,12 +288,12 @@ class Recorder:
             field=denial.field and denial.field[:_MAX_VALUE],
             holder=holder,
         )
-        self.recent_refusals.append(_recent_refusal(record, denial, effect.is_strict))
+        self.recent_refusals.append(_recent_refusal(record, denial, effect))
         self.refusal_count += 1
         node, is_new = self._classify(state, effect, denial.code, destination)
         process = self.process(pid) if is_new else None
         program = _program(process) if process else None
-        self.summary.refused(denial, effect.operation, program, is_strict=effect.is_strict)
+        self.summary.refused(denial, effect, program)
         if is_new:
             record["process"] = process
             self._append_or_count(record)
@@ -447,12 +448,18 @@ class Recorder:
         self.is_failing = False
 
 
-def _recent_refusal(record: events.Denied, denial: Denial, is_strict: bool) -> RecentRefusal:
+def _recent_refusal(record: events.Denied, denial: Denial, effect: Effect) -> RecentRefusal:
     # A selection that was cut short could name a wider tree, so none is offered for typing.
     if max(len(denial.selection or ""), len(denial.to_delete or "")) > _MAX_VALUE:
         denial = denial._replace(remedy_kind="other", to_delete=None)
     kind, to_delete = denial.remedy_kind, denial.to_delete
-    return {**record, "remedy_kind": kind, "to_delete": to_delete, "is_strict": is_strict}
+    return {
+        **record,
+        "remedy_kind": kind,
+        "to_delete": to_delete,
+        "is_protected": effect.protected_by is not None,
+        "is_strict": effect.is_strict,
+    }
 
 
 def _program(process: ProcessInfo) -> str:

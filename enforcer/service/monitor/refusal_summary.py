@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from enforcer.authority.codes import Code
 from enforcer.authority.denials import Denial
+from enforcer.authority.operations import Effect
 from enforcer.authority.selections import as_flag
 from enforcer.authority.state import State
 from enforcer.service.monitor import suggestions
@@ -31,22 +32,22 @@ class RefusalSummary:
     def __init__(self) -> None:
         self._first: dict[str, _Refusal] = {}
         self._counts: Counter[str] = Counter()
-        self._writes: set[str] = set()  # those that a tree would allow
+        self._writes: dict[str, bool] = {}  # those that a tree would allow -> is it protected?
         self._unlisted = 0
 
-    def add(self, denial: Denial, operation: str, program: str | None, is_strict: bool) -> None:
+    def add(self, denial: Denial, effect: Effect, program: str | None) -> None:
         facts = denial.code, denial.selection, denial.remedy_kind
         if suggestions.is_needless(*facts):
             return
         key = denial.selection or denial.cause
         if key not in self._first:
-            fits_a_tree = suggestions.fits_a_tree(*facts, is_strict)
+            fits_a_tree = suggestions.fits_a_tree(*facts, effect.is_strict)
             if fits_a_tree and len(self._writes) < _MAX_WRITES:
-                self._writes.add(key)
+                self._writes[key] = effect.protected_by is not None
             elif fits_a_tree or len(self._first) - len(self._writes) >= _MAX_LISTED:
                 self._unlisted += 1
                 return
-            self._first[key] = _Refusal(denial, operation, program)
+            self._first[key] = _Refusal(denial, effect.operation, program)
         self._counts[key] += 1
 
     def lines(self, state: State) -> list[str]:

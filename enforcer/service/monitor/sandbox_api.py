@@ -275,7 +275,7 @@ class SandboxApi:
         recorder, state = self._ledger.recorder, self._ledger.state
         position = self._cursor if cursor is None else cursor
 
-        writes: set[str] = set()
+        writes: dict[str, bool] = {}
 
         def unread() -> Iterator[protocol.RecentRefusal]:
             nonlocal position
@@ -291,7 +291,7 @@ class SandboxApi:
                     effect = Effect(record["operation"], values)
                     seen_in = self._hints.origin(state, effect, record["field"])
                     if suggestions.fits_a_tree(*facts, record["is_strict"]):
-                        writes.add(record["selection"] or "")
+                        writes[record["selection"] or ""] = record["is_protected"]
                     yield listings.refusal_for_hook(record, seen_in)
 
         items = listings.page(unread())

@@ -7,7 +7,7 @@ a suggestion is never wider than the project, or elsewhere than a directory that
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 
 from enforcer.authority.denials import RemedyKind
 from enforcer.authority.kinds.base import Malformed, escape, unescape
@@ -38,6 +38,7 @@ _FIRST_STEPS = [
         r"(.*/)?(?:tmp\.\w{10}|tmp[a-z0-9_]{8}|\.tmp\w{6}|target[A-Za-z0-9]{6})/",
     )
 ]
+_AMONG_HOOKS = re.compile(r"\.sample/?\Z|\.git/(.*/)?hooks/", re.IGNORECASE | re.DOTALL)
 _FILES_FOR_A_TREE = 3
 
 
@@ -52,11 +53,19 @@ def fits_a_tree(code: str, selection: str | None, kind: RemedyKind, is_strict: b
     return is_write and code in ("not-granted", "needs-tree") and kind in ("flag", "removal")
 
 
-def trees_for(state: State, selections: Iterable[str]) -> dict[str, str]:
-    """For each of these refused writes that is better allowed by a tree, that tree's selection."""
-    parsed = {text: each for text in selections if (each := _parse(state, text))}
+def trees_for(state: State, is_protected: Mapping[str, bool]) -> dict[str, str]:
+    """For each of these refused writes that is better allowed by a tree, that tree's selection.
+
+    A grant of a protected directory lets a hook land unreviewed, so what is in one widens nothing.
+    Git's sample hooks are in one, though they are not protected themselves.
+    """
+    parsed = {text: each for text in is_protected if (each := _parse(state, text))}
     paths = {text: unescape(each.patterns["path"]) for text, each in parsed.items()}
-    wanted = {_whole_job(state.project, path) for path in paths.values()}
+    wanted = {
+        _whole_job(state.project, path)
+        for text, path in paths.items()
+        if not (is_protected[text] or _AMONG_HOOKS.search(path))
+    }
     wanted = _merged(wanted, lambda path: _area(state, path))
     if project := state.project:
         wanted = _merged(wanted, lambda path: project if is_within(path, project) else None)

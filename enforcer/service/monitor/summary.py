@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from enforcer.authority.denials import ONLY_OUTSIDE, Denial, selection_to_delete
+from enforcer.authority.operations import Effect
 from enforcer.authority.selections import as_flag, default_uses, spell
 from enforcer.authority.state import State
 from enforcer.protocol import findings
@@ -49,10 +50,8 @@ class Summary:
     def used(self, grant: str, count: int = 1) -> None:
         self._uses[grant] += count
 
-    def refused(
-        self, denial: Denial, operation: str, program: str | None, *, is_strict: bool = False
-    ) -> None:
-        self._refusals.add(denial, operation, program, is_strict)
+    def refused(self, denial: Denial, effect: Effect, program: str | None) -> None:
+        self._refusals.add(denial, effect, program)
 
     def hint(self, text: str) -> None:
         """Said at once. Unlike an alert, it is not repeated under --quiet."""
