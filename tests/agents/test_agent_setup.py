@@ -66,6 +66,18 @@ def test_a_key_and_address_in_the_users_settings_are_used_but_not_shown(user, pr
     assert "'tracker' cannot start: it has neither a command nor a url" in result.stderr
 
 
+def test_a_projects_instructions_show_no_file(user):
+    user.write(user.home / ".claude/CLAUDE.md", "@~/notes/style.md @~/project/AGENTS.md")
+    user.write("AGENTS.md", "@~/notes/diary.md @~/notes/key")
+    for name in ("style.md", "diary.md", "key"):
+        user.write(user.home / "notes" / name, name)
+
+    result = user.run("cat ~/notes/*", flags=["--profile", "claude"])
+
+    assert result.stdout == "style.md"
+    assert re.findall(r"--grant 'read .*/(.*)'", result.stderr) == ["diary.md"]
+
+
 def test_a_flag_outranks_a_login_and_a_grant_turns_search_on(user, provider):
     CODEX.log_in(user, seconds=3600)
     key = user.write(user.outside / "key", f"{KEY}\r\n")

@@ -10,12 +10,14 @@ from typing import Any
 from enforcer.authority.kinds.base import escape
 from enforcer.authority.selections import as_flag
 from enforcer.config import agent_settings
-from enforcer.config.files import read_start, resolve_links
+from enforcer.config.files import Resolution, read_start, resolve_links
 from enforcer.errors import EnforcerError
+from enforcer.paths import is_within
 from enforcer.protocol.plan import Plan
 from enforcer.protocol.view_paths import OWN_TREES, shows, within_any
 from enforcer.text import printable, quoted
 from enforcer.user.lib.planning.agent_accounts import InstalledAgent
+from enforcer.user.lib.planning.launch_dirs import LaunchDirs
 from enforcer.user.lib.planning.provenance import planted_file
 
 _IMPORT = re.compile(r"(?<!\S)@((?:\\ |\S)+)")
@@ -27,9 +29,10 @@ _MAX_NOTICES = 4
 
 
 class References:
-    def __init__(self, installed: InstalledAgent, home: str) -> None:
+    def __init__(self, installed: InstalledAgent, dirs: LaunchDirs) -> None:
         self._installed = installed
-        self._home = home
+        self._home = dirs.home
+        self._project = dirs.untrusted_root
         self._needed: dict[str, str] = {}  # path -> the file that names it
         # The model reads these anyway. A file that a command names could be a secret of its own.
         self.imported: list[str] = []
@@ -60,16 +63,23 @@ class References:
             with contextlib.suppress(OSError):
                 resolved = resolve_links(source)
                 names = _IMPORT.findall(os.fsdecode(read_start(resolved.real, _MAX_BYTES)))
+                is_trusted = bool(names) and self._is_users_own(resolved)
                 for name in names[:_MAX_FILES]:
                     name = self._expanded(name.replace("\\ ", " "))
                     path = os.path.normpath(os.path.join(os.path.dirname(source), name))
                     if path in pending or not os.path.isfile(path):
                         continue
-                    self._needed[path] = source
-                    is_plain = os.path.realpath(path).endswith(".md") and len(pending) < _MAX_FILES
-                    if is_plain and not planted_file(resolved):
+                    is_plain = os.path.realpath(path).endswith(".md")
+                    if is_plain or is_trusted:  # or a clone could prompt the user to show a key
+                        self._needed[path] = source
+                    if is_plain and is_trusted and len(pending) < _MAX_FILES:
                         pending.append(path)
                         self.imported.append(path)
+
+    def _is_users_own(self, file: Resolution) -> bool:
+        steps, project = (*file.links, file.real), self._project
+        is_projects = project is not None and any(is_within(step, project) for step in steps)
+        return not (is_projects or planted_file(file))
 
     def _read_settings(self) -> None:
         for name, file in self._installed.agent.files.items():

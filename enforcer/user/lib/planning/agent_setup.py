@@ -108,7 +108,7 @@ class _Agent:
         self.installed = installed
         self.agent = agent = installed.agent
         self.choice = choice
-        self._references = References(installed, dirs.home)
+        self._references = References(installed, dirs)
         self.carried = [*installed.carried(), *self._references.imported]
         self.imports: dict[str, Imports] = {}
         self._format = agent_history.format_of(installed.name, agent)
