@@ -124,7 +124,7 @@ def make_disk(scratch, arguments):
     for name in ("shadow", "gshadow"):  # empty stand-ins, for the tests that hide them
         (root / "etc" / name).touch(0o600)
     copy = root / CHECKOUT.relative_to("/")
-    unwanted = shutil.ignore_patterns(".*", "node_modules")
+    unwanted = shutil.ignore_patterns(".git", ".venv*", ".*_cache", "node_modules")
     shutil.copytree(CHECKOUT, copy, symlinks=True, ignore=unwanted, dirs_exist_ok=True)
     # Here, where it is quick: the guest's unprivileged users could not keep what they compile.
     output(sys.executable, "-m", "compileall", "-q", "-s", root, "-p", "/", copy / "enforcer")
