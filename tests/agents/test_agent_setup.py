@@ -168,3 +168,14 @@ def test_no_key_or_login_is_shown_with_the_home(user):
 
     assert "ordinary" in result.stdout
     assert "REAL" not in result.stdout
+
+
+@pytest.mark.parametrize("flags", [[], ["--profile", "claude"]])
+def test_tokens_in_claudes_settings_are_not_shown_with_the_home(user, flags):
+    user.write(user.home / ".claude/CLAUDE.md", "ordinary")
+    user.write(user.home / ".claude/settings.json", '{"env": {"GH_TOKEN": "REAL-other"}}')
+
+    result = user.run("grep -rh . ~", "read ~/", flags=flags)
+
+    assert "ordinary" in result.stdout
+    assert "REAL" not in result.stdout
