@@ -124,8 +124,10 @@ class WriteLog:
         status = lstatx(path) if twins else None
         if status is None or stat.S_ISDIR(status.mode):
             return False
-        # Its change time proves little: a new link elsewhere updates it and changes no byte.
         until = latest(twins, hardlink_key(status))
+        if not until:  # as for nearly every file of a large cache, and `trusted_at` is slow
+            return False
+        # Its change time proves little: a new link elsewhere updates it and changes no byte.
         if self.trusted_at(path) >= min(until, status.changed + 1):
             return False
         if hardlink_key(status) in twins or (status.links > 1 and self._changed_during_a_run(path)):
