@@ -12,6 +12,7 @@ from tests.everyday.used_home import (
 ENVRC = """export APP_MODE=dev
 export TITLE="two words"  # a comment
 export DATA=$PWD/data
+export STAMP=$(date +%Y)
 use flavour
 source_env_if_exists .envrc.local
 """
@@ -41,9 +42,9 @@ def test_an_allowed_envrc_loads(user):
 
 def test_a_run_inherits_what_the_envrc_spells_out_and_the_user_is_told_of_the_rest(user):
     enter_project(user)
-    ran = user.run("printenv APP_MODE TITLE DATA", "write ./")
-    assert ran.stdout == "dev\ntwo words\n"
-    assert "DATA" in ran.stderr
+    ran = user.run("printenv APP_MODE TITLE DATA STAMP", "write ./")
+    assert ran.stdout == f"dev\ntwo words\n{user.project}/data\n"
+    assert "STAMP" in ran.stderr
     assert inside(user, SHOW) == "dev\nmint\n"
     assert_no_secret_inside(user)
 

@@ -116,7 +116,7 @@ class ToolSetup:
         for exports in (each for each in tool.exports if each.when in self._host):
             for file in filter(None, map(self._places.expand, exports.files)):
                 path = os.path.join(self._dirs.base, file)
-                self.exporters.append(Exporter(self._places.tool, path, exports.pattern))
+                self.exporters.append(Exporter(path, exports.pattern))
         wild = [pattern for pattern in tool.passed if "*" in pattern]
         for name, value in self._host.items():
             is_matched = any(matches(pattern, name) for pattern in wild)
