@@ -97,6 +97,7 @@ class ViewSection(Section):
 class EnvironmentSection(Section):
     passed: list[VariablePattern] = Field(default=[], alias="pass")
     set: dict[Variable, Text] = {}
+    unneeded: list[VariablePattern] = []  # the launch does not say that the run lacks these
 
 
 class Profile(Section):

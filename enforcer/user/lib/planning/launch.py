@@ -123,7 +123,12 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
     hiding = Hiding(profile.view.hide, dirs)
     view, unseen = plan_view(launch, profile.view, offers, dirs, variables, forbidden, hiding)
     exported, missed = tool_exports.inherit(
-        tools.exporters, launch.environment, variables, view, dirs.project
+        tools.exporters,
+        launch.environment,
+        variables,
+        view,
+        dirs.project,
+        profile.environment.unneeded,
     )
     variables |= exported
     if "/tmp" in view.visible:

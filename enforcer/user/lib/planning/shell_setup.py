@@ -14,6 +14,7 @@ from enforcer.protocol.plan import Plan
 from enforcer.user.lib.planning import run_sight
 from enforcer.user.lib.planning.offers import PATH, patterns_of
 from enforcer.user.lib.planning.provenance import trusted_file
+from enforcer.user.lib.planning.shell_words import one_assignment_per_line
 
 MAX_BYTES = 256 * 1024  # of one file
 _START_UP_FILES = (".bashrc", ".zshrc")
@@ -66,7 +67,7 @@ def _script(plan: Plan, start_up_file: str) -> str:
             continue
         lines += _loaders(plan, text)
         missing |= {keyword or plain: name for keyword, plain in _FUNCTION.findall(text)}
-        for alias, *spellings in _ALIAS.findall(text):
+        for alias, *spellings in _ALIAS.findall(one_assignment_per_line(text)):
             if _PLAIN_COMMAND.fullmatch(command := "".join(spellings)):
                 aliases[alias] = command
             else:
