@@ -5,6 +5,7 @@ BASHRC = f"""export APP_MODE=dev API_TOKEN={SECRET}
 export HISTSIZE=9
 alias say='echo plain'
 alias db='mysql -p{SECRET}'
+alias joined='echo half'" and half"
 alias cat='cat --key {SECRET}'
 greet() {{
     echo hello; : {SECRET}
@@ -23,10 +24,10 @@ def test_a_login_shell_has_the_path_and_plain_aliases_and_no_secret(user):
     shell = ["bash", "-O", "expand_aliases", "-lc"]
     script = "env true; say; also more | cat"
 
-    ran = user.run([*shell, f"{script}; grep -r {SECRET} ~; greet; db"])
+    ran = user.run([*shell, f"{script}; grep -r {SECRET} ~; greet; joined; db"])
     assert (ran.returncode, ran.stdout) == (127, "mine\nplain\nmore\n")
     assert "the run does not get APP_MODE; to pass one in, add --env APP_MODE" in ran.stderr
-    assert ran.stderr.count("add --grant 'read ~/.bashrc'") == 2
+    assert ran.stderr.count("add --grant 'read ~/.bashrc'") == 3
 
     assert user.run([*shell, "greet"], "read ~/.bashrc").stdout == "hello\n"
 

@@ -26,7 +26,9 @@ _KEEP_PATH = rb"""_path=$(tr '\0' '\n' </proc/$$/environ | sed -n 's/^PATH=//p')
 PATH=${_path:+$_path:}$PATH
 unset _path
 """
-_ALIAS = re.compile(r"""^alias ([\w.][\w.-]*)=(?:'([^'\n]*)'|"([^"\n]*)"|(\S*))""", re.M | re.A)
+_ALIAS = re.compile(
+    r"""^alias ([\w.][\w.-]*)=(?:(?:'([^'\n]*)'|"([^"\n]*)")(?![^\s;])|(\S*))""", re.M | re.A
+)
 _FUNCTION = re.compile(r"^(?:function +([A-Za-z][\w-]*)|([A-Za-z][\w-]*) *\(\))", re.M | re.A)
 # A program, its subcommands, then options. No option has a value, which might be a password.
 _PLAIN_COMMAND = re.compile(
