@@ -17,6 +17,7 @@ from enforcer.authority.sources import Source
 from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX, Ending, Grant, State
 from enforcer.text import printable, quoted
 
+UNREVIEWED = "that grant also lets protected files there land unreviewed"
 ONLY_OUTSIDE = "a protected file can be deleted, moved or linked to only outside a run"
 _ACTIONS = {
     "read": "reading",
@@ -157,6 +158,11 @@ def for_removal(state: State, denial: Denial, effect: Effect) -> Denial:
     """Names both grants, because some tools save a file by unlinking it first."""
     tree = selection_to_delete(state, effect)
     rest = f", or deleting it with {as_flag(tree)}" if tree else f"; {ONLY_OUTSIDE}"
+    path, anchor = effect.fields["path"], effect.protected_by
+    is_inside = anchor not in (None, KINDS["path"].literal(path + "/"))
+    # Git's sample hooks are not protected, but their directory is.
+    if tree and (is_inside or path.endswith(".sample")):
+        rest += f" ({UNREVIEWED})"
     replacing = as_flag(denial.selection or "")
     remedy = f"from outside the sandbox, allow replacing it with {replacing}{rest}"
     return denial._replace(remedy=remedy, remedy_kind="removal", to_delete=tree)

@@ -72,6 +72,13 @@ def test_harmless_names_do_not_earn_a_grant_of_a_protected_directory(user):
     assert flags_in(ran.stderr) == [f"write {path}" for path in (*files, "out/")]
 
 
+def test_a_tree_that_names_the_hooks_comes_with_a_warning(user):
+    user.bare("mkdir -p .git/hooks d; touch .git/hooks/{a,b}.sample d/{a,b}")
+    script = "cd {}; rm -f a{end}; mv b{end} c{end}"
+    assert user.run(script.format(".git/hooks", end=".sample")).stderr.count("unreviewed") == 2
+    assert "unreviewed" not in user.run(script.format("d", end="")).stderr
+
+
 def test_names_stay_as_they_are_in_a_tree():
     refused = {rf'write "my \\* é/{name}"': False for name in "abc"}
     assert set(suggestions.trees_for(STATE, refused).values()) == {r'write "my \\* é/"'}

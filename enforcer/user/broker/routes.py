@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import NoReturn
 
 from enforcer.authority.codes import Code
-from enforcer.authority.denials import ONLY_OUTSIDE, Denial, allowed_by
+from enforcer.authority.denials import ONLY_OUTSIDE, UNREVIEWED, Denial, allowed_by
 from enforcer.authority.selections import as_flag
 from enforcer.kernel.files import open_unlinked
 from enforcer.kernel.filesystems import is_kernel_interface
@@ -197,7 +197,12 @@ class WriteRouter:
                 self._monitor.refuse(call, path, denial._replace(code="protected"))
         cause = f"{what}, so {quoted(paths[0])} needs a tree grant"
         tree = os.path.commonpath([os.path.dirname(path.rstrip("/")) for path in ends])
-        self._monitor.refuse(call, paths[0], self._needs_tree(tree, cause))
+        denial = self._needs_tree(tree, cause)
+        if (around := self._guard.protection(tree)) and not self._guard.rules.is_around_project(
+            around
+        ):
+            denial = denial._replace(code="protected", cause=f"{denial.cause} ({UNREVIEWED})")
+        self._monitor.refuse(call, paths[0], denial)
 
     def _may_hold_hidden(self, call: Call, resolved: ResolvedPath) -> bool:
         """Git has to be able to rewrite a hidden file that it tracks, now or on another branch."""
