@@ -143,3 +143,13 @@ def test_what_tools_shrug_off_is_only_in_the_journal(user):
     assert "/.git/" in paths and "/pytest-cache-files-" in paths
     assert user.run("git status", flags=["--ask"]).returncode == 0
     assert not user.journal("asked")
+
+
+def test_a_save_in_a_directory_outside_the_view_is_named_by_its_target(user):
+    notes = user.mkdir(user.home / "notes")
+    save = "cd; t=notes/a.json.$RANDOM$$c0ffee.tmp; echo 1 > $t && mv $t notes/a.json"
+
+    assert "--grant 'write ~/notes/a.json'" in user.run(save).stderr
+    assert not any(notes.iterdir())
+    user.run(save, "write ~/notes/a.json")
+    assert (notes / "a.json").read_text() == "1\n"

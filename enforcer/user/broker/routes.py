@@ -19,6 +19,7 @@ from enforcer.user.broker.layout import Layout, Zone
 from enforcer.user.broker.monitor_client import MonitorClient, StandingTree
 from enforcer.user.broker.moved_roots import MovedRoots
 from enforcer.user.broker.resolve import ResolvedPath
+from enforcer.user.broker.temps import derived_target
 from enforcer.user.broker.trapped_call import Call, fail
 from enforcer.user.lib.guard.door import write_selection
 from enforcer.user.lib.guard.guard import Guard
@@ -167,7 +168,8 @@ class WriteRouter:
         except FileNotFoundError:
             # It may well exist on the host. Then the true answer is a refusal, with its remedy.
             if self._layout.zone(path) is Zone.SKELETON:
-                self._monitor.require_allowed(call, path)
+                target = None if self._monitor.was_granted(path) else derived_target(path)
+                self._monitor.require_allowed(call, target or path)
             raise
 
     def refuse_uncounted(
