@@ -190,3 +190,22 @@ def test_a_variable_that_leads_into_the_project_is_unset(user, venv, is_kept):
     env = {"NOTES_TOKEN": TOKEN, "VIRTUAL_ENV": str(user.mkdir(user.home / venv))}
     with Client(user, env=env) as client:
         assert ("venv." if is_kept else "unset.") in client.ask("tools/list")["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("cache", "grant", "starts"),
+    [(".npm/_npx", "./", False), (".other", "./", True), (".other", "~/.other/", False)],
+)
+def test_a_hard_link_counts_only_in_the_cache_of_the_servers_own_client(user, cache, grant, starts):
+    package = user.write(user.home / cache / "package.js")
+    user.bare(f"ln {package} twin")
+    leave(user, f"echo planted >> {'twin' if grant == './' else package}", f"write {grant}")
+    declare(
+        user,
+        f"""tools.other = {{ programs = ["sh"], caches = ["~/.other"] }}
+        [mcp.notes]
+        command = ["npx", "notes"]
+        grants = ["read {user.outside}/"]""",
+    )
+    ran = user.run("echo started", flags=["--profile", "tools"])
+    assert (ran.stdout, "package.js" in ran.stderr) == ("started\n" * starts, not starts)

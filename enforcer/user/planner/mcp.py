@@ -103,7 +103,9 @@ class McpServers:
         plan, caches = self._plan, self._prepared.profile.view.caches
         indexes, files = self._client_config(offers) if offers else ({}, {})
         server = server.model_copy(update={"environment": indexes | server.environment})
-        server, needs = mcp_needs.of_any(server, offers, caches, self._dirs)
+        server, needs = mcp_needs.of_any(
+            server, offers, caches, self._prepared.cache_users, self._dirs
+        )
         if imported:
             server, needs = mcp_needs.of_imported(server, needs, imported, plan, self._dirs)
         start = self._planner.start(name, server, needs)

@@ -60,6 +60,7 @@ class PreparedLaunch(NamedTuple):
     accounts: Sequence[ChosenAccount] = ()  # they hold real keys
     imports: Mapping[str, Imports] = {}
     ceiling: Ceiling | None = None
+    cache_users: Mapping[str, list[str]] = {}
 
 
 def warm_up() -> None:
@@ -187,7 +188,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
     plan = outside_dependencies.apply(shell_setup.apply(git_setup.apply(plan)), dirs)
     plan = _without_granted_caches(agents.apply(plan, operations, roster))
     return PreparedLaunch(
-        plan, profile, schemas, hiding, roster, agents.choices, agents.imports, ceiling
+        plan, profile, schemas, hiding, roster, agents.choices, agents.imports, ceiling, tools.users
     )
 
 

@@ -53,21 +53,22 @@ _SECRET_FILE = re.compile(
 class Runner(NamedTuple):
     """A program that fetches a package and starts it."""
 
+    client: str  # as its tool's description names it
     selection: str
     offline: Mapping[str, str]  # makes it use what it has, where it would first ask the registry
 
 
-_NPM = Runner("npm.download npm", {"npm_config_offline": "true"})
-_UV = Runner("pypi.download uv", {"UV_OFFLINE": "1"})
+_NPM = Runner("npm", "npm.download npm", {"npm_config_offline": "true"})
+_UV = Runner("uv", "pypi.download uv", {"UV_OFFLINE": "1"})
 _RUNNERS = {
     "npx": _NPM,
     "npm": _NPM,
-    "pnpx": _NPM._replace(offline={}),
-    "pnpm": _NPM._replace(offline={}),
-    "bunx": _NPM._replace(offline={}),
+    "pnpx": _NPM._replace(client="pnpm", offline={}),
+    "pnpm": _NPM._replace(client="pnpm", offline={}),
+    "bunx": _NPM._replace(client="bun", offline={}),
     "uvx": _UV,
     "uv": _UV,
-    "pipx": Runner("pypi.download pip", {}),
+    "pipx": Runner("pip", "pypi.download pip", {}),
 }
 
 

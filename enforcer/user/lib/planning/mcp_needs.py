@@ -29,14 +29,20 @@ _USUAL_PLACES = (".{}", ".{}-mcp", ".config/{}", ".config/{}-mcp", ".local/share
 
 
 def of_any(
-    server: Server, offers: Sequence[Offer], caches: Sequence[str], dirs: LaunchDirs
+    server: Server,
+    offers: Sequence[Offer],
+    caches: Sequence[str],
+    cache_users: Mapping[str, list[str]],
+    dirs: LaunchDirs,
 ) -> tuple[Server, Needs]:
     """A runner such as npx takes the server from the user's cache, unless it may download."""
     if (runner := mcp_commands.runner_of(server.command)) is None:
         return server, Needs(offers)
     if not _may_download(runner, offers):
         server = server.model_copy(update={"environment": {**runner.offline, **server.environment}})
-    return server, Needs(offers, installs=sorted(view_additions.for_readable(caches, dirs).visible))
+    installs = sorted(view_additions.for_readable(caches, dirs).visible)
+    others = [path for path, users in cache_users.items() if users and runner.client not in users]
+    return server, Needs(offers, installs=installs, other_caches=others)
 
 
 def of_imported(
@@ -77,6 +83,7 @@ def of_imported(
         cwd=cwd or None,
         code=list(dict.fromkeys(code)),
         installs=[*needs.installs, *installs],
+        other_caches=needs.other_caches,
     )
 
 

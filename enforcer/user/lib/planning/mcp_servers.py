@@ -60,6 +60,7 @@ class Needs(NamedTuple):
     cwd: str | None = None  # where it must start
     code: Sequence[str] = ()  # to show it: what its script imports
     installs: Sequence[str] = ()  # directories from which its program takes the server
+    other_caches: Sequence[str] = ()  # those among them that belong to other package clients
 
     def is_privileged(self, server: Server) -> bool:
         return bool(server.credentials or self.offers or self.holds_secret)
@@ -177,6 +178,7 @@ class ServerPlanner:
         if problem := self._writable_code(exposed):
             raise EnforcerError(f"mcp.{name}: {problem}")
         code.installs |= whole | {path for path in needs.code if path.endswith("/node_modules")}
+        code.unlinked.update(needs.other_caches)
         code.beside |= {path: True for path in needs.code if path not in code.installs}
         self.code += filter(_is_owned_by_user, needs.code)
 

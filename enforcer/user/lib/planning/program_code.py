@@ -16,6 +16,7 @@ from enforcer.user.lib.planning.provenance import (
     planted_below,
     planted_file,
 )
+from enforcer.user.lib.writelog import lookup
 
 VENV_HOME = re.compile(r"^home *= *(/[^\r\n]*)", re.MULTILINE)
 _JAVASCRIPT = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
@@ -36,6 +37,9 @@ class ProgramCode:
 
     files: set[str] = field(default_factory=set)
     installs: set[str] = field(default_factory=set)  # directories in which every file is code
+    # Installs that are searched only if a run could write there by name. A file that a run wrote
+    # through a hard link is one of another client's packages, and these can be very large.
+    unlinked: set[str] = field(default_factory=set)
     searched: set[str] = field(default_factory=set)  # directories on PATH
     # Paths at which only modules count -> whether all below count too, or only packages.
     beside: dict[str, bool] = field(default_factory=dict)
@@ -75,7 +79,8 @@ class ProgramCode:
 
     def _check_all(self) -> Iterator[Untrusted | None]:
         for directory in sorted(self.installs):
-            yield planted_below(directory)
+            if directory not in self.unlinked or lookup.current().reaches_by_name(directory):
+                yield planted_below(directory)
         for file in sorted(self.files):
             yield planted_file(resolve_links(file), installs=True)
         for directory in sorted(self.searched):

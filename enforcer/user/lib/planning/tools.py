@@ -30,6 +30,7 @@ class ToolSetup:
         self.environments: list[str] = []
         self.references: list[Reference] = []
         self.exporters: list[Exporter] = []
+        self.users: dict[str, list[str]] = {}  # of each cache, as its descriptions' `programs`
         self._host, self._dirs = host, dirs
         self._view: dict[str, list[str]] = {
             "readable": [],
@@ -95,7 +96,8 @@ class ToolSetup:
 
     def _add(self, tool: Tool) -> None:
         for place in tool.caches:
-            self._add_cache(place)
+            for path in self._add_cache(place):
+                self.users.setdefault(path, []).extend(tool.programs)
         for place in tool.environments:
             self.environments += self._add_cache(place)
         for place in tool.private:

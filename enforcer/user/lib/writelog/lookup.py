@@ -84,12 +84,16 @@ class WriteLog:
 
     def reaches(self, directory: str) -> bool:
         """Whether any run could write in this directory, or below it, by any name."""
-        names = self._names(directory)
         status = lstatx(directory) if self._summary.twins else None
         # The system's trees are large, and hold no file that this user's runs could write.
-        return (status is not None and (status.uid != 0 or os.getuid() == 0)) or any(
+        may_be_linked = status is not None and (status.uid != 0 or os.getuid() == 0)
+        return may_be_linked or self.reaches_by_name(directory)
+
+    def reaches_by_name(self, directory: str) -> bool:
+        """Like `reaches`, but not through a hard link elsewhere."""
+        return any(
             is_within(name, place) or is_within(place, name)
-            for name in names
+            for name in self._names(directory)
             for place in self._patterns
         )
 
