@@ -61,7 +61,8 @@ def observe(kind: "sandbox.ObservedKind", tool: str, text: str, ask: "sandbox.As
 def _add_protection(preview: "sandbox.Preview", path: str, run: "sandbox.RunInfo") -> None:
     """Marks a write to a protected path. The rules are slow to load, so only likely paths are
     looked up here; the broker checks every path."""
-    named = (*run["protected"], *run["held"], *run["protected_paths"])
+    listed = (*run["protected"], *run["held"], *run["protected_paths"])
+    named = (max(name.split("*"), key=len) for name in listed)
     if "/." not in path.removeprefix(run["project"] or "") and not any(n in path for n in named):
         return
     from enforcer.authority.kinds.base import escape

@@ -27,6 +27,43 @@ def test_a_tool_that_works_through_the_shell_brings_versions_and_plain_variables
     assert "private copy" not in idle.stderr
 
 
+def test_held_names_may_have_a_wildcard_and_outlast_their_tool_being_left_out(user, describe):
+    describe('enabled = false\nheld = ["fetch.*.rc", "conf/f[*"]')
+    old = user.write("fetch.old.rc", "mine\n")
+    held = ["Fetch.dev.rc", "a/conf/f[1", ".config/direnv/lib/a.sh", ".config/husky/init.sh"]
+    free = ["fetch.rc", "fetch.dev.rc.txt", "a/f[1", "a/conf/f1"]
+    script = "mkdir -p a/conf .config/direnv/lib .config/husky; "
+    script += "".join(f"echo new > '{name}'; " for name in (*held, *free, old.name))
+
+    done = user.run(script + "mkdir b; echo new > 'b/f[2'; mv b conf", "write ./")
+    assert "set aside" not in done.stderr
+    assert old.read_text() == "mine\n"
+    assert [name for name in (*held, "conf/f[2", *free) if (user.project / name).exists()] == free
+
+
+def test_no_copy_of_settings_brings_in_a_hidden_file(user, describe):
+    keys = 'settings = ["~/.fetch/*"]\nsecrets = ["~/.fetch/auth", "~/.pylintrc"]\n'
+    keys += '[tools.npm]\nmarkers = ["~/.npmrc"]\n'
+    describe(keys + '[view]\nhide = ["~/.npmrc", "~/private", ".prettierrc"]')
+    for name in (".fetch/auth", ".pylintrc", ".npmrc", "private/template", "project/.prettierrc"):
+        user.write(user.home / name, "name=secret\n")
+    user.write(user.home / ".fetch/plain", "plain\n")
+    user.write(user.home / "private/more", "[user]\nname = secret\n")
+    settings = "[commit]\ntemplate = ~/private/template\n[include]\npath = ~/private/more\n"
+    user.write(user.home / ".gitconfig", settings)
+    user.bare("git init -q")
+    user.run("git init -q sub", "write ./")
+    user.run("rm -rf sub/.git", "write ./")
+
+    script = "grep -rhs secret ~ /run/enforcer/git; cat ~/.fetch/plain; git config commit.template"
+    for grants in ([], ["read ~/"]):
+        done = user.run(script, *grants, cwd=user.project / "sub")
+        assert done.stdout.endswith("plain\n~/private/template\n")
+        assert "=secret" not in done.stdout
+        assert "= secret" not in done.stdout
+        assert '"secret"' not in done.stdout
+
+
 def test_each_name_on_a_line_counts_and_an_unneeded_variable_is_not_named(user):
     exports = """export A="x B=y" C=$(date -u) CLOUD_ZONE=1 DO_NOT_TRACK=1 D=4 # E=5\n"""
     user.write(user.home / ".bashrc", exports + "alias one='echo a' two='echo b'\n")

@@ -7,6 +7,7 @@ listed names up as a tool would, asks git itself, and scans the project again.
 import contextlib
 import errno
 import os
+import re
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -152,12 +153,27 @@ class RunChanges:
     def look_up(self, listed: Sequence[str]) -> Iterator[ReachedFile]:
         """All that a tool reaches by these names, from the directories that had a change."""
         by_first: dict[str, list[str]] = {}
-        for name in listed:
+        for name in (name for name in listed if "*" not in os.path.basename(name)):
             by_first.setdefault(name.partition("/")[0].casefold(), []).append(name)
+        wild = [os.path.split(name) for name in listed if "*" in os.path.basename(name)]
+        lasts = [(above, names.wildcard(last.casefold())) for above, last in wild]
         for directory in self._tool_directories():
+            present = {"", *map(str.casefold, self.entries(directory))}
+            for above, last in lasts:
+                if above.partition("/")[0].casefold() in present:
+                    yield from self._reach_matching(directory, above, last)
             for entry in self.entries(directory):
                 for name in by_first.get(entry.casefold(), ()):
                     yield from self.reach(directory, entry + name[len(entry) :], name)
+
+    def _reach_matching(
+        self, directory: str, above: str, last: re.Pattern[str]
+    ) -> Iterator[ReachedFile]:
+        real = self.host.follow(directory, above).real if above else directory
+        for entry in self.entries(real) if real in self.directories else ():
+            if last.match(entry.casefold()):
+                name = os.path.join(above, entry)
+                yield from self.reach(directory, name, name)
 
     def reach(
         self, directory: str, text: str, name: str, source: str = ""

@@ -1,5 +1,7 @@
 """The names that tools outside a run obey. Each counts at any depth, and in any letter case."""
 
+import fnmatch
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 # A run's content for these waits for `enforcer accept`. So does git's: see gitfiles.py.
@@ -14,6 +16,7 @@ HELD = """
     .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .profile .envrc
     .zshrc .zshenv .zprofile .zlogin .zlogout .config/fish
     .gitconfig .config/git .lfsconfig .ssh .config/systemd .config/autostart
+    .direnvrc .config/direnv .huskyrc .config/husky
 """.split()  # noqa: SIM905
 
 # These run later or steer an agent, but are everyday work. They land, and the user is told.
@@ -51,18 +54,35 @@ def is_exempt(path: str) -> bool:
     return not EXEMPT.isdisjoint(path.casefold().split("/"))
 
 
+def wildcard(part: str) -> re.Pattern[str]:
+    """To `match` a whole component. Only `*` is special."""
+    return re.compile(fnmatch.translate(re.sub(r"[?\[]", r"[\g<0>]", part)))
+
+
 class NameList:
-    """A list of names, each of one or more path components. Queries must be case-folded."""
+    """A list of names, each of one or more path components. Queries must be case-folded.
+
+    In a name's last component, `*` stands for any text.
+    """
 
     def __init__(self, names: Iterable[str]) -> None:
         self.spelled = list(dict.fromkeys(name.strip("/") for name in names))
         self._by_first: dict[str, list[list[str]]] = {}
         self.first_parts = self._by_first.keys()
         self.parts: set[str] = set()
+        self._wild: list[tuple[list[str], re.Pattern[str]]] = []
         for name in self.spelled:
             parts = name.casefold().split("/")
-            self._by_first.setdefault(parts[0], []).append(parts)
             self.parts.update(parts)
+            if "*" in parts[-1]:
+                self._wild.append((parts[:-1], wildcard(parts[-1])))
+            else:
+                self._by_first.setdefault(parts[0], []).append(parts)
+        self._any_wild = re.compile("|".join(last.pattern for _, last in self._wild) or "(?!)")
+
+    def has_wildcard_for(self, parts: Iterable[str]) -> bool:
+        """What `parts` cannot tell: whether one of these matches a component with a `*`."""
+        return bool(self._wild) and any(map(self._any_wild.match, parts))
 
     def find(self, path: Sequence[str], before: int) -> Iterator[slice]:
         """The names in the path that start before this index."""
@@ -70,6 +90,10 @@ class NameList:
             for parts in self._by_first.get(first, ()):
                 if path[at : at + len(parts)] == parts:
                     yield slice(at, at + len(parts))
+            for above, last in self._wild:
+                end = at + len(above)
+                if end < len(path) and path[at:end] == above and last.match(path[end]):
+                    yield slice(at, end + 1)
 
     def ends(self, path: Sequence[str]) -> bool:
         return any(found.stop == len(path) for found in self.find(path, len(path)))

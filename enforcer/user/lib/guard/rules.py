@@ -76,7 +76,7 @@ class Rules:
         self._strict = NameList([*names.OWN, *strict])
         self._held = NameList([*names.HELD, *held])
         self._hooks = NameList([])
-        self.name_parts = self._strict.parts | self._held.parts | _GIT_NAMES
+        self._name_parts = self._strict.parts | self._held.parts | _GIT_NAMES
         # All of these are case-folded, since the file system may be.
         self._pins: dict[str, Fact] = {}
         self._programs: dict[str, Fact] = {}
@@ -96,7 +96,7 @@ class Rules:
             if fact.kind == "hooks":
                 hooks = (f"{fact.path}/{hook}" for hook in gitfiles.HOOKS)
                 self._hooks = NameList([*self._hooks.spelled, *hooks])
-                self.name_parts = self.name_parts | self._hooks.parts
+                self._name_parts = self._name_parts | self._hooks.parts
             if fact.kind == "opened":
                 self._opened.add(folded)
             if fact.kind == "twin":
@@ -133,7 +133,7 @@ class Rules:
     def protections(self, path: str, link: str | None = None) -> list[Protection]:
         folded = path.casefold()
         found = [*self._pinned(path, folded, link)]
-        if "/" + OWN_PREFIX in folded or not self.name_parts.isdisjoint(folded.split("/")):
+        if "/" + OWN_PREFIX in folded or self.has_name_part(folded.split("/")):
             found += self._named(path, folded)
             if not found and self._hooks.ends(folded.split("/")):
                 found.append(Protection(path, _GIT_HOOK))
@@ -150,6 +150,14 @@ class Rules:
             if self.is_repository("/".join(directory), adding=rest.partition("/")[0]):
                 found.append(Protection(path, GIT_STATE, shape=shape))
         return found
+
+    def has_name_part(self, parts: Sequence[str]) -> bool:
+        """Whether one of these case-folded components occurs in a protected name."""
+        return (
+            not self._name_parts.isdisjoint(parts)
+            or self._held.has_wildcard_for(parts)
+            or self._strict.has_wildcard_for(parts)
+        )
 
     def is_around_project(self, protection: Protection) -> bool:
         """`write ./` names such a directory, but not the protected names in the project."""

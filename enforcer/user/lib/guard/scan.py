@@ -56,7 +56,7 @@ class Scan:
                 if not FLAGGED_NAMES.first_parts.isdisjoint(present):
                     self.flagged_directories.append(directory)
                 for name, is_directory, is_link in entries:
-                    if not (is_directory or is_link or name.casefold() in rules.name_parts):
+                    if not (is_directory or is_link or rules.has_name_part([name.casefold()])):
                         continue
                     if name.startswith(OWN_PREFIX):
                         continue  # a staged file or a backup of ours, which no tool obeys
@@ -69,7 +69,7 @@ class Scan:
                         continue
                     elif deep:
                         pending += [] if is_skipped(path) else [path]
-                    elif any(rules.below(path)) and name.casefold() in rules.name_parts:
+                    elif any(rules.below(path)) and rules.has_name_part([name.casefold()]):
                         pending.append(path)
 
     def link(self, path: str, target: str) -> None:

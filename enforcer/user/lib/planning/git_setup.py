@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from enforcer.authority.kinds.base import escape
 from enforcer.config.files import read_start, resolve_links
@@ -57,11 +57,13 @@ _WITHHELD = "echo 'enforcer: this git setting may hold a token, so the run lacks
 
 
 class GitSetup:
-    def __init__(self, dirs: LaunchDirs, environment: Mapping[str, str]) -> None:
-        """Raises EnforcerError."""
+    def __init__(
+        self, dirs: LaunchDirs, environment: Mapping[str, str], hidden: Collection[str]
+    ) -> None:
+        """`hidden` is what the user's own profiles hide. Raises EnforcerError."""
         self._dirs = dirs
         self._environment = environment
-        self._sources = sources = Sources(dirs, environment)
+        self._sources = sources = Sources(dirs, environment, hidden)
         self._repository = git.repository_of(dirs)
         self._files: dict[str, bytes] = {}
         self._copied: dict[str, str] = {}  # a path that a setting names -> that of its copy
@@ -238,6 +240,8 @@ class GitSetup:
         """A copy, since such a file often lies in a hidden directory, such as ~/.ssh."""
         named = path = self._sources.expanded(setting.value)
         if run_sight.can_read(plan, path) or not self._is_users(setting):
+            return None
+        if setting.key != SIGNING_KEY and self._sources.is_hidden(path):
             return None
         if setting.key == SIGNING_KEY and os.path.isfile(f"{path}.pub"):
             path += ".pub"  # given that, ssh-keygen has the agent sign

@@ -7,11 +7,12 @@ run's git decides it anew for each repository and branch.
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from enforcer.config.files import resolve_links
 from enforcer.errors import EnforcerError
 from enforcer.paths import SYSTEM_PATH, is_within
+from enforcer.protocol.view_paths import within_any
 from enforcer.text import quoted
 from enforcer.user.lib.guard.gitfiles import is_include
 from enforcer.user.lib.planning import git_config
@@ -35,9 +36,12 @@ _GITDIR = re.compile(r"(includeif\.gitdir(?:/i)?:)(.*)\.path", re.DOTALL)
 
 
 class Sources:
-    def __init__(self, dirs: LaunchDirs, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, dirs: LaunchDirs, environment: Mapping[str, str], hidden: Collection[str]
+    ) -> None:
         """Raises EnforcerError."""
         self._dirs = dirs
+        self._hidden = hidden
         self._typed_cwd = environment.get("PWD", "")
         self._includes = 0
         self.copies: dict[str, Settings] = {}  # by their path in the run
@@ -78,6 +82,10 @@ class Sources:
         root, resolved = self._dirs.untrusted_root, resolve_links(path)
         return any(root and is_within(step, root) for step in (*resolved.links, resolved.real))
 
+    def is_hidden(self, path: str) -> bool:
+        """Whether the user's own profiles hide it, so that it must not be copied."""
+        return bool(self._hidden) and within_any(os.path.realpath(path), self._hidden)
+
     def _top(self, file: str) -> Settings:
         return self._load(file, 0) if is_present(trusted_path(file)) else []
 
@@ -112,7 +120,7 @@ class Sources:
         return [Setting(key, copy, include.file)]
 
     def _may_follow(self, include: Setting, file: str) -> bool:
-        if not os.path.isabs(file):
+        if not os.path.isabs(file) or self.is_hidden(file):
             return False
         if include.file in self.doubted:
             self.unfollowed[file] = self.doubted[include.file]

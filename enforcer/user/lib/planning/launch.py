@@ -45,6 +45,7 @@ from enforcer.user.lib.planning.hiding import Hiding
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs, locate
 from enforcer.user.lib.planning.mcp_roster import Roster
 from enforcer.user.lib.planning.offers import patterns_of, resolve_selection
+from enforcer.user.lib.planning.own_hiding import hidden_by_user
 from enforcer.user.lib.planning.profile_files import LoadedProfile
 from enforcer.user.lib.planning.tools import ToolSetup
 from enforcer.user.lib.planning.view import plan_view
@@ -96,6 +97,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
 
     offers = profile_offers(files, operations, dirs, forbidden, launch.environment, ceiling)
     offers += roster.offers()
+    hidden = hidden_by_user(profile.view.hide, dirs)
     tools = ToolSetup(agents.extend(profile), launch.environment, dirs)
     profile = _with_hide_patterns_per_base(tools.profile, dirs)
     offers += agents.offers(operations, forbidden)
@@ -119,7 +121,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
     variables = environment.variables(
         profile.environment, launch.environment, dirs, launch.variables
     )
-    git_setup = GitSetup(dirs, launch.environment)
+    git_setup = GitSetup(dirs, launch.environment, hidden)
     profile = git_setup.extend(profile, ceiling)
     hiding = Hiding(profile.view.hide, dirs)
     view, unseen = plan_view(launch, profile.view, offers, dirs, variables, forbidden, hiding)

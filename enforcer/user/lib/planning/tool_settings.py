@@ -9,10 +9,10 @@ from enforcer.config.tools import Settings, Source
 from enforcer.paths import is_within, lineage
 from enforcer.protocol.view_paths import OWN_TREES, within_any
 from enforcer.text import quoted
-from enforcer.user.lib.planning import hide_search, profile_files
+from enforcer.user.lib.planning import hide_search
 from enforcer.user.lib.planning.hiding import how_to_show
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs
-from enforcer.user.lib.planning.profile_files import ProfileFile
+from enforcer.user.lib.planning.own_hiding import hidden_by_user
 from enforcer.user.lib.planning.tool_places import MAX_MATCHES, Places, matching
 from enforcer.user.lib.planning.view_additions import absolute_patterns
 
@@ -21,10 +21,13 @@ _LOGIN = re.compile(r"""(?<=://)(?!git@)(?:[^/\s"'<>]|'(?![,\]}]))*@""")
 
 
 class SettingsCopies:
-    def __init__(self, places: Places, hide: Sequence[str], dirs: LaunchDirs) -> None:
+    def __init__(
+        self, places: Places, hide: Sequence[str], secrets: Sequence[str], dirs: LaunchDirs
+    ) -> None:
+        """`hide` are the profiles' patterns, and `secrets` those of all tools."""
         self.withheld: list[str] = []  # originals that hold more than the run may read
         self.absent: list[str] = []  # where the user has none, and a run may make one
-        self._places, self._hide, self._dirs = places, hide, dirs
+        self._places, self._hide, self._secrets, self._dirs = places, hide, secrets, dirs
         self._texts: dict[str, str] = {}  # by real path
         self._spellings: dict[str, str] = {}  # path in the run -> real path
 
@@ -36,7 +39,8 @@ class SettingsCopies:
         for place in (settings.file, *settings.files):
             for path in self._originals(place):
                 if os.path.isfile(path) and not within_any(path, OWN_TREES):
-                    self._copy(path, settings)
+                    if not self._is_hidden(os.path.realpath(path), place, settings):
+                        self._copy(path, settings)
                 elif is_within(path, self._dirs.home):
                     self.absent.append(path)
 
@@ -60,8 +64,7 @@ class SettingsCopies:
                 self._places.tell(f"{cause}; {how_to_show(path, self._dirs)}")
 
     def _copy(self, path: str, settings: Settings) -> None:
-        if within_any(real := os.path.realpath(path), self._hidden_by_user):
-            return
+        real = os.path.realpath(path)
         if (text := self._places.read(path)) is None:
             # A cache or a wide grant would show it whole.
             if (settings.keep or settings.redact) and self._places.followed(path):
@@ -81,13 +84,26 @@ class SettingsCopies:
         if kept != text:
             self.withheld.append(path)
 
+    def _is_hidden(self, real: str, place: Sequence[Source], settings: Settings) -> bool:
+        """Of a secret file, there is a copy only if a table names it and says what to take out."""
+        if within_any(real, self._hidden_by_user):
+            return True
+        if any("*" in (source.path or "") for source in place):
+            return within_any(real, self._all_hidden)
+        return not (settings.keep or settings.redact) and within_any(real, self._secret_files)
+
     @cached_property
     def _hidden_by_user(self) -> set[str]:
-        """The shipped profile hides some settings too, but only for the secrets in them."""
-        default = ProfileFile("default", f"{profile_files.SHIPPED}/default.toml", "shipped")
-        shipped = profile_files.load(default).profile.view.hide
-        own = [p for p in self._hide if p.startswith(("/", "~/")) and p not in shipped]
-        return hide_search.search(absolute_patterns(own, self._dirs), self._dirs).paths
+        return hidden_by_user(self._hide, self._dirs)
+
+    @cached_property
+    def _secret_files(self) -> set[str]:
+        return hide_search.search(self._secrets, self._dirs).paths
+
+    @cached_property
+    def _all_hidden(self) -> set[str]:
+        patterns = absolute_patterns((p for p in self._hide if p.startswith("~/")), self._dirs)
+        return self._secret_files | hide_search.search(patterns, self._dirs).paths
 
 
 def redacted(text: str, patterns: Sequence[str]) -> str:

@@ -42,15 +42,20 @@ class ToolSetup:
         self._caches: list[str] = []
         self._variables: dict[str, str] = {}
         self._places = places = Places(host, dirs)
-        self._copies = SettingsCopies(places, profile.view.hide, dirs)
         tools = merge([profile_files.shipped_tools(), profile]).tools
         for name, tool in tools.items():
             places.tool = name
             # A secret is one whether or not its tool is at hand.
             for place in tool.secrets:
                 self._view["hide"] += map(self._secret_pattern, places.paths(place, every=True))
-            if tool.enabled and self._is_present(tool):
-                self._add(tool)
+        self._copies = SettingsCopies(places, profile.view.hide, [*self._view["hide"]], dirs)
+        for name, tool in tools.items():
+            places.tool = name
+            if self._is_present(tool):
+                # Kept out of the run, it still obeys these outside.
+                self._view["held"] += tool.held
+                if tool.enabled:
+                    self._add(tool)
         self._view["hide"] += map(escape, self._copies.withheld)
         # Other programs will want to write there as well.
         if os.path.isabs(shared := places.variables.get("XDG_CACHE_HOME", "")):
@@ -114,7 +119,6 @@ class ToolSetup:
             self._copies.add(settings)
         for leak in tool.leaks:
             self._hide_leak(leak)
-        self._view["held"] += tool.held
         for exports in (each for each in tool.exports if each.when in self._host):
             for file in filter(None, map(self._places.expand, exports.files)):
                 path = os.path.join(self._dirs.base, file)
