@@ -2,12 +2,11 @@
 
 import asyncio
 import contextlib
-import errno
 from collections.abc import Callable
 
 import h11
 
-from enforcer.protocol.http import Credential, Headers, Response, Rewrite, Unreadable
+from enforcer.protocol.http import Credential, Headers, Rewrite, Unreadable
 from enforcer.user.gateway.clients import Client, HeldBody
 from enforcer.user.gateway.disconnect_watcher import DisconnectWatcher
 from enforcer.user.gateway.masking import Mask
@@ -139,14 +138,7 @@ async def _pass_response(
 async def _pass_rewritten(
     client: Client, upstream: Upstream, response: _Head, mask: Mask | None, rewrite: Rewrite
 ) -> None:
-    held = bytearray(upstream.arrived())
-    while upstream.sending:
-        await upstream.fill()
-        held += upstream.arrived()
-        if len(held) > MAX_OBSERVED:
-            raise OSError(errno.EMSGSIZE, f"its answer is longer than {MAX_OBSERVED} bytes")
-    upstream.keep_or_close()
-    new = rewrite.apply(Response(response.status_code, list(response.headers), bytes(held)))
+    new = rewrite.apply(await upstream.read_whole(response, MAX_OBSERVED))
     masked = mask.whole if mask else bytes
     headers = [(name, masked(value)) for name, value in new.headers]
     headers += [(b"content-length", b"%d" % len(new.body))]

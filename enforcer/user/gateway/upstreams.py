@@ -118,13 +118,18 @@ class Upstream:
         """A whole, small exchange of the gateway's own."""
         head = self.head(request, len(body), credential)
         await self.peer.write(head + self.body(body, last=True))
-        response = await self.response()
+        return await self.read_whole(await self.response(), MAX_LOOKUP)
+
+    async def read_whole(
+        self, response: h11.Response | h11.InformationalResponse, limit: int
+    ) -> Response:
+        """The answer whose head this is, with a body of at most `limit` bytes."""
         content = bytearray(self.arrived())
         while self.sending:
             await self.fill()
             content += self.arrived()
-            if len(content) > MAX_LOOKUP:
-                raise OSError(errno.EMSGSIZE, f"its answer is longer than {MAX_LOOKUP} bytes")
+            if len(content) > limit:
+                raise OSError(errno.EMSGSIZE, f"its answer is longer than {limit} bytes")
         self.keep_or_close()
         return Response(response.status_code, list(response.headers), bytes(content))
 
