@@ -98,6 +98,8 @@ def test_a_layer_gives_no_right_that_the_user_lacks(user, cache):
     done = user.run(IN_CACHE + "cat roots; mv roots mine; cat mine; cat old")
     assert done.stdout == "host's old\n"
     assert "cannot move" in done.stderr
+    # It failed at reading the file, and not only at giving the copy back to root.
+    assert user.is_rootless or "'mine': Permission denied" in done.stderr
 
 
 def test_the_user_is_told_when_a_run_changes_an_environment(user, describe):
