@@ -158,7 +158,8 @@ def _shipped() -> tuple[OperationSchema, ...]:
         _checked(OperationSchema.model_validate(table))
         for each in INTEGRATIONS
         if each.operations
-        for table in tomllib.loads(each.operations.read_text("utf-8"))["operations"]
+        for file in sorted(each.operations.glob("*.toml")) or [each.operations]
+        for table in tomllib.loads(file.read_text("utf-8"))["operations"]
     )
 
 

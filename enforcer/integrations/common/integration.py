@@ -22,7 +22,7 @@ class ModelApi(NamedTuple):
 
 class Integration(NamedTuple):
     name: str  # of the folder, and what an operation's `reader` key says
-    operations: Path | None = None  # a TOML file of `[[operations]]`
+    operations: Path | None = None  # a TOML file of `[[operations]]`, or a folder of them
     # A function that imports the reader, since only the gateway needs one.
     load_reader: Callable[[], type[Reader]] | None = None
     # Modules that the reader imports later still. The gateway keeps their code in memory.

@@ -17,9 +17,12 @@ def _reader() -> type[Reader]:
 
 INTEGRATION = Integration(
     name="github",
-    operations=Path(__file__).with_name("operations.toml"),
+    operations=Path(__file__).with_name("operations"),
     load_reader=_reader,
-    lazy_modules=("graphql", f"{__name__}.graphql", f"{__name__}.graphql_reader"),
+    lazy_modules=(
+        "graphql",
+        *(f"{__name__}.{name}" for name in ("graphql", "graphql_reader", "mutations")),
+    ),
     extensible=True,
     check_schema=schema.check,
     credential=HostCredential("github", GITHUB, ("GH_TOKEN", "GITHUB_TOKEN")),

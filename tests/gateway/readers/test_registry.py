@@ -82,7 +82,7 @@ def test_every_folder_is_in_the_registry():
     folders = {path.parent.name for path in FOLDERS.glob("*/__init__.py")} - {"common"}
     assert sorted(NAMES) == sorted(folders)
     assert {each.operations for each in INTEGRATIONS} - {None} == {
-        *FOLDERS.glob("*/operations.toml")
+        *FOLDERS.glob("*/operations*")
     }
 
 
