@@ -3,7 +3,9 @@
 # The system's interpreter, which every user can run.
 PYTHON ?= /usr/bin/python3
 VENV ?= .venv
-CLIENTS = tests/npm/node_modules/.package-lock.json
+export TEST_PROGRAMS ?= /opt/enforcer-test-programs
+NPM_CLIENTS = tests/npm/node_modules/.package-lock.json
+CLIENTS = $(NPM_CLIENTS) $(TEST_PROGRAMS)/gh.ready $(TEST_PROGRAMS)/github-api.ready
 BASE_PACKAGES = python3-venv libseccomp2 git gh iproute2
 PACKAGES = $(BASE_PACKAGES) acl attr build-essential busybox-static chromium curl \
 	default-jdk-headless e2fsprogs gpg gpg-agent mount openssh-client patch perl rsync systemd \
@@ -48,12 +50,13 @@ test-rootless: test-tools $(CLIENTS)
 
 # Outside CI: real toolchains and package managers, from a home where each was already used.
 # They come from conda-forge, so this needs micromamba. ARGS go to pytest.
-export TEST_PROGRAMS ?= /opt/enforcer-test-programs
 PROGRAMS = $(patsubst tests/everyday/install/%.sh,$(TEST_PROGRAMS)/%.ready,$(wildcard tests/everyday/install/*.sh))
 test-everyday: test-tools $(CLIENTS) $(PROGRAMS)
 	$(VENV)/bin/pytest -q -n 2 --timeout 300 tests/everyday $(ARGS)
 
-$(TEST_PROGRAMS)/%.ready: tests/everyday/install/%.sh
+vpath %.sh tests/install tests/everyday/install
+$(TEST_PROGRAMS)/github-api.ready: tests/install/github_routes.py
+$(TEST_PROGRAMS)/%.ready: %.sh
 	rm -rf $(TEST_PROGRAMS)/$* && umask 022 && mkdir -p $(TEST_PROGRAMS) && sh -e $< $(TEST_PROGRAMS)/$*
 	@touch $@
 
@@ -107,7 +110,7 @@ test-tools:
 	@$(VENV)/bin/python -m compileall -q enforcer
 
 # The published agents and MCP server that the tests run.
-$(CLIENTS): tests/npm/package-lock.json | test-tools
+$(NPM_CLIENTS): tests/npm/package-lock.json | test-tools
 	umask 022 && npm ci --prefix tests/npm --ignore-scripts --no-audit --no-fund
 
 # One stamp for each extra in pyproject.toml.
