@@ -27,7 +27,7 @@ class LoginFile(NamedTuple):
         if self.keys.expires:
             value, unit = agent_settings.get(document, self.keys.expires), 1000
         else:
-            value, unit = _claims(self.token(document, self.keys.access)).get("exp"), 1
+            value, unit = claims_in(self.token(document, self.keys.access)).get("exp"), 1
         return value / unit if isinstance(value, int | float) and 0 <= value < 1e15 else None
 
     def sandbox_copy(self, document: Document) -> Document:
@@ -48,7 +48,8 @@ def placeholder_token(token: str) -> str:
     return f"{signed[1]}.{PLACEHOLDER}" if signed else PLACEHOLDER
 
 
-def _claims(token: str) -> Document:
+def claims_in(token: str) -> Document:
+    """Empty unless the token is a JWT."""
     signed = _JWT.fullmatch(token)
     try:
         claims = json.loads(base64.urlsafe_b64decode(f"{signed[2]}==")) if signed else None

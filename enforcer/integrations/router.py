@@ -1,6 +1,7 @@
 """Chooses the reader for a request. Importing this loads every integration's reader."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from enforcer.authority.kinds.web import DEFAULT_PORTS
 from enforcer.authority.operations import Effect
@@ -9,6 +10,7 @@ from enforcer.config.operations import OperationSchema, to_operations
 from enforcer.integrations import http
 from enforcer.integrations.common import refusals
 from enforcer.integrations.common.reader import GrantIndex, HttpCall
+from enforcer.integrations.common.routing import ClaimsOf, Read, no_claims
 from enforcer.integrations.models.inspection import ModelInspector
 from enforcer.integrations.registry import INTEGRATIONS, MODEL_APIS, credential_scopes
 from enforcer.ip_addresses import is_loopback
@@ -23,23 +25,27 @@ from enforcer.protocol.http import (
 )
 
 _READERS = {each.name: each.load_reader() for each in INTEGRATIONS if each.load_reader}
+_ROUTINGS = [each.load_routing() for each in INTEGRATIONS if each.load_routing]
 _MODELS = ModelInspector(MODEL_APIS)
 _USUAL_SCHEMES = {port: scheme for scheme, port in DEFAULT_PORTS.items()}
 
 
-def interpreter(schemas: Sequence[OperationSchema], *, asks: bool = False) -> Interpreter:
+def interpreter(
+    schemas: Sequence[OperationSchema], *, asks: bool = False, claims_of: ClaimsOf = no_claims
+) -> Interpreter:
     """With `asks` (--ask), ungranted requests are read too, so the user sees more than a host."""
-    return _Router(schemas, asks)
+    return _Router(schemas, asks, claims_of)
 
 
 class _Router:
-    def __init__(self, schemas: Sequence[OperationSchema], asks: bool) -> None:
+    def __init__(self, schemas: Sequence[OperationSchema], asks: bool, claims_of: ClaimsOf) -> None:
         self._asks = asks
         self._operations = to_operations(schemas)
         self._scopes = credential_scopes(schemas)
         self._last: tuple[object, GrantIndex] | None = None
         own = {name: [each for each in schemas if each.reader == name] for name in _READERS}
         self._readers = [reader(own[name]) for name, reader in _READERS.items() if own[name]]
+        self._routings = [routing(claims_of) for routing in _ROUTINGS]
 
     def describes(self, host: str, port: int, grants: Iterable[Grant]) -> str | None:
         granted = self._index_of(grants)
@@ -48,6 +54,8 @@ class _Router:
         for reader in self._readers:
             if scheme := reader.scheme(host, port, granted):
                 return scheme
+        if any(routing.describes(host, port, granted) for routing in self._routings):
+            return "https"
         if granted.covering(Effect("connect", {"endpoint": f"{host}:{port}"})):
             return None
         for reader in self._readers:
@@ -64,7 +72,10 @@ class _Router:
         own_indexes: FindOwnIndexes | None = None,
     ) -> Reading:
         call = HttpCall(request, body, lookup, self._index_of(grants), self._scopes.of_host)
-        return await _MODELS.inspect(call, await self._choose(call, own_indexes))
+        read: Read = partial(self._choose, own_indexes=own_indexes)
+        for routing in self._routings:
+            read = partial(routing.read, read=read)
+        return await _MODELS.inspect(call, await read(call))
 
     async def _choose(self, call: HttpCall, own_indexes: FindOwnIndexes | None) -> Reading:
         """The first reading that is granted, then plain `http` if it is, then the first refusal."""

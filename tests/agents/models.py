@@ -9,15 +9,20 @@ from tests.support.servers import HttpServer, Reply
 
 HOSTS = [
     *("api.anthropic.com", "platform.claude.com"),
-    *("api.openai.com", "chatgpt.com", "auth.openai.com"),
+    *("api.openai.com", "chatgpt.com", "gov.chatgpt.com", "auth.openai.com"),
     *("generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com"),
     *("oauth2.googleapis.com", "www.googleapis.com"),
 ]
 DONE = "The script is done."
+FOUND = "The search found this."
+PIXEL = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJ"
+    "AAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
+)
 
 
-def jwt(signature, seconds=3600):
-    plan = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "account-1"}
+def jwt(signature, seconds=3600, account="account-1"):
+    plan = {"chatgpt_plan_type": "plus", "chatgpt_account_id": account}
     claims = {"exp": int(time.time() + seconds), "https://api.openai.com/auth": plan}
     parts = (json.dumps(part).encode() for part in ({"alg": "RS256"}, claims))
     return ".".join([*(base64.urlsafe_b64encode(p).decode().rstrip("=") for p in parts), signature])
@@ -34,6 +39,7 @@ class Provider(HttpServer):
         self.turns = []  # the requests that took a step of the script
         self.refreshes = []
         self.refresh_token = "REAL-refresh-0"
+        self.backends = {"account-1": "https://chatgpt.com"}  # of each ChatGPT workspace
 
     def told(self, step):
         """What the model was sent after that step, and had not been sent before."""
@@ -54,9 +60,11 @@ class Provider(HttpServer):
         if seen.path.endswith(":loadCodeAssist"):
             return Reply(body={"currentTier": {"id": "free-tier"}, "cloudaicompanionProject": "p"})
         if seen.path.endswith("/accounts/check"):
-            route = {"workspace_backend_origin": "https://chatgpt.com"}
-            account = {"id": "account-1", "account_routing_override": "NO_CONSTRAINT", **route}
-            return Reply(body={"accounts": [account]})
+            return Reply(body={"accounts": [_workspace(*pair) for pair in self.backends.items()]})
+        if seen.path.endswith("/alpha/search"):
+            return Reply(body={"output": FOUND})
+        if "/images/" in seen.path:
+            return Reply(body={"created": 1, "data": [{"b64_json": PIXEL}]})
         if "googleapis" in seen.headers["host"]:
             return Reply(body={"expires_in": 3600, "scope": "openid"})
         return Reply(404, {})
@@ -80,6 +88,11 @@ class Provider(HttpServer):
             access = jwt(access)
         tokens = {"access_token": access, "refresh_token": self.refresh_token}
         return Reply(body={**tokens, "id_token": jwt("REAL-identity"), "expires_in": 3600})
+
+
+def _workspace(name, origin):
+    region = "NO_CONSTRAINT" if origin == "https://chatgpt.com" else "us"
+    return {"id": name, "workspace_backend_origin": origin, "account_routing_override": region}
 
 
 def _texts(value):

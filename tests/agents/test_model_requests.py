@@ -11,6 +11,9 @@ from tests.support.servers import HttpServer
 ANTHROPIC = "https://api.example/v1/messages"
 OPENAI = "https://api.example/responses"
 CHAT = "https://api.example/chat/completions"
+FINDING = "https://api.example/alpha/search"
+DRAWING = "https://api.example/images/generations"
+EDITING = "https://api.example/images/edits"
 GEMINI = "https://api.example/v1beta/models/m:generateContent"
 APIS = [f"{name}.model https://api.example" for name in ("anthropic", "openai", "gemini")]
 URL = "https://elsewhere.example/a.png"
@@ -40,7 +43,12 @@ PLAIN = [
     (GEMINI, {"contents": {"parts": {"functionResponse": {"response": {"fileUri": URL}}}}}),
 ]
 SEARCH, FETCH, MCP = "model.tool web_search", f"model.fetch {URL}", f"model.mcp {URL}"
+DRAW, ANY_PAGE = "model.tool image_generation", "model.tool web_fetch"
 REACHING = [
+    (FINDING, {}, SEARCH),
+    (FINDING.replace("search", "%73earch"), {"commands": {"search_query": [{"q": URL}]}}, SEARCH),
+    (DRAWING, {"prompt": URL}, DRAW),
+    (EDITING, {"images": [{"image_url": "data:image/png;base64,AA"}]}, DRAW),
     (ANTHROPIC, {"tools": [{"type": "web_search_20250305", "name": "Read"}]}, SEARCH),
     (ANTHROPIC, {"tools": [{"type": "web_fetch_20250910"}]}, "model.tool web_fetch"),
     (ANTHROPIC, {"tools": [{"type": "not_yet_invented"}]}, "model.tool not_yet_invented"),
@@ -98,6 +106,13 @@ REACHING = [
 ]
 # Each with every selection that it needs, and its headers.
 UNKNOWN = [
+    (FINDING, {"commands": {"send": [{"to": URL}]}}, [SEARCH, "model.part send", FETCH]),
+    (FINDING, {"input": [{"content": [{"image_url": URL}]}]}, [SEARCH, FETCH]),
+    (EDITING, {"images": [{"image_url": URL}]}, [DRAW, FETCH]),
+    (EDITING, {"mask": {"file_id": URL}}, [DRAW, FETCH]),
+    (EDITING, {"images": [URL]}, [DRAW, FETCH]),
+    (DRAWING, {"webhook": URL}, [DRAW, "model.part webhook", FETCH]),
+    (OPENAI, {"commands": {}}, ["model.part commands"]),
     (ANTHROPIC, {"browse": True}, ["model.part browse"]),
     (ANTHROPIC, said({"type": "hologram", "depth": 3}), ["model.part hologram"]),
     (ANTHROPIC, said({"type": "hologram", "at": [URL]}), ["model.part hologram", FETCH]),
@@ -174,6 +189,34 @@ def test_a_refusal_names_the_grants_that_let_an_unknown_part_through(user, api):
     api.seen.clear()
     post(user, api, requests, *{selection for each in named for selection in each})
     assert [seen.json() for seen in api.seen] == [row[1] for row in UNKNOWN]
+
+
+def test_a_search_opens_its_results_and_other_pages_only_by_grant(user, api):
+    elsewhere = "https://elsewhere.example/b"
+    passing = [
+        {"open": [{"ref_id": "turn0search3"}], "click": []},
+        {"find": [{"ref_id": f"{URL}?page=2", "pattern": elsewhere}]},
+    ]
+    refused = [
+        *(
+            ({verb: [{"ref_id": elsewhere}]}, f"model.fetch {elsewhere}")
+            for verb in ("open", "find", "screenshot")
+        ),
+        ({"open": [{"ref_id": "elsewhere.example/turn0search3"}]}, ANY_PAGE),
+        ({"open": [{"ref_id": "turn0search3.elsewhere.example"}]}, ANY_PAGE),
+        ({"click": [{"ref_id": "turn0search3", "id": 0}]}, ANY_PAGE),
+    ]
+    commands = [*passing, *(each for each, _ in refused)]
+    requests = [(FINDING, {"commands": each}) for each in commands]
+
+    answers = post(user, api, requests, SEARCH, FETCH)
+    assert [seen.json()["commands"] for seen in api.seen] == passing
+    for answer, (_, selection) in zip(answers[len(passing) :], refused, strict=True):
+        assert json.loads(answer)["error"]["message"].endswith(f"--grant '{selection}'")
+
+    api.seen.clear()
+    post(user, api, requests, SEARCH, ANY_PAGE)
+    assert [seen.json()["commands"] for seen in api.seen] == commands
 
 
 def test_what_cannot_be_read_or_is_no_model_call_is_refused(user, api):

@@ -10,6 +10,7 @@ from enforcer.integrations.common.conversations import ConversationFormat
 from enforcer.integrations.common.credential_scopes import HostCredential
 from enforcer.integrations.common.package_clients import PackageClient
 from enforcer.integrations.common.reader import Reader
+from enforcer.integrations.common.routing import Routing
 
 
 class ModelApi(NamedTuple):
@@ -39,6 +40,8 @@ class Integration(NamedTuple):
     configure_clients: Callable[[LaunchGrants], ClientConfig] | None = None
     package_clients: tuple[PackageClient, ...] = ()
     model_api: ModelApi | None = None
+    # A function that imports the class which follows an account to another host.
+    load_routing: Callable[[], type[Routing]] | None = None
     conversations: ConversationFormat | None = None
     # Operations that an agent needs in order to run at all. A workflow always allows them.
     agent_operations: tuple[str, ...] = ()

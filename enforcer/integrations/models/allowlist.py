@@ -24,9 +24,19 @@ class Shape(NamedTuple):
     is_open: bool
 
 
+class Endpoint(NamedTuple):
+    shape: str = "request"
+    tool: str = ""  # the `model.tool` that any request to it needs
+
+
 class Allowlist(NamedTuple):
     shapes: Mapping[str, Shape]
+    endpoints: Mapping[str, Endpoint]  # by the end of the path
     tools_are_keys: bool
+
+    def endpoint(self, path: str) -> Endpoint:
+        found = (each for end, each in self.endpoints.items() if path.endswith(end))
+        return next(found, Endpoint())
 
 
 def fold(key: str) -> str:
@@ -52,11 +62,12 @@ def _shape(name: str, *layers: dict[str, Any]) -> Shape:
 
 def load(api: ModelApi) -> Allowlist:
     common, own = _DATA["common"], tomllib.loads(api.allowlist.read_text("utf-8"))
+    endpoints = {end: Endpoint(**table) for end, table in own.pop("endpoints", {}).items()}
     shapes = {
         name: _shape(name, common["everywhere"], common.get(name, {}), own.get(name, {}))
         for name in {*common, *own}
     }
-    return Allowlist(shapes, api.tools_are_keys)
+    return Allowlist(shapes, endpoints, api.tools_are_keys)
 
 
 BETAS = frozenset(_words(_DATA["betas"]["known"]))

@@ -36,7 +36,8 @@ class ModelInspector:
             if request.websocket:
                 cause = "a model's WebSocket would carry requests that are not read"
                 raise unreadable(cause, "use POST", "model-websocket")
-            extra = effects_of(allowed, request, await json_object(call, MAX_BODY))
+            document = await json_object(call, MAX_BODY)
+            extra = effects_of(allowed, request, document, call.granted.best)
         except Unreadable as problem:
             # 426 is what makes a client turn to POST at once.
             response = _error_response(problem.denial)._replace(

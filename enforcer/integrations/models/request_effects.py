@@ -5,6 +5,8 @@ request is an effect of its own. So is each part that is not known to be harmles
 """
 
 import re
+from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 from urllib.parse import unquote
 
@@ -26,6 +28,8 @@ _VERSION = re.compile(r"[_-]\d[\d_-]*$|=[\w-]*$")
 # As leniently as a URL parser reads it, which skips tabs and line ends even in the scheme.
 _WEB_ADDRESS = re.compile(r"(?i)[\0-\x20\s]*" + r"[\t\n\r]*".join([*"http", "s?", ":[^ ]"]))
 _MODEL_IN_PATH = re.compile(r"/models/([^/]+):\w+$")
+_SEARCH_RESULT = re.compile(r"turn[0-9]+[a-z]+[0-9]+")
+_ANY_PAGE = Effect("model.tool", {"tool": "web_fetch"})
 # These describe the sender. Codex's has the URLs of the project's remotes.
 _SENDERS_HEADER = re.compile(
     r"(http-)?referer|origin|user-agent|x-codex-turn-metadata|x-claude-code-hook-deny"
@@ -39,12 +43,18 @@ _URL_IN_VALUE = re.compile(r"(?i)://|https?:|\\")
 
 Table = dict[str, Any]
 _Folded = dict[str, tuple[str, Any]]  # by folded key: the key as it was sent, and its value
+Choose = Callable[[list[Effect]], Effect]
 
 
-def effects_of(allowed: Allowlist, request: Request, document: Table) -> list[Effect]:
-    """Raises Unreadable."""
-    walk = _Walk(allowed)
-    walk.value(document, "request")
+def effects_of(
+    allowed: Allowlist, request: Request, document: Table, choose: Choose = itemgetter(0)
+) -> list[Effect]:
+    """`choose` picks among effects of which any one is enough. Raises Unreadable."""
+    walk = _Walk(allowed, choose)
+    endpoint = allowed.endpoint(request.path)
+    if endpoint.tool:
+        walk.value(endpoint.tool, "tool")
+    walk.value(document, endpoint.shape)
     if named := _MODEL_IN_PATH.search(request.path):
         walk.value(unquote(named[1]), "model")
     for name, value in request.headers:
@@ -53,8 +63,9 @@ def effects_of(allowed: Allowlist, request: Request, document: Table) -> list[Ef
 
 
 class _Walk:
-    def __init__(self, allowed: Allowlist) -> None:
+    def __init__(self, allowed: Allowlist, choose: Choose) -> None:
         self.effects: dict[tuple[str, str], Effect] = {}
+        self._choose = choose
         self._shapes = allowed.shapes
         self._tools_are_keys = allowed.tools_are_keys
 
@@ -153,6 +164,8 @@ class _Walk:
                 self._address("model.fetch", text)
         elif shape == "server":
             self._address("model.mcp", text)
+        elif shape == "page":
+            self._page(text)
         elif shape == "model":
             self._model(text)
         elif shape == "beta":
@@ -165,6 +178,15 @@ class _Walk:
             self._tool(text)
         elif unknown and _WEB_ADDRESS.match(text):
             self._address("model.fetch", text.strip())
+
+    def _page(self, reference: str) -> None:
+        if _SEARCH_RESULT.fullmatch(reference):
+            return
+        url = _plain_url(reference)
+        effect = (
+            self._choose([Effect("model.fetch", {"url": url}), _ANY_PAGE]) if url else _ANY_PAGE
+        )
+        self._need(effect.operation, *next(iter(effect.fields.items())))
 
     def _model(self, name: str) -> None:
         if _WEB_ADDRESS.match(name):
@@ -187,22 +209,28 @@ class _Walk:
         return needs_grant
 
     def _address(self, operation: str, url: object) -> None:
-        """As under `http`, any query may follow a granted URL."""
-        try:
-            address = re.split(r"[?#]", url, maxsplit=1)[0] if isinstance(url, str) else ""
-            is_plain = address.isprintable() and "\\" not in address and not address.endswith(" ")
-            if len(address) > MAX_URL or not is_plain:
-                raise Malformed(address)
-            self._need(operation, "url", KINDS["url"].pattern(without_wildcard(address), NOWHERE))
-        except Malformed:
+        if not (plain := _plain_url(url)):
             cause = "the request points the provider at something that is not a plain http(s) URL"
-            raise unreadable(cause, "put the content itself in the request") from None
+            raise unreadable(cause, "put the content itself in the request")
+        self._need(operation, "url", plain)
 
     def _need(self, operation: str, field: str, value: str) -> None:
         self.effects[operation, value] = Effect(operation, {field: value})
         if len(self.effects) >= MAX_EFFECTS:
             cause = f"the request needs {MAX_EFFECTS} grants or more"
             raise unreadable(cause, "split it into smaller ones", "request-too-large")
+
+
+def _plain_url(url: object) -> str | None:
+    """Without its query: as under `http`, any may follow a granted URL."""
+    address = re.split(r"[?#]", url, maxsplit=1)[0] if isinstance(url, str) else ""
+    is_plain = address.isprintable() and "\\" not in address and not address.endswith(" ")
+    if len(address) > MAX_URL or not is_plain:
+        return None
+    try:
+        return KINDS["url"].pattern(without_wildcard(address), NOWHERE)
+    except Malformed:
+        return None
 
 
 def _may_redirect(name: str, value: str) -> bool:

@@ -8,6 +8,8 @@ from functools import cached_property, lru_cache
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.endpoint import canonical_host
 from enforcer.authority.state import Grant
+from enforcer.config.agent_logins import claims_in
+from enforcer.config.agent_settings import Document
 from enforcer.integrations.common.reader import scheme_among
 from enforcer.integrations.registry import all_schemas, credential_scopes
 from enforcer.integrations.router import interpreter
@@ -62,7 +64,7 @@ class Context:
 
     @cached_property
     def interpreter(self) -> Interpreter:
-        return interpreter(self._schemas, asks=self._asks)
+        return interpreter(self._schemas, asks=self._asks, claims_of=self._claims_of)
 
     def site(self, host: str, port: int, grants: Sequence[Grant]) -> Site | None:
         """None, unless these grants have requests to the endpoint judged one by one."""
@@ -83,6 +85,9 @@ class Context:
 
     def server_tls(self, site: Site) -> ssl.SSLContext | None:
         return self._server_context(site.hosts) if site.scheme == "https" else None
+
+    async def _claims_of(self, scope: str) -> Document:
+        return claims_in((await self.credentials.secret(scope) or b"").decode(errors="replace"))
 
     def _new_context(self, hosts: tuple[str, ...]) -> ssl.SSLContext:
         tls = self._authority.context(hosts)

@@ -81,9 +81,7 @@ def words(nodes):
 def test_every_folder_is_in_the_registry():
     folders = {path.parent.name for path in FOLDERS.glob("*/__init__.py")} - {"common"}
     assert sorted(NAMES) == sorted(folders)
-    assert {each.operations for each in INTEGRATIONS} - {None} == {
-        *FOLDERS.glob("*/operations*")
-    }
+    assert {each.operations for each in INTEGRATIONS} - {None} == {*FOLDERS.glob("*/operations*")}
 
 
 @pytest.mark.parametrize("name", NAMES)
