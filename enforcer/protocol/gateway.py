@@ -48,6 +48,7 @@ class Secrets(Model):
     """Each table is by credential scope."""
 
     values: dict[str, str] = {}
+    users: dict[str, str] = {}  # where the value is a password from git's credential helper
     headers: dict[str, str] = {}  # where an agent's account names its own
     logins: dict[str, str | None] = {}  # the URL at which each is refreshed, if it can be
 
@@ -137,6 +138,13 @@ class FindIndexes(Request):
 
     type: Literal["find-indexes"] = "find-indexes"
     pid: int
+
+
+class ReadCredential(Request):
+    """One that the user has added during the run. The reply is Secret."""
+
+    type: Literal["read-credential"] = "read-credential"
+    number: int  # from the monitor's CredentialAdded
 
 
 class ReadLogin(Request):
@@ -241,6 +249,12 @@ class YesOrNo(Reply):
     yes: bool
 
 
+class Secret(Reply):
+    type: Literal["secret"] = "secret"
+    value: str
+    user: str = ""
+
+
 class Tokens(Reply):
     type: Literal["tokens"] = "tokens"
     access: str = ""
@@ -269,6 +283,7 @@ REQUESTS = one_of(
     | HasServer
     | IsOptional
     | FindIndexes
+    | ReadCredential
     | ReadLogin
     | LockLogin
     | SaveLogin
@@ -279,5 +294,5 @@ REQUESTS = one_of(
     | ResolvePath
 )
 REPLIES = one_of(
-    Done | Error | Addresses | Indexes | Sockets | YesOrNo | Tokens | Pinned | ResolvedPath
+    Done | Error | Addresses | Indexes | Sockets | YesOrNo | Secret | Tokens | Pinned | ResolvedPath
 )

@@ -1,13 +1,24 @@
 """A credential's scope: which requests may carry it, and in which header."""
 
 import base64
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.web import join_authority, split_authority
 from enforcer.config.operations import CredentialSchema, OperationSchema
+from enforcer.integrations.common.package_clients import UserSystem
 from enforcer.text import quoted
+
+
+class HostLogin(NamedTuple):
+    """A login that one of the user's own clients keeps for a host."""
+
+    secret: str
+    origin: str  # for the user, such as "gh's keyring"
+    user: str = ""  # if the secret is a password
+    variable: str | None = None  # that holds it
+    files: tuple[str, ...] = ()  # that may hold it
 
 
 class HostCredential(NamedTuple):
@@ -16,6 +27,9 @@ class HostCredential(NamedTuple):
     name: str
     host: str
     variables: tuple[str, ...]  # where its clients look for a token, the usual one first
+    # Asks the forge's client for its login at this host or any other. Raises as UserSystem does.
+    find_login: Callable[[UserSystem, str], HostLogin | None] | None = None
+    api_reader: str | None = None  # its requests take git's password as a bearer token
 
 
 class Scope(NamedTuple):
@@ -40,6 +54,7 @@ class Scopes:
         self._bare_readers = bare_readers
         self._schemas = {schema.name: schema for schema in schemas}
         self._basic_users = basic_users
+        self.hosts = list(hosts)
         self._names = {each.host: each.name for each in hosts}
         self._variables = {each.name: list(each.variables) for each in hosts}
         for schema in self._schemas.values():
@@ -61,14 +76,28 @@ class Scopes:
         """A host's credential is named after it, so that no grant can send one elsewhere."""
         return self._names.get(site) or (site if is_host_name(site) else f"{site}:443")
 
-    def header(self, secret: bytes, operation: str | None) -> tuple[bytes, bytes]:
-        """`operation` is that of the request's first effect, or the one that a look-up serves."""
+    def site(self, scope: str) -> str | None:
+        """The reverse of `of_host`. None for a scope that is no host's."""
+        named = next((each.host for each in self.hosts if each.name == scope), None)
+        return named or (scope.removesuffix(":443") if is_host_name(scope) else None)
+
+    def header(
+        self, secret: bytes, operation: str | None, user: bytes = b""
+    ) -> tuple[bytes, bytes]:
+        """`operation` is that of the request's first effect, or the one that a look-up serves.
+
+        `user` is given where the secret is a password from git's credential helper.
+        """
         schema = self._schemas.get(operation or "")
         if schema and schema.credential:
             return _schema_header(schema.credential, secret)
         if schema and schema.reader in self._bare_readers:
             return b"authorization", secret
-        if b":" not in secret and schema and (user := self._basic_users.get(schema.reader)):
+        if user and schema and any(each.api_reader == schema.reader for each in self.hosts):
+            return b"authorization", b"Bearer " + secret
+        if not user and b":" not in secret and schema:
+            user = self._basic_users.get(schema.reader, b"")
+        if user:
             secret = user + b":" + secret
         if b":" in secret:
             return b"authorization", b"Basic " + base64.b64encode(secret)

@@ -25,8 +25,9 @@ Run COMMAND so that it can write a file or reach the network only where you said
   --ask                    ask you about what nothing allows, instead of refusing it
   --env NAME[=VALUE]       pass one of your variables in, or set one inside
   --quiet                  leave out the summary at the end, but not warnings
-  --credential NAME=env:VAR|file:PATH
-                           a secret that is added to allowed requests and never enters the run
+  --credential NAME=login|env:VAR|file:PATH
+                           a secret that is added to allowed requests and never enters the run;
+                           HOST=login takes the one that gh or git already has
   --connect-to HOST:PORT=ADDR:PORT
                            dial ADDR:PORT where the run is allowed HOST:PORT
   --upstream-ca FILE       trust these certificate authorities for the servers we dial

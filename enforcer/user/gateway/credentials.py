@@ -37,7 +37,8 @@ class Credentials:
         secret = await self.secret(scope or "")
         if secret is None:
             return None
-        name, value = self._scopes.header(secret, operation)
+        user = self._secrets.users.get(scope or "", "")
+        name, value = self._scopes.header(secret, operation, user.encode())
         if header := self._secrets.headers.get(scope or ""):
             name, value = header.encode(), b"Bearer " * (header == "authorization") + secret
         password = secret.partition(b":")[2]

@@ -2,40 +2,35 @@
 
 import json
 import os
-import re
-import stat
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from enforcer.config.credentials import NONE
 from enforcer.config.operations import CredentialSchema
 from enforcer.errors import EnforcerError
-from enforcer.integrations.registry import Scopes
-from enforcer.kernel.files import open_unlinked
-from enforcer.paths import is_within
 from enforcer.protocol.gateway import SHORTEST_SECRET, Secrets
 from enforcer.protocol.plan import Launch
 from enforcer.text import quoted
 from enforcer.user.lib.planning.agent_accounts import ChosenAccount
-from enforcer.user.lib.planning.provenance import trusted_file
+from enforcer.user.planner.credential_sources import SourceReader, checked, split
 from enforcer.user.planner.logins import AgentLoginStore
-
-MAX_LENGTH = 16 * 1024
-_FLAG = re.compile(r"([^=]+)=(env|file):(.+)", re.DOTALL)
 
 
 class Credentials:
     def __init__(
         self,
         launch: Launch,
-        home: str,
-        scopes: Scopes,
-        forbidden: Sequence[str],
+        reader: SourceReader,
         accounts: Sequence[ChosenAccount] = (),
         servers: Sequence[CredentialSchema] = (),
+        of_profiles: Mapping[str, str] | None = None,
     ) -> None:
-        """Flags come first, then agents' `accounts`, then the variables of MCP `servers`."""
+        """Flags come first, then profiles, agents' `accounts` and MCP `servers`' variables."""
         self.variables: list[str] = []
         self.files: list[str] = []
-        self._scopes = scopes
+        self.notices: list[str] = []
+        self._scopes = reader.scopes
+        self._named: set[str] = set()
+        self._users: dict[str, str] = {}
         self._secrets: dict[str, bytes] = {}
         self._in_settings: list[bytes] = []
         self.logins: dict[str, AgentLoginStore] = {}
@@ -44,16 +39,18 @@ class Credentials:
         self.withheld = {name for scope in servers for name in scope.variables}
         for number, flag in enumerate(launch.credentials, 1):
             try:
-                self._add(flag, launch, home, forbidden)
+                self._add_flag(flag, reader)
             except EnforcerError as error:
                 # By number, since a mistyped flag may hold the secret itself.
                 raise EnforcerError(f"--credential {number}: {error}") from None
+        self._add_from_profiles(of_profiles or {}, reader)
         for choice in accounts:
             self._add_account(choice)
         for scope in servers:
             for name in scope.variables:
-                if scope.name not in self._secrets and (value := launch.environment.get(name)):
-                    self._secrets[scope.name] = _checked(os.fsencode(value), name)
+                is_settled = scope.name in self._named or scope.name in self._secrets
+                if not is_settled and (value := launch.environment.get(name)):
+                    self._secrets[scope.name] = checked(os.fsencode(value), name)
         if any(map(self.found_in, launch.command)):
             raise EnforcerError(
                 "the command line holds a real credential, which the run and its journal would "
@@ -81,12 +78,17 @@ class Credentials:
             if len(secret) >= SHORTEST_SECRET
         ]
 
+    def scope_named(self, name: str) -> str:
+        """Raises EnforcerError."""
+        return name if name in self._of_servers else self._scopes.find(name).name
+
     def found_in(self, text: str) -> bool:
         return any(secret.decode() in text for secret in self.spellings)
 
     def for_gateway(self) -> Secrets:
         return Secrets(
             values={scope: secret.decode() for scope, secret in self._secrets.items()},
+            users=self._users,
             headers=self._headers,
             logins={scope: store.login.keys.url for scope, store in self.logins.items()},
         )
@@ -100,7 +102,7 @@ class Credentials:
     def _add_account(self, choice: ChosenAccount) -> None:
         scope = self._scopes.find(choice.account.credential).name
         if choice.value or choice.login:
-            if scope in self._secrets or scope in self.logins:
+            if scope in self._named or scope in self._secrets or scope in self.logins:
                 return
             if choice.login:
                 self.logins[scope] = AgentLoginStore(choice.login)
@@ -108,57 +110,39 @@ class Credentials:
             else:
                 self.files += choice.files
                 content = os.fsencode(choice.value or "")
-                self._secrets[scope] = _checked(content, choice.variable or scope)
+                self._secrets[scope] = checked(content, choice.variable or scope)
         if choice.account.header:
             self._headers[scope] = choice.account.header.lower()
 
-    def _add(self, flag: str, launch: Launch, home: str, forbidden: Sequence[str]) -> None:
-        parts = _FLAG.fullmatch(flag)
-        if not parts:
-            raise EnforcerError("write NAME=env:VARIABLE or NAME=file:PATH, never the value itself")
-        name, source, where = (part.strip() for part in parts.groups())
-        scope = name if name in self._of_servers else self._scopes.find(name).name
-        if scope in self._secrets:
+    def _add_flag(self, flag: str, reader: SourceReader) -> None:
+        name, source = split(flag)
+        if (scope := self.scope_named(name)) in self._named:
             raise EnforcerError(f"{quoted(scope)} is given twice")
-        if source == "env":
-            if where not in launch.environment:
-                raise EnforcerError(
-                    f"the variable for {quoted(scope)} is not set; export it, and write its "
-                    "name after 'env:' with no '$'"
-                )
-            content = os.fsencode(launch.environment[where])
-            self.variables.append(where)
-        else:
-            where = home + where[1:] if where.startswith("~/") else where
-            self.files.append(trusted_file(os.path.join(launch.cwd, where)))
-            content = _read(self.files[-1], forbidden)
-        self._secrets[scope] = _checked(content, scope)
+        self._add(scope, source, reader)
 
+    def _add_from_profiles(self, table: Mapping[str, str], reader: SourceReader) -> None:
+        """A profile may be for many users, so a secret that one of them lacks stops no launch."""
+        try:
+            by_scope = {self.scope_named(name): source for name, source in table.items()}
+        except EnforcerError as error:
+            raise EnforcerError(f"a profile's [credentials]: {error}") from None
+        # Like a profile's other paths, a relative one starts from the project.
+        reader = reader._replace(dirs=reader.dirs._replace(cwd=reader.dirs.base))
+        for scope, source in by_scope.items():
+            try:
+                if scope not in self._named:
+                    self._add(scope, source, reader)
+            except EnforcerError as error:
+                self.notices.append(f"this run has no credential {quoted(scope)}: {error}")
 
-def _read(path: str, forbidden: Sequence[str]) -> bytes:
-    if any(is_within(path, directory) for directory in (*forbidden, "/proc", "/dev/fd")):
-        raise EnforcerError(f"{quoted(path)} cannot hold a credential; use a plain file or env:")
-    root = os.open("/", os.O_PATH)
-    try:
-        # The links on the way were checked, and no other may have come since.
-        flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
-        with open(open_unlinked(root, path, flags), "rb") as file:
-            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                raise EnforcerError(f"{quoted(path)} is not a plain file")
-            return file.read(MAX_LENGTH + 1)
-    except OSError as error:
-        cause = os.strerror(error.errno or 0)
-        raise EnforcerError(f"cannot read {quoted(path)}: {cause}") from None
-    finally:
-        os.close(root)
-
-
-def _checked(content: bytes, scope: str) -> bytes:
-    secret = content.removeprefix(b"\xef\xbb\xbf").strip()
-    if not secret:
-        raise EnforcerError(f"the value for {quoted(scope)} is empty")
-    if len(content) > MAX_LENGTH or not re.fullmatch(rb"[ -~]+", secret):
-        raise EnforcerError(
-            f"the value for {quoted(scope)} is not one line of ASCII, {MAX_LENGTH} bytes at most"
-        )
-    return secret
+    def _add(self, scope: str, source: str, reader: SourceReader) -> None:
+        self._named.add(scope)
+        if source == NONE:
+            return
+        found = reader.read(scope, source)
+        self._secrets[scope] = found.secret
+        if found.user:
+            self._users[scope] = found.user
+        self.variables += filter(None, [found.variable])
+        self.files += found.files
+        self.notices += found.notices

@@ -32,6 +32,7 @@ from enforcer.user.lib.planning.environment import flag_notices
 from enforcer.user.lib.planning.launch_dirs import home_as_given
 from enforcer.user.lib.writelog import store as writelog
 from enforcer.user.planner import histories, processes
+from enforcer.user.planner.credential_sources import SourceReader
 from enforcer.user.planner.credentials import Credentials
 from enforcer.user.planner.gateway_api import GatewayApi
 from enforcer.user.planner.host_network import HostNetwork
@@ -116,8 +117,8 @@ def _plan(launch: Launch, gateway: Channel, ceiling: Ceiling | None) -> _Planned
     profile, routes = prepared.profile, parse_routes(launch.connect_to)
     scopes = credential_scopes(prepared.schemas)
     of_servers = mcp.credentials(prepared.roster.servers)
-    home = prepared.plan.home
-    credentials = Credentials(launch, home, scopes, forbidden, prepared.accounts, of_servers)
+    reader = SourceReader(launch.environment, prepared.hiding.dirs, scopes, forbidden)
+    credentials = Credentials(launch, reader, prepared.accounts, of_servers)
     credentials.keep_out(prepared.roster.secrets, prepared.roster.secret_files)
     upstream_ca = ""
     if launch.upstream_ca:
@@ -125,6 +126,7 @@ def _plan(launch: Launch, gateway: Channel, ceiling: Ceiling | None) -> _Planned
     # The gateway has made its authority meanwhile, and has read nothing hostile yet.
     authority = Hello.model_validate(gateway.receive()).certificate
     plan = complete_plan(prepared, credentials, (upstream_ca + authority).encode())
+    plan.notices.extend(credentials.notices)
     plan.notices.extend(flag_notices(launch.variables, launch.environment, plan.environment))
     servers = McpServers(launch, prepared, plan, forbidden) if prepared.roster.servers else None
     if servers:

@@ -6,6 +6,7 @@ So the kernel lets it read nothing where a run could ever write, except what has
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,18 +19,18 @@ from enforcer.seccomp import filters
 from enforcer.user.lib.writelog import lookup
 
 TIMEOUT_SECONDS = 20
+HELPER_SECONDS = 5
+_MAX_ANSWER = 64 * 1024
 
 
 def run(
     command: Sequence[str],
     environment: Mapping[str, str],
     checked: Collection[str],
-    project: str | None,
+    projects: Collection[str],
 ) -> str:
     """Its standard output. It has no network, and can write only in TMPDIR."""
-    exposed = {*lookup.current().places(), *filter(None, [project])}
-    ours = (sys.prefix, sys.base_prefix)
-    readable = [*_all_but(exposed), *ours, *map(os.path.realpath, checked)]
+    readable = _readable(checked, projects)
 
     def in_thread(scratch: str) -> str:
         process.prctl(process.PR_SET_NO_NEW_PRIVS, 1)
@@ -49,6 +50,53 @@ def run(
     # The restrictions stay with the thread, which ends here.
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as thread:
         return thread.submit(in_thread, environment.get("TMPDIR", scratch)).result()
+
+
+def run_helper(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    checked: Collection[str],
+    projects: Collection[str],
+    given: bytes = b"",
+) -> bytes:
+    """Like `run`, for a credential helper. That may call a keyring, and renew and save a token.
+
+    It has no terminal to prompt at. Raises SubprocessError, with nothing that the helper printed.
+    """
+    readable = _readable(checked, projects)
+
+    def start() -> subprocess.Popen[bytes]:
+        process.prctl(process.PR_SET_NO_NEW_PRIVS, 1)
+        landlock.read_only_below(readable)
+        return subprocess.Popen(
+            command,
+            cwd="/",
+            env=environment,
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    with ThreadPoolExecutor(1) as thread, thread.submit(start).result() as child:
+        assert child.stdin and child.stdout
+        with contextlib.suppress(BrokenPipeError), child.stdin:
+            child.stdin.write(given)
+        try:
+            if status := child.wait(HELPER_SECONDS):
+                raise subprocess.CalledProcessError(status, command)
+        except subprocess.TimeoutExpired:
+            os.killpg(child.pid, signal.SIGKILL)
+            raise
+        # Not to the pipe's end, which an agent that the helper has started may hold open.
+        os.set_blocking(child.stdout.fileno(), False)
+        return child.stdout.read(_MAX_ANSWER) or b""
+
+
+def _readable(checked: Collection[str], projects: Collection[str]) -> list[str]:
+    exposed = {*lookup.current().places(), *projects}
+    return [*_all_but(exposed), sys.prefix, sys.base_prefix, *map(os.path.realpath, checked)]
 
 
 def _all_but(places: Collection[str]) -> Iterator[str]:

@@ -1,0 +1,123 @@
+"""Reaches the user's programs and settings, but none that a run or a clone has left.
+
+What a program is known to load is checked here, and the kernel keeps it from the rest.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from enforcer.config.files import Resolution, read_start, resolve_links
+from enforcer.errors import EnforcerError
+from enforcer.paths import SYSTEM_PATH, is_within, lineage
+from enforcer.text import quoted
+from enforcer.user.lib.planning import confined_client
+from enforcer.user.lib.planning.program_code import (
+    NODE_HOMES,
+    ProgramCode,
+    is_javascript,
+    planted_program,
+)
+from enforcer.user.lib.planning.provenance import trusted_file
+from enforcer.user.lib.writelog import lookup
+
+MAX_SETTINGS_BYTES = 1 << 20
+# These lead to a repository, or let a helper prompt.
+_NOT_FOR_HELPERS = r"GIT_\w+|(OLD)?PWD|\w*ASKPASS\w*|(WAYLAND_)?DISPLAY|GPG_TTY|\w*BROWSER"
+
+
+class System:
+    """The UserSystem that integrations are given."""
+
+    def __init__(
+        self, variables: str, host_environment: Mapping[str, str], projects: Iterable[str | None]
+    ) -> None:
+        """`variables` is a regular expression for those that programs get."""
+        self._projects = [each for each in projects if each]
+        self._checked: set[str] = set()
+        wanted = re.compile(rf"HOME|XDG_CONFIG_\w+|{variables}")
+        entries = dict.fromkeys(
+            [*host_environment.get("PATH", "").split(":"), *SYSTEM_PATH.split(":")]
+        )
+        self.environment = {
+            name: text for name, text in host_environment.items() if wanted.fullmatch(name)
+        }
+        searched = (each for each in entries if _may_search(each, self._projects))
+        self.environment["PATH"] = ":".join(searched)
+
+    def program(self, name: str) -> str:
+        return _program(name, self.environment, self._projects, self._checked)
+
+    def system_program(self, name: str) -> str:
+        return _program(name, {"PATH": SYSTEM_PATH}, (), self._checked)
+
+    def require_trusted(self, files: Iterable[str | None]) -> None:
+        for file in filter(None, files):
+            if not os.path.isdir(real := trusted_file(os.path.join("/", file))):
+                self._checked.add(real)
+
+    def is_the_projects(self, path: str) -> bool:
+        return _is_in(resolve_links(path), self._projects)
+
+    def read_settings(self, file: str) -> bytes | None:
+        if not os.path.isabs(file) or any(is_within(file, each) for each in self._projects):
+            return None
+        if not os.path.isfile(real := trusted_file(file)) or self.is_the_projects(file):
+            return None
+        return read_start(real, MAX_SETTINGS_BYTES)
+
+    def run(self, command: Sequence[str], environment: Mapping[str, str]) -> str:
+        variables = {**environment, "COLUMNS": "1000"}  # so that help text is not wrapped
+        return confined_client.run(command, variables, self._checked, self._projects)
+
+
+class HelperSystem(System):
+    """For programs that hand out a login. They get nearly all of the user's variables."""
+
+    def __init__(self, environment: Mapping[str, str], projects: Iterable[str | None]) -> None:
+        super().__init__(rf"(?!(?:{_NOT_FOR_HELPERS})$).+", environment, projects)
+
+    def run(self, command: Sequence[str], environment: Mapping[str, str], given: str = "") -> str:
+        return os.fsdecode(
+            confined_client.run_helper(
+                command, environment, self._checked, self._projects, given.encode()
+            )
+        )
+
+
+def _program(
+    name: str, environment: Mapping[str, str], projects: Collection[str], checked: set[str]
+) -> str:
+    program = shutil.which(name, path=environment["PATH"])
+    if program is None or _is_in(resolve_links(program), projects):
+        raise FileNotFoundError(f"there is no {name} on PATH outside the project and runs' reach")
+    code = ProgramCode()
+    code.add_program(program, environment["PATH"])
+    for path in sorted({*code.files, *code.installs}):
+        if lookup.current().is_open(resolve_links(path).real):
+            raise EnforcerError(f"a run that is still going may write {quoted(path)}")
+    if is_javascript(real := resolve_links(program).real):
+        # Node is not sandboxed here, and looks for a missing package in each directory above.
+        code.installs.update(f"{above}/node_modules" for above in lineage(os.path.dirname(real)))
+        code.installs.update(f"{environment.get('HOME', '')}/{each}" for each in NODE_HOMES)
+    if untrusted := code.first_untrusted():
+        raise untrusted
+    checked.update(code.files, code.installs)
+    return program
+
+
+def _may_search(entry: str, projects: Collection[str]) -> bool:
+    """A client starts other programs by name: its interpreter, or what a shim stands for."""
+    try:
+        is_outside = os.path.isabs(entry) and not _is_in(resolve_links(entry), projects)
+        # A run that is still going could put a program there after this check.
+        is_open = is_outside and lookup.current().is_open(resolve_links(entry).real)
+        return is_outside and not (is_open or planted_program(entry))
+    except OSError:
+        return False
+
+
+def _is_in(resolved: Resolution, projects: Collection[str]) -> bool:
+    steps = (*resolved.links, resolved.real)
+    return any(is_within(step, project) for step in steps for project in projects)

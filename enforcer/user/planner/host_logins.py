@@ -1,0 +1,84 @@
+"""`NAME=login`: the login that a forge's client, or else git, already has for a host.
+
+Helpers run here in the planner, which has the user's ids and the host's files. It finds the session
+bus by the user's variables, so the service needs no session of its own.
+"""
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Callable, Mapping
+from functools import partial
+from urllib.parse import unquote
+
+from enforcer.config.files import peek
+from enforcer.errors import EnforcerError
+from enforcer.integrations.common.credential_scopes import HostLogin
+from enforcer.integrations.registry import Scopes
+from enforcer.protocol.view_paths import runtime_directory
+from enforcer.text import printable
+from enforcer.user.lib.planning.confined_client import HELPER_SECONDS
+from enforcer.user.lib.planning.git_sources import Sources
+from enforcer.user.lib.planning.launch_dirs import LaunchDirs
+from enforcer.user.lib.planning.user_system import MAX_SETTINGS_BYTES, HelperSystem
+from enforcer.user.planner import git_helpers
+
+
+def find(
+    site: str,
+    scopes: Scopes,
+    environment: Mapping[str, str],
+    dirs: LaunchDirs,
+    run_project: str | None,
+) -> tuple[HostLogin, list[str]]:
+    """The login, with the real files that hold it, and notices. Raises EnforcerError."""
+    variables = {**_session(), **environment, "HOME": dirs.home}
+    system = HelperSystem(variables, [dirs.untrusted_root, run_project])
+    notices, problems = [], []
+
+    def ask_git() -> HostLogin | None:
+        sources = Sources(dirs, variables, ())
+        if git_helpers.has_conditional_login(sources, site):
+            notices.append(f"git's credential settings under includeIf do not count for {site}")
+        return git_helpers.find_login(system, sources, site)
+
+    clients: list[Callable[[], HostLogin | None]] = [
+        partial(each.find_login, system, site) for each in scopes.hosts if each.find_login
+    ]
+    for ask in (*clients, ask_git):
+        try:
+            if login := ask():
+                return _with_holding_files(login), notices
+        except subprocess.TimeoutExpired as error:
+            # The next would wait for the same keyring.
+            raise EnforcerError(
+                f"`{os.path.basename(error.cmd[0])} {error.cmd[1]}` gave no login for {site} "
+                f"within {HELPER_SECONDS} s; if your keyring is locked, unlock it and try again"
+            ) from None
+        except (LookupError, OSError) as error:
+            problems.append(printable(str(error)))
+    why = f" ({'; '.join([*problems, *notices])})" if problems or notices else ""
+    raise EnforcerError(
+        f"found no login of yours for {site}{why}; log in with its client or with git, "
+        "or give a token with env:VARIABLE or file:PATH"
+    )
+
+
+def _session() -> dict[str, str]:
+    """sudo drops the variables that lead to the user's keyring."""
+    directory = runtime_directory(os.getuid())
+    with contextlib.suppress(OSError):
+        if os.stat(f"{directory}/bus").st_uid == os.getuid():
+            bus = f"unix:path={directory}/bus"
+            return {"XDG_RUNTIME_DIR": directory, "DBUS_SESSION_BUS_ADDRESS": bus}
+    return {}
+
+
+def _with_holding_files(login: HostLogin) -> HostLogin:
+    def holds_it(file: str) -> bool:
+        content = peek(file, MAX_SETTINGS_BYTES)
+        return bool(secret) and (secret in content or secret in unquote(content))
+
+    secret = login.secret if login.user else login.secret.strip()
+    files = {os.path.realpath(file) for file in login.files if holds_it(file)}
+    return login._replace(secret=secret, files=tuple(sorted(files)))
