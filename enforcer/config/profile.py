@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar, get_args
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from enforcer.config.agents import Agent, AgentName
+from enforcer.config.credentials import CredentialSource
 from enforcer.config.limits import Limits
 from enforcer.config.mcp import Server, ServerName
 from enforcer.config.network import NetworkSection
@@ -103,6 +104,7 @@ class EnvironmentSection(Section):
 class Profile(Section):
     description: str = ""
     grants: list[str] = []
+    credentials: dict[str, CredentialSource] = {}
     view: ViewSection = ViewSection()
     environment: EnvironmentSection = EnvironmentSection()
     network: NetworkSection = NetworkSection()

@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
-from enforcer.authority.kinds.git import GITHUB
-from enforcer.integrations.common.credential_scopes import HostCredential
 from enforcer.integrations.common.integration import Integration
 from enforcer.integrations.common.reader import Reader
-from enforcer.integrations.github import clients, schema
+from enforcer.integrations.github import clients, login, schema
 
 
 def _reader() -> type[Reader]:
@@ -25,6 +23,6 @@ INTEGRATION = Integration(
     ),
     extensible=True,
     check_schema=schema.check,
-    credential=HostCredential("github", GITHUB, ("GH_TOKEN", "GITHUB_TOKEN")),
+    credential=login.CREDENTIAL,
     configure_clients=clients.configure,
 )
