@@ -4,7 +4,7 @@ After any sequence of calls:
 
 - each field of an allowed effect came from the source that owns it;
 - each field that the user owns lies within a lease, which lies within a live grant;
-- a field that a selector filled equals a declared result of an allowed call;
+- a field that a selector or a follow-up filled equals a declared result of an allowed call;
 - every workflow lists the operation, and its earlier steps were allowed before it;
 - a lease was used only by its holder, before its expiry;
 - no grant has spent more uses than it was given, and a spent use never comes back.
@@ -100,7 +100,7 @@ def check_and_consume(
         return denials.protected(state, denials.narrowest(state, effect))
     if state.workflows and (problem := denials.workflow_violation(state, effect.operation)):
         return problem
-    if effect.operation in state.awaiting:
+    if effect.operation in state.awaiting or state.operations[effect.operation].follow_up:
         state = observations.expect(state, effect, lease, now)
     if effect.operation not in state.done:
         state = state._replace(done=state.done | {effect.operation})

@@ -32,12 +32,16 @@ def delegate(
             return source
         state, grant = grants.register(state, _narrowed(source, selection, child, now))
         delegated.append(grant)
-        for lookup in _lookups(state, grant):
-            source = _source_grant(state, parent, lookup, now)
+        # Each comes from the parent's own, so that one which was revoked does not come back.
+        for implied in grants.implied(state, grant):
+            source = _source_grant(state, parent, implied, now)
             if not isinstance(source, Denial):
-                brought = _narrowed(source, lookup._replace(ttl=selection.ttl), child, now)
-                state, brought = grants.register(state, brought._replace(parent=grant.id))
-                delegated.append(brought)
+                below = _narrowed(source, implied._replace(ttl=selection.ttl), child, now)
+                if implied.operation in state.operations[grant.operation].members:
+                    charges = tuple(dict.fromkeys((*grant.accounts, *below.charges)))
+                    below = below._replace(charges=charges)
+                state, below = grants.register(state, below._replace(parent=grant.id))
+                delegated.append(below)
     return state, delegated
 
 
@@ -80,17 +84,6 @@ def _narrowed(source: Grant, wanted: Selection, holder: str, now: float) -> Gran
         parent=source.id,
         charges=source.accounts,
     )
-
-
-def _lookups(state: State, grant: Grant) -> list[Selection]:
-    operation = state.operations[grant.operation]
-    found = []
-    for name in operation.brings:
-        destination, *others = state.operations[name].user_fields
-        patterns = {field.name: field.default or "" for field in others}
-        patterns[destination.name] = grant.patterns[operation.destination.name]
-        found.append(Selection(name, patterns, uses=None))
-    return found
 
 
 def _beyond_parent(state: State, wanted: Selection, shortfall: str) -> Denial:

@@ -98,7 +98,14 @@ def workflow_violation(state: State, operation: str, *, in_order: bool = True) -
 
 def workflow_warnings(state: State, operations: Iterable[str]) -> list[str]:
     """For a user who grants an operation that a workflow will still refuse."""
-    found = (workflow_violation(state, each, in_order=False) for each in dict.fromkeys(operations))
+    found = (
+        workflow_violation(state, each, in_order=False)
+        for each in dict.fromkeys(operations)
+        if all(
+            workflow_violation(state, member, in_order=False)
+            for member in state.operations[each].members
+        )
+    )
     return [f"{denial.cause}, so its grant allows nothing" for denial in found if denial]
 
 

@@ -19,7 +19,7 @@ Ids = tuple[str, ...]
 def admit(
     state: State, selection: Selection, witness: Witness, now: float, holder: str = MAIN_HOLDER
 ) -> tuple[State, list[Grant]]:
-    """Accept the user's selection. Any grants after the first are its look-ups."""
+    """Accept the user's selection. Any grants after the first are those that it implies."""
     if witness.source is not Source.USER:
         raise Malformed(f"only you can grant, and this came from {witness.source.in_words}")
     require_canonical(state, selection)
@@ -32,23 +32,38 @@ def admit(
     destination = state.operations[grant.operation].destination.name
     if any(selector.field == destination for selector in grant.selectors):
         return state, [grant]
-    state, brought = add_lookups(state, grant)
+    state, brought = add_implied(state, grant)
     return state, [grant, *brought]
 
 
-def add_lookups(state: State, grant: Grant) -> tuple[State, list[Grant]]:
-    """Adds standing grants for the look-ups that this operation needs, on the same destination."""
-    operation, brought = state.operations[grant.operation], []
-    observation = dict(grant.chosen).get(operation.destination.name)
-    for name in operation.brings:
+def implied(state: State, grant: Grant) -> list[Selection]:
+    """Its standing look-ups and, for a bundle, its members. All are on the same destination."""
+    operation, found = state.operations[grant.operation], []
+    for name in (*operation.brings, *operation.members):
         destination, *others = state.operations[name].user_fields
         patterns = {field.name: field.default or "" for field in others}
         patterns[destination.name] = grant.patterns[operation.destination.name]
-        lookup = grant._replace(operation=name, patterns=patterns, uses=None, parent=grant.id)
-        chosen = ((destination.name, observation),) if observation else ()
-        state, lookup = register(state, lookup._replace(charges=(), selectors=(), chosen=chosen))
-        brought.append(lookup)
-    return state, brought
+        found.append(Selection(name, patterns, grant.uses if name in operation.members else None))
+    return found
+
+
+def add_implied(state: State, grant: Grant) -> tuple[State, list[Grant]]:
+    operation, added = state.operations[grant.operation], []
+    observation = dict(grant.chosen).get(operation.destination.name)
+    for name, patterns, uses, *_ in implied(state, grant):
+        destination = state.operations[name].destination.name
+        below = grant._replace(
+            operation=name,
+            patterns=patterns,
+            uses=uses,
+            parent=grant.id,
+            charges=grant.accounts if name in operation.members else (),
+            selectors=(),
+            chosen=((destination, observation),) if observation else (),
+        )
+        state, below = register(state, below)
+        added.append(below)
+    return state, added
 
 
 def lend(state: State, grant: Grant, wanted: Selection, holder: str) -> tuple[State, list[Grant]]:
@@ -56,7 +71,7 @@ def lend(state: State, grant: Grant, wanted: Selection, holder: str) -> tuple[St
     uses = None if state.available(grant) is None else 1
     loan = grant._replace(patterns=wanted.patterns, uses=uses, holder=holder, parent=grant.id)
     state, loan = register(state, loan._replace(depth=0, charges=(), is_loan=True))
-    state, brought = add_lookups(state, loan)
+    state, brought = add_implied(state, loan)
     return state, [loan, *brought]
 
 

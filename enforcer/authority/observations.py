@@ -5,13 +5,14 @@ which covers that value alone and draws on the same budget.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from enforcer.authority import grants
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Malformed, unescape
-from enforcer.authority.operations import Effect
+from enforcer.authority.operations import Effect, FollowUp
 from enforcer.authority.selectors import EXTREMES, Selector
 from enforcer.authority.state import Call, Grant, Lease, State
 from enforcer.paths import is_within
@@ -36,7 +37,7 @@ class Observation(NamedTuple):
 
 
 def expect(state: State, effect: Effect, lease: Lease, now: float) -> State:
-    """Remember a call that has just been allowed, if a selector awaits its answer."""
+    """Remember a call that has just been allowed, if a selector or a follow-up needs its answer."""
     waiting = [
         (grant.id, selector)
         for grant in map(state.grants.__getitem__, state.awaiting.get(effect.operation, ()))
@@ -48,12 +49,14 @@ def expect(state: State, effect: Effect, lease: Lease, now: float) -> State:
     # since one could be credited to the wrong call.
     if lease.id in state.calls:
         return state._replace(calls=state.calls.set(lease.id, Call(effect, lease, (), ())))
-    if not waiting:
+    wanted = {name for _, each in waiting for name in (each.result, *dict(each.filters))}
+    if follow_up := state.operations[effect.operation].follow_up:
+        wanted.add(state.operations[follow_up.operation].user_fields[1].name)
+    if not wanted:
         return state
     calls = state.calls
     if len(calls) >= MAX_OPEN_CALLS:
         calls = calls.delete(min(calls, key=lambda name: int(name[1:])))
-    wanted = {name for _, each in waiting for name in (each.result, *dict(each.filters))}
     call = Call(effect, lease, tuple(dict(waiting)), tuple(sorted(wanted)))
     return state._replace(calls=calls.set(lease.id, call))
 
@@ -71,6 +74,8 @@ def observe(state: State, lease_id: str, records: Sequence[Record], now: float) 
     for grant in map(state.grants.__getitem__, call.awaited_by):
         if not state.ending(grant, now):
             matcher.fill(grant, call.effect, records)
+    if call.wanted and (follow_up := state.operations[call.effect.operation].follow_up):
+        matcher.follow_up(call, follow_up, records, now)
     taken = {result: list(values) for result, values in matcher.taken.items()}
     return Observation(
         matcher.state, name, matcher.added, taken, [*matcher.rejected][:_MAX_REJECTED]
@@ -120,6 +125,33 @@ class _Matcher:
             if not all(known):  # these values wait for the grant's other selectors
                 for choice in new.values():
                     self._note_taken(group, choice)
+
+    def follow_up(self, call: Call, step: FollowUp, records: Sequence[Record], now: float) -> None:
+        """Lets the caller finish the one item that it made, for a short time."""
+        state, above = self.state, self.state.grants[call.lease.grant]
+        destination, item = state.operations[step.operation].user_fields
+        selector = Selector(item.name, call.effect.operation, item.name)
+        made = [each for one in records for each in self._valid_values(selector, item.name, one)]
+        if len(made) != 1 or state.ending(above, now) or grants.is_near_limit(state):
+            return
+        grant = above._replace(
+            operation=step.operation,
+            patterns={
+                destination.name: KINDS[destination.kind].literal(
+                    call.effect.fields[destination.name]
+                ),
+                item.name: KINDS[item.kind].literal(made[0]),
+            },
+            uses=None,
+            expires=min(now + step.seconds, above.expires or math.inf),
+            depth=0,
+            parent=above.id,
+            charges=(),
+            chosen=((item.name, self._name),),
+        )
+        self.state, grant = grants.register(state, grant)
+        self.added.append(grant)
+        self.taken.setdefault(item.name, {})[made[0]] = None
 
     def _note_taken(self, group: list[Selector], choice: Choice) -> None:
         for selector in group:
@@ -208,7 +240,7 @@ class _Matcher:
         self.state, grant = grants.register(self.state, grant)
         self.added.append(grant)
         if self.state.operations[grant.operation].destination.name in choice:
-            self.state, brought = grants.add_lookups(self.state, grant)
+            self.state, brought = grants.add_implied(self.state, grant)
             self.added += brought
         return True
 

@@ -28,6 +28,13 @@ class Result(NamedTuple):
     kind: str = "name"
 
 
+class FollowUp(NamedTuple):
+    """What a client sends after creating an item, to finish it. It is part of the same use."""
+
+    operation: str  # its fields are the destination, and a result that names the new item
+    seconds: float
+
+
 class Operation(NamedTuple):
     name: str
     fields: tuple[Field, ...]  # the first is the destination
@@ -35,6 +42,9 @@ class Operation(NamedTuple):
     # Look-ups that clients make first. A grant also allows them, on its own destination only.
     brings: tuple[str, ...] = ()
     results: tuple[Result, ...] = ()
+    # For a bundle: the operations that a grant stands for. They share its uses.
+    members: tuple[str, ...] = ()
+    follow_up: FollowUp | None = None
 
     @property
     def destination(self) -> Field:
@@ -104,7 +114,14 @@ def _problem(operation: Operation, known: Mapping[str, Operation]) -> str | None
     for result in operation.results:
         if problem := _result_problem(result, operation):
             return f"the result {quoted(result.name)} {problem}"
-    for name in operation.brings:
+    if follow_up := operation.follow_up:
+        next_step = known.get(follow_up.operation)
+        first, *named = next_step.user_fields if next_step else [None]
+        if first != destination or [(f.name, f.kind) for f in named if f] not in [
+            [result] for result in operation.results
+        ]:
+            return "its follow-up must take the same destination and one of its results"
+    for name in (*operation.brings, *operation.members):
         brought = known.get(name)
         if brought is None or name in BUILT_IN or brought.destination.kind != destination.kind:
             return f"it can bring only a described operation on the same destination, not {name!a}"

@@ -68,7 +68,7 @@ class Lease(NamedTuple):
 
 
 class Call(NamedTuple):
-    """An allowed effect whose answer a selector awaits."""
+    """An allowed effect whose answer a selector or a follow-up awaits."""
 
     effect: Effect
     lease: Lease

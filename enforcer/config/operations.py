@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue, field_validator, model_va
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.web import join_authority, split_authority, split_url
-from enforcer.authority.operations import BUILT_IN, Field, Operation, Result, validate
+from enforcer.authority.operations import BUILT_IN, Field, FollowUp, Operation, Result, validate
 from enforcer.authority.selections import NOWHERE
 from enforcer.authority.sources import Source
 from enforcer.text import quoted
@@ -20,6 +20,18 @@ ANYTHING = "*"
 DEFAULT_READER = "rest"
 _PATH = r"^[^.]{1,100}(\.[^.]{1,100}){0,15}$"
 _GRAPHQL_PATH = r"^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*){0,7}$"
+
+NodeType = Literal[
+    "Repository",
+    "Issue",
+    "PullRequest",
+    "IssueComment",
+    "PullRequestReview",
+    "PullRequestReviewComment",
+    "PullRequestReviewThread",
+]
+# The field that asking about a request's subject supplies.
+SUBJECT_FIELDS = {"workflow": "workflow", "release": "tag", "asset": "tag"}
 
 
 class _Table(BaseModel):
@@ -74,6 +86,9 @@ class RequestSchema(_Table):
     body: str | None = None  # `*` or a data field, for a body that is passed on unread
     websocket: bool = False
     type: Literal["Issue", "PullRequest"] | None = None  # what GitHub's {number} must be
+    # GitHub is asked about what the URL names by id, for a field or for its author.
+    subject: Literal["workflow", "release", "asset", "own comment"] | None = None
+    partial: bool = False  # other operations may describe the other keys of the same request
 
     @field_validator("method", mode="before")
     @classmethod
@@ -86,8 +101,16 @@ class MutationSchema(_Table):
 
     name: str
     node: str  # the key of the input that holds the node's id
-    type: Literal["Repository", "Issue", "PullRequest"]  # what that node must be
+    type: NodeType  # what that node must be
     input: dict[str, JsonValue] = {}
+    related: list[str] = []  # keys that may hold the id of another node there
+    subject: Literal["own comment"] | None = None
+    partial: bool = False
+
+
+class FollowUpSchema(_Table):
+    operation: str
+    seconds: float
 
 
 class OperationSchema(_Table):
@@ -98,6 +121,8 @@ class OperationSchema(_Table):
     results: list[ResultSchema] = []
     standing: bool = False
     brings: list[str] = []
+    members: list[str] = []  # this key and the next are for shipped operations only
+    follow_up: FollowUpSchema | None = None
     credential: CredentialSchema | None = None
     requests: list[RequestSchema] = []
     mutations: list[MutationSchema] = []
@@ -112,8 +137,8 @@ class OperationSchema(_Table):
     @model_validator(mode="after")
     def _validate(self) -> Self:
         try:
-            # `brings` is checked in `to_operations`, where the other operations are known.
-            validate(self.operation._replace(brings=()), {})
+            # The rest is checked in `to_operations`, where the other operations are known.
+            validate(self.operation._replace(brings=(), members=(), follow_up=None), {})
         except Malformed as error:
             raise ValueError(str(error)) from error
         try:
@@ -126,7 +151,9 @@ class OperationSchema(_Table):
     def operation(self) -> Operation:
         fields = tuple(Field(f.name, f.kind, f.owner, f.default) for f in self.fields)
         results = tuple(Result(each.name, each.kind) for each in self.results)
-        return Operation(self.name, fields, self.standing, tuple(self.brings), results)
+        follow_up = FollowUp(**dict(self.follow_up)) if self.follow_up else None
+        brings, members = tuple(self.brings), tuple(self.members)
+        return Operation(self.name, fields, self.standing, brings, results, members, follow_up)
 
 
 def to_operations(schemas: Iterable[OperationSchema]) -> dict[str, Operation]:
@@ -164,6 +191,8 @@ def _check_request(schema: OperationSchema, request: RequestSchema) -> None:
         raise Malformed(f"{quoted(url)} holds a '?' or '#'; parameters go in `query`")
     if request.type and (schema.reader != "github" or "{number}" not in url):
         raise Malformed("`type` needs reader = 'github', and {number} in the URL")
+    if (request.subject or request.partial) and schema.reader != "github":
+        raise Malformed("`subject` and `partial` need reader = 'github'")
     if schema.reader == DEFAULT_READER:
         _check_host(schema.fields[0], url)
     if any(len(re.findall(r"\{|\*+", segment)) > 1 for segment in url.split("/")):
@@ -178,6 +207,8 @@ def _check_request(schema: OperationSchema, request: RequestSchema) -> None:
     ):
         raise Malformed("`body` is '*' or a field that the runtime owns, and excludes `json`")
     found = [*SLOT.findall(url), *_slots(request.query), *_slots(request.document), *in_body]
+    if (asked := SUBJECT_FIELDS.get(request.subject or "")) and asked not in found:
+        found.append(asked)
     _check_slots(schema, found, url)
 
 

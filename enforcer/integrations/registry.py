@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Iterable, Sequence
 from functools import cache
+from pathlib import Path
 
 from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import Malformed
@@ -58,8 +59,8 @@ PACKAGE_CLIENTS = {
     for each in INTEGRATIONS
     for client in each.package_clients
 }
-# Added after the first release, so a profile may have their operations' names. It keeps them.
-_LATER_READERS = tuple(each.INTEGRATION.name for each in (cargo, go, maven))
+# The first release's operations. A profile may have had any later name first, and keeps it.
+_RESERVED_NAMES = Path(__file__).with_name("reserved_names.txt").read_text("ascii").split()
 _BY_NAME = {each.name: each for each in INTEGRATIONS}
 _HOST_CREDENTIALS = {
     each.credential.name: each.credential for each in INTEGRATIONS if each.credential
@@ -70,16 +71,40 @@ def all_schemas(profile_schemas: Iterable[OperationSchema] = ()) -> list[Operati
     """The shipped schemas, followed by those of profiles. Raises Malformed."""
     schemas = {schema.name: schema for schema in _shipped()}
     readers = [each.name for each in INTEGRATIONS if each.extensible]
+    own: dict[str, OperationSchema] = {}
     for schema in profile_schemas:
-        if schemas.get(schema.name) == schema:
+        name = schema.name
+        if own.get(name, schemas.get(name)) == schema:
             continue
-        if (taken := schemas.get(schema.name)) and taken.reader not in _LATER_READERS:
-            raise Malformed(f"operation {quoted(schema.name)} is already described; rename it")
+        if name in own or name in _RESERVED_NAMES:
+            raise Malformed(f"operation {quoted(name)} is already described; rename it")
         if schema.reader not in readers:
             choices = " or ".join(map(quoted, readers))
-            raise Malformed(f"operation {quoted(schema.name)}: the reader is {choices}")
-        schemas[schema.name] = _checked(schema)
-    return list(schemas.values())
+            raise Malformed(f"operation {quoted(name)}: the reader is {choices}")
+        if schema.members or schema.follow_up:
+            raise Malformed(f"operation {quoted(name)}: a profile sets no members or follow_up")
+        own[name] = _checked(schema)
+    if replaced := own.keys() & schemas.keys():
+        schemas = {name: _without(schema, replaced) for name, schema in schemas.items()}
+    return list((schemas | own).values())
+
+
+def of_profiles(schemas: Iterable[OperationSchema]) -> list[OperationSchema]:
+    """What `all_schemas` was given to make these."""
+    # A shipped schema keeps its very list of fields, even where `_without` has copied it.
+    shipped = {id(schema.fields) for schema in _shipped()}
+    return [schema for schema in schemas if id(schema.fields) not in shipped]
+
+
+def _without(schema: OperationSchema, names: set[str]) -> OperationSchema:
+    """No shipped operation may grant what a profile has given another meaning."""
+    step = schema.follow_up
+    changes = {
+        "brings": [name for name in schema.brings if name not in names],
+        "members": [name for name in schema.members if name not in names],
+        "follow_up": None if step and step.operation in names else step,
+    }
+    return schema.model_copy(update=changes)
 
 
 def credential_scopes(schemas: Sequence[OperationSchema]) -> Scopes:

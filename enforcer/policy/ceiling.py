@@ -64,6 +64,8 @@ class Ceiling:
         operation = state.operations[wanted.operation]
         if any(matches(text, operation.name) for text in self.entries if _NAMES.fullmatch(text)):
             return
+        if any(self._allows_member(state, each, wanted) for each in _bundles(state, operation)):
+            return
         entries = self._entries_for(operation, state.operations)
         covering = [entry for entry in entries if _includes(operation, entry.selection, wanted)]
         fits = [_within_budget(state, entry.selection, wanted) for entry in covering]
@@ -77,6 +79,21 @@ class Ceiling:
         raise Malformed(
             f"{quoted(spell(wanted, operation, state.origin))} is beyond the administrator's "
             f"ceiling, which allows {f'only {allowed}' if texts else f'no {operation.name}'}"
+        )
+
+    def _allows_member(self, state: State, bundle: Operation, wanted: Selection) -> bool:
+        """An entry for a bundle allows less too, unless it has a budget to count against."""
+        if any(matches(text, bundle.name) for text in self.entries if _NAMES.fullmatch(text)):
+            return True
+        member, name = state.operations[wanted.operation], bundle.destination.name
+        whole = wanted._replace(
+            operation=bundle.name, patterns={name: wanted.patterns[member.destination.name]}
+        )
+        return any(
+            entry.selection.uses is None
+            and _includes(bundle, entry.selection, whole)
+            and _within_budget(state, entry.selection, whole)
+            for entry in self._entries_for(bundle, state.operations)
         )
 
     def resolved(self) -> dict[str, str]:
@@ -105,6 +122,10 @@ class Ceiling:
                 patterns={"path": theirs or _resolve_root_links(pattern)}
             )
         return _Entry(text, selection)
+
+
+def _bundles(state: State, member: Operation) -> list[Operation]:
+    return [each for each in state.operations.values() if member.name in each.members]
 
 
 def _includes(operation: Operation, entry: Selection, wanted: Selection | Grant) -> bool:

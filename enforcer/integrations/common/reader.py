@@ -42,6 +42,10 @@ class GrantIndex:
             )
         ]
 
+    def is_follow_up(self, operation: str) -> bool:
+        steps = (each.follow_up for each in self._operations.values())
+        return any(step and step.operation == operation for step in steps)
+
     def best(self, effects: list[Effect]) -> Effect:
         """Of several true descriptions of one request, a granted one, or else the first."""
         return next((effect for effect in effects if self.covering(effect)), effects[0])

@@ -75,7 +75,7 @@ class GraphQLReader:
             if root.name == "__typename":
                 continue
             if root.is_mutation:
-                pairs.append((await self._mutations.effect(site, root), root))
+                pairs += [(each, root) for each in await self._mutations.effects(site, root)]
             elif (effect := await self._query(site, root)) not in (each for each, _ in pairs):
                 pairs.append((effect, root))
         return pairs or [(Effect(LOOKUP, {"repository": site.any_granted()}), roots[0])]

@@ -1,16 +1,18 @@
 """Reads a GraphQL mutation as an operation, and finds that operation's results in the answer."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from enforcer.authority.operations import Effect
-from enforcer.config.operations import OperationSchema
+from enforcer.config.operations import ANYTHING, MutationSchema, OperationSchema
 from enforcer.config.results import extract
 from enforcer.integrations.common.patterns import capture, to_effect
 from enforcer.integrations.common.reader import undescribed, unreadable
-from enforcer.integrations.github import graphql
-from enforcer.integrations.github.site import Site, get_nested
-from enforcer.protocol.http import Records, Results
+from enforcer.integrations.github import graphql, nodes
+from enforcer.integrations.github.choosing import Given, Part, cheapest, split
+from enforcer.integrations.github.site import Node, Site, get_nested
+from enforcer.protocol.http import Records, Results, Unreadable
 from enforcer.text import quoted
 
 
@@ -18,38 +20,75 @@ class MutationReader:
     def __init__(
         self, schemas: Mapping[str, OperationSchema], shapes: Mapping[str, graphql.Shapes]
     ) -> None:
-        self._schemas = schemas
         self._shapes = shapes
+        self._described: dict[str, list[tuple[OperationSchema, MutationSchema]]] = {}
+        for schema in schemas.values():
+            for mutation in schema.mutations:
+                self._described.setdefault(mutation.name, []).append((schema, mutation))
 
-    async def effect(self, site: Site, root: graphql.Root) -> Effect:
-        described = [
-            (schema, mutation)
-            for schema in self._schemas.values()
-            for mutation in schema.mutations
-            if mutation.name == root.name
-        ]
-        given = root.arguments.get("input")
+    async def effects(self, site: Site, root: graphql.Root) -> list[Effect]:
+        described, given = self._described.get(root.name), root.arguments.get("input")
         if not described:
             raise undescribed(f"no GitHub operation describes {quoted(root.name[:60])}")
         if not isinstance(given, dict) or len(root.arguments) != 1:
             raise unreadable(f"{root.name} takes one argument, an input object", "pass that")
-        given = {key: value for key, value in given.items() if value not in (None, [])}
-        key = described[0][1].node
-        node = await site.node(given.get(key))
-        effects = []
-        for schema, mutation in described:
-            if (mutation.node, mutation.type) != (key, node.type):
-                continue
-            if unlisted_field := root.unlisted_field(self._shapes[schema.name], "Payload"):
-                raise undescribed(
-                    f"{schema.name} does not include reading {quoted(unlisted_field[:80])}"
-                )
-            pattern = {key: "*", "clientMutationId": "*", **mutation.input}
-            from_node = {schema.fields[0].name: node.repository, "number": node.number}
-            effects.append(to_effect(schema, from_node | capture(schema.name, pattern, given)))
-        if not effects:
+        given = _without_blanks(given, [mutation for _, mutation in described])
+        keys = [mutation.node for _, mutation in described]
+        key = next((each for each in keys if each in given), keys[0])
+        node = await site.node(given.pop(key, None))
+        described = [pair for pair in described if (pair[1].node, pair[1].type) == (key, node.type)]
+        if not described:
             raise undescribed(f"no GitHub operation describes {root.name} on that kind of node")
-        return site.call.granted.best(effects)
+        readings, parts, problems = [], [], []
+        for schema, mutation in described:
+            read = partial(self._read, schema, mutation, root, node)
+            if mutation.partial:
+                parts.append(Part(frozenset(mutation.input), read))
+            try:
+                effects = read(given)
+                await _check_other_nodes(site, mutation, node, root.arguments["input"])
+                readings.append(effects)
+            except Unreadable as problem:
+                problems.append(problem)
+        if shares := split(parts, given):
+            readings.append(shares)
+        if not readings:
+            raise problems[0]
+        return await nodes.with_merges(site, cheapest(site.call.granted, readings))
+
+    def _read(
+        self,
+        schema: OperationSchema,
+        mutation: MutationSchema,
+        root: graphql.Root,
+        node: Node,
+        given: Given,
+    ) -> list[Effect]:
+        if field := root.unlisted_field(self._shapes[schema.name], "Payload"):
+            raise undescribed(f"{schema.name} does not include reading {quoted(field[:80])}")
+        pattern = {**dict.fromkeys(mutation.related, ANYTHING), **mutation.input}
+        from_node = {schema.fields[0].name: node.repository, "number": node.number}
+        return [to_effect(schema, from_node | capture(schema.name, pattern, given))]
+
+
+def _without_blanks(given: Given, mutations: list[MutationSchema]) -> dict[str, Any]:
+    """Clients send null or [] for what they leave alone. In an update, though, those erase."""
+    erasing = {key for each in mutations if each.partial for key in each.input}
+    return {
+        key: value
+        for key, value in given.items()
+        if key != "clientMutationId" and (key in erasing or value not in (None, []))
+    }
+
+
+async def _check_other_nodes(
+    site: Site, mutation: MutationSchema, node: Node, given: Given
+) -> None:
+    for key in mutation.related:
+        if given.get(key) is not None:
+            nodes.require_related(node, await site.node(given[key]), key)
+    if mutation.subject:
+        await nodes.require_own(site, given[mutation.node])
 
 
 def results_of(site: Site, roots: list[tuple[OperationSchema, graphql.Root]]) -> Results:

@@ -11,6 +11,7 @@ from enforcer.config.operations import OperationSchema
 from enforcer.integrations.common import refusals, results
 from enforcer.integrations.common.patterns import Route, effects_of
 from enforcer.integrations.common.reader import GrantIndex, HttpCall, Reader, undescribed
+from enforcer.integrations.github import writes
 from enforcer.integrations.github.site import LOOKUP, MAX_BODY, Site, api_of
 from enforcer.protocol.http import Reading, Unreadable
 
@@ -53,26 +54,28 @@ class GitHubReader(Reader):
                 return await self._graphql(site)
             if not f"{path}/".startswith(f"{site.rest_prefix}/"):
                 return None
-            effect = await self._rest(site, path.removeprefix(site.rest_prefix))
+            effects = await self._rest(site, path.removeprefix(site.rest_prefix))
         except Unreadable as problem:
             response = problem.response or refusals.as_json(problem.denial)
             raise Unreadable(problem.denial, response) from problem
-        found = results.of_json(self._schemas[effect.operation])
-        return Reading([effect], site.scope, refusals.as_json, found)
+        found = results.of_json(self._schemas[effects[0].operation])
+        return Reading(effects, site.scope, refusals.as_json, found)
 
     def _granted_sites(self, granted: GrantIndex) -> set[str]:
         return {site_of(repository) for repository in granted.destinations(*self._schemas)}
 
-    async def _rest(self, site: Site, path: str) -> Effect:
+    async def _rest(self, site: Site, path: str) -> list[Effect]:
         call = site.call
         if call.request.method == "GET":
             if path in _HOST_INFO_PATHS:
-                return Effect(LOOKUP, {"repository": site.any_granted()})
+                return [Effect(LOOKUP, {"repository": site.any_granted()})]
             if numbered := _NUMBERED_PATH.fullmatch(path):
                 path = f"/repos/{await site.path_of(numbered[1])}{numbered[2] or ''}"
         matches = []
         if named := _REPOSITORY_PATH.fullmatch(path):
             repository = site.repository(named[1], named[2])
+            if call.request.method not in ("GET", "HEAD"):
+                return await writes.read(site, self._routes, repository, named[3] or "")
             for route in self._routes:
                 if (found := route.match_path(call, named[3] or "")) is not None:
                     matches.append((route, {**found, route.schema.fields[0].name: repository}))
@@ -84,7 +87,7 @@ class GitHubReader(Reader):
             candidates = [pair for pair in candidates if pair[0].request.type in (None, actual)]
         if not candidates:
             raise undescribed(f"no GitHub operation describes {call.summary}")
-        return call.granted.best([effect for _, effect in candidates])
+        return [call.granted.best([effect for _, effect in candidates])]
 
     def _may_look_up(self, granted: GrantIndex, effects: list[Effect]) -> bool:
         """Whether GitHub may be asked about the repository that these effects share."""

@@ -19,6 +19,14 @@ _NODE = """query($id: ID!) { node(id: $id) { __typename
   ... on Repository { nameWithOwner }
   ... on Issue { number repository { nameWithOwner } }
   ... on PullRequest { number repository { nameWithOwner } } } }"""
+# Asked only for these types, so that an older server is never sent a field that it lacks.
+_IN_PULL_REQUEST = "repository { nameWithOwner } pullRequest { number }"
+_PLACES = {
+    "IssueComment": "repository { nameWithOwner }",
+    "PullRequestReview": _IN_PULL_REQUEST,
+    "PullRequestReviewComment": _IN_PULL_REQUEST,
+    "PullRequestReviewThread": _IN_PULL_REQUEST,
+}
 _NUMBERED = """query($owner: String!, $name: String!, $number: Int!) {
   repository(owner: $owner, name: $name) { issueOrPullRequest(number: $number) { __typename } } }"""
 _HEADERS = [(b"content-type", b"application/json"), (b"user-agent", b"enforcer")]
@@ -69,14 +77,16 @@ class Site:
     async def node(self, node_id: object) -> Node:
         if not isinstance(node_id, str) or not re.fullmatch(r"[\w=+/:-]{1,200}", node_id, re.A):
             raise unreadable("a node id is missing or not valid", "pass the id that GitHub gave")
-        node = get_nested(await self._query(_NODE, id=node_id), "data", "node")
+        node = get_nested(await self.query(_NODE, id=node_id), "data", "node")
+        if place := _PLACES.get(kind := str(get_nested(node, "__typename"))):
+            text = f"query($id: ID!) {{ node(id: $id) {{ ... on {kind} {{ {place} }} }} }}"
+            node = get_nested(await self.query(text, id=node_id), "data", "node")
         path = get_nested(node, "nameWithOwner") or get_nested(node, "repository", "nameWithOwner")
         if not isinstance(path, str):
             raise self._unknown(f"the node {quoted(node_id)}")
         owner, _, name = path.partition("/")
-        return Node(
-            get_nested(node, "__typename"), self.repository(owner, name), get_nested(node, "number")
-        )
+        number = get_nested(node, "number") or get_nested(node, "pullRequest", "number")
+        return Node(kind, self.repository(owner, name), number)
 
     async def field_of(self, node_id: object, path: list[str]) -> Any:
         """`path` comes from a schema, which has checked that it holds only GraphQL names."""
@@ -85,12 +95,12 @@ class Site:
             return node.number
         selection = f"{{ {' { '.join(path)}{' }' * len(path)}"
         text = f"query($id: ID!) {{ node(id: $id) {{ ... on {node.type} {selection} }} }}"
-        return get_nested(await self._query(text, id=node_id), "data", "node", *path)
+        return get_nested(await self.query(text, id=node_id), "data", "node", *path)
 
     async def type_of(self, repository: str, number: str) -> str:
         """REST comments on issues and on pull requests share one path."""
         owner, name = repository.split("/")[-2:]
-        answer = await self._query(_NUMBERED, owner=owner, name=name, number=int(number))
+        answer = await self.query(_NUMBERED, owner=owner, name=name, number=int(number))
         found = get_nested(answer, "data", "repository", "issueOrPullRequest", "__typename")
         if found not in ("Issue", "PullRequest"):
             raise self._unknown(f"number {number} in {quoted(repository)}")
@@ -103,7 +113,11 @@ class Site:
             raise self._unknown(f"repository {number}")
         return path
 
-    async def _query(self, text: str, **variables: object) -> Any:
+    async def get(self, repository: str, path: str) -> Any:
+        owner, name = repository.split("/")[-2:]
+        return await self._ask("GET", f"{self.rest_prefix}/repos/{owner}/{name}{path}", b"")
+
+    async def query(self, text: str, **variables: object) -> Any:
         body = json.dumps({"query": text, "variables": variables}).encode()
         return await self._ask("POST", self.graphql_path, body)
 

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from enforcer.config import mcp
 from enforcer.errors import EnforcerError
-from enforcer.integrations.registry import all_schemas, credential_scopes
+from enforcer.integrations.registry import credential_scopes, of_profiles
 from enforcer.policy.ceiling import Ceiling
 from enforcer.preload import shelve
 from enforcer.protocol import messages
@@ -132,9 +132,8 @@ def _plan(launch: Launch, gateway: Channel, ceiling: Ceiling | None) -> _Planned
     if servers:
         plan = servers.extended_plan()
     network = HostNetwork(profile.agents, forbidden)
-    shipped = {schema.name: schema for schema in all_schemas()}
     setup = Setup(
-        schemas=[schema for schema in prepared.schemas if schema != shipped.get(schema.name)],
+        schemas=of_profiles(prepared.schemas),
         secrets=credentials.for_gateway(),
         routes=routes,
         private_domains=profile.network.private_domains,

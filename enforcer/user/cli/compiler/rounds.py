@@ -101,6 +101,7 @@ def _proposals(answer: str, operations: Mapping[str, Operation]) -> Iterator[str
 
 def _prompt(operations: Mapping[str, Operation], summaries: Mapping[str, str]) -> list[Turn]:
     brought = {name for operation in operations.values() for name in operation.brings}
+    brought |= {step.operation for each in operations.values() if (step := each.follow_up)}
     usages = [
         f"{_usage(operation)} - {summaries.get(name, '')}".removesuffix(" - ")
         for name, operation in operations.items()

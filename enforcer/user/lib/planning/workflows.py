@@ -129,6 +129,8 @@ def _compile(
         }
         # These need no listing, since a Skill cannot know which agent will follow it.
         listed |= {*agent_operations, *AGENT_OPERATIONS, *_SETUP_OPERATIONS} & known.keys()
+        listed = listed.union(*(known[name].members for name in listed))
+        listed |= {step.operation for name in listed if (step := known[name].follow_up)}
         allowed = tuple(sorted(listed.union(*(known[name].brings for name in listed))))
         if left_out := sorted(set(after).union(*after.values()).difference(allowed)):
             raise Malformed(f"the order has {left_out[0]}, which is not among the operations")
@@ -143,7 +145,8 @@ def _order(chains: Iterable[str], known: Mapping[str, Operation]) -> dict[str, t
         if not 1 < len(steps) <= MAX_STEPS or not all(steps):
             raise Malformed(f"{quoted(chain)} is not an order such as 'write -> git.push'")
         for step in steps:
-            if _matching_operations(step, known) != [step] or step in _SETUP_OPERATIONS:
+            is_one = _matching_operations(step, known) == [step] and not known[step].members
+            if not is_one or step in _SETUP_OPERATIONS:
                 raise Malformed(f"{quoted(step)} is not one step that a run takes")
         for earlier, later in itertools.pairwise(steps):
             after.setdefault(later, {})[earlier] = None
