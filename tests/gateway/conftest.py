@@ -2,6 +2,8 @@ import contextlib
 
 import pytest
 
+from tests.support.github_mock.server import PublishedGitHub
+from tests.support.github_published import gh_program
 from tests.support.servers import CertificateAuthority, HttpServer
 
 
@@ -23,3 +25,14 @@ def api(serve, public_ca):
     server = serve(HttpServer(tls=public_ca.context("api.example")))
     server.flags = [*server.standing_for("api.example:443"), "--upstream-ca", public_ca.path]
     return server
+
+
+@pytest.fixture
+def published_github(serve, workspace, public_ca):
+    return serve(PublishedGitHub(workspace / "git", ca=public_ca))
+
+
+@pytest.fixture(params=["debian", "current"])
+def gh(request):
+    """The path of each version of gh in turn."""
+    return gh_program(request.param)

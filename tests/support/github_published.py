@@ -1,4 +1,7 @@
-"""What GitHub publishes: its GraphQL schema, its REST description, and gh."""
+"""What GitHub publishes: its GraphQL schema, its REST description, and gh.
+
+`make test-quick` does not install these, so mark a test that uses them `slow` or `needs_root`.
+"""
 
 import functools
 import json

@@ -1,0 +1,1 @@
+"""A GitHub that follows the published GraphQL schema and REST description. See `server.py`."""
