@@ -18,11 +18,6 @@ def state_directory() -> str:
     return os.path.abspath(os.environ.get("ENFORCER_STATE_DIR") or "/var/lib/enforcer")
 
 
-def user_directory(uid: int, state: str | os.PathLike[str] | None = None) -> str:
-    """What is remembered from one of this user's runs to the next. It is theirs, and no run's."""
-    return f"{os.path.realpath(state or state_directory())}/users/{uid}"
-
-
 def own_paths() -> list[str]:
     """This launcher's own. The planner adds the other mode's."""
     return [os.path.realpath(path) for path in (state_directory(), control_socket(), run_sockets())]

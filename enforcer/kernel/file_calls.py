@@ -18,6 +18,11 @@ RESOLVE_IN_ROOT = 0x10
 RENAME_NOREPLACE = 1
 RENAME_EXCHANGE = 2
 _FALLOC_FL_KEEP_SIZE = 1
+_MFD_CLOEXEC = 1
+
+
+def memfd_create(name: str) -> int:
+    return call("memfd_create", name.encode(), _MFD_CLOEXEC)
 
 
 def renameat2(old_directory: int, old: str, new_directory: int, new: str, flags: int = 0) -> None:

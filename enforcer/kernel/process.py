@@ -2,13 +2,13 @@
 
 import ctypes
 import errno
-import os
 import resource
 import struct
 from collections.abc import Collection
 from functools import partial
+from itertools import pairwise
 
-from enforcer.kernel.libc import call
+from enforcer.kernel.libc import call, syscall
 
 CLONE_FS = 0x00000200
 CLONE_NEWNS = 0x00020000
@@ -67,8 +67,14 @@ def allow_many_descriptors() -> None:
 
 def close_all_but(keep: Collection[int]) -> None:
     """Standard input, output and error stay open too."""
-    start = 3
-    for descriptor in (*sorted(keep), 2**31 - 1):
-        if descriptor > start:
-            os.closerange(start, descriptor)
-        start = max(start, descriptor + 1)
+    for below, above in pairwise(sorted({0, 1, 2, *keep, 2**31})):
+        if above - below > 1:
+            syscall("close_range", 436, below + 1, above - 1, 0)
+
+
+def pidfd_open(pid: int, flags: int = 0) -> int:
+    return syscall("pidfd_open", 434, pid, flags)
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    syscall("pidfd_send_signal", 424, pidfd, number, None, 0)

@@ -80,6 +80,7 @@ RULES = [
         for kind in range(_SOCKET_TYPE + 1)
         if kind not in kinds
     ),
+    *only("sched_getaffinity", EPERM, "a thread pool counts its own processors", 0, 0),
     *only("ioctl", ENOTTY, "stderr may be a terminal, which can be typed on", 1, termios.FIONBIO),
     *only("fcntl", EPERM, "F_SETOWN would signal another process", 1, *_FCNTL_COMMANDS),
     *any_bit("mmap mprotect", EPERM, "all code is loaded already", 2, mmap.PROT_EXEC),

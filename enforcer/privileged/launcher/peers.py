@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from enforcer.errors import EnforcerError
+from enforcer.kernel.process import pidfd_open
 from enforcer.protocol.launcher import Account
 
 _SO_PEERGROUPS = 59
@@ -36,14 +37,11 @@ def credentials(connection: socket.socket) -> tuple[int, int, int]:
 def identify(connection: socket.socket) -> Account:
     pid, uid, gid = credentials(connection)
     try:
-        pidfd = _pidfd(connection, pid)
-        try:
+        with open(_pidfd(connection, pid), "rb", buffering=0) as pidfd:
             free = _is_free(_confinement(pid)) and os.stat(f"/proc/{pid}").st_uid == uid
             limits = _limits(pid)
             # If it has exited since, what we read may belong to a new owner of its pid.
             alive = not select.select([pidfd], [], [], 0)[0]
-        finally:
-            os.close(pidfd)
         groups = _groups(connection)
     except OSError as error:
         raise EnforcerError(f"the daemon cannot tell who is calling: {error}") from error
@@ -71,7 +69,7 @@ def _pidfd(connection: socket.socket, pid: int) -> int:
     except OSError as error:
         if error.errno != errno.ENOPROTOOPT:
             raise
-        return os.pidfd_open(pid)  # before Linux 6.5
+        return pidfd_open(pid)  # before Linux 6.5
 
 
 def _groups(connection: socket.socket) -> tuple[int, ...]:

@@ -198,7 +198,7 @@ class Session:
 
     def _kill_sandbox(self, pid: int) -> None:
         if handles := self._handles_of(pid):
-            signal.pidfd_send_signal(handles.init, signal.SIGKILL)
+            process.pidfd_send_signal(handles.init, signal.SIGKILL)
 
     def _release_sandbox(self, pid: int) -> None:
         self._inits.pop(pid).close()

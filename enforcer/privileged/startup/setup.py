@@ -27,7 +27,12 @@ from enforcer.user.gateway import process as gateway
 from enforcer.user.planner import process as planner
 
 # A late import could meet files that an upgrade has replaced, or that its account cannot read.
-_IMPORTED_ON_FIRST_USE = ("encodings.idna", "encodings.punycode", "encodings.utf_8_sig")
+_IMPORTED_ON_FIRST_USE = (
+    "array",  # by socket.send_fds, since Python 3.14
+    "encodings.idna",
+    "encodings.punycode",
+    "encodings.utf_8_sig",
+)
 
 
 def prepare() -> Programs:

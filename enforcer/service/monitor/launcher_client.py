@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 from enforcer.errors import EnforcerError
+from enforcer.kernel.process import pidfd_open
 from enforcer.protocol.launcher import Name, Refusal, Reply, Request
 from enforcer.protocol.wire import Channel, ChannelClosed
 from enforcer.service.monitor.event_loop import hang_up, is_readable
@@ -106,5 +107,5 @@ class Launcher:
 def await_exit(pid: int) -> None:
     """Not for long: a process that is stuck in the kernel outlives a SIGKILL."""
     with contextlib.suppress(ProcessLookupError):
-        is_readable(pidfd := os.pidfd_open(pid), _DYING_SECONDS)
+        is_readable(pidfd := pidfd_open(pid), _DYING_SECONDS)
         os.close(pidfd)

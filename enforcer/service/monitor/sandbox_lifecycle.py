@@ -15,6 +15,7 @@ from functools import partial
 from typing import Protocol
 
 from enforcer.errors import OWN_FAILURE
+from enforcer.kernel.file_calls import memfd_create
 from enforcer.protocol.client import Signal, Started, Stopped
 from enforcer.protocol.init import Go
 from enforcer.protocol.launcher import Caller
@@ -374,7 +375,7 @@ class Sandbox:
 
 
 def memory_file(content: bytes) -> int:
-    with open(os.memfd_create("enforcer"), "wb") as file:
+    with open(memfd_create("enforcer"), "wb") as file:
         file.write(content)
         file.seek(0)
         return os.dup(file.fileno())

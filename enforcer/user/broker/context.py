@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from enforcer import locations
+from enforcer import user_state
 from enforcer.authority.kinds.base import has_wildcard
 from enforcer.authority.state import Grant
 from enforcer.kernel.files import open_unlinked
@@ -62,7 +62,7 @@ class Context:
         self.binder = writable.binder
         self._run_log = RunLog(undo)
         host = Host(writable.root, lambda path: self.monitor.tree_over(path) is not None)
-        own = open_unlinked(writable.root, locations.user_directory(os.geteuid()))
+        own = open_unlinked(writable.root, user_state.directory(os.geteuid()))
         writelog.reach_through(own)
         policy = policy_of(plan)
         self.guard = Guard(policy, host, self._run_log, KnownContent(own, policy.base))

@@ -10,6 +10,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
+from enforcer.kernel.process import pidfd_send_signal
 from enforcer.protocol import messages
 from enforcer.protocol.addresses import RESOLVER
 from enforcer.protocol.messages import Abandon, Dial, Dialled, Entered, Inward, Resolver, Stream
@@ -64,7 +65,7 @@ class GatewayClient:
                         self._connect_inward(message)
         finally:
             with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._init, signal.SIGKILL)
+                pidfd_send_signal(self._init, signal.SIGKILL)
 
     def _connect_inward(self, request: Inward) -> None:
         try:

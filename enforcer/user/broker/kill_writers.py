@@ -15,6 +15,7 @@ from enforcer.errors import EnforcerError
 from enforcer.kernel.files import reopening_path
 from enforcer.kernel.filesystems import mount_id
 from enforcer.kernel.mountinfo import mounts_of
+from enforcer.kernel.process import pidfd_send_signal
 from enforcer.kernel.statx import cached_inode
 from enforcer.protocol.messages import MAX_UNFINISHED
 from enforcer.user.broker.inodes import is_written_by
@@ -148,7 +149,7 @@ def _signal(process: str, number: int) -> None:
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         descriptor = os.open(process, os.O_RDONLY)
         try:
-            signal.pidfd_send_signal(descriptor, number)
+            pidfd_send_signal(descriptor, number)
         finally:
             os.close(descriptor)
 

@@ -42,7 +42,7 @@ def main(start: BrokerStart) -> None:
     signal.signal(signal.SIGIO, signal.SIG_IGN)  # sent when an open meets one of our file leases
     told_to_stop, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    pidfd, context, loop = os.pidfd_open(start.init_pid), None, None
+    pidfd, context, loop = process.pidfd_open(start.init_pid), None, None
     signal.signal(signal.SIGTERM, lambda *_: _kill(pidfd))
     monitor.limit, began = MAX_PLAN, time.time_ns()
     job, log_file = Assignment.model_validate(monitor.receive()), monitor.take_descriptor()
@@ -112,7 +112,7 @@ def main(start: BrokerStart) -> None:
 def _kill(init: int) -> None:
     """While it is still root we may not. It then exits when it finds its channels closed."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
-        signal.pidfd_send_signal(init, signal.SIGKILL)
+        process.pidfd_send_signal(init, signal.SIGKILL)
 
 
 def _await_death(init: int, context: Context | None) -> None:

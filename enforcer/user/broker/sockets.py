@@ -19,6 +19,7 @@ from functools import partial
 from enforcer import logs
 from enforcer.kernel import file_calls, landlock, ptrace
 from enforcer.kernel.files import AT_FDCWD, reopening_path
+from enforcer.kernel.process import pidfd_open
 from enforcer.kernel.seccomp import Listener
 from enforcer.protocol.addresses import OWN_IPV4, OWN_IPV6
 from enforcer.protocol.messages import Bound
@@ -234,9 +235,9 @@ def _is_host_socket(path: str) -> bool:
 
 def _copy_caller_fd(call: Call, number: int) -> int:
     try:
-        pidfd = os.pidfd_open(call.tid, ptrace.PIDFD_THREAD)
+        pidfd = pidfd_open(call.tid, ptrace.PIDFD_THREAD)
     except OSError:
-        pidfd = os.pidfd_open(call.pid)  # before Linux 6.9
+        pidfd = pidfd_open(call.pid)  # before Linux 6.9
     try:
         call.require_waiting()
         return ptrace.pidfd_getfd(pidfd, as_int(number))

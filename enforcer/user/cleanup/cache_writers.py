@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from enforcer import clock
 from enforcer.kernel.files import reopening_path
+from enforcer.kernel.process import pidfd_send_signal
 from enforcer.paths import is_within
 
 SLACK = 1 << 20  # what open files may still grow by, together
@@ -101,6 +102,6 @@ def _kill(process: str) -> None:
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         descriptor = os.open(process, os.O_RDONLY)
         try:
-            signal.pidfd_send_signal(descriptor, signal.SIGKILL)
+            pidfd_send_signal(descriptor, signal.SIGKILL)
         finally:
             os.close(descriptor)

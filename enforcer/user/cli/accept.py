@@ -6,7 +6,7 @@ import itertools
 import os
 import sys
 
-from enforcer import locations
+from enforcer import user_state
 from enforcer.errors import EnforcerError
 from enforcer.kernel.files import opened
 from enforcer.paths import lineage
@@ -173,7 +173,7 @@ def _show_armed(root: int, run: EndedRun, changes: list[HeldChange], *, asks: bo
 def _apply(host: int, run: EndedRun, project: str, changes: list[HeldChange]) -> int:
     """Returns how many files were applied."""
     done = []
-    with opened(host, locations.user_directory(run.uid)) as user_directory:
+    with opened(host, user_state.directory(run.uid)) as user_directory:
         applier = Applier(
             host, run.directory, lambda path, why: print_wrapped(f"{display_path(path)}: {why}")
         )

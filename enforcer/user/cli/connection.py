@@ -15,10 +15,11 @@ from enforcer.text import printable, quoted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import subprocess
+
     from enforcer.protocol.wire import Channel
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_LAUNCHER_DESCRIPTOR = 3
 _MAX_LOG = 64 * 1024
 
 
@@ -30,7 +31,7 @@ class Connection:
     ) -> None:
         """`is_rootless` is for a command about one run, which went one way or the other."""
         path = path or locations.control_socket()
-        self._launcher: int | None = None
+        self._launcher: subprocess.Popen[bytes] | None = None
         try:
             self._socket = self._start(True) if is_rootless else _connect(path)
         except (FileNotFoundError, ConnectionRefusedError):
@@ -71,9 +72,7 @@ class Connection:
         if self._launcher is not None:
             import contextlib
 
-            # If our caller ignores SIGCHLD, the kernel has reaped it.
-            with contextlib.suppress(ChildProcessError):
-                os.waitpid(self._launcher, 0)
+            self._launcher.wait()
             with open(self._log, "rb") as log, contextlib.suppress(OSError):
                 log.seek(0)
                 os.write(2, log.read(_MAX_LOG))
@@ -81,8 +80,15 @@ class Connection:
     def _start(self, is_rootless: bool) -> _socket.socket:
         if os.path.exists(locations.RUN_SOCKET):
             raise EnforcerError("this is a run already; in here, see `enforcer delegate`")
+        from enforcer import interpreter
+
+        interpreter.require_usable()
+        import subprocess
+
+        from enforcer.kernel.file_calls import memfd_create
+
         # Not our stderr, which a process that is stuck in the kernel would keep open after us.
-        self._log = os.memfd_create("log")
+        self._log = memfd_create("log")
         ours, theirs = _socket.socketpair()
         environment = {
             "ENFORCER_SOCKET": locations.control_socket(),
@@ -92,18 +98,15 @@ class Connection:
         }
         module = "enforcer.privileged.startup.standalone"
         try:
-            self._launcher = os.posix_spawn(
-                sys.executable,
-                [sys.executable, "-I", "-m", module, str(_LAUNCHER_DESCRIPTOR)],
-                environment,
-                file_actions=[
-                    (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                    (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
-                    (os.POSIX_SPAWN_DUP2, self._log, 2),
-                    *((os.POSIX_SPAWN_CLOSE, other) for other in _inherited()),
-                    (os.POSIX_SPAWN_DUP2, theirs.fileno(), _LAUNCHER_DESCRIPTOR),
-                ],
-                setsid=True,
+            # Nothing else that our caller left open is passed on, so none of it can reach a run.
+            self._launcher = subprocess.Popen(
+                [sys.executable, "-I", "-m", module, str(theirs.fileno())],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
             )
         except OSError as error:
             raise EnforcerError(f"cannot start a launcher: {error.strerror}") from error
@@ -127,15 +130,3 @@ def _no_daemon(path: str) -> str:
         "start it with `sudo systemctl start enforcer.socket` or `sudo enforcer daemon`, "
         "set it up with `sudo enforcer install`, or run this command with sudo"
     )
-
-
-def _inherited() -> list[int]:
-    """What our caller left open beyond the standard three. None of it may reach a run."""
-    found = []
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        try:
-            if descriptor > 2 and os.get_inheritable(descriptor):
-                found.append(descriptor)
-        except OSError:
-            continue  # The listing's own descriptor.
-    return found

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from enforcer import locations
+from enforcer import user_state
 from enforcer.errors import EnforcerError
 from enforcer.kernel.files import opened
 from enforcer.paths import is_within, lineage
@@ -109,9 +109,9 @@ def _close_if_abandoned(run: EndedRun) -> None:
 def _refuse_unreviewed_config(history: History, uid: int, steps: Sequence[Step]) -> None:
     pending = {step.path: _pending(step) for step in steps}
     try:
-        if Host(history.host).status(locations.user_directory(uid)) is None:
+        if Host(history.host).status(user_state.directory(uid)) is None:
             return  # every run so far was by a release that kept no write log
-        with opened(history.host, locations.user_directory(uid)) as own:
+        with opened(history.host, user_state.directory(uid)) as own:
             for file in undo_check.unreviewed(history.host, history.directory, own, pending):
                 cause = f"tools would come to obey {quoted(file)}, which a run may have written"
                 raise EnforcerError(f"{cause}; read it, and then add --force")

@@ -1,6 +1,7 @@
 """Puts the gateway under its syscall filter, after which it can load nothing from a disk."""
 
 import codecs
+import importlib
 import os
 import resource
 from collections.abc import Coroutine
@@ -29,6 +30,7 @@ def prepare() -> filters.Filters:
     """Load all that the gateway would otherwise load late, and compile its filter."""
     for name in _CODECS:
         codecs.lookup(name)
+    importlib.import_module("array")  # native code, which idna's tables need
     shelve("idna.uts46data", *LOADED_ON_FIRST_USE)
     all_schemas()
     # This authority is thrown away. OpenSSL reseeds after a fork, so each run's key is its own.

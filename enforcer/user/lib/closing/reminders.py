@@ -10,7 +10,7 @@ import mmap
 import os
 from pathlib import Path
 
-from enforcer import locations
+from enforcer import user_state
 from enforcer.kernel.files import opened, reopening_path
 from enforcer.paths import lineage
 from enforcer.text import quoted
@@ -90,4 +90,4 @@ def _is_in_index(root: int, path: str, content: Content) -> bool:
 
 
 def _markers(state: str | None = None) -> Path:
-    return Path(locations.user_directory(os.geteuid(), state)) / "waiting"
+    return Path(user_state.directory(os.geteuid(), state)) / "waiting"

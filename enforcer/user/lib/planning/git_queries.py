@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from enforcer.kernel import landlock, process
+from enforcer.kernel.file_calls import memfd_create
 from enforcer.paths import SYSTEM_PATH
 from enforcer.user.lib.planning.git_config import TIMEOUT_SECONDS
 from enforcer.user.lib.planning.hiding import all_except
@@ -87,7 +88,7 @@ class Repository:
         git = shutil.which("git", path=SYSTEM_PATH)
         if git is None:
             raise GitError("the system has no git to ask")
-        with open(os.memfd_create("input"), "w+b") as stdin_file:
+        with open(memfd_create("input"), "w+b") as stdin_file:
             stdin_file.write(given)
             stdin_file.seek(0)
             with subprocess.Popen(

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from enforcer import locations, rootless
+from enforcer import locations, rootless, user_state
 from enforcer.errors import EnforcerError
 from enforcer.journal.store import sync_directory
 from enforcer.kernel.files import reopening_path
@@ -36,7 +36,7 @@ _home: str | None = None
 
 def path(state: str | None = None) -> str:
     """With no `state`, the log of the launcher that started this process."""
-    directory = (not state and _user_directory) or locations.user_directory(os.getuid(), state)
+    directory = (not state and _user_directory) or user_state.directory(os.getuid(), state)
     return f"{directory}/writelog/log.jsonl"
 
 
@@ -58,7 +58,7 @@ def _log_paths(*_: object) -> list[str]:
 
 def kept_logs() -> list[str]:
     """Those of them in which this user has had a run."""
-    return [each for each in states() if os.path.isdir(locations.user_directory(os.getuid(), each))]
+    return [each for each in states() if os.path.isdir(user_state.directory(os.getuid(), each))]
 
 
 def use_home(home: str) -> None:
