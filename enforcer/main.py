@@ -38,6 +38,8 @@ _ELSEWHERE = {
     "hook": "inside.hooks.command",
     "mcp": "inside.mcp",
 }
+# These only talk to the daemon, and every millisecond of their start counts.
+_QUICK = ("run", "lease", "delegate", "hook", "mcp")
 
 
 def main() -> int:
@@ -58,6 +60,10 @@ def main() -> int:
     if name == "mcp" and len(arguments) > 1 and arguments[0] in ("login", "logout"):
         module = "enforcer.user.cli.mcp_login"
     try:
+        if name not in _QUICK:
+            from enforcer import interpreter
+
+            interpreter.require_usable()
         status: int = __import__(module, fromlist=["main"]).main(arguments)
         sys.stdout.flush()
     except EnforcerError as error:

@@ -5,7 +5,6 @@ second only exceptions. Neither then depends on how libseccomp orders overlappin
 """
 
 import errno
-import os
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
@@ -14,6 +13,7 @@ import pyseccomp
 
 from enforcer.errors import EnforcerError
 from enforcer.kernel import seccomp
+from enforcer.kernel.file_calls import memfd_create
 from enforcer.seccomp import service_policy
 from enforcer.seccomp.rules import Rule, Test
 from enforcer.seccomp.sandbox_policy import ALLOWED, NUMBERS, RULES
@@ -103,7 +103,7 @@ def _comparison(test: Test) -> Any:
 
 
 def _export(rules: Any) -> bytes:
-    with open(os.memfd_create("filter"), "w+b") as file:
+    with open(memfd_create("filter"), "w+b") as file:
         rules.export_bpf(file)
         file.seek(0)
         return file.read()

@@ -108,7 +108,7 @@ def _ptrace() -> str:
 
 
 def _reach_into_self() -> None:
-    pidfd = os.pidfd_open(os.getpid())
+    pidfd = process.pidfd_open(os.getpid())
     ptrace.pidfd_getfd(pidfd, pidfd)
     ptrace.MemoryReader(1).read(os.getpid(), id(None), 1)
 
