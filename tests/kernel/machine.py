@@ -1,186 +1,150 @@
 """Runs tests on Debian's 6.1 kernel under qemu, with Yama at scope 1 and cgroup v2.
 
-usage: python -m tests.kernel.machine [PYTEST ARGUMENT]...
-
-The guest has no network. It sees /usr and the virtual environment read-only, and has a throwaway
-ext4 disk with a copy of the checkout and of the public files in /etc.
+With no tests named, it runs those of default.txt. Other arguments go to pytest.
 """
 
+import argparse
+import asyncio
+import collections
+import contextlib
+import itertools
+import json
 import os
-import re
-import shlex
-import shutil
 import signal
-import stat
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-CHECKOUT = Path(__file__).resolve().parents[2]
-CACHE = Path.home() / ".cache/enforcer-kernel"
-ENFORCEMENT = [
-    "tests/kernel",
-    "tests/files",
-    "tests/guard",
-    "tests/network",
-    "tests/daemon",
-    "tests/service",
-]
-MODULES = (
-    "virtio_pci virtio_blk 9pnet_virtio 9p crc32c_generic ext4 overlay unix_diag tcp_diag loop"
-)
-SHARED = ["/usr", *([] if sys.prefix.startswith("/usr/") else [sys.prefix])]
-# Loading a plugin takes the guest a long time, so it gets only those that it needs.
-PYTEST_OPTIONS = ["-v", "--tb=short", "--timeout=600", "-p", "pytest_timeout"]
-PYTEST_OPTIONS += ["-p", "tests.kernel.impatient"]
-VERDICT = "pytest exited with "
+import psutil
 
-EARLY_INIT = """#!/busybox sh
-set -e
-/busybox mount -t devtmpfs dev /dev
-for module in /modules/*; do /busybox insmod $module || true; done
-/busybox mount -t ext4 /dev/vda /new
-{mounts}
-exec /busybox switch_root /new /init
-"""
-INIT = """#!/bin/bash
-export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8
-mount -t proc proc /proc
-mount -t sysfs sys /sys
-mount -t cgroup2 cgroup /sys/fs/cgroup
-mount -t devtmpfs dev /dev
-mkdir /dev/pts /dev/shm
-mount -t devpts -o ptmxmode=666 pts /dev/pts
-mount -t tmpfs shm /dev/shm
-mount -t tmpfs -o mode=755 run /run
-ln -s /proc/self/fd /dev/fd
-ln -s fd/0 /dev/stdin; ln -s fd/1 /dev/stdout; ln -s fd/2 /dev/stderr
-echo +memory +pids > /sys/fs/cgroup/cgroup.subtree_control
-echo 1 > /proc/sys/kernel/yama/ptrace_scope
-hostname guest
-echo "Linux $(uname -r), Yama at scope $(cat /proc/sys/kernel/yama/ptrace_scope)"
-cd {checkout}
-export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
-{command} </dev/null 2>&1 | cat
-echo "{verdict}${{PIPESTATUS[0]}}"
-exec busybox reboot -f
-"""
+from tests.kernel import image
+
+DEFAULT = Path(__file__).with_name("default.txt")
+ALL = ("service", "kernel", "tools", "rootless", "files", "guard", "network", "daemon")
+BATCH = 8  # tests of one file, which share its fixtures
+SILENT_SECONDS = 3600  # for a guest whose kernel hangs, so that its own time-out cannot act
 
 
-def output(*command, **options):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+class Results:
+    def __init__(self, tests):
+        self.tests, self.outcomes, self.system = tests, {}, "a guest that never started"
+        self._began = time.monotonic()
+
+    def add(self, number, outcome, seconds, details):
+        """`seconds` are of processor time, which a busy host does not stretch."""
+        self.outcomes[number] = outcome
+        progress = f"[{len(self.outcomes)}/{len(self.tests)} {self._elapsed()}]"
+        print(f"{progress} {outcome} {seconds:4.0f}s {self.tests[number]}\n{details}".strip())
+
+    def summarise(self):
+        """Returns the exit status."""
+        counts = collections.Counter(self.outcomes.values())
+        print(f"\nOn {self.system}, in {self._elapsed()}:")
+        for number, outcome in sorted(self.outcomes.items()):
+            if outcome == "failed":
+                print(f"FAILED {self.tests[number]}")
+        missing = len(self.tests) - len(self.outcomes)
+        summary = ", ".join(f"{counts[each]} {each}" for each in ("passed", "failed", "skipped"))
+        print(summary + f", {missing} not run" * bool(missing))
+        return int(bool(counts["failed"] or missing))
+
+    def _elapsed(self):
+        minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
+        return f"{minutes}:{seconds:02}"
 
 
-def kernel():
-    """The unpacked package. It is never installed."""
-    names = re.findall(
-        r"(?m)^linux-image-6\.1\.0-(\d+)-amd64 ", output("apt-cache", "search", "linux-image-6.1")
-    )
-    if not names:
-        sys.exit("apt has no linux-image-6.1.0-*-amd64; this needs Debian 12 on x86-64")
-    release = f"6.1.0-{max(map(int, names))}-amd64"
-    tree = CACHE / release
-    if not (tree / "lib/modules" / release / "modules.dep").exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        output("apt-get", "download", "-qq", f"linux-image-{release}", cwd=CACHE)
-        (package,) = CACHE.glob(f"linux-image-{release}_*.deb")
-        output("dpkg-deb", "-x", package, tree)
-        package.unlink()
-        output("depmod", "-b", tree, release)
-    return tree, release
+async def run_guest(command, console, batches, results):
+    """Until no batch is left, or the guest dies. Returns whether it got as far as a test."""
+    ports = ("-serial", f"file:{console}", "-serial", "stdio")
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "limit": 1 << 26}
+    guest = await asyncio.create_subprocess_exec(*command, *ports, **streams)
+    batch, has_started, used = [], False, 0.0
+    emulator = psutil.Process(guest.pid)
+    try:
+        while message := await next_message(guest):
+            before, used = used, sum(emulator.cpu_times()[:2])
+            if message["event"] == "result":
+                results.add(batch.pop(0), message["outcome"], used - before, message["details"])
+            elif not batches:
+                return True
+            else:
+                batch, has_started, results.system = batches.popleft(), True, message["system"]
+                guest.stdin.write(f"{batch}\n".encode())
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            guest.kill()
+        await guest.wait()
+    said = console.read_text(errors="replace")[-5000:] if console.exists() else ""
+    details = f"The guest stopped or hung. Its console ended with:\n{said}"
+    if not batch:
+        print(details)
+        return has_started
+    results.add(batch.pop(0), "failed", 0, details)
+    batches.extendleft(filter(None, [batch]))
+    return True
 
 
-def make_initramfs(scratch, tree, release):
-    root = scratch / "early"
-    for name in ("dev", "new", "modules"):
-        (root / name).mkdir(parents=True)
-    needed = output("modprobe", "-d", tree, "-S", release, "--show-depends", "-a", *MODULES.split())
-    for order, module in enumerate(dict.fromkeys(re.findall(r"(?m)^insmod (\S+)", needed))):
-        shutil.copy(module, root / "modules" / f"{order:03}.ko")
-    shutil.copy(shutil.which("busybox"), root / "busybox")
-    options = "ro,trans=virtio,cache=loose,msize=262144"
-    mounts = [
-        f"/busybox mount -t 9p -o {options} shared{number} {shlex.quote('/new' + path)}"
-        for number, path in enumerate(SHARED)
-    ]
-    write_script(root / "init", EARLY_INIT.format(mounts="\n".join(mounts)))
-    names = "\n".join(str(path.relative_to(root)) for path in root.rglob("*"))
-    output(
-        "cpio", "--quiet", "-o", "-H", "newc", "-O", scratch / "initramfs", input=names, cwd=root
-    )
-    return scratch / "initramfs"
+async def next_message(guest):
+    with contextlib.suppress(TimeoutError, ValueError):
+        return json.loads(await asyncio.wait_for(guest.stdout.readline(), SILENT_SECONDS))
+    return None
 
 
-def make_disk(scratch, arguments):
-    root = scratch / "root"
-    for name in ("proc", "sys", "dev", "run", "root", "tmp", "var/tmp", "var/lib", *SHARED):
-        (root / name.lstrip("/")).mkdir(parents=True)
-    for name in ("tmp", "var/tmp"):
-        (root / name).chmod(0o1777)
-    for name in ("bin", "sbin", "lib", "lib64"):
-        (root / name).symlink_to(f"usr/{name}")
-    shutil.copytree("/etc", root / "etc", symlinks=True, ignore=not_public)
-    for name in ("shadow", "gshadow"):  # empty stand-ins, for the tests that hide them
-        (root / "etc" / name).touch(0o600)
-    copy = root / CHECKOUT.relative_to("/")
-    unwanted = shutil.ignore_patterns(".git", ".venv*", ".*_cache", "node_modules")
-    shutil.copytree(CHECKOUT, copy, symlinks=True, ignore=unwanted, dirs_exist_ok=True)
-    # Here, where it is quick: the guest's unprivileged users could not keep what they compile.
-    output(sys.executable, "-m", "compileall", "-q", "-s", root, "-p", "/", copy / "enforcer")
-    pytest = [sys.executable, "-m", "pytest", *PYTEST_OPTIONS, *arguments]
-    values = {"checkout": shlex.quote(str(CHECKOUT)), "command": shlex.join(pytest)}
-    write_script(root / "init", INIT.format(**values, verdict=VERDICT))
-    output("mkfs.ext4", "-q", "-d", root, scratch / "disk", "8G")
-    return scratch / "disk"
+async def run_all(command, scratch, guests, results):
+    numbers = range(len(results.tests))
+    files = itertools.groupby(numbers, lambda number: results.tests[number].partition("::")[0])
+    batches = collections.deque()
+    for group in (list(group) for _, group in files):
+        batches += (group[at : at + BATCH] for at in range(0, len(group), BATCH))
+
+    async def keep_running(console):
+        while batches and await run_guest(command, console, batches, results):
+            pass
+
+    guests = min(guests, len(batches))
+    print(f"{len(numbers)} tests; starting {guests} guest(s), which takes a minute or two")
+    await asyncio.gather(*(keep_running(scratch / f"console-{n}") for n in range(guests)))
 
 
-def not_public(directory, names):
-    return [n for n in names if not os.lstat(os.path.join(directory, n)).st_mode & stat.S_IROTH]
+def collect(arguments):
+    """This also leaves the tests compiled, which would take the guest long."""
+    command = [sys.executable, "-m", "pytest", "--collect-only", "-q", *arguments]
+    listed = subprocess.run(command, cwd=image.CHECKOUT, stdout=subprocess.PIPE, text=True)
+    if listed.returncode:
+        sys.exit(listed.stdout)
+    return [line for line in listed.stdout.splitlines() if "::" in line and line[0] != " "]
 
 
-def write_script(path, text):
-    path.write_text(text)
-    path.chmod(0o755)
+def parse_arguments():
+    # qemu takes up to another GiB for the code that it has translated.
+    fitting = psutil.virtual_memory().available // ((image.MEMORY_GIB + 1) << 30)
+    guests = max(1, min(len(os.sched_getaffinity(0)), fitting))
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--all", action="store_true", help="every enforcement test")
+    parser.add_argument("--guests", type=int, default=guests, help="how many to run at once")
+    options, arguments = parser.parse_known_args()
+    if options.all:
+        arguments += [f"tests/{name}" for name in ALL]
+    elif not any(Path(word.partition("::")[0]).exists() for word in arguments):
+        arguments += [line for line in DEFAULT.read_text().splitlines() if line and line[0] != "#"]
+    return options.guests, arguments
 
 
 def main():
     os.umask(0o022)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the disk is removed
-    tree, release = kernel()
-    with tempfile.TemporaryDirectory(prefix="enforcer-kernel-", dir="/var/tmp") as directory:
-        scratch = Path(directory)
-        disk = make_disk(scratch, sys.argv[1:] or ENFORCEMENT)
-        command = [
-            *(
-                "nice",
-                "-n",
-                "5",
-                "qemu-system-x86_64",
-                "-nodefaults",
-                "-no-reboot",
-                "-display",
-                "none",
-            ),
-            *("-cpu", "Nehalem", "-smp", "1", "-m", "3G", "-serial", "stdio"),
-            # The guest's clock follows its instructions, so slow emulation causes no time-out.
-            *("-accel", "tcg", "-icount", "shift=0"),
-            *("-kernel", tree / "boot" / f"vmlinuz-{release}"),
-            *("-initrd", make_initramfs(scratch, tree, release)),
-            *("-append", "console=ttyS0 quiet panic=-1 mitigations=off"),
-            *("-drive", f"file={disk},format=raw,if=virtio,cache=unsafe"),
-        ]
-        for number, path in enumerate(SHARED):
-            access = "security_model=none,readonly=on,multidevs=remap"
-            command += ["-virtfs", f"local,path={path},mount_tag=shared{number},{access}"]
-        status = 1
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "errors": "replace"}
-        with subprocess.Popen(command, **streams) as guest:
-            for line in guest.stdout:
-                print(line, end="", flush=True)
-                if line.startswith(VERDICT):
-                    status = int(line.removeprefix(VERDICT))
-    return status
+    sys.stdout.reconfigure(line_buffering=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the guests are ended
+    guests, arguments = parse_arguments()
+    results = Results(collect(arguments))
+    with (
+        tempfile.TemporaryDirectory(prefix="enforcer-kernel-", dir="/var/tmp") as directory,
+        contextlib.suppress(KeyboardInterrupt),
+    ):
+        command = image.build(Path(directory), arguments, results.tests)
+        asyncio.run(run_all(command, Path(directory), guests, results))
+    return results.summarise()
 
 
 if __name__ == "__main__":
