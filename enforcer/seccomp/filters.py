@@ -82,12 +82,29 @@ def install() -> int:
     try:
         return seccomp.load_filter(exceptions, flags)
     except OSError as error:
-        cause = {
-            errno.EBUSY: "another seccomp listener already supervises the daemon; "
-            "start it outside that sandbox or container",
-            errno.EINVAL: "this kernel is too old; Linux 6.1 or newer is needed",
-        }.get(error.errno or 0, str(error))
+        cause = explain(error, os.uname().release)
         raise EnforcerError(f"cannot install the syscall filter: {cause}") from error
+
+
+def explain(error: OSError, release: str) -> str:
+    """Why the kernel of that release refused the filter, and what to do."""
+    is_wsl = "microsoft" in release.lower()
+    if error.errno == errno.EBUSY and is_wsl:
+        # A process can have one listener, and WSL gives its own to process 1.
+        return (
+            "another seccomp listener already supervises all of WSL, as it does with mirrored or "
+            "virtioproxy networking; set networkingMode=nat under [wsl2] in "
+            "%UserProfile%\\.wslconfig, then run `wsl --shutdown`"
+        )
+    if error.errno == errno.EBUSY:
+        return (
+            "another seccomp listener already supervises enforcer; "
+            "start it outside that sandbox or container"
+        )
+    if error.errno == errno.EINVAL:
+        update = "; use WSL 2, and run `wsl --update` in Windows" * is_wsl
+        return f"this kernel is too old; Linux 6.1 or newer is needed{update}"
+    return str(error)
 
 
 def _new_filter(default: int) -> Any:

@@ -19,7 +19,6 @@ from enforcer.service.monitor import cgroups, reserve
 from enforcer.service.monitor.launcher_client import Launcher
 from enforcer.text import quoted
 
-_NO_SERVICE = "only the systemd service can apply it (`sudo enforcer install`)"
 _REACHED = {
     "memory": "the run reached its memory limit of {}, and the kernel killed a process",
     "processes": "the run reached its limit of {} processes, and could not start another",
@@ -60,7 +59,7 @@ class Admission:
             if (amount := self._limits.amount(name)) is None:
                 continue
             has_scope = "NOTIFY_SOCKET" in os.environ
-            obstacle = cgroups.lacks(name, own_cgroup()) if has_scope else _NO_SERVICE
+            obstacle = cgroups.lacks(name, own_cgroup() if has_scope else None)
             if obstacle is None:
                 amounts[name] = int(amount)
             elif self._policy.limits.amount(name):
