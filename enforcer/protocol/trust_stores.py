@@ -5,46 +5,65 @@ carries only a short recipe for each, and the monitor expands it for init.
 """
 
 import base64
+import contextlib
 import hashlib
 import os
 import re
 import struct
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 # Followed by the PEM certificates to add.
 BUNDLE_RECIPE = b"\0bundle\0"
 JAVA_RECIPE = b"\0jks\0"
 
-_SYSTEM_BUNDLES = (
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
+SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",  # Debian, Ubuntu, Arch, Alpine, Gentoo, NixOS
+    "/etc/pki/tls/certs/ca-bundle.crt",  # RHEL, and Fedora before 44
+    "/etc/ssl/ca-bundle.pem",  # SUSE
     "/etc/ssl/cert.pem",
+    # Where Fedora's, Arch's and SUSE's links lead. Fedora 44 has none of the links.
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ca-certificates/extracted/tls-ca-bundle.pem",
+    "/var/lib/ca-certificates/ca-bundle.pem",
+)
+NO_ROOTS = (
+    "this system has no bundle of root certificates, so the gateway trusts no server; "
+    "install the package ca-certificates, or pass --upstream-ca FILE"
 )
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----")
 
 
-def system_bundle() -> str | None:
-    return next(filter(os.path.isfile, _SYSTEM_BUNDLES), None)
+class Bundle(NamedTuple):
+    path: str
+    content: bytes
+
+
+def system_bundle() -> Bundle | None:
+    """Never OpenSSL's default, which for conda's or uv's Python is not the system's."""
+    for path in filter(os.path.isfile, SYSTEM_BUNDLES):
+        with contextlib.suppress(OSError):
+            if _CERTIFICATE.search(content := Path(path).read_bytes()):
+                return Bundle(path, content)
+    return None
+
+
+def read_system_roots() -> bytes:
+    return bundle.content if (bundle := system_bundle()) else b""
 
 
 def completed(content: bytes) -> bytes:
     """Expands a recipe. Any other content is returned as it is."""
     if content.startswith(BUNDLE_RECIPE):
-        return _roots() + b"\n" + content.removeprefix(BUNDLE_RECIPE)
+        return read_system_roots() + b"\n" + content.removeprefix(BUNDLE_RECIPE)
     if content.startswith(JAVA_RECIPE):
-        return _java_store(_java_entries(_roots()) + _java_entries(content))
+        return _java_store(_java_entries(read_system_roots()) + _java_entries(content))
     return content
 
 
 def decoded(bundle: bytes) -> list[bytes]:
     return [base64.b64decode(body) for body in _CERTIFICATE.findall(bundle)]
-
-
-def _roots() -> bytes:
-    path = system_bundle()
-    return Path(path).read_bytes() if path else b""
 
 
 @lru_cache(maxsize=4)

@@ -118,7 +118,9 @@ def test_connect_alone_is_opaque_and_a_finer_grant_wins_over_it(user, api, publi
 
 def test_a_client_that_pins_its_authority_is_told_what_to_grant(user, api, public_ca):
     user.write("public.pem", public_ca.path.read_text())
-    result = user.run(f"curl -s --cacert public.pem {URL}", f"http {URL}", flags=api.flags)
+    result = user.run(
+        f"curl -s --cacert public.pem --capath . {URL}", f"http {URL}", flags=api.flags
+    )
     assert (result.stdout, api.connections) == ("", 0)
     assert "--grant 'connect api.example:443'" in result.stderr
 

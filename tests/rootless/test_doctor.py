@@ -10,6 +10,7 @@ from tests.support.people import ENFORCER
 def test_with_no_service_every_step_passes(me):
     result = me.enforcer("doctor")
     steps = dict.fromkeys(("kernel", "ptrace", "policy", "daemon", "run", "journal"), "ok")
+    steps |= {"roots": "ok", "programs": "ok"}
     assert (result.returncode, verdicts(result)) == (0, {**steps, "limits": "note"}), result.stdout
     assert "runs are rootless" in result.stdout
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from enforcer.kernel import mounts
+from enforcer.protocol.trust_stores import system_bundle
 from tests.support.isolation import CHECKOUT
 from tests.support.people import wait_until
 
@@ -114,6 +115,8 @@ class Container:
             (root / name).symlink_to(f"usr/{name}")
         shutil.copy("/usr/lib/os-release", root / "etc/os-release")
         shutil.copy("/etc/ld.so.cache", root / "etc")
+        (root / "etc/ssl").mkdir()
+        shutil.copy(system_bundle().path, root / "etc/ssl/cert.pem")
         (root / "etc/hosts").write_text("127.0.0.1 localhost\n")
         (root / "etc/machine-id").write_text(os.urandom(16).hex() + "\n")
         (root / "etc/systemd/system/test.target").write_text(TARGET)

@@ -22,6 +22,7 @@ def verdicts(result):
 def test_a_working_machine_passes_every_step(subject):
     result = subject.enforcer("doctor")
     steps = dict.fromkeys(("kernel", "ptrace", "policy", "daemon", "run", "journal"), "ok")
+    steps |= {"roots": "ok", "programs": "ok"}
     assert (result.returncode, verdicts(result)) == (0, {**steps, "limits": "note"}), result.stdout
     assert "sudo enforcer install" in result.stdout
     assert [record["operation"] for record in subject.journal("consumed")] == ["write"]

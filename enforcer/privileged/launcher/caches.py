@@ -56,9 +56,9 @@ def open_usage(uid: int) -> int:
 
 
 def measure(uid: int) -> int:
-    """A pipe with each cache's size and name, then the total. du follows no link."""
+    """A pipe with each cache's KiB and name, then the total. du follows no link."""
     reading, writing = os.pipe()
-    command = ["du", "--max-depth=1", "--one-file-system", "--block-size=1"]
+    command = ["du", "-d", "1", "-x", "-k"]  # BusyBox has no long options
     directory, quiet = state.of_user("caches", uid), subprocess.DEVNULL  # files vanish meanwhile
     # Rootless, du too must get into a directory that a run has closed.
     enter = partial(user_namespace.enter, as_root=True) if os.geteuid() else None

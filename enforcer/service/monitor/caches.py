@@ -74,7 +74,8 @@ class Caches:
 
     def finish_measuring(self, before: int, listing: bytes) -> dict[str, int]:
         rows = [line.split("\t./") for line in listing.decode().splitlines()]
-        sizes = {row[1]: int(row[0]) for row in sorted(rows, key=lambda row: row[1:]) if row[1:]}
+        rows.sort(key=lambda row: row[1:])
+        sizes = {row[1]: int(row[0]) * 1024 for row in rows if row[1:]}
         with self._usage() as usage:
             added_meanwhile = max((_number(usage) or 0) - before, 0)
             _store(usage, sum(sizes.values()) + added_meanwhile)

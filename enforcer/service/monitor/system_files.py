@@ -12,14 +12,16 @@ from enforcer.paths import lineage
 from enforcer.protocol.addresses import RESOLVER
 
 _HOSTS_LINE = re.compile(rb"(?m)^\s*hosts:.*")
+# SUSE's glibc reads the second if the first is missing, so ours would hide it.
+_SWITCHES = (Path("/etc/nsswitch.conf"), Path("/usr/etc/nsswitch.conf"))
 _KERNEL_SECRETS = ("/proc/keys", "/proc/tty/driver", "/sys/firmware")
 
 
 def name_service() -> dict[str, bytes]:
     # Every name but the machine's own goes to our DNS, so that a connect can be judged by name.
     hosts = f"127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 {socket.gethostname()}\n"
-    switch = Path("/etc/nsswitch.conf")
-    others = _HOSTS_LINE.sub(b"", switch.read_bytes()) if switch.exists() else b""
+    switch = next(filter(Path.exists, _SWITCHES), None)
+    others = _HOSTS_LINE.sub(b"", switch.read_bytes()) if switch else b""
     return {
         "/etc/hosts": hosts.encode(),
         "/etc/resolv.conf": f"nameserver {RESOLVER}\n".encode(),

@@ -21,7 +21,7 @@ from enforcer.kernel import mounts, process, ptrace
 from enforcer.policy import policy
 from enforcer.protocol.launcher import Account
 from enforcer.text import quoted
-from enforcer.user.cli import doctor_userns
+from enforcer.user.cli import doctor_system, doctor_userns
 
 _TRIAL_SECONDS = 60
 _INSIDE_A_RUN = (
@@ -59,9 +59,11 @@ def examine() -> Iterator[Finding]:
     doctor, failed = _Doctor(), False
     steps = {"kernel": _kernel, "ptrace": _ptrace, "policy": _policy, "daemon": doctor.daemon}
     later = {"run": doctor.run, "journal": _journal, "limits": doctor.limits}
-    for step, check in (steps | later).items():
+    # A run starts without these, so they come after the trial.
+    others = {"roots": doctor_system.roots, "programs": doctor_system.programs}
+    for step, check in (steps | later | others).items():
         if failed and step in later:
-            return
+            continue
         try:
             yield Finding(step, "ok", check())
         except _Note as note:
@@ -84,7 +86,8 @@ def _install_filter() -> None:
     try:
         from enforcer.seccomp import filters  # The import is itself a step that can fail.
     except RuntimeError as error:
-        raise EnforcerError(f"{error}; install libseccomp2, or your system's libseccomp") from error
+        remedy = "install libseccomp2 (Debian, Ubuntu, SUSE) or libseccomp (Fedora, Arch, Alpine)"
+        raise EnforcerError(f"{error}; {remedy}") from error
     process.prctl(process.PR_SET_NO_NEW_PRIVS, 1)
     filters.install()
 
@@ -165,7 +168,7 @@ class _Doctor:
                 expected, trial = [], _enforcer("run", *line, cwd=project)
             if trial.returncode:
                 hints = "" if rootless.applies() else _if_contained() + _where_logs_are()
-                raise EnforcerError(_said(trial.stderr) + hints)
+                raise EnforcerError(_said(trial.stderr) + hints + doctor_system.selinux_hint())
             self._notices = [each for each in _said(trial.stderr).split("\n") if "applied" in each]
             if (written := sorted(os.listdir(project))) != expected or _was_reached(server):
                 raise EnforcerError(

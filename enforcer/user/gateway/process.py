@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from enforcer import locations
 from enforcer.protocol import messages
 from enforcer.protocol.gateway import MAX_MESSAGE, Hello, Setup
+from enforcer.protocol.trust_stores import read_system_roots
 from enforcer.protocol.wire import LARGE, Channel, ChannelClosed
 from enforcer.user.gateway import confinement
 from enforcer.user.gateway.certificates import CertificateAuthority
@@ -15,7 +16,6 @@ from enforcer.user.gateway.context import Context
 from enforcer.user.gateway.mcp.hub import Hub
 from enforcer.user.gateway.planner_client import PlannerClient
 from enforcer.user.gateway.service import Service
-from enforcer.user.gateway.upstream_tls import read_system_roots
 
 
 def warm_up() -> None:

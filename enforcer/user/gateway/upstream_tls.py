@@ -2,14 +2,8 @@
 
 import ssl
 from functools import cached_property
-from pathlib import Path
 
-from enforcer.protocol.trust_stores import decoded, system_bundle
-
-
-def read_system_roots() -> bytes:
-    path = system_bundle()
-    return Path(path).read_bytes() if path else b""
+from enforcer.protocol.trust_stores import decoded
 
 
 class UpstreamTls:

@@ -45,7 +45,7 @@ def complete_plan(prepared: PreparedLaunch, credentials: Credentials, certificat
     view, notices = stand_ins.choose_at_launch(
         _without_credentials(view, prepared.hiding), prepared.hiding
     )
-    notices = [*plan.notices, *notices]
+    notices = [*plan.notices, *trust_stores.notices(certificates), *notices]
     return plan.model_copy(update={"environment": environment, "view": view, "notices": notices})
 
 
