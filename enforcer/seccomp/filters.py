@@ -5,6 +5,7 @@ second only exceptions. Neither then depends on how libseccomp orders overlappin
 """
 
 import errno
+import os
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
