@@ -54,7 +54,8 @@ def test_any_site_is_read_with_no_credential_and_each_is_journalled(user, serve,
     assert words(result) == ["200", "200", "403", "200", "200", "gateway-tests"]
     assert {seen.method for seen in server.seen} == {"GET"}
     signed = [seen.path for seen in server.seen if "authorization" in seen.headers]
-    assert signed == ["/repos/org/proj/issues"]
+    # The second asks whether the other repository is the granted one under a new name.
+    assert signed == ["/repos/org/proj/issues", "/repos/org/proj"]
     urls = [r["fields"].get("url", {}).get("value") for r in user.journal("consumed")]
     assert "https://late.example/" in urls
 

@@ -128,5 +128,7 @@ def test_repositories(user, github):
     command = program(script, names=[*REPOSITORIES, "ORG/Proj"])
     options = {"flags": github.run_flags, "env": github.environment}
     ran = user.run(command, "github.issue.create org/proj", **options)
-    assert [seen.path for seen in github.started] == ["/repos/ORG/Proj/issues"], ran.stderr
+    sent = [(seen.method, seen.path) for seen in github.started]
+    sent = [each for each in sent if (each[0], each[1].lower()) != ("GET", "/repos/org/proj")]
+    assert sent == [("POST", "/repos/ORG/Proj/issues")], ran.stderr
     assert github.changes == [("issue", "org/proj")]

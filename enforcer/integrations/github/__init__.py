@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from enforcer.config.operations import OperationSchema
 from enforcer.integrations.common.integration import Integration
 from enforcer.integrations.common.reader import Reader
 from enforcer.integrations.github import clients, login, schema
@@ -13,6 +14,11 @@ def _reader() -> type[Reader]:
     return GitHubReader
 
 
+def _check(described: OperationSchema) -> None:
+    if described.name != "github.host":  # the one operation that is about no repository
+        schema.check(described)
+
+
 INTEGRATION = Integration(
     name="github",
     operations=Path(__file__).with_name("operations"),
@@ -22,7 +28,7 @@ INTEGRATION = Integration(
         *(f"{__name__}.{name}" for name in ("graphql", "graphql_reader", "mutations")),
     ),
     extensible=True,
-    check_schema=schema.check,
+    check_schema=_check,
     credential=login.CREDENTIAL,
     configure_clients=clients.configure,
 )

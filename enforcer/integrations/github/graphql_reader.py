@@ -4,26 +4,22 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from enforcer.authority.kinds.git import site_of
 from enforcer.authority.operations import Effect
 from enforcer.config.operations import OperationSchema
 from enforcer.integrations.common import refusals
 from enforcer.integrations.common.json_body import json_object
 from enforcer.integrations.common.patterns import to_effect
 from enforcer.integrations.common.reader import undescribed, unreadable
-from enforcer.integrations.github import graphql
+from enforcer.integrations.github import graphql, search
 from enforcer.integrations.github.mutations import MutationReader, results_of
-from enforcer.integrations.github.site import LOOKUP, MAX_BODY, Site, get_nested
-from enforcer.protocol.http import Reading, Request, Unreadable
+from enforcer.integrations.github.site import LOOKUP, MAX_BODY, READ, Site, get_nested, path_in
+from enforcer.protocol.http import Reading, Request, Ungranted, Unreadable
 from enforcer.text import quoted
 
-_READ = "github.read"
-# Plain words, and qualifiers that only narrow. Anything else could widen a search past `repo:`.
-_SEARCH_TERM = re.compile(
-    r"-?(?:assignee|author|base|closed|commenter|comments|created|draft|head|in|involves|is|label"
-    r"|linked|mentions|merged|milestone|no|reason|review|review-requested|reviewed-by|sort|state"
-    r'|status|type|updated):(?:[\w@./,<>=*-]+|"[\w@./ -]+")'
-    r'|repo:([\w.-]+)/([\w.-]+)|(?!(?i:or|not)\b)\w[\w.-]*|"[\w./ -]+"|[()]'
-)
+_SEARCH_TYPES = ("ISSUE", "ISSUE_ADVANCED", "ISSUE_HYBRID", "ISSUE_SEMANTIC", "DISCUSSION")
+_ABOUT_NO_REPOSITORY = ("viewer", "user", "rateLimit", "organization")
+_LOGIN = re.compile(r"[a-z0-9_-]{1,100}")
 _GENERATED = re.compile(r"(?:query|mutation) \w+(?:\([^\s)]*\))?\{\S")
 # gh looks a repository up before it acts, and the fields that it selects hint at the action. From
 # the first matching row, suggest an operation that is granted on any repository, or else the last.
@@ -49,6 +45,11 @@ class GraphQLReader:
             )
             for name, schema in self._schemas.items()
         }
+        # A query that a look-up grant covers should spend no use of another.
+        self._querying = sorted(
+            (schema for schema in schemas.values() if schema.shapes),
+            key=lambda schema: (schema.name != LOOKUP, schema.name != READ),
+        )
         self._mutations = MutationReader(schemas, self._shapes)
 
     async def read(self, site: Site) -> Reading:
@@ -59,8 +60,10 @@ class GraphQLReader:
         refuse = refusals.as_graphql if _is_generated(request, document) else refusals.as_json
         try:
             pairs = await self._effects(site, graphql.roots(document))
+        except Ungranted:
+            raise
         except Unreadable as problem:
-            raise Unreadable(problem.denial, refuse(problem.denial)) from problem
+            raise Unreadable(problem.denial, problem.response or refuse(problem.denial)) from None
         results = results_of(site, [(self._schemas[each.operation], root) for each, root in pairs])
         effects = [effect for effect, _ in pairs]
         first = next((pair for pair in pairs if not site.call.granted.covering(pair[0])), None)
@@ -70,32 +73,58 @@ class GraphQLReader:
     async def _effects(
         self, site: Site, roots: list[graphql.Root]
     ) -> list[tuple[Effect, graphql.Root]]:
-        pairs = []
+        pairs, wider = [], []
         for root in roots:
-            if root.name == "__typename":
-                continue
-            if root.is_mutation:
+            if root.is_mutation and root.name != "__typename":
                 pairs += [(each, root) for each in await self._mutations.effects(site, root)]
-            elif (effect := await self._query(site, root)) not in (each for each, _ in pairs):
-                pairs.append((effect, root))
-        return pairs or [(Effect(LOOKUP, {"repository": site.any_granted()}), roots[0])]
+            elif root.name == "__typename":
+                continue
+            elif root.name in ("__schema", "__type"):
+                wider.append(root)
+            elif root.name in _ABOUT_NO_REPOSITORY:
+                self._describing(root)
+                wider.append(root)
+            else:
+                for effect in await self._query(site, root):
+                    if effect not in (each for each, _ in pairs):
+                        pairs.append((effect, root))
+        # A yes to a question about a repository brings what these need, so that comes first.
+        if all(site.call.granted.covering(effect) for effect, _ in pairs):
+            for root in wider or roots[: not pairs]:
+                is_owner = root.name == "organization"
+                effect = _owner_lookup(site, root) if is_owner else site.host_effect()
+                if effect not in (each for each, _ in pairs):
+                    pairs.append((effect, root))
+        return pairs
 
-    async def _query(self, site: Site, root: graphql.Root) -> Effect:
-        if root.name in ("__schema", "__type"):
-            return Effect(LOOKUP, {"repository": site.any_granted()})
+    async def _query(self, site: Site, root: graphql.Root) -> list[Effect]:
+        if root.name in ("node", "nodes"):
+            ids = [root.arguments.get("id")] if root.name == "node" else root.arguments.get("ids")
+            nodes = dict.fromkeys((each.type, each.repository) for each in await site.nodes(ids))
+            targets = [(self._describing(root, type_name), name) for type_name, name in nodes]
+        else:
+            schemas = self._describing(root)
+            targets = [(schemas, name) for name in await _repositories_of(site, root)]
+        return [
+            site.call.granted.best([to_effect(s, {s.fields[0].name: name}) for s in schemas])
+            for schemas, name in targets
+        ]
+
+    def _describing(self, root: graphql.Root, node_type: str = "") -> list[OperationSchema]:
+        """The operations that include all that this root selects."""
         matching, unlisted_field = [], None
-        for name, schema in self._schemas.items():
-            shape = self._shapes[name]["Query"].get(root.name) if schema.shapes else None
-            if shape and not (unlisted_field := root.unlisted_field(self._shapes[name], shape)):
-                matching.append(schema)
+        for schema in self._querying:
+            shapes = self._shapes[schema.name]
+            shape = shapes["Query"].get(root.name)
+            if shape := shapes[shape].get(node_type) if shape == "Node" else shape:
+                if not (unlisted := root.unlisted_field(shapes, shape)):
+                    matching.append(schema)
+                elif schema.name in (LOOKUP, READ):
+                    unlisted_field = unlisted
         if not matching:
-            field = quoted((unlisted_field or root.name)[:80])
+            field = quoted((unlisted_field or node_type or root.name)[:80])
             raise undescribed(f"no GitHub operation reads {field}, which may leave the repository")
-        repository = await _repository_of(site, root.name, root.arguments)
-        if repository is None:
-            return Effect(LOOKUP, {"repository": site.any_granted()})
-        effects = [to_effect(schema, {schema.fields[0].name: repository}) for schema in matching]
-        return site.call.granted.best(effects)
+        return [schema for schema in matching if not schema.mutations] or matching
 
 
 def _is_generated(request: Request, document: Mapping[str, Any]) -> bool:
@@ -105,25 +134,39 @@ def _is_generated(request: Request, document: Mapping[str, Any]) -> bool:
     return is_gh and isinstance(query, str) and bool(_GENERATED.match(query))
 
 
-async def _repository_of(site: Site, root: str, arguments: dict[str, Any]) -> str | None:
-    if root == "repository":
-        return site.repository(arguments.get("owner"), arguments.get("name"))
-    if root == "node":
-        return (await site.node(arguments.get("id"))).repository
-    if root == "search" and arguments.get("type") in ("ISSUE", "ISSUE_ADVANCED"):
-        return site.repository(*_searched_repository(str(arguments.get("query"))))
-    if root in ("viewer", "user", "rateLimit"):
-        return None
-    raise undescribed(f"the repository that {quoted(root[:60])} reads cannot be told")
+async def _repositories_of(site: Site, root: graphql.Root) -> list[str]:
+    arguments = root.arguments
+    if root.name == "repository":
+        return [site.repository(arguments.get("owner"), arguments.get("name"))]
+    if root.name == "search" and arguments.get("type") in _SEARCH_TYPES:
+        return await _searched(site, arguments)
+    raise undescribed(f"the repository that {quoted(root.name[:60])} reads cannot be told")
 
 
-def _searched_repository(query: str) -> tuple[str, str]:
-    terms = [_SEARCH_TERM.fullmatch(term) for term in re.findall(r'(?:"[^"]*"|\S)+', query[:1024])]
-    named = [(term[1], term[2]) for term in terms if term and term[1]]
-    if len(query) > 1024 or not all(terms) or len(named) != 1:
-        cause = "a search may reach beyond one repository"
-        raise unreadable(cause, "use one repo:OWNER/NAME, with plain words and no OR or NOT")
-    return named[0]
+async def _searched(site: Site, arguments: dict[str, Any]) -> list[str]:
+    parsed = search.parse(arguments.get("query"), advanced=arguments["type"] == "ISSUE_ADVANCED")
+    repositories = [site.repository(*named) for named in parsed.repositories]
+    # The answer need not say where its items are from, so the gateway tries the search first.
+    may_try = all(site.is_granted(READ, repository) for repository in repositories)
+    if may_try and not parsed.is_plain:
+        named = {"/".join(each).lower() for each in parsed.repositories}
+        if not {str(path).lower() for path in await site.found_by(arguments)} <= named:
+            cause = f"{site.name} takes the search to reach beyond its repository"
+            raise unreadable(cause, "use plainer words")
+    return repositories
+
+
+def _owner_lookup(site: Site, root: graphql.Root) -> Effect:
+    """An organisation's teams may be looked up under a grant for any of its repositories."""
+    owner, granted = str(root.arguments.get("login")).lower(), site.call.granted
+    if _LOGIN.fullmatch(owner):
+        for name in reversed([*granted.destinations(LOOKUP)]):
+            start = name.removesuffix(path_in(name))
+            effect = Effect(LOOKUP, {"repository": f"{start}{owner}/{name.rpartition('/')[2]}"})
+            if site_of(name) == site.name and granted.covering(effect):
+                return effect
+    cause = f"you have not allowed any repository of {quoted(owner[:60])}"
+    raise unreadable(cause, f"the user can grant {LOOKUP} for one of them", "not-granted")
 
 
 def _likely_next_grant(site: Site, effect: Effect, root: graphql.Root) -> str | None:
@@ -131,7 +174,7 @@ def _likely_next_grant(site: Site, effect: Effect, root: graphql.Root) -> str | 
     if effect.operation != LOOKUP:
         return None
     selected = root.selected()
-    likely = next((names for field, names in _NEXT_OPERATIONS if field in selected), (_READ,))
+    likely = next((names for field, names in _NEXT_OPERATIONS if field in selected), (READ,))
     operation = next(filter(site.call.granted.of, likely), likely[-1])
     if operation == LOOKUP:
         return None

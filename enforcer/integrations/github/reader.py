@@ -8,26 +8,27 @@ from enforcer.authority.kinds.git import GITHUB, site_of
 from enforcer.authority.kinds.web import join_authority
 from enforcer.authority.operations import Effect
 from enforcer.config.operations import OperationSchema
-from enforcer.integrations.common import refusals, results
-from enforcer.integrations.common.patterns import Route, effects_of
-from enforcer.integrations.common.reader import GrantIndex, HttpCall, Reader, undescribed
-from enforcer.integrations.github import writes
-from enforcer.integrations.github.site import LOOKUP, MAX_BODY, Site, api_of
-from enforcer.protocol.http import Reading, Unreadable
+from enforcer.integrations.common import refusals
+from enforcer.integrations.common.package_index import only_reads
+from enforcer.integrations.common.reader import GrantIndex, HttpCall, Reader
+from enforcer.integrations.github import renames
+from enforcer.integrations.github.downloads import Downloads
+from enforcer.integrations.github.rest_reader import RestReader
+from enforcer.integrations.github.site import READ, Site, api_of
+from enforcer.protocol.http import Reading, Ungranted, Unreadable
 
-_REPOSITORY_PATH = re.compile(r"/repos/([^/]+)/([^/]+)(/.*)?")
-_NUMBERED_PATH = re.compile(r"/repositories/([0-9]{1,18})(/.*)?")
-_HOST_INFO_PATHS = ("", "/", "/meta", "/rate_limit")
+_RAW_HOST = "raw.githubusercontent.com"
+_RAW_PATH = re.compile(r"/([\w-]+/[\w.-]+)/.+", re.A)
 
 
 class GitHubReader(Reader):
     def __init__(self, schemas: Sequence[OperationSchema]) -> None:
         self._schemas = {schema.name: schema for schema in schemas}
-        self._routes = [
-            Route(schema, request, request.url.partition("}")[2])
-            for schema in self._schemas.values()
-            for request in schema.requests
-        ]
+        self._downloads = Downloads()
+
+    @cached_property
+    def _rest(self) -> RestReader:
+        return RestReader(self._schemas, self._downloads)
 
     @cached_property
     def _graphql(self) -> Callable[[Site], Awaitable[Reading]]:
@@ -41,55 +42,45 @@ class GitHubReader(Reader):
 
     def ungranted_scheme(self, host: str, port: int, granted: GrantIndex) -> str | None:
         """Read even with no grant, so that the refusal can name the operation to grant."""
-        return "https" if port == 443 and host in (GITHUB, f"api.{GITHUB}") else None
+        known = (GITHUB, f"api.{GITHUB}", *[_RAW_HOST] * bool(granted.of(READ)))
+        is_read = (port == 443 and host in known) or self._downloads.leads_to(host, port, granted)
+        return "https" if is_read else None
 
     async def read(self, call: HttpCall) -> Reading | None:
-        sites = (GITHUB, *self._granted_sites(call.granted))
-        name = next((site for site in sites if api_of(site)[0] == call.site), None)
-        if name is None or call.request.scheme != "https" or call.request.websocket:
+        if call.request.scheme != "https" or call.request.websocket:
             return None
-        site, path = Site(name, call), call.request.path
+        if reading := _raw_file(call) or self._downloads.read(call):
+            return reading
+        name = self._site_of(call)
+        if name is None or not (site := Site(name, call)).is_api_path(call.request.path):
+            return None
         try:
-            if path == site.graphql_path:
-                return await self._graphql(site)
-            if not f"{path}/".startswith(f"{site.rest_prefix}/"):
-                return None
-            effects = await self._rest(site, path.removeprefix(site.rest_prefix))
+            if call.request.path == site.graphql_path:
+                return await renames.follow(site, self._graphql)
+            return await self._rest.read(site)
+        except Ungranted:
+            raise
         except Unreadable as problem:
             response = problem.response or refusals.as_json(problem.denial)
             raise Unreadable(problem.denial, response) from problem
-        found = results.of_json(self._schemas[effects[0].operation])
-        return Reading(effects, site.scope, refusals.as_json, found)
+
+    def _site_of(self, call: HttpCall) -> str | None:
+        sites = [GITHUB, *self._granted_sites(call.granted)]
+        # An Enterprise server with no grant yet is known by its client, so one can be asked for.
+        if call.header(b"user-agent").startswith("GitHub CLI") and "." in call.request.host:
+            sites += [call.site.removeprefix("api."), call.site]
+        return next((site for site in sites if api_of(site)[0] == call.site), None)
 
     def _granted_sites(self, granted: GrantIndex) -> set[str]:
         return {site_of(repository) for repository in granted.destinations(*self._schemas)}
 
-    async def _rest(self, site: Site, path: str) -> list[Effect]:
-        call = site.call
-        if call.request.method == "GET":
-            if path in _HOST_INFO_PATHS:
-                return [Effect(LOOKUP, {"repository": site.any_granted()})]
-            if numbered := _NUMBERED_PATH.fullmatch(path):
-                path = f"/repos/{await site.path_of(numbered[1])}{numbered[2] or ''}"
-        matches = []
-        if named := _REPOSITORY_PATH.fullmatch(path):
-            repository = site.repository(named[1], named[2])
-            if call.request.method not in ("GET", "HEAD"):
-                return await writes.read(site, self._routes, repository, named[3] or "")
-            for route in self._routes:
-                if (found := route.match_path(call, named[3] or "")) is not None:
-                    matches.append((route, {**found, route.schema.fields[0].name: repository}))
-        candidates = await effects_of(call, matches, MAX_BODY)
-        typed = next((effect for route, effect in candidates if route.request.type), None)
-        if typed and self._may_look_up(call.granted, [effect for _, effect in candidates]):
-            repository = typed.fields[self._schemas[typed.operation].fields[0].name]
-            actual = await site.type_of(repository, typed.fields["number"])
-            candidates = [pair for pair in candidates if pair[0].request.type in (None, actual)]
-        if not candidates:
-            raise undescribed(f"no GitHub operation describes {call.summary}")
-        return [call.granted.best([effect for _, effect in candidates])]
 
-    def _may_look_up(self, granted: GrantIndex, effects: list[Effect]) -> bool:
-        """Whether GitHub may be asked about the repository that these effects share."""
-        repository = effects[0].fields[self._schemas[effects[0].operation].fields[0].name]
-        return any(map(granted.covering, [Effect(LOOKUP, {"repository": repository}), *effects]))
+def _raw_file(call: HttpCall) -> Reading | None:
+    """A file of a readable repository. Any other request to this host is plain HTTP."""
+    named = call.site == _RAW_HOST and _RAW_PATH.fullmatch(call.request.path)
+    if not named or not only_reads(call.request):
+        return None
+    effect = Effect(READ, {"repository": named[1].lower()})
+    if not call.granted.covering(effect):
+        return None
+    return Reading([effect], call.scope_of(GITHUB), refusals.as_text, is_download=True)

@@ -123,8 +123,8 @@ def test_a_body_that_cannot_be_read_never_reaches_github(user, github, run):
     *refusals, _ = run(script, "github.issue.create org/proj").stdout.splitlines()
     causes = ("appears twice", "more than 64 deep", "limit of 1048576", "not valid JSON")
     assert all(cause in line for cause, line in zip(causes, refusals, strict=True))
-    assert [seen.body for seen in github.seen] == [bodies["fine"]]
-    assert len(github.started) == 1
+    assert [seen.body for seen in github.seen] == [b"", bodies["fine"]]  # a look-up comes first
+    assert len(github.started) == 2
 
 
 def test_refusals_that_differ_beyond_the_repository_each_get_a_record(user, github, run):

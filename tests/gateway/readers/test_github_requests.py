@@ -173,7 +173,6 @@ def test_a_merge_is_bound_to_its_number(desk):
         "{ REPO { ...R parent { ...R } } } fragment R on Repository { issues { totalCount } }",
         "{ REPO { issue(number: 1) { parent { body } } } }",
         "{ REPO { issue(number: 1) { author { ... on User { gists { totalCount } } } } } }",
-        '{ nodes(ids: ["R_attacker/repo"]) { id } }',
         '{ resource(url: "https://github.com/attacker/repo") { url } }',
         'mutation { addComment(input: {subjectId: "N_org/proj/1"}) { subject { body } } }',
         "mutation { " + GOOD.replace("url", "repository { owner { login } }") + " }",

@@ -59,7 +59,8 @@ def test_a_request_is_read_again_once_github_may_be_asked(user, github, start):
         run.communicate()
     assert github.changes == [("comment", "org/proj", 2), ("comment", "org/proj", 1)]
     asked = {(each["operation"], each["detail"]["url"]) for each in user.journal("looked-up")}
-    assert asked == {("github.lookup", "https://api.github.com/graphql")}
+    paths = ("graphql", "repos/org/proj")
+    assert asked == {("github.lookup", f"https://api.github.com/{path}") for path in paths}
 
 
 def test_work_goes_on_during_a_question_and_an_abandoned_request_is_not_sent(user, api):

@@ -1,0 +1,140 @@
+"""GitHub's REST API."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+from urllib.parse import parse_qsl, unquote
+
+from enforcer.authority.operations import Effect
+from enforcer.config.operations import OperationSchema
+from enforcer.integrations.common import refusals, results
+from enforcer.integrations.common.patterns import Route, effects_of, to_effect
+from enforcer.integrations.common.reader import GrantIndex, undescribed, unreadable
+from enforcer.integrations.github import answers, renames, search, writes
+from enforcer.integrations.github.downloads import Downloads
+from enforcer.integrations.github.site import LOOKUP, MAX_BODY, READ, Site
+from enforcer.protocol.http import Reading, Rewrite
+from enforcer.text import quoted
+
+_REPOSITORY_PATH = re.compile(r"/repos/([^/]+)/([^/]+)(/.*)?")
+_NUMBERED_PATH = re.compile(r"/repositories/([0-9]{1,18})(/.*)?")
+_HOST_INFO_PATHS = ("", "/", "/meta", "/rate_limit")
+_SEARCH_PATHS = ("/search/issues", "/search/code", "/search/commits")
+_SEARCH_KEYS = {"q", "sort", "order", "per_page", "page", "advanced_search", "search_type"}
+
+
+class RestReader:
+    def __init__(self, schemas: Mapping[str, OperationSchema], downloads: Downloads) -> None:
+        self._schemas = schemas
+        self._downloads = downloads
+        self._routes = [
+            Route(schema, request, request.url.partition("}")[2])
+            for schema in schemas.values()
+            for request in schema.requests
+        ]
+
+    async def read(self, site: Site) -> Reading:
+        reading, call = await renames.follow(site, self._read), site.call
+        named = _REPOSITORY_PATH.fullmatch(call.request.path.removeprefix(site.rest_prefix))
+        covers = [call.granted.covering(effect) for effect in reading.effects]
+        is_free = all(any(grant.uses is None for grant in grants) for grants in covers)
+        if is_free or not (named and all(covers)):
+            return reading
+        # A use would be lost on a redirect or a rate limit, and one look-up tells of both.
+        if not (number := await site.moved_to(f"{named[1]}/{named[2]}")):
+            return reading
+        path = f"{site.rest_prefix}/repositories/{number}{named[3] or ''}"
+        site.call = call._replace(request=call.request._replace(path=path))
+        return (await renames.follow(site, self._read))._replace(upstream=site.call.request)
+
+    async def _read(self, site: Site) -> Reading:
+        call = site.call
+        path = call.request.path.removeprefix(site.rest_prefix)
+        if call.request.method == "GET":
+            if path in _HOST_INFO_PATHS:
+                return _reading(site, [site.host_effect()])
+            if path == "/user":
+                return _reading(site, [site.host_effect()], answers.public_profile())
+            if path in _SEARCH_PATHS:
+                return self._search(site, path)
+        if numbered := _NUMBERED_PATH.fullmatch(path):
+            path = f"/repos/{await site.path_of(numbered[1])}{numbered[2] or ''}"
+        if not (named := _REPOSITORY_PATH.fullmatch(path)):
+            raise undescribed(f"no GitHub operation describes {call.summary}")
+        owner, name, below = named.groups("")
+        repository = site.repository(owner, name)
+        if call.request.method not in ("GET", "HEAD"):
+            effects = await writes.read(site, self._routes, repository, below)
+            return self._with_results(site, effects)
+        effect = await self._effect(site, repository, below)
+        reading = self._with_results(site, [effect])
+        if below.startswith("/compare/"):
+            reading.effects.extend(self._compared_forks(site, owner, name, below))
+        if call.request.method == "GET" and answers.LINKING_PATH.fullmatch(below):
+            reading = reading._replace(rewrite=answers.names_of_foreign(f"{owner}/{name}"))
+        if effect.operation == LOOKUP:
+            reading = reading._replace(leads_to=f"{READ} {effect.fields['repository']}")
+        return reading._replace(redirected=partial(self._downloads.note, site, effect))
+
+    def _with_results(self, site: Site, effects: list[Effect]) -> Reading:
+        found = results.of_json(self._schemas[effects[0].operation])
+        return _reading(site, effects)._replace(results=found)
+
+    async def _effect(self, site: Site, repository: str, path: str) -> Effect:
+        """`path` is what follows the repository's name."""
+        call = site.call
+        matches = [
+            (route, {**found, route.schema.fields[0].name: repository})
+            for route in self._routes
+            if (found := route.match_path(call, path)) is not None
+        ]
+        candidates = await effects_of(call, matches, MAX_BODY)
+        typed = next((effect for route, effect in candidates if route.request.type), None)
+        if typed and self._may_look_up(call.granted, [effect for _, effect in candidates]):
+            repository = typed.fields[self._schemas[typed.operation].fields[0].name]
+            actual = await site.type_of(repository, typed.fields["number"])
+            candidates = [pair for pair in candidates if pair[0].request.type in (None, actual)]
+        if not candidates:
+            raise undescribed(f"no GitHub operation describes {call.summary}")
+        return call.granted.best([effect for _, effect in candidates])
+
+    def _may_look_up(self, granted: GrantIndex, effects: list[Effect]) -> bool:
+        """Whether GitHub may be asked about the repository that these effects share."""
+        repository = effects[0].fields[self._schemas[effects[0].operation].fields[0].name]
+        return any(map(granted.covering, [Effect(LOOKUP, {"repository": repository}), *effects]))
+
+    def _search(self, site: Site, path: str) -> Reading:
+        query = site.call.request.query
+        pairs = parse_qsl(query, keep_blank_values=True, errors="surrogateescape")
+        given = dict(pairs)
+        if ";" in query or len(given) != len(pairs) or not given.keys() <= _SEARCH_KEYS:
+            raise unreadable("the search has an unknown or repeated parameter", "leave that out")
+        advanced = path == "/search/issues" and given.get("advanced_search") == "true"
+        advanced = advanced and "search_type" not in given
+        named = search.parse(given.get("q"), advanced=advanced).repositories
+        effects = [self._read_of(site, *each) for each in named]
+        return _reading(site, effects, answers.found_within(["/".join(each) for each in named]))
+
+    def _compared_forks(self, site: Site, owner: str, name: str, path: str) -> list[Effect]:
+        """`OWNER:BRANCH` and `OWNER:NAME:BRANCH` name a branch of a fork, which may be private."""
+        forks = set()
+        for ref in re.split(r"\.{2,}", unquote(path.removeprefix("/compare/")).lower()):
+            match ref.split(":"):
+                case [branch] if "%3a" not in branch:
+                    pass
+                case [other, _] if other == owner.lower():
+                    pass
+                case [other, fork, _]:
+                    forks.add((other, fork))
+                case _:
+                    cause = f"the fork that {quoted(ref[:80])} is in cannot be told"
+                    raise unreadable(cause, f"write OWNER:NAME:BRANCH, which needs {READ} on it")
+        forks.discard((owner.lower(), name.lower()))
+        return [self._read_of(site, *fork) for fork in sorted(forks)]
+
+    def _read_of(self, site: Site, owner: str, name: str) -> Effect:
+        return to_effect(self._schemas[READ], {"repository": site.repository(owner, name)})
+
+
+def _reading(site: Site, effects: list[Effect], rewrite: Rewrite | None = None) -> Reading:
+    return Reading(effects, site.scope, refusals.as_json, rewrite=rewrite)
