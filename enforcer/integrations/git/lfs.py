@@ -24,13 +24,15 @@ from enforcer.ip_addresses import literal
 from enforcer.protocol.http import Headers, Reading, Request, Response, Rewrite, Unreadable
 from enforcer.text import quoted
 
-DOWNLOAD, UPLOAD = "git.lfs.download", "git.lfs.upload"
+DOWNLOAD, UPLOAD, LOCK = "git.lfs.download", "git.lfs.upload", "git.lfs.lock"
 MAX_BODY_BYTES = 1 << 20
 MAX_HANDLES = 10_000  # a client asks for a hundred objects at a time
 MAX_REDIRECTS = 5
 _MEDIA_TYPE = b"application/vnd.git-lfs+json"
 # Servers written in Go take a key in any letter case, so no other key may pass.
 _BATCH_KEYS = frozenset({"operation", "objects", "transfers", "ref", "hash_algo"})
+_LOCK_KEYS = frozenset({"path", "ref", "force"})
+_LOCKING = re.compile(r"|[\w-]{1,100}/unlock")
 _OID = re.compile("[0-9a-f]{64}")
 _ACTIONS = {DOWNLOAD: {"download": "GET"}, UPLOAD: {"upload": "PUT", "verify": "POST"}}
 _CLIENT_HEADERS = {
@@ -70,9 +72,13 @@ class Lfs:
                     return await self._read_batch(call, repository)
                 case ("GET", ("locks", "", "")) | ("POST", ("locks", "/", "verify")):
                     return _read_lock_list(call, repository)
+                case "POST", ("locks", _, rest) if (
+                    _LOCKING.fullmatch(rest) and not call.request.query
+                ):
+                    return await _read_locking(call, repository)
                 case _, ("enforcer", "/", handle):
                     return await self._read_transfer(call, handle)
-            raise undescribed(f"{call.summary} is no LFS transfer, and no list of locks")
+            raise undescribed(f"{call.summary} is no LFS transfer, and is not about locks")
         except Unreadable as problem:
             raise Unreadable(problem.denial, refusals.as_json(problem.denial)) from None
 
@@ -190,6 +196,16 @@ def _read_lock_list(call: HttpCall, repository: Repository) -> Reading:
     leads_to = f"{'git.push' if call.request.method == 'POST' else 'git.fetch'} {repository.remote}"
     effect = Effect("git.lookup", {"repository": repository.remote})
     return Reading([effect], repository.scope, refusals.as_json, leads_to=leads_to)
+
+
+async def _read_locking(call: HttpCall, repository: Repository) -> Reading:
+    asked = await json_object(call, MAX_BODY_BYTES)
+    if not asked.keys() <= _LOCK_KEYS:
+        raise unreadable("the LFS request is more than a lock's path and ref", "use git-lfs")
+    if asked.get("force", False) is not False:
+        raise unreadable("a forced unlock can break another person's lock", "leave out --force")
+    effect = Effect(LOCK, {"repository": repository.remote})
+    return Reading([effect], repository.scope, refusals.as_json)
 
 
 def _is_plain_object(listed: object) -> bool:

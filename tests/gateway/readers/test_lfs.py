@@ -57,13 +57,19 @@ def test_an_upload_needs_a_push_with_a_use_left_and_a_download_a_fetch(github, r
     assert sum(seen.path.endswith("/batch") for seen in github.started) == 1
 
 
-def test_a_batch_has_one_meaning_and_locks_are_only_listed(desk):
+def test_a_batch_has_one_meaning_and_a_lock_needs_its_own_grant(desk):
     reader = desk("git.fetch org/proj")
     assert reader.send("POST", f"{API}/objects/batch", {"operation": "download"}) == "allowed"
     for batch in ({"operation": "download", "Operation": "upload"}, {"operation": "upload"}, {}):
         assert reader.send("POST", f"{API}/objects/batch", batch) == "unreadable-request"
     assert reader.send("GET", f"{API}/locks?path=a") == "allowed"
-    assert reader.send("POST", f"{API}/locks", {"path": "a"}) == "unknown-effect"
+    assert reader.send("POST", f"{API}/locks", {"path": "a"}) == "not-granted"
+    locker, unlock = desk("git.lfs.lock org/proj uses=any"), f"{API}/locks/7/unlock"
+    assert locker.send("POST", f"{API}/locks", {"path": "a"}) == "allowed"
+    assert locker.send("POST", unlock, {"force": False}) == "allowed"
+    for forced in ({"force": True}, {"force": "true"}, {"Force": True}):
+        assert locker.send("POST", unlock, forced) == "unreadable-request"
+    assert locker.send("POST", f"{unlock}?force=true", {}) == "unknown-effect"
     assert reader.send("GET", f"{API}/enforcer/{'0' * 32}") == "unreadable-request"
 
 
