@@ -1,8 +1,11 @@
 """Repositories and refs."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
+from urllib.parse import quote, unquote
 
+from enforcer.authority.kinds import azure_repos
 from enforcer.authority.kinds.base import Kind, Malformed, Name, Origin, without_wildcard
 from enforcer.authority.kinds.endpoint import require_name
 from enforcer.authority.kinds.web import join_authority, split_authority
@@ -12,16 +15,24 @@ GITHUB = "github.com"
 _NAME = Name()
 _SSH = re.compile(r"ssh://(?:[^@/]+@)?([^/:]+)(?::[0-9]+)?/(.*)|[\w.-]+@([^/:]+):/?(.*)")
 _SEGMENT = re.compile(r"(?!\.+$)[A-Za-z0-9_.~+*-]+")
+# Azure DevOps allows more in a name. None of it may be a delimiter to any server.
+_DECODED_SEGMENT = re.compile(r"(?![. ]+$)(?! )[A-Za-z0-9_.~+*()!^` \x80-\U0010ffff-]+(?<! )")
+_USER = re.compile(r"[A-Za-z0-9_-]{1,19}")  # anything longer could be a token
 # What git forbids in a ref, except the wildcard and the backslash of `\,`.
 _NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?\[]|\\(?!,)|\.\.|^$")
 
 
 class Remote(Name):
-    """`HOST/PATH` of a git repository, from any common spelling. Only the path takes `*`."""
+    """`HOST/PATH` of a git repository, from any common spelling. Only the path takes `*`.
+
+    Spaces, accents and the like are percent-encoded.
+    """
 
     def pattern(self, text: str, origin: Origin) -> str:
-        site, path = _parse(text)
-        return self.join(site, path)
+        site, path = azure_repos.over_https(*_parse(text))
+        if azure_repos.is_site(site):
+            path = azure_repos.canonical(site, path)
+        return self.join(site, quote(path, safe="/+*"))
 
     def returned(self, text: str, origin: Origin) -> str:
         remote = self.pattern(without_wildcard(text), origin)
@@ -32,7 +43,7 @@ class Remote(Name):
         path = path.lower() if site == GITHUB else path
         if path.removesuffix(".git").endswith(".git"):
             raise Malformed(f"{quoted(path)} ends in '.git' twice")
-        if not _SEGMENT.fullmatch(path.removesuffix(".git").rpartition("/")[2]):
+        if not _is_name(unquote(path.removesuffix(".git").rpartition("/")[2])):
             raise Malformed(f"{quoted(path)} has no name before '.git'")
         # The port tells a host with no dot from an owner on github.com.
         site = site if "." in site or ":" in site else f"{site}:443"
@@ -50,7 +61,7 @@ class Repository(Remote):
 
     def join(self, site: str, path: str) -> str:
         owner, *rest = path.split("/")
-        if len(rest) != 1 or "." in owner:
+        if len(rest) != 1 or "." in owner or "%" in path:
             raise Malformed(f"{quoted(path)} is not OWNER/NAME")
         return super().join(site, path.lower()).removeprefix(GITHUB + "/")
 
@@ -107,17 +118,40 @@ def _is_full(ref: str) -> bool:
 
 
 def _parse(text: str) -> tuple[str, str]:
+    """The site, and the decoded path."""
     if ssh := _SSH.fullmatch(text):
         host, path = ssh[1] or ssh[3], ssh[2] or ssh[4] or ""
     elif text.lower().startswith("https://"):
-        host, _, path = text[len("https://") :].partition("/")
+        authority, _, path = text[len("https://") :].partition("/")
+        host = _without_user(authority, path)
     elif "://" in text:
         raise Malformed("a repository is reached over https:// only")
     else:
         host, _, path = text.partition("/")
         if "." not in host and ":" not in host and "/" not in path.rstrip("/"):
             host, path = GITHUB, text if path else ""
-    path = path.rstrip("/")
-    if not all(map(_SEGMENT.fullmatch, path.split("/"))):
+    names = [_decoded(segment) for segment in path.rstrip("/").split("/")]
+    if not all(map(_is_name, names)):
         raise Malformed("a repository is OWNER/NAME, or HOST/OWNER/NAME")
-    return join_authority(*split_authority(host)), path
+    return join_authority(*split_authority(host)), "/".join(names)
+
+
+def _without_user(authority: str, path: str) -> str:
+    """Azure's clone URLs begin with the organisation's name, and Bitbucket's with the user's."""
+    user, at, host = authority.rpartition("@")
+    if at and not (_USER.fullmatch(user) or user.lower() == path.partition("/")[0].lower()):
+        raise Malformed("leave out the part before '@', which may be a login; use --credential")
+    return host
+
+
+def _decoded(segment: str) -> str:
+    name = unquote(segment, errors="surrogateescape")
+    if name.count("*") != segment.count("*"):
+        raise Malformed("a repository's name holds no '*'")
+    return name
+
+
+def _is_name(name: str) -> bool:
+    """Also as a server reads it that takes a full-width slash or dot for a plain one."""
+    spellings = (name, unicodedata.normalize("NFKC", name))
+    return name.isprintable() and all(map(_DECODED_SEGMENT.fullmatch, spellings))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from enforcer.authority.kinds import azure_repos
 from enforcer.authority.kinds.git import site_of
 from enforcer.authority.kinds.web import split_authority
 from enforcer.integrations.common.client_config import ClientConfig, LaunchGrants
@@ -16,14 +17,19 @@ def ssh_to_https(grants: LaunchGrants, likely_hosts: Iterable[str]) -> list[tupl
 
     A grant for one of those may come later, when the run's environment can no longer be changed.
     """
-    sites = {
-        site for site in likely_hosts if f"{split_authority(site)[0]}:22" not in grants.endpoints
-    }
+    sites = {site for site in likely_hosts if f"{_ssh_login(site)[1]}:22" not in grants.endpoints}
     sites.update(map(site_of, grants.destinations))
     return [setting for site in sorted(sites) for setting in _rewrites(site)]
 
 
+def _ssh_login(site: str) -> tuple[str, str]:
+    return azure_repos.ssh_login(site) or ("git", split_authority(site)[0])
+
+
 def _rewrites(site: str) -> list[tuple[str, str]]:
-    host, _ = split_authority(site)
-    prefixes = (f"git@{host}:", f"ssh://git@{host}/", f"ssh://git@{host}:22/")
-    return [(f"url.https://{site}/.insteadOf", prefix) for prefix in prefixes]
+    user, host = _ssh_login(site)
+    # Azure's SSH paths differ too, so the gateway must see that the address was one of those.
+    target = host if azure_repos.is_site(site) else site
+    forms = ("{}@{}:", "ssh://{}@{}/", "ssh://{}@{}:22/")
+    prefixes = (form.format(each, host) for each in dict.fromkeys((user, "git")) for form in forms)
+    return [(f"url.https://{target}/.insteadOf", prefix) for prefix in prefixes]

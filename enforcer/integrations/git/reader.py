@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from enforcer.authority.denials import Denial
-from enforcer.authority.kinds import KINDS
+from enforcer.authority.kinds import KINDS, azure_repos
 from enforcer.authority.kinds.base import Malformed
-from enforcer.authority.kinds.git import is_repository_path, short_ref, site_of, split_refs
+from enforcer.authority.kinds.git import short_ref, site_of, split_refs
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import NOWHERE
 from enforcer.config.operations import OperationSchema
 from enforcer.integrations.common import refusals
 from enforcer.integrations.common.reader import GrantIndex, HttpCall, Reader, unreadable
-from enforcer.integrations.git import lfs
+from enforcer.integrations.git import azure, lfs
 from enforcer.protocol.http import Reading, Response, Unreadable
 
 FETCH, PUSH, DELETE, LOOKUP = "git.fetch", "git.push", "git.delete", "git.lookup"
@@ -36,13 +36,23 @@ class GitReader(Reader):
         self._lfs = lfs.Lfs()
 
     def scheme(self, host: str, port: int, granted: GrantIndex) -> str | None:
-        sites = (site_of(remote) for remote in granted.destinations(LOOKUP))
+        sites = {site_of(remote) for remote in granted.destinations(LOOKUP)}
+        sites.update([login[1] for login in map(azure_repos.ssh_login, sites) if login])
         return "https" if (host if port == 443 else f"{host}:{port}") in sites else None
 
+    def ungranted_scheme(self, host: str, port: int, granted: GrantIndex) -> str | None:
+        return "https" if port == 443 and azure.is_host(host) else None
+
     async def read(self, call: HttpCall) -> Reading | None:
+        if not azure.is_host(call.site):
+            return await self._read(call)
+        reading = await self._read(call := azure.translated(call))
+        return reading and azure.adapted(reading, call.request)
+
+    async def _read(self, call: HttpCall) -> Reading | None:
         request = call.request
         match = not request.websocket and _PATH.fullmatch(request.path)
-        if not match or not is_repository_path(match[1]) or request.scheme != "https":
+        if not match or "*" in match[1] or request.scheme != "https":
             return None
         try:
             remote = KINDS["remote"].pattern(f"https://{call.site}/{match[1]}", NOWHERE)
