@@ -14,7 +14,7 @@ from enforcer.integrations.common.reader import GrantIndex, HttpCall, Reader
 from enforcer.integrations.github import renames
 from enforcer.integrations.github.downloads import Downloads
 from enforcer.integrations.github.rest_reader import RestReader
-from enforcer.integrations.github.site import READ, Site, api_of
+from enforcer.integrations.github.site import READ, Site, api_of, uploads_of
 from enforcer.protocol.http import Reading, Ungranted, Unreadable
 
 _RAW_HOST = "raw.githubusercontent.com"
@@ -43,6 +43,9 @@ class GitHubReader(Reader):
     def ungranted_scheme(self, host: str, port: int, granted: GrantIndex) -> str | None:
         """Read even with no grant, so that the refusal can name the operation to grant."""
         known = (GITHUB, f"api.{GITHUB}", *[_RAW_HOST] * bool(granted.of(READ)))
+        sites = (GITHUB, *self._granted_sites(granted))
+        if any(join_authority(host, port) == f"uploads.{site}" for site in sites):
+            return "https"
         is_read = (port == 443 and host in known) or self._downloads.leads_to(host, port, granted)
         return "https" if is_read else None
 
@@ -51,18 +54,27 @@ class GitHubReader(Reader):
             return None
         if reading := _raw_file(call) or self._downloads.read(call):
             return reading
-        name = self._site_of(call)
-        if name is None or not (site := Site(name, call)).is_api_path(call.request.path):
-            return None
         try:
-            if call.request.path == site.graphql_path:
-                return await renames.follow(site, self._graphql)
-            return await self._rest.read(site)
+            return await self._upload(call) or await self._api(call)
         except Ungranted:
             raise
         except Unreadable as problem:
             response = problem.response or refusals.as_json(problem.denial)
             raise Unreadable(problem.denial, response) from problem
+
+    async def _api(self, call: HttpCall) -> Reading | None:
+        name = self._site_of(call)
+        if name is None or not (site := Site(name, call)).is_api_path(call.request.path):
+            return None
+        if call.request.path == site.graphql_path:
+            return await renames.follow(site, self._graphql)
+        return await self._rest.read(site)
+
+    async def _upload(self, call: HttpCall) -> Reading | None:
+        for name in (GITHUB, *self._granted_sites(call.granted)):
+            if (prefix := uploads_of(name).get(call.site)) is not None:
+                return await self._rest.read_upload(Site(name, call), prefix)
+        return None
 
     def _site_of(self, call: HttpCall) -> str | None:
         sites = [GITHUB, *self._granted_sites(call.granted)]

@@ -18,6 +18,7 @@ from enforcer.text import quoted
 
 _REPOSITORY_PATH = re.compile(r"/repos/([^/]+)/([^/]+)(/.*)?")
 _NUMBERED_PATH = re.compile(r"/repositories/([0-9]{1,18})(/.*)?")
+_UPLOAD_PATH = r"/repos/([^/]+)/([^/]+)(/releases/[0-9]+/assets)"
 _HOST_INFO_PATHS = ("", "/", "/meta", "/rate_limit")
 _SEARCH_PATHS = ("/search/issues", "/search/code", "/search/commits")
 _SEARCH_KEYS = {"q", "sort", "order", "per_page", "page", "advanced_search", "search_type"}
@@ -46,6 +47,18 @@ class RestReader:
         path = f"{site.rest_prefix}/repositories/{number}{named[3] or ''}"
         site.call = call._replace(request=call.request._replace(path=path))
         return (await renames.follow(site, self._read))._replace(upstream=site.call.request)
+
+    async def read_upload(self, site: Site, prefix: str) -> Reading | None:
+        request = site.call.request
+        named = re.fullmatch(prefix + _UPLOAD_PATH, request.path)
+        if not named or request.method != "POST":
+            return None
+
+        async def read(site: Site) -> Reading:
+            repository = site.repository(named[1], named[2])
+            return _reading(site, await writes.read(site, self._routes, repository, named[3]))
+
+        return await renames.follow(site, read)
 
     async def _read(self, site: Site) -> Reading:
         call = site.call

@@ -11,6 +11,7 @@ from enforcer.authority.denials import Denial
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.kinds.git import GITHUB, is_repository_path, site_of
+from enforcer.authority.kinds.web import split_authority
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import NOWHERE
 from enforcer.integrations.common.reader import HttpCall, unreadable
@@ -57,6 +58,12 @@ def api_of(site: str) -> tuple[str, str, str]:
     return site, "/api/v3", "/api/graphql"
 
 
+def uploads_of(site: str) -> dict[str, str]:
+    """The hosts that take a release's files, each with the prefix of its paths."""
+    own = {site: "/api/uploads"} if api_of(site)[0] == site else {}
+    return {f"uploads.{site}": "", **own}
+
+
 def path_in(repository: str) -> str:
     """The OWNER/NAME of a canonical repository."""
     return "/".join(repository.split("/")[-2:])
@@ -69,7 +76,7 @@ class Site:
         self.name = name
         self.call = call
         self.scope = call.scope_of(name)
-        _, self.rest_prefix, self.graphql_path = api_of(name)
+        self._api, self.rest_prefix, self.graphql_path = api_of(name)
         self.old_names: dict[
             str, str
         ] = {}  # a renamed repository's OWNER/NAME, and the granted one
@@ -183,7 +190,7 @@ class Site:
         except Unreadable:
             return None
         location = dict(response.headers).get(b"location", b"").decode("latin-1")
-        start = re.escape(f"https://{self.call.site}{self.rest_prefix}")
+        start = re.escape(f"https://{self._api}{self.rest_prefix}")
         moved = re.fullmatch(f"{start}/repositories/([0-9]{{1,18}})", location)
         return moved[1] if moved and response.status in (301, 307, 308) else None
 
@@ -213,7 +220,7 @@ class Site:
         if not self.call.granted.covering(serves):
             cause = f"you have not allowed anything on {self.name}"
             raise Ungranted(Denial("not-granted", cause, f"grant {HOST} {self.name}"), serves)
-        host, port = self.call.request.host, self.call.request.port
+        host, port = split_authority(self._api)
         request = Request("https", host, port, method, path, "", list(_HEADERS), serves=serves)
         response = await self.call.lookup(request, body, self.scope)
         try:

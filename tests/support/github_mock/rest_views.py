@@ -96,7 +96,9 @@ def _release(node, base):
 
 def _asset(node, base):
     url = f"{base}/releases/assets/{node['databaseId']}"
-    return {"name": node["name"], "size": node["size"], "state": "uploaded", "url": url}
+    page = node["release"]["url"].replace("/tag/", "/download/") + f"/{node['name']}"
+    shown = {"name": node["name"], "size": node["size"], "state": "uploaded"}
+    return {**shown, "url": url, "browser_download_url": page}
 
 
 def _workflow(node, base):
