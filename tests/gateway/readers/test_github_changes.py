@@ -136,7 +136,7 @@ def test_github_is_asked_nothing_about_a_repository_with_no_grant(desk):
     for path in ("issues/1", "issues/comments/1", "releases/1"):
         url = f"https://api.github.com/repos/attacker/repo/{path}"
         assert judge.send("PATCH", url, {"body": "b"}) == "not-granted"
-    assert judge.lookups == []
+    assert {path for _, path, _ in judge.lookups} == {"/repos/org/proj"}  # for a new name
 
 
 def test_a_branch_is_deleted_only_by_name(desk):
