@@ -12,6 +12,7 @@ COMMANDS = {
     "ps": "list your runs",
     "watch": "follow your runs live, and answer their requests for approval",
     "grant": "allow a run one more thing",
+    "credential": "give a run a login or a token that it lacks",
     "revoke": "take a run's grants back",
     "journal": "read and verify what runs did",
     "diff": "show what a run changed in your files",
@@ -80,7 +81,7 @@ def main() -> int:
 
 
 def _usage() -> str:
-    rows = "".join(f"  {name:<10}{summary}\n" for name, summary in COMMANDS.items())
+    rows = "".join(f"  {name:<12}{summary}\n" for name, summary in COMMANDS.items())
     return (
         f"usage: enforcer COMMAND [--help] ...\n\n{rows}\n"
         "example: enforcer run --grant 'write out/report.csv' -- bash job.sh"

@@ -161,6 +161,14 @@ class Answered(TypedDict):
     place: str | None
 
 
+class Credential(TypedDict):
+    event: Literal["credential"]
+    credential: str  # its name
+    origin: str
+    ttl: float | None
+    witness: Witness
+
+
 class Delegated(TypedDict):
     event: Literal["delegated"]
     holder: str
@@ -241,6 +249,7 @@ Appendable = (
     | Observed
     | Asked
     | Answered
+    | Credential
     | Delegated
     | Returned
     | Found

@@ -220,10 +220,15 @@ def _denied(members: _Members) -> list[str]:
 
 
 def _workflow(members: _Members) -> list[str]:
-    members.skip("witness", "operations", "after")
+    members.skip("operations", "after")
+    return [_given_by(members)]
+
+
+def _given_by(members: _Members) -> str:
+    members.skip("witness")
     witness = {key: as_text(value) for key, value in members.record.table("witness").items()}
     where = f"{shell_word(witness.get('channel', ''))} {shell_word(witness.get('place', ''))}"
-    return [f"{shell_word(witness.get('span', ''))} ({where})"]
+    return f"{shell_word(witness.get('span', ''))} ({where})"
 
 
 def _observed(members: _Members) -> list[str]:
@@ -250,6 +255,14 @@ def _answered(members: _Members) -> list[str]:
     outcome = _join(" ", _ANSWERS.get(answer, shell_word(answer)), where and f"({where})")
     return [
         _join(": ", members.format("question", "question {}"), members.format("selection"), outcome)
+    ]
+
+
+def _credential(members: _Members) -> list[str]:
+    origin, ttl = members.raw("origin"), members.format("ttl", "for {} s")
+    return [
+        _join(", ", members.format("credential"), origin and f"from {origin}", ttl),
+        _given_by(members),
     ]
 
 
@@ -336,6 +349,7 @@ _DESCRIBERS: dict[str, Callable[[_Members], list[str]]] = {
     "observed": _observed,
     "asked": _asked,
     "answered": _answered,
+    "credential": _credential,
     "delegated": _delegated,
     "returned": _returned,
     "finished": _finished,

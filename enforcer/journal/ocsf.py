@@ -136,6 +136,9 @@ def _activity(record: Record, started: Record, privileges: dict[str, str]) -> _A
     if event in ("granted", "issued"):
         given = record.text("selection") or narrate.action(record)
         return _Activity(_ACCESS, 1, "Assign Privileges", _access(started, given))
+    if event == "credential":
+        given = f"credential {record.text('credential')}"
+        return _Activity(_ACCESS, 1, "Assign Privileges", _access(started, given))
     if event in ENDINGS:
         lease, grant = record.text("lease"), record.text("grant")
         taken = f"lease {lease}" if lease else privileges.get(grant, f"grant {grant}")

@@ -1,4 +1,4 @@
-"""The messages on a run's control socket, for `ps`, `watch`, `grant` and `revoke`.
+"""Messages on a run's control socket, for `ps`, `watch`, `grant`, `revoke` and `credential`.
 
 Each request gets one reply, which has no `type`. An Error may come in place of any reply.
 """
@@ -49,7 +49,23 @@ class Revoke(TypedDict):
     id: NotRequired[str | None]  # of a grant, a lease or a delegate; without one, everything
 
 
-Request = GetStatus | ListGrants | ListRefusals | ListQuestions | Grant | Revoke | Answer
+class AddCredential(TypedDict):
+    """One descriptor: a socket that carries a CredentialSource. The reply is CredentialAdded."""
+
+    type: Literal["credential"]
+
+
+class CredentialSource(TypedDict):
+    """It holds the user's variables, so the monitor passes its socket on to the planner unread."""
+
+    credential: str  # NAME=SOURCE
+    cwd: str
+    environment: dict[str, str]
+
+
+Request = (
+    GetStatus | ListGrants | ListRefusals | ListQuestions | Grant | Revoke | AddCredential | Answer
+)
 
 
 # Replies.
@@ -114,8 +130,23 @@ class GrantsChanged(TypedDict):
     notices: list[str]
 
 
+class CredentialAdded(TypedDict):
+    name: str
+    origin: str
+    notices: list[str]
+
+
 class AnswerReply(TypedDict):
     accepted: bool  # False if the question was already closed
 
 
-Reply = Status | GrantPage | RefusalPage | QuestionPage | GrantsChanged | AnswerReply | Error
+Reply = (
+    Status
+    | GrantPage
+    | RefusalPage
+    | QuestionPage
+    | GrantsChanged
+    | CredentialAdded
+    | AnswerReply
+    | Error
+)

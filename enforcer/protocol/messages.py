@@ -18,6 +18,7 @@ from enforcer.protocol.wire import Channel
 MAX_DIRECTORY = 4096
 MAX_EFFECTS = 1000
 MAX_UNFINISHED = 8
+_HOST = r"^[!-~]{1,300}$"
 
 
 class Model(BaseModel):
@@ -137,6 +138,22 @@ class Observed(Model):
     id: int
     lease: str
     records: list[dict[str, list[str]]]
+
+
+class WantLogin(Model):
+    """From the gateway: a host wants a login that the run lacks. The user may be asked.
+
+    The reply is a Verdict, after any CredentialAdded. Its denial is not yet journalled.
+    """
+
+    type: Literal["want-login"] = "want-login"
+    id: int
+    scope: str = Field(pattern=_HOST)
+    host: str = Field(pattern=_HOST)
+    operation: str = Field(max_length=200)
+    holder: str
+    pid: int | None
+    can_go_on: bool  # False if the request could not be sent again
 
 
 class Seen(Model):
@@ -268,6 +285,15 @@ class Granted(Model):
     origins: dict[str, str] = {}
 
 
+class CredentialAdded(Model):
+    """To the gateway: the planner has this scope's secret, under this number."""
+
+    type: Literal["credential-added"] = "credential-added"
+    scope: str
+    number: int
+    expires: float | None
+
+
 class Ended(Model):
     """Cut off whatever is still going on under these grants."""
 
@@ -379,6 +405,7 @@ FROM_WORKER = one_of(
     | Cover
     | MountFiles
     | Observed
+    | WantLogin
     | Seen
     | Unusable
     | Serve

@@ -48,4 +48,27 @@ class Fitted(Model):
     notices: list[str] = []
 
 
-TO_PLANNER = one_of(Resolve | Survey)
+class TakeCredential(Model):
+    """Read a secret, and keep it for the gateway under this id. The reply is CredentialTaken."""
+
+    type: Literal["take-credential"] = "take-credential"
+    id: int
+    # The scope whose login is meant. If None, one descriptor: a `control.CredentialSource` follows.
+    login: str | None
+
+
+class CredentialTaken(Model):
+    """Holds no secret."""
+
+    type: Literal["credential-taken"] = "credential-taken"
+    id: int
+    error: str | None = None
+    name: str = ""
+    source: str = ""  # as the user gave it
+    origin: str = ""  # where it was found
+    files: list[str] = []  # that hold it
+    notices: list[str] = []
+
+
+TO_PLANNER = one_of(Resolve | Survey | TakeCredential)
+FROM_PLANNER = one_of(Fitted | CredentialTaken)

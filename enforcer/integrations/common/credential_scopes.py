@@ -29,7 +29,7 @@ class HostCredential(NamedTuple):
     variables: tuple[str, ...]  # where its clients look for a token, the usual one first
     # Asks the forge's client for its login at this host or any other. Raises as UserSystem does.
     find_login: Callable[[UserSystem, str], HostLogin | None] | None = None
-    api_reader: str | None = None  # its requests take git's password as a bearer token
+    api_reader: str | None = None  # of the forge's API, which takes a password as a bearer token
 
 
 class Scope(NamedTuple):
@@ -81,6 +81,10 @@ class Scopes:
         named = next((each.host for each in self.hosts if each.name == scope), None)
         return named or (scope.removesuffix(":443") if is_host_name(scope) else None)
 
+    def is_forge_api(self, operation: str | None) -> bool:
+        schema = self._schemas.get(operation or "")
+        return schema is not None and any(each.api_reader == schema.reader for each in self.hosts)
+
     def header(
         self, secret: bytes, operation: str | None, user: bytes = b""
     ) -> tuple[bytes, bytes]:
@@ -93,7 +97,7 @@ class Scopes:
             return _schema_header(schema.credential, secret)
         if schema and schema.reader in self._bare_readers:
             return b"authorization", secret
-        if user and schema and any(each.api_reader == schema.reader for each in self.hosts):
+        if user and self.is_forge_api(operation):
             return b"authorization", b"Bearer " + secret
         if not user and b":" not in secret and schema:
             user = self._basic_users.get(schema.reader, b"")

@@ -9,12 +9,12 @@ from enforcer.authority.kinds.git import GITHUB
 from enforcer.integrations.common.credential_scopes import HostCredential, HostLogin
 from enforcer.integrations.common.package_clients import UserSystem
 
-_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN")
-_ENTERPRISE_VARIABLES = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
+VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN")
+ENTERPRISE_VARIABLES = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
 
 
 def token_variables(site: str) -> tuple[str, ...]:
-    return _VARIABLES if site == GITHUB or site.endswith(".ghe.com") else _ENTERPRISE_VARIABLES
+    return VARIABLES if site == GITHUB or site.endswith(".ghe.com") else ENTERPRISE_VARIABLES
 
 
 def _find(system: UserSystem, site: str) -> HostLogin | None:
@@ -59,4 +59,4 @@ def _hosts(system: UserSystem, file: str) -> dict[str, Any]:
         raise LookupError("gh's hosts.yml cannot be read") from None
 
 
-CREDENTIAL = HostCredential("github", GITHUB, _VARIABLES, _find, api_reader="github")
+CREDENTIAL = HostCredential("github", GITHUB, VARIABLES, _find, api_reader="github")

@@ -8,7 +8,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from enforcer import clock
 from enforcer.authority import checker, denials, grants, tool_calls
@@ -21,9 +21,10 @@ from enforcer.authority.state import MAIN_HOLDER, State
 from enforcer.journal import events
 from enforcer.protocol.client import Ask, AskClosed, ForUser, Notice
 from enforcer.protocol.messages import Answered, Check, Model, Verdict
+from enforcer.protocol.processes import ProcessInfo
 from enforcer.service.monitor import question_text, verdicts, views
 from enforcer.service.monitor.event_loop import Connection
-from enforcer.service.monitor.granting import WIDENS_VIEW, Granting, Result
+from enforcer.service.monitor.granting import WIDENS_VIEW, Done, Granting, Result
 from enforcer.service.monitor.planner_client import is_alive
 from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.sandbox_lifecycle import Run
@@ -46,16 +47,34 @@ class Answer(Model):
     choice: Literal["once", "run", "no"]
 
 
+class Offered(NamedTuple):
+    once: Selection
+    for_run: Selection
+
+
+class Consent(NamedTuple):
+    """What a question asks for, where that is no grant."""
+
+    give: Callable[[bool, Witness, Done], None]  # after a yes, which may be for "once"
+    release: Callable[[bool], None]  # lets those who wait go on, or refuses them
+    pids: Callable[[], list[int | None]]  # of those who wait
+
+
 @dataclass
 class Question:
     id: int
-    selection: Selection  # what "once" grants
-    for_run: Selection
+    subject: Offered | Consent
     text: str
     lines: list[str]
     deadline: float
     waiting: list[tuple[Connection, Check]] = field(default_factory=list)
     is_answered: bool = False
+
+    @property
+    def pids(self) -> list[int | None]:
+        if isinstance(self.subject, Consent):
+            return self.subject.pids()
+        return [check.pid for _, check in self.waiting]
 
 
 class Approvals:
@@ -114,6 +133,29 @@ class Approvals:
             connection.send(verdict.model_copy(update={"waiting": True}))
         return True
 
+    def ask_for(
+        self,
+        consent: Consent,
+        text: str,
+        operation: str,
+        lines: list[str],
+        process: ProcessInfo | None,
+    ) -> bool:
+        """Whether the user is now being asked. `text` must name no open question."""
+        if not self._enabled or clock.now() < self._refused_until.get(text, 0):
+            return False
+        if not self._has_room():
+            self._warn_of_flood()
+            return False
+        self._put(consent, text, operation, lines, process, None)
+        return True
+
+    def settle(self, text: str) -> None:
+        """The user has given by another way what this question asks for."""
+        if (question := self._open.get(text)) and not question.is_answered:
+            self._close_question(question, "granted")
+            self._release(question, allowed=True)
+
     def answer(self, answer: Answer, place: str) -> bool:
         """False if it came too late."""
         question = next((each for each in self.questions if each.id == answer.id), None)
@@ -123,19 +165,25 @@ class Approvals:
         if answer.choice == "no":
             self._refuse(question, float("inf"))
             return True
-        selection = question.selection if answer.choice == "once" else question.for_run
-        span = spell(selection, self._run.ledger.state.operations[selection.operation])
-        witness = Witness(Source.USER, "approval", events.approval_place(question.id, place), span)
+        subject, is_once = question.subject, answer.choice == "once"
+        witness = Witness(Source.USER, "approval", events.approval_place(question.id, place), "")
 
         def granted(result: Result) -> None:
             if result.error:
                 self._send_to_client(Notice(type="notice", text=f"not granted: {result.error}"))
                 self._refuse(question, _AFTER_TIMEOUT_SECONDS)
             else:
+                for text in result.notices if isinstance(subject, Consent) else ():
+                    self._send_to_client(Notice(type="notice", text=text))
                 self._release(question, allowed=True)
                 self.review()
 
-        self._granting.approve(selection, witness, granted)
+        if isinstance(subject, Consent):
+            subject.give(is_once, witness, granted)
+        else:
+            selection = subject.once if is_once else subject.for_run
+            span = spell(selection, self._run.ledger.state.operations[selection.operation])
+            self._granting.approve(selection, witness._replace(span=span), granted)
         return True
 
     def review(self) -> None:
@@ -144,7 +192,7 @@ class Approvals:
             if clock.now() >= question.deadline:
                 self._close_question(question, "timeout")
                 self._refuse(question, _AFTER_TIMEOUT_SECONDS)
-            elif not any(c.pid is None or is_alive(c.pid) for _, c in question.waiting):
+            elif not any(pid is None or is_alive(pid) for pid in question.pids):
                 self._close_question(question, "withdrawn")
                 self._refuse(question, 0)
             elif any(not self._preview(check).denial for _, check in question.waiting):
@@ -204,12 +252,24 @@ class Approvals:
             sight=self._sight(effect),
             once=selection,
         )
-        for_run, deadline = selection._replace(uses=None, ttl=None), clock.now() + ANSWER_SECONDS
+        for_run = selection._replace(uses=None, ttl=None)
         if tool_calls.offers_whole_tool(effect, denial, check.leads_to):
             for_run = tool_calls.whole_tool(effect)
-        question = Question(next(self._ids), selection, for_run, text, lines, deadline)
+        offered = Offered(selection, for_run)
+        return self._put(offered, text, effect.operation, lines, process, seen_in)
+
+    def _put(
+        self,
+        subject: Offered | Consent,
+        text: str,
+        operation: str,
+        lines: list[str],
+        process: ProcessInfo | None,
+        seen_in: str | None,
+    ) -> Question:
+        question = Question(next(self._ids), subject, text, lines, clock.now() + ANSWER_SECONDS)
         self._open[text] = question
-        self._run.ledger.recorder.asked(question.id, effect.operation, text, process, seen_in)
+        self._run.ledger.recorder.asked(question.id, operation, text, process, seen_in)
         if self.can_prompt:
             self._send_to_client(Ask(type="ask", id=question.id, lines=lines))
         else:
@@ -243,6 +303,8 @@ class Approvals:
 
     def _release(self, question: Question, *, allowed: bool) -> None:
         del self._open[question.text]
+        if isinstance(question.subject, Consent):
+            question.subject.release(allowed)
         for connection, check in question.waiting:
             if check.parks:
                 connection.send(Answered(id=check.id, allowed=allowed))

@@ -1,6 +1,7 @@
-"""A run's own control socket, for `ps`, `watch`, `grant` and `revoke`. It outlives the daemon."""
+"""A run's own control socket, for `ps`, `watch`, `grant` and the like. It outlives the daemon."""
 
 import contextlib
+import os
 import socket
 import time
 from collections.abc import Iterable, Iterator
@@ -17,12 +18,14 @@ from enforcer.protocol import control
 from enforcer.protocol.launcher import CONTROL_SOCKET
 from enforcer.protocol.messages import Directory, Model, one_of
 from enforcer.protocol.plan import Plan
+from enforcer.protocol.planner import CredentialTaken
 from enforcer.protocol.wire import Channel, ChannelClosed, Message
 from enforcer.service.monitor import listings
 from enforcer.service.monitor.approvals import Answer, Approvals
 from enforcer.service.monitor.event_loop import Connection
 from enforcer.service.monitor.granting import Granting, Result
 from enforcer.service.monitor.listings import ListGrants, ListRefusals
+from enforcer.service.monitor.live_credentials import LiveCredentials
 from enforcer.service.monitor.sandbox_lifecycle import Run
 
 MAX_CONNECTIONS = 64
@@ -49,17 +52,30 @@ class Revoke(Model):
     id: str | None = None
 
 
-_REQUEST = one_of(GetStatus | ListGrants | ListRefusals | ListQuestions | Grant | Revoke | Answer)
+class AddCredential(Model):
+    type: Literal["credential"]
+
+
+_REQUEST = one_of(
+    GetStatus | ListGrants | ListRefusals | ListQuestions | Grant | Revoke | AddCredential | Answer
+)
 
 
 class ControlApi:
     def __init__(
-        self, run: Run, plan: Plan, granting: Granting, approvals: Approvals, listener: int
+        self,
+        run: Run,
+        plan: Plan,
+        granting: Granting,
+        approvals: Approvals,
+        credentials: LiveCredentials,
+        listener: int,
     ) -> None:
         self._run = run
         self._plan = plan
         self._granting = granting
         self._approvals = approvals
+        self._credentials = credentials
         self._started = time.time()
         self._connections: set[Connection] = set()
         self._listener = socket.socket(fileno=listener)
@@ -122,9 +138,24 @@ class ControlApi:
                 self._granting.grant(witness, request.cwd, report)
             case Revoke():
                 self._granting.revoke(request.id, caller, report)
+            case AddCredential():
+                self._add_credential(connection, Witness(Source.USER, "command", by, ""))
             case Answer():
                 accepted = self._approvals.answer(request, f"in watch {by}")
                 connection.send(control.AnswerReply(accepted=accepted))
+
+    def _add_credential(self, connection: Connection, witness: Witness) -> None:
+        def report(taken: CredentialTaken) -> None:
+            added = control.CredentialAdded(
+                name=taken.name, origin=taken.origin, notices=taken.notices
+            )
+            connection.send(control.Error(error=taken.error) if taken.error else added)
+
+        source = connection.channel.take_descriptor()
+        try:
+            self._credentials.add(source, witness, report)
+        finally:
+            os.close(source)
 
     def _status(self) -> control.Status:
         state, plan = self._run.ledger.state, self._plan

@@ -24,6 +24,7 @@ from enforcer.protocol.messages import (
     Tally,
     Unusable,
     Verdict,
+    WantLogin,
 )
 from enforcer.protocol.wire import Message
 from enforcer.service.monitor import caches, live_mounts, verdicts
@@ -31,6 +32,7 @@ from enforcer.service.monitor.approvals import Approvals
 from enforcer.service.monitor.event_loop import Connection, OutOfTurn
 from enforcer.service.monitor.granting import Granting
 from enforcer.service.monitor.listen_hints import ListenHints
+from enforcer.service.monitor.live_credentials import LiveCredentials
 from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.sandbox_api import SandboxApi
 from enforcer.service.monitor.sandbox_lifecycle import Run, Sandbox
@@ -45,12 +47,14 @@ class Dispatcher:
         granting: Granting,
         siblings: Siblings,
         hints: ProvenanceHints,
+        credentials: LiveCredentials,
     ) -> None:
         self._run = run
         self._approvals = approvals
         self._granting = granting
         self._siblings = siblings
         self._hints = hints
+        self._credentials = credentials
         self._listen_hints = ListenHints(run)
 
     def from_broker(self, sandbox: Sandbox, connection: Connection, raw: Message) -> None:
@@ -89,6 +93,8 @@ class Dispatcher:
                 grants = run.ledger.observe(message.lease, message.records)
                 run.workers.announce(grants)
                 verdicts.send(run, connection, Verdict(id=message.id), wait=bool(grants))
+            case WantLogin():
+                self._credentials.want(message)
             case Seen():
                 self._hints.results.add(message.tool, message.text)
             case Unusable():

@@ -47,6 +47,7 @@ class Granting:
         self._run = run
         # One at a time, since each is planned against the view that the last one left.
         self._queue: deque[_Job] = deque()
+        self._after_current: list[Callable[[], None]] = []
         self._unusable: dict[str, str] = {}
 
     def grant(self, witness: Witness, cwd: str, done: Done) -> None:
@@ -63,6 +64,13 @@ class Granting:
             self._enqueue(_Job(witness, "/", selection, done))
         else:
             self._admit([Offer(selection, witness)], (), done)
+
+    def when_settled(self, then: Callable[[], None]) -> None:
+        """Once the grant that is under way, if any, is in force or has failed."""
+        if self._queue:
+            self._after_current.append(then)
+        else:
+            then()
 
     def revoke(self, name: str | None, uid: int, done: Done) -> None:
         """`name` is a grant, a lease or a holder. None revokes all that can be."""
@@ -115,6 +123,9 @@ class Granting:
         if self._queue:
             following = self._queue[0]
             self._run.loop.later(0, lambda: self._start(following))
+        waiting, self._after_current = self._after_current, []
+        for then in waiting:
+            then()
         job.done(result)
 
     def _on_planned(self, job: _Job, reply: Fitted) -> None:

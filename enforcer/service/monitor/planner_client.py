@@ -8,7 +8,14 @@ from typing import cast
 
 from enforcer.authority.sources import Witness
 from enforcer.protocol.plan import Offer, View
-from enforcer.protocol.planner import Fitted, Resolve, Survey
+from enforcer.protocol.planner import (
+    FROM_PLANNER,
+    CredentialTaken,
+    Fitted,
+    Resolve,
+    Survey,
+    TakeCredential,
+)
 from enforcer.protocol.processes import Describe, Described, ProcessInfo
 from enforcer.protocol.wire import Channel, ChannelClosed, Message
 from enforcer.service.monitor.event_loop import Connection, EventLoop, is_readable
@@ -27,6 +34,7 @@ class PlannerClient:
         self._loop = loop
         self._ids = itertools.count(1)
         self._waiting: dict[int, Callable[[Fitted], None]] = {}
+        self._taking: dict[int, Callable[[CredentialTaken], None]] = {}
 
     def resolve(
         self,
@@ -51,11 +59,25 @@ class PlannerClient:
     def survey(self, offers: Iterable[Offer], then: Callable[[Fitted], None]) -> None:
         self._send(Survey(id=next(self._ids), offers=[(*offer,) for offer in offers]), then)
 
-    def hear(self, message: Message) -> None:
-        self._finish(Fitted.model_validate(message))
+    def take_credential(self, source: int | str, then: Callable[[CredentialTaken], None]) -> None:
+        """`source` is the socket of `enforcer credential`, or the scope whose login is meant."""
+        number = next(self._ids)
+        self._taking[number] = then
+        if isinstance(source, str):
+            self.connection.send(TakeCredential(id=number, login=source))
+        else:
+            self.connection.send(TakeCredential(id=number, login=None), [source])
+        late = CredentialTaken(id=number, error="the credential could not be read in time")
+        self._loop.later(ANSWER_SECONDS, lambda: self._finish(late))
 
-    def _finish(self, reply: Fitted) -> None:
-        if then := self._waiting.pop(reply.id, None):
+    def hear(self, message: Message) -> None:
+        self._finish(FROM_PLANNER.validate_python(message))
+
+    def _finish(self, reply: Fitted | CredentialTaken) -> None:
+        if isinstance(reply, CredentialTaken):
+            if taken := self._taking.pop(reply.id, None):
+                taken(reply)
+        elif then := self._waiting.pop(reply.id, None):
             then(reply)
 
     def _send(self, request: Resolve | Survey, then: Callable[[Fitted], None]) -> None:

@@ -52,6 +52,7 @@ from enforcer.service.monitor.launch import Launched, launch
 from enforcer.service.monitor.launcher_client import Launcher, await_exit
 from enforcer.service.monitor.ledger import Ledger
 from enforcer.service.monitor.listings import in_order
+from enforcer.service.monitor.live_credentials import LiveCredentials
 from enforcer.service.monitor.provenance_hints import ProvenanceHints
 from enforcer.service.monitor.sandbox_lifecycle import Run, Sandbox
 from enforcer.service.monitor.siblings import Siblings
@@ -138,9 +139,12 @@ class Monitor:
             enabled=plan.ask,
             can_prompt=launched.can_prompt,
         )
-        dispatcher = Dispatcher(run, self._approvals, self._granting, Siblings(run), hints)
+        credentials = LiveCredentials(run, plan, self._granting, self._approvals)
+        dispatcher = Dispatcher(
+            run, self._approvals, self._granting, Siblings(run), hints, credentials
+        )
         self._control = ControlApi(
-            run, plan, self._granting, self._approvals, launched.control_socket
+            run, plan, self._granting, self._approvals, credentials, launched.control_socket
         )
         self._cache_quota = CacheQuota(run, plan, self._admission.cache_quota)
         self._main = Sandbox(

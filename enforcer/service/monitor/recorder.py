@@ -9,7 +9,7 @@ from enforcer.authority.denials import Denial, RemedyKind
 from enforcer.authority.observations import Observation
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import spell
-from enforcer.authority.sources import Proof, Source
+from enforcer.authority.sources import Proof, Source, Witness
 from enforcer.authority.state import MAIN_HOLDER, Call, Ending, Grant, Lease, State
 from enforcer.authority.workflows import Workflow
 from enforcer.journal import events
@@ -361,6 +361,17 @@ class Recorder:
                 event="answered", question=question, selection=selection, answer=answer, place=place
             )
         )
+
+    def credential(self, name: str, origin: str, ttl: float | None, witness: Witness) -> None:
+        """The user has added one. Raises JournalError."""
+        record = events.Credential(
+            event="credential",
+            credential=name[:_MAX_NAME],
+            origin=origin[:_MAX_VALUE],
+            ttl=ttl,
+            witness=events.witness(witness._replace(span=witness.span[:_MAX_VALUE])),
+        )
+        self._append(record, durable=True)
 
     def delegated(
         self, holder: str, program: str, parent: str | None = None, pid: int | None = None

@@ -11,7 +11,7 @@ from enforcer.journal import runs
 from enforcer.kernel.files import reopening_path
 from enforcer.protocol import client, control
 from enforcer.protocol.connecting import connect
-from enforcer.protocol.wire import ChannelClosed
+from enforcer.protocol.wire import Channel, ChannelClosed
 from enforcer.text import quoted
 from enforcer.user.cli import sudo
 
@@ -74,6 +74,19 @@ class LiveRun:
         self._send(request)
         drop_root([self])
         return self._receive()
+
+    def add_credential(self, source: control.CredentialSource) -> control.CredentialAdded:
+        ours, theirs = Channel.pair()
+        with contextlib.suppress(ChannelClosed), ours.socket:
+            with theirs.socket:
+                self.channel.send(control.AddCredential(type="credential"), [theirs.fileno()])
+            ours.socket.settimeout(_TIMEOUT_SECONDS)
+            ours.send(source)
+        try:
+            added: control.CredentialAdded = self._receive()
+        except RunEnded as error:
+            raise RunEnded(f"{error}, or was started by a release that cannot do this") from None
+        return added
 
     def request_status(self) -> None:
         """Call `receive_status` next. In between, the caller can ask other runs and drop root."""

@@ -58,6 +58,10 @@ def main(arguments: list[str]) -> int:
                 "nothing to grant; name each place in the text (out/, org/proj, issue 13, "
                 "branch fix/a), or use `enforcer run --grant`"
             )
+        for loaded in files:
+            for name, source in loaded.profile.credentials.items():
+                given = f"the credential {quoted(name)}: {source}"
+                _say(terminal, f"The profile {quoted(loaded.entry.name)} also sets {given}")
         chosen = _confirm(terminal, outcome.kept)
     if not chosen:
         raise EnforcerError("nothing was granted")

@@ -7,11 +7,12 @@ import sys
 from collections.abc import Sequence
 
 from enforcer.authority.kinds.base import Malformed
+from enforcer.config import mcp
 from enforcer.config.profile import merge
 from enforcer.errors import EnforcerError
 from enforcer.integrations.registry import credential_scopes
 from enforcer.protocol.plan import Launch
-from enforcer.text import printable
+from enforcer.text import printable, quoted
 from enforcer.user.lib.planning import launch as planner
 from enforcer.user.lib.planning import own_files, profile_files, profile_trust
 from enforcer.user.lib.planning.agent_setup import AgentSetup
@@ -94,6 +95,9 @@ def _trust(words: Sequence[str], dirs: LaunchDirs) -> None:
             continue
         _print_content(loaded)
         profile_trust.record(loaded, dirs.home)
+        for name, source in loaded.profile.credentials.items():
+            given = f"the credential {quoted(name)}: {printable(source)}"
+            print(f"enforcer: it sets {given}", file=sys.stderr)
         print(f"enforcer: trusted {printable(loaded.entry.path)} as shown", file=sys.stderr)
 
 
@@ -125,6 +129,9 @@ def _checked(words: Sequence[str], dirs: LaunchDirs) -> list[LoadedProfile]:
     scopes = credential_scopes(schemas)
     for account in agents.accounts:
         scopes.find(account.credential)
+    of_servers = {each.name for each in mcp.credentials(roster.servers)}
+    for name in sorted(profile.credentials.keys() - of_servers):
+        scopes.find(name)
     return _named(words, dirs)
 
 

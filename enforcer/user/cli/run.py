@@ -57,7 +57,7 @@ def main(arguments: list[str]) -> int:
     layout = streams.StreamLayout()
     launch: client.Launch = {
         **command_line,
-        **_process_context(sudo_uid),
+        **process_context(sudo_uid),
         "streams": layout.describe(),
     }
     if "--ask" in switches:
@@ -141,7 +141,7 @@ def _usage_error(complaint: str) -> EnforcerError:
     return EnforcerError(f"{complaint}\nusage: enforcer run [OPTION]... -- COMMAND... (see --help)")
 
 
-def _process_context(sudo_uid: int | None) -> "client.ProcessContext":
+def process_context(sudo_uid: int | None) -> "client.ProcessContext":
     try:
         cwd = os.getcwd()
     except OSError as error:

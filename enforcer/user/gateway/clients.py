@@ -148,6 +148,13 @@ class HeldBody:
         held, self._held = bytes(self._held), bytearray()
         return held
 
+    def copy(self) -> bytes | None:
+        """For `put_back`, if it is all here and is small."""
+        return None if self._client.sending or len(self._held) > _SMALL_BODY else bytes(self._held)
+
+    def put_back(self, whole: bytes) -> None:
+        self._held = bytearray(whole)
+
     def release(self) -> None:
         self._held = bytearray()
         self._charge(0)

@@ -28,6 +28,7 @@ from enforcer.protocol.messages import (
     Serve,
     Serving,
     Verdict,
+    WantLogin,
 )
 from enforcer.protocol.wire import SMALL
 
@@ -36,6 +37,7 @@ Step = Literal["use", "reserve", "preview"]
 # The monitor ends the run over a longer message, so one request must never make one.
 MAX_EFFECT_BYTES = SMALL // 2
 _LONGEST_TEXT = 2048
+_LONGEST_NAME = 200
 _ENDPOINT = KINDS["endpoint"]
 _TOO_LARGE = Denial(
     "request-too-large",
@@ -105,7 +107,7 @@ class MonitorClient:
             raise Denied(Denial("no-verdict", "the monitor gave no permit", "try again"))
         return verdict
 
-    async def ask(self, question: Check | Observed) -> Verdict:
+    async def ask(self, question: Check | Observed | WantLogin) -> Verdict:
         """There is no time limit, for the monitor may be asking the user."""
         answer: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
         reserves = isinstance(question, Check) and question.step == "reserve"
@@ -228,6 +230,21 @@ class Actor:
         """Returns once any grants that these results select are in force."""
         monitor = self.monitor
         await monitor.ask(Observed(id=monitor.next_id(), lease=permit.lease, records=records))
+
+    async def want_login(
+        self, scope: str, host: str, operation: str, *, can_go_on: bool
+    ) -> Denial | None:
+        """None once the user has added one. A denial is not yet journalled."""
+        request = WantLogin(
+            id=self.monitor.next_id(),
+            scope=scope,
+            host=host,
+            operation=operation[:_LONGEST_NAME],
+            holder=self.holder,
+            pid=self.pid,
+            can_go_on=can_go_on,
+        )
+        return (await self.monitor.ask(request)).denial
 
     @contextmanager
     def acting(self, permits: Iterable[Permit]) -> Iterator[None]:

@@ -4,6 +4,7 @@ from enforcer.authority.state import Grant
 from enforcer.protocol import messages
 from enforcer.protocol.messages import (
     Attach,
+    CredentialAdded,
     Detach,
     Ended,
     Granted,
@@ -21,7 +22,9 @@ from enforcer.user.gateway.publishing import Publisher
 from enforcer.user.gateway.sandboxes import Sandbox
 from enforcer.user.gateway.tasks import Tasks
 
-_FROM_MONITOR = messages.one_of(Verdict | Granted | Ended | Sync | Attach | Detach | Serving)
+_FROM_MONITOR = messages.one_of(
+    Verdict | Granted | CredentialAdded | Ended | Sync | Attach | Detach | Serving
+)
 
 
 class Service:
@@ -41,6 +44,8 @@ class Service:
             case Granted():
                 for grant in message.grants:
                     self._add(grant)
+            case CredentialAdded():
+                self._context.credentials.add(message)
             case Ended():
                 self._monitor.end(message.grants)
                 self._publisher.withdraw(message.grants)

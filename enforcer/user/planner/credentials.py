@@ -67,7 +67,7 @@ class Credentials:
     @property
     def names(self) -> list[str]:
         """Of those that operations use."""
-        return [name for name in self._secrets if self._is_for_operations(name)]
+        return [name for name in self._secrets if self.is_for_operations(name)]
 
     @property
     def spellings(self) -> list[bytes]:
@@ -93,7 +93,7 @@ class Credentials:
             logins={scope: store.login.keys.url for scope, store in self.logins.items()},
         )
 
-    def _is_for_operations(self, name: str) -> bool:
+    def is_for_operations(self, name: str) -> bool:
         try:
             return bool(self._scopes.find(name))
         except EnforcerError:

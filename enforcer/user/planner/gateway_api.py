@@ -27,6 +27,7 @@ from enforcer.protocol.gateway import (
     LockLogin,
     LookUpHost,
     Pinned,
+    ReadCredential,
     ReadLogin,
     ReadPin,
     Reply,
@@ -41,6 +42,7 @@ from enforcer.protocol.gateway import (
 from enforcer.protocol.wire import Channel, ChannelClosed
 from enforcer.user.planner import host_network
 from enforcer.user.planner.host_network import HostNetwork
+from enforcer.user.planner.live_credentials import LiveCredentials
 from enforcer.user.planner.logins import LoginStore
 from enforcer.user.planner.mcp import McpServers
 from enforcer.user.planner.own_indexes import OwnIndexFinder
@@ -56,12 +58,14 @@ class GatewayApi:
         logins: Mapping[str, LoginStore],
         servers: McpServers | None,
         indexes: OwnIndexFinder,
+        added: LiveCredentials | None = None,
     ) -> None:
         self._channel = channel
         self._network = network
         self._logins = logins
         self._servers = servers
         self._indexes = indexes
+        self._added = added
         self._sending = threading.Lock()
         # Apart, so that a slow resolver or file system holds up only its own kind of request.
         self._name_threads = ThreadPoolExecutor(_THREADS)
@@ -74,7 +78,7 @@ class GatewayApi:
         while True:
             request = REQUESTS.validate_python(self._channel.receive())
             match request:
-                case Listen():  # the monitor is waiting for this, and it cannot block
+                case Listen() | ReadCredential():  # these cannot block
                     self._answer(request)
                 case LookUpHost():
                     self._name_threads.submit(self._answer, request)
@@ -126,6 +130,8 @@ class GatewayApi:
                 return YesOrNo(yes=self._network.is_optional(request.endpoint, request.pid))
             case FindIndexes():
                 return Indexes(own=self._indexes.of_process(request.pid))
+            case ReadCredential() if self._added:
+                return self._added.read(request.number)
             case ReadLogin():
                 return self._login(request.scope).read()
             case LockLogin():

@@ -22,7 +22,7 @@ from enforcer.preload import shelve
 from enforcer.protocol import messages
 from enforcer.protocol.gateway import MAX_MESSAGE, PROXY_VARIABLES, Hello, Setup
 from enforcer.protocol.plan import Launch, Plan
-from enforcer.protocol.planner import TO_PLANNER, Begin, Resolve, Survey
+from enforcer.protocol.planner import TO_PLANNER, Begin, Resolve, Survey, TakeCredential
 from enforcer.protocol.startup import PlannerStart
 from enforcer.protocol.trust_stores import JAVA_RECIPE, completed
 from enforcer.protocol.wire import LARGE, Channel, ChannelClosed
@@ -36,6 +36,7 @@ from enforcer.user.planner.credential_sources import SourceReader
 from enforcer.user.planner.credentials import Credentials
 from enforcer.user.planner.gateway_api import GatewayApi
 from enforcer.user.planner.host_network import HostNetwork
+from enforcer.user.planner.live_credentials import LiveCredentials
 from enforcer.user.planner.live_grants import LiveGrants
 from enforcer.user.planner.mcp import McpServers
 from enforcer.user.planner.own_indexes import OwnIndexFinder
@@ -50,6 +51,7 @@ class _Planned(NamedTuple):
     plan: Plan
     setup: Setup
     grants: LiveGrants
+    added: LiveCredentials
     api: GatewayApi
     serve_histories: Callable[[Channel], None]
 
@@ -70,7 +72,7 @@ def main(start: PlannerStart) -> None:
     with contextlib.suppress(ChannelClosed):
         try:
             ceiling = _receive_ceiling(monitor)
-            plan, setup, grants, api, serve_histories = _plan(
+            plan, setup, grants, added, api, serve_histories = _plan(
                 _receive_launch(launch), gateway, ceiling
             )
         except EnforcerError as error:
@@ -82,7 +84,7 @@ def main(start: PlannerStart) -> None:
         if plan.histories:
             serve_histories(monitor)
         del plan, setup
-        _serve(monitor, grants, api)
+        _serve(monitor, grants, added, api)
         # Freeing our memory and the gateway's would slow the run's end. The launcher kills us next.
         with contextlib.suppress(OSError):
             monitor.socket.shutdown(socket.SHUT_RDWR)
@@ -118,7 +120,7 @@ def _plan(launch: Launch, gateway: Channel, ceiling: Ceiling | None) -> _Planned
     scopes = credential_scopes(prepared.schemas)
     of_servers = mcp.credentials(prepared.roster.servers)
     reader = SourceReader(launch.environment, prepared.hiding.dirs, scopes, forbidden)
-    credentials = Credentials(launch, reader, prepared.accounts, of_servers)
+    credentials = Credentials(launch, reader, prepared.accounts, of_servers, profile.credentials)
     credentials.keep_out(prepared.roster.secrets, prepared.roster.secret_files)
     upstream_ca = ""
     if launch.upstream_ca:
@@ -149,12 +151,13 @@ def _plan(launch: Launch, gateway: Channel, ceiling: Ceiling | None) -> _Planned
     grants.begin(plan)
     indexes = OwnIndexFinder(launch.environment, prepared.hiding.dirs.untrusted_root)
     logins = {**credentials.logins, **(servers.logins if servers else {})}
-    api = GatewayApi(gateway, network, logins, servers, indexes)
+    added = LiveCredentials(credentials, reader, plan, prepared.hiding)
+    api = GatewayApi(gateway, network, logins, servers, indexes, added)
     serve_histories = partial(histories.serve, prepared.imports, credentials)
-    return _Planned(plan, setup, grants, api, serve_histories)
+    return _Planned(plan, setup, grants, added, api, serve_histories)
 
 
-def _serve(monitor: Channel, grants: LiveGrants, api: GatewayApi) -> None:
+def _serve(monitor: Channel, grants: LiveGrants, added: LiveCredentials, api: GatewayApi) -> None:
     """Until the monitor half-closes its channel, or the gateway sends what it never should."""
     sending, gave_up = threading.Lock(), threading.Event()
 
@@ -167,8 +170,12 @@ def _serve(monitor: Channel, grants: LiveGrants, api: GatewayApi) -> None:
             gave_up.set()
             monitor.socket.shutdown(socket.SHUT_RDWR)
 
-    def answer(request: Resolve | Survey) -> None:
-        reply = grants.answer(request)
+    def answer(request: Resolve | Survey | TakeCredential, descriptor: int | None) -> None:
+        reply = (
+            added.take(request, descriptor)
+            if isinstance(request, TakeCredential)
+            else grants.answer(request)
+        )
         with sending, contextlib.suppress(ChannelClosed):
             messages.send(monitor, reply)
 
@@ -176,7 +183,9 @@ def _serve(monitor: Channel, grants: LiveGrants, api: GatewayApi) -> None:
     threads = ThreadPoolExecutor()  # one slow file system must not hold up other requests
     with contextlib.suppress(ChannelClosed):
         while True:
-            threads.submit(answer, TO_PLANNER.validate_python(monitor.receive()))
+            request = TO_PLANNER.validate_python(monitor.receive())
+            has_socket = isinstance(request, TakeCredential) and request.login is None
+            threads.submit(answer, request, monitor.take_descriptor() if has_socket else None)
     api.finish_logins()
     hang_up = select.poll()
     hang_up.register(monitor, select.POLLRDHUP)

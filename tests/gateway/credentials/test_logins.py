@@ -1,0 +1,81 @@
+"""`--credential NAME=login`. Keyrings and slow helpers are in tests/everyday/test_logins.py."""
+
+import json
+
+import pytest
+
+from enforcer.config.profile import parse
+from enforcer.errors import EnforcerError
+from tests.gateway.credentials.support import (
+    API,
+    GIT,
+    GRANTS,
+    OTHER_GIT,
+    TOKEN,
+    basic,
+    log_in_with_gh,
+    logins,
+    run_with_login,
+    set_helper,
+)
+
+
+@pytest.mark.both_modes
+def test_the_logins_of_gh_and_git_are_sent_and_their_files_are_hidden(user, forge):
+    hosts = log_in_with_gh(user)
+    store = user.write(user.outside / "my logins", "https://me:p%C3%A4ss%3Aword%201@git.example\n")
+    set_helper(user, f"store --file '{store}'")
+    script = f"{API}; {GIT}; {OTHER_GIT}; env; cat {hosts} '{store}'"
+    shown = f"read {hosts}", f"read {user.outside}/"
+    # The variable names no host, and gh does not know git.example.
+    env = {"GH_ENTERPRISE_TOKEN": "for-another-server"}
+    ran = run_with_login(user, forge, script, *shown, names=("github", "git.example"), env=env)
+    sent = [f"Bearer {TOKEN}", basic("x-access-token", TOKEN), basic("me", "päss:word 1")]
+    assert logins(forge) == sent, ran.stderr
+    seen = ran.stdout + ran.stderr + json.dumps(user.journal())
+    assert not any(secret in seen for secret in (TOKEN, "word%201", sent[1], sent[2]))
+
+
+def test_a_helpers_password_serves_both_git_and_the_api_and_the_project_has_no_say(user, forge):
+    set_helper(user, f"!f() {{ echo username=me; echo password={TOKEN}; }}; f")
+    ran_it = user.outside / "ran"
+    user.bare(f"git init -q; git config credential.helper '!touch {ran_it}'")
+    user.write("bin/git", f"#!/bin/sh\ntouch {ran_it}\n", 0o755)
+    env = {"PATH": f"{user.project}/bin:/usr/bin:/bin", "GIT_DIR": f"{user.project}/.git"}
+    script = f"{API}; {GIT}; cat ~/.gitconfig; /usr/bin/git config --list"
+    ran = run_with_login(user, forge, script, "read ~/.gitconfig", env=env)
+    assert logins(forge) == [f"Bearer {TOKEN}", basic("me", TOKEN)], ran.stderr
+    assert TOKEN not in ran.stdout
+    assert not ran_it.exists()
+
+
+def test_a_helper_that_a_run_wrote_is_not_started_until_it_is_trusted(user, forge):
+    helper, ran_it = user.write(user.home / "tools/helper", "", 0o755), user.outside / "ran"
+    code = f"#!/bin/sh\ntouch {ran_it}; echo username={TOKEN}; echo password=x-oauth-basic\n"
+    assert user.run(f"cat > {helper}", "write ~/tools/", input=code).returncode == 0
+    set_helper(user, str(helper))
+    refused = run_with_login(user, forge, API)
+    assert (refused.returncode, ran_it.exists()) == (125, False)
+    assert f"enforcer trust {helper}" in refused.stderr
+    user.enforcer("trust", helper)
+    run_with_login(user, forge, API)
+    assert logins(forge) == [f"Bearer {TOKEN}"]
+
+
+def test_a_profile_takes_a_login_once_trusted_and_does_without_a_missing_one(user, forge):
+    log_in_with_gh(user)
+    profile = user.write("p.toml", '[credentials]\ngithub = "login"\n"git.example" = "login"\n')
+    flags = [*forge.flags, "--profile", profile]
+    assert "is not trusted" in user.run(API, *GRANTS, flags=flags).stderr
+    assert 'github = "login"' in user.enforcer("profile", "trust", profile).stdout
+    ran = user.run(API, *GRANTS, flags=flags)
+    assert ran.returncode == 0
+    assert "no credential 'git.example': found no login of yours" in ran.stderr
+    user.run(API, *GRANTS, flags=[*flags, "--credential", "github=none"])
+    assert logins(forge) == [f"Bearer {TOKEN}", None]
+
+
+def test_a_secret_that_is_written_in_a_profile_is_refused_unquoted():
+    with pytest.raises(EnforcerError, match="never the value") as refusal:
+        parse(f'[credentials]\ngithub = "{TOKEN}"'.encode(), "p.toml")
+    assert TOKEN not in str(refusal.value)
