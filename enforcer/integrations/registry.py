@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from enforcer.authority.denials import Denial
 from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Witness
@@ -116,16 +115,6 @@ def credential_scopes(schemas: Sequence[OperationSchema]) -> Scopes:
 def is_host_scope(scope: str) -> bool:
     """Whether the credential is a host's, as opposed to one that a schema names."""
     return scope in _HOST_CREDENTIALS or is_host_name(scope)
-
-
-def missing_credential(scope: str, host: str) -> Denial:
-    known = _HOST_CREDENTIALS.get(scope)
-    variable = known.variables[0] if known else "VARIABLE"
-    return Denial(
-        "no-credential",
-        f"{host} wants a login, and this run was given none for it",
-        f"the user can start the run with --credential {scope}=env:{variable}",
-    )
 
 
 def client_config(

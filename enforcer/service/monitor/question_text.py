@@ -10,6 +10,7 @@ from enforcer.authority.operations import Effect
 from enforcer.authority.selections import Selection
 from enforcer.authority.sources import Source
 from enforcer.authority.state import State
+from enforcer.protocol.messages import WantLogin
 from enforcer.protocol.processes import ProcessInfo
 from enforcer.service.monitor.views import Sight
 from enforcer.text import quoted
@@ -74,13 +75,37 @@ def lines(
         rows += _WHOLE_TOOL
     elif leads_to and not operation.is_download:
         rows.append(("next", f"probably {quoted(leads_to)}, which a yes does not allow"))
-    if process:
-        above = [each["name"] for each in process["ancestors"][:-1][:3]]
-        started = f", under {' < '.join(above)}" if above else ""
-        rows.append(("process", f"{process['name']} ({process['exe'] or '?'}){started}"))
+    rows += _process(process)
     rows.append(("why", _WHY.get(denial.code, "you have not granted it")))
     if seen_in:
         rows.append(("first seen", f"in {seen_in}"))
+    return _table(rows)
+
+
+def login_lines(
+    request: WantLogin, process: ProcessInfo | None, run: str, once_seconds: float
+) -> list[str]:
+    name = request.scope
+    rows = [
+        ("credential", f"your own login for {quoted(name)}, from its client or git's helper"),
+        ("a yes", "adds it to the requests there that you have granted; the run never sees it"),
+        ("once", f"is for {once_seconds / 60:.0f} minutes, so that the command can finish"),
+        ("or run", f"enforcer credential {run} {name}=env:VARIABLE"),
+        *_process(process),
+        ("why", f"{quoted(request.host)} wants a login for {quoted(request.operation)}"),
+    ]
+    return _table(rows)
+
+
+def _process(process: ProcessInfo | None) -> list[tuple[str, str]]:
+    if not process:
+        return []
+    above = [each["name"] for each in process["ancestors"][:-1][:3]]
+    started = f", under {' < '.join(above)}" if above else ""
+    return [("process", f"{process['name']} ({process['exe'] or '?'}){started}")]
+
+
+def _table(rows: list[tuple[str, str]]) -> list[str]:
     width = max(len(label) for label, _ in rows)
     return [f"{label:<{width}}  {_escape_blanks(text)}" for label, text in rows]
 

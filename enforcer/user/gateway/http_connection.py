@@ -109,12 +109,12 @@ class _HttpConnection:
         self, incoming: Incoming, body: HeldBody, *, is_retry: bool = False
     ) -> Response | None:
         """Returns the gateway's own answer, where the server's was not passed on."""
-        request = incoming.request
+        request, as_sent = incoming.request, incoming
         try:
             reading = await self._read_or_ask(request, body)
         except Denied as denied:
             return refusals.as_json(denied.denial)
-        reused = False
+        reused, is_sent, whole = False, False, None
         try:
             if reading.effects[0].operation == REFRESH:
                 return await self._refresh_login(request, body, reading)
@@ -132,7 +132,8 @@ class _HttpConnection:
                 operation = reading.effects[0].operation
                 credential = await self._credential(request, reading.credential, operation)
                 lacks_login = not credential and registry.is_host_scope(reading.credential or "")
-                if lacks_login and reading.private:
+                is_needed = self._context.credentials.is_needed(request, operation)
+                if lacks_login and (reading.private or is_needed):
                     raise LoginRequired
                 await self._connect_upstream(request)
             permits = await self._actor.check("use", reading.effects, reserved)
@@ -147,6 +148,7 @@ class _HttpConnection:
                     origin = join_url(request.scheme, request.host, request.port, "/")
                     lease = None if reading.standing else permits[0].lease
                     self._actor.reached("downloaded", reading.effects[0], origin, lease)
+                is_sent, whole = True, body.copy() if lacks_login else None
                 exchange = self._client, upstream, incoming, body
                 await forward(
                     *exchange,
@@ -166,9 +168,13 @@ class _HttpConnection:
             self._close_upstream()
             if reading.if_private:
                 return await self._retry_as(reading.if_private, incoming, body)
-            denial = registry.missing_credential(reading.credential or "", request.host)
-            self._actor.refused(reading.effects[0], denial)
-            return reading.refuse(denial, 0)
+            effect, can_go_on = reading.effects[0], not is_sent or whole is not None
+            if lack := await self._want_login(request, reading.credential, effect, can_go_on):
+                self._actor.refused(effect, lack)
+                return reading.refuse(lack, 0)
+            if whole is not None:
+                body.put_back(whole)
+            return await self._handle(as_sent, body, is_retry=is_retry)
         except OSError as error:
             self._close_upstream()
             # A kept connection that closes is passed on as it is: clients know to try again.
@@ -183,6 +189,19 @@ class _HttpConnection:
             response = reading.refuse(denial, 0)
             return response._replace(status=502) if response.status >= 400 else response
         return None
+
+    async def _want_login(
+        self, request: Request, scope: str | None, effect: Effect, can_go_on: bool = True
+    ) -> Denial | None:
+        """None once the user has added one, which may take minutes."""
+        asked = time.monotonic()
+        lack = await self._actor.want_login(
+            scope or "", request.host, effect.operation, can_go_on=can_go_on
+        )
+        if not lack and self._client.peer.ended and time.monotonic() - asked > _PROMPT_SECONDS:
+            self._client.peer.abort()
+            raise ConnectionAbortedError("the client gave up, and may be trying again")
+        return lack
 
     async def _retry_as(
         self, finer: Reading, incoming: Incoming, body: HeldBody
@@ -288,7 +307,8 @@ class _HttpConnection:
             async with self._looking_up, asyncio.timeout(_LOOKUP_SECONDS):
                 with self._actor.acting(await self._actor.check("preview", [effect])):
                     self._actor.reached("looked-up", effect, url)
-                    return await (await self._connect_upstream(request)).ask(request, body, secret)
+                    upstream = await self._connect_upstream(request)
+                    response = await upstream.ask(request, body, secret)
         except Denied as denied:
             raise Ungranted(denied.denial, effect) from None
         except DestinationRefused as refused:
@@ -296,6 +316,13 @@ class _HttpConnection:
         except OSError as error:
             self._close_upstream()
             raise Unreadable(_unreachable(request, error)) from None
+        # A forge gives anonymous GraphQL a rate limit of nothing, and so says 403.
+        wants_login = response.status == 401 or (response.status, request.method) == (403, "POST")
+        if secret or not (wants_login and registry.is_host_scope(credential or "")):
+            return response
+        if lack := await self._want_login(request, credential, effect):
+            raise Unreadable(lack)
+        return await self._look_up(request, body, credential)
 
     def _as_effect(self, request: Request | None) -> Effect:
         """As much as is known of a request that could not be read."""
