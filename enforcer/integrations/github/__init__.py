@@ -25,7 +25,10 @@ INTEGRATION = Integration(
     load_reader=_reader,
     lazy_modules=(
         "graphql",
-        *(f"{__name__}.{name}" for name in ("graphql", "graphql_reader", "mutations")),
+        *(
+            f"{__name__}.{name}"
+            for name in ("graphql", "graphql_reader", "mutations", "next_grant")
+        ),
     ),
     extensible=True,
     check_schema=_check,

@@ -11,9 +11,9 @@ from enforcer.integrations.common import refusals
 from enforcer.integrations.common.json_body import json_object
 from enforcer.integrations.common.patterns import to_effect
 from enforcer.integrations.common.reader import undescribed, unreadable
-from enforcer.integrations.github import graphql, search
+from enforcer.integrations.github import graphql, next_grant, search
 from enforcer.integrations.github.mutations import MutationReader, results_of
-from enforcer.integrations.github.site import LOOKUP, MAX_BODY, READ, Site, get_nested, path_in
+from enforcer.integrations.github.site import LOOKUP, MAX_BODY, READ, Site, path_in
 from enforcer.protocol.http import Reading, Request, Ungranted, Unreadable
 from enforcer.text import quoted
 
@@ -21,17 +21,6 @@ _SEARCH_TYPES = ("ISSUE", "ISSUE_ADVANCED", "ISSUE_HYBRID", "ISSUE_SEMANTIC", "D
 _ABOUT_NO_REPOSITORY = ("viewer", "user", "rateLimit", "organization")
 _LOGIN = re.compile(r"[a-z0-9_-]{1,100}")
 _GENERATED = re.compile(r"(?:query|mutation) \w+(?:\([^\s)]*\))?\{\S")
-# gh looks a repository up before it acts, and the fields that it selects hint at the action. From
-# the first matching row, suggest an operation that is granted on any repository, or else the last.
-_NEXT_OPERATIONS = (
-    ("mergeStateStatus", ("github.pr.merge",)),
-    ("pullRequest", ("github.pr.comment",)),
-    ("pullRequests", ("github.pr.comment",)),
-    ("issueOrPullRequest", ("github.issue.comment",)),
-    ("sshUrl", ("github.pr.create", LOOKUP)),
-    ("mergeCommitAllowed", ("github.issue.create", "github.pr.create", LOOKUP)),
-    ("hasIssuesEnabled", ("github.issue.create",)),
-)
 
 
 class GraphQLReader:
@@ -67,7 +56,7 @@ class GraphQLReader:
         results = results_of(site, [(self._schemas[each.operation], root) for each, root in pairs])
         effects = [effect for effect, _ in pairs]
         first = next((pair for pair in pairs if not site.call.granted.covering(pair[0])), None)
-        leads_to = _likely_next_grant(site, *first) if first else None
+        leads_to = next_grant.guess(site.call.granted, *first) if first else None
         return Reading(effects, site.scope, refuse, results, leads_to=leads_to, private=True)
 
     async def _effects(
@@ -167,19 +156,3 @@ def _owner_lookup(site: Site, root: graphql.Root) -> Effect:
                 return effect
     cause = f"you have not allowed any repository of {quoted(owner[:60])}"
     raise unreadable(cause, f"the user can grant {LOOKUP} for one of them", "not-granted")
-
-
-def _likely_next_grant(site: Site, effect: Effect, root: graphql.Root) -> str | None:
-    """The grant that a look-up is most likely a step towards."""
-    if effect.operation != LOOKUP:
-        return None
-    selected = root.selected()
-    likely = next((names for field, names in _NEXT_OPERATIONS if field in selected), (READ,))
-    operation = next(filter(site.call.granted.of, likely), likely[-1])
-    if operation == LOOKUP:
-        return None
-    number = get_nested(selected, "pullRequest", "number") or get_nested(
-        selected, "issueOrPullRequest", "number"
-    )
-    narrowing = f" number={number}" if type(number) is int and number > 0 else ""
-    return f"{operation} {effect.fields['repository']}{narrowing}"

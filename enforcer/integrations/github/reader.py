@@ -11,8 +11,8 @@ from enforcer.config.operations import OperationSchema
 from enforcer.integrations.common import refusals
 from enforcer.integrations.common.package_index import only_reads
 from enforcer.integrations.common.reader import GrantIndex, HttpCall, Reader
-from enforcer.integrations.github import renames
 from enforcer.integrations.github.downloads import Downloads
+from enforcer.integrations.github.renames import Renames
 from enforcer.integrations.github.rest_reader import RestReader
 from enforcer.integrations.github.site import READ, Site, api_of, uploads_of
 from enforcer.protocol.http import Reading, Ungranted, Unreadable
@@ -25,10 +25,11 @@ class GitHubReader(Reader):
     def __init__(self, schemas: Sequence[OperationSchema]) -> None:
         self._schemas = {schema.name: schema for schema in schemas}
         self._downloads = Downloads()
+        self._renames = Renames()
 
     @cached_property
     def _rest(self) -> RestReader:
-        return RestReader(self._schemas, self._downloads)
+        return RestReader(self._schemas, self._downloads, self._renames)
 
     @cached_property
     def _graphql(self) -> Callable[[Site], Awaitable[Reading]]:
@@ -67,7 +68,7 @@ class GitHubReader(Reader):
         if name is None or not (site := Site(name, call)).is_api_path(call.request.path):
             return None
         if call.request.path == site.graphql_path:
-            return await renames.follow(site, self._graphql)
+            return await self._renames.follow(site, self._graphql)
         return await self._rest.read(site)
 
     async def _upload(self, call: HttpCall) -> Reading | None:

@@ -10,8 +10,9 @@ from enforcer.config.operations import OperationSchema
 from enforcer.integrations.common import refusals, results
 from enforcer.integrations.common.patterns import Route, effects_of, to_effect
 from enforcer.integrations.common.reader import GrantIndex, undescribed, unreadable
-from enforcer.integrations.github import answers, renames, search, writes
+from enforcer.integrations.github import answers, search, writes
 from enforcer.integrations.github.downloads import Downloads
+from enforcer.integrations.github.renames import Renames
 from enforcer.integrations.github.site import LOOKUP, MAX_BODY, READ, Site
 from enforcer.protocol.http import Reading, Rewrite
 from enforcer.text import quoted
@@ -25,9 +26,12 @@ _SEARCH_KEYS = {"q", "sort", "order", "per_page", "page", "advanced_search", "se
 
 
 class RestReader:
-    def __init__(self, schemas: Mapping[str, OperationSchema], downloads: Downloads) -> None:
+    def __init__(
+        self, schemas: Mapping[str, OperationSchema], downloads: Downloads, renames: Renames
+    ) -> None:
         self._schemas = schemas
         self._downloads = downloads
+        self._renames = renames
         self._routes = [
             Route(schema, request, request.url.partition("}")[2])
             for schema in schemas.values()
@@ -35,7 +39,7 @@ class RestReader:
         ]
 
     async def read(self, site: Site) -> Reading:
-        reading, call = await renames.follow(site, self._read), site.call
+        reading, call = await self._renames.follow(site, self._read), site.call
         named = _REPOSITORY_PATH.fullmatch(call.request.path.removeprefix(site.rest_prefix))
         covers = [call.granted.covering(effect) for effect in reading.effects]
         is_free = all(any(grant.uses is None for grant in grants) for grants in covers)
@@ -46,7 +50,7 @@ class RestReader:
             return reading
         path = f"{site.rest_prefix}/repositories/{number}{named[3] or ''}"
         site.call = call._replace(request=call.request._replace(path=path))
-        return (await renames.follow(site, self._read))._replace(upstream=site.call.request)
+        return (await self._renames.follow(site, self._read))._replace(upstream=site.call.request)
 
     async def read_upload(self, site: Site, prefix: str) -> Reading | None:
         request = site.call.request
@@ -58,7 +62,7 @@ class RestReader:
             repository = site.repository(named[1], named[2])
             return _reading(site, await writes.read(site, self._routes, repository, named[3]))
 
-        return await renames.follow(site, read)
+        return await self._renames.follow(site, read)
 
     async def _read(self, site: Site) -> Reading:
         call = site.call
@@ -83,7 +87,7 @@ class RestReader:
         reading = self._with_results(site, [effect])
         if below.startswith("/compare/"):
             reading.effects.extend(self._compared_forks(site, owner, name, below))
-        if call.request.method == "GET" and answers.LINKING_PATH.fullmatch(below):
+        if call.request.method == "GET" and answers.LINKING_PATH.fullmatch(unquote(below)):
             reading = reading._replace(rewrite=answers.names_of_foreign(f"{owner}/{name}"))
         if effect.operation == LOOKUP:
             reading = reading._replace(leads_to=f"{READ} {effect.fields['repository']}")
@@ -100,6 +104,8 @@ class RestReader:
             (route, {**found, route.schema.fields[0].name: repository})
             for route in self._routes
             if (found := route.match_path(call, path)) is not None
+            # GitHub may take `%2F` for a slash, which must not lead from `*` to another route.
+            if found or route.match_path(call, re.sub("%2[Ff]", "/", path)) is not None
         ]
         candidates = await effects_of(call, matches, MAX_BODY)
         typed = next((effect for route, effect in candidates if route.request.type), None)

@@ -82,6 +82,10 @@ class Site:
         ] = {}  # a renamed repository's OWNER/NAME, and the granted one
         self._answers: dict[tuple[str, bytes], tuple[Response, Any]] = {}
 
+    @property
+    def was_asked(self) -> bool:
+        return bool(self._answers)
+
     def is_api_path(self, path: str) -> bool:
         return path == self.graphql_path or f"{path}/".startswith(f"{self.rest_prefix}/")
 

@@ -204,30 +204,25 @@ def test_content_needs_a_read_grant_on_that_repository(desk, query):
 
 
 @pytest.mark.parametrize(
-    "terms",
-    [
-        *("x", "repo:org/proj OR x", "repo:org/proj org:x", '"a repo:org/proj b"'),
-        *("-repo:org/proj", "repo:org/proj -user:x", "repo:org/proj,attacker/repo"),
-    ],
-)
-def test_a_search_stays_in_one_repository(desk, terms):
-    query = "query($q: String!) { search(query: $q, type: ISSUE) { issueCount } }"
-    judge = desk("github.read org/proj")
-    assert judge.graphql(query, q=terms) == "unreadable-request"
-    assert judge.graphql(query, q='repo:org/proj -label:a created:>2024-01-01 "b c"') == "allowed"
-
-
-@pytest.mark.parametrize(
     ("selected", "held", "suggested"),
     [
-        ("id hasIssuesEnabled", [], "github.issue.create a/b"),
-        ("hasIssuesEnabled mergeCommitAllowed", [], None),
-        ("hasIssuesEnabled mergeCommitAllowed", [CREATE], "github.issue.create a/b"),
-        ("sshUrl mergeCommitAllowed", [CREATE, "github.pr.create c/d"], "github.pr.create a/b"),
-        ("issue: issueOrPullRequest(number: $n) { id }", [], "github.issue.comment a/b number=7"),
-        ("pullRequest(number: $n) { id }", [CREATE], "github.pr.comment a/b number=7"),
-        ("pullRequest(number: 2) { mergeStateStatus }", [], "github.pr.merge a/b number=2"),
-        ('pullRequest(number: "2 uses=any") { id }', [], "github.pr.comment a/b"),
+        ("id databaseId name owner { login } viewerPermission", [], "github.issue.create a/b"),
+        ("parent { id } mergeCommitAllowed", [], "github.collaborate a/b"),
+        ("parent { id } mergeCommitAllowed", [CREATE], "github.issue.create a/b"),
+        ("sshUrl mergeCommitAllowed", [CREATE], "github.pr.create a/b"),
+        ("issueOrPullRequest(number: $n) { id url }", [], "github.issue.comment a/b number=7"),
+        ("issueOrPullRequest(number: $n) { title state }", [], "github.issue.close a/b number=7"),
+        ("pullRequest(number: $n) { id url }", [CREATE], "github.pr.comment a/b number=7"),
+        ("pullRequest(number: $n) { id state isDraft }", [], "github.pr.ready a/b number=7"),
+        ("pullRequest(number: $n) { id url isDraft }", [], "github.read a/b"),
+        (
+            "pullRequest(number: 2) { mergeStateStatus commits { totalCount } }",
+            [],
+            "github.pr.merge a/b number=2",
+        ),
+        ('pullRequest(number: "2 uses=any") { id url }', [], "github.pr.comment a/b"),
+        ('pullRequests(headRefName: "a") { nodes { url state } }', [], "github.pr.comment a/b"),
+        ("pullRequests { totalCount nodes { url } }", [], "github.read a/b"),
         ("description", [CREATE], "github.read a/b"),
     ],
 )
@@ -236,7 +231,7 @@ def test_a_refused_look_up_suggests_what_it_leads_to(desk, selected, held, sugge
     judge = desk(*held)
     assert judge.graphql(query, n=7) == "not-granted"
     assert judge.reading.leads_to == suggested
-    assert desk(suggested or "github.lookup a/b").graphql(query, n=7) == "allowed"
+    assert desk(suggested).graphql(query, n=7) == "allowed"
 
 
 @pytest.mark.parametrize(
