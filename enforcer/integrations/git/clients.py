@@ -1,15 +1,35 @@
-"""Makes git use HTTPS for SSH remotes, since the gateway can read only that."""
+"""Makes git use HTTPS for SSH remotes, since the gateway can read only that, and ask no login."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from enforcer.authority.kinds import azure_repos
+from enforcer.authority.kinds import KINDS, azure_repos
 from enforcer.authority.kinds.git import site_of
 from enforcer.authority.kinds.web import split_authority
+from enforcer.config.agent_logins import PLACEHOLDER
 from enforcer.integrations.common.client_config import ClientConfig, LaunchGrants
+
+_HELPER = f"!f() {{ echo username=enforcer; echo password={PLACEHOLDER}; }}; f"
 
 
 def configure(grants: LaunchGrants) -> ClientConfig:
-    return ClientConfig(git_settings=ssh_to_https(grants, grants.credential_hosts))
+    return ClientConfig(git_settings=git_settings(grants, grants.credential_hosts))
+
+
+def git_settings(grants: LaunchGrants, likely_hosts: Collection[str]) -> list[tuple[str, str]]:
+    return [*ssh_to_https(grants, likely_hosts), *_placeholder_logins(grants, likely_hosts)]
+
+
+def _placeholder_logins(grants: LaunchGrants, likely_hosts: Iterable[str]) -> list[tuple[str, str]]:
+    """git-lfs remembers that a server wants a login, and then sends nothing until it has one."""
+
+    def is_opaque(site: str) -> bool:
+        endpoint = "{}:{}".format(*split_authority(site))
+        return any(KINDS["endpoint"].covers(each, endpoint) for each in grants.endpoints)
+
+    sites = {site for site in likely_hosts if not is_opaque(site)}
+    sites.update(map(site_of, grants.destinations))
+    sites.update([login[1] for login in map(azure_repos.ssh_login, sites) if login])
+    return [(f"credential.https://{site}.helper", _HELPER) for site in sorted(sites)]
 
 
 def ssh_to_https(grants: LaunchGrants, likely_hosts: Iterable[str]) -> list[tuple[str, str]]:

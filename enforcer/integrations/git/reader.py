@@ -13,7 +13,7 @@ from enforcer.authority.selections import NOWHERE
 from enforcer.config.operations import OperationSchema
 from enforcer.integrations.common import refusals
 from enforcer.integrations.common.reader import GrantIndex, HttpCall, Reader, unreadable
-from enforcer.integrations.git import azure, lfs
+from enforcer.integrations.git import azure, lfs, logins
 from enforcer.protocol.http import Reading, Response, Unreadable
 
 FETCH, PUSH, DELETE, LOOKUP = "git.fetch", "git.push", "git.delete", "git.lookup"
@@ -44,10 +44,18 @@ class GitReader(Reader):
         return "https" if port == 443 and azure.is_host(host) else None
 
     async def read(self, call: HttpCall) -> Reading | None:
-        if not azure.is_host(call.site):
-            return await self._read(call)
-        reading = await self._read(call := azure.translated(call))
-        return reading and azure.adapted(reading, call.request)
+        if is_azure := azure.is_host(call.site):
+            call = azure.translated(call)
+        if not (reading := await self._read(call)):
+            return None
+        if is_azure and not reading.upstream:
+            reading = reading._replace(upstream=call.request)
+        if reading.rewrite:
+            return reading
+        scope = call.scope_of(call.site)
+        return reading._replace(
+            rewrite=logins.explaining(call.site, scope, has_sign_in_page=is_azure)
+        )
 
     async def _read(self, call: HttpCall) -> Reading | None:
         request = call.request

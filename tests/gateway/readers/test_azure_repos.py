@@ -126,13 +126,13 @@ def test_every_address_clones_and_pushes_only_its_repository(user, azure):
 def test_a_missing_grant_and_a_missing_login_are_named(user, azure):
     script = f"git ls-remote https://{NEW}; git ls-remote https://{OLD}"
     shown = run(user, azure, script, f"git.fetch {NEW}", token="")
-    assert "wants a login, and this run was given none" in shown
+    assert "wants a login, and this run has none for it" in shown
     assert f"--grant 'git.fetch {OLD}'" in shown
     assert [seen.headers["host"] for seen in azure.started] == ["dev.azure.com"]
 
 
-@pytest.mark.parametrize("reply", [Reply(203, b"<html>"), Reply(302, b"", SIGN_IN)])
-def test_a_sign_in_page_is_told_as_a_refused_login(user, azure, reply):
+@pytest.mark.parametrize("reply", [Reply(203, b"<html>"), Reply(302, b"", SIGN_IN), None])
+def test_each_way_to_refuse_a_login_is_told_as_one(user, azure, reply):
     azure.sign_in = reply
     shown = run(user, azure, f"git ls-remote https://{NEW}", f"git.fetch {NEW}", token="expired")
     assert "has none that it accepts" in shown

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from enforcer.config.agent_logins import PLACEHOLDER
 from enforcer.protocol.http import Response
 from tests.support.github import TOKEN
 from tests.support.lfs import SIGNATURE, TICKET, GitHubWithLfs
@@ -55,6 +56,14 @@ def test_an_upload_needs_a_push_with_a_use_left_and_a_download_a_fetch(github, r
     assert "refs/heads/fix/a" in github.refs("org/proj")
     assert "too few uses left" in shown
     assert sum(seen.path.endswith("/batch") for seen in github.started) == 1
+
+
+def test_a_client_that_wants_a_login_first_gets_a_placeholder(run):
+    script = """for host in github.com git.example other.example; do
+        echo url=https://$host | git credential fill 2>/dev/null | grep password || echo none
+    done"""
+    shown = run(script, "git.fetch git.example/org/proj", "git.fetch org/proj").stdout.split()
+    assert shown == [f"password={PLACEHOLDER}", f"password={PLACEHOLDER}", "none"]
 
 
 def test_a_batch_has_one_meaning_and_a_lock_needs_its_own_grant(desk):
