@@ -22,6 +22,7 @@ class Handover(TypedDict):
     """From init. Descriptors: the seccomp listener, then the Roots."""
 
     type: Literal["handover"]
+    is_writing_forbidden: bool  # by Landlock, to the sandbox's own opens
 
 
 # Init to monitor.

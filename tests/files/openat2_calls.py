@@ -11,6 +11,7 @@ import sys
 
 NO_XDEV, NO_MAGICLINKS, NO_SYMLINKS, BENEATH, IN_ROOT, CACHED = (1 << bit for bit in range(6))
 CWD = -100
+ONLY_REGULAR = 1 << 32  # older kernels give EINVAL
 libc = ctypes.CDLL(None, use_errno=True)
 
 LINKS = {
@@ -54,7 +55,7 @@ def outcome(function, *arguments, **options):
     try:
         descriptor = function(*arguments, **options)
     except OSError as error:
-        return errno.errorcode[error.errno]
+        return errno.errorcode.get(error.errno, str(error.errno))
     status = os.fstat(descriptor)
     flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK)
     name = os.readlink(f"/proc/self/fd/{descriptor}").replace(f"/{os.getpid()}/", "/PID/")
@@ -67,7 +68,7 @@ def outcome(function, *arguments, **options):
     return described
 
 
-def random_paths(seed, calls):
+def random_paths(seed, calls, reads):
     """The tree lies so deep that no path climbs out of the project."""
     chance = random.Random(seed)
     top = f"seed{seed}" + "/down" * 8
@@ -81,8 +82,9 @@ def random_paths(seed, calls):
     for _ in range(calls):
         path = "/".join(chance.choices(NAMES, k=chance.choice((1, 1, 2, 2, 3, 4))))
         path += chance.choice(("", "", "", "", "/"))
-        flags = chance.choice(chance.choice((READS, WRITES)))
+        flags = chance.choice(chance.choice((reads, WRITES)))
         flags |= chance.choice((0, 0, os.O_NOFOLLOW)) | chance.choice((0, os.O_CLOEXEC))
+        flags |= ONLY_REGULAR if chance.random() < 0.1 else 0
         resolve = chance.choice((0, BENEATH, IN_ROOT))
         resolve |= chance.choice((0, 0, 0, NO_SYMLINKS, NO_MAGICLINKS, NO_XDEV))
         if resolve & (BENEATH | IN_ROOT):
@@ -110,6 +112,11 @@ def proc_and_devices():
         for resolve in (0, NO_MAGICLINKS, NO_XDEV):
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
             print(path, resolve, outcome(openat2, path, flags, resolve, mode=0o644))
+    for path in ("dev", "dev/null", "proc", "usr/bin/env", "etc/passwd", "tmp", os.getcwd()[1:]):
+        print(path, outcome(openat2, path, 0, NO_XDEV, root).split()[0])
+    os.symlink(os.path.abspath("held"), "absolute")
+    for path in ("absolute", "../project/absolute", os.path.abspath("absolute")):
+        print(path, outcome(openat2, path, 0, NO_XDEV))
     process = os.open("/proc/self", os.O_PATH)
     for path in ("status", "cwd", "../self/status", "../.."):
         print(path, outcome(openat2, path, 0, NO_XDEV, process))
@@ -147,5 +154,6 @@ def bad_arguments():
 if __name__ == "__main__":
     bad_arguments()
     proc_and_devices()
+    has_landlock = libc.syscall(444, None, ctypes.c_size_t(0), 1) >= 3
     for seed in sys.argv[2:]:
-        random_paths(int(seed), int(sys.argv[1]))
+        random_paths(int(seed), int(sys.argv[1]), READS + [os.O_PATH] * has_landlock)

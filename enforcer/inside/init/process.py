@@ -14,7 +14,7 @@ import subprocess
 
 from enforcer.errors import OWN_FAILURE
 from enforcer.inside.init import streams
-from enforcer.kernel import process
+from enforcer.kernel import landlock, process
 from enforcer.protocol.client import Stopped
 from enforcer.protocol.init import Built, Exited, Handover, Ready
 from enforcer.protocol.mounts import Roots
@@ -22,6 +22,9 @@ from enforcer.protocol.plan import Command
 from enforcer.protocol.wire import Channel
 from enforcer.seccomp import filters
 from enforcer.text import quoted
+
+# TIOCGPTPEER and mq_open open these for writing. Both file systems are the sandbox's own.
+_OPENED_WITH_NO_TRAP = ("/dev/pts", "/dev/mqueue")
 
 
 def main(monitor: Channel, broker: Channel, roots: Roots, run_socket: socket.socket) -> None:
@@ -32,7 +35,11 @@ def main(monitor: Channel, broker: Channel, roots: Roots, run_socket: socket.soc
     monitor.send(Built(type="built"))
     run_socket.listen()
     ends = streams.create(plan.streams)
-    broker.send(Handover(type="handover"), [filters.install(), *roots])
+    # The broker makes every open for writing. With this, the rest of openat2 can be the kernel's.
+    if is_writing_forbidden := landlock.can_forbid_writing():
+        landlock.forbid_writing(except_below=_OPENED_WITH_NO_TRAP)
+    handover = Handover(type="handover", is_writing_forbidden=is_writing_forbidden)
+    broker.send(handover, [filters.install(), *roots])
     descriptors = [run_socket.detach(), os.open("/proc", os.O_PATH), *ends.outer.values()]
     monitor.send(Ready(type="ready", streams=list(ends.outer)), descriptors)
     process.close_all_but({monitor.fileno(), *ends.inner, ends.terminal or 0})

@@ -68,6 +68,8 @@ def build(order: Build, contents: int, caches: Sequence[int]) -> Roots:
     # All of it is read-only: a chmod by uid 0 would change the mode in the host's /proc too.
     trees += [("/proc", _new("proc", _SEALED)), ("/sys", _new("sysfs", _SEALED))]
     trees += [("/dev/pts", _new("devpts", _INERT, ptmxmode="666", mode="620", max="256"))]
+    if os.path.isdir("/proc/sys/fs/mqueue"):
+        trees += [("/dev/mqueue", _new("mqueue", _SEALED))]
     for path, (n, place) in order["layers"].items():
         own = open_unlinked(roots.view if n is None else caches[n], place)
         trees += [(path, _overlay(open_unlinked(host, path), own))]

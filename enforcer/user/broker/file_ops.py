@@ -306,7 +306,7 @@ class FileOps:
                 return fd
             if not os.fstat(resolved.node).st_nlink:
                 self._refuse_superseded(call, resolved)
-                return inodes.reopen(resolved.node, flags)
+                return _reopen_private(resolved, flags)
             if hold := context.held_ops.hold_at(resolved):
                 resolved = resolved._replace(
                     path=context.held.path_of(hold.inode) or fail(errno.EACCES)
@@ -314,7 +314,7 @@ class FileOps:
             resolved = context.resolver.by_name(call, resolved) or fail(errno.EACCES)
         route = self._router.route(call, resolved)
         if route is Route.SCRATCH:
-            return inodes.reopen(resolved.node, flags)
+            return _reopen_private(resolved, flags)
         if route is Route.HELD:
             return context.held_ops.open(call, resolved, flags, 0)
         if route is Route.COUNTED and not self._is_own_temp(resolved):
@@ -338,9 +338,7 @@ class FileOps:
             status = os.fstat(node := stack.enter_context(dirent.node()))
             if not stat.S_ISREG(status.st_mode):
                 fail(errno.EACCES)
-            if status.st_mode & SET_ID:
-                # The kernel clears these on write(2), but not on a write through a mapping.
-                os.chmod(reopening_path(node), stat.S_IMODE(status.st_mode) & ~SET_ID)
+            _clear_set_id(node, status)
             fd = inodes.reopen_updating_ctime(node, flags)
         if isinstance(route, StandingTree) and (
             file := context.open_files.file((status.st_dev, status.st_ino))
@@ -420,6 +418,19 @@ class FileOps:
     def _is_own_temp(self, resolved: ResolvedPath) -> bool:
         temp = self._context.temps.files.get(resolved.path)
         return temp is not None and temp.is_writable and temp.inode == resolved.inode
+
+
+def _reopen_private(resolved: ResolvedPath, flags: int) -> int:
+    """An openat2 that was let through can have made an empty file with any mode."""
+    if resolved.status:
+        _clear_set_id(resolved.node, resolved.status)
+    return inodes.reopen(resolved.node, flags)
+
+
+def _clear_set_id(node: int, status: os.stat_result) -> None:
+    """The kernel clears these bits on write(2), but not on a write through a mapping."""
+    if status.st_mode & SET_ID:
+        os.chmod(reopening_path(node), stat.S_IMODE(status.st_mode) & ~SET_ID)
 
 
 def is_unmapped_group(gid: int) -> bool:

@@ -15,7 +15,6 @@ from enforcer.user.broker import umasks
 from enforcer.user.broker.change_lock import ChangeLock
 from enforcer.user.broker.dirent_ops import DirentOps
 from enforcer.user.broker.file_ops import FileOps, is_unmapped_group
-from enforcer.user.broker.openat2 import Openat2
 from enforcer.user.broker.renames import RenameOps
 from enforcer.user.broker.resolve import PathResolver, ResolvedPath
 from enforcer.user.broker.trapped_call import AddFd, Answer, Call, Continue, as_int, fail
@@ -52,7 +51,6 @@ class FileSyscalls:
         chmod, chown, times = self._chmod, self._chown, self._times
         set_xattr, remove_xattr = self._set_xattr, self._remove_xattr
         return {
-            **Openat2(self._resolver, self._file_ops, self._lock).table(),
             "openat": self._open,
             "open": lambda c, p, flags, mode, *_: self._open(c, cwd, p, flags, mode),
             "creat": lambda c, p, mode, *_: self._open(c, cwd, p, _CREAT, mode),

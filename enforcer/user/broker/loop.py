@@ -33,6 +33,7 @@ from enforcer.user.broker.file_ops import FileOps
 from enforcer.user.broker.file_syscalls import FileSyscalls
 from enforcer.user.broker.fs_probe import FilesystemProbe
 from enforcer.user.broker.gateway_client import GatewayClient
+from enforcer.user.broker.openat2 import Openat2
 from enforcer.user.broker.receiver import Receiver
 from enforcer.user.broker.renames import RenameOps
 from enforcer.user.broker.sockets import SocketSyscalls
@@ -57,6 +58,7 @@ class Loop:
         listener: Listener,
         gateway: GatewayClient,
         holder: str,
+        is_writing_forbidden: bool,
     ) -> None:
         self._context = context
         self._listener = listener
@@ -66,9 +68,9 @@ class Loop:
         self._lock = ChangeLock(context, probe, self._watchdog.is_serving_thread)
         dirent_ops = DirentOps(context)
         renames = RenameOps(context, dirent_ops)
-        table = FileSyscalls(
-            context.resolver, FileOps(context), dirent_ops, renames, self._lock
-        ).table()
+        file_ops = FileOps(context)
+        table = FileSyscalls(context.resolver, file_ops, dirent_ops, renames, self._lock).table()
+        table |= Openat2(context.resolver, file_ops, self._lock, is_writing_forbidden).table()
         table |= SocketSyscalls(context, dirent_ops, self._lock, listener, gateway).table()
         self._handlers = {number_of(name): handler for name, handler in table.items()}
         self._due: deque[PendingCall] = deque()

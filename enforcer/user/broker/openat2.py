@@ -1,9 +1,14 @@
-"""Emulates openat2. Its flags are behind a pointer, so it never continues, even for reading.
+"""Answers openat2, whose flags are behind a pointer and can change after we have read them.
 
-Where the broker cannot give what the kernel would, the answer is ENOSYS. The program then takes its
-fallback for an old kernel, or fails with a clear error.
+A call that writes is made by the broker, as any open is. One that does not continues in the kernel,
+but only where Landlock forbids the sandbox's own opens to write. Changed flags then gain at most an
+empty file in scratch, much as a changed path does for mkdir.
+
+Without Landlock, the broker opens for reading too. Where it cannot give what the kernel would, the
+answer is ENOSYS. The program then takes its fallback for an old kernel, or fails clearly.
 """
 
+import contextlib
 import errno
 import mmap
 import os
@@ -13,6 +18,7 @@ import stat
 from collections.abc import Callable
 
 from enforcer.kernel import file_calls, files
+from enforcer.kernel.file_calls import RESOLVE_NO_XDEV
 from enforcer.kernel.files import OPEN_HOW, reopening_path
 from enforcer.user.broker.change_lock import ChangeLock
 from enforcer.user.broker.file_ops import FileOps
@@ -21,16 +27,20 @@ from enforcer.user.broker.resolve import PathResolver, ResolvedPath
 from enforcer.user.broker.trapped_call import AddFd, Answer, Call, Continue, as_int, fail
 from enforcer.user.lib.guard.postponed import Postponed
 
-# As of Linux 6.1. A newer bit gets EINVAL, as it does there.
-_KNOWN_FLAGS = 0o37777703
+# Newer kernels have these two: a flag that accepts only a regular file, and its error.
+_OPENAT2_REGULAR, _EFTYPE = 1 << 32, 134
+# A bit that is newer still gets EINVAL, as it does on an older kernel.
+_KNOWN_FLAGS = 0o37777703 | _OPENAT2_REGULAR
 _KNOWN_RESOLVE = 0x3F
 _WRITING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
-_CREATING_NEW = os.O_CREAT | os.O_EXCL
 _RLIMIT_LOCKS = 10
 
 
 class Openat2:
-    def __init__(self, resolver: PathResolver, file_ops: FileOps, lock: ChangeLock) -> None:
+    def __init__(
+        self, resolver: PathResolver, file_ops: FileOps, lock: ChangeLock, may_continue: bool
+    ) -> None:
+        self._may_continue = may_continue
         self._resolver = resolver
         self._file_ops = file_ops
         self._lock = lock
@@ -42,18 +52,24 @@ class Openat2:
     def _open(self, call: Call, at: int, address: int, how: int, size: int, *_: int) -> Answer:
         if reader := self._awaiting_writer.pop(call.id, None):
             return self._await_writer(call, reader)
+        is_sized = OPEN_HOW.size <= size <= mmap.PAGESIZE
+        if self._may_continue and is_sized and _suits_the_kernel(call, at, address, how):
+            return Continue
         flags, mode, resolve = _read_how(call, how, size)
-        # ADDFD takes no O_PATH descriptor. A directory that is open for reading does the same
-        # jobs. A file does not: closing it would drop the caller's locks.
-        if _is_landlocked(call) or flags & (os.O_PATH | os.O_DIRECTORY) == os.O_PATH:
+        if _is_landlocked(call):
             fail(errno.ENOSYS)
-        text, creating = call.read_string(address), bool(flags & os.O_CREAT)
-        follow = not flags & os.O_NOFOLLOW and flags & _CREATING_NEW != _CREATING_NEW
-        found = PathWalk(call, resolve).find(as_int(at), text, follow=follow, creating=creating)
-        if found.missing and (not creating or not {".", ".."}.isdisjoint(found.missing)):
+        found = PathWalk(call, resolve).find(as_int(at), call.read_string(address), flags)
+        if found.missing and not (flags & os.O_CREAT and {".", ".."}.isdisjoint(found.missing)):
             fail(errno.ENOENT)
+        if flags & _OPENAT2_REGULAR and not found.missing:
+            _require_regular(found.node, flags)
+        flags &= ~_OPENAT2_REGULAR
         if flags & _WRITING:
             return self._as_open_does(call, self._resolve(call, found), flags, mode)
+        # ADDFD takes no O_PATH descriptor. A directory that is open for reading does the same
+        # jobs. A file does not: closing it would drop the caller's locks.
+        if flags & (os.O_PATH | os.O_DIRECTORY) == os.O_PATH:
+            fail(errno.ENOSYS)
         return self._read(call, found.node, flags)
 
     def _as_open_does(self, call: Call, resolved: ResolvedPath, flags: int, mode: int) -> Answer:
@@ -110,6 +126,19 @@ class Openat2:
         raise Postponed
 
 
+def _suits_the_kernel(call: Call, at: int, address: int, how: int) -> bool:
+    """Whether the kernel would give the call, in the view, what it gives on the host."""
+    flags, _, resolve = OPEN_HOW.unpack(call.read_memory(how, OPEN_HOW.size))
+    if flags & _WRITING:
+        return False
+    if not resolve & RESOLVE_NO_XDEV:
+        return True
+    walk = PathWalk(call, resolve)
+    with contextlib.suppress(OSError):  # the kernel will meet the same
+        walk.find(as_int(at), call.read_string(address), flags)
+    return not walk.has_met_other_mounts
+
+
 def _read_how(call: Call, address: int, size: int) -> tuple[int, int, int]:
     if size < OPEN_HOW.size:
         fail(errno.EINVAL)
@@ -128,6 +157,14 @@ def _read_how(call: Call, address: int, size: int) -> tuple[int, int, int]:
         if error.errno != errno.EBADF:
             raise
     return flags, mode, resolve
+
+
+def _require_regular(node: int, flags: int) -> None:
+    """The errors of O_CREAT come first, and the open itself gives those."""
+    kind = os.fstat(node).st_mode
+    fails_anyway = flags & os.O_CREAT and (flags & os.O_EXCL or stat.S_ISDIR(kind))
+    if not (stat.S_ISREG(kind) or fails_anyway):
+        fail(_EFTYPE)
 
 
 def _has_had_writer(fifo: int) -> bool:

@@ -17,10 +17,12 @@ from enforcer.kernel.file_calls import (
     RESOLVE_NO_XDEV,
 )
 from enforcer.kernel.files import AT_FDCWD, RESOLVE_NO_SYMLINKS, reopening_path
+from enforcer.paths import lineage
 from enforcer.user.broker.resolve import proc_self_target
 from enforcer.user.broker.trapped_call import Call, fail
 
 _MAX_LINKS = 40
+_CREATING_NEW = os.O_CREAT | os.O_EXCL
 _ST_NOSYMFOLLOW = 0x2000
 _SCOPED = RESOLVE_BENEATH | RESOLVE_IN_ROOT
 # The part of /proc that is the same whoever opens it. `sys` and `sysvipc` would show the broker's
@@ -42,11 +44,17 @@ class PathWalk:
         self._call = call
         self._resolve = resolve
         self._links = 0
+        self._mount_ids: dict[int, int] = {}  # by descriptor; all stay open during the call
         self._real_root = self._root = self._current = self._open_proc_entry("root")
         # Under RESOLVE_BENEATH or RESOLVE_IN_ROOT, `..` pops these, so no rename can lead out.
         self._above: list[int] = []
+        self._has_looked_up_root = bool(resolve & _SCOPED)
+        # Under RESOLVE_NO_XDEV: whether a step crossed a mount in only one of view and host.
+        self.has_met_other_mounts = False
 
-    def find(self, directory: int, text: str, *, follow: bool, creating: bool) -> WalkResult:
+    def find(self, directory: int, text: str, flags: int) -> WalkResult:
+        creating = flags & os.O_CREAT
+        follow = not flags & os.O_NOFOLLOW and flags & _CREATING_NEW != _CREATING_NEW
         self._start(directory, text)
         pending, magic = _reversed_names(text), False
         needs_directory = text.endswith("/")
@@ -93,6 +101,8 @@ class PathWalk:
                 self._root = self._current
         elif self._resolve & RESOLVE_BENEATH:
             fail(errno.EXDEV)
+        else:
+            self._has_looked_up_root = True
 
     def _open_proc_entry(self, entry: str) -> int:
         link = f"/proc/{self._call.tid}/{entry}"
@@ -101,9 +111,9 @@ class PathWalk:
         return node
 
     def _step(self, name: str, flags: int = os.O_NOFOLLOW) -> int:
-        resolve = RESOLVE_NO_SYMLINKS | self._resolve & RESOLVE_NO_XDEV
-        node = files.openat2(self._current, name, os.O_PATH | flags, 0, resolve)
-        return self._check(self._call.close_later(node))
+        node = files.openat2(self._current, name, os.O_PATH | flags, 0, RESOLVE_NO_SYMLINKS)
+        self._obey_no_xdev(self._call.close_later(node))
+        return self._check(node)
 
     def _check(self, node: int) -> int:
         """Any procfs but the run's own could hold the broker's entries."""
@@ -118,6 +128,7 @@ class PathWalk:
         os.stat(".", dir_fd=self._current)  # it must be a directory that can be searched
         if name == ".":
             return
+        self._has_looked_up_root = True
         if not self._resolve & _SCOPED:
             if not (
                 os.path.sameopenfile(self._current, self._root) and self._on_mount_of(self._root)
@@ -154,27 +165,56 @@ class PathWalk:
         node = self._call.close_later(os.open(name, os.O_PATH, dir_fd=self._current))
         if self._resolve & RESOLVE_NO_MAGICLINKS:
             fail(errno.ELOOP)
-        if self._resolve & _SCOPED:
+        if self._resolve & _SCOPED or (
+            self._resolve & RESOLVE_NO_XDEV and not self._on_mount_of(node)
+        ):
             fail(errno.EXDEV)
-        self._obey_no_xdev(node)
         return self._check(node)
 
     def _jump_to_root(self) -> None:
         if self._resolve & RESOLVE_BENEATH:
             fail(errno.EXDEV)
+        # The kernel compares the mounts before it looks the root up.
+        if self._resolve & RESOLVE_NO_XDEV and not self._has_looked_up_root:
+            fail(errno.EXDEV)
         self._obey_no_xdev(self._root)
         self._current, self._above = self._root, []
 
     def _obey_no_xdev(self, node: int) -> None:
-        if self._resolve & RESOLVE_NO_XDEV and not self._on_mount_of(node):
+        """Goes by the host's mounts. Those that make up the view, such as masks, do not count."""
+        if not self._resolve & RESOLVE_NO_XDEV:
+            return
+        crosses_in_view = not self._on_mount_of(node)
+        # The view's root also stands in for directories that are mounts on the host, such as /dev.
+        if not crosses_in_view and not self._on_mount_of(self._real_root):
+            return
+        crosses = _host_mount(path_of(self._current)) != _host_mount(path_of(node))
+        self.has_met_other_mounts |= crosses != crosses_in_view
+        if crosses:
             fail(errno.EXDEV)
 
     def _on_mount_of(self, node: int) -> bool:
-        return filesystems.mount_id(self._current) == filesystems.mount_id(node)
+        for each in {self._current, node} - self._mount_ids.keys():
+            self._mount_ids[each] = filesystems.mount_id(each)
+        return self._mount_ids[self._current] == self._mount_ids[node]
 
 
 def path_of(node: int) -> str:
     return os.readlink(reopening_path(node))
+
+
+def _host_mount(path: str) -> int | None:
+    """Of the nearest directory above it, if the host has nothing there."""
+    for step in (*lineage(path), "/"):
+        try:
+            node = files.openat2(AT_FDCWD, step, os.O_PATH | os.O_NOFOLLOW, 0, RESOLVE_NO_SYMLINKS)
+        except OSError:
+            continue
+        try:
+            return filesystems.mount_id(node)
+        finally:
+            os.close(node)
+    return None
 
 
 def _reversed_names(text: str) -> list[str]:

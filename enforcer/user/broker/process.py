@@ -55,7 +55,7 @@ def main(start: BrokerStart) -> None:
         with contextlib.suppress(ChannelClosed):  # init need not wait for this, and may be done
             start.init.send(Made(type="made"))
         gateway = GatewayClient(start.gateway, pidfd)
-        start.init.receive()
+        is_writing_forbidden = start.init.receive()["is_writing_forbidden"]
         listener, *roots = (start.init.take_descriptor() for _ in range(3))
         layout = Layout(plan, Roots(*roots), [*locations.own_paths(), *plan.forbidden])
         new = layers.NewEnvironments(layout.view, plan.view, started)
@@ -65,7 +65,7 @@ def main(start: BrokerStart) -> None:
         for directory in made:
             context.keeper.made(directory)
         probes = FilesystemProbe(writable.root, layout, context.monitor)
-        loop = Loop(context, probes, Listener(listener), gateway, job.holder)
+        loop = Loop(context, probes, Listener(listener), gateway, job.holder, is_writing_forbidden)
         loop.run(until=[pidfd, told_to_stop])
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
