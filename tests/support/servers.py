@@ -15,6 +15,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+_SIGNS_CERTIFICATES = x509.KeyUsage(*[False] * 5, True, True, False, False)
+
 
 class CertificateAuthority:
     """A stand-in for the public CAs. Give `path` to `--upstream-ca`."""
@@ -47,15 +49,22 @@ class CertificateAuthority:
 
     def _sign(self, subject, key, extension, days):
         now = datetime.datetime.now(datetime.UTC)
-        certificate = (
+        is_authority = key is self._key
+        builder = (
             x509.CertificateBuilder(self._name, subject, key.public_key())
             .serial_number(x509.random_serial_number())
             .not_valid_before(now - datetime.timedelta(days=30))
             .not_valid_after(now + datetime.timedelta(days=days))
-            .add_extension(extension, critical=False)
-            .sign(self._key, hashes.SHA256())
+            .add_extension(extension, critical=is_authority)
+            # Clients on Python 3.13 and later demand these two, and an authority's key usage.
+            .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)
+            .add_extension(
+                x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), False
+            )
         )
-        return certificate.public_bytes(serialization.Encoding.PEM)
+        if is_authority:
+            builder = builder.add_extension(_SIGNS_CERTIFICATES, critical=True)
+        return builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
 
 
 def _general_name(host):
