@@ -1,7 +1,6 @@
-"""`NAME=login` with the real gh, a real keyring, and git's own helpers."""
+"""`NAME=login` with the real gh, and git's own helpers."""
 
-import subprocess
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 
@@ -31,24 +30,11 @@ def github(workspace):
 @pytest.fixture(params=["debian", "current"])
 def any_gh(request, user):
     if request.param == "current":
-        use_current_gh(user)
-
-
-def use_current_gh(user):
-    user.environment["PATH"] = f"{installed('gh')}/bin:{user.environment['PATH']}"
+        user.environment["PATH"] = f"{installed('gh')}/bin:{user.environment['PATH']}"
 
 
 def has_worked(github):
     return github.changes == [("issue", "org/proj")] and "refs/heads/fix" in github.refs("org/proj")
-
-
-@contextmanager
-def serving(user, command, **options):
-    with subprocess.Popen(command, **user.options(**options)) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
 
 
 def test_ghs_own_file_serves_gh_and_git(user, github, any_gh):
