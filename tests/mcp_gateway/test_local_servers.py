@@ -88,6 +88,7 @@ def test_its_credential_and_grants_are_its_own(user):
     assert report["reversed"] == TOKEN[::-1] and report["cwd"] == "/"
     assert report["environment"]["NOTES_TOKEN"] == "*" * len(TOKEN)
     assert report["environment"]["MODE"] == "quiet" and (notes / "new.txt").exists()
+    assert "GH_TOKEN" not in report["environment"] and "GH_TOKEN=" in client.rest
     assert "out of luck ****" in failure
     assert "HOME=" in client.rest and "old.txt" not in client.rest and "reached" not in client.rest
     assert TOKEN not in client.rest + json.dumps(user.journal()) + user.daemon.log.read_text()

@@ -9,6 +9,8 @@ from enforcer.config.files import peek
 from enforcer.paths import is_within
 from enforcer.protocol.view_paths import shows
 
+# In a variable that a client needs only if a grant comes later.
+SPARE_PLACEHOLDER = "enforcer-spare-placeholder"
 _MAX_SETTINGS_BYTES = 256 * 1024
 
 

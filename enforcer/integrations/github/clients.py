@@ -5,7 +5,7 @@ import shutil
 from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.git import GITHUB, site_of
 from enforcer.config.agent_logins import PLACEHOLDER
-from enforcer.integrations.common.client_config import ClientConfig, LaunchGrants
+from enforcer.integrations.common.client_config import SPARE_PLACEHOLDER, ClientConfig, LaunchGrants
 from enforcer.integrations.git.clients import ssh_to_https
 from enforcer.integrations.github.login import ENTERPRISE_VARIABLES, VARIABLES, token_variables
 
@@ -13,11 +13,12 @@ from enforcer.integrations.github.login import ENTERPRISE_VARIABLES, VARIABLES, 
 def configure(grants: LaunchGrants) -> ClientConfig:
     # Any host that has a credential may turn out to be an Enterprise server.
     sites = {*grants.credential_hosts, *map(site_of, grants.destinations)}
-    names = {token_variables(site)[0] for site in sites} | _for_later_grants(grants)
-    return ClientConfig(dict.fromkeys(sorted(names), PLACEHOLDER), ssh_to_https(grants, [GITHUB]))
+    tokens = dict.fromkeys(_for_later_grants(grants), SPARE_PLACEHOLDER)
+    tokens |= {token_variables(site)[0]: PLACEHOLDER for site in sorted(sites)}
+    return ClientConfig(tokens, ssh_to_https(grants, [GITHUB]))
 
 
-def _for_later_grants(grants: LaunchGrants) -> set[str]:
+def _for_later_grants(grants: LaunchGrants) -> list[str]:
     """A run's variables are fixed at its start, and a grant and a credential may both come later.
 
     Not where gh may be meant to reach the server itself, with a token of the run's own or none.
@@ -30,6 +31,6 @@ def _for_later_grants(grants: LaunchGrants) -> set[str]:
         or "GH_CONFIG_DIR" in environment
         or settings.read(f"{settings.home}/.config/gh/hosts.yml")
     ):
-        return set()
+        return []
     kinds = (VARIABLES, ENTERPRISE_VARIABLES)
-    return {names[0] for names in kinds if environment.keys().isdisjoint(names)}
+    return [names[0] for names in kinds if environment.keys().isdisjoint(names)]

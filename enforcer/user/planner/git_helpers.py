@@ -44,7 +44,8 @@ def find_login(system: HelperSystem, sources: Sources, site: str) -> HostLogin |
     try:
         answer = system.run(command, {**system.environment, **_variables(settings)}, question)
     except subprocess.CalledProcessError:
-        raise LookupError("git's credential helper gave none") from None
+        limit = "it may not prompt, or read where a run could write"
+        raise LookupError(f"git's credential helper gave none: {limit}") from None
     fields = dict(line.partition("=")[::2] for line in answer.split("\n"))
     user, password = fields.get("username", ""), fields.get("password", "")
     if password in _NO_PASSWORD:

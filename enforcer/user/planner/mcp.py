@@ -15,7 +15,7 @@ from enforcer.config.mcp import Server
 from enforcer.config.mcp_operations import with_shipped_tools
 from enforcer.config.mcp_settings import Definition
 from enforcer.errors import EnforcerError
-from enforcer.integrations.common.client_config import RunSettings
+from enforcer.integrations.common.client_config import SPARE_PLACEHOLDER, RunSettings
 from enforcer.integrations.registry import client_config
 from enforcer.protocol import plan as launches
 from enforcer.protocol.gateway import McpServer, ResolvedPath
@@ -109,6 +109,11 @@ class McpServers:
         if imported:
             server, needs = mcp_needs.of_imported(server, needs, imported, plan, self._dirs)
         start = self._planner.start(name, server, needs)
+        if any(offer.selection.operation == "connect" for offer in offers):
+            # What it sends there is passed on as it is, and a real server would refuse this.
+            given = plan.environment | start.variables
+            spare = dict.fromkeys(name for name in given if given[name] == SPARE_PLACEHOLDER)
+            start = start._replace(variables=start.variables | spare)
         sandbox = self._planner.sandbox(name, server, needs, start)
         if imported:
             self._notices += mcp_needs.unseen_paths(name, server, offers, sandbox.view, self._dirs)
