@@ -4,13 +4,11 @@
 """
 
 import base64
-import email
-import os
 import re
-import subprocess
 
 from graphql import build_schema, graphql_sync
 
+from tests.support.git_backend import answer, git, make_repository
 from tests.support.servers import HttpServer, Reply
 
 TOKEN = "made-up-token-7f3a"
@@ -97,19 +95,15 @@ class GitHub(HttpServer):
 
     def host_git(self, name):
         """Give a repository git content: one commit on `main`."""
-        bare = self._directory / f"{name}.git"
-        _git("init", "--quiet", "--bare", "--template=", "--initial-branch=main", bare)
-        _git("-C", bare, "config", "receive.advertisePushOptions", "true")
-        commit = "commit refs/heads/main\ncommitter T <t@mail.example> 0 +0000\ndata 5\nfirst\n"
-        _git("-C", bare, "fast-import", "--quiet", input=f"{commit}M 644 inline a\ndata 2\na\n")
+        make_repository(self._directory / f"{name}.git")
 
     def refs(self, name):
-        listed = _git("-C", self._directory / f"{name}.git", "show-ref")
+        listed = git("-C", self._directory / f"{name}.git", "show-ref")
         return dict(reversed(line.split()) for line in listed.splitlines())
 
     def _respond(self, seen):
-        if git := re.fullmatch(r"(/.+?)(?:\.git)?(/info/refs|/git-\w+-pack)", seen.path):
-            return self._smart_http(seen, f"{git[1]}.git{git[2]}")
+        if smart := re.fullmatch(r"(/.+?)(?:\.git)?(/info/refs|/git-\w+-pack)", seen.path):
+            return self._smart_http(seen, f"{smart[1]}.git{smart[2]}")
         if seen.headers.get("authorization") not in (f"Bearer {TOKEN}", f"token {TOKEN}"):
             return Reply(401, {"message": "Bad credentials"})
         if seen.path in ("/graphql", "/api/graphql"):
@@ -208,24 +202,4 @@ class GitHub(HttpServer):
         login = "Basic " + base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode()
         if "git-receive-pack" in seen.target and seen.headers.get("authorization") != login:
             return Reply(401, b"", {"WWW-Authenticate": 'Basic realm="GitHub"'})
-        cgi = {
-            "PATH": os.defpath,
-            "GIT_PROJECT_ROOT": str(self._directory),
-            "GIT_HTTP_EXPORT_ALL": "1",
-            "REMOTE_USER": "someone",
-            "REQUEST_METHOD": seen.method,
-            "PATH_INFO": path,
-            "QUERY_STRING": seen.query,
-            "CONTENT_TYPE": seen.headers.get("content-type", ""),
-            "HTTP_CONTENT_ENCODING": seen.headers.get("content-encoding", ""),
-            "GIT_PROTOCOL": seen.headers.get("git-protocol", ""),
-        }
-        ran = subprocess.run(["git", "http-backend"], input=seen.body, env=cgi, capture_output=True)
-        head, _, body = ran.stdout.partition(b"\r\n\r\n")
-        headers = dict(email.message_from_bytes(head).items())
-        return Reply(int(headers.pop("Status", "200")[:3]), body, headers)
-
-
-def _git(*arguments, input=""):
-    options = {"env": {"PATH": os.defpath}, "capture_output": True, "text": True, "check": True}
-    return subprocess.run(["git", *arguments], input=input, **options).stdout
+        return answer(self._directory, path, seen)
