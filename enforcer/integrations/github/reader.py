@@ -12,10 +12,11 @@ from enforcer.integrations.common import refusals
 from enforcer.integrations.common.package_index import only_reads
 from enforcer.integrations.common.reader import GrantIndex, HttpCall, Reader
 from enforcer.integrations.github.downloads import Downloads
+from enforcer.integrations.github.rate_limits import Backoff
 from enforcer.integrations.github.renames import Renames
 from enforcer.integrations.github.rest_reader import RestReader
 from enforcer.integrations.github.site import READ, Site, api_of, uploads_of
-from enforcer.protocol.http import Reading, Ungranted, Unreadable
+from enforcer.protocol.http import Reading, Unreadable
 
 _RAW_HOST = "raw.githubusercontent.com"
 _RAW_PATH = re.compile(r"/([\w-]+/[\w.-]+)/.+", re.A)
@@ -26,6 +27,7 @@ class GitHubReader(Reader):
         self._schemas = {schema.name: schema for schema in schemas}
         self._downloads = Downloads()
         self._renames = Renames()
+        self._backoff = Backoff()
 
     @cached_property
     def _rest(self) -> RestReader:
@@ -57,19 +59,20 @@ class GitHubReader(Reader):
             return reading
         try:
             return await self._upload(call) or await self._api(call)
-        except Ungranted:
-            raise
         except Unreadable as problem:
-            response = problem.response or refusals.as_json(problem.denial)
-            raise Unreadable(problem.denial, response) from problem
+            problem.response = problem.response or refusals.as_json(problem.denial)
+            raise
 
     async def _api(self, call: HttpCall) -> Reading | None:
         name = self._site_of(call)
         if name is None or not (site := Site(name, call)).is_api_path(call.request.path):
             return None
         if call.request.path == site.graphql_path:
-            return await self._renames.follow(site, self._graphql)
-        return await self._rest.read(site)
+            reading = await self._renames.follow(site, self._graphql)
+        else:
+            reading = await self._rest.read(site)
+        is_guarded = not only_reads(call.request) and site.spends_a_use(reading.effects)
+        return self._backoff.guard(name, reading) if is_guarded else reading
 
     async def _upload(self, call: HttpCall) -> Reading | None:
         for name in (GITHUB, *self._granted_sites(call.granted)):

@@ -41,9 +41,7 @@ class RestReader:
     async def read(self, site: Site) -> Reading:
         reading, call = await self._renames.follow(site, self._read), site.call
         named = _REPOSITORY_PATH.fullmatch(call.request.path.removeprefix(site.rest_prefix))
-        covers = [call.granted.covering(effect) for effect in reading.effects]
-        is_free = all(any(grant.uses is None for grant in grants) for grants in covers)
-        if is_free or not (named and all(covers)):
+        if not (named and site.spends_a_use(reading.effects)):
             return reading
         # A use would be lost on a redirect or a rate limit, and one look-up tells of both.
         if not (number := await site.moved_to(f"{named[1]}/{named[2]}")):

@@ -104,6 +104,11 @@ class Site:
             return False
         return bool(self.call.granted.covering(Effect(operation, {"repository": name})))
 
+    def spends_a_use(self, effects: list[Effect]) -> bool:
+        """Whether all are granted, and one of them only by a counted grant."""
+        covers = [self.call.granted.covering(effect) for effect in effects]
+        return all(covers) and any(all(g.uses is not None for g in grants) for grants in covers)
+
     def host_effect(self) -> Effect:
         """For what is about no repository. Any look-up grant on this host covers that too."""
         granted, own = self.call.granted, Effect(HOST, {"host": self.name})
@@ -112,8 +117,8 @@ class Site:
             for grant, name in zip(granted.of(LOOKUP), granted.destinations(LOOKUP), strict=True)
             if site_of(name) == self.name
         ]
-        # Prefer a standing grant, and then the latest.
-        choices.sort(key=lambda choice: choice[0].uses is None)
+        # Prefer a standing grant, then one whose use this request cannot need, then the latest.
+        choices.sort(key=lambda choice: (choice[0].uses is None, choice[1] == own))
         return choices[-1][1] if choices else own
 
     async def node(self, node_id: object) -> Node:

@@ -185,6 +185,28 @@ def test_a_rate_limit_is_reported_as_one_and_costs_no_use(desk, github, limit, c
     assert judge.graphql(NEW_ISSUE, id=node) == "allowed"
 
 
+def test_after_a_change_has_met_a_secondary_limit_the_next_spend_no_use(desk):
+    judge, url = desk(READ, f"{CREATE} uses=3"), f"{API}/repos/org/proj/issues"
+    headers = [(b"retry-after", b"600")]
+    for answer in (Response(403, [], b'{"message": "Forbidden"}'), Response(403, headers, b"{}")):
+        assert judge.send("POST", url, {"title": "t"}) == "allowed"
+        assert judge.reading.rewrite.apply(answer) == answer
+    assert judge.send("POST", url, {"title": "t"}) == "lookup-failed"
+    assert judge.denial.remedy.startswith("try again in 10 minutes")
+    assert judge.send("GET", url) == "allowed"
+
+
+def test_what_githubs_mcp_server_selects_is_read(desk):
+    query = """{ repository(owner: "org", name: "proj") {
+        issueFields(first: 9) { nodes { ... on IssueFieldSingleSelect { options { priority } } } }
+        issue(number: 1) { parent { author { login } repository { nameWithOwner } }
+            issueFieldValues(first: 9) { nodes { ... on IssueFieldTextValue { value } } } }
+        pullRequest(number: 2) { reviewThreads(first: 9) { nodes { isCollapsed } } }
+        object(expression: "HEAD") { ... on Commit { blame(path: "a") { ranges { age } } } } } }"""
+    assert desk(READ).graphql(query) == "allowed"
+    assert desk(CREATE).graphql(query) == "not-granted"
+
+
 def test_an_enterprise_server_with_no_grant_is_known_by_its_client(desk):
     judge, url = desk(), "https://ghe.example/api/v3/repos/org/proj"
     assert judge.send("GET", url, user_agent="GitHub CLI 2.23.0") == "not-granted"
@@ -229,17 +251,19 @@ def test_a_renamed_repository_is_read_and_written_in_a_run(github, session):
     )
 
 
-def test_with_no_grant_a_change_by_id_is_asked_about(github, session):
-    node = github.store.repository("org/proj")["id"]
-    shell = session(flags=["--ask"])
-    shell.begin(f"gh api graphql -f id={node} -f query='{NEW_ISSUE}'")
+def test_with_no_grant_a_request_by_number_or_id_is_asked_about(github, session):
+    node, shell = github.store.repository("org/proj"), session(flags=["--ask"])
+
+    def allow_once():
+        return " ".join(line.split()[1] for line in shell.answer("once")["lines"][:2])
+
+    shell.begin(f"curl -fsS {API}/repositories/{node['databaseId']}/labels")
     shell.question()
     assert github.connections == 0
-    assert "github.host" in shell.answer("once")["lines"][0]
-    asked = shell.answer("once")["lines"]
-    assert (asked[0].split(), asked[1].split()) == (
-        ["operation", "github.issue.create"],
-        ["repository", "'org/proj'"],
-    )
+    assert allow_once() == "github.host 'github.com'"
+    assert allow_once() == "github.lookup 'org/proj'"
+    assert "type: bug" in shell.finish().output
+    shell.begin(f"gh api graphql -f id={node['id']} -f query='{NEW_ISSUE}'")
+    assert allow_once() == "github.issue.create 'org/proj'"
     assert shell.finish().status == 0
     assert [change.repository for change in github.changes] == ["org/proj"]
