@@ -77,6 +77,8 @@ class File(_Table):
     """A settings file that is generated for each run. Keys are dotted paths, and may hold `*`."""
 
     sources: list[Annotated[str, AfterValidator(_check_source)]] = Field([], alias="from")
+    # Patterns for an administrator's files, which overrule this one. They are copied less `drop`.
+    managed: list[Annotated[str, Field(pattern=r"^/etc/[^\x00]+$")]] = []
     text: str | None = None
     comments: bool = False  # whether the user's JSON may have them
     keep: list[str] | None = None
@@ -136,6 +138,7 @@ class Account(Layer):
     credential: str = ""
     variables: list[Variable] = []
     login: Login | None = None
+    finder: str | None = None  # the integration that tells whether the user has it, and how
     header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
     api: str | None = None
 

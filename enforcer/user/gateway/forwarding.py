@@ -57,6 +57,8 @@ async def forward(
         response = await upstream.response()
         if response.status_code == 401 and lacks_login:
             raise LoginRequired
+        if credential and credential.rejected and response.status_code in (401, 403):
+            credential.rejected()
         if redirected and response.status_code in _REDIRECTS:
             redirected(dict(response.headers).get(b"location", b"").decode("latin-1"))
         if rewrite and response.status_code in rewrite.statuses:

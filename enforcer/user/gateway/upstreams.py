@@ -69,9 +69,10 @@ class Upstream:
         target = f"{request.path}?{request.query}" if request.query else request.path
         headers: Headers = [(b"host", authority.encode()), *request.headers]
         if credential:
-            replaced = (*_COMPRESSION, credential.header[0])
+            added = [*credential.more, credential.header]
+            replaced = (*_COMPRESSION, *(name for name, _ in added))
             headers = [header for header in headers if header[0] not in replaced]
-            headers += [credential.header, (b"accept-encoding", b"identity")]
+            headers += [*added, (b"accept-encoding", b"identity")]
         if length is None:
             headers.append((b"transfer-encoding", b"chunked"))
         elif length or request.method not in ("GET", "HEAD"):

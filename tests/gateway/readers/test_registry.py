@@ -22,6 +22,8 @@ AGENT_EXCEPTIONS = {
 }
 TOKENS = {"user/lib/planning/git_credentials.py": "how well-known tokens begin"}
 RUNNERS = {"user/lib/planning/mcp_commands.py": "the commands that start MCP servers"}
+CLOUDS = dict.fromkeys(("integrations/bedrock/", "integrations/vertex/"), "it serves those models")
+PROVIDERS = {"integrations/claude/unused_settings.py": "a project may try to choose one"}
 MAY_NAME = {
     "github": {
         **TOKENS,
@@ -39,11 +41,14 @@ MAY_NAME = {
         "user/lib/planning/toolchains.py": "its directory on PATH brings rustup's toolchains",
         "user/planner/trust_stores.py": "the variable that names its certificates",
     },
-    "claude": AGENT_EXCEPTIONS,
+    "claude": AGENT_EXCEPTIONS | CLOUDS,
+    "bedrock": PROVIDERS,
+    "vertex": PROVIDERS,
     "codex": AGENT_EXCEPTIONS | {"user/lib/planning/toolchains.py": "a file that marks an install"},
     "gemini": AGENT_EXCEPTIONS,
 }
 MAY_IMPORT = {
+    "claude": CLOUDS,
     "git": {"integrations/github/": "a forge's remotes are git's"},
     "http": {"integrations/router.py": "it is the reading of last resort"},
     "models": {"integrations/router.py": "it inspects whichever reading was chosen"},

@@ -1,14 +1,22 @@
 """Finds an agent's own files on the host, and the account that it will use."""
 
+import contextlib
+import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 from enforcer.authority.kinds.base import escape
 from enforcer.config import agent_settings
 from enforcer.config.agent_logins import LoginFile
 from enforcer.config.agents import Account, Agent
+from enforcer.errors import EnforcerError
+from enforcer.integrations.common.accounts import FoundAccount
+from enforcer.integrations.registry import ACCOUNT_FINDERS
+from enforcer.text import quoted
 from enforcer.user.lib.planning import view_additions
+from enforcer.user.lib.planning.agent_host import Host
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs
 from enforcer.user.lib.planning.provenance import is_present, trusted_file, trusted_path
 
@@ -21,6 +29,7 @@ class ChosenAccount(NamedTuple):
     value: str | None = None
     login: LoginFile | None = None
     files: tuple[str, ...] = ()  # the settings files that contain the key
+    found: tuple[FoundAccount, Host] | None = None  # if the account has a finder
 
 
 class InstalledAgent:
@@ -32,6 +41,8 @@ class InstalledAgent:
         self.name = name
         self.agent = agent
         self.in_home = (agent.directory or f"~/.{name}").removeprefix("~/")
+        self.notices: list[str] = []
+        self._dirs = dirs
         self._home = dirs.home
         home = host_environment.get(agent.home_variable or "") or dirs.home
         directory = host_environment.get(agent.directory_variable or "") or f"{home}/{self.in_home}"
@@ -40,8 +51,19 @@ class InstalledAgent:
         self._commented = {self.source(name) for name, file in agent.files.items() if file.comments}
         self.variables = {
             **host_environment,
-            **{key: text for _, key, text in self._variables_in_files()},
+            **{key: text for _, key, text in self._variables_in_files(managed=True)},
         }
+
+    @cached_property
+    def managed(self) -> dict[str, list[str]]:
+        """An administrator's files by the file that they overrule, the strongest last."""
+        found: dict[str, list[str]] = {}
+        for name, file in self.agent.files.items():
+            for path in (each for p in file.managed for each in sorted(view_additions.expand(p))):
+                with contextlib.suppress(EnforcerError):  # the agent cannot load it either
+                    self.document(path)
+                    found.setdefault(name, []).append(path)
+        return found
 
     def source(self, file: str) -> str | None:
         """The user's own file that a generated one starts from."""
@@ -98,7 +120,9 @@ class InstalledAgent:
         path = trusted_path(self.source(keys.file) or self._path(keys.file))
         return LoginFile(keys, path, keys.lock and self._path(keys.lock))
 
-    def choose(self, flags: Iterable[str]) -> ChosenAccount | None:
+    def choose(
+        self, flags: Iterable[str], command: Sequence[str], own_operations: Set[str]
+    ) -> ChosenAccount | None:
         """A `--credential` flag comes first, and then the first account that the user has."""
         accounts = self.agent.accounts.values()
         for name, _, source in (flag.partition("=") for flag in flags):
@@ -110,10 +134,15 @@ class InstalledAgent:
             if keyed:
                 return ChosenAccount(keyed[0], keyed[0].variables[0])
         for account in accounts:
+            if account.finder and (found := self._find(account.finder, command)):
+                # A profile that describes this provider itself has its own way to log in.
+                named = (text.split()[0] for text in found[0].layer.grants)
+                if own_operations.isdisjoint(named):
+                    return ChosenAccount(account, found=found)
             for variable in account.variables:
                 if value := self.variables.get(variable, "").strip():
-                    found = self._variables_in_files()
-                    files = (os.path.realpath(path) for path, key, _ in found if key == variable)
+                    held = self._variables_in_files()
+                    files = (os.path.realpath(path) for path, key, _ in held if key == variable)
                     return ChosenAccount(account, variable, value, files=tuple(files))
             login = self.login(account)
             if login is None or not is_present(login.path):
@@ -123,13 +152,31 @@ class InstalledAgent:
                 return ChosenAccount(account, login=login)
         return None
 
+    def _find(self, finder: str, command: Sequence[str]) -> tuple[FoundAccount, Host] | None:
+        if (find := ACCOUNT_FINDERS.get(finder)) is None:
+            known = " or ".join(map(quoted, ACCOUNT_FINDERS))
+            raise EnforcerError(f"agents.{self.name}: an account's finder is {known}")
+        names = [name for name, file in self.agent.files.items() if file.variables]
+        own = list(filter(None, map(self.source, names)))
+        paths = [*own, *(path for name in names for path in self.managed.get(name, ()))]
+        settings: agent_settings.Document = {}
+        settings = reduce(agent_settings.overlay, map(self.document, paths), settings)
+        host = Host(self.variables, settings, own, command, self._dirs)
+        found = find(host)
+        self.notices += host.warnings
+        return (found, host) if found else None
+
     def _path(self, text: str) -> str:
         return self._home + text[1:] if text[:2] == "~/" else os.path.join(self.directory, text)
 
-    def _variables_in_files(self) -> Iterator[tuple[str, str, str]]:
+    def _variables_in_files(self, *, managed: bool = False) -> Iterator[tuple[str, str, str]]:
         """The file, name and value of each variable that a settings file sets."""
         for name, file in self.agent.files.items():
-            if file.variables and (path := self.source(name)):
+            if not file.variables:
+                continue
+            others = self.managed.get(name, ()) if managed else ()
+            for path in filter(None, [self.source(name), *others]):
                 table = agent_settings.get(self.document(path), file.variables)
-                pairs = table.items() if isinstance(table, dict) else ()
-                yield from ((path, key, text) for key, text in pairs if isinstance(text, str))
+                for key, value in table.items() if isinstance(table, dict) else ():
+                    if isinstance(value, str | int):
+                        yield path, key, value if isinstance(value, str) else json.dumps(value)

@@ -53,10 +53,11 @@ class AgentSetup:
         self, launch: Launch, files: Sequence[LoadedProfile], profile: Profile, dirs: LaunchDirs
     ) -> None:
         self._agents = []
+        own_operations = {schema.name for schema in profile.operations}
         for name, agent in profile.agents.items():
             installed = InstalledAgent(name, agent, dirs, launch.environment)
             origin = [loaded.entry.path for loaded in files if name in loaded.profile.agents][-1]
-            choice = installed.choose(launch.credentials)
+            choice = installed.choose(launch.credentials, launch.command, own_operations)
             self._agents.append(_Agent(installed, choice, origin, dirs))
 
     @property
@@ -115,8 +116,13 @@ class _Agent:
         self._where = f"{origin} agents.{installed.name}"
         self._dirs = dirs
         self._layers: list[Layer] = [agent, choice.account] if choice else [agent]
+        if choice and choice.found:
+            self._layers.append(layer := choice.found[0].layer)
+            if layer.grants:  # the user has chosen another provider
+                others = [text for text in agent.grants if "{api}" not in text]
+                self._layers[0] = agent.model_copy(update={"grants": others})
         self._unless: list[tuple[Selection, Layer]] = []
-        self._notices: list[str] = []
+        self._notices = list(installed.notices)
         self._slots = {
             "api": self._api(),
             "project": dirs.base,
@@ -163,6 +169,7 @@ class _Agent:
             command = [command[0], *extra, *command[1:]]
         histories, links = self._history(plan, directory)
         files = dict(self._files(directory, servers)) | dict(self._variants(directory))
+        files = dict(self._managed_copies()) | files
         watched = agent_watch.watched(agent, self._layers, plan.home, directory, self._split)
         changes = {
             "files": view.files | files,
@@ -285,6 +292,16 @@ class _Agent:
                 dropped = map(self._split, [*file.drop, *filter(None, [file.mcp])])
                 content = agent_settings.dump(agent_settings.without_keys(whole, dropped), name)
                 yield f"{directory}/{name}", base64.b64encode(content).decode()
+
+    def _managed_copies(self) -> Iterator[tuple[str, str]]:
+        """In place of each of an administrator's files that holds something to leave out."""
+        for name, paths in self.installed.managed.items():
+            files = [layer.files[name] for layer in self._layers if name in layer.files]
+            dropped = [self._split(key) for file in files for key in file.drop]
+            for path in paths:
+                whole = self.installed.document(path)
+                if (copy := agent_settings.without_keys(whole, dropped)) != whole:
+                    yield path, base64.b64encode(agent_settings.dump(copy, path)).decode()
 
     def _move_managed(
         self, described: dict[str, list[File]], servers: Roster

@@ -1,0 +1,114 @@
+"""Runs a shell command from the user's own settings that prints a credential.
+
+What the command names is checked here. The kernel keeps it from all else that a run could have
+written, and from the project.
+"""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from enforcer.config.files import peek
+from enforcer.errors import EnforcerError
+from enforcer.protocol.gateway import SHORTEST_SECRET
+from enforcer.text import quoted
+from enforcer.user.lib.planning.provenance import reporting_os_errors
+from enforcer.user.lib.planning.user_system import HelperSystem
+
+TIMEOUT_SECONDS = 45
+_MAX_SCRIPT_BYTES = 64 * 1024
+_NOT_FOUND = 127
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+_PATH_IN_SCRIPT = re.compile(r"""(?:~|\$\w+|\$\{\w+\})?"?/[^\s"'`;|&()<>]+""")
+
+
+def run(
+    label: str,
+    line: str,
+    settings: Iterable[str],
+    variables: Mapping[str, str],
+    projects: Iterable[str | None],
+) -> str:
+    """Its output, which is not empty. No error quotes that, or the line."""
+    system = HelperSystem(variables, projects)
+    try:
+        # It could not read a new file in /tmp, once a run has written somewhere below that.
+        with reporting_os_errors(), tempfile.TemporaryDirectory() as scratch:
+            for path in (*settings, *_named_files(line, system.environment)):
+                if system.is_the_projects(path):
+                    raise EnforcerError(f"{quoted(path)} is in the project; move it out")
+                if os.path.isfile(path) and os.access(path, os.X_OK):
+                    system.program(path)
+                elif os.path.lexists(path):
+                    system.require_trusted([path])
+            command = [system.system_program("sh"), "-c", line]
+            environment = system.environment | {"TMPDIR": scratch}
+            output = system.run(command, environment, seconds=TIMEOUT_SECONDS)
+    except EnforcerError as error:
+        raise EnforcerError(f"{label} was not run: {error}") from None
+    except ValueError:
+        raise EnforcerError(f"{label} is not a shell command; correct it") from None
+    except subprocess.TimeoutExpired:
+        raise EnforcerError(
+            f"{label} gave no answer in {TIMEOUT_SECONDS} s, and cannot prompt; run it first"
+        ) from None
+    except subprocess.CalledProcessError as error:
+        check = (
+            "name it by its full path" if error.returncode == _NOT_FOUND else "run it to see why"
+        )
+        raise EnforcerError(
+            f"{label} ended with status {error.returncode}; {check} (it starts in /, and cannot "
+            "read the project, or where a run could write)"
+        ) from None
+    if not output.strip():
+        raise EnforcerError(f"{label} printed nothing; run it to see why")
+    return output
+
+
+def has_program(name: str, variables: Mapping[str, str], projects: Iterable[str | None]) -> bool:
+    return bool(shutil.which(name, path=HelperSystem(variables, projects).environment["PATH"]))
+
+
+def secret_files(line: str, variables: Mapping[str, str], secrets: Collection[str]) -> set[str]:
+    """The user's own files that the command names, less the programs that a run may need too.
+
+    Any file that holds a secret counts, also if only a script among those names it.
+    """
+    searched = {os.path.realpath(entry) for entry in variables.get("PATH", "").split(":")}
+    known = [secret for secret in secrets if len(secret) >= SHORTEST_SECRET]
+    found = set()
+    for path in _named_files(line, variables):
+        text = peek(path, _MAX_SCRIPT_BYTES)
+        is_program = os.path.realpath(os.path.dirname(path)) in searched or text[:4] == "\x7fELF"
+        with contextlib.suppress(OSError):
+            if os.stat(path).st_uid == os.getuid() and not is_program:
+                found.add(path)
+        words = (word.replace('"', "") for word in _PATH_IN_SCRIPT.findall(text))
+        for each in {path, *(_expanded(word, variables) for word in words)}:
+            content = peek(each, _MAX_SCRIPT_BYTES) if os.path.isabs(each) else ""
+            if any(secret in content for secret in known):
+                found.add(each)
+    return found
+
+
+def _named_files(line: str, variables: Mapping[str, str]) -> Iterator[str]:
+    """By a full path, or as a program on PATH."""
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    with contextlib.suppress(ValueError):  # the shell will complain
+        for word in lexer:
+            path = _expanded(re.sub(r"^[\w-]+=", "", word), variables)
+            if "/" not in path:
+                path = shutil.which(path, path=variables.get("PATH", "")) or ""
+            if os.path.isabs(path) and os.path.isfile(path):
+                yield path
+
+
+def _expanded(word: str, variables: Mapping[str, str]) -> str:
+    word = re.sub(r"^~(?=/)", "$HOME", word)
+    return _VARIABLE.sub(lambda name: variables.get(name[1] or name[2], ""), word)
