@@ -259,6 +259,10 @@ def test_a_key_helper_starts_nothing_that_a_run_or_the_project_wrote(user, cloud
     assert attempt(wrapper)[0] == [200]
     status, told = attempt(wrapper, f"printf '{planted}' > {helper}.2\n", "write ~/tools/")
     assert status == [400] and "where a run could write" in told
+    status, told = attempt(
+        f". {user.write(helper.with_name('plain'), 'echo key')}", "", "write ~/tools/"
+    )
+    assert status == [400] and "a run that is still going may write" in told
     status, told = attempt(f"sh {helper}.2")
     assert status == [400] and f"enforcer trust {helper}.2" in told
     status, told = attempt(user.project / "key")

@@ -178,7 +178,10 @@ def test_a_turn_outlasts_the_revoking_of_a_helpers_key(user, clouds):
         return None
 
     clouds.refuse = revoke
-    assert_works_with_no_secret(user, clouds, {})
+    custom = "X-Team-Token: REAL-team\nanthropic-beta: context-1m-2025-08-07"
+    assert_works_with_no_secret(user, clouds, {"ANTHROPIC_CUSTOM_HEADERS": custom})
+    assert clouds.turns[0].headers["x-team-token"] == "REAL-team"
+    assert "claude-code" in clouds.turns[0].headers["anthropic-beta"]
     assert [turn.headers["x-api-key"] for turn in clouds.turns] == ["REAL-key-1", "REAL-key-2"]
 
 

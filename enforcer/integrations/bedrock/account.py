@@ -32,6 +32,7 @@ def find(host: AgentHost) -> FoundAccount | None:
     grants = _api_grants(host, credentials.region, own_url)
     grants += [f"{RESOURCE} {arn}" for arn in _own_arns(host)]
     environment = settings.variables_like(host, _PASSED) | {"AWS_REGION": credentials.region}
+    environment |= settings.custom_betas(host)
     if own_url:
         environment[_BASE_URL] = own_url
     for name, operation in _ENDPOINTS.items():

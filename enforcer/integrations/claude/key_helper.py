@@ -19,7 +19,8 @@ def find(host: AgentHost) -> FoundAccount | None:
     if not settings.command(host, _HELPER):
         return None
     given = [name for name in (_TOKEN, _KEY) if settings.variable(host, name)]
-    return with_own_keys(host, Layer(environment=dict.fromkeys(given, PLACEHOLDER)))
+    environment = dict.fromkeys(given, PLACEHOLDER) | settings.custom_betas(host)
+    return with_own_keys(host, Layer(environment=environment))
 
 
 def with_own_keys(host: AgentHost, layer: Layer) -> FoundAccount:

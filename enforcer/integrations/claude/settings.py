@@ -9,6 +9,7 @@ from enforcer.errors import EnforcerError
 from enforcer.integrations.common.accounts import AgentHost
 
 _HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+)\s*:\s*([ -~]*?)\s*", re.ASCII)
+_CUSTOM_HEADERS, _BETAS = "ANTHROPIC_CUSTOM_HEADERS", "anthropic-beta"
 _FRAMING = ("host", "content-length", "transfer-encoding", "connection", "accept-encoding")
 _SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie")
 _REGION = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
@@ -50,13 +51,25 @@ def checked_region(region: str, source: str) -> str:
 
 def custom_headers(host: AgentHost) -> dict[str, str]:
     """The gateway adds them, since they can hold a secret or name a guardrail."""
+    return {
+        name: value for name, value in _headers(host).items() if name not in (*_FRAMING, _BETAS)
+    }
+
+
+def custom_betas(host: AgentHost) -> dict[str, str]:
+    """The variable for the run. Only the agent can join this header with its own betas."""
+    betas = _headers(host).get(_BETAS)
+    return {_CUSTOM_HEADERS: f"{_BETAS}: {betas}"} if betas else {}
+
+
+def _headers(host: AgentHost) -> dict[str, str]:
     headers = {}
-    for line in variable(host, "ANTHROPIC_CUSTOM_HEADERS").split("\n"):
+    for line in variable(host, _CUSTOM_HEADERS).split("\n"):
         if parts := _HEADER.fullmatch(line):
             headers[parts[1].lower()] = parts[2]
         elif line.strip():
-            raise EnforcerError("a line in ANTHROPIC_CUSTOM_HEADERS is not 'Name: value' in ASCII")
-    return {name: value for name, value in headers.items() if name not in _FRAMING}
+            raise EnforcerError(f"a line in {_CUSTOM_HEADERS} is not 'Name: value' in ASCII")
+    return headers
 
 
 def secrets_in(headers: dict[str, str]) -> list[str]:

@@ -38,6 +38,7 @@ def find(host: AgentHost) -> FoundAccount | None:
         for region in regions.values()
     ]
     environment = settings.variables_like(host, _PASSED) | regions | {_PROJECT: project}
+    environment |= settings.custom_betas(host)
     if own_url:
         environment[_BASE_URL] = own_url
     if settings.is_on(host.variables.get("CLAUDE_CODE_SKIP_VERTEX_AUTH")):

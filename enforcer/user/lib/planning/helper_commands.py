@@ -19,6 +19,7 @@ from enforcer.protocol.gateway import SHORTEST_SECRET
 from enforcer.text import quoted
 from enforcer.user.lib.planning.provenance import reporting_os_errors
 from enforcer.user.lib.planning.user_system import HelperSystem
+from enforcer.user.lib.writelog import lookup
 
 TIMEOUT_SECONDS = 45
 _MAX_SCRIPT_BYTES = 64 * 1024
@@ -42,6 +43,10 @@ def run(
             for path in (*settings, *_named_files(line, system.environment)):
                 if system.is_the_projects(path):
                     raise EnforcerError(f"{quoted(path)} is in the project; move it out")
+                if lookup.current().is_open(os.path.realpath(path)):
+                    raise EnforcerError(
+                        f"a run that is still going may write {quoted(path)}; narrow its grant"
+                    )
                 if os.path.isfile(path) and os.access(path, os.X_OK):
                     system.program(path)
                 elif os.path.lexists(path):
