@@ -11,6 +11,7 @@ from enforcer.authority.sources import Witness
 from enforcer.config.agent_logins import PLACEHOLDER as PLACEHOLDER
 from enforcer.config.operations import OperationSchema
 from enforcer.integrations import (
+    bedrock,
     cargo,
     claude,
     codex,
@@ -24,6 +25,7 @@ from enforcer.integrations import (
     npm,
     pypi,
     rest,
+    vertex,
 )
 from enforcer.integrations.common.client_config import ClientConfig, LaunchGrants, RunSettings
 from enforcer.integrations.common.credential_scopes import Scopes as Scopes
@@ -37,6 +39,8 @@ INTEGRATIONS = (
     github.INTEGRATION,
     http.INTEGRATION,
     claude.INTEGRATION,
+    bedrock.INTEGRATION,
+    vertex.INTEGRATION,
     codex.INTEGRATION,
     gemini.INTEGRATION,
     models.INTEGRATION,
@@ -50,6 +54,7 @@ INTEGRATIONS = (
 LOADED_ON_FIRST_USE = tuple(name for each in INTEGRATIONS for name in each.lazy_modules)
 AGENT_OPERATIONS = tuple(name for each in INTEGRATIONS for name in each.agent_operations)
 MODEL_APIS = tuple(each.model_api for each in INTEGRATIONS if each.model_api)
+ACCOUNT_FINDERS = {each.name: each.find_account for each in INTEGRATIONS if each.find_account}
 CONVERSATION_FORMATS = {
     each.name: each.conversations for each in INTEGRATIONS if each.conversations
 }

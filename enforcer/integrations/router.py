@@ -12,7 +12,7 @@ from enforcer.integrations.common import refusals
 from enforcer.integrations.common.reader import GrantIndex, HttpCall
 from enforcer.integrations.common.routing import ClaimsOf, Read, no_claims
 from enforcer.integrations.models.inspection import ModelInspector
-from enforcer.integrations.registry import INTEGRATIONS, MODEL_APIS, credential_scopes
+from enforcer.integrations.registry import INTEGRATIONS, MODEL_APIS, credential_scopes, of_profiles
 from enforcer.ip_addresses import is_loopback
 from enforcer.protocol.http import (
     Body,
@@ -41,6 +41,7 @@ class _Router:
     def __init__(self, schemas: Sequence[OperationSchema], asks: bool, claims_of: ClaimsOf) -> None:
         self._asks = asks
         self._operations = to_operations(schemas)
+        self._of_profiles = {schema.name for schema in of_profiles(schemas)}
         self._scopes = credential_scopes(schemas)
         self._last: tuple[object, GrantIndex] | None = None
         own = {name: [each for each in schemas if each.reader == name] for name in _READERS}
@@ -75,7 +76,10 @@ class _Router:
         read: Read = partial(self._choose, own_indexes=own_indexes)
         for routing in self._routings:
             read = partial(routing.read, read=read)
-        return await _MODELS.inspect(call, await read(call))
+        reading = await read(call)
+        if reading.effects[0].operation in self._of_profiles:  # it may have a model API's name
+            return reading
+        return await _MODELS.inspect(call, reading)
 
     async def _choose(self, call: HttpCall, own_indexes: FindOwnIndexes | None) -> Reading:
         """The first reading that is granted, then plain `http` if it is, then the first refusal."""

@@ -13,6 +13,7 @@ from enforcer.config.mcp import Server
 from enforcer.config.mcp_oauth import Client
 from enforcer.config.operations import OperationSchema
 from enforcer.protocol.http import OwnIndexes
+from enforcer.protocol.issued import IssuedCredential
 from enforcer.protocol.messages import Model, one_of
 
 # The longest message holds an MCP server's tools and instructions, escaped to ASCII.
@@ -51,6 +52,7 @@ class Secrets(Model):
     users: dict[str, str] = {}  # where the value is a password from git's credential helper
     headers: dict[str, str] = {}  # where an agent's account names its own
     logins: dict[str, str | None] = {}  # the URL at which each is refreshed, if it can be
+    issued: list[str] = []  # those to ask for with IssueCredential
 
 
 class Setup(Model):
@@ -151,6 +153,13 @@ class ReadLogin(Request):
     """The reply is Tokens, with no refresh token."""
 
     type: Literal["read-login"] = "read-login"
+    scope: str
+
+
+class IssueCredential(Request):
+    """It may start a helper that the user's own settings name. The reply is Issued."""
+
+    type: Literal["issue-credential"] = "issue-credential"
     scope: str
 
 
@@ -265,6 +274,11 @@ class Tokens(Reply):
     client: Client | None = None  # of an MCP server's login
 
 
+class Issued(Reply):
+    type: Literal["issued"] = "issued"
+    credential: IssuedCredential
+
+
 class Pinned(Reply):
     type: Literal["pinned"] = "pinned"
     listing: Listing | None  # None only if there has never been one
@@ -285,6 +299,7 @@ REQUESTS = one_of(
     | FindIndexes
     | ReadCredential
     | ReadLogin
+    | IssueCredential
     | LockLogin
     | SaveLogin
     | UnlockLogin
@@ -294,5 +309,15 @@ REQUESTS = one_of(
     | ResolvePath
 )
 REPLIES = one_of(
-    Done | Error | Addresses | Indexes | Sockets | YesOrNo | Secret | Tokens | Pinned | ResolvedPath
+    Done
+    | Error
+    | Addresses
+    | Indexes
+    | Sockets
+    | YesOrNo
+    | Secret
+    | Tokens
+    | Issued
+    | Pinned
+    | ResolvedPath
 )

@@ -4,7 +4,7 @@ The transport checks framing, normalises a request once and hands it to an Inter
 has the effects judged, and forwards exactly that request or sends the refusal.
 """
 
-from collections.abc import Awaitable, Callable, Container, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from enforcer.authority.denials import Denial
@@ -38,6 +38,8 @@ class Credential(NamedTuple):
 
     header: tuple[bytes, bytes]
     spellings: list[bytes]  # what must not come back in the response
+    more: Sequence[tuple[bytes, bytes]] = ()  # headers that go with it
+    rejected: Callable[[], None] | None = None  # is told if the server answers 401 or 403
 
 
 class Unreadable(Exception):

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from enforcer.config.operations import OperationSchema
+from enforcer.integrations.common.accounts import AccountFinder
 from enforcer.integrations.common.client_config import ClientConfig, LaunchGrants
 from enforcer.integrations.common.conversations import ConversationFormat
 from enforcer.integrations.common.credential_scopes import HostCredential
+from enforcer.integrations.common.model_requests import Unwrap, as_it_is
 from enforcer.integrations.common.package_clients import PackageClient
 from enforcer.integrations.common.reader import Reader
 from enforcer.integrations.common.routing import Routing
@@ -19,6 +21,7 @@ class ModelApi(NamedTuple):
     operations: tuple[str, ...]  # those that call a model
     allowlist: Path  # in the format of models/allowlist.toml
     tools_are_keys: bool = False  # whether a tool is named by a key, instead of by its `type`
+    unwrap: Unwrap = as_it_is
 
 
 class Integration(NamedTuple):
@@ -42,6 +45,7 @@ class Integration(NamedTuple):
     model_api: ModelApi | None = None
     # A function that imports the class which follows an account to another host.
     load_routing: Callable[[], type[Routing]] | None = None
+    find_account: AccountFinder | None = None  # what an account's `finder` key names
     conversations: ConversationFormat | None = None
     # Operations that an agent needs in order to run at all. A workflow always allows them.
     agent_operations: tuple[str, ...] = ()

@@ -24,7 +24,9 @@ class ModelInspector:
 
     def __init__(self, apis: Iterable[ModelApi]) -> None:
         self.allowlists: dict[str, allowlist.Allowlist] = {}  # by operation
+        self._apis: dict[str, ModelApi] = {}
         for api in apis:
+            self._apis |= dict.fromkeys(api.operations, api)
             self.allowlists |= dict.fromkeys(api.operations, allowlist.load(api))
 
     async def inspect(self, call: HttpCall, reading: Reading) -> Reading:
@@ -36,8 +38,9 @@ class ModelInspector:
             if request.websocket:
                 cause = "a model's WebSocket would carry requests that are not read"
                 raise unreadable(cause, "use POST", "model-websocket")
-            document = await json_object(call, MAX_BODY)
-            extra = effects_of(allowed, request, document, call.granted.best)
+            unwrap = self._apis[reading.effects[0].operation].unwrap
+            document, named, headers = await unwrap(call, await json_object(call, MAX_BODY))
+            extra = [*named, *effects_of(allowed, request, document, call.granted.best)]
         except Unreadable as problem:
             # 426 is what makes a client turn to POST at once.
             response = _error_response(problem.denial)._replace(
@@ -47,6 +50,7 @@ class ModelInspector:
         effects = [*reading.effects, *extra]
         return reading._replace(
             effects=effects,
+            headers=reading.headers if headers is None else headers,
             refuse=partial(_refuse, effects, call.granted),
             standing=reading.standing and not extra,
         )

@@ -19,6 +19,7 @@ from enforcer.protocol.http import Interpreter
 from enforcer.user.gateway.certificates import CertificateAuthority
 from enforcer.user.gateway.credentials import Credentials
 from enforcer.user.gateway.dialling import Dialler
+from enforcer.user.gateway.issued_credentials import IssuedCredentials
 from enforcer.user.gateway.monitor_client import Actor
 from enforcer.user.gateway.peers import Peer
 from enforcer.user.gateway.planner_client import PlannerClient
@@ -50,6 +51,7 @@ class Context:
             private_domains=setup.private_domains,
         )
         self.credentials = Credentials(setup.secrets, credential_scopes(schemas), planner)
+        self.issued = IssuedCredentials(setup.secrets.issued, planner)
         self.upstream_tls = UpstreamTls(system_roots + setup.upstream_ca.encode())
         self.mcp: Callable[[socket.socket, Actor], Awaitable[None]] | None = None
         self.secret_headers = frozenset(

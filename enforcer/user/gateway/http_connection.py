@@ -26,6 +26,7 @@ from enforcer.user.gateway.context import Context, named_in_handshake
 from enforcer.user.gateway.dialling import DestinationRefused
 from enforcer.user.gateway.disconnect_watcher import DisconnectWatcher
 from enforcer.user.gateway.forwarding import LoginRequired, forward
+from enforcer.user.gateway.issued_credentials import NotIssued, placeholder_answer
 from enforcer.user.gateway.logins import MAX_BODY
 from enforcer.user.gateway.monitor_client import Actor, Denied
 from enforcer.user.gateway.peers import Peer
@@ -131,6 +132,7 @@ class _HttpConnection:
             with self._actor.preparing(reserved):
                 operation = reading.effects[0].operation
                 credential = await self._credential(request, reading.credential, operation)
+                credential = credential or await self._issued(request, body, reading)
                 lacks_login = not credential and registry.is_host_scope(reading.credential or "")
                 is_needed = self._context.credentials.is_needed(request, operation)
                 if lacks_login and (reading.private or is_needed):
@@ -161,7 +163,7 @@ class _HttpConnection:
                 )
         except Denied as denied:
             return reading.refuse(denied.denial, denied.effect)
-        except DestinationRefused as refused:
+        except (DestinationRefused, NotIssued) as refused:
             self._actor.refused(reading.effects[0], refused.denial)
             return reading.refuse(refused.denial, 0)
         except LoginRequired:
@@ -216,7 +218,10 @@ class _HttpConnection:
 
     async def _refresh_login(self, request: Request, body: HeldBody, reading: Reading) -> Response:
         context = self._context
-        login, asked = context.credentials.login_at(request), await body.whole(MAX_BODY)
+        if made_up := placeholder_answer(asked := await body.whole(MAX_BODY)):
+            await self._actor.check("use", reading.effects)
+            return made_up
+        login = context.credentials.login_at(request)
         reserved = await self._actor.check("reserve", reading.effects)
         given = self._actor.has_connect_grant
         dial = partial(
@@ -289,7 +294,21 @@ class _HttpConnection:
     async def _credential(
         self, request: Request, scope: str | None, operation: str | None
     ) -> Credential | None:
-        credential = await self._context.credentials.find(scope, operation)
+        return self._unexposed(request, await self._context.credentials.find(scope, operation))
+
+    async def _issued(
+        self, request: Request, body: HeldBody, reading: Reading
+    ) -> Credential | None:
+        async def ask(own: Request, form: bytes) -> Response:
+            url = join_url(own.scheme, own.host, own.port, own.path)
+            self._actor.reached("looked-up", reading.effects[0], url)
+            return await (await self._connect_upstream(own)).ask(own, form, None)
+
+        sent = request if reading.headers is None else request._replace(headers=reading.headers)
+        found = await self._context.issued.find(reading.credential, sent, body, ask)
+        return self._unexposed(request, found)
+
+    def _unexposed(self, request: Request, credential: Credential | None) -> Credential | None:
         exposed = credential and request.scheme != "https"
         if exposed and not self._context.dialler.is_direct(request.host, request.port):
             cause = f"the credential would cross the network to {request.host} unencrypted"

@@ -12,6 +12,7 @@ from enforcer.protocol.plan import Launch
 from enforcer.text import quoted
 from enforcer.user.lib.planning.agent_accounts import ChosenAccount
 from enforcer.user.planner.credential_sources import SourceReader, checked, split
+from enforcer.user.planner.issuers import Issuer
 from enforcer.user.planner.logins import AgentLoginStore
 
 
@@ -34,6 +35,7 @@ class Credentials:
         self._secrets: dict[str, bytes] = {}
         self._in_settings: list[bytes] = []
         self.logins: dict[str, AgentLoginStore] = {}
+        self.issuers: dict[str, Issuer] = {}
         self._headers: dict[str, str] = {}
         self._of_servers = {scope.name for scope in servers}
         self.withheld = {name for scope in servers for name in scope.variables}
@@ -91,6 +93,7 @@ class Credentials:
             users=self._users,
             headers=self._headers,
             logins={scope: store.login.keys.url for scope, store in self.logins.items()},
+            issued=list(self.issuers),
         )
 
     def is_for_operations(self, name: str) -> bool:
@@ -101,6 +104,12 @@ class Credentials:
 
     def _add_account(self, choice: ChosenAccount) -> None:
         scope = self._scopes.find(choice.account.credential).name
+        if choice.found:
+            is_used = not any(scope in each for each in (self._named, self._secrets, self.logins))
+            issuer = Issuer(*choice.found, is_used=is_used)
+            self.keep_out(issuer.secrets, issuer.files)
+            self.notices += issuer.notices
+            self.issuers |= {scope: issuer} if is_used else {}
         if choice.value or choice.login:
             if scope in self._named or scope in self._secrets or scope in self.logins:
                 return

@@ -23,6 +23,8 @@ from enforcer.protocol.gateway import (
     HasServer,
     Indexes,
     IsOptional,
+    IssueCredential,
+    Issued,
     Listen,
     LockLogin,
     LookUpHost,
@@ -42,6 +44,7 @@ from enforcer.protocol.gateway import (
 from enforcer.protocol.wire import Channel, ChannelClosed
 from enforcer.user.planner import host_network
 from enforcer.user.planner.host_network import HostNetwork
+from enforcer.user.planner.issuers import Issuer
 from enforcer.user.planner.live_credentials import LiveCredentials
 from enforcer.user.planner.logins import LoginStore
 from enforcer.user.planner.mcp import McpServers
@@ -56,6 +59,7 @@ class GatewayApi:
         channel: Channel,
         network: HostNetwork,
         logins: Mapping[str, LoginStore],
+        issuers: Mapping[str, Issuer],
         servers: McpServers | None,
         indexes: OwnIndexFinder,
         added: LiveCredentials | None = None,
@@ -63,6 +67,7 @@ class GatewayApi:
         self._channel = channel
         self._network = network
         self._logins = logins
+        self._issuers = issuers
         self._servers = servers
         self._indexes = indexes
         self._added = added
@@ -134,6 +139,8 @@ class GatewayApi:
                 return self._added.read(request.number)
             case ReadLogin():
                 return self._login(request.scope).read()
+            case IssueCredential():
+                return Issued(credential=self._issuers[request.scope].issue())
             case LockLogin():
                 return self._login(request.scope).lock()
             case SaveLogin():

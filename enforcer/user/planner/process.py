@@ -152,7 +152,7 @@ def _plan(launch: Launch, gateway: Channel, ceiling: Ceiling | None) -> _Planned
     indexes = OwnIndexFinder(launch.environment, prepared.hiding.dirs.untrusted_root)
     logins = {**credentials.logins, **(servers.logins if servers else {})}
     added = LiveCredentials(credentials, reader, plan, prepared.hiding)
-    api = GatewayApi(gateway, network, logins, servers, indexes, added)
+    api = GatewayApi(gateway, network, logins, credentials.issuers, servers, indexes, added)
     serve_histories = partial(histories.serve, prepared.imports, credentials)
     return _Planned(plan, setup, grants, added, api, serve_histories)
 

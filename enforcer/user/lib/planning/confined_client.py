@@ -58,6 +58,7 @@ def run_helper(
     checked: Collection[str],
     projects: Collection[str],
     given: bytes = b"",
+    seconds: float = HELPER_SECONDS,
 ) -> bytes:
     """Like `run`, for a credential helper. That may call a keyring, and renew and save a token.
 
@@ -84,7 +85,7 @@ def run_helper(
         with contextlib.suppress(BrokenPipeError), child.stdin:
             child.stdin.write(given)
         try:
-            if status := child.wait(HELPER_SECONDS):
+            if status := child.wait(seconds):
                 raise subprocess.CalledProcessError(status, command)
         except subprocess.TimeoutExpired:
             os.killpg(child.pid, signal.SIGKILL)

@@ -78,10 +78,16 @@ class HelperSystem(System):
     def __init__(self, environment: Mapping[str, str], projects: Iterable[str | None]) -> None:
         super().__init__(rf"(?!(?:{_NOT_FOR_HELPERS})$).+", environment, projects)
 
-    def run(self, command: Sequence[str], environment: Mapping[str, str], given: str = "") -> str:
+    def run(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        given: str = "",
+        seconds: float = confined_client.HELPER_SECONDS,
+    ) -> str:
         return os.fsdecode(
             confined_client.run_helper(
-                command, environment, self._checked, self._projects, given.encode()
+                command, environment, self._checked, self._projects, given.encode(), seconds
             )
         )
 
