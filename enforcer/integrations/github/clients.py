@@ -6,7 +6,7 @@ from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.git import GITHUB, site_of
 from enforcer.config.agent_logins import PLACEHOLDER
 from enforcer.integrations.common.client_config import SPARE_PLACEHOLDER, ClientConfig, LaunchGrants
-from enforcer.integrations.git.clients import ssh_to_https
+from enforcer.integrations.git.clients import git_settings
 from enforcer.integrations.github.login import ENTERPRISE_VARIABLES, VARIABLES, token_variables
 
 
@@ -15,7 +15,7 @@ def configure(grants: LaunchGrants) -> ClientConfig:
     sites = {*grants.credential_hosts, *map(site_of, grants.destinations)}
     tokens = dict.fromkeys(_for_later_grants(grants), SPARE_PLACEHOLDER)
     tokens |= {token_variables(site)[0]: PLACEHOLDER for site in sorted(sites)}
-    return ClientConfig(tokens, ssh_to_https(grants, [GITHUB]))
+    return ClientConfig(tokens, git_settings(grants, [GITHUB]))
 
 
 def _for_later_grants(grants: LaunchGrants) -> list[str]:
