@@ -17,6 +17,7 @@ from urllib.parse import urlencode, urlsplit
 from enforcer.config import mcp_oauth
 from enforcer.config.mcp_oauth import Client, Issued, Metadata, OAuthError, Resource
 from enforcer.ip_addresses import is_loopback
+from enforcer.user.cli import https
 from enforcer.user.cli.oauth_redirect import Redirect, open_browser
 
 _SECONDS = 30
@@ -154,12 +155,11 @@ def _ask(
     url: str, headers: Mapping[str, str], body: bytes | None = None, *, reads: bool = True
 ) -> tuple[int, Message, bytes]:
     proxies = urllib.request.ProxyHandler({} if _is_local(url) else None)
+    opener = urllib.request.build_opener(_NoRedirects, proxies, https.handler())
     request = urllib.request.Request(url, body, {**headers, "user-agent": "enforcer"})
     try:
         try:
-            answer = urllib.request.build_opener(_NoRedirects, proxies).open(
-                request, None, _SECONDS
-            )
+            answer = opener.open(request, None, _SECONDS)
         except urllib.error.HTTPError as refusal:
             answer = refusal
         with answer:

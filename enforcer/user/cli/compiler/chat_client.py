@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from enforcer.errors import EnforcerError
 from enforcer.text import quoted
+from enforcer.user.cli import https
 
 MAX_ANSWER_BYTES = 1 << 20
 TIMEOUT_SECONDS = 300
@@ -53,7 +54,7 @@ class Endpoint(NamedTuple):
                 raise EnforcerError("OPENAI_API_KEY holds a space or a character that no key has")
             headers["Authorization"] = f"Bearer {self.key}"
         body = None if document is None else json.dumps(document).encode()
-        opener = urllib.request.build_opener(_NoRedirects)
+        opener = urllib.request.build_opener(_NoRedirects, https.handler())
         try:
             request = urllib.request.Request(self.url + path, body, headers)
             with opener.open(request, timeout=TIMEOUT_SECONDS) as response:
