@@ -21,9 +21,9 @@ def main() -> None:
     client.socket.set_inheritable(False)
     process.prctl(process.PR_SET_NAME, b"enforcer")
     gc.disable()  # collecting would take a fifth of the time that these imports need
-    from enforcer.privileged.startup import setup
-
     try:
+        from enforcer.privileged.startup import setup
+
         programs = setup.prepare()
         gc.enable()
     except EnforcerError as error:
