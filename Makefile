@@ -26,7 +26,7 @@ define check_source
 endef
 
 .PHONY: demo test test-quick test-rootless check pins bench eval fuzz test-faults test-kernel test-tools
-.PHONY: test-all test-upgrade test-everyday
+.PHONY: test-all test-upgrade test-everyday test-pythons
 
 demo:
 	$(call ensure_packages,$(BASE_PACKAGES))
@@ -59,6 +59,11 @@ $(TEST_PROGRAMS)/github-api.ready: tests/install/github_routes.py
 $(TEST_PROGRAMS)/%.ready: %.sh
 	rm -rf $(TEST_PROGRAMS)/$* && umask 022 && mkdir -p $(TEST_PROGRAMS) && sh -e $< $(TEST_PROGRAMS)/$*
 	@touch $@
+
+# Outside CI: a short set of tests on other Pythons, each a version of conda-forge's or a path.
+PYTHONS ?= 3.11 3.12 3.13 3.14 3.15
+test-pythons: test-tools $(CLIENTS)
+	sh -e tests/pythons/run.sh $(TEST_PROGRAMS)/pythons $(PYTHONS)
 
 # Needs no root. It keeps no cache in the checkout, where `sudo make test` leaves root's.
 test-quick: $(VENV)/.test

@@ -10,14 +10,19 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
-import pyseccomp
-
 from enforcer.errors import EnforcerError
 from enforcer.kernel import seccomp
 from enforcer.kernel.file_calls import memfd_create
 from enforcer.seccomp import service_policy
 from enforcer.seccomp.rules import Rule, Test
 from enforcer.seccomp.sandbox_policy import ALLOWED, NUMBERS, RULES
+
+try:
+    import pyseccomp
+except RuntimeError as error:
+    raise EnforcerError(
+        f"{error}; install libseccomp2 (Debian, Ubuntu, SUSE) or libseccomp (Fedora, Arch, Alpine)"
+    ) from error
 
 Filters = tuple[bytes, bytes]
 

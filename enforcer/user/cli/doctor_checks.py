@@ -83,11 +83,8 @@ def _kernel() -> str:
 
 
 def _install_filter() -> None:
-    try:
-        from enforcer.seccomp import filters  # The import is itself a step that can fail.
-    except RuntimeError as error:
-        remedy = "install libseccomp2 (Debian, Ubuntu, SUSE) or libseccomp (Fedora, Arch, Alpine)"
-        raise EnforcerError(f"{error}; {remedy}") from error
+    from enforcer.seccomp import filters  # The import is itself a step that can fail.
+
     process.prctl(process.PR_SET_NO_NEW_PRIVS, 1)
     filters.install()
 
