@@ -62,3 +62,13 @@ def test_what_a_run_changes_and_allows_is_not_trusted_outside(user, grants):
     after = user.bare(SHOW)
     assert after.stdout == ("" if grants else "dev\nmint\n")
     assert ("is blocked" in after.stderr) == bool(grants)
+
+
+def test_what_an_allowed_envrc_loads_waits_for_review(user):
+    user.write(".envrc", "dotenv_if_exists\nsource_env_if_exists more.sh\n")
+    outside(user, "direnv allow")
+    show = "direnv exec . sh -c 'echo $A$B'"
+    assert inside(user, f"echo A=1 > .env; echo export B=2 > more.sh; {show}") == "12\n"
+    assert outside(user, show) == "\n"
+    assert user.enforcer("accept", "--yes", "last").returncode == 0
+    assert outside(user, show) == "12\n"

@@ -8,14 +8,14 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from enforcer.paths import is_within, moved
+from enforcer.paths import is_within, lineage, moved
 from enforcer.text import quoted
-from enforcer.user.lib.guard import gitfiles
+from enforcer.user.lib.guard import env_files, gitfiles, python_imports
 from enforcer.user.lib.guard.content import PLACEHOLDER, Content
 from enforcer.user.lib.guard.guard import Guard
 from enforcer.user.lib.guard.refusal import Refusal
 from enforcer.user.lib.guard.rules import GIT_FILE, PINNING, Fact, Protection
-from enforcer.user.lib.guard.scan import is_skipped
+from enforcer.user.lib.guard.scan import Scan, is_skipped
 
 _POINTERS = ("/.git", "/commondir")
 _COPY_REMEDY = "copy the directory and remove the old one"
@@ -41,13 +41,17 @@ def of_create(guard: Guard, path: str, content: Content | None) -> Exposure | No
     directory, _, name = path.rpartition("/")
     name = name.casefold()
     is_link = content is not None and content.is_link
-    if not (is_link or name in gitfiles.MARKER_NAMES or name in gitfiles.VETTED):
+    ends = (path, guard.rules.pointer_to(path)) if content and content.data else ()
+    scripts = [end for end in ends if env_files.loader_of(end) or python_imports.is_hook(end)]
+    if not (is_link or scripts or name in gitfiles.MARKER_NAMES or name in gitfiles.VETTED):
         return None
 
     def exists(other: str) -> bool:
         return other.casefold() == path.casefold() or guard.exists(other)
 
     scan, places = guard.new_scan(), []
+    if content and scripts:
+        _scan_scripts(guard, scan, path, content, scripts)
     if name == ".git":
         scan.apply_user_settings(directory)
         scan.apply_user_settings(path)
@@ -64,6 +68,8 @@ def of_create(guard: Guard, path: str, content: Content | None) -> Exposure | No
                 scan.worktree(path, value)
     facts = [fact for fact in scan.facts if fact not in guard.rules.facts]
     places += [fact.path for fact in facts if fact.kind in PINNING]
+    if any(fact.kind in ("module", "pattern") for fact in facts):
+        places += scan.files
     if not (facts or places):
         return None
     after, exposed = guard.rules.simulate(facts, exists), {}
@@ -113,6 +119,24 @@ def of_rename(guard: Guard, old: str, new: str) -> Exposure:
         if pointer.endswith("/.git") and not is_within(pointer, old) and _is_file(guard, pointer):
             exposure.exposed.append(Affected(pointer, Protection(pointer, GIT_FILE)))
     return exposure
+
+
+def _scan_scripts(
+    guard: Guard, scan: Scan, path: str, content: Content, scripts: list[str]
+) -> None:
+    """A run may put back the user's own hook or .envrc, having first written what that loads."""
+    directory, host = os.path.dirname(path), guard.host
+    linked = host.content(host.follow(directory, content.target).real) if content.target else None
+    scan.upcoming[path] = (linked or content).data
+    for script in scripts:
+        scan.loaded_by(script)
+    if any(map(python_imports.is_hook, scripts)) and python_imports.started_by(scan.upcoming[path]):
+        markers = [f"{step}/.git" for step in (guard.policy.base, *lineage(directory))]
+        markers += [fact.source for fact in guard.rules.of_kind("leading")]
+        for marker in dict.fromkeys(markers):
+            top = marker.removesuffix("/.git")
+            if top != marker and not host.follow("/", top).links and guard.exists(marker):
+                scan.checkout(top)
 
 
 def _inherited_facts(guard: Guard, old: str, new: str) -> list[Fact]:

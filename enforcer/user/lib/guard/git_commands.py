@@ -65,6 +65,11 @@ def programs(key: str, value: str) -> Iterator[str]:
             yield from (_joined(directory, script) for script in scripts)
 
 
+def in_command(command: str) -> Iterator[str]:
+    """The same for any shell command."""
+    return programs("alias.any", f"!{command}")
+
+
 def _imported(module: str) -> Iterator[str]:
     """Python looks in the working directory first."""
     for step in accumulate(module.split("."), os.path.join):

@@ -13,6 +13,7 @@ from enforcer.user.lib.guard import gitfiles, gitstate
 from enforcer.user.lib.guard.content import PLACEHOLDER, Content
 from enforcer.user.lib.guard.host import Host
 from enforcer.user.lib.guard.known import KnownContent
+from enforcer.user.lib.guard.masks import object_ids
 from enforcer.user.lib.guard.refusal import Refusal
 from enforcer.user.lib.guard.rules import GIT_FILE, GIT_STATE, INTO_EXEMPT, Fact, Protection, Rules
 from enforcer.user.lib.guard.runlog import LogEntry, RunLog
@@ -264,7 +265,7 @@ class Guard:
     def _remember_content(self, files: Iterable[str]) -> None:
         if self.known:
             base, host = self.policy.base, self.host
-            own = (path for path in files if is_within(path, base) and not self.is_secret(path))
+            own = (path for path in files if is_within(path, base) and self._is_seen(path))
             read = ((path, host.content(path)) for path in own if not self.is_git_metadata(path))
             self.known.add(
                 (path, content)
@@ -276,6 +277,14 @@ class Guard:
                     e.reason != INTO_EXEMPT for e in self.rules.protections(path, content.target)
                 )
             )
+
+    def _is_seen(self, path: str) -> bool:
+        """Whether the run sees this content. If not, a write that lands would confirm a guess."""
+        if not self.is_secret(path):
+            return True
+        shown = dict(self.policy.stand_in_objects).get(path)
+        content = self.host.content(path) if shown else None
+        return bool(shown and content and set(shown) == set(object_ids(content.data)))
 
     def _on_log_entry(self, entry: LogEntry) -> None:
         match entry:

@@ -24,7 +24,11 @@ FLAGGED = """
     .github/workflows .github/actions .gitlab-ci.yml .circleci .buildkite .forgejo/workflows
     .gitea/workflows .travis.yml azure-pipelines.yml bitbucket-pipelines.yml Jenkinsfile
     .husky .githooks .pre-commit-config.yaml .lefthook .lefthook-local info/lefthook-remotes
-    .lintstagedrc .lintstagedrc.json .lintstagedrc.yaml .lintstagedrc.yml .overcommit.yml
+    .lintstagedrc .lintstagedrc.json .lintstagedrc.yaml .lintstagedrc.yml
+    .lintstagedrc.js .lintstagedrc.cjs .lintstagedrc.mjs
+    lint-staged.config.js lint-staged.config.cjs lint-staged.config.mjs
+    .overcommit.yml .local-overcommit.yml .git-hooks prek.toml .simple-git-hooks.json
+    .simple-git-hooks.js .simple-git-hooks.cjs simple-git-hooks.json simple-git-hooks.js
     .gitmodules info/attributes
     .devcontainer .devcontainer.json .gitpod.yml
     .cargo/config.toml .cargo/config .npmrc .yarnrc .yarnrc.yml .pnpmfile.cjs bunfig.toml

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from enforcer.paths import is_within, lineage
 from enforcer.text import quoted
-from enforcer.user.lib.guard import gitfiles, gitstate, names
+from enforcer.user.lib.guard import gitfiles, gitstate, names, python_imports
 from enforcer.user.lib.guard.names import EXEMPT, OWN_PREFIX, NameList
 
 _GIT_NAMES = frozenset({"hooks", *gitfiles.VETTED})
@@ -21,11 +21,22 @@ GIT_FILE = "git obeys it"
 GIT_STATE = "git would act on it, and it is not known to be harmless"
 _IN_GIT = "git writes through a link in its own directory"
 REDIRECTS = "the link decides what a protected name below it means"
+IMPORTED = "a git hook of yours would import it in place of its own program"
 INTO_EXEMPT = "the link leads among installed packages, where settings are not held"
 
 Exists = Callable[[str], bool]
 FactKind = Literal[
-    "held", "strict", "program", "leading", "opened", "twin", "everywhere", "hooks", "promisor"
+    "held",
+    "strict",
+    "program",
+    "leading",
+    "opened",
+    "twin",
+    "everywhere",
+    "hooks",
+    "promisor",
+    "module",
+    "pattern",
 ]
 PINNING = ("held", "strict", "program", "opened")
 
@@ -54,6 +65,8 @@ class Fact(NamedTuple):
     everywhere     the user's own git settings name this path relative to every checkout
     hooks          a relative hooks path; outside a work tree, git takes it from any directory
     promisor       git fetches from the remote of this name unasked
+    module         a hook's Python looks here for this module, and beside it for the standard ones
+    pattern        like `program`, with a `*` in the last component
     """
 
     kind: FactKind
@@ -80,6 +93,8 @@ class Rules:
         # All of these are case-folded, since the file system may be.
         self._pins: dict[str, Fact] = {}
         self._programs: dict[str, Fact] = {}
+        self._modules: dict[str, frozenset[str]] = {}  # by directory
+        self._patterns: dict[str, tuple[Fact, ...]] = {}  # by directory
         self._leading: set[str] = set()
         self._opened: set[str] = set()
         self._last: tuple[str, list[Protection]] | None = None
@@ -93,6 +108,12 @@ class Rules:
                 self._pins[folded], self._last = fact, None
             if fact.kind == "program":
                 self._programs.setdefault(folded, fact)
+            directory, _, name = folded.rpartition("/")
+            if fact.kind == "module":
+                known = self._modules.get(directory, python_imports.STANDARD)
+                self._modules[directory] = known | {name}
+            if fact.kind == "pattern":
+                self._patterns[directory] = (*self._patterns.get(directory, ()), fact)
             if fact.kind == "hooks":
                 hooks = (f"{fact.path}/{hook}" for hook in gitfiles.HOOKS)
                 self._hooks = NameList([*self._hooks.spelled, *hooks])
@@ -101,7 +122,7 @@ class Rules:
                 self._opened.add(folded)
             if fact.kind == "twin":
                 self.hard_links[fact.path] = (*self.hard_links.get(fact.path, ()), fact.reason)
-            if fact.kind == "leading" or fact.kind in PINNING:
+            if fact.kind in ("leading", "module", "pattern", *PINNING):
                 self._leading.update(lineage(folded))
                 self._leading.update(lineage(fact.source.casefold().rpartition("/")[0]))
         return new
@@ -116,6 +137,7 @@ class Rules:
         )
         other._leading, other._opened, other._exists = {*self._leading}, {*self._opened}, exists
         other._programs = {**self._programs}
+        other._modules, other._patterns = {**self._modules}, {**self._patterns}
         other.add(facts)
         return other
 
@@ -159,6 +181,14 @@ class Rules:
             or self._strict.has_wildcard_for(parts)
         )
 
+    def pointer_to(self, path: str) -> str:
+        """The link or settings file that makes this very path protected, if there is one."""
+        fact = self._programs.get(path.casefold()) or self._pins.get(path.casefold())
+        return fact.source if fact else ""
+
+    def holds_name(self, name: str) -> bool:
+        return self._held.ends([name])
+
     def is_around_project(self, protection: Protection) -> bool:
         """`write ./` names such a directory, but not the protected names in the project."""
         return is_within(self._project, protection.anchor)
@@ -170,6 +200,8 @@ class Rules:
             for group in (self._strict, self._held, self._hooks):
                 for rest in group.after(folded.rpartition("/")[2]):
                     yield rest, group is self._strict
+        if self._is_module(folded):
+            yield "__init__.py", False
         for pinned, fact in (
             (self._programs | self._pins).items() if folded in self._leading else ()
         ):
@@ -243,7 +275,20 @@ class Rules:
             found = [*found, own]
         if folded in self._programs:
             found = [*found, Protection(path, self._programs[folded].reason)]
+        if self._modules and self._is_module(python_imports.module_of(folded)):
+            found = [*found, Protection(path, IMPORTED)]
+        for fact in self._patterns.get(directory.casefold(), ()) if self._patterns else ():
+            if names.wildcard(fact.path.casefold()).match(folded):
+                found = [*found, Protection(path, fact.reason)]
         return found
+
+    def _is_module(self, folded: str) -> bool:
+        directory = folded
+        for _ in range(python_imports.MAX_DEPTH if self._modules else 0):
+            directory = directory.rpartition("/")[0]
+            if folded[len(directory) + 1 :] in self._modules.get(directory, ()):
+                return True
+        return False
 
     def _pin_at(self, path: str, folded: str) -> Protection | None:
         if (fact := self._pins.get(folded)) is None:

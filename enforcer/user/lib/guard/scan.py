@@ -1,21 +1,23 @@
-"""Finds the links and git settings that make tools obey an otherwise ordinary path."""
+"""Finds the links, hooks and settings that make tools obey an otherwise ordinary path."""
 
 import contextlib
+import itertools
 import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
 
 from enforcer.paths import is_within
-from enforcer.user.lib.guard import git_commands, gitfiles
+from enforcer.user.lib.guard import env_files, git_commands, gitfiles, python_imports
 from enforcer.user.lib.guard.host import PATH_MAX, ClosedByOtherUser, Host, Resolution
-from enforcer.user.lib.guard.names import FLAGGED_NAMES, OWN_PREFIX, is_exempt
-from enforcer.user.lib.guard.rules import Fact, FactKind, Rules
+from enforcer.user.lib.guard.names import FLAGGED_NAMES, OWN_PREFIX, is_exempt, wildcard
+from enforcer.user.lib.guard.rules import IMPORTED, Fact, FactKind, Rules
 
 _LINKED = "a protected link leads there"
 # How far below a protected directory links are looked for, outside the project.
 _LEVELS = 3
 _MAX_INCLUDE_DEPTH = 10  # git's own limit
+_MAX_LOADED = 1000  # files that one .envrc or mise.toml leads to
 _HOOKS_PATH = "core.hookspath"
 _TEMPLATES = "init.templatedir"
 _BULK = re.compile(r"/\.git/(.*/)?(objects|refs|logs|lfs)(/|\Z)", re.DOTALL)
@@ -38,6 +40,7 @@ class Scan:
         self.configs: list[str] = []  # every settings file that was read, or looked for
         self.flagged_directories: list[str] = []  # the directories in which a flagged name begins
         self.repositories: set[str] = set()  # git directories
+        self.upcoming: dict[str, bytes] = {}  # scripts to read as if they had this content
         self._host = host
         self._rules = rules
         self._home = home
@@ -82,6 +85,7 @@ class Scan:
             rests.append(("", found.is_strict))
         for rest, is_strict in rests:
             self.pin(directory, f"{target}/{rest}", _LINKED, path, is_strict=is_strict)
+        self.loaded_by(path)
         if rests:
             self.facts.append(
                 Fact("strict" if any(dict(rests).values()) else "held", path, _LINKED)
@@ -129,6 +133,8 @@ class Scan:
         for path in paths:
             self._add_obeyed(path, is_strict=False)
         configs = [path for path in paths if not path.endswith("/hooks")]
+        if f"{shared}/hooks" in paths:
+            self._imported_by(f"{shared}/hooks", base)
         # The hooks for a push run in the git directory, and a relative path then starts there.
         for start in dict.fromkeys([base, *([own, shared] if configs else [])]):
             self.settings(configs, start)
@@ -168,6 +174,8 @@ class Scan:
                         self.facts.append(Fact("everywhere", text, key))
                     else:
                         self._named_by(key, text, base or "/", source)
+                    if key == _HOOKS_PATH and base is None and self._started_by(text):
+                        self.facts.append(Fact("everywhere", text, key))
                     if base and not (text.startswith("/") or is_within(source, base)):
                         # The path also changes its meaning when a worktree is moved.
                         self._named_by(key, text, base, f"{base}/.git")
@@ -181,8 +189,79 @@ class Scan:
             self._seen.add(visit)
             self.repository(directory, route.real)
 
+    def loaded_by(self, path: str) -> None:
+        """Protects what this file has direnv or mise load."""
+        loader = env_files.loader_of(path)
+        if not (loader and self._rules.holds_name(loader.sign)):
+            return
+        content = self._script(path)
+        reason, seen = f"{loader.tool} loads it when you enter the directory", {path}
+        pending = [(loader.directory, each) for each in env_files.in_settings(loader.tool, content)]
+        for base, loaded in itertools.islice(pending, _MAX_LOADED):
+            with contextlib.suppress(ClosedByOtherUser):
+                for real in self._load(base, loaded, reason, path):
+                    if loaded.is_sourced and real not in seen:
+                        seen.add(real)
+                        # `source_env` enters the file's directory, and `source` does not.
+                        starts = dict.fromkeys([base, os.path.dirname(real)])
+                        more = env_files.in_script(self._script(real))
+                        pending += itertools.product(starts, more)
+
+    def _load(self, base: str, loaded: env_files.Loaded, reason: str, source: str) -> Iterator[str]:
+        above, name = os.path.split(text := self._expanded(loaded.path))
+        if "*" in above or (os.path.normpath(above) == "." and not name.strip("*")):
+            return  # it could be any file
+        texts = [text]
+        if "*" in name:
+            place = self._host.follow(base, above)
+            self._add_facts("leading", place, "", source)
+            pattern = Resolution(f"{place.real}/{name}", [], place.reach)
+            self._add_facts("pattern", pattern, reason, source)
+            present = (each.name for each in self._host.entries(place.real))
+            texts = [os.path.join(above, each) for each in present if wildcard(name).match(each)]
+        for text in texts:
+            route = self._host.follow(base, text)
+            if self._host.is_directory(route.real):
+                route = self._host.follow(base, f"{text}/{loaded.default}")
+            # Another .envrc is held by its name, and scanned in its own directory.
+            is_envrc = route.real.endswith("/.envrc") and not route.links
+            if not (is_envrc or self._host.is_directory(route.real)):
+                self._add_facts("program", route, reason, source)
+                self._add_obeyed(route.real, is_strict=False)
+                yield route.real
+
+    def _started_by(self, hooks: str) -> set[str]:
+        """The Python modules that the hooks in this directory start."""
+        found: set[str] = set()
+        with contextlib.suppress(ClosedByOtherUser):
+            real = self._host.follow("/", hooks).real
+            paths = {f"{real}/{each.name}" for each in self._host.entries(real)}
+            paths.update(path for path in self.upcoming if os.path.dirname(path) == real)
+            for path in filter(python_imports.is_hook, paths):
+                found |= python_imports.started_by(self._script(path))
+        return found
+
+    def _imported_by(self, hooks: str, base: str) -> None:
+        if base == "/" or not (started := self._started_by(hooks)):
+            return
+        source = f"{base}/.git"
+        self.facts += [Fact("module", f"{base}/{name}", IMPORTED, source, base) for name in started]
+        modules = python_imports.STANDARD.union(map(str.casefold, started))
+        with contextlib.suppress(ClosedByOtherUser):
+            for name, is_directory, is_link in self._host.entries(base):
+                file = name if "." in name else f"{name}/__init__.py"
+                if python_imports.module_of(file.casefold()) not in modules:
+                    continue
+                route = self._host.follow(base, file)
+                if is_link or (is_directory and route.links):
+                    self._add_facts("program", route, IMPORTED, source)
+                if not self._host.is_directory(route.real):
+                    self._add_obeyed(route.real, is_strict=False)
+
     def _named_by(self, key: str, text: str, base: str, source: str) -> None:
         reason, real = f"git's {key} names it", self._host.follow(base, text).real
+        if key == _HOOKS_PATH:
+            self._imported_by(real, base)
         if key == _TEMPLATES:
             self.pin(base, text, reason, source)
         elif key != _HOOKS_PATH:
@@ -198,6 +277,9 @@ class Scan:
             # Husky's generated hooks in `.husky/_` run their namesakes one directory up.
             if text.rstrip("/").endswith("/_"):
                 self._named_by(key, text.rstrip("/").removesuffix("/_"), base, source)
+                # They start `sh` with this directory first on PATH.
+                shell = self._host.follow(base, "node_modules/.bin/sh")
+                self._add_facts("program", shell, "husky would run it as its shell", source)
 
     def _git_in(self, directory: str, present: set[str]) -> None:
         if ".git" in present:
@@ -218,6 +300,7 @@ class Scan:
         """Records the files at or below a protected path, and protects what their links lead to."""
         for path, status in self._within(top):
             self.files.append(path)
+            self.loaded_by(path)
             if stat.S_ISLNK(status.st_mode):
                 self.pin(*os.path.split(path), _LINKED, path, is_strict=is_strict)
             elif status.st_nlink > 1:
@@ -246,6 +329,10 @@ class Scan:
         self.facts += [
             Fact(kind, path, reason, source, reach) for path in (*route.links, route.real)
         ]
+
+    def _script(self, path: str) -> bytes:
+        real = self._host.follow("/", path).real
+        return self.upcoming.get(path) or self.upcoming.get(real) or self._read(real)
 
     def _read(self, path: str) -> bytes:
         with contextlib.suppress(ClosedByOtherUser):
