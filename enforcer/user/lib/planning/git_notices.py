@@ -44,9 +44,15 @@ class Gaps:
     """Files that git uses in the project and the run lacks. Git passes over most in silence."""
 
     def __init__(
-        self, plan: Plan, dirs: LaunchDirs, sources: Sources, carried: Collection[str]
+        self,
+        plan: Plan,
+        dirs: LaunchDirs,
+        sources: Sources,
+        carried: Collection[str],
+        top: str = "",
     ) -> None:
-        """`carried` are the files of which the run has a copy."""
+        """`carried` are the files of which the run has a copy. `top`: another checkout's."""
+        self._top = top or dirs.base
         self._plan = plan
         self._dirs = dirs
         self._sources = sources
@@ -145,7 +151,7 @@ class Gaps:
                 yield f"lacks what its {os.path.basename(hook)} hook names,", path, ""
 
     def _absolute(self, path: str, start: str = "") -> str:
-        return os.path.join(start or self._dirs.base, self._sources.expanded(path))
+        return os.path.join(start or self._top, self._sources.expanded(path))
 
     def _has(self, path: str) -> bool:
         is_carried = path in self._carried or os.path.realpath(path) in self._carried

@@ -2,17 +2,18 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from enforcer.authority.kinds.base import escape
-from enforcer.config.files import read_start, resolve_links
+from enforcer.config.files import peek, read_start, resolve_links
 from enforcer.config.profile import Profile
 from enforcer.errors import EnforcerError
 from enforcer.paths import is_within
 from enforcer.policy.ceiling import Ceiling
 from enforcer.protocol.plan import Plan
 from enforcer.protocol.view_paths import shows
-from enforcer.user.lib.guard import git_commands
+from enforcer.user.lib.guard import checkouts, git_commands
 from enforcer.user.lib.guard.gitfiles import HOOKS, MAX_BYTES, is_include
 from enforcer.user.lib.planning import (
     ceiling_checks,
@@ -48,12 +49,18 @@ from enforcer.user.lib.planning.provenance import planted_file, planted_link, re
 from enforcer.user.lib.planning.user_sockets import granted_endpoints
 
 _DEFAULT_FILES = {IGNORE: "ignore", ATTRIBUTES: "attributes"}
-_PROJECT = f"{COPIES}/project"
 _FILTER = re.compile(r"filter\.(.{1,200})\.(clean|smudge|process)", re.DOTALL)
 _PUBLIC_KEY = re.compile(rb"(ssh|ecdsa|sk)-[\w@.-]+ AAAA[^\n]*\s*")
 # A key cannot be escaped or split, so a repository's settings with none of these need no parsing.
 _WORTH_READING = re.compile(rb"(?i)include|filter|hook|sign|gpg|file\b|worktreeconfig")
+_HAS_OWN = re.compile(r"(?i)\[\s*(include|filter)|hookspath")
 _WITHHELD = "echo 'enforcer: this git setting may hold a token, so the run lacks it' >&2; false"
+
+
+class _Checkout(NamedTuple):
+    top: str
+    repository: git.Repository
+    in_force: Settings
 
 
 class GitSetup:
@@ -77,7 +84,8 @@ class GitSetup:
         ]
         if templates := environment.get("GIT_TEMPLATE_DIR"):
             sources.copies[VARIABLES].append(Setting(TEMPLATES, templates))
-        self._in_force = self._read_in_force()
+        self._in_force = self._read_in_force(self._repository)
+        self._nested = [*self._read_nested()]
 
     def extend(self, profile: Profile, ceiling: Ceiling | None) -> Profile:
         """Adds the directories and programs that the settings name to the view."""
@@ -100,10 +108,19 @@ class GitSetup:
         with reporting_os_errors():
             copies = {path: self._carried(each, plan) for path, each in sources.copies.items()}
             self._copy_ignore_list(plan)
-        copies[GLOBAL][:0] = _required_filters(self._in_force + sources.everything, copies[SYSTEM])
+        nested = [setting for each in self._nested for setting in each.in_force]
+        nested = [each for each in nested if _FILTER.fullmatch(each.key)]
+        filters = _required_filters(self._in_force + sources.everything + nested, copies[SYSTEM])
+        copies[GLOBAL][:0] = filters
         carried = [] if uses_originals else [*self._copied, *sources.files]
         gaps = git_notices.Gaps(plan, self._dirs, sources, set(carried))
-        self._stand_in_for_hooks(copies, gaps)
+        checked = [
+            (each, git_notices.Gaps(plan, self._dirs, sources, set(carried), each.top))
+            for each in self._nested
+        ]
+        if self._repository:
+            checked[:0] = [(_Checkout(self._dirs.base, self._repository, self._in_force), gaps)]
+        self._stand_in_for_hooks(copies, gaps, checked)
         variables = self._place_system(copies) | _place_variables(copies, plan.environment)
         if shows(plan.view.visible, plan.home, plan.home):
             copies[own] = copies[GLOBAL]  # for a delegate or a server that is not shown the home
@@ -112,9 +129,16 @@ class GitSetup:
         for path, settings in copies.items():
             if settings or path == ETC_GITCONFIG:
                 self._files[path] = os.fsencode(git_config.as_text(settings))
+        lacking = (
+            line
+            for each, its in checked
+            for line in its.notices(each.in_force, each.repository)
+            if its is not gaps
+        )
         notices = [
             *self._notices,
             *gaps.notices(self._in_force, self._repository),
+            *[*dict.fromkeys(lacking)][: git_notices.MAX_NOTICES],
             *git_notices.about_signing(self._in_force, plan, self._environment, sources),
             *git_notices.about_own_login(self._repository, plan),
         ]
@@ -122,8 +146,13 @@ class GitSetup:
         held = [*plan.held, *self._run_by_variables()]
         return plan.model_copy(update={"git_configs": sources.guarded, "held": held})
 
-    def _stand_in_for_hooks(self, copies: dict[str, Settings], gaps: git_notices.Gaps) -> None:
-        """For the user's hooks in any repository, and for all that the project's lacks."""
+    def _stand_in_for_hooks(
+        self,
+        copies: dict[str, Settings],
+        gaps: git_notices.Gaps,
+        checked: Sequence[tuple[_Checkout, git_notices.Gaps]],
+    ) -> None:
+        """For the user's hooks in any repository, and for all that the checked ones lack."""
         stand_ins = git_hooks.StandIns()
         for settings in copies.values():
             for at, setting in enumerate(settings):
@@ -132,15 +161,16 @@ class GitSetup:
                 hooks = self._sources.expanded(setting.value)
                 if os.path.isabs(hooks) and (failing := gaps.failing_hooks(hooks, setting.file)):
                     settings[at] = setting._replace(value=stand_ins.add(hooks, failing))
-        if repository := self._repository:
-            hooks = gaps.hooks_directory(self._in_force, repository)
-            named = git_config.last(self._in_force, HOOKS_PATH)
-            failing = gaps.failing_hooks(hooks, named.file if named else "")
-            if failing := failing | gaps.failing_commits(self._in_force):
-                copies[_PROJECT] = [Setting(HOOKS_PATH, stand_ins.add(hooks, failing))]
+        for number, ((_, repository, in_force), its) in enumerate(checked):
+            hooks = its.hooks_directory(in_force, repository)
+            named = git_config.last(in_force, HOOKS_PATH)
+            failing = its.failing_hooks(hooks, named.file if named else "")
+            if failing := failing | its.failing_commits(in_force):
+                copy = f"{COPIES}/repository-{number}"
+                copies[copy] = [Setting(HOOKS_PATH, stand_ins.add(hooks, failing))]
                 shared = literal(os.path.realpath(repository.shared))
                 copies[VARIABLES] += [
-                    Setting(f"includeif.gitdir:{pattern}.path", _PROJECT)
+                    Setting(f"includeif.gitdir:{pattern}.path", copy)
                     for pattern in (shared, f"{shared}/worktrees/*")
                 ]
         self._files |= stand_ins.files
@@ -156,9 +186,19 @@ class GitSetup:
                 if not os.path.isdir(os.path.join(self._dirs.base, path)) or key == TEMPLATES:
                     yield from filter(None, [os.path.normpath(f"/{path}").strip("/")])
 
-    def _read_in_force(self) -> Settings:
-        """What applies in the project, with its repository's own settings."""
-        sources, repository = self._sources, self._repository
+    def _read_nested(self) -> Iterator[_Checkout]:
+        """Those with filters or hooks of their own. Asking git about each would slow the start."""
+        for top in checkouts.nested(self._dirs.project) if self._dirs.project else ():
+            own = git.gitdir_target(top) or f"{top}/.git"
+            has_own = _HAS_OWN.search(peek(f"{own}/config", MAX_BYTES))
+            # A worktree has no settings or hooks there.
+            if has_own or git_paths.hooks_in(f"{own}/hooks"):
+                repository = git.Repository(own, own)
+                yield _Checkout(top, repository, self._read_in_force(repository))
+
+    def _read_in_force(self, repository: git.Repository | None) -> Settings:
+        """What applies in a checkout, with its repository's own settings."""
+        sources = self._sources
         plain = [each for path in (SYSTEM, GLOBAL, VARIABLES) for each in sources.copies[path]]
         if repository is None:
             return plain
