@@ -29,17 +29,20 @@ OutcomeEvent = Literal[
     "uncovered",
 ]
 FindingEvent = Literal["held", "set-aside", "removed", "flagged", "failed"]
+# These get a line of their own. An active hook is no change, so the journal has no record of it.
+Topic = Literal["", "run-by-hook", "active-hook", "hard-link"]
 
 
 class Finding(NamedTuple):
     event: FindingEvent
     path: str
     reason: str
-    affects_commit: bool = False  # a commit would leak or revert this hidden file
+    affects_commit: bool = False  # a commit would leak, revert or garble a file
+    topic: Topic = ""
 
 
 def warnings(findings: Sequence[Finding], run: str, cwd: str) -> list[str]:
-    """Where the host differs from what the run saw. These are printed even under --quiet."""
+    """What the user must act on. These are printed even under --quiet."""
     lines = []
     if held := _list(findings, "held", cwd):
         lines.append(f"held for your review, and not yet on disk: {held}")
@@ -47,6 +50,12 @@ def warnings(findings: Sequence[Finding], run: str, cwd: str) -> list[str]:
         lines.append(f"set aside, since tools would now obey what the run left there: {aside}")
     if held or aside:
         lines.append(f"  to see and apply: enforcer accept {run}")
+    if hooked := _list(findings, "flagged", cwd, "run-by-hook"):
+        lines.append(f"changed what your git hooks run outside the sandbox: {hooked}")
+        lines.append(f"  review it before you next use git: enforcer diff {run}")
+    if linked := _list(findings, "flagged", cwd, "hard-link"):
+        lines.append(f"also changed files outside the project, through hard links: {linked}")
+        lines.append(f"  to go back: enforcer undo {run}")
     failed = [each for each in findings if each.event == "failed" or each.affects_commit]
     lines += [
         f"{_short(each.path, cwd)}: {printable(each.reason)}" for each in failed[:_MAX_LISTED]
@@ -62,11 +71,14 @@ def remarks(findings: Sequence[Finding], run: str, cwd: str) -> list[str]:
         lines += [f"removed protected files: {removed}", f"  to go back: enforcer undo {run}"]
     if flagged := _list(findings, "flagged", cwd):
         lines.append(f"touched files that run later or steer an agent: {flagged}")
+    if hooks := _list(findings, "flagged", cwd, "active-hook"):
+        lines.append(f"your git hooks may run the changed files, outside the sandbox: {hooks}")
     return lines
 
 
-def _list(findings: Sequence[Finding], event: FindingEvent, cwd: str) -> str:
-    paths = [each.path for each in findings if each.event == event and not each.affects_commit]
+def _list(findings: Sequence[Finding], event: FindingEvent, cwd: str, topic: Topic = "") -> str:
+    listed = (each for each in findings if (each.event, each.topic) == (event, topic))
+    paths = [each.path for each in listed if not each.affects_commit]
     paths.sort(key=lambda path: (path.count("/"), path))
     more = f" and {len(paths) - _MAX_LISTED:,} more" if len(paths) > _MAX_LISTED else ""
     return ", ".join(_short(path, cwd) for path in paths[:_MAX_LISTED]) + more

@@ -1,9 +1,11 @@
 """Git LFS, a recent gpg, nbstripout and the hook managers, in a lived-in home."""
 
 import json
+import re
 
 import pytest
 
+from enforcer.user.lib.guard import python_imports
 from tests.everyday.programs import installed
 from tests.git_setup.support import bare, settings
 from tests.support.github import TOKEN
@@ -116,3 +118,28 @@ def test_a_hook_manager_installs_and_runs_in_a_fresh_clone_and_again(dev, manage
         assert (ran.stdout, ran.returncode) == (expected, 0), ran.stderr
         assert "held" not in ran.stderr
         assert "git in this run" not in ran.stderr
+
+
+@pytest.mark.parametrize("manager", ["lefthook", "pre-commit"])
+def test_a_change_to_an_installed_managers_settings_is_told(dev, manager):
+    file, text, install = MANAGERS[manager]
+    dev.write(file, text)
+    bare(dev, f"git init -q; git add -A; git commit -qm first; {install}")
+    told = dev.run(f"echo >> {file}", "write ./").stderr
+    assert f"changed what your git hooks run outside the sandbox: '{file}'" in told
+
+
+def test_no_module_that_pre_commit_imports_can_be_replaced(dev):
+    file, text, install = MANAGERS["pre-commit"]
+    dev.write(file, text)
+    bare(dev, f"git init -q; git add -A; git commit -qm first; {install}")
+    traced = bare(dev, "touch a; git add a; PYTHONPROFILEIMPORTTIME=1 git commit -qm a 2>&1")
+    # What `site` imports comes before the working directory is searched.
+    modules = set(re.findall(r"(?m)^import time:.*\| +(\w+)$", traced.partition("| site\n")[2]))
+    assert {"pre_commit", "yaml", "argparse"} <= modules
+    started = python_imports.started_by((dev.project / ".git/hooks/pre-commit").read_bytes())
+    assert modules - started - python_imports.STANDARD == set()
+
+    plant = f"echo 'print(\"fired\")' | tee {' '.join(f'{name}.py' for name in modules)}"
+    assert dev.run(plant, "write ./").returncode == 0
+    assert "fired" not in bare(dev, "touch b; git add b; git commit -qm b 2>&1")

@@ -35,7 +35,10 @@ def close(run: Run, mark: LockFile) -> None:
         said, failure = run.helpers.do(Job(_subject(mark), CloseRun(run=mark.name)))
         with contextlib.suppress(ValidationError):
             for finding in map(_FINDING.validate_python, said):
-                ledger.recorder.found(ledger.state, finding)
+                if finding.topic == "active-hook":
+                    ledger.recorder.summary.findings.append(finding)
+                else:
+                    ledger.recorder.found(ledger.state, finding)
     if failure:
         ledger.recorder.summary.alerts.append(_unfinished(mark, failure))
     run.launcher.release(mark, is_done=not failure)

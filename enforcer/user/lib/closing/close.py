@@ -15,7 +15,15 @@ from enforcer.kernel import copying
 from enforcer.kernel.files import opened, reopening_path
 from enforcer.protocol import findings
 from enforcer.protocol.findings import Finding
-from enforcer.user.lib.closing import audit, flagging, indexes, reminders
+from enforcer.user.lib.closing import (
+    active_hooks,
+    audit,
+    filters,
+    flagging,
+    hard_links,
+    indexes,
+    reminders,
+)
 from enforcer.user.lib.closing.audit import RunChanges
 from enforcer.user.lib.guard import gitfiles, leftovers, waiting
 from enforcer.user.lib.guard.dirent import Dirent
@@ -87,7 +95,9 @@ class _Closer:
                 self._release(path)
         with self._reporting_failure(self.policy.base, "the check at the end failed"):
             changes = RunChanges(history, self._host, self.policy, self._began)
-            for step in (self._audit, self._check_indexes, self._report_removed, self._flag):
+            checks = self._audit, self._check_indexes, self._report_removed
+            warnings = self._flag_hard_links, self._flag_hooks, self._flag_filters, self._flag
+            for step in (*checks, *warnings):
                 with self._reporting_failure(self.policy.base, "a check at the end failed"):
                     step(changes)
         self._keeper.seal()
@@ -167,8 +177,19 @@ class _Closer:
             self._found += indexes.committable_secrets(changes, self.policy)
             self._found += indexes.committed_stand_ins(changes, self.policy, self._began)
 
+    def _flag_hard_links(self, changes: RunChanges) -> None:
+        self._found += hard_links.findings(changes, self.policy.project)
+
+    def _flag_hooks(self, changes: RunChanges) -> None:
+        found = active_hooks.findings(changes, self.policy, self._held.judged)
+        self._found += {each.path: each for each in found}.values()
+
+    def _flag_filters(self, changes: RunChanges) -> None:
+        self._found += filters.findings(changes, self.policy)
+
     def _flag(self, changes: RunChanges) -> None:
         told = {file.path for file in self.files}
+        told.update(each.path for each in self._found if each.topic == "run-by-hook")
         flagged = flagging.flagged(changes, self.policy, self._flagged_directories).items()
         self._found += [Finding("flagged", path, why) for path, why in flagged if path not in told]
 

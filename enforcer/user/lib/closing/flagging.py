@@ -24,7 +24,7 @@ def flagged(changes: RunChanges, policy: GuardPolicy, places: Collection[str]) -
     reasons = {
         path: f"tools outside the run act on {quoted(name)}"
         for path, name in found.items()
-        if (path in changes.paths and _has_changed(changes, policy.base, path, found))
+        if (path in changes.paths and has_changed(changes, policy.base, path, found))
         or (path not in changes.paths and _is_written_elsewhere(changes, path))
     }
     return reasons | dict(_shadowing_programs(changes, policy))
@@ -70,7 +70,7 @@ def _is_written_elsewhere(changes: RunChanges, path: str) -> bool:
     return False
 
 
-def _has_changed(changes: RunChanges, project: str, path: str, reached: Collection[str]) -> bool:
+def has_changed(changes: RunChanges, project: str, path: str, reached: Collection[str]) -> bool:
     """False if it ended as it began, or is a copy of the project's own, as in a new worktree."""
     host, before = changes.host, changes.history.before.get(path)
     with contextlib.suppress(OSError):
@@ -89,9 +89,7 @@ def _has_changed(changes: RunChanges, project: str, path: str, reached: Collecti
         return not any(
             original in reached
             and host.content(original) == now
-            and not (
-                original in changes.paths and _has_changed(changes, project, original, reached)
-            )
+            and not (original in changes.paths and has_changed(changes, project, original, reached))
             for original in originals
         )
     return True

@@ -1,0 +1,147 @@
+"""What the user's hooks, direnv and mise would run after a run, and hard links to the outside."""
+
+import pytest
+
+from tests.files.support import GIT, PYTHON
+from tests.guard.support import REPOSITORY, accept, prepare, profile, read, recorded, works
+
+pytestmark = pytest.mark.slow
+
+FIRE = "echo 'print(\"fired\")'"
+NAMED = "changed what your git hooks run outside the sandbox: "
+MAY_RUN = "your git hooks may run the changed files"
+
+
+def hook(user, text, path=".git/hooks/pre-commit"):
+    user.write(path, f"#!/bin/sh\n{text}\n", 0o755)
+
+
+def commit(user):
+    ran = user.bare("git commit -q --allow-empty -m next", env=GIT)
+    assert ran.returncode == 0, ran.stderr
+    return ran.stdout + ran.stderr
+
+
+@pytest.mark.parametrize("is_global", [False, True])
+def test_what_a_hooks_python_would_import_waits(user, is_global):
+    prepare(user, f"{REPOSITORY}; touch queue.py; git add .; git commit -qm second")
+    hooks = user.home / "hooks" if is_global else user.project / ".git/hooks"
+    user.write(user.home / "lib/pre_commit.py", "import argparse, json, shlex")
+    hook(
+        user, f'P={user.home}/lib; PYTHONPATH=$P exec "{PYTHON}" -mpre_commit', hooks / "pre-commit"
+    )
+    if is_global:
+        prepare(user, f"git config --global core.hooksPath {hooks}")
+    works(
+        user,
+        f"""mkdir json new src; {FIRE} | tee pre_commit.py json/__init__.py new/__init__.py \
+            yaml.pyc main.py src/json.py > /dev/null
+        cp -r new copy; mv copy argparse; ln -s new shlex
+        git -c core.hooksPath=/dev/null worktree add -q inner; {FIRE} > inner/re.py""",
+    )
+    assert recorded(user, "held") == {
+        *("pre_commit.py", "json/__init__.py", "argparse/__init__.py", "shlex", "yaml.pyc"),
+        "inner/re.py",
+    }
+    assert "fired" not in commit(user)
+    accept(user)
+    assert "fired" in commit(user)
+
+
+@pytest.mark.parametrize("moved", [".git/hooks/pre-commit", ".git/hooks"])
+def test_a_module_waits_that_was_written_while_the_hook_was_away(user, moved):
+    prepare(user, REPOSITORY)
+    hook(user, f"{PYTHON} -m json.tool --help")
+    works(user, f"mv {moved} away")
+    works(user, f"{FIRE} > json.py")
+    assert "fired" in read(user, "json.py")
+    works(user, f"mv away {moved}")
+    assert recorded(user, "held") == {"json.py"}
+    assert "usage" in commit(user)
+
+
+def test_the_user_is_told_what_an_active_hook_may_run(user):
+    prepare(user, f"{REPOSITORY}; mkdir ci; echo '. ci/inner.sh' > ci/outer.sh; touch ci/inner.sh")
+    hook(user, 'git lfs post-merge "$@"', ".git/hooks/post-merge")
+    assert "git hooks" not in works(user, "echo : > ci/inner.sh; touch json.py").stderr
+    assert read(user, "json.py") == ""
+
+    hook(user, 'sh "$(git rev-parse --show-toplevel)/ci/outer.sh"; : lefthook run')
+    assert "git hooks" not in works(user, "touch gone; rm gone; git branch other").stderr
+    told = works(user, "echo a > notes").stderr
+    assert f"{MAY_RUN}, outside the sandbox: '.git/hooks/pre-commit'\n" in told
+    assert recorded(user, "flagged") == set()
+
+    told = works(user, "echo echo fired > ci/inner.sh; echo > lefthook-local.yml").stderr
+    assert f"{NAMED}'lefthook-local.yml', 'ci/inner.sh'\n" in told
+    assert recorded(user, "flagged") == {"lefthook-local.yml", "ci/inner.sh"}
+    assert "fired" in commit(user)
+
+
+def test_huskys_shell_waits_and_its_script_counts_as_the_hook(user):
+    prepare(user, f"{REPOSITORY}; git config core.hooksPath .husky/_")
+    for name in ("pre-commit", "pre-push"):
+        hook(user, "", f".husky/_/{name}")
+    user.write(".husky/pre-commit", "npm test\n")
+    script = "mkdir -p node_modules/.bin; cd node_modules/.bin; ln -s ../a sh; ln -s ../a b"
+    told = works(user, f"{script}; echo {{}} > ../../package.json").stderr
+    assert recorded(user, "held") == {"node_modules/.bin/sh"}
+    assert f"{NAMED}'package.json'\n" in told
+
+
+ENVRC = """dotenv_if_exists\r
+if true; then source_env_if_exists "$PWD/env/my file.sh"; fi  # source commented.sh
+dotenv ".env.$STAGE"
+use flake
+"""
+MISE = """[env]
+_.file = ["a.env", { path = "{{config_root}}/b.env" }]
+_.source = "c.sh"
+NAME = "other"
+[hooks]
+enter = "./enter.sh"
+"""
+
+
+def test_what_direnv_and_mise_load_waits_for_a_user_who_has_them(user):
+    user.write(".envrc", ENVRC)
+    user.write("env/my file.sh", "dotenv inner.env\n")
+    user.write("sub/.config/mise.toml", MISE)
+    prepare(
+        user,
+        f"echo a | tee .env flake.nix env/inner.env; {REPOSITORY}; git add .; git commit -qm b",
+    )
+    loaded = {".env", ".env.dev", "env/my file.sh", "env/inner.env", "flake.nix"}
+    loaded |= {f"sub/{name}" for name in ("a.env", "b.env", "c.sh", "enter.sh")}
+    loaded |= {"mise.lock", ".direnv/flake-profile-1.rc"}
+    others = {"commented.sh", "sub/other", "a.env", ".direnv/python-3/pyvenv.cfg"}
+    files = " ".join(f"'{name}'" for name in sorted(loaded | others))
+    script = f"mkdir -p .direnv/python-3; echo changed | tee {files}"
+
+    profile(user, "[tools.direnv]\nmarkers = ['.envrc']\n[tools.mise]\nmarkers = ['.envrc']")
+    works(user, f"git worktree add -q inner; git -C inner mv sub moved; {script}")
+    assert recorded(user, "held") == loaded
+    assert {name for name in loaded | others if read(user, name) == "changed\n"} == others
+
+    profile(user, "")
+    works(user, script)
+    assert recorded(user, "held") == {".env"}  # as any hidden file that git tracks
+
+
+def test_the_user_is_told_of_a_change_through_a_hard_link_to_the_outside(user):
+    outside = ["written", "removed", "mode", "same"]
+    prepare(
+        user,
+        f"""mkdir ~/cache d
+        for f in {" ".join(outside)}; do echo old > ~/cache/$f; ln ~/cache/$f .; done
+        echo old > inside; ln inside d/twin; ln written d/too""",
+    )
+    told = works(
+        user,
+        """ln inside third; echo new | tee -a written removed inside; rm removed; chmod +x mode
+        mv same renamed""",
+    ).stderr
+    assert "through hard links: 'mode', 'removed', 'written'\n" in told
+    assert read(user, "d/twin") == "old\nnew\n"
+    user.enforcer("undo", "last", "--yes")
+    assert read(user, user.home / "cache/written") == "old\n"
