@@ -52,7 +52,6 @@ Code = Annotated[
         "tls-failed",
         "upstream-failed",
         "lookup-failed",
-        "rate-limited",
         "grant-ended",
         "no-verdict",
         "unreadable-request",

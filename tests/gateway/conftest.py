@@ -32,7 +32,7 @@ def published_github(serve, workspace, public_ca):
     return serve(PublishedGitHub(workspace / "git", ca=public_ca))
 
 
-@pytest.fixture(params=["debian", "current"])
+@pytest.fixture(params=["current", "debian"])
 def gh(request):
     """The path of each version of gh in turn."""
     return gh_program(request.param)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from enforcer.config.operations import OperationSchema
 from enforcer.integrations.common.integration import Integration
 from enforcer.integrations.common.reader import Reader
 from enforcer.integrations.github import clients, login, schema
@@ -11,6 +12,11 @@ def _reader() -> type[Reader]:
     from enforcer.integrations.github.reader import GitHubReader
 
     return GitHubReader
+
+
+def _check(described: OperationSchema) -> None:
+    if described.name != "github.host":  # the one operation that is about no repository
+        schema.check(described)
 
 
 INTEGRATION = Integration(
@@ -25,7 +31,7 @@ INTEGRATION = Integration(
         ),
     ),
     extensible=True,
-    check_schema=schema.check,
+    check_schema=_check,
     credential=login.CREDENTIAL,
     configure_clients=clients.configure,
 )

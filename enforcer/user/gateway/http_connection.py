@@ -268,8 +268,7 @@ class _HttpConnection:
                 self._client.peer.abort()
                 raise ConnectionAbortedError("the client gave up, and may be trying again")
             # With no grant, a reader asks the server nothing, and so has had to guess.
-            fresh = await self._read(request, body)
-            if (fresh.effects, fresh.upstream) != (reading.effects, reading.upstream):
+            if (await self._read(request, body)).effects != reading.effects:
                 self._actor.release(reserved)
                 return []
         return reserved

@@ -9,14 +9,16 @@ from tests.support.github import TOKEN
 from tests.support.github_mock.store import HEAD_OID
 
 _END = "command ended with "
-# Each shell has a clone and a cache of its own.
-_SETUP = """export GH_NO_UPDATE_NOTIFIER=1 GH_TELEMETRY=0 TMPDIR=$(mktemp -d)
+# Each shell has a clone and a cache of its own. gh starts sooner with no garbage collector.
+_SETUP = """export GOGC=off GH_NO_UPDATE_NOTIFIER=1 GH_TELEMETRY=0 TMPDIR=$(mktemp -d)
     export XDG_CACHE_HOME=$TMPDIR XDG_STATE_HOME=$TMPDIR
     cd $TMPDIR && git clone -q https://github.com/org/proj.git && cd proj"""
+# Variables for the ids of a repository's first nodes of each type.
 _NUMBERED = {
-    "JOB": "CheckRun",
-    "COMMENT": "IssueComment",
-    "REVIEW_COMMENT": "PullRequestReviewComment",
+    "WorkflowRun": ("FAILED_RUN", "RUNNING_RUN", "ENDING_RUN"),
+    "CheckRun": ("JOB",),
+    "IssueComment": ("THEIR_COMMENT", "OWN_COMMENT"),
+    "PullRequestReviewComment": ("REVIEW_COMMENT",),
 }
 
 
@@ -56,12 +58,11 @@ class Shell:
         """Point the clone at a repository, and set the variables that name its items."""
         github = self._github
         github.reset()
-        runs = github.store.of(github.store.repository(repository), "WorkflowRun")
-        nodes = dict(zip(("FAILED_RUN", "RUNNING_RUN", "ENDING_RUN"), runs, strict=True))
-        nodes |= {name: github.first(kind, repository) for name, kind in _NUMBERED.items()}
-        variables = {name: node["databaseId"] for name, node in nodes.items()}
-        variables["THREAD"] = github.first("PullRequestReviewThread", repository)["id"]
-        variables |= {"REPO": repository, "OID": HEAD_OID}
+        thread = github.first("PullRequestReviewThread", repository)
+        variables = {"REPO": repository, "OID": HEAD_OID, "THREAD": thread["id"]}
+        for kind, names in _NUMBERED.items():
+            nodes = github.store.of(thread["repository"], kind)
+            variables |= {name: nodes[index]["databaseId"] for index, name in enumerate(names)}
         self._send("export " + shlex.join(f"{name}={value}" for name, value in variables.items()))
         self._send("git remote set-url origin https://github.com/$REPO.git")
 

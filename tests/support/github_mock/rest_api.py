@@ -270,7 +270,7 @@ class RestApi:
             case "pulls/create-review":
                 return view(store.add_review(target, body, given.get("event")))
             case "pulls/create-review-comment":
-                return view(store.add_thread(target, body, given["path"])["comments"][0])
+                return view(store.add_thread(target, body, given.get("path"))["comments"][0])
             case "pulls/create-reply-for-review-comment":
                 return view(store.add_reply(target["_thread"], body))
             case "pulls/merge":

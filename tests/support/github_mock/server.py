@@ -6,7 +6,7 @@ import threading
 
 from tests.support.github import HOSTS, TOKEN, GitHub
 from tests.support.github_mock.graphql_api import GraphQLApi
-from tests.support.github_mock.rest_api import STORAGE_HOSTS, RestApi
+from tests.support.github_mock.rest_api import ARCHIVES, STORAGE_HOSTS, RestApi
 from tests.support.github_mock.store import Store
 from tests.support.servers import HttpServer, Reply
 
@@ -81,11 +81,11 @@ class PublishedGitHub(GitHub):
         return reply._replace(headers={"X-OAuth-Scopes": "repo, read:org", **(reply.headers or {})})
 
     def _download(self, seen, host):
-        """The signature in the address is the only login that storage takes."""
+        """The signature in the address is the only login that storage outside github.com takes."""
         content = self._rest_api.downloads.get((host, seen.target))
-        if content is None or "authorization" in seen.headers:
+        if content is None or ("authorization" in seen.headers and host != ARCHIVES):
             return Reply(403, b"Server failed to authenticate the request.")
-        return Reply(200, content, {"Content-Type": "application/octet-stream"})
+        return Reply(200, content, {"Content-Disposition": "attachment; filename=download.zip"})
 
 
 def _rate_limited(kind, is_graphql):

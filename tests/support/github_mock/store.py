@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import re
 from typing import NamedTuple
 
 NOW = "2020-01-01T00:00:00Z"
@@ -90,10 +91,11 @@ class Store:
         repository.update(name=name, nameWithOwner=new, sshUrl=f"git@github.com:{new}.git")
 
     def search(self, query):
-        """The repositories that a search covers: those it names, or else all."""
+        """The repositories that a search covers: those it names, unless it leaves them."""
         words = query.replace("(", " ").replace(")", " ").replace('"', "").split()
         named = [word[5:].lower() for word in words if word.startswith("repo:")]
-        is_wide = not named or any(w == "OR" or w.startswith(("org:", "user:")) for w in words)
+        has_choice = "OR" in re.sub(r"\([^()]*\)", "", query).split()
+        is_wide = not named or has_choice or any(w.startswith(("org:", "user:")) for w in words)
         return [
             node
             for node in self.nodes.values()
