@@ -161,14 +161,19 @@ def selection_to_delete(state: State, effect: Effect) -> str | None:
     return spell(tree, state.operations["write"], state.origin)
 
 
+def is_in_protected_tree(effect: Effect) -> bool:
+    """Whether a grant of the file's directory would name protected files."""
+    path = effect.fields["path"]
+    is_inside = effect.protected_by not in (None, KINDS["path"].literal(path + "/"))
+    # Git's sample hooks are not protected, but their directory is.
+    return is_inside or path.endswith(".sample")
+
+
 def for_removal(state: State, denial: Denial, effect: Effect) -> Denial:
     """Names both grants, because some tools save a file by unlinking it first."""
     tree = selection_to_delete(state, effect)
     rest = f", or deleting it with {as_flag(tree)}" if tree else f"; {ONLY_OUTSIDE}"
-    path, anchor = effect.fields["path"], effect.protected_by
-    is_inside = anchor not in (None, KINDS["path"].literal(path + "/"))
-    # Git's sample hooks are not protected, but their directory is.
-    if tree and (is_inside or path.endswith(".sample")):
+    if tree and is_in_protected_tree(effect):
         rest += f" ({UNREVIEWED})"
     replacing = as_flag(denial.selection or "")
     remedy = f"from outside the sandbox, allow replacing it with {replacing}{rest}"

@@ -91,6 +91,18 @@ def test_the_question_says_what_a_yes_does_to_a_removal_and_a_directory(user, st
     assert sorted(path.name for path in user.project.rglob("*")) == ["d", "f", "g"]
 
 
+def test_the_question_warns_of_a_tree_whose_protected_files_would_land(user, start):
+    for name in (".claude/hooks/a", ".claude/hooks/b", "d/a", "d/b"):
+        user.write(name, "old\n")
+    run = start(flags=ASK)
+    for directory in (".claude/hooks", "d"):
+        for command in (f"sed -i s/old/new/ {directory}/a", f"rm {directory}/b"):
+            run.begin(command)
+            asked = "".join(run.answer("no")["lines"])
+            assert ("unreviewed" in asked.lower()) == (directory != "d"), asked
+            assert run.finish().status != 0
+
+
 def test_a_wider_scope_needs_a_fresh_approval(user, start):
     run = start(flags=ASK)
     run.begin("echo 1 > '*.txt'")

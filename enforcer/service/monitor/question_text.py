@@ -29,6 +29,10 @@ _DIRECTORY = [
     ("for the run", "any change in or below it, deleting too"),
     ("either way", "the run can read all of it"),
 ]
+_UNREVIEWED = (
+    "PROTECTED",
+    "files there land UNREVIEWED, and a program outside the run may execute or trust them",
+)
 _WHOLE_TOOL = [
     ("once", "this one call"),
     ("for the run", "EVERY call of this tool, with any arguments"),
@@ -62,7 +66,7 @@ def lines(
         what = "all that is in or below it" if is_tree else "what is there"
         rows.append(("also shows", f"it is {_UNSEEN[sight]}; a yes lets the run READ {what}"))
     if is_tree:
-        rows += _DIRECTORY
+        rows += _DIRECTORY + [_UNREVIEWED] * (effect.protected_by is not None)
     elif unlinks:
         rows += _removal(state, effect)
     if operation.brings:
@@ -132,9 +136,10 @@ def _install(
 def _removal(state: State, effect: Effect) -> list[tuple[str, str]]:
     """A yes helps a tool that saves by removing first, but it does not let `rm` work."""
     tree = denials.selection_to_delete(state, effect)
+    caution = f" ({denials.UNREVIEWED})" * denials.is_in_protected_tree(effect)
     return [
         ("removal", "a yes lets it be replaced, NOT deleted: otherwise it is put back"),
-        ("to delete", f"grant {quoted(tree)} instead" if tree else denials.ONLY_OUTSIDE),
+        ("to delete", f"grant {quoted(tree)} instead{caution}" if tree else denials.ONLY_OUTSIDE),
     ]
 
 
