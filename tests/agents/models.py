@@ -51,12 +51,18 @@ class Provider(HttpServer):
             return self._refresh(seen)
         if seen.path == "/v1/messages":
             return _events(_anthropic(self._step(seen, seen.json().get("tools")), len(self.seen)))
+        if seen.path.endswith("/responses") and b'"compaction_trigger"' in seen.body:
+            summary = {"type": "compaction", "encrypted_content": "summary"}
+            return _events(_response(summary, len(self.seen)))
         if seen.path.endswith("/responses"):
             main = b"apply_patch" in seen.body and b'"json_schema"' not in seen.body
             return _events(_openai(self._step(seen, main), len(self.seen)))
         if seen.path.endswith(":streamGenerateContent"):
             content = _gemini(self._step(seen, True))
             return _events([{"response": content} if "v1internal" in seen.path else content])
+        if seen.path.endswith(":generateContent"):
+            content = _gemini(None)
+            return Reply(body={"response": content} if "v1internal" in seen.path else content)
         if seen.path.endswith(":loadCodeAssist"):
             return Reply(body={"currentTier": {"id": "free-tier"}, "cloudaicompanionProject": "p"})
         if seen.path.endswith("/accounts/check"):
@@ -138,6 +144,10 @@ def _openai(step, number):
             item |= {"type": "custom_tool_call", "input": step[1]}
         else:
             item |= {"type": "function_call", "arguments": json.dumps(step[1])}
+    return _response(item, number)
+
+
+def _response(item, number):
     return [
         {"type": "response.created", "response": {"id": f"resp_{number}"}},
         {"type": "response.output_item.done", "item": item},
