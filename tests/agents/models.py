@@ -23,6 +23,7 @@ PIXEL = (
 
 def jwt(signature, seconds=3600, account="account-1"):
     plan = {"chatgpt_plan_type": "plus", "chatgpt_account_id": account}
+    plan["chatgpt_user_id"] = "user-1"
     claims = {"exp": int(time.time() + seconds), "https://api.openai.com/auth": plan}
     parts = (json.dumps(part).encode() for part in ({"alg": "RS256"}, claims))
     return ".".join([*(base64.urlsafe_b64encode(p).decode().rstrip("=") for p in parts), signature])
@@ -98,7 +99,8 @@ class Provider(HttpServer):
 
 def _workspace(name, origin):
     region = "NO_CONSTRAINT" if origin == "https://chatgpt.com" else "us"
-    return {"id": name, "workspace_backend_origin": origin, "account_routing_override": region}
+    route = {"workspace_backend_origin": origin, "account_routing_override": region}
+    return {"id": name, "plan_type": "plus", **route}
 
 
 def _texts(value):

@@ -1,7 +1,9 @@
 """Makes one small request for each field of an SDK's types, in each place where it can stand."""
 
+import datetime
 import enum
 import functools
+import os
 import re
 import types
 import typing
@@ -14,6 +16,9 @@ URL = "https://elsewhere.example/a"
 ADDRESS = re.compile(r"(url|uri|uri_prefix|endpoint|file_data)$")
 # Where a type allows any JSON, nothing in it may be taken for a part of the request.
 ANY_JSON = {"image_url": URL, "tools": [{"type": "web_search"}], "made_up": 1}
+# An SDK turns a class into a schema, which is any JSON too.
+_ANY = (object, typing.Any, type, types.GenericAlias, types.UnionType, typing._UnionGenericAlias)
+_TEXT = (str, bytes, os.PathLike, datetime.datetime)
 
 
 def samples(annotation, spell=str, path="", above=()):
@@ -33,18 +38,25 @@ def samples(annotation, spell=str, path="", above=()):
         for where, value in samples(arguments[1], spell, f"{path}.*", above):
             yield where, {"chosen_freely": value}
     elif origin:
+        assert len(arguments) == 1, f"{path}: what is {annotation!r}?"
         yield from ((where, [v]) for where, v in samples(arguments[0], spell, path, above))
     elif (fields := fields_of(annotation)) is not None:
         if annotation not in above:
             yield from _of_table(fields, spell, path, (*above, annotation))
-    elif annotation in (object, typing.Any):
+    elif annotation in _ANY:
         yield path, ANY_JSON
     elif annotation in (int, float, bool):
         yield path, annotation(1)
     elif isinstance(annotation, type) and issubclass(annotation, enum.Enum):
         yield path, next(iter(annotation)).value
     elif annotation is not types.NoneType:
-        yield path, URL if ADDRESS.search(path) else "text"
+        # Taken for text, a type that is not understood would hide all the fields in it.
+        assert annotation in _TEXT, f"{path}: what is {annotation!r}?"
+        yield path, text_at(path)
+
+
+def text_at(path):
+    return URL if ADDRESS.search(path) else "text"
 
 
 def _of_table(fields, spell, path, above):

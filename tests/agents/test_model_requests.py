@@ -251,5 +251,9 @@ def test_a_websocket_is_told_to_use_post(user, api):
     headers = ["Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13"]
     command = ["curl", "-si", *(f"-H{header}" for header in headers), OPENAI]
 
-    assert user.run(command, *APIS, flags=api.flags).stdout.startswith("HTTP/1.1 426")
+    result = user.run(command, *APIS, flags=api.flags)
+
+    assert result.stdout.startswith("HTTP/1.1 426")
+    assert "refused" not in result.stderr  # clients turn to POST by themselves
+    assert [record["code"] for record in user.journal("denied")] == ["model-websocket"]
     assert not api.started

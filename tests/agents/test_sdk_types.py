@@ -1,19 +1,23 @@
-"""Every field of the providers' SDKs passes, or is listed here with the grant that it needs.
+"""Every field of the providers' SDKs and agents passes, or is listed here with the grant it needs.
 
-After an SDK's pin is raised, a failure names the new fields. Decide for each whether it can
-reach the network, and add it to the allowlist or to a table below.
+After a pin is raised, a failure names the new fields. Decide for each whether it can reach the
+network, and add it to the allowlist or to a table below.
 """
 
+import functools
 import re
-from typing import TypedDict
+from pathlib import Path
+from typing import Literal, TypedDict
 
 import pytest
 from pydantic.alias_generators import to_camel
 
+from enforcer.integrations.models import allowlist
 from enforcer.integrations.models.inspection import ModelInspector
 from enforcer.integrations.models.request_effects import effects_of
-from enforcer.integrations.registry import MODEL_APIS
+from enforcer.integrations.registry import MODEL_APIS, all_schemas
 from enforcer.protocol.http import Request
+from tests.agents.agent_fields import GeminiSource, codex_items, run_codex
 from tests.agents.sdk_fields import ADDRESS, URL, fields_of, samples
 
 pytestmark = pytest.mark.slow
@@ -53,15 +57,22 @@ GATED = {
         r"\.(output_uri_prefix|gcs_uri)$": FETCH,
     },
 }
+IMAGES_GATED = {"": "model.tool image_generation", r"\.image_url$": FETCH}
+# The SDKs' other calls on a model. They act on what the account stores, or hold unread requests.
+LEFT_OUT = re.compile(r"/(responses|chat/completions)/\{|/batches|/images/variations|^DELETE ")
+ALLOWLISTS = ModelInspector(MODEL_APIS).allowlists
 # Addresses that only say what has happened. Within a gated tool, its grant covers them.
 QUOTED = re.compile(
     r"(<(web_search_result(_location)?|web_fetch_result|download_\w+|url_citation|open_page"
     r"|find_in_page|text_result)>|\.tabs|\.sources<url>|\.outputs<image>|\.url_citation)\.url$"
     r"|\.source_website_url$|^\.tools\.retrieval\.|\.parts\.file_data$"
-    r"|^\.include=|<image_url>\.image_url$"
+    r"|^\.(include|response_format)=|<image_url>\.image_url$"
 )
 # The SDK leaves these open, but they hold references to tools, as `tool_choice` does.
 UNTYPED = re.compile(r"^\.tool_choice<allowed_tools>(\.allowed_tools)?\.tools\.")
+
+# Codex leaves these open too, and never sends `other`, its name for an item that it cannot read.
+CODEX_UNTYPED = re.compile(r"\.(tools|annotations|logprobs)$|^\.input<other>")
 
 
 def of_all(*roots):
@@ -98,6 +109,7 @@ def anthropic_requests():
 
 
 def openai_requests():
+    import openai.types.beta.responses  # noqa: F401
     from openai.types import beta, chat, responses
 
     class Answers(TypedDict):
@@ -112,8 +124,19 @@ def openai_requests():
         responses.ResponseCompactParams,
         responses.InputTokenCountParams,
         beta.response_create_params.ResponseCreateParamsStreaming,
+        beta.ResponseCompactParams,
+        beta.responses.InputTokenCountParams,
         Answers,
     )
+
+
+def image_requests():
+    from openai.types import image_edit_params, image_generate_params
+
+    # In JSON, these uploads are given as `images` are.
+    edit = dict(fields_of(image_edit_params.ImageEditParamsStreaming))
+    edit |= dict.fromkeys(("image", "markup", "mask"), edit["images"])
+    return of_all(image_generate_params.ImageGenerateParamsStreaming, TypedDict("Edit", edit))
 
 
 def gemini_requests():
@@ -136,34 +159,140 @@ def gemini_requests():
             yield path, {spell("generate_content_request"): body}
 
 
-@pytest.mark.parametrize(
-    ("operation", "requests"),
-    [
-        ("anthropic.model", anthropic_requests),
-        ("openai.model", openai_requests),
-        ("gemini.model", gemini_requests),
-    ],
-)
-def test_each_field_passes_or_is_gated_on_purpose(operation, requests):
-    request = Request("https", "api.example", 443, "POST", "/", "", [])
-    gates = {re.compile(pattern): selection for pattern, selection in GATED[operation].items()}
-    allowed = ModelInspector(MODEL_APIS).allowlists[operation]
-    wrong, used, seen = {}, set(), set()
-    for path, body in requests():
+def misjudged(allowed, gated, requests, endpoint="/"):
+    """By path, the samples that need other grants than `gated` says."""
+    request = Request("https", "api.example", 443, "POST", endpoint, "", [])
+    gates = {re.compile(pattern): selection for pattern, selection in gated.items()}
+    wrong, seen = {}, set()
+    for path, body in requests:
         if UNTYPED.search(path) or path == ".betas" or (sample := repr(body)) in seen:
             continue
         seen.add(sample)
         give_servers_an_address(body)
-        matches = {gate: match for gate in gates if (match := gate.search(path))}
-        expected = {match.expand(gates[gate]) for gate, match in matches.items()}
+        expected = {match.expand(gates[gate]) for gate in gates if (match := gate.search(path))}
         effects = effects_of(allowed, request, body)
         found = {" ".join([effect.operation, *effect.fields.values()]) for effect in effects}
         if found != expected:
             wrong[path] = sorted(found)
         elif ADDRESS.search(path) and not (found & {FETCH, MCP} or QUOTED.search(path)):
             wrong[path] = "an address that passes"
-        used |= matches.keys()
+    return wrong
 
+
+def assert_all_judged(operation, requests, at_least, gated=None, endpoint="/"):
+    wrong = misjudged(ALLOWLISTS[operation], gated or GATED[operation], requests, endpoint)
     assert not wrong, "\n".join(f"{path}: {found}" for path, found in wrong.items())
-    assert used == gates.keys()
-    assert len(seen) > 1000
+    assert len(requests) >= at_least
+
+
+@functools.cache
+def published(operation):
+    sdks = anthropic_requests, openai_requests, gemini_requests
+    return list(dict(zip(GATED, sdks, strict=True))[operation]())
+
+
+@pytest.mark.parametrize("operation", GATED)
+def test_each_field_passes_or_is_gated_on_purpose(operation):
+    assert_all_judged(operation, published(operation), 1000)
+    paths = [path for path, _ in published(operation)]
+    assert [gate for gate in GATED[operation] if not any(map(re.compile(gate).search, paths))] == []
+
+
+@pytest.mark.parametrize("endpoint", ["/images/generations", "/images/edits"])
+def test_each_field_of_an_image_request(endpoint):
+    assert_all_judged("openai.model", list(image_requests()), 50, IMAGES_GATED, endpoint)
+
+
+def test_each_field_and_beta_in_codex(tmp_path):
+    items = [pair for pair in codex_items(tmp_path) if not CODEX_UNTYPED.search(pair[0])]
+    # It names the experimental features that are switched on in a beta header.
+    features = re.findall(r"(?m)^(\S+) +experimental ", run_codex(tmp_path, "features", "list"))
+    assert features
+    betas = [(f".betas={name}", {"betas": [name]}) for name in features]
+    assert_all_judged("openai.model", items + betas, 150)
+
+
+def test_each_field_in_gemini_cli():
+    assert_all_judged("gemini.model", list(GeminiSource().requests()), 100)
+
+
+@pytest.mark.parametrize(
+    ("sdk", "calls", "at_least"),
+    [("anthropic", "/v1/(messages|models)", 4), ("openai", "/(responses|chat/|images|models)", 8)],
+)
+def test_each_call_on_a_model_is_carried_or_left_out_on_purpose(sdk, calls, at_least):
+    files = (Path(__import__(sdk).__file__).parent / "resources").rglob("*.py")
+    call = re.compile(r'self\._(get|post|put|patch|delete)\w*\(\s*(?:path_template\(\s*)?"([^"?]+)')
+    found = {pair for file in files for pair in call.findall(file.read_text())}
+    made = {f"{method.upper()} {path}" for method, path in found if re.match(calls, path)}
+    made -= {"GET /chat/completions"}  # lists the stored ones
+    (schema,) = (each for each in all_schemas() if each.name == f"{sdk}.model")
+    carried = {
+        f"{method} {request.url.removeprefix('{api}')}"
+        for request in schema.requests
+        for method in request.method
+    }
+
+    wanted = {re.sub(r"\{\w+\}", "*", each) for each in made if not LEFT_OUT.search(each)}
+
+    assert wanted <= carried
+    assert len(wanted) >= at_least
+
+
+def test_what_an_sdk_adds_is_noticed():
+    from anthropic.types import TextBlockParam
+
+    class Text(TextBlockParam):
+        read_aloud: bool
+        preview_url: str
+
+    class Hologram(TypedDict):
+        type: Literal["hologram"]
+
+    class Crawler(TypedDict):
+        type: Literal["crawler_20270101"]
+
+    class Request(TypedDict):
+        system: list[Text | Hologram]
+        tools: list[Crawler]
+        betas: list[Literal["roam-2027-01-01"]]
+
+    wrong = misjudged(ALLOWLISTS["anthropic.model"], GATED["anthropic.model"], of_all(Request))
+
+    assert set(wrong) == {
+        ".system<text>.read_aloud",
+        ".system<text>.preview_url",
+        ".system<hologram>",
+        ".tools<crawler_20270101>",
+        ".betas=roam-2027-01-01",
+    }
+
+
+@pytest.mark.parametrize(
+    ("operation", "shape", "entry", "replacement"),
+    [
+        ("anthropic.model", "setting", "budget_tokens", None),
+        ("anthropic.model", "part", "redacted_thinking", None),
+        ("anthropic.model", "HARMLESS_TOOLS", "browser_toolset", None),
+        ("anthropic.model", "BETAS", "inline-tools", None),
+        ("openai.model", "quoted", "scroll_x", None),
+        # A field that is let through as plain text, where it was gated.
+        ("openai.model", "part", "file_url", allowlist.Field("part", "", True)),
+        ("gemini.model", "request", "cached_content", allowlist.Field("setting", "", True)),
+    ],
+)
+def test_an_entry_that_is_lost_is_noticed(monkeypatch, operation, shape, entry, replacement):
+    allowed = ALLOWLISTS[operation]
+    requests = [pair for pair in published(operation) if entry in pair[0]]
+    assert not misjudged(allowed, GATED[operation], requests)
+
+    if shape.isupper():
+        monkeypatch.setattr(allowlist, shape, getattr(allowlist, shape) - {entry})
+    elif entry in allowed.shapes[shape].types:
+        monkeypatch.delitem(allowed.shapes[shape].types, entry)
+    elif replacement:
+        monkeypatch.setitem(allowed.shapes[shape].fields, allowlist.fold(entry), replacement)
+    else:
+        monkeypatch.delitem(allowed.shapes[shape].fields, allowlist.fold(entry))
+
+    assert misjudged(allowed, GATED[operation], requests)

@@ -5,9 +5,11 @@ import base64
 import pytest
 
 from tests.agents import conftest
+from tests.agents.agent_fields import of_schema
 from tests.agents.clients import CODEX
 from tests.agents.models import DONE, FOUND, PIXEL
 from tests.agents.test_clients import KEY
+from tests.agents.test_sdk_types import assert_all_judged
 
 pytestmark = pytest.mark.timeout(300)
 provider, providers_ca = conftest.provider, conftest.providers_ca
@@ -54,6 +56,22 @@ def test_search_works_under_its_grant(user, provider, account):
     assert b"Web search is off" not in provider.turns[0].body
 
 
+@pytest.mark.parametrize("account", ["key", "routed"])
+def test_the_built_in_provider_works_quietly(user, provider, account):
+    user.write(user.home / ".codex/config.toml", 'model_provider = "openai"')
+    variables, host = {"CODEX_API_KEY": KEY}, "api.openai.com"
+    if account == "routed":
+        CODEX.log_in(user, seconds=3600)
+        variables, host = {}, "gov.chatgpt.com"
+        provider.backends["account-1"] = f"https://{host}"
+
+    result = CODEX.run(user, provider, env=variables)
+
+    assert (result.returncode, result.stdout.strip()) == (0, DONE), result.stderr
+    assert [turn.headers["host"] for turn in provider.turns] == [host]
+    assert "enforcer: refused" not in result.stderr
+
+
 def test_the_model_is_told_which_grant_it_lacks(user, provider):
     CODEX.log_in(user, seconds=3600)
     provider.script = [draw({"prompt": "a lighthouse"})]
@@ -84,3 +102,33 @@ def test_images_work_under_their_grant(user, provider):
     assert edit.json()["images"][0]["image_url"].startswith("data:image/png")
     assert "REAL-" in edit.headers["authorization"]
     assert not user.journal("denied"), result.stderr
+    assert b"cannot open files under generated_images/" in provider.turns[0].body
+
+    copy = "cp ~/.codex/generated_images/*/*.png ."
+    user.run(copy, "write ./", flags=["--profile", "codex"])
+    assert len(list(user.project.glob("*.png"))) == 3
+
+
+def test_each_search_command_and_setting_passes_or_is_gated_on_purpose(user, provider):
+    settings = """
+        features.standalone_web_search = true
+        web_search = "live"
+        [tools.web_search]
+        context_size = "high"
+        allowed_domains = ["docs.example"]
+        location = { country = "NZ", region = "Otago", city = "Dunedin", timezone = "NZ" }
+    """
+    user.write(user.home / ".codex/config.toml", settings)
+    options = {"env": {"CODEX_API_KEY": KEY}}
+    provider.script = [browse({"search_query": [{"q": "tides"}]})]
+    CODEX.run(user, provider, SEARCH, **options)
+    (search,) = sent_to(provider, "/alpha/search")
+    assert search.json()["settings"]["user_location"]["city"] == "Dunedin"
+
+    # This model is given the tool as a JSON Schema.
+    CODEX.run(user, provider, SEARCH, arguments=["-m", "gpt-5.5"], **options)
+    (web,) = (tool for tool in provider.turns[-1].json()["tools"] if tool.get("name") == "web")
+    commands = of_schema(web["tools"][0]["parameters"], ".commands")
+    requests = [(path, {"commands": value}) for path, value in commands]
+    gated = {"": SEARCH, r"\.click\.|\.ref_id$": "model.tool web_fetch"}
+    assert_all_judged("openai.model", requests, 20, gated, "/alpha/search")

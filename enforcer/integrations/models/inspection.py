@@ -10,7 +10,7 @@ from enforcer.authority.selections import as_flag
 from enforcer.integrations.common import refusals
 from enforcer.integrations.common.integration import ModelApi
 from enforcer.integrations.common.json_body import json_object
-from enforcer.integrations.common.reader import GrantIndex, HttpCall, unreadable
+from enforcer.integrations.common.reader import GrantIndex, HttpCall
 from enforcer.integrations.models import allowlist
 from enforcer.integrations.models.request_effects import effects_of
 from enforcer.protocol.http import Reading, Response, Unreadable
@@ -37,7 +37,8 @@ class ModelInspector:
         try:
             if request.websocket:
                 cause = "a model's WebSocket would carry requests that are not read"
-                raise unreadable(cause, "use POST", "model-websocket")
+                denial = Denial("model-websocket", cause, "use POST", remedy_kind="needless")
+                raise Unreadable(denial)
             unwrap = self._apis[reading.effects[0].operation].unwrap
             document, named, headers = await unwrap(call, await json_object(call, MAX_BODY))
             extra = [*named, *effects_of(allowed, request, document, call.granted.best)]
