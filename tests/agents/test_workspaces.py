@@ -6,7 +6,7 @@ import pytest
 
 from tests.agents.clients import CODEX
 from tests.agents.models import jwt
-from tests.support.servers import HttpServer
+from tests.support.servers import HttpServer, Reply
 
 ROUTED, OTHER = "gov.chatgpt.com", "other.chatgpt.com"
 FOREIGN = "chatgpt.com.example"
@@ -59,6 +59,25 @@ def test_the_token_goes_only_to_the_backend_of_the_logins_account(user, provider
     assert "x-region" not in asked.headers
     assert "--grant 'model.tool web_search'" in output
     assert ROUTED in json.dumps(user.journal("issued", "consumed", "used"))
+
+
+def test_only_an_answer_with_one_plain_origin_is_followed(user, provider, backends):
+    CODEX.log_in(user, seconds=3600)
+
+    def entry(origin=f"https://{ROUTED}"):
+        return {"id": "account-1", "workspace_backend_origin": origin}
+
+    origins = [f"http://{ROUTED}", f"https://{ROUTED}/x", f"https://me@{ROUTED}", None, 7]
+    unusable = [[entry(), entry()], [7], "none", *([entry(origin)] for origin in origins)]
+    answers = [Reply(500, {"accounts": [entry()]}), Reply(body=b"[")]
+    answers += [Reply(body={"accounts": accounts}) for accounts in unusable]
+    answers.append(Reply(body={"accounts": {"default": {"account": entry()}}}))
+    steps = (f"{ACCOUNTS}; {call(ROUTED, body=json.dumps({'n': n}))}" for n in range(len(answers)))
+    provider.respond = lambda seen: answers[len(provider.seen) - 1]
+
+    user.run("; ".join(steps), flags=backends.flags)
+
+    assert [seen.json() for seen in backends.seen] == [{"n": len(answers) - 1}]
 
 
 def test_a_backend_outside_the_providers_domains_takes_its_own_grant(user, provider, backends):
