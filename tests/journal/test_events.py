@@ -64,6 +64,7 @@ def test_the_ledger_writes_the_members_of_format_1_in_their_order(state):
         return [
             (each["event"], list(each), [list(field) for field in each.get("fields", {}).values()])
             for each in records
+            if each.get("operation") != "github.issue.finish"  # a grant that is newer
         ]
 
     journal = sample.steered(state)

@@ -71,6 +71,8 @@ def lines(
         rows += _removal(state, effect)
     if operation.brings:
         rows.append(("with", f"{', '.join(operation.brings)} there, for the run"))
+    if step := operation.follow_up:
+        rows.append(("then", f"{step.operation} for the new item, for {step.seconds / 60:g} min"))
     if operation.is_download and once.ttl:
         rows += _install(
             operation.fields[1].kind, once.patterns["package"], once.ttl, denial, leads_to
