@@ -144,7 +144,8 @@ def test_a_local_github_server_is_lent_one_request(user, workspace):
                 assert client.allowed("issue_write", **call) == "[403, 201, 403]"
             client.refused("issue_write", **call)
             assert "*" * len(github.TOKEN) not in client.allowed("report")
-        assert [seen.path for seen in mock.seen] == ["/repos/org/proj/issues"] * 2
+        sent = [(seen.method, seen.path) for seen in mock.seen if seen.path != "/repos/org/proj"]
+        assert sent == [("POST", "/repos/org/proj/issues")] * 2  # the rest are look-ups
 
 
 def test_a_path_granted_later_reaches_a_running_server(user):
