@@ -52,6 +52,7 @@ Code = Annotated[
         "tls-failed",
         "upstream-failed",
         "lookup-failed",
+        "rate-limited",
         "grant-ended",
         "no-verdict",
         "unreadable-request",

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from enforcer.config.operations import OperationSchema
 from enforcer.integrations.common.integration import Integration
 from enforcer.integrations.common.reader import Reader
 from enforcer.integrations.github import clients, login, schema
@@ -12,11 +11,6 @@ def _reader() -> type[Reader]:
     from enforcer.integrations.github.reader import GitHubReader
 
     return GitHubReader
-
-
-def _check(described: OperationSchema) -> None:
-    if described.name != "github.host":  # the one operation that is about no repository
-        schema.check(described)
 
 
 INTEGRATION = Integration(
@@ -31,7 +25,7 @@ INTEGRATION = Integration(
         ),
     ),
     extensible=True,
-    check_schema=_check,
+    check_schema=schema.check,
     credential=login.CREDENTIAL,
     configure_clients=clients.configure,
 )

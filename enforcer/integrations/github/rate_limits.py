@@ -92,7 +92,7 @@ def _refusal(site: str, limit: _Limit) -> RateLimited:
     seconds = limit.seconds
     wait = f"{seconds} s" if seconds < 120 else f"{math.ceil(seconds / 60)} minutes"
     cause = f"{site}'s {'' if limit.is_primary else 'secondary '}rate limit is exceeded"
-    denial = Denial("lookup-failed", cause, f"try again in {wait}; this attempt cost no use")
+    denial = Denial("rate-limited", cause, f"try again in {wait}; this attempt cost no use")
     response = refusals.as_json(denial)
     numbers = {**limit.counters, b"retry-after": seconds}
     headers = [*response.headers, *((name, b"%d" % value) for name, value in numbers.items())]

@@ -5,6 +5,8 @@ from enforcer.config.operations import OperationSchema
 
 
 def check(schema: OperationSchema) -> None:
+    if schema.name == "github.host":  # the one operation that is about no repository
+        return
     destination = schema.fields[0]
     if destination.kind != "repository":
         raise Malformed("its destination must be of kind 'repository'")

@@ -62,6 +62,8 @@ async def forward(
         if redirected and response.status_code in _REDIRECTS:
             redirected(dict(response.headers).get(b"location", b"").decode("latin-1"))
         if rewrite and response.status_code in rewrite.statuses:
+            if observer:
+                await observer(None)  # or the call would stay open, and spoil its lease's next one
             await _pass_rewritten(client, upstream, response, mask, rewrite)
         elif response.status_code == 101:
             watcher.stop()  # the client's last frames are still to be passed on

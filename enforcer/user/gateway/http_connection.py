@@ -268,7 +268,8 @@ class _HttpConnection:
                 self._client.peer.abort()
                 raise ConnectionAbortedError("the client gave up, and may be trying again")
             # With no grant, a reader asks the server nothing, and so has had to guess.
-            if (await self._read(request, body)).effects != reading.effects:
+            fresh = await self._read(request, body)
+            if (fresh.effects, fresh.upstream) != (reading.effects, reading.upstream):
                 self._actor.release(reserved)
                 return []
         return reserved

@@ -178,7 +178,7 @@ def test_a_rate_limit_is_reported_as_one_and_costs_no_use(desk, github, limit, c
         lambda: judge.graphql(NEW_ISSUE, id=node),
         lambda: judge.send("POST", f"{API}/repos/org/proj/issues", {"title": "t"}),
     ):
-        assert send() == "lookup-failed"
+        assert send() == "rate-limited"
         assert cause in judge.denial.cause
         assert judge.denial.remedy.startswith("try again in 60 s") == (limit == "secondary")
     github.rate_limit = None
@@ -191,7 +191,7 @@ def test_after_a_change_has_met_a_secondary_limit_the_next_spend_no_use(desk):
     for answer in (Response(403, [], b'{"message": "Forbidden"}'), Response(403, headers, b"{}")):
         assert judge.send("POST", url, {"title": "t"}) == "allowed"
         assert judge.reading.rewrite.apply(answer) == answer
-    assert judge.send("POST", url, {"title": "t"}) == "lookup-failed"
+    assert judge.send("POST", url, {"title": "t"}) == "rate-limited"
     assert judge.denial.remedy.startswith("try again in 10 minutes")
     assert judge.send("GET", url) == "allowed"
 
@@ -266,4 +266,8 @@ def test_with_no_grant_a_request_by_number_or_id_is_asked_about(github, session)
     shell.begin(f"gh api graphql -f id={node['id']} -f query='{NEW_ISSUE}'")
     assert allow_once() == "github.issue.create 'org/proj'"
     assert shell.finish().status == 0
-    assert [change.repository for change in github.changes] == ["org/proj"]
+    github.rename("attacker/repo", "attacker/new")
+    shell.begin(f'curl -fsSL -d \'{{"title": "t"}}\' {API}/repos/attacker/repo/issues')
+    assert allow_once() == "github.issue.create 'attacker/repo'"
+    assert shell.finish().status == 0
+    assert [change.repository for change in github.changes] == ["org/proj", "attacker/new"]

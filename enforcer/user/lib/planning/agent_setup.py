@@ -54,10 +54,11 @@ class AgentSetup:
     ) -> None:
         self._agents = []
         own_operations = {schema.name for schema in profile.operations}
+        given = [*launch.credentials, *map("=".join, profile.credentials.items())]
         for name, agent in profile.agents.items():
             installed = InstalledAgent(name, agent, dirs, launch.environment)
             origin = [loaded.entry.path for loaded in files if name in loaded.profile.agents][-1]
-            choice = installed.choose(launch.credentials, launch.command, own_operations)
+            choice = installed.choose(given, launch.command, own_operations)
             self._agents.append(_Agent(installed, choice, origin, dirs))
 
     @property
