@@ -205,6 +205,9 @@ def test_a_search_opens_its_results_and_other_pages_only_by_grant(user, api):
         ({"open": [{"ref_id": "elsewhere.example/turn0search3"}]}, ANY_PAGE),
         ({"open": [{"ref_id": "turn0search3.elsewhere.example"}]}, ANY_PAGE),
         ({"click": [{"ref_id": "turn0search3", "id": 0}]}, ANY_PAGE),
+        ({"open": [elsewhere]}, f"model.fetch {elsewhere}"),
+        ({"click": ["turn0search3|0"]}, ANY_PAGE),
+        (f"open|{elsewhere}", ANY_PAGE),
     ]
     commands = [*passing, *(each for each, _ in refused)]
     requests = [(FINDING, {"commands": each}) for each in commands]
@@ -245,6 +248,7 @@ def test_what_cannot_be_read_or_is_no_model_call_is_refused(user, api):
     causes += ["/v1/files", "/batches", "'plugins'", "two spellings", "1000 grants", "ok"]
     assert all(cause in answer for cause, answer in zip(causes, answers, strict=True)), answers
     assert [seen.path for seen in api.started] == ["/responses"]
+    assert answers[causes.index("/v1/files")].endswith("which sends no key or login")
 
 
 def test_a_websocket_is_told_to_use_post(user, api):

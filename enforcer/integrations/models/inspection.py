@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from enforcer.authority.denials import Denial
+from enforcer.authority.kinds.web import join_url
 from enforcer.authority.operations import Effect
 from enforcer.authority.selections import as_flag
 from enforcer.integrations.common import refusals
@@ -30,7 +31,9 @@ class ModelInspector:
             self.allowlists |= dict.fromkeys(api.operations, allowlist.load(api))
 
     async def inspect(self, call: HttpCall, reading: Reading) -> Reading:
-        """Any other reading is returned as it is. Raises Unreadable."""
+        """Any other reading keeps its effects. Raises Unreadable."""
+        if reading.effects[0].operation == "http":
+            return reading._replace(refuse=partial(self._refuse_as_http, call))
         if (allowed := self.allowlists.get(reading.effects[0].operation)) is None:
             return reading
         request = call.request
@@ -55,6 +58,14 @@ class ModelInspector:
             refuse=partial(_refuse, effects, call.granted),
             standing=reading.standing and not extra,
         )
+
+    def _refuse_as_http(self, call: HttpCall, denial: Denial, index: int) -> Response:
+        request = call.request
+        origin = join_url(request.scheme, request.host, request.port, "/")
+        is_provider = any(api.startswith(origin) for api in call.granted.destinations(*self._apis))
+        if is_provider and denial.selection:
+            denial = denial._replace(remedy=f"{denial.remedy}, which sends no key or login")
+        return refusals.as_text(denial)
 
 
 def _refuse(effects: list[Effect], granted: GrantIndex, denial: Denial, index: int) -> Response:

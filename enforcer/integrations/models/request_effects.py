@@ -164,7 +164,7 @@ class _Walk:
                 self._address("model.fetch", text)
         elif shape == "server":
             self._address("model.mcp", text)
-        elif shape == "page":
+        elif shape in ("page", "command", "link"):
             self._page(text)
         elif shape == "model":
             self._model(text)
