@@ -1,3 +1,6 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from tests.agents.models import Provider
@@ -6,7 +9,10 @@ from tests.support.servers import CertificateAuthority
 
 @pytest.fixture(scope="session")
 def providers_ca(session_workspace):
-    return CertificateAuthority(session_workspace, "providers")
+    """Each module that borrows this fixture gets its own authority, and so needs its own file."""
+    directory = Path(tempfile.mkdtemp(dir=session_workspace))
+    directory.chmod(0o755)
+    return CertificateAuthority(directory, "providers")
 
 
 @pytest.fixture
