@@ -50,8 +50,9 @@ class Session:
         self.process.stdin.flush()
 
     def finish(self):
-        match = self.output.expect(rb"(.*?)<([0-9]+)>\n")
-        return Done(int(match[2]), match[1].decode())
+        # A pattern that began with `.*?` would take quadratic time until the status comes.
+        match = self.output.expect(rb"<([0-9]+)>\n")
+        return Done(int(match[1]), match.string[match.pos : match.start()].decode())
 
     def do(self, script):
         self.begin(script)

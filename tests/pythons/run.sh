@@ -18,10 +18,11 @@ TESTS="
     tests/gateway/readers/test_git.py
     tests/files/test_grant_expiry.py
     tests/mcp_gateway/test_pins.py
+    tests/rootless/test_both_modes.py
     tests/rootless/test_doctor.py
     tests/pythons/test_https.py
     tests/pythons/installs.py"
-ROOTLESS="tests/kernel/test_smoke.py tests/rootless/test_both_modes.py"
+ROOTLESS="tests/kernel/test_smoke.py tests/gateway/readers/test_git.py tests/mcp_gateway/test_pins.py"
 
 OLD_BUILD=$(conda_python old python=3.11.0)
 FREE_THREADED=$(conda_python free-threaded python-freethreading=3.14)
