@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,18 @@ for name, trusted in json.loads(sys.argv[1]).items():
     except OSError as error:
         statuses[name] = getattr(error, "code", str(error))
 print(json.dumps(statuses))
+"""
+OWN_CLIENT = """
+import os, sys
+from enforcer.user.cli import https
+file = sys.argv[1]
+for variables in ({}, {"SSL_CERT_FILE": file}, {"SSL_CERT_DIR": os.path.dirname(file)}):
+    os.environ.update(variables)
+    try:
+        https.handler()
+    except Exception as error:
+        print(error)
+    os.environ.pop("SSL_CERT_FILE", None)
 """
 # What programs there read when no variable tells them otherwise.
 FEDORA = {
@@ -85,6 +98,24 @@ def test_the_gateway_and_the_run_find_the_roots(user, workspace, public, api, na
         statuses, said = fetch(user, api, DEFAULTS[name])
     assert (statuses, said) == ({200}, "")
     assert len(api.seen) == len(DEFAULTS[name]) + 1
+
+
+def test_no_root_comes_from_a_run_or_from_a_comment(user, workspace, public, api):
+    bundle = user.write(
+        user.home / "certs/all.pem", CertificateAuthority(workspace).path.read_text()
+    )
+    with bundle.open("a") as file:
+        file.write(textwrap.indent(public.path.read_text(), "# "))
+    with laid_out({"/etc/ssl/certs/ca-certificates.crt": bundle}, b"", workspace):
+        assert fetch(user, api, {})[0] == {502}
+        user.run(["sed", "-i", "s/^# //", bundle], f"write {bundle.parent}/")
+        refused = user.run("curl https://api.example/", GRANT)
+        assert f"enforcer trust {bundle}" in refused.stderr
+        asked = user.bare([sys.executable, "-c", OWN_CLIENT, bundle])
+        assert asked.stdout.count(f"enforcer trust {bundle.parent}") == 3, asked.stderr
+        assert not api.started
+        user.enforcer("trust", bundle)
+        assert fetch(user, api, {})[0] == {200}
 
 
 def test_an_empty_bundle_is_passed_over_and_java_gets_a_store(user, workspace, public):
