@@ -12,7 +12,7 @@ from tests.support.git_backend import answer, git, make_repository
 from tests.support.servers import HttpServer, Reply
 
 PAT = "madeupmadeupmadeupmadeupmadeupmadeupmadeupmadeup0000"
-HOSTS = ("dev.azure.com", "acme.visualstudio.com")
+HOSTS = ("dev.azure.com", "acme.visualstudio.com", "vs-ssh.visualstudio.com")
 NEW = "dev.azure.com/acme/%C3%A9quipe%20web/_git/shop"
 OLD = "acme.visualstudio.com/%C3%A9quipe%20web/_git/shop"
 SPELLINGS = {
@@ -96,11 +96,25 @@ def test_each_spelling_has_one_form(text, expected):
         "a%E2%80%AE",
         "%20a",
         "a%",
+        "%73hop",
+        "a%2Bb",
     ],
 )
 def test_a_name_that_servers_could_read_differently_is_no_repository(path):
     with pytest.raises(Malformed):
         remote(f"dev.azure.com/acme/{path}/_git/shop")
+
+
+def test_a_wildcard_does_not_end_within_an_escape():
+    kind, name = KINDS["remote"], remote("git.example/sprint 24")
+    for holds in (kind.covers, kind.includes):
+        assert not holds(remote("git.example/*2024"), name)
+        assert holds(remote("git.example/* 24"), name)
+
+
+def test_a_host_cannot_pose_as_the_user():
+    with pytest.raises(Malformed, match="before '@'"):
+        remote("https://github.com@git.example/github.com/shop")
 
 
 @pytest.mark.parametrize("login", [PAT, "me:secret", "github.com", ""])
@@ -125,7 +139,10 @@ def test_every_address_clones_and_pushes_only_its_repository(user, azure):
 
 def test_a_missing_grant_and_a_missing_login_are_named(user, azure):
     script = f"git ls-remote https://{NEW}; git ls-remote https://{OLD}"
-    shown = run(user, azure, script, f"git.fetch {NEW}", token="")
+    # In lower case, the Kelvin sign is a k.
+    script += "; git ls-remote https://vs-ssh.visualstudio.com/v3/%E2%84%AA/web/shop"
+    grants = f"git.fetch {NEW}", "git.fetch k.visualstudio.com/web/_git/shop"
+    shown = run(user, azure, script, *grants, token="")
     assert "wants a login, and this run has none for it" in shown
     assert f"--grant 'git.fetch {OLD}'" in shown
     assert [seen.headers["host"] for seen in azure.started] == ["dev.azure.com"]
