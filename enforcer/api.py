@@ -24,7 +24,7 @@ from enforcer.config.operations import OperationSchema, to_operations
 from enforcer.config.workflow import WorkflowSection
 from enforcer.errors import EnforcerError
 from enforcer.inside import monitor_client, previews
-from enforcer.integrations.registry import all_schemas
+from enforcer.integrations.registry import agent_operations, all_schemas
 from enforcer.protocol import sandbox
 from enforcer.protocol.plan import Offer
 from enforcer.text import printable
@@ -70,7 +70,7 @@ class Guard:
             schemas = all_schemas(own)
             known = to_operations(schemas)
             section = WorkflowSection.model_validate(workflow or {})
-            workflows = tuple(from_profile(section, "Guard()", known, ()))
+            workflows = tuple(from_profile(section, "Guard()", known, agent_operations(own)))
         except Malformed as error:
             raise ValueError(str(error)) from error
         origin = _origin()

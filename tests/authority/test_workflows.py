@@ -4,8 +4,10 @@ import pytest
 
 from enforcer.authority.kinds.base import Malformed
 from enforcer.config.workflow import WorkflowSection
+from enforcer.integrations.registry import agent_operations
 from enforcer.user.lib.planning.workflows import from_profile, from_skill
 from tests.authority.support import OPERATIONS, PROJECT, Desk
+from tests.authority.test_bundles import own_operation
 
 SKILL = """\
 ---
@@ -28,7 +30,7 @@ def load(tmp_path):
         (tmp_path / "SKILL.md").write_bytes(
             content if isinstance(content, bytes) else content.encode()
         )
-        return from_skill(".", str(tmp_path), OPERATIONS, ())
+        return from_skill(".", str(tmp_path), OPERATIONS, agent_operations())
 
     return load
 
@@ -47,6 +49,11 @@ def test_a_skill_narrows_and_orders_and_grants_nothing(load):
     assert desk.do("github.issue.create", "org/proj") == "allowed"
     desk.grant("anthropic.model https://model.example")
     assert desk.do("anthropic.model", "https://model.example/") == "allowed"
+
+
+def test_an_agents_name_that_a_profile_has_redefined_must_be_listed():
+    left_out = set(agent_operations()) - set(agent_operations([own_operation("bedrock.model")]))
+    assert left_out == {"bedrock.model"}
 
 
 def test_a_second_workflow_cannot_loosen_the_first():

@@ -11,7 +11,7 @@ from enforcer.authority.sources import Source, Witness
 from enforcer.authority.state import State
 from enforcer.config.operations import to_operations
 from enforcer.config.workflow import WorkflowSection
-from enforcer.integrations.registry import all_schemas
+from enforcer.integrations.registry import agent_operations, all_schemas
 from enforcer.journal import keys, store
 from enforcer.journal.verify import verify
 from enforcer.protocol.messages import Check
@@ -130,7 +130,7 @@ def steered(state, uid=1000):
     """A workflow, a selector, approvals, a delegate and a server, through the real ledger."""
     journal = start(state, uid, "claude")
     steps = WorkflowSection(order=["github.issue.create -> github.issue.comment"])
-    workflows = tuple(from_profile(steps, f"{PROJECT}/ci.toml", OPERATIONS, ()))
+    workflows = tuple(from_profile(steps, f"{PROJECT}/ci.toml", OPERATIONS, agent_operations()))
     origin = Origin(PROJECT, "/home/user")
     ledger = Ledger(
         State(OPERATIONS, origin, workflows=workflows), Recorder(journal, lambda pid: None)
