@@ -52,7 +52,6 @@ INTEGRATIONS = (
 )
 
 LOADED_ON_FIRST_USE = tuple(name for each in INTEGRATIONS for name in each.lazy_modules)
-AGENT_OPERATIONS = tuple(name for each in INTEGRATIONS for name in each.agent_operations)
 MODEL_APIS = tuple(each.model_api for each in INTEGRATIONS if each.model_api)
 ACCOUNT_FINDERS = {each.name: each.find_account for each in INTEGRATIONS if each.find_account}
 CONVERSATION_FORMATS = {
@@ -98,6 +97,12 @@ def of_profiles(schemas: Iterable[OperationSchema]) -> list[OperationSchema]:
     # A shipped schema keeps its very list of fields, even where `_without` has copied it.
     shipped = {id(schema.fields) for schema in _shipped()}
     return [schema for schema in schemas if id(schema.fields) not in shipped]
+
+
+def agent_operations(profile_schemas: Iterable[OperationSchema] = ()) -> list[str]:
+    """What an agent needs for its model, less any name that a profile has given another meaning."""
+    taken = {schema.name for schema in profile_schemas if schema not in _shipped()}
+    return [name for each in INTEGRATIONS for name in each.agent_operations if name not in taken]
 
 
 def _without(schema: OperationSchema, names: set[str]) -> OperationSchema:

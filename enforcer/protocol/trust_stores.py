@@ -32,7 +32,8 @@ NO_ROOTS = (
     "this system has no bundle of root certificates, so the gateway trusts no server; "
     "install the package ca-certificates, or pass --upstream-ca FILE"
 )
-_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----")
+# Only base64, so that a certificate that is commented out does not count.
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----([\w+/=\s]+)-----END CERTIFICATE-----")
 
 
 class Bundle(NamedTuple):

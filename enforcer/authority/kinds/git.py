@@ -17,7 +17,9 @@ _SSH = re.compile(r"ssh://(?:[^@/]+@)?([^/:]+)(?::[0-9]+)?/(.*)|[\w.-]+@([^/:]+)
 _SEGMENT = re.compile(r"(?!\.+$)[A-Za-z0-9_.~+*-]+")
 # Azure DevOps allows more in a name. None of it may be a delimiter to any server.
 _DECODED_SEGMENT = re.compile(r"(?![. ]+$)(?! )[A-Za-z0-9_.~+*()!^` \x80-\U0010ffff-]+(?<! )")
-_USER = re.compile(r"[A-Za-z0-9_-]{1,19}")  # anything longer could be a token
+_USER = re.compile(r"[A-Za-z0-9_-]+")
+_LONGEST_USER = 19  # anything longer could be a token
+_ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
 # What git forbids in a ref, except the wildcard and the backslash of `\,`.
 _NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?\[]|\\(?!,)|\.\.|^$")
 
@@ -50,7 +52,9 @@ class Remote(Name):
         return f"{site}/{path.removesuffix('.git')}"
 
     def covers(self, pattern: str, value: str) -> bool:
-        return site_of(pattern) == site_of(value) and super().covers(pattern, value)
+        # Decoded, or `*2024` would cover `sprint%2024`.
+        is_same_site = site_of(pattern) == site_of(value)
+        return is_same_site and super().covers(unquote(pattern), unquote(value))
 
     def includes(self, wide: str, narrow: str) -> bool:
         return site_of(wide) == site_of(narrow) and super().includes(wide, narrow)
@@ -139,16 +143,18 @@ def _parse(text: str) -> tuple[str, str]:
 def _without_user(authority: str, path: str) -> str:
     """Azure's clone URLs begin with the organisation's name, and Bitbucket's with the user's."""
     user, at, host = authority.rpartition("@")
-    if at and not (_USER.fullmatch(user) or user.lower() == path.partition("/")[0].lower()):
+    is_public = len(user) <= _LONGEST_USER or user.lower() == path.partition("/")[0].lower()
+    if at and not (is_public and _USER.fullmatch(user)):
         raise Malformed("leave out the part before '@', which may be a login; use --credential")
     return host
 
 
 def _decoded(segment: str) -> str:
-    name = unquote(segment, errors="surrogateescape")
-    if name.count("*") != segment.count("*"):
-        raise Malformed("a repository's name holds no '*'")
-    return name
+    """An API that takes a name in its body decodes nothing, so `%73hop` is not `shop` there."""
+    for escape in _ESCAPE.findall(segment):
+        if _SEGMENT.fullmatch(f"a{unquote(escape)}"):
+            raise Malformed(f"{quoted(escape)} stands for a character that needs no encoding")
+    return unquote(segment, errors="surrogateescape")
 
 
 def _is_name(name: str) -> bool:

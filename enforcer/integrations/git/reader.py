@@ -66,6 +66,8 @@ class GitReader(Reader):
             remote = KINDS["remote"].pattern(f"https://{call.site}/{match[1]}", NOWHERE)
         except Malformed:
             return None
+        if site_of(remote) != call.site:  # the request would go to another host than the grant's
+            return None
         scope = call.scope_of(call.site)
         if match[3]:
             repository = lfs.Repository(remote, scope, call.url.removesuffix(match[3]))

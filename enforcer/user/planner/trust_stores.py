@@ -21,6 +21,7 @@ from enforcer.protocol.trust_stores import (
 )
 from enforcer.text import quoted
 from enforcer.user.lib.planning.provenance import trusted_file
+from enforcer.user.lib.planning.trusted_roots import trusted_bundle
 
 _SYSTEM_JAVA_STORES = (
     "/etc/ssl/certs/java/cacerts",
@@ -103,7 +104,7 @@ def read_upstream_ca(path: str) -> str:
 
 def _places_of_bundle() -> list[str]:
     """The system's bundle or, if that lies outside /etc, the links to it that lie inside."""
-    if not (bundle := system_bundle()):
+    if not (bundle := trusted_bundle()):
         return []
     if real := _in_etc(bundle.path):
         return [real]

@@ -15,7 +15,7 @@ from enforcer.config.mcp_operations import with_operations
 from enforcer.config.operations import OperationSchema, to_operations
 from enforcer.config.profile import Profile, merge
 from enforcer.errors import EnforcerError
-from enforcer.integrations.registry import all_schemas
+from enforcer.integrations.registry import agent_operations, all_schemas
 from enforcer.policy.ceiling import Ceiling
 from enforcer.protocol.plan import Launch, Offer, Plan, Watched
 from enforcer.protocol.view_paths import shows, within_any
@@ -270,14 +270,15 @@ def workflows(
 ) -> list[Workflow]:
     """Each is enforced separately, so that a later one can never loosen an earlier one."""
     shipped = (loaded.profile for loaded in files if loaded.entry.source == "shipped")
-    agent_operations = [schema.name for profile in shipped for schema in profile.operations]
+    unlisted = [schema.name for profile in shipped for schema in profile.operations]
+    unlisted += agent_operations(each for loaded in files for each in loaded.profile.operations)
     found = []
     for loaded in files:
         found += workflow.from_profile(
-            loaded.profile.workflow, loaded.entry.path, operations, agent_operations
+            loaded.profile.workflow, loaded.entry.path, operations, unlisted
         )
     for skill in skills:
-        found += workflow.from_skill(skill, cwd, operations, agent_operations)
+        found += workflow.from_skill(skill, cwd, operations, unlisted)
     return found
 
 

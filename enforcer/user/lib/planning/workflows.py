@@ -14,7 +14,6 @@ from enforcer.authority.sources import Source, Witness
 from enforcer.authority.workflows import Workflow
 from enforcer.config.files import read_start
 from enforcer.config.workflow import MAX_STEPS, WorkflowSection
-from enforcer.integrations.registry import AGENT_OPERATIONS
 from enforcer.text import printable, quoted
 from enforcer.user.lib.planning.provenance import trusted_file
 
@@ -35,7 +34,7 @@ def from_profile(
     known: Mapping[str, Operation],
     agent_operations: Collection[str],
 ) -> list[Workflow]:
-    """`agent_operations` are those that a shipped profile describes for its agent's own use."""
+    """`agent_operations` are those that enforcer itself describes for an agent's own use."""
     try:
         return _compile(section, "profile", path, known, agent_operations)
     except Malformed as error:
@@ -128,7 +127,7 @@ def _compile(
             for name in _matching_operations(word.strip(), known)
         }
         # These need no listing, since a Skill cannot know which agent will follow it.
-        listed |= {*agent_operations, *AGENT_OPERATIONS, *_SETUP_OPERATIONS} & known.keys()
+        listed |= {*agent_operations, *_SETUP_OPERATIONS} & known.keys()
         listed = listed.union(*(known[name].members for name in listed))
         listed |= {step.operation for name in listed if (step := known[name].follow_up)}
         allowed = tuple(sorted(listed.union(*(known[name].brings for name in listed))))
