@@ -101,7 +101,7 @@ def test_only_the_users_own_processes_are_described():
 def test_a_broker_speaks_only_for_its_own_sandbox(journal):
     ledger, verdicts = ledger_with(journal, "mail.send ann"), []
     nobody_asked = SimpleNamespace(hold=lambda *_: False)
-    dispatcher = Dispatcher(SimpleNamespace(ledger=ledger), nobody_asked, None, None, None)
+    dispatcher = Dispatcher(SimpleNamespace(ledger=ledger), nobody_asked, None, None, None, None)
 
     def ask(sandbox, **more):
         check = Check(id=1, effects=[MAIL], **more).model_dump()
