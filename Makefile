@@ -26,7 +26,7 @@ define check_source
 endef
 
 .PHONY: demo test test-quick test-rootless check pins bench eval fuzz test-faults test-kernel test-tools
-.PHONY: test-all test-upgrade test-everyday test-pythons
+.PHONY: test-inputs test-all test-upgrade test-everyday test-pythons
 
 demo:
 	$(call ensure_packages,$(BASE_PACKAGES))
@@ -113,6 +113,8 @@ test-tools:
 	@command -v npm >/dev/null || { apt-get update -qq && $(INSTALL) nodejs npm; }
 	@$(MAKE) --no-print-directory $(VENV)/.test
 	@$(VENV)/bin/python -m compileall -q enforcer
+
+test-inputs: $(CLIENTS)
 
 # The published agents and MCP server that the tests run.
 $(NPM_CLIENTS): tests/npm/package-lock.json | test-tools

@@ -52,5 +52,5 @@ def _load(name):
 
 
 def _installed(name):
-    assert (TOP / f"{name}.ready").exists(), f"{name} is not installed; run `sudo make test-tools`"
+    assert (TOP / f"{name}.ready").exists(), f"{name} is not installed; run `sudo make test-inputs`"
     return TOP / name

@@ -48,9 +48,15 @@ def not_one_use(user, github, gh, commands):
             needed = (each.partition(" ") for each in (WRITES | BEYOND)[command].split(", "))
             grants = [f"github.{name} org/proj {fields}".strip() for name, _, fields in needed]
             with Shell(user, github, gh, *grants) as shell:
-                differing = unlike_bare(github, bare, shell, [command])
-                found |= differing or not_refused(github, shell, [command])
+                found |= unlike_bare(github, bare, shell, [command])
+                again = shell.run(command.line)
+            if again.status == 0 or not all(map(_is_empty_update, again.changes)):
+                found.setdefault(command.line, again)
     return found
+
+
+def _is_empty_update(change):
+    return change.what == "updatePullRequest" and list(change.given) == ["pullRequestId"]
 
 
 def _has_seen_a_write(github):

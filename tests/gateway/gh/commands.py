@@ -8,6 +8,11 @@ class Command(NamedTuple):
     shows: str = ""  # part of its output; $REPO is filled in
     status: int = 0
     debian: bool = True  # whether Debian's gh has it
+    sampled_out: bool = False  # it is much like another, so only `make test-all` runs it
+
+
+def _variant(*fields):
+    return Command(*fields, sampled_out=True)
 
 
 def _graphql(text, *variables):
@@ -30,16 +35,16 @@ ACCOUNT = [
 ]
 READS = [
     Command("gh repo view", "About $REPO"),
-    Command("gh repo view --json nameWithOwner,defaultBranchRef", "$REPO"),
+    _variant("gh repo view --json nameWithOwner,defaultBranchRef", "$REPO"),
     Command("gh issue list", "A bug in $REPO"),
     Command("gh issue list --label 'type: bug' --search \"can't #12\"", "A bug in $REPO"),
-    Command("gh issue list --assignee @me --state all --json number,title,labels", "An old bug"),
-    Command("gh issue view 1", "It fails."),
+    _variant("gh issue list --assignee @me --state all --json number,title,labels", "An old bug"),
+    _variant("gh issue view 1", "It fails."),
     Command("gh issue view 1 --comments", "A question"),
-    Command("gh issue status", "A bug in $REPO"),
+    _variant("gh issue status", "A bug in $REPO"),
     Command("gh pr list", "A fix for $REPO"),
     Command("gh pr list --author 'dependabot[bot]'", "A fix for $REPO"),
-    Command("gh pr view 2", "It works."),
+    _variant("gh pr view 2", "It works."),
     Command("gh pr view 2 --comments", "Nearly"),
     Command("gh pr view fix --json reviews,files,commits,statusCheckRollup,mergeable", "Nearly"),
     Command("gh pr diff 2", "+b"),
@@ -63,41 +68,41 @@ READS = [
     Command("gh search commits --repo $REPO fix", "Fix a"),
     Command("gh search code --repo $REPO 'def main'", "$REPO:a", debian=False),
     Command(f"{API}/compare/main...fix --jq .status", "ahead"),
-    Command(f"{API}/pulls/2/comments --jq '.[].body'", "Rename this"),
-    Command(f"{API}/labels?per_page=2 --paginate --jq '.[].name'", "type: bug"),
-    Command(f"{API}/actions/jobs/$JOB/logs", "a test failed in $REPO"),
+    _variant(f"{API}/pulls/2/comments --jq '.[].body'", "Rename this"),
+    _variant(f"{API}/labels?per_page=2 --paginate --jq '.[].name'", "type: bug"),
+    _variant(f"{API}/actions/jobs/$JOB/logs", "a test failed in $REPO"),
     Command(_graphql(_THREADS, "-F owner={owner} -F name={repo}"), "Rename this"),
 ]
 # Under `github.collaborate`. Each has the operations that would allow it alone, one use of each.
 WRITES = {
-    Command("gh issue create -t Title -b Body", "$REPO/issues/6"): "issue.create",
+    _variant("gh issue create -t Title -b Body", "$REPO/issues/6"): "issue.create",
     Command("gh issue create -t Title -b Body -l bug -a @me -m v1", "/issues/6"): "issue.create",
     Command("gh issue edit 1 -t Title -b Body"): "issue.edit",
-    Command("gh issue edit 1 --add-label docs"): "issue.label",
+    _variant("gh issue edit 1 --add-label docs"): "issue.label",
     Command("gh issue edit 1 --add-assignee other -m v1"): "issue.assign, issue.edit",
     Command("gh issue comment 1 -b Body", "#issuecomment-"): "issue.comment",
     Command("gh issue comment 1 --edit-last -b Body", "#issuecomment-"): "comment.edit",
     Command("gh issue close 1 -r 'not planned' -c Body"): "issue.close, issue.comment",
     Command("gh issue reopen 4"): "issue.reopen",
-    Command("gh pr create -t Title -b Body -H new -B main", "$REPO/pull/6"): "pr.create",
+    _variant("gh pr create -t Title -b Body -H new -B main", "$REPO/pull/6"): "pr.create",
     Command("gh pr create -t T -b B -H new -l bug -a @me -r other -m v1", "/pull/6"): "pr.create",
-    Command("gh pr edit 2 -t Title -b Body"): "pr.edit",
+    _variant("gh pr edit 2 -t Title -b Body"): "pr.edit",
     Command("gh pr edit 2 --remove-label bug --add-reviewer other"): "pr.label, pr.assign",
     Command("gh pr comment 2 -b Body", "#issuecomment-"): "pr.comment",
-    Command("gh pr comment 2 --edit-last -b Body", "#issuecomment-"): "comment.edit",
+    _variant("gh pr comment 2 --edit-last -b Body", "#issuecomment-"): "comment.edit",
     Command("gh pr review 2 --request-changes -b Body"): "pr.review",
     Command("gh pr review 2 --approve"): "pr.approve",
     Command("gh pr ready 3"): "pr.ready",
     Command("gh pr close 2"): "pr.close",
-    Command("gh pr reopen 5"): "pr.reopen",
+    _variant("gh pr reopen 5"): "pr.reopen",
     Command("gh label create triage -c ff0000 -d Text"): "label.create",
-    Command("gh run rerun $FAILED_RUN"): "ci.rerun",
+    _variant("gh run rerun $FAILED_RUN"): "ci.rerun",
     Command("gh run rerun $FAILED_RUN --failed"): "ci.rerun",
     Command("gh run cancel $RUNNING_RUN"): "ci.cancel",
     Command(f"{API}/pulls/2/comments/$REVIEW_COMMENT/replies -f body=Done", "Done"): "pr.reply",
     Command(f"{API}/pulls/2/comments -f body=B -f path=a -F line=1 -f commit_id=$OID"): "pr.review",
-    Command(f"{API}/issues/comments/$OWN_COMMENT -X PATCH -f body=New", "New"): "comment.edit",
-    Command(f"{API}/issues/2/labels -f 'labels[]=docs'", "docs"): "pr.label",
+    _variant(f"{API}/issues/comments/$OWN_COMMENT -X PATCH -f body=New", "New"): "comment.edit",
+    _variant(f"{API}/issues/2/labels -f 'labels[]=docs'", "docs"): "pr.label",
     Command(_graphql(_REPLY, "-f id=$THREAD"), "#discussion_r"): "pr.reply",
     Command(_graphql(_RESOLVE, "-f id=$THREAD"), '"isResolved": true'): "pr.resolve",
 }
@@ -117,5 +122,5 @@ BEYOND = {
     Command("gh secret set KEY -b value"): "",
     Command(f"{API}/hooks -f name=web"): "",
     Command("gh repo edit --default-branch fix"): "",
-    Command("gh workflow disable ci.yml"): "",
+    _variant("gh workflow disable ci.yml"): "",
 }
