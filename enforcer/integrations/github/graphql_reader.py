@@ -113,7 +113,7 @@ class GraphQLReader:
         if not matching:
             field = quoted((unlisted_field or node_type or root.name)[:80])
             raise undescribed(f"no GitHub operation reads {field}, which may leave the repository")
-        return [schema for schema in matching if not schema.mutations] or matching
+        return [each for each in matching if each.standing or not each.mutations] or matching
 
 
 def _is_generated(request: Request, document: Mapping[str, Any]) -> bool:

@@ -56,6 +56,17 @@ def test_an_issues_grant_does_not_reach_a_pull_request_by_the_path_that_they_sha
         assert judge.send("PATCH", f"{PROJ}/issues/{number}", {"state": "closed"}) == verdict
 
 
+def test_the_empty_update_that_gh_adds_costs_no_use(desk, hub):
+    judge, pull = desk("github.pr.label org/proj"), hub.first("PullRequest")["id"]
+    assert mutate(judge, "updatePullRequest", pullRequestId=pull) == "allowed"
+    assert mutate(judge, "addLabelsToLabelable", labelableId=pull, labelIds=["LA_1"]) == "allowed"
+    assert mutate(judge, "updatePullRequest", pullRequestId=pull) == "allowed"
+    for more in ({"title": "t"}, {"body": ""}, {"labelIds": []}, {"milestoneId": None}):
+        assert mutate(judge, "updatePullRequest", pullRequestId=pull, **more) != "allowed"
+    reader = desk("github.read org/proj")
+    assert mutate(reader, "updatePullRequest", pullRequestId=pull) == "not-granted"
+
+
 def test_a_review_is_not_an_approval(desk, hub):
     judge, pull = desk("github.pr.review org/proj uses=any"), hub.first("PullRequest")["id"]
     review = hub.first("PullRequestReview")["id"]
