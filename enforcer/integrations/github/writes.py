@@ -71,15 +71,12 @@ async def _of_its_type(site: Site, repository: str, matches: list[_Match]) -> li
     if not typed:
         return matches
     actual: str | None = typed[0][0].request.type
-    if _may_look_up(site, repository):
+    granted = site.call.granted.destinations(LOOKUP, *(route.schema.name for route, _ in typed))
+    if any(KINDS["repository"].covers(pattern, repository) for pattern in granted):
         if not re.fullmatch(r"[0-9]{1,18}", number := typed[0][1]["number"]):
             return [match for match in matches if match not in typed]
         actual = await site.type_of(repository, number)
     return [(route, found) for route, found in matches if route.request.type in (None, actual)]
-
-
-def _may_look_up(site: Site, repository: str) -> bool:
-    return bool(site.call.granted.covering(Effect(LOOKUP, {"repository": repository})))
 
 
 def _share(route: Route, found: dict[str, Any], given: Given) -> list[Effect]:
@@ -94,7 +91,7 @@ async def _whole(
     if subject is None:
         return [await route.effect(site.call, found, MAX_BODY)]
     field = SUBJECT_FIELDS.get(subject)
-    if not _may_look_up(site, repository):
+    if not site.is_granted(LOOKUP, repository):
         wanted = f"{route.schema.name} {repository}"
         denial = allowed_by(wanted, "not-granted", "you have allowed nothing in that repository")
         raise Ungranted(denial, Effect(LOOKUP, {"repository": repository}), wanted)
