@@ -32,9 +32,14 @@ def delegate(
             return source
         state, grant = grants.register(state, _narrowed(source, selection, child, now))
         delegated.append(grant)
+        beside = _implied_with(state, source, now)
         # Each comes from the parent's own, so that one which was revoked does not come back.
         for implied in grants.implied(state, grant):
-            source = _source_grant(state, parent, implied, now)
+            own = beside.get(implied.operation)
+            if own and own.depth > 0 and not leases.field_outside(state, own, implied):
+                source = own
+            else:
+                source = _source_grant(state, parent, implied, now)
             if not isinstance(source, Denial):
                 below = _narrowed(source, implied._replace(ttl=selection.ttl), child, now)
                 if implied.operation in state.operations[grant.operation].members:
@@ -43,6 +48,21 @@ def delegate(
                 state, below = grants.register(state, below._replace(parent=grant.id))
                 delegated.append(below)
     return state, delegated
+
+
+def _implied_with(state: State, source: Grant, now: float) -> dict[str, Grant]:
+    """By operation, what came with this grant. Another may end sooner, or have its own budget."""
+    above = state.grants[source.parent] if source.parent else None
+    # A bundle's member, and a selector's value, rely on what came with the grant above them.
+    roots = [above, source] if above and above.holder == source.holder else [source]
+    return {
+        below.operation: below
+        for root in roots
+        for below in map(state.grants.__getitem__, state.children.get(root.id, ()))
+        if (below.parent, below.holder) == (root.id, root.holder) and not state.ending(below, now)
+        if below.operation in state.operations[root.operation].brings
+        or (root is source and below.operation in state.operations[root.operation].members)
+    }
 
 
 def _source_grant(state: State, holder: str, wanted: Selection, now: float) -> Grant | Denial:

@@ -142,3 +142,13 @@ def test_a_profile_keeps_a_name_that_was_shipped_later_and_no_bundle_grants_it()
         all_schemas([own_operation("github.pr.merge")])
     with pytest.raises(Malformed, match="no members"):
         all_schemas([own_operation("forge.all", members=["github.pr.merge"])])
+
+
+def test_a_delegated_grant_brings_what_came_with_it_and_spends_no_other_grant():
+    desk = Desk("github.issue.close org/proj", "github.lookup org/proj ttl=5s", f"{BUNDLE} uses=2")
+    desk.end("g2")  # the look-up that the first one brought
+    assert hand_on(desk, f"{BUNDLE} uses=1") == "allowed"
+    desk.now = 5
+    assert desk.do("github.lookup", "org/proj", holder="d1") == "allowed"
+    assert close(desk, holder="d1") == "allowed"
+    assert [close(desk) for _ in range(3)] == ["allowed", "allowed", "budget-spent"]
