@@ -1,4 +1,4 @@
-"""Chooses the operations that describe one change. Only the checker allows them."""
+"""Chooses the operations that describe one request. Only the checker allows them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple

@@ -12,6 +12,7 @@ from enforcer.integrations.common.json_body import json_object
 from enforcer.integrations.common.patterns import to_effect
 from enforcer.integrations.common.reader import undescribed, unreadable
 from enforcer.integrations.github import graphql, next_grant, search
+from enforcer.integrations.github.choosing import cheapest
 from enforcer.integrations.github.mutations import MutationReader, results_of
 from enforcer.integrations.github.site import LOOKUP, MAX_BODY, READ, Site, path_in
 from enforcer.protocol.http import Reading, Request, Ungranted, Unreadable
@@ -94,10 +95,8 @@ class GraphQLReader:
         else:
             schemas = self._describing(root)
             targets = [(schemas, name) for name in await _repositories_of(site, root)]
-        return [
-            site.call.granted.best([to_effect(s, {s.fields[0].name: name}) for s in schemas])
-            for schemas, name in targets
-        ]
+        choices = ([[to_effect(s, {s.fields[0].name: n})] for s in each] for each, n in targets)
+        return [cheapest(site.call.granted, readings)[0] for readings in choices]
 
     def _describing(self, root: graphql.Root, node_type: str = "") -> list[OperationSchema]:
         """The operations that include all that this root selects."""

@@ -74,10 +74,11 @@ class MutationReader:
 def _without_blanks(given: Given, mutations: list[MutationSchema]) -> dict[str, Any]:
     """Clients send null or [] for what they leave alone. In an update, though, those erase."""
     erasing = {key for each in mutations if each.partial for key in each.input}
+    blanks: list[object] = [None] if erasing else [None, []]
     return {
         key: value
         for key, value in given.items()
-        if key != "clientMutationId" and (key in erasing or value not in (None, []))
+        if key != "clientMutationId" and (key in erasing or value not in blanks)
     }
 
 

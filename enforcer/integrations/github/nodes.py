@@ -11,7 +11,8 @@ MERGE = "github.pr.merge"
 _STEER_A_MERGE = ("github.pr.approve", "github.pr.retarget")
 _AUTO_MERGE = """query($owner: String!, $name: String!, $number: Int!) {
   repository(owner: $owner, name: $name) {
-    pullRequest(number: $number) { autoMergeRequest { enabledAt } } } }"""
+    pullRequest(number: $number) { own: autoMergeRequest { enabledAt } %s } } }"""
+_OF_STACK = "stack: autoMergeRequest(includeStack: true) { enabledAt }"
 
 
 async def require_own(site: Site, node_id: object) -> None:
@@ -34,11 +35,20 @@ async def with_merges(site: Site, effects: Sequence[Effect]) -> list[Effect]:
     merges = []
     for effect in effects:
         if effect.operation in _STEER_A_MERGE and site.call.granted.covering(effect):
-            repository, number = effect.fields["repository"], effect.fields["number"]
-            owner, name = repository.split("/")[-2:]
-            answer = await site.query(_AUTO_MERGE, owner=owner, name=name, number=int(number))
-            if get_nested(answer, "data", "repository", "pullRequest") != {
-                "autoMergeRequest": None
-            }:
+            # A profile's operation of that name may have other fields.
+            repository, number = effect.fields.get("repository"), effect.fields.get("number", "")
+            if repository and number.isdecimal() and await _merges_itself(site, repository, number):
                 merges.append(Effect(MERGE, {"repository": repository, "number": number}))
     return [*effects, *merges]
+
+
+async def _merges_itself(site: Site, repository: str, number: str) -> bool:
+    """True unless GitHub says that auto-merge is on neither for it nor for its stack."""
+    owner, name = repository.split("/")[-2:]
+    named = {"owner": owner, "name": name, "number": int(number)}
+    answer = await site.query(_AUTO_MERGE % _OF_STACK, **named)
+    if "includeStack" in str(get_nested(answer, "errors")):  # this server has no stacks
+        answer = await site.query(_AUTO_MERGE % "", **named)
+    found = get_nested(answer, "data", "repository", "pullRequest")
+    is_off = found in ({"own": None, "stack": None}, {"own": None})
+    return not is_off or bool(get_nested(answer, "errors"))

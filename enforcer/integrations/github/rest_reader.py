@@ -11,6 +11,7 @@ from enforcer.integrations.common import refusals, results
 from enforcer.integrations.common.patterns import Route, effects_of, to_effect
 from enforcer.integrations.common.reader import GrantIndex, undescribed, unreadable
 from enforcer.integrations.github import answers, search, writes
+from enforcer.integrations.github.choosing import cheapest
 from enforcer.integrations.github.downloads import Downloads
 from enforcer.integrations.github.renames import Renames
 from enforcer.integrations.github.site import LOOKUP, MAX_BODY, READ, Site
@@ -32,6 +33,7 @@ class RestReader:
         self._schemas = schemas
         self._downloads = downloads
         self._renames = renames
+        self._general = {READ, *(name for each in schemas.values() for name in each.brings)}
         self._routes = [
             Route(schema, request, request.url.partition("}")[2])
             for schema in schemas.values()
@@ -113,7 +115,10 @@ class RestReader:
             candidates = [pair for pair in candidates if pair[0].request.type in (None, actual)]
         if not candidates:
             raise undescribed(f"no GitHub operation describes {call.summary}")
-        return call.granted.best([effect for _, effect in candidates])
+        effects = [effect for _, effect in candidates]
+        # A profile's own operation goes first, since a selector or a workflow may wait for it.
+        own = [e for e in effects if e.operation not in self._general and call.granted.covering(e)]
+        return cheapest(call.granted, [[effect] for effect in own or effects])[0]
 
     def _may_look_up(self, granted: GrantIndex, effects: list[Effect]) -> bool:
         """Whether GitHub may be asked about the repository that these effects share."""

@@ -2,6 +2,7 @@
 
 import pytest
 
+from enforcer.config.operations import OperationSchema
 from tests.gateway.readers.conftest import Desk
 
 pytestmark = pytest.mark.slow
@@ -17,7 +18,7 @@ def hub(published_github):
 
 @pytest.fixture
 def desk(hub):
-    return lambda *selections: Desk(selections, (), hub.respond)
+    return lambda *selections, schemas=(): Desk(selections, schemas, hub.respond)
 
 
 def needed(judge):
@@ -44,6 +45,8 @@ def test_one_request_that_changes_several_things_needs_each_operation(desk, hub)
         assert mutate(judge, "updateIssue", id=issue, title="t", **more) == "not-granted"
     for more in ({"projectIds": ["P_1"]}, {"stateInput": {"value": "CLOSED"}}, {"state": "GONE"}):
         assert mutate(desk(ALL), "updateIssue", id=issue, title="t", **more) == "unknown-effect"
+    assert mutate(desk(ALL), "updateIssue", id=issue, title="t", projectIds=[]) == "unknown-effect"
+    assert desk(ALL).send("PATCH", f"{PROJ}/pulls/2", {"maintainer_can_modify": True}) != "allowed"
     for body in ({"title": "t", "state": "CLOSED"}, {"title": "t", "Labels": []}):
         assert desk(ALL).send("PATCH", f"{PROJ}/issues/1", body) == "unknown-effect"
     assert desk(ALL).send("PATCH", f"{PROJ}/issues/1?state=closed", change) == "unknown-effect"
@@ -95,6 +98,9 @@ def test_while_auto_merge_is_on_an_approval_or_a_new_base_needs_the_merge_grant(
     hub.first("PullRequest")["autoMergeRequest"] = {"enabledAt": "2020-01-01T00:00:00Z"}
     assert verdicts() == {"not-granted"}
     assert verdicts("github.pr.merge org/proj number=2") == {"allowed"}
+    pull = hub.first("PullRequest")
+    pull["stackAutoMergeRequest"] = pull.pop("autoMergeRequest")
+    assert verdicts() == {"not-granted"}
 
 
 def test_a_thread_belongs_to_its_pull_request_and_no_second_id_leads_elsewhere(desk, hub):
@@ -159,3 +165,31 @@ def test_a_branch_is_deleted_only_by_name(desk):
         ("tags/fix/a", "unknown-effect"),
     ):
         assert judge.send("DELETE", f"{PROJ}/git/refs/{ref}") == verdict
+
+
+def own_operation(name, **more):
+    fields = [{"name": "repository", "kind": "repository"}]
+    table = {"name": name, "reader": "github", "brings": ["github.lookup"], "fields": fields}
+    return [OperationSchema.model_validate(table | more)]
+
+
+def test_a_profiles_own_approval_need_not_have_a_number(desk):
+    route = {"method": "POST", "url": "/repos/{repository}/pulls/*/reviews", "json": {"event": "*"}}
+    schemas = own_operation("github.pr.approve", requests=[route])
+    judge = desk("github.pr.approve org/proj", schemas=schemas)
+    assert judge.send("POST", f"{PROJ}/pulls/2/reviews", {"event": "APPROVE"}) == "allowed"
+
+
+def test_a_profiles_own_read_is_the_one_that_selectors_and_workflows_see(desk):
+    schemas = own_operation("plan.list", requests=[{"url": "/repos/{repository}/milestones"}])
+    for selection in ("plan.list org/proj", "github.lookup org/proj"):
+        judge = desk(selection, schemas=schemas)
+        assert judge.send("GET", f"{PROJ}/milestones") == "allowed"
+        assert judge.reading.effects[0].operation == selection.split()[0]
+
+
+def test_a_read_that_a_grant_brings_spends_no_use_of_another(desk):
+    judge = desk("github.read org/proj uses=1", ALL)
+    query = '{ repository(owner: "org", name: "proj") { issue(number: 1) { body } } }'
+    assert judge.graphql(query) == judge.send("GET", f"{PROJ}/actions/workflows") == "allowed"
+    assert [judge.send("GET", PROJ) for _ in range(2)] == ["allowed", "budget-spent"]

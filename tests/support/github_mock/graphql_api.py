@@ -87,6 +87,8 @@ class GraphQLApi:
             value = next((ref for ref in refs if ref["name"] == wanted), None)
         elif name in ("nodes", "edges") and source.get("_is_unbounded"):
             raise GraphQLError("You must provide a `first` or `last` value of at most 100.")
+        elif name == "autoMergeRequest" and arguments.get("includeStack"):
+            value = source.get("stackAutoMergeRequest")
         elif name == "closed":
             value = source.get("state") != "OPEN"
         else:
