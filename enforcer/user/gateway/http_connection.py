@@ -62,6 +62,7 @@ class _HttpConnection:
         self._watcher = DisconnectWatcher(client.peer, streams.departed)
         self._upstream: Upstream | None = None
         self._looking_up = asyncio.Lock()  # they share the one connection
+        self._read_under = actor.live_grants  # the grants by which the latest reading was made
 
     async def serve(self) -> None:
         try:
@@ -251,7 +252,7 @@ class _HttpConnection:
     async def _read(self, request: Request, body: HeldBody) -> Reading:
         """By the live grants or, where none is about this site, by all, so as to say why not."""
         live, ever = self._actor.live_grants, self._actor.grants
-        read = self._context.interpreter.read
+        read, self._read_under = self._context.interpreter.read, live
         if len(live) == len(ever) or self._context.site(self._site.hosts[0], self._site.port, live):
             own_indexes = partial(self._context.planner.own_indexes, self._actor.pid)
             return await read(request, body, self._look_up, live, own_indexes)
@@ -259,10 +260,11 @@ class _HttpConnection:
 
     async def _reserve(self, request: Request, body: HeldBody, reading: Reading) -> list[Permit]:
         """The verdict may wait minutes for the user. Empty if the reading is outdated by then."""
-        grants, asked = self._actor.live_grants, time.monotonic()
+        asked = time.monotonic()
         reserved = await self._actor.check("reserve", reading.effects, leads_to=reading.leads_to)
         with self._actor.preparing(reserved):
-            if self._actor.live_grants is grants:
+            # A grant can also have come during the reading, which the client can draw out.
+            if self._actor.live_grants is self._read_under:
                 return reserved
             if self._client.peer.ended and time.monotonic() - asked > _PROMPT_SECONDS:
                 self._client.peer.abort()
