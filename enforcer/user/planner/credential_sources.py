@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from enforcer.config.credentials import LOGIN, SOURCE
+from enforcer.config.files import resolve_links
 from enforcer.errors import EnforcerError
 from enforcer.integrations.registry import Scopes
 from enforcer.kernel.files import open_unlinked
 from enforcer.paths import is_within
 from enforcer.text import quoted
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs
-from enforcer.user.lib.planning.provenance import trusted_file
+from enforcer.user.lib.planning.provenance import reporting_os_errors, trusted_file
 from enforcer.user.planner import host_logins
 
 MAX_LENGTH = 16 * 1024
@@ -50,8 +51,21 @@ class SourceReader(NamedTuple):
             secret = checked(os.fsencode(self.environment[where]), scope)
             return Found(secret, f"${where}", variable=where)
         where = self.dirs.home + where[1:] if where.startswith("~/") else where
-        file = trusted_file(os.path.join(self.dirs.cwd, where))
+        file = trusted_file(path := os.path.join(self.dirs.cwd, where))
+        self._require_no_link_of_a_project(path)
         return Found(checked(_read(file, self.forbidden), scope), quoted(file), files=[file])
+
+    def _require_no_link_of_a_project(self, path: str) -> None:
+        """With one, a clone would choose which of the user's files is sent."""
+        projects = [each for each in (self.dirs.untrusted_root, self.run_project) if each]
+        with reporting_os_errors():
+            resolved = resolve_links(path)
+        for link in resolved.links:
+            if any(is_within(link, project) for project in projects):
+                raise EnforcerError(
+                    f"the project's link {quoted(link)} cannot choose a credential; if you mean "
+                    f"{quoted(resolved.real)}, name that"
+                )
 
     def _login(self, scope: str) -> Found:
         if (site := self.scopes.site(scope)) is None:

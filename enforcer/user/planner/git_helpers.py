@@ -21,6 +21,7 @@ from enforcer.user.lib.planning.user_system import HelperSystem
 
 _FOR_HELPERS = ("credential.", "http.", "user.")
 _PATH = re.compile(r"""(?<![^\s=<(])(?:"((?:~|\$HOME)?/[^"]+)"|((?:~|\$HOME)?/[^\s'";|&)<>]+))""")
+_HAS_PATH = re.compile(r"[^:/]/[^/.]")
 _MAX_SCRIPT = 64 * 1024
 # With one of these as its password, the user's name is the token.
 _NO_PASSWORD = ("", "x-oauth-basic")
@@ -52,6 +53,19 @@ def find_login(system: HelperSystem, sources: Sources, site: str) -> HostLogin |
         user, password = "", user
     files += [*sources.files, f"{system.environment['HOME']}/.netrc"]
     return HostLogin(password, "git's credential helper", user, files=tuple(files))
+
+
+def has_login_by_path(sources: Sources, site: str) -> bool:
+    """Whether git could choose another login by a repository's path."""
+    return any(
+        _is_for(each, site) and (_HAS_PATH.search(each.key) or _uses_paths(each))
+        for each in sources.everything
+    )
+
+
+def _uses_paths(setting: Setting) -> bool:
+    is_off = setting.value.lower() in ("false", "no", "off", "0")
+    return setting.key.endswith(".usehttppath") and not is_off
 
 
 def has_conditional_login(sources: Sources, site: str) -> bool:
@@ -89,6 +103,7 @@ def _checked_files(system: HelperSystem, helper: str) -> list[str]:
         program = system.program(os.path.join("/", name) if "/" in name else name)
         if (script := peek(program, _MAX_SCRIPT)).startswith("#!"):
             paths += [program, *_paths_in(script, environment)]
+    system.require_no_planted_link(paths)
     present = [path for path in dict.fromkeys(paths) if os.path.isabs(path) and _is_kept(path)]
     for path in filter(system.is_the_projects, present):
         raise EnforcerError(f"git's credential helper uses {quoted(path)}, which is the project's")

@@ -40,6 +40,11 @@ def find(
         sources = Sources(dirs, variables, ())
         if git_helpers.has_conditional_login(sources, site):
             notices.append(f"git's credential settings under includeIf do not count for {site}")
+        if git_helpers.has_login_by_path(sources, site):
+            notices.append(
+                f"git's credential settings for single paths do not count for {site}; "
+                "give such a login with env:VARIABLE or file:PATH"
+            )
         return git_helpers.find_login(system, sources, site)
 
     clients: list[Callable[[], HostLogin | None]] = [

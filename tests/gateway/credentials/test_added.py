@@ -14,6 +14,7 @@ from tests.gateway.credentials.support import (
     basic,
     log_in_with_gh,
     logins,
+    set_helper,
 )
 
 GH = "gh api repos/org/proj"
@@ -60,6 +61,15 @@ def test_the_request_that_wants_a_login_goes_on_after_a_yes_or_a_command(user, f
         run.finish()
         assert logins(forge)[-2:] == [None, basic("x-access-token", "made-up-later")]
     assert [record["answer"] for record in run.journal("answered")] == ["run", "granted"]
+
+
+def test_no_helper_is_started_whose_files_the_run_could_change_meanwhile(user):
+    lib = user.write(user.home / "tools/lib", "touch ~/ran; echo username=me; echo password=x\n")
+    set_helper(user, str(user.write(user.home / "helper", f"#!/bin/sh\n. {lib}\n", 0o755)))
+    with closing(Session(user, "write ~/tools/")) as run:
+        refused = user.enforcer("credential", run.id, "github=login")
+    assert f"still going may write '{lib}'" in refused.stderr
+    assert not (user.home / "ran").exists()
 
 
 @pytest.mark.needs_service("root and other users cannot reach a rootless run at all")

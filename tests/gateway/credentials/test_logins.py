@@ -25,6 +25,7 @@ def test_the_logins_of_gh_and_git_are_sent_and_their_files_are_hidden(user, forg
     hosts = log_in_with_gh(user)
     store = user.write(user.outside / "my logins", "https://me:p%C3%A4ss%3Aword%201@git.example\n")
     set_helper(user, f"store --file '{store}'")
+    user.bare("git config --global credential.https://git.example/work.username work")
     script = f"{API}; {GIT}; {OTHER_GIT}; env; cat {hosts} '{store}'"
     shown = f"read {hosts}", f"read {user.outside}/"
     # The variable names no host, and gh does not know git.example.
@@ -32,6 +33,7 @@ def test_the_logins_of_gh_and_git_are_sent_and_their_files_are_hidden(user, forg
     ran = run_with_login(user, forge, script, *shown, names=("github", "git.example"), env=env)
     sent = [f"Bearer {TOKEN}", basic("x-access-token", TOKEN), basic("me", "päss:word 1")]
     assert logins(forge) == sent, ran.stderr
+    assert "settings for single paths do not count for git.example" in ran.stderr
     seen = ran.stdout + ran.stderr + json.dumps(user.journal())
     assert not any(secret in seen for secret in (TOKEN, "word%201", sent[1], sent[2]))
 
@@ -73,6 +75,15 @@ def test_a_profile_takes_a_login_once_trusted_and_does_without_a_missing_one(use
     assert "no credential 'git.example': found no login of yours" in ran.stderr
     user.run(API, *GRANTS, flags=[*flags, "--credential", "github=none"])
     assert logins(forge) == [f"Bearer {TOKEN}", None]
+
+
+def test_a_projects_link_cannot_choose_the_file_that_is_sent(user, forge):
+    token = user.write(user.outside / "token", TOKEN)
+    user.bare(f"ln -s {token} token; ln -s {token} ~/token")
+    for source in ("token", "~/token"):
+        ran = user.run(API, *GRANTS, flags=[*forge.flags, "--credential", f"github=file:{source}"])
+        assert (f"if you mean '{token}', name that" in ran.stderr) == (source == "token")
+    assert logins(forge) == [f"Bearer {TOKEN}"]
 
 
 def test_a_secret_that_is_written_in_a_profile_is_refused_unquoted():

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from enforcer.kernel import landlock, process
 from enforcer.paths import lineage
 from enforcer.seccomp import filters
-from enforcer.user.lib.writelog import lookup
+from enforcer.user.lib.writelog import lookup, store
 
 TIMEOUT_SECONDS = 20
 HELPER_SECONDS = 5
@@ -96,7 +96,8 @@ def run_helper(
 
 
 def _readable(checked: Collection[str], projects: Collection[str]) -> list[str]:
-    exposed = {*lookup.current().places(), *projects}
+    # The state holds runs' caches, histories and journals, to which a run's link could lead.
+    exposed = {*lookup.current().places(), *projects, *store.states()}
     return [*_all_but(exposed), sys.prefix, sys.base_prefix, *map(os.path.realpath, checked)]
 
 

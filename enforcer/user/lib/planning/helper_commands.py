@@ -18,12 +18,12 @@ from enforcer.errors import EnforcerError
 from enforcer.protocol.gateway import SHORTEST_SECRET
 from enforcer.text import quoted
 from enforcer.user.lib.planning.provenance import reporting_os_errors
-from enforcer.user.lib.planning.user_system import HelperSystem
-from enforcer.user.lib.writelog import lookup
+from enforcer.user.lib.planning.user_system import HelperSystem, require_closed
 
 TIMEOUT_SECONDS = 45
 _MAX_SCRIPT_BYTES = 64 * 1024
 _NOT_FOUND = 127
+_ELF = "\x7fELF"
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 _PATH_IN_SCRIPT = re.compile(r"""(?:~|\$\w+|\$\{\w+\})?"?/[^\s"'`;|&()<>]+""")
 
@@ -43,14 +43,15 @@ def run(
             for path in (*settings, *_named_files(line, system.environment)):
                 if system.is_the_projects(path):
                     raise EnforcerError(f"{quoted(path)} is in the project; move it out")
-                if lookup.current().is_open(os.path.realpath(path)):
-                    raise EnforcerError(
-                        f"a run that is still going may write {quoted(path)}; narrow its grant"
-                    )
+                require_closed(path)
                 if os.path.isfile(path) and os.access(path, os.X_OK):
                     system.program(path)
                 elif os.path.lexists(path):
                     system.require_trusted([path])
+            for path in _named_files(line, system.environment):
+                if (text := peek(path, _MAX_SCRIPT_BYTES))[:4] != _ELF:
+                    system.require_no_planted_link(_paths_in(text, system.environment))
+            system.require_no_planted_link(_paths_in(line, system.environment))
             command = [system.system_program("sh"), "-c", line]
             environment = system.environment | {"TMPDIR": scratch}
             output = system.run(command, environment, seconds=TIMEOUT_SECONDS)
@@ -79,26 +80,37 @@ def has_program(name: str, variables: Mapping[str, str], projects: Iterable[str 
     return bool(shutil.which(name, path=HelperSystem(variables, projects).environment["PATH"]))
 
 
-def secret_files(line: str, variables: Mapping[str, str], secrets: Collection[str]) -> set[str]:
+def secret_files(
+    line: str, variables: Mapping[str, str], secrets: Collection[str] | None
+) -> set[str]:
     """The user's own files that the command names, less the programs that a run may need too.
 
-    Any file that holds a secret counts, also if only a script among those names it.
+    Any file that holds a secret counts, also if only a script among those names it. With None
+    for `secrets`, as when the command has failed, any file of the user's may hold one.
     """
     searched = {os.path.realpath(entry) for entry in variables.get("PATH", "").split(":")}
-    known = [secret for secret in secrets if len(secret) >= SHORTEST_SECRET]
+    known = [secret for secret in secrets or () if len(secret) >= SHORTEST_SECRET]
     found = set()
     for path in _named_files(line, variables):
-        text = peek(path, _MAX_SCRIPT_BYTES)
-        is_program = os.path.realpath(os.path.dirname(path)) in searched or text[:4] == "\x7fELF"
-        with contextlib.suppress(OSError):
-            if os.stat(path).st_uid == os.getuid() and not is_program:
-                found.add(path)
-        words = (word.replace('"', "") for word in _PATH_IN_SCRIPT.findall(text))
-        for each in {path, *(_expanded(word, variables) for word in words)}:
-            content = peek(each, _MAX_SCRIPT_BYTES) if os.path.isabs(each) else ""
-            if any(secret in content for secret in known):
+        for each in {path, *_paths_in(peek(path, _MAX_SCRIPT_BYTES), variables)}:
+            text = peek(each, _MAX_SCRIPT_BYTES)
+            is_program = os.path.realpath(os.path.dirname(each)) in searched or text[:4] == _ELF
+            is_suspect = (each == path or secrets is None) and not is_program and _is_own(each)
+            if is_suspect or any(secret in text for secret in known):
                 found.add(each)
     return found
+
+
+def _is_own(path: str) -> bool:
+    try:
+        return os.path.isfile(path) and os.stat(path).st_uid == os.getuid()
+    except OSError:
+        return False
+
+
+def _paths_in(script: str, variables: Mapping[str, str]) -> list[str]:
+    words = (word.replace('"', "") for word in _PATH_IN_SCRIPT.findall(script))
+    return [*filter(os.path.isabs, (_expanded(word, variables) for word in words))]
 
 
 def _named_files(line: str, variables: Mapping[str, str]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from enforcer.config.files import Resolution, read_start, resolve_links
 from enforcer.errors import EnforcerError
 from enforcer.paths import SYSTEM_PATH, is_within, lineage
+from enforcer.protocol.view_paths import KERNEL_TREES, within_any
 from enforcer.text import quoted
 from enforcer.user.lib.planning import confined_client
 from enforcer.user.lib.planning.program_code import (
@@ -19,7 +20,7 @@ from enforcer.user.lib.planning.program_code import (
     is_javascript,
     planted_program,
 )
-from enforcer.user.lib.planning.provenance import trusted_file
+from enforcer.user.lib.planning.provenance import planted_below, planted_link, trusted_file
 from enforcer.user.lib.writelog import lookup
 
 MAX_SETTINGS_BYTES = 1 << 20
@@ -78,6 +79,16 @@ class HelperSystem(System):
     def __init__(self, environment: Mapping[str, str], projects: Iterable[str | None]) -> None:
         super().__init__(rf"(?!(?:{_NOT_FOR_HELPERS})$).+", environment, projects)
 
+    def require_no_planted_link(self, paths: Iterable[str]) -> None:
+        """For what a helper's script names. The kernel judges a link only by where it leads."""
+        for path in paths:
+            if os.path.isabs(path) and not within_any(os.path.normpath(path), KERNEL_TREES):
+                resolved = resolve_links(path, ignore_errors=True)
+                if untrusted := planted_link(resolved, installs=True):
+                    raise untrusted
+                if not os.path.isdir(path):
+                    require_closed(path)
+
     def run(
         self,
         command: Sequence[str],
@@ -85,11 +96,24 @@ class HelperSystem(System):
         given: str = "",
         seconds: float = confined_client.HELPER_SECONDS,
     ) -> str:
+        for file in sorted(filter(os.path.isfile, self._checked)):
+            require_closed(file)
+            # A script finds its modules beside itself.
+            directory = os.path.dirname(os.path.realpath(file))
+            if link := planted_below(directory, deep=False, counts=os.path.islink):
+                raise link
         return os.fsdecode(
             confined_client.run_helper(
                 command, environment, self._checked, self._projects, given.encode(), seconds
             )
         )
+
+
+def require_closed(path: str) -> None:
+    """A run that is still going could change the path after it has been checked."""
+    resolved = resolve_links(path, ignore_errors=True)
+    if any(map(lookup.current().is_open, (*resolved.links, resolved.real))):
+        raise EnforcerError(f"a run that is still going may write {quoted(path)}; narrow its grant")
 
 
 def _program(
