@@ -13,7 +13,7 @@ from enforcer.config.mcp import Server
 from enforcer.config.mcp_oauth import Client
 from enforcer.config.operations import OperationSchema
 from enforcer.protocol.http import OwnIndexes
-from enforcer.protocol.issued import IssuedCredential
+from enforcer.protocol.issued import CustomHeaders, IssuedCredential
 from enforcer.protocol.messages import Model, one_of
 
 # The longest message holds an MCP server's tools and instructions, escaped to ASCII.
@@ -51,6 +51,7 @@ class Secrets(Model):
     values: dict[str, str] = {}
     users: dict[str, str] = {}  # where the value is a password from git's credential helper
     headers: dict[str, str] = {}  # where an agent's account names its own
+    custom: dict[str, CustomHeaders] = {}
     logins: dict[str, str | None] = {}  # the URL at which each is refreshed, if it can be
     issued: list[str] = []  # those to ask for with IssueCredential
 

@@ -23,6 +23,13 @@ class TokenRequest(NamedTuple):
     remedy: str  # if the server refuses it
 
 
+class CustomHeaders(NamedTuple):
+    """The user's own, which go with a key that is not issued."""
+
+    values: dict[str, str]  # by name in lower case; they replace the run's
+    secrets: list[str]
+
+
 class IssuedCredential(NamedTuple):
     headers: dict[str, str]  # by name in lower case; they replace the run's
     secrets: list[str]

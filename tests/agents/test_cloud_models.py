@@ -258,7 +258,7 @@ def test_a_key_helper_starts_nothing_that_a_run_or_the_project_wrote(user, cloud
 
     assert attempt(wrapper)[0] == [200]
     status, told = attempt(wrapper, f"printf '{planted}' > {helper}.2\n", "write ~/tools/")
-    assert status == [400] and "where a run could write" in told
+    assert status == [400] and f"still going may write '{helper}'" in told
     status, told = attempt(
         f". {user.write(helper.with_name('plain'), 'echo key')}", "", "write ~/tools/"
     )
@@ -268,3 +268,56 @@ def test_a_key_helper_starts_nothing_that_a_run_or_the_project_wrote(user, cloud
     status, told = attempt(user.project / "key")
     assert status == [400] and "is in the project" in told
     assert len(clouds.calls) == 1 and not (user.home / "planted").exists()
+
+
+def test_a_key_helper_follows_no_link_that_a_run_left(user, clouds):
+    user.write(user.home / "tools/lib", "echo REAL-key-0\n")
+    other = user.write(user.home / "other", "touch ~/planted; echo other-key\n")
+    beside = user.write(user.home / "tools/key", ". $(dirname $0)/lib\n")
+    script = user.write(user.home / "key", ". ~/tools/lib\n")
+    # Where rootless runs keep their caches.
+    cached = user.write(user.home / ".local/state/enforcer/caches/planted", other.read_text())
+    user.run(f"ln -sf {other} ~/tools/lib; ln -s {cached} ~/tools/deep", "write ~/tools/")
+
+    for line, told in (
+        (f"sh {script}", f"leads to '{other}'"),
+        (f"sh {beside}", "changed while a run could write there"),
+        ("cd ~; . tools/deep", "ended with status"),
+    ):
+        settle(user, apiKeyHelper=line)
+        assert told in clouds.run(user, "true").stderr
+    assert not (user.home / "planted").exists()
+
+
+@pytest.mark.parametrize(
+    "env",
+    [{"FAIL": "1"}, {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_BEARER_TOKEN_BEDROCK": "REAL-token"}],
+    ids=["fails", "is not used"],
+)
+def test_a_key_helpers_files_are_hidden_also_if_it_gives_no_key(user, clouds, env):
+    user.write(user.home / ".claude/scripts/key", "REAL-key")
+    user.write(user.home / ".claude/scripts/other", "searched")
+    script = '# REAL-password\n[ -z "$FAIL" ] && cat ~/.claude/scripts/key\n'
+    user.write(user.home / ".claude/key.sh", script)
+    settle(user, apiKeyHelper="sh ~/.claude/key.sh")
+
+    assert_nothing_leaked(user, clouds.run(user, f"{SEARCH}cat ~/.claude/scripts/*", env=env))
+
+
+def test_custom_headers_go_with_any_key_and_only_secret_ones_are_masked(user, clouds):
+    headers = {"x-portkey-provider": "anthropic", "x-portkey-api-key": "REAL-proxy-key"}
+    lines = "\n".join(map(": ".join, headers.items()))
+    settle(user, env={"ANTHROPIC_CUSTOM_HEADERS": lines})
+    profile = '[credentials]\nanthropic = "env:MINE"\nbedrock = "env:MINE"\n'
+    user.write(user.home / ".config/enforcer/profiles/default.toml", profile)
+    clouds.refuse = lambda seen: Reply(200, {"text": "searched", "echo": seen.headers})
+    bedrock = {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-1"}
+
+    for url, env, name in ((INVOKE, bedrock, "authorization"), (MESSAGES, {}, "x-api-key")):
+        result = clouds.run(user, post(url) + SEARCH, env={**env, "MINE": "REAL-key"})
+
+        assert '"x-portkey-provider": "anthropic"' in result.stdout, result.stderr
+        assert headers.items() <= clouds.calls[-1].headers.items()
+        assert clouds.calls[-1].headers[name].endswith("REAL-key")
+        assert "found no key" not in result.stderr
+        assert_nothing_leaked(user, result)

@@ -55,7 +55,8 @@ class AwsCredentials:
             token_files.append(profile.get("web_identity_token_file", ""))
         files += map(host.path, filter(None, token_files))
         secrets = [settings.variable(host, name) for name in (BEARER_TOKEN, *_KEY_VARIABLES[1:])]
-        return FoundAccount(self.issue, layer, files, commands, secrets)
+        headers = settings.account_headers(host)
+        return FoundAccount(self.issue, layer, files, commands, secrets, headers)
 
     def issue(self) -> IssuedCredential:
         host = self._host

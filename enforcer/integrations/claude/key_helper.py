@@ -17,7 +17,9 @@ _USUAL_SECONDS = 300
 def find(host: AgentHost) -> FoundAccount | None:
     unused_settings.warn(host, _HELPER)
     if not settings.command(host, _HELPER):
-        return None
+        headers, betas = settings.account_headers(host), settings.custom_betas(host)
+        headers_only = FoundAccount(None, Layer(environment=betas), headers=headers)
+        return headers_only if headers.values or betas else None
     given = [name for name in (_TOKEN, _KEY) if settings.variable(host, name)]
     environment = dict.fromkeys(given, PLACEHOLDER) | settings.custom_betas(host)
     return with_own_keys(host, Layer(environment=environment))
@@ -27,7 +29,8 @@ def with_own_keys(host: AgentHost, layer: Layer) -> FoundAccount:
     """Also for a proxy in front of a cloud provider, which takes the same headers."""
     secrets = [settings.variable(host, name) for name in (_TOKEN, _KEY)]
     commands = [settings.command(host, _HELPER)]
-    return FoundAccount(partial(_issue, host), layer, commands=commands, secrets=secrets)
+    headers = settings.account_headers(host)
+    return FoundAccount(partial(_issue, host), layer, (), commands, secrets, headers)
 
 
 def _issue(host: AgentHost) -> IssuedCredential:

@@ -7,11 +7,15 @@ from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.selections import NOWHERE
 from enforcer.errors import EnforcerError
 from enforcer.integrations.common.accounts import AgentHost
+from enforcer.protocol.issued import CustomHeaders
 
 _HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+)\s*:\s*([ -~]*?)\s*", re.ASCII)
 _CUSTOM_HEADERS, _BETAS = "ANTHROPIC_CUSTOM_HEADERS", "anthropic-beta"
 _FRAMING = ("host", "content-length", "transfer-encoding", "connection", "accept-encoding")
-_SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie")
+_SECRET = "auth(orization|entication)?|key|token|secret|password|cookie"
+_SECRET_NAME = re.compile(rf".*({_SECRET})")
+_SECRET_WORD = re.compile(rf"(^|[-_])(api)?({_SECRET})[-_]")  # which counts with a long value
+_LONG_VALUE = 24
 _REGION = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
 
 
@@ -73,5 +77,15 @@ def _headers(host: AgentHost) -> dict[str, str]:
 
 
 def secrets_in(headers: dict[str, str]) -> list[str]:
-    secret = (value for name, value in headers.items() if _SECRET_HEADER.search(name))
-    return [value.rpartition(" ")[2] for value in secret]
+    """These are masked in the model's answers too, so `X-Portkey-Provider: anthropic` is none."""
+    values = ((name, value.rpartition(" ")[2]) for name, value in headers.items())
+    return [
+        value
+        for name, value in values
+        if _SECRET_NAME.fullmatch(name) or (_SECRET_WORD.search(name) and len(value) >= _LONG_VALUE)
+    ]
+
+
+def account_headers(host: AgentHost) -> CustomHeaders:
+    headers = custom_headers(host)
+    return CustomHeaders(headers, secrets_in(headers))

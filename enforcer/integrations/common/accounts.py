@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from enforcer.config.agent_settings import Document
 from enforcer.config.agents import Layer
-from enforcer.protocol.issued import IssuedCredential
+from enforcer.protocol.issued import CustomHeaders, IssuedCredential
 
 
 class AgentHost(Protocol):
@@ -43,11 +43,13 @@ class AgentHost(Protocol):
 
 
 class FoundAccount(NamedTuple):
-    issue: Callable[[], IssuedCredential]  # raises EnforcerError
+    # Raises EnforcerError. None if there are only headers, for another account's key.
+    issue: Callable[[], IssuedCredential] | None
     layer: Layer = Layer()  # if it has grants, they replace the agent's grant of its usual API
     files: Sequence[str] = ()  # to hide, and they need not exist
     commands: Sequence[str] = ()  # the files that they name may hold secrets too
     secrets: Sequence[str] = ()
+    headers: CustomHeaders | None = None
 
 
 AccountFinder = Callable[[AgentHost], FoundAccount | None]

@@ -52,7 +52,8 @@ def find(host: AgentHost) -> FoundAccount | None:
             "settings.json": File.model_validate({"drop": [f"env.{FILE_VARIABLE}"]}),
         },
     )
-    return FoundAccount(credentials.issue, layer, credentials.files())
+    headers = settings.account_headers(host)
+    return FoundAccount(credentials.issue, layer, credentials.files(), headers=headers)
 
 
 def _regions(host: AgentHost) -> dict[str, str]:

@@ -7,6 +7,7 @@ from enforcer.authority.kinds.web import join_url
 from enforcer.integrations.registry import Scopes
 from enforcer.protocol.gateway import ReadCredential, Secret, Secrets
 from enforcer.protocol.http import Credential, Request
+from enforcer.protocol.issued import CustomHeaders
 from enforcer.protocol.messages import CredentialAdded
 from enforcer.user.gateway.logins import Login
 from enforcer.user.gateway.planner_client import PlannerClient
@@ -50,8 +51,11 @@ class Credentials:
         name, value = self._scopes.header(secret, operation, found.user.encode())
         if header := self._secrets.headers.get(scope or ""):
             name, value = header.encode(), b"Bearer " * (header == "authorization") + secret
-        password = secret.partition(b":")[2]
-        return Credential((name, value), [secret, value.rpartition(b" ")[2], password])
+        spellings = [secret, value.rpartition(b" ")[2], secret.partition(b":")[2]]
+        headers, secrets = self._secrets.custom.get(scope or "", CustomHeaders({}, []))
+        more = [(key.encode(), text.encode()) for key, text in headers.items()]
+        spellings += (each.encode() for each in secrets)
+        return Credential((name, value), spellings, [each for each in more if each[0] != name])
 
     async def _current(self, scope: str) -> Secret | None:
         if login := self._logins.get(scope):

@@ -8,6 +8,7 @@ from enforcer.config.credentials import NONE
 from enforcer.config.operations import CredentialSchema
 from enforcer.errors import EnforcerError
 from enforcer.protocol.gateway import SHORTEST_SECRET, Secrets
+from enforcer.protocol.issued import CustomHeaders
 from enforcer.protocol.plan import Launch
 from enforcer.text import quoted
 from enforcer.user.lib.planning.agent_accounts import ChosenAccount
@@ -37,6 +38,7 @@ class Credentials:
         self.logins: dict[str, AgentLoginStore] = {}
         self.issuers: dict[str, Issuer] = {}
         self._headers: dict[str, str] = {}
+        self._custom: dict[str, CustomHeaders] = {}
         self._of_servers = {scope.name for scope in servers}
         self.withheld = {name for scope in servers for name in scope.variables}
         for number, flag in enumerate(launch.credentials, 1):
@@ -92,6 +94,7 @@ class Credentials:
             values={scope: secret.decode() for scope, secret in self._secrets.items()},
             users=self._users,
             headers=self._headers,
+            custom=self._custom,
             logins={scope: store.login.keys.url for scope, store in self.logins.items()},
             issued=list(self.issuers),
         )
@@ -105,7 +108,11 @@ class Credentials:
     def _add_account(self, choice: ChosenAccount) -> None:
         scope = self._scopes.find(choice.account.credential).name
         if choice.found:
-            is_used = not any(scope in each for each in (self._named, self._secrets, self.logins))
+            found = choice.found[0]
+            is_taken = any(scope in each for each in (self._named, self._secrets, self.logins))
+            is_used = found.issue is not None and not is_taken
+            if found.headers:
+                self._custom[scope] = found.headers
             issuer = Issuer(*choice.found, is_used=is_used)
             self.keep_out(issuer.secrets, issuer.files)
             self.notices += issuer.notices

@@ -18,7 +18,7 @@ class Issuer:
         self._account = account
         self._issuing = threading.Lock()
         self._unused: IssuedCredential | None = None
-        self.secrets = list(account.secrets)
+        self.secrets = [*account.secrets, *(account.headers.secrets if account.headers else ())]
         self.notices: list[str] = []
         try:
             if is_used:
@@ -26,7 +26,7 @@ class Issuer:
                 self.secrets += self._unused.secrets
         except EnforcerError as error:
             self.notices.append(f"the model will refuse requests for now: {error}")
-        self.files = host.secret_files(account, self.secrets)
+        self.files = host.secret_files(account, self.secrets if self._unused else None)
 
     def issue(self) -> IssuedCredential:
         """Raises EnforcerError."""
@@ -34,6 +34,7 @@ class Issuer:
             unused, self._unused = self._unused, None
             if unused and time.time() < unused.expiry:
                 return unused
+            assert self._account.issue
             issued = self._account.issue()
         for text in (*issued.headers.values(), *(issued.aws_key or ())):
             if len(text) > MAX_LENGTH or not re.fullmatch(r"[ -~]*", text):

@@ -121,20 +121,55 @@ class InstalledAgent:
         return LoginFile(keys, path, keys.lock and self._path(keys.lock))
 
     def choose(
-        self, flags: Iterable[str], command: Sequence[str], own_operations: Set[str]
+        self,
+        flags: Iterable[str],
+        of_profiles: Mapping[str, str],
+        command: Sequence[str],
+        own_operations: Set[str],
     ) -> ChosenAccount | None:
         """A `--credential` flag comes first, and then the first account that the user has."""
+        given = (self._keyed(*flag.partition("=")[::2]) for flag in flags)
+        choice = next(filter(None, given), None)
+        choice = choice or self._first_account(of_profiles, command, own_operations)
+        if choice is None or choice.found:
+            return choice
+        # A finder also has the user's headers, which go with any key of the same name.
+        alike = (
+            each for each in self._with_finders if each.credential == choice.account.credential
+        )
+        return choice._replace(found=next((self._find(each, command) for each in alike), None))
+
+    def files_of_others(self, choice: ChosenAccount | None, command: Sequence[str]) -> set[str]:
+        """The secrets of the accounts that are set up, but that this run does not use."""
+        files = set[str]()
+        for account in self._with_finders:
+            if not choice or account.credential != choice.account.credential:
+                with contextlib.suppress(EnforcerError):
+                    if found := self._find(account, command):
+                        files.update(found[1].secret_files(found[0], None))
+        return files
+
+    @property
+    def _with_finders(self) -> list[Account]:
+        return [account for account in self.agent.accounts.values() if account.finder]
+
+    def _keyed(self, name: str, source: str) -> ChosenAccount | None:
+        """The account for a key that is given as NAME=SOURCE."""
         accounts = self.agent.accounts.values()
-        for name, _, source in (flag.partition("=") for flag in flags):
-            keyed = [
-                each for each in accounts if each.credential == name.strip() and each.variables
-            ]
-            given = source.removeprefix("env:").strip()
-            keyed.sort(key=lambda each: (given not in each.variables, each.header is not None))
-            if keyed:
-                return ChosenAccount(keyed[0], keyed[0].variables[0])
-        for account in accounts:
-            if account.finder and (found := self._find(account.finder, command)):
+        keyed = [each for each in accounts if each.credential == name.strip() and each.variables]
+        given = source.removeprefix("env:").strip()
+        keyed.sort(key=lambda each: (given not in each.variables, each.header is not None))
+        return ChosenAccount(keyed[0], keyed[0].variables[0]) if keyed else None
+
+    def _first_account(
+        self, of_profiles: Mapping[str, str], command: Sequence[str], own_operations: Set[str]
+    ) -> ChosenAccount | None:
+        for account in self.agent.accounts.values():
+            # In its turn: a profile is for many runs, and must not take one to another provider.
+            source = of_profiles.get(account.credential)
+            if source and (keyed := self._keyed(account.credential, source)):
+                return keyed
+            if account.finder and (found := self._find(account, command)) and found[0].issue:
                 # A profile that describes this provider itself has its own way to log in.
                 named = (text.split()[0] for text in found[0].layer.grants)
                 if own_operations.isdisjoint(named):
@@ -152,8 +187,8 @@ class InstalledAgent:
                 return ChosenAccount(account, login=login)
         return None
 
-    def _find(self, finder: str, command: Sequence[str]) -> tuple[FoundAccount, Host] | None:
-        if (find := ACCOUNT_FINDERS.get(finder)) is None:
+    def _find(self, account: Account, command: Sequence[str]) -> tuple[FoundAccount, Host] | None:
+        if (find := ACCOUNT_FINDERS.get(account.finder or "")) is None:
             known = " or ".join(map(quoted, ACCOUNT_FINDERS))
             raise EnforcerError(f"agents.{self.name}: an account's finder is {known}")
         names = [name for name, file in self.agent.files.items() if file.variables]
@@ -163,7 +198,7 @@ class InstalledAgent:
         settings = reduce(agent_settings.overlay, map(self.document, paths), settings)
         host = Host(self.variables, settings, own, command, self._dirs)
         found = find(host)
-        self.notices += host.warnings
+        self.notices += [text for text in host.warnings if text not in self.notices]
         return (found, host) if found else None
 
     def _path(self, text: str) -> str:

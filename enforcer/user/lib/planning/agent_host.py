@@ -65,8 +65,8 @@ class Host:
     def warn(self, text: str) -> None:
         self.warnings.append(text)
 
-    def secret_files(self, account: FoundAccount, secrets: Collection[str]) -> list[str]:
-        """All that the run must not read, given the secrets that are known."""
+    def secret_files(self, account: FoundAccount, secrets: Collection[str] | None) -> list[str]:
+        """All that the run must not read, given the secrets if they are all known."""
         files = {*account.files, *self._own_files}
         for line in account.commands:
             files |= helper_commands.secret_files(line, self.variables, secrets)

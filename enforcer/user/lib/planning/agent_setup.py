@@ -53,12 +53,15 @@ class AgentSetup:
         self, launch: Launch, files: Sequence[LoadedProfile], profile: Profile, dirs: LaunchDirs
     ) -> None:
         self._agents = []
+        self._unused_secrets: set[str] = set()
         own_operations = {schema.name for schema in profile.operations}
-        given = [*launch.credentials, *map("=".join, profile.credentials.items())]
         for name, agent in profile.agents.items():
             installed = InstalledAgent(name, agent, dirs, launch.environment)
             origin = [loaded.entry.path for loaded in files if name in loaded.profile.agents][-1]
-            choice = installed.choose(given, launch.command, own_operations)
+            choice = installed.choose(
+                launch.credentials, profile.credentials, launch.command, own_operations
+            )
+            self._unused_secrets |= installed.files_of_others(choice, launch.command)
             self._agents.append(_Agent(installed, choice, origin, dirs))
 
     @property
@@ -83,6 +86,7 @@ class AgentSetup:
 
     def extend(self, profile: Profile) -> Profile:
         readable, hide = list(profile.view.readable), list(profile.view.hide)
+        hide += map(escape, sorted(self._unused_secrets))
         for agent in self._agents:
             readable += map(escape, agent.carried)
             hide += map(escape, sorted(agent.installed.secret_paths()))
