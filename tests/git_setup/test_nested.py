@@ -12,6 +12,7 @@ def test_a_nested_repository_does_not_silently_lose_its_filter_or_hook(user):
         """git init -q; git init -q ~/origin; git -C ~/origin commit -q --allow-empty -m first
         git -c protocol.file.allow=always submodule -q add ~/origin libs/module
         git init -q near; git init -q far/down; git -C near config core.hooksPath ~/tools/hooks
+        git -C far/down config core.hooksPath ~/tools/hooks; ln -s loop loop
         for each in near libs/module far/down; do
             git -C $each config filter.${each#*/}.clean ~/tools/upper
             echo "*.up filter=${each#*/}" > $each/.gitattributes; echo a > $each/a.up
@@ -20,11 +21,12 @@ def test_a_nested_repository_does_not_silently_lose_its_filter_or_hook(user):
     work = """for each in near libs/module; do git -C $each add a.up; git -C $each show :a.up; done
         git -C near commit -q --allow-empty -m second && echo committed"""
 
-    ran = user.run(f"{work}; git -C far/down add a.up", "write ./")
+    ran = user.run(f"{work}; cd far/down; git add a.up; git commit -qm a", "write ./")
     assert ran.stdout == ""
     assert "--grant 'read ~/tools/upper'" in ran.stderr
     assert "--grant 'read ~/tools/hooks/'" in ran.stderr
     assert "if the run lacked the filter 'down', git left files unfiltered" in ran.stderr
+    assert "'far/down': if the run could not read the hook" in ran.stderr
 
     ran = user.run(work, "write ./", "read ~/tools/")
     assert ran.stdout == "A\nA\ncommitted\n"

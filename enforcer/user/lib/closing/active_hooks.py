@@ -7,7 +7,7 @@ import contextlib
 import os
 import re
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from enforcer.paths import is_within
 from enforcer.protocol.findings import Finding
@@ -38,40 +38,64 @@ _BUILD_FILES = {
     "just": ["justfile", "Justfile"],
 }
 _COMMENT = re.compile(r"(?m)^[ \t]*#(?!!).*")
+_HOME = re.compile(r"""(\$HOME|\$\{HOME\}|(?<![\w/.-])~)["']*(?=/)""")
 _EXPANSION = re.compile(r"""(\$\([^()]*\)|\$\{[^{}]*\}|\$\w+)["']*/""")
+_EXPANSION_END = re.compile(r"""[)}`]["']*/""")  # of one that is nested, or in backquotes
+_ESCAPED = re.compile(r"""(?<![^\s"'=])(?:[\w./-]{0,255}\\[^\w\n\0]){1,20}[\w./-]*""")
 _WORD = re.compile(r"""[^\s"'`;&|<>(){}\[\],=:$\0]+""")
 _QUOTED = re.compile(r"""["']([^"'\n\0]{1,255})["']""")
 _SCRIPT_ENDINGS = (".sh", ".bash", ".yml", ".yaml")
 _LFS_LINE = re.compile(r'#!.*|command -v git-lfs [^{]*\{.*exit 2; \}|git lfs [\w-]+ "\$@"|')
 
 
-def findings(
-    changes: RunChanges, policy: GuardPolicy, judged: Collection[str]
-) -> Iterator[Finding]:
-    """`judged` are protected files: their content was the user's, or a grant named them."""
-    paths = changes.paths.difference(judged)
-    for repository in changes.repositories if paths else ():
+def findings(changes: RunChanges, policy: GuardPolicy) -> Iterator[Finding]:
+    for repository in _checkouts(changes) if changes.paths else ():
         base = repository.base
-        if base == repository.own:
-            continue
-        inside = (path for path in paths if is_within(path, base) and "/.git/" not in path)
         hooks, is_told = _active(changes, policy, repository), False
         for hook in hooks:
             reason = f"your git's {os.path.basename(hook)} hook runs or obeys it"
-            for path in sorted(paths.intersection(_reached(changes, repository, hook))):
+            for path in sorted(set(_reached(changes, repository, hook, policy.home))):
                 original = policy.base + path.removeprefix(base)
-                if flagging.has_changed(changes, policy.base, path, [original]):
+                if flagging.is_altered(changes, policy.base, path, [original]):
                     is_told = True
                     yield Finding("flagged", path, reason, topic="run-by-hook")
+        inside = (path for path in changes.paths if _is_in_work_tree(path, base))
         changed = (path for path in inside if flagging.has_changed(changes, policy.base, path, ()))
         if hooks and not is_told and any(changed):
             yield from (Finding("flagged", hook, "", topic="active-hook") for hook in hooks)
 
 
+def _checkouts(changes: RunChanges) -> Iterator[Repository]:
+    """Also those that the system's git rejects. The user's may be newer, or they may mend it."""
+    host, accepted = changes.host, {each.own: each for each in changes.repositories}
+
+    def pointed_to(directory: str, name: str) -> str:
+        pointer = host.content(host.follow(directory, name).real)
+        text = gitfiles.pointed_to(pointer.data) if pointer else ""
+        return host.follow(directory, text).real if text else ""
+
+    for own, base in changes.candidates:
+        if base != own and own in accepted:
+            yield accepted[own]
+        elif base != own:
+            with changes.noting_problems(own):
+                real = pointed_to(base, ".git") or host.follow("/", own).real
+                yield Repository(real, base, pointed_to(real, "commondir") or real)
+
+
+def _is_in_work_tree(path: str, base: str) -> bool:
+    return is_within(path, base) and "/.git/" not in path.removeprefix(base)
+
+
 def _active(changes: RunChanges, policy: GuardPolicy, repository: Repository) -> list[str]:
-    host, included = changes.host, gitfiles.include_options(policy.git_configs)
-    asked = f"--git-dir={repository.own}", *included, "config", "--show-scope", "-z", "--type=path"
-    printed, _ = gitfiles.git(*asked, "--get-all", "core.hooksPath", home=policy.home)
+    host, own, files = changes.host, repository.own, [*policy.git_configs]
+    if repository not in changes.repositories:
+        settings = f"{repository.common}/config", f"{own}/config.worktree"
+        own, files = os.devnull, [*files, *filter(os.path.isfile, settings)]
+    asked = f"--git-dir={own}", *gitfiles.include_options(files), "config", "--show-scope", "-z"
+    printed, _ = gitfiles.git(
+        *asked, "--type=path", "--get-all", "core.hooksPath", home=policy.home
+    )
     words = os.fsdecode(printed).split("\0")
     values = list(zip(words[::2], words[1::2], strict=False))
     # The user's own settings were given as options, which git would rank above the repository's.
@@ -88,7 +112,7 @@ def _active(changes: RunChanges, policy: GuardPolicy, repository: Repository) ->
     return found
 
 
-def _reached(changes: RunChanges, repository: Repository, hook: str) -> Iterator[str]:
+def _reached(changes: RunChanges, repository: Repository, hook: str, home: str) -> Iterator[str]:
     """The files that the hook, its manager's settings and their scripts name."""
     base, pending, seen = repository.base, [hook], {hook}
     for script in pending:
@@ -101,7 +125,8 @@ def _reached(changes: RunChanges, repository: Repository, hook: str) -> Iterator
                 pending += [each.path] * (each.path not in seen and len(seen) < _MAX_SCRIPTS)
                 seen.add(each.path)
             yield f"{start}/{name}"  # it may be gone
-        for directory, word in _named(text, base, os.path.dirname(script)):
+        places = (script, changes.host.follow("/", script).real)
+        for directory, word in _named(text, base, home, {*map(os.path.dirname, places)}):
             with contextlib.suppress(OSError):
                 route = changes.host.follow(directory, word)
                 yield from (*route.links, route.real)
@@ -111,16 +136,18 @@ def _reached(changes: RunChanges, repository: Repository, hook: str) -> Iterator
                     pending.append(route.real)
 
 
-def _named(text: str, base: str, near: str) -> Iterator[tuple[str, str]]:
+def _named(text: str, base: str, home: str, near: set[str]) -> Iterator[tuple[str, str]]:
     # lefthook's own hook lists every package manager, as a last resort.
     for programs, files in _BUILD_FILES.items() if "call_lefthook" not in text else ():
         if re.search(rf"(?<![\w.-])({programs})(?![\w.-])", text):
             yield from ((base, name) for name in files)
-    text = _EXPANSION.sub("./", text)
-    for word in [*dict.fromkeys(_WORD.findall(text) + _QUOTED.findall(text))][:_MAX_WORDS]:
-        yield base, word
+    text = _EXPANSION_END.sub(" ./", _EXPANSION.sub("./", _HOME.sub("~", text)))
+    escaped = [word.replace("\\", "") for word in _ESCAPED.findall(text)]
+    words = dict.fromkeys(_WORD.findall(text) + _QUOTED.findall(text) + escaped)
+    for word in [*words][:_MAX_WORDS]:
+        yield (home, word[2:]) if word.startswith("~/") else (base, word)
         if word.startswith("./"):
-            yield near, word
+            yield from ((directory, word) for directory in near)
         elif "/" not in word:
             yield base, f"node_modules/.bin/{word}"
 

@@ -18,11 +18,11 @@ from enforcer.protocol.findings import Finding
 from enforcer.user.lib.closing import (
     active_hooks,
     audit,
-    filters,
     flagging,
     hard_links,
     indexes,
     reminders,
+    skipped,
 )
 from enforcer.user.lib.closing.audit import RunChanges
 from enforcer.user.lib.guard import gitfiles, leftovers, waiting
@@ -96,7 +96,7 @@ class _Closer:
         with self._reporting_failure(self.policy.base, "the check at the end failed"):
             changes = RunChanges(history, self._host, self.policy, self._began)
             checks = self._audit, self._check_indexes, self._report_removed
-            warnings = self._flag_hard_links, self._flag_hooks, self._flag_filters, self._flag
+            warnings = self._flag_hard_links, self._flag_hooks, self._flag_skipped, self._flag
             for step in (*checks, *warnings):
                 with self._reporting_failure(self.policy.base, "a check at the end failed"):
                     step(changes)
@@ -181,11 +181,11 @@ class _Closer:
         self._found += hard_links.findings(changes, self.policy.project)
 
     def _flag_hooks(self, changes: RunChanges) -> None:
-        found = active_hooks.findings(changes, self.policy, self._held.judged)
+        found = active_hooks.findings(changes, self.policy)
         self._found += {each.path: each for each in found}.values()
 
-    def _flag_filters(self, changes: RunChanges) -> None:
-        self._found += filters.findings(changes, self.policy)
+    def _flag_skipped(self, changes: RunChanges) -> None:
+        self._found += skipped.findings(changes, self.policy)
 
     def _flag(self, changes: RunChanges) -> None:
         told = {file.path for file in self.files}

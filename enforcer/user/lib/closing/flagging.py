@@ -24,8 +24,7 @@ def flagged(changes: RunChanges, policy: GuardPolicy, places: Collection[str]) -
     reasons = {
         path: f"tools outside the run act on {quoted(name)}"
         for path, name in found.items()
-        if (path in changes.paths and has_changed(changes, policy.base, path, found))
-        or (path not in changes.paths and _is_written_elsewhere(changes, path))
+        if is_altered(changes, policy.base, path, found)
     }
     return reasons | dict(_shadowing_programs(changes, policy))
 
@@ -63,7 +62,10 @@ def _reached_indirectly(
     return found
 
 
-def _is_written_elsewhere(changes: RunChanges, path: str) -> bool:
+def is_altered(changes: RunChanges, project: str, path: str, reached: Collection[str]) -> bool:
+    """Like `has_changed`, for any path. The run may have written it through a hard link."""
+    if path in changes.paths:
+        return has_changed(changes, project, path, reached)
     with contextlib.suppress(OSError):
         if changes.history.written_shared and (status := changes.host.status(path)):
             return (status.st_dev, status.st_ino) in changes.history.written_shared
@@ -79,7 +81,7 @@ def has_changed(changes: RunChanges, project: str, path: str, reached: Collectio
             return before is not None and not before.is_directory
         if before and (status := host.status(path)) and status.st_nlink > before.links:
             return True
-        if before and now.mode != before.mode:
+        if not now.is_whole or (before and now.mode != before.mode):
             return True
         if before:
             kept = host.content(f"{changes.history.directory}/{before.content}")

@@ -16,7 +16,8 @@ def nested(project: str) -> list[str]:
     """Its submodules, theirs, and the checkouts directly below its top."""
     found = [project]
     with contextlib.suppress(OSError), os.scandir(project) as entries:
-        below = (each.path for each in itertools.islice(entries, _MAX_ENTRIES) if each.is_dir())
+        listed_first = itertools.islice(entries, _MAX_ENTRIES)
+        below = (each.path for each in listed_first if each.is_dir(follow_symlinks=False))
         found += sorted(filter(_is_checkout, below))
     for checkout in itertools.islice(found, MAX_CHECKOUTS):
         listed = _SUBMODULE.findall(peek(f"{checkout}/.gitmodules", 64 * 1024))

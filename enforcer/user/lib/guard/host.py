@@ -1,7 +1,7 @@
 """Inspects the host's files: by descriptor, at any depth, and following links only on request.
 
-Only ENOENT and ENOTDIR mean that nothing is there. A run can cause other errors, with a chmod or a
-long path, so they are raised. No descriptor leaves this module, since each could write.
+Only ENOENT, ENOTDIR and too long a name mean that nothing is there. A run can cause other errors,
+as with a chmod, so they are raised. No descriptor leaves this module, since each could write.
 """
 
 import contextlib
@@ -23,6 +23,8 @@ _MAX_WALKED = 4 * PATH_MAX
 _NAME_MAX = 255
 _MAX_LINKS = 40
 _CHUNK = 1000  # characters, so under PATH_MAX in any encoding
+# Paths are opened in chunks, so only a name that no file can have is too long.
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 Result = TypeVar("Result")
 
@@ -131,7 +133,9 @@ class Host:
             except PermissionError:
                 with self.with_owner_access(path, os.R_OK):
                     return self._read(path, read)
-        except (FileNotFoundError, NotADirectoryError):
+        except OSError as error:
+            if error.errno not in _ABSENT:
+                raise
             return None
 
     def _read(self, path: str, read: Callable[[int], Result]) -> Result:
