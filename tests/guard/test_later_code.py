@@ -78,6 +78,28 @@ def test_the_user_is_told_what_an_active_hook_may_run(user):
     assert "fired" in commit(user)
 
 
+def test_a_run_cannot_keep_what_a_hook_names_out_of_the_summary(user):
+    prepare(
+        user,
+        f"""{REPOSITORY}; mkdir ci hooks; touch ci/moved linked hooks/near; ln linked twin
+        truncate -s 17M large; git config core.hooksPath own""",
+    )
+    named = {"ci/moved", "linked", "large", "hooks/near", "tilde", "home", "nested", "old", "a b"}
+    text = """sh ci/moved linked large "$(dirname "$(readlink -f "$0")")/near" a\\ b
+        sh ~/project/tilde "$HOME"/project/home "$(cd "$(pwd)"; pwd)/nested" `pwd`/old"""
+    hook(user, text, "hooks/real")
+    prepare(user, "mkdir own; ln -s ../hooks/real own/pre-commit")
+    works(
+        user,
+        f"""mkdir .codex; echo a > .codex/moved; mv ci was; mv .codex ci
+        echo a | tee twin hooks/near tilde home nested old 'a b' CLAUDE.md
+        echo a | dd of=large bs=1 seek=17000000 conv=notrunc
+        ln -s {"é" * 200} AGENTS.md
+        mv .git/refs .git/away""",
+    )
+    assert recorded(user, "flagged") == named | {"CLAUDE.md", "AGENTS.md"}
+
+
 def test_huskys_shell_waits_and_its_script_counts_as_the_hook(user):
     prepare(user, f"{REPOSITORY}; git config core.hooksPath .husky/_")
     for name in ("pre-commit", "pre-push"):
@@ -93,6 +115,8 @@ ENVRC = """dotenv_if_exists\r
 if true; then source_env_if_exists "$PWD/env/my file.sh"; fi  # source commented.sh
 dotenv ".env.$STAGE"
 use flake
+if source if.sh; then dotenv_if_exists was-absent; dotenv was-directory; fi
+source_env node_modules/package
 """
 MISE = """[env]
 _.file = ["a.env", { path = "{{config_root}}/b.env" }]
@@ -106,6 +130,8 @@ enter = "./enter.sh"
 def test_what_direnv_and_mise_load_waits_for_a_user_who_has_them(user):
     user.write(".envrc", ENVRC)
     user.write("env/my file.sh", "dotenv inner.env\n")
+    user.write("deep/er/.envrc", "source_up above.sh")
+    user.mkdir("was-directory")
     user.write("sub/.config/mise.toml", MISE)
     prepare(
         user,
@@ -113,10 +139,13 @@ def test_what_direnv_and_mise_load_waits_for_a_user_who_has_them(user):
     )
     loaded = {".env", ".env.dev", "env/my file.sh", "env/inner.env", "flake.nix"}
     loaded |= {f"sub/{name}" for name in ("a.env", "b.env", "c.sh", "enter.sh")}
+    loaded |= {"if.sh", "above.sh", "was-absent/.env", "was-directory"}
+    loaded |= {"node_modules/package/.envrc"}
     loaded |= {"mise.lock", ".direnv/flake-profile-1.rc"}
     others = {"commented.sh", "sub/other", "a.env", ".direnv/python-3/pyvenv.cfg"}
     files = " ".join(f"'{name}'" for name in sorted(loaded | others))
-    script = f"mkdir -p .direnv/python-3; echo changed | tee {files}"
+    script = f"""mkdir -p .direnv/python-3 was-absent node_modules/package; rm -rf was-directory
+        echo changed | tee {files}"""
 
     profile(user, "[tools.direnv]\nmarkers = ['.envrc']\n[tools.mise]\nmarkers = ['.envrc']")
     works(user, f"git worktree add -q inner; git -C inner mv sub moved; {script}")

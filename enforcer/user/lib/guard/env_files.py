@@ -27,7 +27,7 @@ _SIGNS = {"direnv": ".envrc.local", "mise": "mise.toml"}
 
 _COMMENT = re.compile(r"(?m)(^|\s)#.*")
 _LOADING = re.compile(
-    r"(?m)(?:^|[;&|({]|\b(?:then|else|do)\b)[ \t]*"
+    r"(?m)(?:^|[;&|(){!]|\b(?:if|elif|then|else|while|until|do)\b)[ \t]*"
     r"(dotenv|source_env|source_up|source|\.|use[ _]+\w+)(?:_if_exists)?(?![^\s;&|)])([^\n;&|)]*)"
 )
 _HOME = re.compile(r"\$HOME\b|\$\{HOME\}|\{\{\s*env\.HOME\s*\}\}")
@@ -55,6 +55,7 @@ class Loaded(NamedTuple):
     path: str  # `*` stands for any text
     is_sourced: bool = False  # a shell runs it, so it may load more
     default: str = ""  # the file that is meant if the path is a directory
+    is_above: bool = False  # it is looked for in each directory above
 
 
 def loader_of(path: str) -> Loader | None:
@@ -86,7 +87,8 @@ def _in_shell(script: str) -> Iterator[Loaded]:
         if command == "dotenv":
             yield Loaded(first or ".env", default=".env")
         elif command == "source_up":
-            yield Loaded(f"../{first or '.envrc'}", is_sourced=True)
+            # An .envrc is held by its name.
+            yield from (Loaded(word, is_sourced=True, is_above=True) for word in words[:1])
         elif command.startswith("use"):
             kind = command[3:].strip(" _")
             place = first.partition("#")[0].removeprefix("path:")

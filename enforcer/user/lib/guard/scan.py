@@ -219,14 +219,18 @@ class Scan:
             self._add_facts("pattern", pattern, reason, source)
             present = (each.name for each in self._host.entries(place.real))
             texts = [os.path.join(above, each) for each in present if wildcard(name).match(each)]
+        if loaded.is_above:
+            texts = ["../" * up + each for each in texts for up in range(1, base.count("/") + 1)]
+        # A run can put a directory in a file's place, or the reverse.
+        texts += [f"{each}/{loaded.default}" for each in texts if loaded.default]
         for text in texts:
             route = self._host.follow(base, text)
-            if self._host.is_directory(route.real):
-                route = self._host.follow(base, f"{text}/{loaded.default}")
             # Another .envrc is held by its name, and scanned in its own directory.
-            is_envrc = route.real.endswith("/.envrc") and not route.links
-            if not (is_envrc or self._host.is_directory(route.real)):
-                self._add_facts("program", route, reason, source)
+            is_envrc = route.real.endswith("/.envrc") and not (route.links or is_exempt(route.real))
+            if is_envrc or (is_within(base, route.real) and not route.links):
+                continue
+            self._add_facts("program", route, reason, source)
+            if not self._host.is_directory(route.real):
                 self._add_obeyed(route.real, is_strict=False)
                 yield route.real
 
