@@ -77,6 +77,15 @@ def test_a_profile_takes_a_login_once_trusted_and_does_without_a_missing_one(use
     assert logins(forge) == [f"Bearer {TOKEN}", None]
 
 
+def test_a_profiles_file_is_hidden_also_if_it_is_overruled_or_not_accepted(user):
+    user.write("unused [1]", TOKEN)
+    user.write(user.home / "two lines", f"me\n{TOKEN}\n")
+    table = 'github = "file:unused [1]"\n"git.example" = "file:../two lines"\n'
+    user.write(user.home / ".config/enforcer/profiles/default.toml", f"[credentials]\n{table}")
+    ran = user.run("cat unused* ~/two*", "read ~/", flags=["--credential", "github=none"])
+    assert ran.stdout.count("Hidden by enforcer") == 2 and TOKEN not in ran.stdout, ran.stderr
+
+
 def test_a_projects_link_cannot_choose_the_file_that_is_sent(user, forge):
     token = user.write(user.outside / "token", TOKEN)
     user.bare(f"ln -s {token} token; ln -s {token} ~/token")

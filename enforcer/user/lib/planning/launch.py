@@ -90,7 +90,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
     for loaded in files:
         profile_trust.require(loaded, dirs)
     ceiling_checks.check_launch(ceiling, files, launch.connect_to, dirs)
-    profile = merge(loaded.profile for loaded in files)
+    profile = _hiding_credential_files(merge(loaded.profile for loaded in files), files)
     agents = AgentSetup(launch, files, profile, dirs)
     roster = Roster(profile.mcp, agents.installed, dirs, has_ceiling=ceiling is not None)
     schemas, operations = load_operations(files, roster)
@@ -280,6 +280,14 @@ def workflows(
     for skill in skills:
         found += workflow.from_skill(skill, cwd, operations, unlisted)
     return found
+
+
+def _hiding_credential_files(profile: Profile, files: Sequence[LoadedProfile]) -> Profile:
+    """Such a file holds a secret also when it is overruled, or is not accepted."""
+    sources = (source for each in files for source in each.profile.credentials.values())
+    named = [escape(each[5:].strip()) for each in sources if each.startswith("file:")]
+    view = profile.view.model_copy(update={"hide": [*profile.view.hide, *named]})
+    return profile.model_copy(update={"view": view})
 
 
 def _with_hide_patterns_per_base(profile: Profile, dirs: LaunchDirs) -> Profile:
