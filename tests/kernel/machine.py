@@ -61,10 +61,11 @@ async def run_guest(command, console, batches, results):
     streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "limit": 1 << 26}
     guest = await asyncio.create_subprocess_exec(*command, *ports, **streams)
     batch, has_started, used = [], False, 0.0
-    emulator = psutil.Process(guest.pid)
     try:
         while message := await next_message(guest):
-            before, used = used, sum(emulator.cpu_times()[:2])
+            before = used
+            with contextlib.suppress(psutil.NoSuchProcess):
+                used = sum(psutil.Process(guest.pid).cpu_times()[:2])
             if message["event"] == "result":
                 results.add(batch.pop(0), message["outcome"], used - before, message["details"])
             elif not batches:
