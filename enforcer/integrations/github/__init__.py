@@ -25,6 +25,7 @@ INTEGRATION = Integration(
         ),
     ),
     extensible=True,
+    agent_operations=("github.host",),  # a look-up, which any workflow may need
     check_schema=schema.check,
     credential=login.CREDENTIAL,
     configure_clients=clients.configure,

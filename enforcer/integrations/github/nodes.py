@@ -7,11 +7,12 @@ from enforcer.integrations.common.reader import unreadable
 from enforcer.integrations.github.site import Node, Site, get_nested
 
 MERGE = "github.pr.merge"
-# These can be all that a pending auto-merge waits for, or say where it lands.
-_STEER_A_MERGE = ("github.pr.approve", "github.pr.retarget")
 _AUTO_MERGE = """query($owner: String!, $name: String!, $number: Int!) {
   repository(owner: $owner, name: $name) {
     pullRequest(number: $number) { own: autoMergeRequest { enabledAt } %s } } }"""
+_HEAD = """query($owner: String!, $name: String!, $number: Int!) {
+  repository(owner: $owner, name: $name) { defaultBranchRef { name }
+    pullRequest(number: $number) { headRefName isCrossRepository } } }"""
 _OF_STACK = "stack: autoMergeRequest(includeStack: true) { enabledAt }"
 
 
@@ -31,21 +32,37 @@ def require_related(node: Node, other: Node, key: str) -> None:
 
 
 async def with_merges(site: Site, effects: Sequence[Effect]) -> list[Effect]:
-    """While auto-merge is on, approving a pull request is merging it."""
+    """Adds the merge that a change amounts to."""
+    checks = {
+        # These can be all that a pending auto-merge waits for, or say where it lands.
+        "github.pr.approve": _merges_itself,
+        "github.pr.retarget": _merges_itself,
+        "github.pr.update": _is_from_default_branch,  # its base is merged into its head
+    }
     merges = []
     for effect in effects:
-        if effect.operation in _STEER_A_MERGE and site.call.granted.covering(effect):
-            # A profile's operation of that name may have other fields.
-            repository, number = effect.fields.get("repository"), effect.fields.get("number", "")
-            if repository and number.isdecimal() and await _merges_itself(site, repository, number):
+        is_merge = checks.get(effect.operation)
+        # A profile's operation of that name may have other fields.
+        repository, number = effect.fields.get("repository"), effect.fields.get("number", "")
+        if is_merge and repository and number.isdecimal() and site.call.granted.covering(effect):
+            owner, name = repository.split("/")[-2:]
+            if await is_merge(site, {"owner": owner, "name": name, "number": int(number)}):
                 merges.append(Effect(MERGE, {"repository": repository, "number": number}))
     return [*effects, *merges]
 
 
-async def _merges_itself(site: Site, repository: str, number: str) -> bool:
+async def _is_from_default_branch(site: Site, named: dict[str, object]) -> bool:
+    """True unless GitHub says otherwise."""
+    found = get_nested(await site.query(_HEAD, **named), "data", "repository")
+    if get_nested(found, "pullRequest", "isCrossRepository") is True:
+        return False
+    head = get_nested(found, "pullRequest", "headRefName")
+    default = get_nested(found, "defaultBranchRef", "name")
+    return not (head and default) or head == default
+
+
+async def _merges_itself(site: Site, named: dict[str, object]) -> bool:
     """True unless GitHub says that auto-merge is on neither for it nor for its stack."""
-    owner, name = repository.split("/")[-2:]
-    named = {"owner": owner, "name": name, "number": int(number)}
     answer = await site.query(_AUTO_MERGE % _OF_STACK, **named)
     if "includeStack" in str(get_nested(answer, "errors")):  # this server has no stacks
         answer = await site.query(_AUTO_MERGE % "", **named)

@@ -103,6 +103,15 @@ def test_while_auto_merge_is_on_an_approval_or_a_new_base_needs_the_merge_grant(
     assert verdicts() == {"not-granted"}
 
 
+def test_updating_a_pull_request_from_the_default_branch_needs_the_merge_grant(desk, hub):
+    def update(*more):
+        return desk("github.pr.update org/proj", *more).send("PUT", f"{PROJ}/pulls/2/update-branch")
+
+    assert update() == "allowed"
+    hub.first("PullRequest")["headRefName"] = "main"
+    assert (update(), update("github.pr.merge org/proj")) == ("not-granted", "allowed")
+
+
 def test_a_thread_belongs_to_its_pull_request_and_no_second_id_leads_elsewhere(desk, hub):
     def reply(judge, **more):
         return mutate(judge, "addPullRequestReviewThreadReply", "comment { url }", **more)
