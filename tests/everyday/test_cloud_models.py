@@ -197,7 +197,8 @@ def test_an_administrators_helper_and_address_overrule_the_users(user, clouds, w
             parents=True, exist_ok=True
         )
         directory.with_suffix(".json").write_text(json.dumps(base))
-        (directory / "team.json").write_text(json.dumps(later))
+        (directory / "team.json").symlink_to("../team")
+        (directory.parent / "team").write_text(json.dumps(later))
         assert_works_with_no_secret(user, clouds, {})
         script = f"cat /etc/claude-code/managed-settings.json\n{SEARCH_TWICE}"
         shown = clouds.run(user, script, "read /etc/claude-code/").stdout

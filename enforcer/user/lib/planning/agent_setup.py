@@ -89,7 +89,7 @@ class AgentSetup:
         hide += map(escape, sorted(self._unused_secrets))
         for agent in self._agents:
             readable += map(escape, agent.carried)
-            hide += map(escape, sorted(agent.installed.secret_paths()))
+            hide += map(escape, sorted(agent.installed.secret_paths() | agent.managed_targets()))
             hide += (f"{escape(agent.installed.directory)}/{name}" for name in agent.agent.hide)
         view = profile.view.model_copy(update={"readable": readable, "hide": hide})
         return profile.model_copy(update={"view": view})
@@ -297,6 +297,11 @@ class _Agent:
                 dropped = map(self._split, [*file.drop, *filter(None, [file.mcp])])
                 content = agent_settings.dump(agent_settings.without_keys(whole, dropped), name)
                 yield f"{directory}/{name}", base64.b64encode(content).decode()
+
+    def managed_targets(self) -> set[str]:
+        """A copy takes the place of a link, and so leaves the file behind it in sight."""
+        copied = dict(self._managed_copies())
+        return set(map(os.path.realpath, copied)).difference(copied)
 
     def _managed_copies(self) -> Iterator[tuple[str, str]]:
         """In place of each of an administrator's files that holds something to leave out."""
