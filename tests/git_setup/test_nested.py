@@ -31,3 +31,28 @@ def test_a_nested_repository_does_not_silently_lose_its_filter_or_hook(user):
     ran = user.run(work, "write ./", "read ~/tools/")
     assert ran.stdout == "A\nA\ncommitted\n"
     assert "filter" not in ran.stderr
+
+
+def test_hooks_are_checked_however_a_nested_checkout_finds_its_settings(user):
+    settings(user, "")
+    script(user, user.home / "tools/hooks/pre-commit", "true")
+    script(user, user.project / "own/pre-commit", "echo top")
+    bare(user, "git init -q; git init -q origin; git -C origin commit -q --allow-empty -m first")
+    user.run("git -c protocol.file.allow=always submodule -q add ./origin by-run", "write ./")
+    bare(
+        user,
+        """git add own; git commit -qm first; git worktree add -q inner
+        echo echo inner >> inner/own/pre-commit
+        git config core.hooksPath own; ln -s ~/tools/hooks/pre-commit own/pre-push
+        git clone -q --bare origin bare.git; git -C bare.git worktree add -q ../of-bare
+        git -C origin config extensions.worktreeConfig true
+        git -C origin config --worktree core.hooksPath ~/tools/hooks
+        for each in by-run bare.git; do git -C $each config core.hooksPath ~/tools/hooks; done""",
+    )
+    work = """for each in by-run of-bare origin inner; do
+        git -C $each commit -q --allow-empty -m next && echo $each; done"""
+
+    ran = user.run(work, "write ./")
+    assert ran.stdout == "inner\n"
+    assert "top\ninner\n" in ran.stderr
+    assert user.run(work, "write ./", "read ~/tools/").stdout == "by-run\nof-bare\norigin\ninner\n"

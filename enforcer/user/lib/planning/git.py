@@ -35,6 +35,15 @@ def repository_of(dirs: LaunchDirs) -> Repository | None:
     return Repository(target, shared) if target and shared else None
 
 
+def nested_repository(checkout: str, project: str) -> Repository | None:
+    """Within the project it does not matter who wrote the pointer, since nothing more is shown."""
+    pointer = _read_gitdir(checkout)
+    own = _resolve(checkout, pointer or ".git")
+    if pointer and not is_within(own, project) and _planted(checkout, pointer):
+        return None
+    return Repository(own, _resolve(own, peek(f"{own}/commondir")))
+
+
 def external_repository(worktree: str, home: str) -> str | None:
     """The repository of a linked worktree or a submodule, if it points back at this worktree.
 

@@ -15,12 +15,15 @@ class StandIns:
     def __init__(self) -> None:
         self.files: dict[str, bytes] = {}
 
-    def add(self, directory: str, failures: Mapping[str, str]) -> str:
-        """Returns a directory in which these hooks fail with their message, and the others run."""
-        commands = {
-            os.path.basename(hook): f'exec {shlex.quote(hook)} "$@"'
-            for hook in git_paths.hooks_in(directory)
-        }
+    def add(self, directory: str, failures: Mapping[str, str], spelled: str = "") -> str:
+        """Returns a directory in which these hooks fail with their message, and the others run.
+
+        `spelled` is the setting that names `directory`. A relative one differs in each worktree.
+        """
+        commands = {}
+        for name in map(os.path.basename, git_paths.hooks_in(directory)):
+            hook = os.path.join(".", spelled or directory, name)
+            commands[name] = f'exec {shlex.quote(hook)} "$@"'
         for name, message in failures.items():
             commands[name] = f"printf 'enforcer: %s\\n' {shlex.quote(message)} >&2; exit 1"
         place = f"{COPIES}/hooks-{len(self.files)}"

@@ -167,7 +167,8 @@ class GitSetup:
             failing = its.failing_hooks(hooks, named.file if named else "")
             if failing := failing | its.failing_commits(in_force):
                 copy = f"{COPIES}/repository-{number}"
-                copies[copy] = [Setting(HOOKS_PATH, stand_ins.add(hooks, failing))]
+                spelled = self._sources.expanded(named.value) if named else ""
+                copies[copy] = [Setting(HOOKS_PATH, stand_ins.add(hooks, failing, spelled))]
                 shared = literal(os.path.realpath(repository.shared))
                 copies[VARIABLES] += [
                     Setting(f"includeif.gitdir:{pattern}.path", copy)
@@ -188,12 +189,16 @@ class GitSetup:
 
     def _read_nested(self) -> Iterator[_Checkout]:
         """Those with filters or hooks of their own. Asking git about each would slow the start."""
-        for top in checkouts.nested(self._dirs.project) if self._dirs.project else ():
-            own = git.gitdir_target(top) or f"{top}/.git"
-            has_own = _HAS_OWN.search(peek(f"{own}/config", MAX_BYTES))
-            # A worktree has no settings or hooks there.
-            if has_own or git_paths.hooks_in(f"{own}/hooks"):
-                repository = git.Repository(own, own)
+        project, seen = self._dirs.project, {self._repository and self._repository.shared}
+        for top in checkouts.nested(project) if project else ():
+            if not (repository := git.nested_repository(top, self._dirs.base)):
+                continue
+            own, shared = repository
+            files, hooks = [f"{own}/config.worktree"], []
+            if shared not in seen:
+                seen.add(shared)
+                files, hooks = [*files, f"{shared}/config"], git_paths.hooks_in(f"{shared}/hooks")
+            if hooks or any(_HAS_OWN.search(peek(file, MAX_BYTES)) for file in files):
                 yield _Checkout(top, repository, self._read_in_force(repository))
 
     def _read_in_force(self, repository: git.Repository | None) -> Settings:
