@@ -1,6 +1,7 @@
 """Credentials that come during a run: by `enforcer credential`, or by an answer."""
 
 import json
+import os
 from contextlib import closing
 
 import pytest
@@ -70,6 +71,16 @@ def test_no_helper_is_started_whose_files_the_run_could_change_meanwhile(user):
         refused = user.enforcer("credential", run.id, "github=login")
     assert f"still going may write '{lib}'" in refused.stderr
     assert not (user.home / "ran").exists()
+
+
+def test_a_helper_reads_no_command_line_once_a_run_could_link_to_one(user):
+    set_helper(
+        user, f"!cat /proc/{os.getpid()}/cmdline >&2 && echo username=a && echo password=b #"
+    )
+    with closing(Session(user, "write ./")) as run:
+        assert user.enforcer("credential", run.id, "github=login").returncode == 0
+        run.give(f"write {user.mkdir(user.home / '.config/tool')}/")
+        assert "gave none" in user.enforcer("credential", run.id, "github=login").stderr
 
 
 @pytest.mark.needs_service("root and other users cannot reach a rootless run at all")

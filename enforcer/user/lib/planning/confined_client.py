@@ -5,6 +5,7 @@ So the kernel lets it read nothing where a run could ever write, except what has
 """
 
 import contextlib
+import glob
 import os
 import signal
 import subprocess
@@ -14,7 +15,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from enforcer.kernel import landlock, process
-from enforcer.paths import lineage
+from enforcer.paths import is_within, lineage
 from enforcer.seccomp import filters
 from enforcer.user.lib.writelog import lookup, store
 
@@ -65,6 +66,10 @@ def run_helper(
     It has no terminal to prompt at. Raises SubprocessError, with nothing that the helper printed.
     """
     readable = _readable(checked, projects)
+    # A link there could lead to a run's command line. Not always, since .NET needs /proc/self.
+    if "/proc" in readable and _runs_reached_settings(environment.get("HOME", "/")):
+        readable.remove("/proc")
+        readable += glob.glob("/proc/[a-z]*")
 
     def start() -> subprocess.Popen[bytes]:
         process.prctl(process.PR_SET_NO_NEW_PRIVS, 1)
@@ -99,6 +104,18 @@ def _readable(checked: Collection[str], projects: Collection[str]) -> list[str]:
     # The state holds runs' caches, histories and journals, to which a run's link could lead.
     exposed = {*lookup.current().places(), *projects, *store.states()}
     return [*_all_but(exposed), sys.prefix, sys.base_prefix, *map(os.path.realpath, checked)]
+
+
+def _runs_reached_settings(home: str) -> bool:
+    """Whether a run could write where programs look for settings and modules unasked."""
+    patterns = (f"{glob.escape(home)}/{names}" for names in (".*", ".config/*"))
+    settings = [os.path.realpath(path) for each in patterns for path in glob.glob(each)]
+    hidden = f"{os.path.realpath(home)}/."
+    return any(
+        place.startswith(hidden) or is_within(place, path) or is_within(path, place)
+        for place in lookup.current().places()
+        for path in (*settings, hidden)
+    )
 
 
 def _all_but(places: Collection[str]) -> Iterator[str]:
