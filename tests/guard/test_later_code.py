@@ -60,6 +60,19 @@ def test_a_module_waits_that_was_written_while_the_hook_was_away(user, moved):
     assert "usage" in commit(user)
 
 
+def test_an_earlier_runs_file_waits_when_a_hook_or_a_script_comes_to_load_it(user):
+    profile(user, "[tools.direnv]\nmarkers = ['.envrc']")
+    user.write(".envrc", 'source_env_if_exists "env.$USER"')
+    user.write("env.me", "dotenv inner")
+    prepare(user, f"{REPOSITORY}; git init -q old")
+    hook(user, "python3 -m json.tool", "old/.git/hooks/pre-commit")
+    works(user, f"mv env.me away; mkdir new; {FIRE} > new/json.py")
+    user.write("inner", "PROMPT_COMMAND=fired")
+    works(user, "mv away env.me; mv old/.git new")
+    assert recorded(user, "held") == {"inner", "new/json.py"}
+    assert (read(user, "inner"), read(user, "new/json.py")) == (None, None)
+
+
 def test_the_user_is_told_what_an_active_hook_may_run(user):
     prepare(user, f"{REPOSITORY}; mkdir ci; echo '. ci/inner.sh' > ci/outer.sh; touch ci/inner.sh")
     hook(user, 'git lfs post-merge "$@"', ".git/hooks/post-merge")

@@ -117,7 +117,10 @@ class Door:
             self._require_harmless(path, auth, change, protection)
         if change is ChangeKind.WRITE and guard.rules.hard_links:
             self._check_hard_links(dirent, auth)
-        if change is not ChangeKind.REMOVE and (making := exposure.of_create(guard, path, content)):
+        source = change.source if isinstance(change, DirectoryMove) else ""
+        if change is not ChangeKind.REMOVE and (
+            making := exposure.of_create(guard, path, content, source)
+        ):
             self._hold_or_refuse(making, path, auth, auth)
         if isinstance(change, DirectoryMove):
             moving = exposure.of_rename(guard, change.source, path)

@@ -36,8 +36,11 @@ class Exposure(NamedTuple):
     withdrawn: list[Affected]  # moved away from a protected name
 
 
-def of_create(guard: Guard, path: str, content: Content | None) -> Exposure | None:
-    """The effects of creating this path. `content` is given for a link, and for a checked file."""
+def of_create(guard: Guard, path: str, content: Content | None, source: str) -> Exposure | None:
+    """The effects of creating this path. `content` is given for a link, and for a checked file.
+
+    `source` is the directory that is renamed to it, if any.
+    """
     directory, _, name = path.rpartition("/")
     name = name.casefold()
     is_link = content is not None and content.is_link
@@ -55,6 +58,8 @@ def of_create(guard: Guard, path: str, content: Content | None) -> Exposure | No
     if name == ".git":
         scan.apply_user_settings(directory)
         scan.apply_user_settings(path)
+        if source:
+            scan.repository(source, directory)  # its hooks will run here
     elif _completes_repository(guard, directory, name):
         scan.repository(directory, directory)
         places.append(directory)

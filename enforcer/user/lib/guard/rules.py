@@ -183,7 +183,8 @@ class Rules:
 
     def pointer_to(self, path: str) -> str:
         """The link or settings file that makes this very path protected, if there is one."""
-        fact = self._programs.get(path.casefold()) or self._pins.get(path.casefold())
+        folded = path.casefold()
+        fact = self._programs.get(folded) or self._pins.get(folded) or self._pattern_for(folded)
         return fact.source if fact else ""
 
     def holds_name(self, name: str) -> bool:
@@ -277,10 +278,13 @@ class Rules:
             found = [*found, Protection(path, self._programs[folded].reason)]
         if self._modules and self._is_module(python_imports.module_of(folded)):
             found = [*found, Protection(path, IMPORTED)]
-        for fact in self._patterns.get(directory.casefold(), ()) if self._patterns else ():
-            if names.wildcard(fact.path.casefold()).match(folded):
-                found = [*found, Protection(path, fact.reason)]
+        if self._patterns and (fact := self._pattern_for(folded)):
+            found = [*found, Protection(path, fact.reason)]
         return found
+
+    def _pattern_for(self, folded: str) -> Fact | None:
+        near = self._patterns.get(folded.rpartition("/")[0], ())
+        return next((f for f in near if names.wildcard(f.path.casefold()).match(folded)), None)
 
     def _is_module(self, folded: str) -> bool:
         directory = folded

@@ -217,7 +217,7 @@ class Scan:
             self._add_facts("leading", place, "", source)
             pattern = Resolution(f"{place.real}/{name}", [], place.reach)
             self._add_facts("pattern", pattern, reason, source)
-            present = (each.name for each in self._host.entries(place.real))
+            present = self._names_in(place.real)
             texts = [os.path.join(above, each) for each in present if wildcard(name).match(each)]
         if loaded.is_above:
             texts = ["../" * up + each for each in texts for up in range(1, base.count("/") + 1)]
@@ -239,8 +239,7 @@ class Scan:
         found: set[str] = set()
         with contextlib.suppress(ClosedByOtherUser):
             real = self._host.follow("/", hooks).real
-            paths = {f"{real}/{each.name}" for each in self._host.entries(real)}
-            paths.update(path for path in self.upcoming if os.path.dirname(path) == real)
+            paths = (f"{real}/{name}" for name in self._names_in(real))
             for path in filter(python_imports.is_hook, paths):
                 found |= python_imports.started_by(self._script(path))
         return found
@@ -333,6 +332,11 @@ class Scan:
         self.facts += [
             Fact(kind, path, reason, source, reach) for path in (*route.links, route.real)
         ]
+
+    def _names_in(self, directory: str) -> list[str]:
+        """With those of upcoming scripts."""
+        names = {name for above, name in map(os.path.split, self.upcoming) if above == directory}
+        return sorted(names.union(each.name for each in self._host.entries(directory)))
 
     def _script(self, path: str) -> bytes:
         real = self._host.follow("/", path).real
