@@ -21,7 +21,7 @@ from enforcer.integrations.github.choosing import Given, Part, cheapest, split
 from enforcer.integrations.github.site import LOOKUP, MAX_BODY, Site, get_nested
 from enforcer.protocol.http import Ungranted, Unreadable
 
-_BRANCH = "/git/refs/heads/"
+_BRANCH = re.compile(r"/git/refs/heads(?:/|%2[Ff])(.*)")
 _ASSET_URL = re.compile(r"https://[^/]+/[^/]+/[^/]+/releases/download/(.+)/[^/]+")
 
 _Match = tuple[Route, dict[str, Any]]
@@ -30,8 +30,8 @@ _Match = tuple[Route, dict[str, Any]]
 async def read(site: Site, routes: Sequence[Route], repository: str, path: str) -> list[Effect]:
     """`path` is what follows the repository's name."""
     call = site.call
-    if path.startswith(_BRANCH):  # clients send a branch's slashes either way
-        path = _BRANCH + path.removeprefix(_BRANCH).replace("/", "%2F")
+    if branch := _BRANCH.fullmatch(path):  # clients send each of a ref's slashes either way
+        path = "/git/refs/heads/" + branch[1].replace("/", "%2F")
     matches = [
         (route, {**found, route.schema.fields[0].name: repository})
         for route in routes

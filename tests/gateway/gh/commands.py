@@ -109,6 +109,7 @@ WRITES = {
 # Never under `github.collaborate`. Some have no operation at all.
 BEYOND = {
     Command("gh pr merge 2 --squash"): "pr.merge",
+    _variant("gh pr merge 2 -R $REPO --squash -d"): "pr.merge, branch.delete branch=fix",
     Command("gh pr merge 3 --auto --squash"): "pr.automerge",
     Command("gh pr update-branch 2", debian=False): "pr.update",
     Command("gh workflow run ci.yml -r main -f level=debug"): "workflow.dispatch",

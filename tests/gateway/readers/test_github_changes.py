@@ -170,7 +170,10 @@ def test_a_branch_is_deleted_only_by_name(desk):
     for ref, verdict in (
         ("heads/fix/a", "allowed"),
         ("heads/fix%2Fa", "allowed"),
+        ("heads%2Ffix%2Fa", "allowed"),
         ("heads/main", "not-granted"),
+        ("heads%2fmain", "not-granted"),
+        ("tags%2Ffix%2Fa", "unknown-effect"),
         ("tags/fix/a", "unknown-effect"),
     ):
         assert judge.send("DELETE", f"{PROJ}/git/refs/{ref}") == verdict
