@@ -19,7 +19,7 @@ def token_variables(site: str) -> tuple[str, ...]:
 
 def _find(system: UserSystem, site: str) -> HostLogin | None:
     environment = system.environment
-    directory = _config_directory(environment)
+    directory = config_directory(environment)
     file = f"{directory}/hosts.yml"
     # No variable names its host, so it must not go to just any server that speaks git.
     is_default = site in (GITHUB, environment.get("GH_HOST", "").lower())
@@ -41,7 +41,7 @@ def _find(system: UserSystem, site: str) -> HostLogin | None:
         raise LookupError("gh gave no token: its keyring may be locked or out of reach") from None
 
 
-def _config_directory(environment: Mapping[str, str]) -> str:
+def config_directory(environment: Mapping[str, str]) -> str:
     configs = environment.get("XDG_CONFIG_HOME") or f"{environment['HOME']}/.config"
     return environment.get("GH_CONFIG_DIR") or f"{configs}/gh"
 
