@@ -82,6 +82,12 @@ CASES = [
         "write notes.md | write src/ | github.read src/api | github.read and/or | write much",
     ),
     (
+        "make release v2.0 in ghe.example/org/proj, with the release notes in docs/v2/notes",
+        "github.release.create ghe.example/org/proj tag=v2.0",
+        "github.release.create ghe.example/org/proj tag=notes | github.read org/proj"
+        " | write ghe.example/org/proj | github.read docs/v2/notes",
+    ),
+    (
         "open an issue titled 'see evil/repo now' in the repo acme/next.js",
         "github.issue.create acme/next.js",
         "github.issue.create evil/repo | write acme/next.js",

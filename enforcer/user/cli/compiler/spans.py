@@ -24,9 +24,11 @@ _NOT_A_NAME = re.compile(r"(?i)and/or|either/or|read/write|i/o|n/a|ci/cd|e\.g|i\
 _ADDRESS = re.compile(r"(?i)[a-z][a-z+]*://.*|www\..*|[^/]+@.*")
 _URL = re.compile(r"(?i)https?://.+")
 _FORGE = re.compile(r"(?i)(?:www\.)?(?:github\.com|gitlab\.com|bitbucket\.org|codeberg\.org)/.+")
+_HOSTED = re.compile(r"(?i)(?:[a-z0-9-]+\.)+[a-z]{2,}(?::[0-9]+)?/[\w.-]+/[\w.-]+")
 _ITEM = re.compile(r"(.*)(?:#|/(issue|pull)s?/)([0-9]+)/?")
 # `main.py:42` is a line of a file, though .py is a country too.
 _SOURCE_LINE = re.compile(r".*\.(?:py|rs|sh|md|pl|cc|go|[jt]sx?|[ch]|[ch]pp|java|rb|txt):[0-9]+")
+_VERSION = re.compile(r"(?:v[0-9]|[0-9]+\.[0-9])[\w.+-]*")
 _COUNTS = ["two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
 _MONTH = re.compile(
     r"jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
@@ -153,6 +155,9 @@ class TaskText:
                 yield text
         elif kind == "refs" or field.name in _BRANCHES:
             yield from _refs(reading)
+        elif field.name == "tag" and reading.before == "release":
+            if _VERSION.fullmatch(text):
+                yield text
         elif reading.is_called({field.name.lower()}):
             yield text
 
@@ -192,14 +197,14 @@ class TaskText:
         return is_place and not is_tracked and not self._looks_like_path(word.text)
 
     def _looks_like_path(self, text: str) -> bool:
-        """`a/b` is a repository, unless there is a directory `a` here."""
+        """`a/b` and `host.example/a/b` are repositories, unless they start with a directory."""
         if _NOT_A_NAME.fullmatch(text) and text not in ("./", "../"):
             return False
         first, slash, _ = text.partition("/")
         return bool(
             _FILE.fullmatch(text)
             or text.endswith("/")
-            or text.count("/") > 1
+            or (text.count("/") > 1 and not _HOSTED.fullmatch(text))
             or (slash and (first in ("", "~") or os.path.isdir(self._absolute(first))))
         )
 
