@@ -146,7 +146,8 @@ def _order(chains: Iterable[str], known: Mapping[str, Operation]) -> dict[str, t
         for step in steps:
             is_one = _matching_operations(step, known) == [step] and not known[step].members
             if not is_one or step in _SETUP_OPERATIONS:
-                raise Malformed(f"{quoted(step)} is not one step that a run takes")
+                hint = "; name one of its operations" * (step in known and not is_one)
+                raise Malformed(f"{quoted(step)} is not one step that a run takes{hint}")
         for earlier, later in itertools.pairwise(steps):
             after.setdefault(later, {})[earlier] = None
     try:
