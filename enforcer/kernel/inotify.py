@@ -31,14 +31,14 @@ def unwatch(descriptor: int, number: int) -> None:
     call("inotify_rm_watch", descriptor, number)
 
 
-def events(descriptor: int) -> Iterator[tuple[int, str]]:
-    """From one read: each watch's number, and the name in its directory if there is one."""
+def events(descriptor: int) -> Iterator[tuple[int, int, str]]:
+    """From one read: each watch's number, the event, and the name in its directory if any."""
     try:
         data, position = os.read(descriptor, 65536), 0
     except BlockingIOError:
         return
     while position < len(data):
-        number, _, _, length = _EVENT.unpack_from(data, position)
+        number, mask, _, length = _EVENT.unpack_from(data, position)
         start = position + _EVENT.size
         position = start + length
-        yield number, os.fsdecode(data[start:position].rstrip(b"\0"))
+        yield number, mask, os.fsdecode(data[start:position].rstrip(b"\0"))

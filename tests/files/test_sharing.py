@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.daemon.test_lifetime import processes_of
 from tests.files.support import PYTHON, names
 from tests.support.people import wait_until
 
@@ -117,6 +118,25 @@ def test_an_edit_that_the_run_overwrites_is_kept(user, start, files):
         assert path.read_text() == "3\n"
         assert other_versions(user, path) == ["2\nmine0\nmore\n", "3\nmine1\nmore\n"]
         assert names(path.parent) == ["f"]
+
+
+def test_an_edit_is_kept_though_the_broker_hears_of_both_closes_at_once(user, start, files):
+    run = start(*any_saves(files))
+    broker = processes_of(user, run.process)["enforcer-broker"]
+    for path in files:
+        steps = [(run.ok, "exec 3>&-"), (user.bare, f"echo mine >> {path}")]
+        for n, order in enumerate((steps, steps[::-1])):
+            run.ok(f"exec 3> {path}; echo {n} >&3")
+            broker.suspend()
+            try:
+                wait_until(lambda: broker.status() == "stopped")
+                for shell, command in order:
+                    shell(command)
+            finally:
+                broker.resume()
+            run.ok(f"echo last > {path}")
+    assert end(run) == 0
+    assert [other_versions(user, path) for path in files] == [["0\nmine\n", "1\nmine\n"]] * 3
 
 
 def test_what_is_written_to_a_replaced_file_is_kept(user, start, files):

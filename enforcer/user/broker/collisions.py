@@ -70,13 +70,20 @@ class Collisions:
         if self._mark(path) != _EDITED:
             self._set_mark(path, inode_key(os.fstat(descriptor)) + ":")
 
-    def record_state(self, path: str) -> None:
-        """Records the file's present state as the last one that the run has seen."""
+    def record_state(self, path: str, left_as: str | None = None) -> None:
+        """Records the file's present state as the last one that the run has seen.
+
+        If its stamp is no longer `left_as`, someone else has changed it already.
+        """
         if self._mark(path) == _EDITED:
             return
-        self._set_mark(path, self._stamp(path))
+        content, stamp = self._content(path), self._stamp(path)
+        if left_as and stamp != f"{left_as}.":
+            self.mark_edited(path)
+            return
+        self._set_mark(path, stamp)
         self._bases.pop(path, None)
-        self._bases[path] = self._content(path) or b""
+        self._bases[path] = content or b""
         if len(self._bases) > _MAX_BASES:
             del self._bases[next(iter(self._bases))]
 

@@ -140,7 +140,7 @@ class OpenFiles:
             self.writable_inodes.add(inode)
             self._collisions.mark_opened(save.path, node)
             if file.outside_writes is None and file.has_writers:
-                file.outside_writes = OutsideWrites(self._watches, file.fd)
+                file.outside_writes = OutsideWrites(self._watches, file.fd, save.path)
         file.note_open(save.grant, fcntl.fcntl(node, fcntl.F_GETFL))
         return file
 
@@ -242,10 +242,11 @@ class OpenFiles:
     def _complete(self, file: OpenFile, cut_off: str, is_swapped: bool) -> Steps[None]:
         event: OutcomeEvent = "cut-off" if cut_off else "saved"
         try:
+            status = os.fstat(file.fd)  # first, so that no edit falls between the two checks
             if file.outside_writes:
                 yield from self._keep_overwritten(file, file.outside_writes.end())
             if not is_swapped:
-                yield from self._commit(file)
+                yield from self._commit(file, stamp_of(status))
             if cut_off:
                 # Its writers may still be writing an inode that the host no longer has.
                 detail = self._host_fingerprint(file.path) | {"reason": cut_off}
@@ -268,7 +269,7 @@ class OpenFiles:
             self._file_mounts.pending_copy_out.discard(file.path)
             self._file_mounts.try_refresh([file.path])
 
-    def _commit(self, file: OpenFile) -> Steps[None]:
+    def _commit(self, file: OpenFile, stamp: str) -> Steps[None]:
         """Gives the host the save's result, or keeps a copy if the file has lost its name."""
         status = os.fstat(file.fd)
         if file.is_private:
@@ -283,7 +284,7 @@ class OpenFiles:
             # Another name for the same inode would be a way to go on writing it.
             yield from self._copy_to_host(file)
         else:
-            self._collisions.record_state(file.path)
+            self._collisions.record_state(file.path, stamp)
 
     def _copy_to_host(self, file: OpenFile) -> Steps[None]:
         if not file.is_private:

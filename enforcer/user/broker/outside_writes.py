@@ -16,7 +16,7 @@ _MAX_VERSIONS = 8
 
 
 class OutsideWrites:
-    def __init__(self, watches: Watches, file: int) -> None:
+    def __init__(self, watches: Watches, file: int, path: str) -> None:
         """`file` is a read descriptor."""
         # Versions that the file had at some close, and that were then overwritten.
         self._overwritten: list[bytes] = []
@@ -28,7 +28,7 @@ class OutsideWrites:
         self._content = b""
         self._watch: int | None = None
         with contextlib.suppress(OSError):  # the user has no inotify watches left
-            self._watch = watches.add_file(file)
+            self._watch = watches.add_file(file, os.path.dirname(path))
 
     def note_open(self, flags: int) -> None:
         self._opens += 1
