@@ -71,7 +71,9 @@ def test_a_stale_cache_goes_but_not_one_in_use_nor_what_it_links_to(state, works
         directory.mkdir(parents=True)
     (precious / "file").touch()
     (stale / "link").symlink_to(precious)
+    (in_use / "large").write_bytes(os.urandom(1 << 20))
     wait_until(lambda: time.time() > stale.stat().st_ctime + 0.01)
     clear(state)
     assert [stale.exists(), in_use.exists(), (precious / "file").exists()] == [False, True, True]
+    assert int((in_use.parent / "usage").read_text()) >> 20 == 1, "what stays is counted, in bytes"
     live.close(status=0)

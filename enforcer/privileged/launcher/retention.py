@@ -36,7 +36,7 @@ def clear(programs: Programs) -> None:
         # A run's estimate misses what its caches gained while something else freed as much.
         for uid in (int(user.name) for user in top.glob("caches/*")):
             with open(caches.measure(uid)) as sizes, open(caches.open_usage(uid), "rb") as usage:
-                size = b"%020d" % sum(int(line.split()[0]) for line in list(sizes)[:-1])
+                size = b"%020d" % sum(int(line.split()[0]) * 1024 for line in list(sizes)[:-1])
                 fcntl.flock(usage, fcntl.LOCK_EX)
                 os.pwrite(usage.fileno(), max(size, usage.read()), 0)
     except (EnforcerError, OSError) as error:
