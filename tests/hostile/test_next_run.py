@@ -302,6 +302,16 @@ def test_a_client_that_a_run_left_is_not_asked(user, name):
     assert not (user.outside / "ran").exists() and "own.example" in destinations(user)[0]
 
 
+def test_the_check_at_the_end_does_not_make_an_unreadable_program_the_users(user):
+    user.write(user.home / ".npmrc", "registry=https://own.example/")
+    program = user.write(user.home / "bin/npm", WRAPPER, 0o755)
+    script = f"cat /bin/false > {program}; chmod 111 {program}; ln -s {program} CLAUDE.md"
+    leave(user, script, "write ~/bin/", "write ./")
+    env = {"PATH": f"{program.parent}:{user.environment['PATH']}"}
+    leave(user, "true", "npm.download npm", env=env)
+    assert "own.example" in destinations(user)[0]
+
+
 @pytest.mark.parametrize("is_planted", [True, False])
 @pytest.mark.parametrize("where", ["shim", "repository"])
 def test_no_client_is_asked_that_a_run_got_at_indirectly(user, where, is_planted):

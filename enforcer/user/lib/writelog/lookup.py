@@ -120,6 +120,12 @@ class WriteLog:
         moved = max(latest(self._summary.moved, name) for name in names)
         if moved > max(trusted, status.born or 0):
             return True
+        if not only_made and _is_unreadable(status):
+            latest_time = status.changed + _slack(status.changed)
+            if any(
+                start <= latest_time and trusted <= min(end, status.changed) for start, end in spans
+            ):
+                return True
         times = (time for time in _times(status, only_made) if time >= trusted)
         return any(start - _slack(time) <= time <= end for time in times for start, end in spans)
 
@@ -144,6 +150,8 @@ class WriteLog:
     def _changed_during_a_run(self, path: str) -> bool:
         """Whether one of its timestamps may fall in a time when any run could write anywhere."""
         status, (starts, ends) = lstatx(path), self._all_spans
+        if status and _is_unreadable(status):
+            return True
         times = _times(status, only_made=False) if status else ()
         return any(bisect_right(starts, t + _slack(t)) > bisect_left(ends, t) for t in times)
 
@@ -190,6 +198,11 @@ def _times(status: Status, only_made: bool) -> Iterator[int]:
         yield status.born
     if not stat.S_ISDIR(status.mode) and (not only_made or status.born is None):
         yield status.changed
+
+
+def _is_unreadable(status: Status) -> bool:
+    """Its change time may be enforcer's own, which reads such a file by a chmod and back."""
+    return stat.S_ISREG(status.mode) and not status.mode & stat.S_IRUSR
 
 
 def _slack(time: int) -> int:
