@@ -202,10 +202,15 @@ def test_an_administrators_helper_and_address_overrule_the_users(user, clouds, w
         assert_works_with_no_secret(user, clouds, {})
         script = f"cat /etc/claude-code/managed-settings.json\n{SEARCH_TWICE}"
         shown = clouds.run(user, script, "read /etc/claude-code/").stdout
+        (directory / "broken.json").write_text('{"env": {"ANTHROPIC_API_KEY": "REAL-key",}}')
+        refused = clouds.run(user, f"cat {directory}/broken.json")
+        (directory / "broken.json").chmod(0o600)
+        assert clouds.run(user, "true").returncode == 0
 
     sent = {(seen.headers["host"], seen.headers["x-api-key"]) for seen in clouds.seen}
     assert sent == {("proxy.example", "REAL-managed")}
     assert "77" in shown and "searched" in shown and "REAL-" not in shown
+    assert refused.returncode == 125 and "broken.json' is not a table of valid" in refused.stderr
 
 
 def test_another_kind_of_google_login_is_left_to_gcloud(user, clouds):

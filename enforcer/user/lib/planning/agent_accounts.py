@@ -60,8 +60,8 @@ class InstalledAgent:
         found: dict[str, list[str]] = {}
         for name, file in self.agent.files.items():
             for path in (each for p in file.managed for each in sorted(view_additions.expand(p))):
-                with contextlib.suppress(EnforcerError):  # the agent cannot load it either
-                    self.document(path)
+                if os.path.isfile(path) and os.access(path, os.R_OK):  # or no run can read it
+                    self.document(path)  # no key could be left out of one that does not parse
                     found.setdefault(name, []).append(path)
         return found
 
