@@ -71,6 +71,42 @@ def test_gits_helpers_serve_gh_and_git(user, github, helper):
     assert TOKEN not in ran.stdout
 
 
+def use_credential_manager(user, top):
+    user.environment["DOTNET_ROOT"] = f"{top}/lib/dotnet"
+    user.environment["DOTNET_SYSTEM_GLOBALIZATION_INVARIANT"] = "1"
+    settings = "[credential]\nhelper = manager\ncredentialStore = plaintext\nprovider = generic\n"
+    user.write(user.home / ".gitconfig", settings)
+    user.bare(STORE)
+
+
+def use_pass(user, top):
+    key = "gpg --batch --passphrase '' --quick-gen-key me future-default default"
+    user.bare(f"{key}; pass init me; echo {TOKEN} | pass insert -m forge")
+    set_helper(
+        user, '!f() { echo username=x-access-token; echo "password=$(pass show forge)"; }; f'
+    )
+
+
+@pytest.mark.parametrize(
+    ("set_up", "place"), [(use_credential_manager, ".config/editor"), (use_pass, "")]
+)
+def test_a_helper_that_an_earlier_run_stops_works_after_the_trust_that_is_named(
+    user, github, set_up, place
+):
+    top, place = installed("git-helpers"), user.mkdir(user.home / place)
+    user.environment["PATH"] += f":{top}/bin:{top}/usr/bin"
+    try:
+        set_up(user, top)
+        assert user.run("true", f"write {place}/", flags=LOGIN).returncode == 0
+        assert f"enforcer trust {place})" in user.run("true", flags=LOGIN).stderr
+        user.enforcer("trust", place)
+        user.run("true", "write ./")
+        ran = user.run(WORK, *GRANTS, flags=[*github.flags, *LOGIN])
+    finally:
+        user.bare("gpgconf --kill all")
+    assert has_worked(github), ran.stderr
+
+
 def test_a_slow_helper_is_ended_and_a_prompting_one_fails(user):
     began = user.outside / "pid"
     set_helper(user, f"!f() {{ echo $$ > {began}; exec sleep 600; }}; f")

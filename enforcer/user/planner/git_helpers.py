@@ -23,8 +23,8 @@ _FOR_HELPERS = ("credential.", "http.", "user.")
 _PATH = re.compile(r"""(?<![^\s=<(])(?:"((?:~|\$HOME)?/[^"]+)"|((?:~|\$HOME)?/[^\s'";|&)<>]+))""")
 _HAS_PATH = re.compile(r"[^:/]/[^/.]")
 _MAX_SCRIPT = 64 * 1024
-# With one of these as its password, the user's name is the token.
-_NO_PASSWORD = ("", "x-oauth-basic")
+_NAME_IS_TOKEN = "x-oauth-basic"
+_TOKEN = re.compile(r"[\w.-]{24,}")
 
 
 def find_login(system: HelperSystem, sources: Sources, site: str) -> HostLogin | None:
@@ -45,12 +45,15 @@ def find_login(system: HelperSystem, sources: Sources, site: str) -> HostLogin |
     try:
         answer = system.run(command, {**system.environment, **_variables(settings)}, question)
     except subprocess.CalledProcessError:
-        limit = "it may not prompt, or read where a run could write"
-        raise LookupError(f"git's credential helper gave none: {limit}") from None
+        answer = ""
     fields = dict(line.partition("=")[::2] for line in answer.split("\n"))
     user, password = fields.get("username", ""), fields.get("password", "")
-    if password in _NO_PASSWORD:
+    if password == _NAME_IS_TOKEN or (not password and _TOKEN.fullmatch(user)):
         user, password = "", user
+    if not password:  # as from `echo password=$(...)`, where that command has failed
+        raise LookupError(
+            f"git's credential helper gave none: it may not prompt, and {system.reading_limit()}"
+        )
     files += [*sources.files, f"{system.environment['HOME']}/.netrc"]
     return HostLogin(password, "git's credential helper", user, files=tuple(files))
 

@@ -4,7 +4,6 @@ Helpers run here in the planner, which has the user's ids and the host's files. 
 bus by the user's variables, so the service needs no session of its own.
 """
 
-import contextlib
 import os
 import subprocess
 from collections.abc import Callable, Mapping
@@ -15,7 +14,6 @@ from enforcer.config.files import peek
 from enforcer.errors import EnforcerError
 from enforcer.integrations.common.credential_scopes import HostLogin
 from enforcer.integrations.registry import Scopes
-from enforcer.protocol.view_paths import runtime_directory
 from enforcer.text import printable
 from enforcer.user.lib.planning.confined_client import HELPER_SECONDS
 from enforcer.user.lib.planning.git_sources import Sources
@@ -32,7 +30,7 @@ def find(
     run_project: str | None,
 ) -> tuple[HostLogin, list[str]]:
     """The login, with the real files that hold it, and notices. Raises EnforcerError."""
-    variables = {**_session(), **environment, "HOME": dirs.home}
+    variables = {**environment, "HOME": dirs.home}
     system = HelperSystem(variables, [dirs.untrusted_root, run_project])
     notices, problems = [], []
 
@@ -67,16 +65,6 @@ def find(
         f"found no login of yours for {site}{why}; log in with its client or with git, "
         "or give a token with env:VARIABLE or file:PATH"
     )
-
-
-def _session() -> dict[str, str]:
-    """sudo drops the variables that lead to the user's keyring."""
-    directory = runtime_directory(os.getuid())
-    with contextlib.suppress(OSError):
-        if os.stat(f"{directory}/bus").st_uid == os.getuid():
-            bus = f"unix:path={directory}/bus"
-            return {"XDG_RUNTIME_DIR": directory, "DBUS_SESSION_BUS_ADDRESS": bus}
-    return {}
 
 
 def _with_holding_files(login: HostLogin) -> HostLogin:

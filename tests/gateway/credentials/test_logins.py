@@ -64,6 +64,18 @@ def test_a_helper_that_a_run_wrote_is_not_started_until_it_is_trusted(user, forg
     assert logins(forge) == [f"Bearer {TOKEN}"]
 
 
+def test_a_helper_reads_where_a_run_could_write_only_while_that_is_trusted(user, forge):
+    user.write(user.home / ".vault/token", TOKEN)
+    set_helper(user, '!f() { cd; echo username=me; echo "password=$(cat .vault/token)"; }; f')
+    user.run("true", "write ~/")
+    refused = run_with_login(user, forge, API)
+    assert refused.returncode == 125 and f"enforcer trust {user.home})" in refused.stderr
+    user.enforcer("trust", user.home / ".vault")
+    run_with_login(user, forge, API, "write ~/.vault/")
+    assert run_with_login(user, forge, API).returncode == 125
+    assert logins(forge) == [f"Bearer {TOKEN}"]
+
+
 def test_a_profile_takes_a_login_once_trusted_and_does_without_a_missing_one(user, forge):
     log_in_with_gh(user)
     profile = user.write("p.toml", '[credentials]\ngithub = "login"\n"git.example" = "login"\n')

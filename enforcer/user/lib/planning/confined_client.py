@@ -31,7 +31,7 @@ def run(
     projects: Collection[str],
 ) -> str:
     """Its standard output. It has no network, and can write only in TMPDIR."""
-    readable = _readable(checked, projects)
+    readable = _readable(checked, projects, lookup.current().places())
 
     def in_thread(scratch: str) -> str:
         process.prctl(process.PR_SET_NO_NEW_PRIVS, 1)
@@ -65,9 +65,11 @@ def run_helper(
 
     It has no terminal to prompt at. Raises SubprocessError, with nothing that the helper printed.
     """
-    readable = _readable(checked, projects)
+    log, closed = lookup.current(), [*projects, *store.states()]
+    trusted = [path for path in log.trusted_paths() if not _overlaps(path, closed)]
+    readable = [*_readable(checked, projects, log.untrusted_places()), *trusted]
     # A link there could lead to a run's command line. Not always, since .NET needs /proc/self.
-    if "/proc" in readable and _runs_reached_settings(environment.get("HOME", "/")):
+    if "/proc" in readable and reached_settings(environment.get("HOME", "/")):
         readable.remove("/proc")
         readable += glob.glob("/proc/[a-z]*")
 
@@ -100,22 +102,30 @@ def run_helper(
         return child.stdout.read(_MAX_ANSWER) or b""
 
 
-def _readable(checked: Collection[str], projects: Collection[str]) -> list[str]:
-    # The state holds runs' caches, histories and journals, to which a run's link could lead.
-    exposed = {*lookup.current().places(), *projects, *store.states()}
-    return [*_all_but(exposed), sys.prefix, sys.base_prefix, *map(os.path.realpath, checked)]
-
-
-def _runs_reached_settings(home: str) -> bool:
-    """Whether a run could write where programs look for settings and modules unasked."""
+def reached_settings(home: str) -> list[str]:
+    """Where a run could write, and programs look for settings and modules unasked."""
     patterns = (f"{glob.escape(home)}/{names}" for names in (".*", ".config/*"))
     settings = [os.path.realpath(path) for each in patterns for path in glob.glob(each)]
     hidden = f"{os.path.realpath(home)}/."
-    return any(
-        place.startswith(hidden) or is_within(place, path) or is_within(path, place)
-        for place in lookup.current().places()
-        for path in (*settings, hidden)
+    log = lookup.current()
+    return sorted(
+        place
+        for place in log.untrusted_places()
+        if place.startswith(hidden) or _overlaps(place, (*settings, hidden))
+        if os.path.lexists(place) or log.is_open(place)
     )
+
+
+def _readable(
+    checked: Collection[str], projects: Collection[str], places: Collection[str]
+) -> list[str]:
+    # The state holds runs' caches, histories and journals, to which a run's link could lead.
+    exposed = {*places, *projects, *store.states()}
+    return [*_all_but(exposed), sys.prefix, sys.base_prefix, *map(os.path.realpath, checked)]
+
+
+def _overlaps(path: str, others: Collection[str]) -> bool:
+    return any(is_within(path, other) or is_within(other, path) for other in others)
 
 
 def _all_but(places: Collection[str]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 What a program is known to load is checked here, and the kernel keeps it from the rest.
 """
 
+import contextlib
 import os
 import re
 import shutil
@@ -11,7 +12,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from enforcer.config.files import Resolution, read_start, resolve_links
 from enforcer.errors import EnforcerError
 from enforcer.paths import SYSTEM_PATH, is_within, lineage
-from enforcer.protocol.view_paths import KERNEL_TREES, within_any
+from enforcer.protocol.view_paths import KERNEL_TREES, runtime_directory, within_any
 from enforcer.text import quoted
 from enforcer.user.lib.planning import confined_client
 from enforcer.user.lib.planning.program_code import (
@@ -20,7 +21,7 @@ from enforcer.user.lib.planning.program_code import (
     is_javascript,
     planted_program,
 )
-from enforcer.user.lib.planning.provenance import planted_below, planted_link, trusted_file
+from enforcer.user.lib.planning.provenance import planted_below, planted_link, remedy, trusted_file
 from enforcer.user.lib.writelog import lookup
 
 MAX_SETTINGS_BYTES = 1 << 20
@@ -77,7 +78,16 @@ class HelperSystem(System):
     """For programs that hand out a login. They get nearly all of the user's variables."""
 
     def __init__(self, environment: Mapping[str, str], projects: Iterable[str | None]) -> None:
-        super().__init__(rf"(?!(?:{_NOT_FOR_HELPERS})$).+", environment, projects)
+        super().__init__(rf"(?!(?:{_NOT_FOR_HELPERS})$).+", {**_session(), **environment}, projects)
+
+    def reading_limit(self) -> str:
+        """Why a helper that works for the user may have failed here."""
+        for place in confined_client.reached_settings(self.environment.get("HOME", "/")):
+            return (
+                f"a run could write {quoted(place)}, so it can read neither that nor /proc; if "
+                f"all there is as you want it, end any such run, then run: {remedy(place)}"
+            )
+        return "it cannot read the project, or where a run could write"
 
     def require_no_planted_link(self, paths: Iterable[str]) -> None:
         """For what a helper's script names. The kernel judges a link only by where it leads."""
@@ -114,6 +124,16 @@ def require_closed(path: str) -> None:
     resolved = resolve_links(path, ignore_errors=True)
     if any(map(lookup.current().is_open, (*resolved.links, resolved.real))):
         raise EnforcerError(f"a run that is still going may write {quoted(path)}; narrow its grant")
+
+
+def _session() -> dict[str, str]:
+    """sudo drops the variables that lead to the user's keyring."""
+    directory = runtime_directory(os.getuid())
+    with contextlib.suppress(OSError):
+        if os.stat(f"{directory}/bus").st_uid == os.getuid():
+            bus = f"unix:path={directory}/bus"
+            return {"XDG_RUNTIME_DIR": directory, "DBUS_SESSION_BUS_ADDRESS": bus}
+    return {}
 
 
 def _program(

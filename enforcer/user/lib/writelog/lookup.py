@@ -101,6 +101,21 @@ class WriteLog:
         """Each path at or below which some run could write."""
         return list(self._patterns)
 
+    def untrusted_places(self) -> list[str]:
+        """Like `places`, less those that the user has trusted since a run last could."""
+        return [place for place, end in self._last_ends.items() if self.trusted_at(place) <= end]
+
+    def trusted_paths(self) -> list[str]:
+        """Those that the user has trusted, and in which no run could write since."""
+        return [
+            path
+            for path, time in self._summary.trusted.items()
+            if not any(
+                time <= end and (is_within(path, place) or is_within(place, path))
+                for place, end in self._last_ends.items()
+            )
+        ]
+
     def is_open(self, path: str) -> bool:
         """Whether a run that is still going can write it, or in it."""
         writable = self._summary.writable.items()
@@ -154,6 +169,14 @@ class WriteLog:
             return True
         times = _times(status, only_made=False) if status else ()
         return any(bisect_right(starts, t + _slack(t)) > bisect_left(ends, t) for t in times)
+
+    @cached_property
+    def _last_ends(self) -> dict[str, int]:
+        writable = self._summary.writable
+        return {
+            place: max((end for each in patterns for _, end in writable[each]), default=0)
+            for place, patterns in self._patterns.items()
+        }
 
     @cached_property
     def _all_spans(self) -> tuple[list[int], list[int]]:
