@@ -164,6 +164,27 @@ def test_an_aws_key_is_renewed_when_it_expires_and_a_failure_says_what_to_do(use
     assert not (user.home / "refreshed").exists()
 
 
+def test_the_process_behind_a_role_is_checked_and_its_files_are_hidden(user, clouds):
+    user.write(user.home / "keys/base", '{"AccessKeyId": "AKID", "SecretAccessKey": "REAL-base"}')
+    process = user.write(user.home / "tools/key", "#!/bin/sh\ncat ~/keys/base\n", 0o755)
+    other = user.write(user.home / "other", "#!/bin/sh\ntouch ~/planted\n", 0o755)
+    role = "role_arn = r\nsource_profile ="
+    config = f"[default]\n{role} a\n[profile a]\n{role} b\n[profile b]\ncredential_process = "
+    user.write(user.home / ".aws/config", f"{config}{process}\n")
+    script = "#!/bin/sh\n$(sed -n 's,^credential_process =,,p' ~/.aws/config) | sed s,base,role,\n"
+    aws = user.write(user.home / "bin/aws", script, 0o755)
+    env = {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-1"}
+    env["PATH"] = f"{aws.parent}:{user.environment['PATH']}"
+
+    script = f"{post(INVOKE)}cat ~/keys/base; ln -sf {other} ~/tools/deep"
+    result = clouds.run(user, script, "read ~/keys/", "write ~/tools/deep", env=env)
+    assert statuses(result) == [200] and "REAL-" not in result.stdout, result.stderr
+
+    user.write(user.home / ".aws/config", f"{config}{user.home}/tools/deep\n")
+    assert f"leads to '{other}'" in clouds.run(user, "true", env=env).stderr
+    assert not (user.home / "planted").exists()
+
+
 def test_vertex_takes_a_users_login_for_one_project_and_its_regions(user, clouds):
     user.write(user.home / ADC, json.dumps(GOOGLE_LOGIN))
     env = {"CLAUDE_CODE_USE_VERTEX": "1", "ANTHROPIC_VERTEX_PROJECT_ID": "mine"}
@@ -291,8 +312,12 @@ def test_a_key_helper_follows_no_link_that_a_run_left(user, clouds):
 
 @pytest.mark.parametrize(
     "env",
-    [{"FAIL": "1"}, {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_BEARER_TOKEN_BEDROCK": "REAL-token"}],
-    ids=["fails", "is not used"],
+    [
+        {"FAIL": "1"},
+        {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_BEARER_TOKEN_BEDROCK": "REAL-token"},
+        {"ANTHROPIC_AUTH_TOKEN": "REAL-token", "ANTHROPIC_API_KEY": "REAL-other"},
+    ],
+    ids=["fails", "is not used", "is overruled"],
 )
 def test_a_key_helpers_files_are_hidden_also_if_it_gives_no_key(user, clouds, env):
     user.write(user.home / ".claude/scripts/key", "REAL-key")

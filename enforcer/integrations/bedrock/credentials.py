@@ -11,7 +11,7 @@ import glob
 import json
 import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from enforcer.config.agents import Layer
@@ -50,9 +50,8 @@ class AwsCredentials:
         files, commands = [*self._files, host.path("~/.aws")], [settings.command(host, _EXPORT)]
         token_files = [settings.variable(host, name) for name in _TOKEN_FILES]
         with contextlib.suppress(EnforcerError):  # `issue` reports it, if the profile is needed
-            profile = self._profile()
-            commands.append(profile.get("credential_process", ""))
-            token_files.append(profile.get("web_identity_token_file", ""))
+            commands += self._in_chain("credential_process")
+            token_files += self._in_chain("web_identity_token_file")
         files += map(host.path, filter(None, token_files))
         secrets = [settings.variable(host, name) for name in (BEARER_TOKEN, *_KEY_VARIABLES[1:])]
         headers = settings.account_headers(host)
@@ -88,12 +87,14 @@ class AwsCredentials:
                 f"install version 2 of the AWS CLI, or set {BEARER_TOKEN}"
             )
         line = f"aws configure export-credentials{self._profile_flag()}"
-        return self._from_command(f"`{line}`", line)
+        return self._from_command(f"`{line}`", line, self._in_chain("credential_process"))
 
-    def _from_command(self, label: str, line: str) -> tuple[AwsKey, float]:
+    def _from_command(
+        self, label: str, line: str, starts: Iterable[str] = ()
+    ) -> tuple[AwsKey, float]:
         caches = glob.glob(glob.escape(self._host.path("~/.aws")) + "/*/cache/*")
         try:
-            output = self._host.run(label, line, [*self._files, *caches])
+            output = self._host.run(label, line, [*self._files, *caches], starts)
         except EnforcerError as error:
             # A login needs a browser and a terminal, so a run must not be able to start one.
             login = f"`aws sso login{self._profile_flag()}`"
@@ -120,8 +121,17 @@ class AwsCredentials:
     def _profile_flag(self) -> str:
         return f" --profile {shlex.quote(self._named_profile)}" if self._named_profile else ""
 
-    def _profile(self) -> dict[str, str]:
+    def _in_chain(self, key: str) -> list[str]:
+        """Its values in the profile, and in each one that a role takes its key from."""
+        chain: dict[str, dict[str, str]] = {}
         name = self._named_profile or "default"
+        while name not in chain:
+            chain[name] = self._profile(name)
+            name = chain[name].get("source_profile") or name
+        return [profile[key] for profile in chain.values() if key in profile]
+
+    def _profile(self, name: str = "") -> dict[str, str]:
+        name = name or self._named_profile or "default"
         config, credentials = map(self._sections, self._files)
         unnamed = config.get("default", {}) if name == "default" else {}
         return unnamed | config.get(f"profile {name}", {}) | credentials.get(name, {})

@@ -31,8 +31,11 @@ class AgentHost(Protocol):
     def project_settings(self, name: str) -> Document:
         """For warnings only. Empty if the file cannot be read."""
 
-    def run(self, label: str, line: str, settings: Iterable[str] = ()) -> str:
-        """The output of a shell command, outside the run. It will read the files in `settings`.
+    def run(
+        self, label: str, line: str, settings: Iterable[str] = (), starts: Iterable[str] = ()
+    ) -> str:
+        """The output of a shell command, outside the run. It will read the files in `settings`,
+        and start the commands in `starts`.
 
         Errors call it by its label, since the command and its output may hold secrets.
         """

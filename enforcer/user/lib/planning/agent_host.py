@@ -32,6 +32,7 @@ class Host:
         self.warnings: list[str] = []
         self._own_files = own_files
         self._dirs = dirs
+        self._answered: set[str] = set()
 
     def path(self, text: str) -> str:
         home, cwd = self._dirs.home, self._dirs.cwd
@@ -53,11 +54,15 @@ class Host:
                 return agent_settings.load(path)
         return {}
 
-    def run(self, label: str, line: str, settings: Iterable[str] = ()) -> str:
+    def run(
+        self, label: str, line: str, settings: Iterable[str] = (), starts: Iterable[str] = ()
+    ) -> str:
         for path in self._own_files:
             self._require_outside_project(path)
         projects = [self._dirs.untrusted_root]
-        return helper_commands.run(label, line, settings, self.variables, projects)
+        output = helper_commands.run(label, line, settings, self.variables, projects, starts)
+        self._answered.add(line)
+        return output
 
     def has_program(self, name: str) -> bool:
         return helper_commands.has_program(name, self.variables, [self._dirs.untrusted_root])
@@ -69,7 +74,8 @@ class Host:
         """All that the run must not read, given the secrets if they are all known."""
         files = {*account.files, *self._own_files}
         for line in account.commands:
-            files |= helper_commands.secret_files(line, self.variables, secrets)
+            known = secrets if line in self._answered else None
+            files |= helper_commands.secret_files(line, self.variables, known)
         return sorted(map(os.path.realpath, filter(os.path.exists, files)))
 
     def _require_outside_project(self, path: str) -> None:

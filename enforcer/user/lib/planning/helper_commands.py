@@ -34,24 +34,20 @@ def run(
     settings: Iterable[str],
     variables: Mapping[str, str],
     projects: Iterable[str | None],
+    starts: Iterable[str] = (),
 ) -> str:
-    """Its output, which is not empty. No error quotes that, or the line."""
+    """Its output, which is not empty. No error quotes that, or the line.
+
+    `starts` has the commands that it will find in its settings.
+    """
     system = HelperSystem(variables, projects)
     try:
         # It could not read a new file in /tmp, once a run has written somewhere below that.
         with reporting_os_errors(), tempfile.TemporaryDirectory() as scratch:
-            for path in (*settings, *_named_files(line, system.environment)):
-                if system.is_the_projects(path):
-                    raise EnforcerError(f"{quoted(path)} is in the project; move it out")
-                require_closed(path)
-                if os.path.isfile(path) and os.access(path, os.X_OK):
-                    system.program(path)
-                elif os.path.lexists(path):
-                    system.require_trusted([path])
-            for path in _named_files(line, system.environment):
-                if (text := peek(path, _MAX_SCRIPT_BYTES))[:4] != _ELF:
-                    system.require_no_planted_link(_paths_in(text, system.environment))
-            system.require_no_planted_link(_paths_in(line, system.environment))
+            for path in settings:
+                _check_file(system, path)
+            for each in (line, *starts):
+                _check_command(system, each)
             command = [system.system_program("sh"), "-c", line]
             environment = system.environment | {"TMPDIR": scratch}
             output = system.run(command, environment, seconds=TIMEOUT_SECONDS)
@@ -68,11 +64,13 @@ def run(
             "name it by its full path" if error.returncode == _NOT_FOUND else "run it to see why"
         )
         raise EnforcerError(
-            f"{label} ended with status {error.returncode}; {check} (it starts in /, and cannot "
-            "read the project, or where a run could write)"
+            f"{label} ended with status {error.returncode}; {check} (it starts in /, and "
+            f"{system.reading_limit()})"
         ) from None
     if not output.strip():
-        raise EnforcerError(f"{label} printed nothing; run it to see why")
+        raise EnforcerError(
+            f"{label} printed nothing; run it to see why ({system.reading_limit()})"
+        )
     return output
 
 
@@ -99,6 +97,24 @@ def secret_files(
             if is_suspect or any(secret in text for secret in known):
                 found.add(each)
     return found
+
+
+def _check_command(system: HelperSystem, line: str) -> None:
+    for path in _named_files(line, system.environment):
+        _check_file(system, path)
+        if (text := peek(path, _MAX_SCRIPT_BYTES))[:4] != _ELF:
+            system.require_no_planted_link(_paths_in(text, system.environment))
+    system.require_no_planted_link(_paths_in(line, system.environment))
+
+
+def _check_file(system: HelperSystem, path: str) -> None:
+    if system.is_the_projects(path):
+        raise EnforcerError(f"{quoted(path)} is in the project; move it out")
+    require_closed(path)
+    if os.path.isfile(path) and os.access(path, os.X_OK):
+        system.program(path)
+    elif os.path.lexists(path):
+        system.require_trusted([path])
 
 
 def _is_own(path: str) -> bool:
