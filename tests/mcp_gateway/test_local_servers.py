@@ -148,6 +148,20 @@ def test_a_local_github_server_is_lent_one_request(user, workspace):
         assert sent == [("POST", "/repos/org/proj/issues")] * 2  # the rest are look-ups
 
 
+def test_a_local_github_server_comments_on_an_issue_or_a_pull_request(user, workspace):
+    declare_local(user, more='like = "github"')
+    authority = CertificateAuthority(workspace, "github")
+    with github.GitHub(workspace / "git", "org/proj", ca=authority) as mock:
+        flags = [*mock.flags, "--credential", "github=env:REAL"]
+        grant, env = "github.collaborate org/proj", {"REAL": github.TOKEN}
+        with Client(user, grant, flags=flags, env=env) as client:
+            for number in (1, 2):  # the server also tries the other
+                call = {"owner": "org", "repo": "proj", "issue_number": number}
+                assert client.allowed("add_issue_comment", **call) == "[201, 403]"
+        sent = [seen.path for seen in mock.seen if seen.path.endswith("/comments")]
+        assert sent == [f"/repos/org/proj/issues/{number}/comments" for number in (1, 2)]
+
+
 def test_a_path_granted_later_reaches_a_running_server(user):
     declare_local(user)
     target = user.outside / "late.txt"

@@ -1,5 +1,6 @@
 """Passes a client's requests to one server, each only after it has been judged."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 
@@ -46,6 +47,8 @@ class ServerProxy:
         readings, mismatch = await self._reader.described(name, given)
         readings = readings or [self._reader.undescribed(name, given, actor.live_grants)]
         reading = await _first_allowed(readings, actor)
+        if self._backend.holder:
+            reading = await _with_free_alternatives(reading, readings, actor)
         request = {"name": name, "arguments": reading.arguments}
         schema = rpc.table(tool, "inputSchema")
         try:
@@ -132,6 +135,26 @@ async def _first_allowed(readings: Sequence[Reading], actor: Actor) -> Reading:
             continue
         return reading
     return readings[0]
+
+
+async def _with_free_alternatives(
+    chosen: Reading, readings: Sequence[Reading], actor: Actor
+) -> Reading:
+    """Adds the forms that differ only in their operations, where standing grants allow them.
+
+    Only a local server's own request shows which is true: a number may be an issue's or a pull
+    request's. So it has to be lent each.
+    """
+    effects, fields = list(chosen.effects), [effect.fields for effect in chosen.effects]
+    for other in readings:
+        new = [effect for effect in other.effects if effect not in effects]
+        if new and [effect.fields for effect in other.effects] == fields:
+            with contextlib.suppress(Denied):
+                permits = await actor.check("preview", new)
+                standing = {grant.id for grant in actor.live_grants if grant.uses is None}
+                if all(permit.grant in standing for permit in permits):
+                    effects += new
+    return chosen._replace(effects=effects)
 
 
 def _text(params: Json, key: str) -> str:
