@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from urllib.parse import parse_qsl, unquote
 
+from enforcer.authority.denials import Denial
 from enforcer.authority.operations import Effect
 from enforcer.config.operations import OperationSchema
 from enforcer.integrations.common import refusals, results
@@ -15,7 +16,7 @@ from enforcer.integrations.github.choosing import cheapest
 from enforcer.integrations.github.downloads import Downloads
 from enforcer.integrations.github.renames import Renames
 from enforcer.integrations.github.site import LOOKUP, MAX_BODY, READ, Site
-from enforcer.protocol.http import Reading, Rewrite
+from enforcer.protocol.http import Reading, Response, Rewrite
 from enforcer.text import quoted
 
 _REPOSITORY_PATH = re.compile(r"/repos/([^/]+)/([^/]+)(/.*)?")
@@ -82,7 +83,10 @@ class RestReader:
         repository = site.repository(owner, name)
         if call.request.method not in ("GET", "HEAD"):
             effects = await writes.read(site, self._routes, repository, below)
-            return self._with_results(site, effects)
+            reading = self._with_results(site, effects)
+            is_gh = call.header(b"user-agent").startswith("GitHub CLI")
+            is_rerun = effects[0].operation == "github.ci.rerun"
+            return reading._replace(refuse=_as_unprocessable) if is_gh and is_rerun else reading
         effect = await self._effect(site, repository, below)
         reading = self._with_results(site, [effect])
         if below.startswith("/compare/"):
@@ -160,3 +164,8 @@ class RestReader:
 
 def _reading(site: Site, effects: list[Effect], rewrite: Rewrite | None = None) -> Reading:
     return Reading(effects, site.scope, refusals.as_json, rewrite=rewrite)
+
+
+def _as_unprocessable(denial: Denial, index: int = 0) -> Response:
+    """On a 403 for a re-run, an older gh blames the workflow's file and drops the message."""
+    return refusals.as_json(denial)._replace(status=422)

@@ -33,8 +33,7 @@ def not_refused(github, shell, commands):
     found = {}
     for command in commands:
         outcome = shell.run(command.line)
-        # For a re-run, gh puts a guess of its own in place of any 403's message.
-        says_so = re.search("enforcer: |cannot be rerun", outcome.output)
+        says_so = "enforcer: " in outcome.output
         if outcome.status == 0 or not says_so or outcome.changes or _has_seen_a_write(github):
             found[command.line] = outcome
     return found
