@@ -44,7 +44,7 @@ def found_within(paths: Collection[str]) -> Rewrite:
     """Holds back all of a search's answer if GitHub read the query more widely than we did."""
 
     def check(answer: Any) -> Any:
-        if not {*map(_repository_of, answer["items"])} <= {*map(str.lower, paths)}:
+        if not {*map(_repository_of, answer.get("items", ()))} <= {*map(str.lower, paths)}:
             raise ValueError
         return answer
 

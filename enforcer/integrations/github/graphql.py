@@ -1,6 +1,8 @@
 """Finds every root field of a GraphQL request, through aliases, fragments and variables."""
 
+import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ from enforcer.text import quoted
 MAX_TOKENS = 5000
 MAX_DEPTH = 32
 MAX_ROOTS = 32
+MAX_EXPANDED = 2 << 20  # characters of variables, each counted wherever it is used
 
 # shape -> field -> the shape of what may be selected below it, or "" for a scalar
 Shapes = Mapping[str, Mapping[str, str]]
@@ -73,8 +76,10 @@ def roots(request: Mapping[str, Any]) -> list[Root]:
         or request.keys() - {"query", "variables", "operationName"}
     ):
         raise _malformed("must be a query, with its variables in an object, and nothing else")
-    operations, fragments = _definitions(text)
-    found = []
+    operations, fragments, uses = _definitions(text)
+    if len(operations) > MAX_ROOTS:
+        raise _malformed(f"has more than {MAX_ROOTS} operations")
+    found, expanded = [], 0
     for operation in operations:
         defaults = {
             definition.variable.name.value: value_from_ast_untyped(definition.default_value)
@@ -82,6 +87,9 @@ def roots(request: Mapping[str, Any]) -> list[Root]:
             if definition.default_value
         }
         variables = defaults | given
+        expanded += sum(count * _size(variables.get(name)) for name, count in uses.items())
+        if expanded > MAX_EXPANDED:
+            raise _malformed(f"has over {MAX_EXPANDED >> 20} MiB of variables, counting each use")
         is_mutation = operation.operation is ast.OperationType.MUTATION
         for field in _fields(operation.selection_set, fragments, set(), ""):
             values = _arguments(field, variables)
@@ -102,7 +110,8 @@ def parse_shapes(tables: Iterable[Mapping[str, str]]) -> Shapes:
     return shapes
 
 
-def _definitions(text: str) -> tuple[list[ast.OperationDefinitionNode], _Fragments]:
+def _definitions(text: str) -> tuple[list[ast.OperationDefinitionNode], _Fragments, Counter[str]]:
+    """The operations, the fragments, and how often each variable is used."""
     if _AMBIGUOUS_CHARACTER.search(text):
         raise _malformed("holds a control character")
     try:
@@ -113,6 +122,7 @@ def _definitions(text: str) -> tuple[list[ast.OperationDefinitionNode], _Fragmen
         # The parser's own message quotes the body.
         raise _malformed(f"is not valid, or has more than {MAX_TOKENS} tokens") from None
     ast.visit(document, _AmbiguityCheck())
+    ast.visit(document, uses := _VariableUses())
     operations, fragments = [], []
     for definition in document.definitions:
         if isinstance(definition, ast.FragmentDefinitionNode):
@@ -125,7 +135,17 @@ def _definitions(text: str) -> tuple[list[ast.OperationDefinitionNode], _Fragmen
         else:
             raise _malformed("may hold only queries, mutations and fragments")
     _require_unique(fragment.name for fragment in fragments)
-    return operations, {fragment.name.value: fragment for fragment in fragments}
+    return operations, {fragment.name.value: fragment for fragment in fragments}, uses.counts
+
+
+class _VariableUses(ast.Visitor):
+    def __init__(self) -> None:
+        super().__init__()
+        self.counts: Counter[str] = Counter()
+
+    def enter_variable(self, node: ast.VariableNode, key: object, *_: object) -> None:
+        if key != "variable":  # that is its declaration
+            self.counts[node.name.value] += 1
 
 
 class _AmbiguityCheck(ast.Visitor):
@@ -221,6 +241,10 @@ def _defined(value: Any) -> Any:
     if isinstance(value, list):
         return [_defined(inner) for inner in value]
     return None if value is Undefined else value
+
+
+def _size(value: Any) -> int:
+    return len(json.dumps(value, ensure_ascii=False, default=str))
 
 
 def _malformed(problem: str) -> Unreadable:

@@ -91,7 +91,8 @@ class GraphQLReader:
         if root.name in ("node", "nodes"):
             ids = [root.arguments.get("id")] if root.name == "node" else root.arguments.get("ids")
             nodes = dict.fromkeys((each.type, each.repository) for each in await site.nodes(ids))
-            targets = [(self._describing(root, type_name), name) for type_name, name in nodes]
+            by_type = {each: self._describing(root, each) for each in dict(nodes.keys())}
+            targets = [(by_type[type_name], name) for type_name, name in nodes]
         else:
             schemas = self._describing(root)
             targets = [(schemas, name) for name in await _repositories_of(site, root)]

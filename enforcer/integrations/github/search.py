@@ -15,6 +15,7 @@ from enforcer.protocol.http import Unreadable
 
 MAX_LENGTH = 2048
 MAX_REPOSITORIES = 16
+MAX_DEPTH = 32
 _PHRASE = r'"(?:[^"\\]|\\.)*"'
 _END = r"(?=[ )]|$)"
 # A phrase starts a term, or is one of a qualifier's values. A word may hold a call, as in `f()`.
@@ -58,6 +59,8 @@ def _limits(query: str, advanced: bool) -> Search:
     for kind, text in _tokens(query):
         if kind == "open":
             nesting[-1].items.extend([*text[:-1], group := _Group([])])
+            if len(nesting) > MAX_DEPTH:
+                raise _too_wide(f"is nested more than {MAX_DEPTH} deep", "use fewer parentheses")
             nesting.append(group)
         elif kind == "term":
             nesting[-1].items.append(text)

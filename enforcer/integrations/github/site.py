@@ -173,7 +173,10 @@ class Site:
         return str(found)
 
     async def found_by(self, arguments: dict[str, Any]) -> list[object]:
-        """Runs a GraphQL search. Gives the OWNER/NAME of each item on that page, or None."""
+        """Runs a GraphQL search. Gives the OWNER/NAME of each item on that page that has one.
+
+        An item is null if the token cannot see it, or if it was deleted after it was indexed.
+        """
         page = {key: arguments.get(key) for key in ("query", "type", "after", "before")}
         # A full page, since the count of an empty one would tell of items that we had not seen.
         page["first" if arguments.get("last") is None else "last"] = 100
@@ -181,7 +184,7 @@ class Site:
         if not isinstance(items, list):
             cause = f"{self.name} did not run the search"
             raise unreadable(cause, "check its syntax, and try again", "lookup-failed")
-        return [get_nested(item, "repository", "nameWithOwner") for item in items]
+        return [get_nested(item, "repository", "nameWithOwner") for item in items if item]
 
     async def path_of(self, number: str) -> str:
         """GitHub's redirects, and its links to further pages, name a repository by its number."""

@@ -74,6 +74,14 @@ def test_a_search_that_github_reads_more_widely_is_stopped_too(desk, github, mon
         assert judge.shown({"items": [ours, other]})[0] == 403
 
 
+def test_a_search_may_find_an_item_that_is_gone(desk, github, monkeypatch):
+    found = [None, github.first("Issue")]
+    monkeypatch.setattr(github.store, "search_issues", lambda _: found)
+    assert desk(READ).graphql(SEARCH, q="repo:org/proj can't") == "allowed"
+    found.append(github.first("Issue", "attacker/repo"))
+    assert desk(READ).graphql(SEARCH, q="repo:org/proj can't") == "unreadable-request"
+
+
 def test_a_linked_issue_of_another_repository_shows_only_its_name(desk):
     judge = desk(READ)
     assert judge.get("/repos/org/proj/issues/1/sub_issues") == "allowed"

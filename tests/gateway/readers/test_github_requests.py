@@ -80,6 +80,7 @@ def test_variables_and_their_defaults_are_followed(desk):
         "{ a" * 40 + " }" * 40,
         "{ a" * 1500 + " }" * 1500,
         "{" + " __typename" * 6000 + "}",
+        "{ __typename }" + "{ ...F }" * 32 + "fragment F on Query { ...F }",
         "mutation {" + "".join(f" a{n}: {GOOD}" for n in range(33)) + "}",
     ],
     ids=lambda query: query[:40],
@@ -88,6 +89,18 @@ def test_an_ambiguous_or_oversized_document_is_refused(desk, query):
     judge = desk(f"{CREATE} uses=any")
     assert judge.graphql(query) == "unreadable-request"
     assert judge.lookups == []
+
+
+def test_a_variable_counts_wherever_it_is_used(desk):
+    judge, large = desk(CREATE), "x" * 900_000
+    fragment = "fragment F on Query { viewer(a: [%s]) { login } }"
+    for operations, uses, verdict in [
+        (1, 2, "allowed"),
+        (1, 3, "unreadable-request"),
+        (3, 1, "unreadable-request"),
+    ]:
+        query = "query($v: String) { ...F }" * operations + fragment % ("$v " * uses)
+        assert judge.graphql(query, v=large) == verdict
 
 
 def test_a_fan_of_fragments_is_walked_once(desk):

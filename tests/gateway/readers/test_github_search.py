@@ -29,6 +29,7 @@ BEYOND = [
     ),
     *(r'"a \" b" REPO "c"', r'"a \" OR \" b" REPO', "REPO\nOR x", "REPO\u00a0OR\u00a0x"),
     *("REPO \uff2f\uff32 x", "REPO org\uff1ax", "REPO " + "a" * 2048),
+    "REPO " + "(" * 900 + "a" + ")" * 900,
 ]
 
 
