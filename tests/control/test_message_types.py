@@ -30,6 +30,7 @@ PAIRS = {
     control_api.ListQuestions: [control.ListQuestions],
     control_api.Grant: [control.Grant],
     control_api.Revoke: [control.Revoke],
+    control_api.AddCredential: [control.AddCredential],
     sandbox_api.About: [sandbox.About],
     sandbox_api.LeaseRequest: [sandbox.LeaseRequest],
     sandbox_api.Preview: [sandbox.Preview],

@@ -12,8 +12,11 @@ from enforcer.config.operations import OperationSchema
 from enforcer.integrations.registry import all_schemas
 from tests.support.servers import HttpServer
 
-DOCS = (Path(__file__).parents[3] / "docs/operations.md").read_text()
-TRACKER, MODEL, CLOSE = re.findall(r"```toml\n(.*?)```", DOCS, re.DOTALL)
+DOCS = Path(__file__).parents[3] / "docs"
+PAGES = (DOCS / "operations.md").read_text() + (DOCS / "github.md").read_text()
+TRACKER, MODEL, PIN = re.findall(r"```toml\n(.*?)```", PAGES, re.DOTALL)
+# The first release's example, whose name is now also that of a shipped operation.
+CLOSE = PIN.replace("pin", "close").replace('"Issue" }', '"Issue", input.stateReason = "*" }')
 TICKETS = "https://tracker.example/api/projects/WEB/tickets"
 
 

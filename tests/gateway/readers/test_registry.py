@@ -34,7 +34,12 @@ MAY_NAME = {
         "user/cli/compiler/": "the wording of `enforcer plan`'s prompt",
     },
     "pypi": TOKENS | RUNNERS | {"user/cli/compiler/": "the wording of `enforcer plan`'s prompt"},
-    "npm": TOKENS | RUNNERS | {"user/cli/compiler/": "the wording of `enforcer plan`'s prompt"},
+    "npm": {
+        **TOKENS,
+        **RUNNERS,
+        "user/cli/compiler/": "the wording of `enforcer plan`'s prompt",
+        "user/lib/closing/active_hooks.py": "a git hook that starts it obeys package.json",
+    },
     "cargo": {
         "config/tools.py": "an example in a message",
         "service/monitor/suggestions.py": "the name of its lock file",
