@@ -1,6 +1,5 @@
 """One HTTP connection from a sandbox. Each request on it is read, judged, and only then sent."""
 
-import asyncio
 import contextlib
 import errno
 import socket
@@ -19,7 +18,7 @@ from enforcer.authority.selections import as_flag
 from enforcer.config.agents import REFRESH
 from enforcer.integrations import registry
 from enforcer.integrations.common import refusals
-from enforcer.protocol.http import Credential, Reading, Request, Response, Ungranted, Unreadable
+from enforcer.protocol.http import Reading, Request, Response, Ungranted, Unreadable
 from enforcer.protocol.messages import Permit
 from enforcer.user.gateway.clients import Client, HeldBody
 from enforcer.user.gateway.context import Context, named_in_handshake
@@ -29,13 +28,11 @@ from enforcer.user.gateway.forwarding import LoginRequired, forward
 from enforcer.user.gateway.issued_credentials import NotIssued, placeholder_answer
 from enforcer.user.gateway.logins import MAX_BODY
 from enforcer.user.gateway.monitor_client import Actor, Denied
+from enforcer.user.gateway.outbound import Outbound, no_look_up, unreachable
 from enforcer.user.gateway.peers import Peer
-from enforcer.user.gateway.requests import Incoming, Site, answer, normalise, refusal
+from enforcer.user.gateway.requests import Incoming, Site, answer, normalise
 from enforcer.user.gateway.streams import Streams
 from enforcer.user.gateway.upstreams import Upstream
-
-_LOOKUP_SECONDS = 60
-_PROMPT_SECONDS = 1  # a verdict that takes longer has waited for the user
 
 
 async def serve_http(
@@ -60,24 +57,18 @@ class _HttpConnection:
         self._context = context
         self._streams = streams
         self._watcher = DisconnectWatcher(client.peer, streams.departed)
-        self._upstream: Upstream | None = None
-        self._looking_up = asyncio.Lock()  # they share the one connection
+        self._outbound = Outbound(client.peer, actor, context)
         self._read_under = actor.live_grants  # the grants by which the latest reading was made
 
     async def serve(self) -> None:
         try:
             while await self._take_request() and self._client.next_request():
                 pass
-            self._close_upstream()
+            self._outbound.close()
             await self._client.close()
         finally:
             self._client.peer.abort()
-            self._close_upstream()
-
-    def _close_upstream(self) -> None:
-        if self._upstream:
-            self._upstream.peer.abort()
-            self._upstream = None
+            self._outbound.close()
 
     async def _take_request(self) -> bool:
         event, request, body = None, None, None
@@ -123,7 +114,7 @@ class _HttpConnection:
             if reading.needs:
                 self._actor.release(await self._actor.check("reserve", [reading.needs]))
             reserved: Sequence[Permit] = ()
-            is_connected = self._upstream and self._upstream.can_take(reading.upstream or request)
+            is_connected = self._outbound.is_connected(reading.upstream or request)
             if not (reading.standing and is_connected):
                 while not (reserved := await self._reserve(request, body, reading)):
                     reading = await self._read(request, body)
@@ -132,16 +123,16 @@ class _HttpConnection:
             # A use is spent only once there is a connection to send on.
             with self._actor.preparing(reserved):
                 operation = reading.effects[0].operation
-                credential = await self._credential(request, reading.credential, operation)
-                credential = credential or await self._issued(request, body, reading)
+                credential = await self._outbound.credential(request, reading.credential, operation)
+                credential = credential or await self._outbound.issued(request, body, reading)
                 lacks_login = not credential and registry.is_host_scope(reading.credential or "")
                 is_needed = self._context.credentials.is_needed(request, operation)
                 if lacks_login and (reading.private or is_needed):
                     raise LoginRequired
-                await self._connect_upstream(request)
+                await self._outbound.connect(request)
             permits = await self._actor.check("use", reading.effects, reserved)
             with self._actor.acting(permits), self._streams.delivering(reading.effects[0]):
-                upstream = await self._connect_upstream(request)
+                upstream = await self._outbound.connect(request)
                 reused = upstream.reused
                 awaited = any(permit.observe for permit in permits)
                 observer = partial(self._report, reading, permits) if awaited else None
@@ -168,43 +159,32 @@ class _HttpConnection:
             self._actor.refused(reading.effects[0], refused.denial)
             return reading.refuse(refused.denial, 0)
         except LoginRequired:
-            self._close_upstream()
+            self._outbound.close()
             if reading.if_private:
                 return await self._retry_as(reading.if_private, incoming, body)
             effect, can_go_on = reading.effects[0], not is_sent or whole is not None
-            if lack := await self._want_login(request, reading.credential, effect, can_go_on):
+            if lack := await self._outbound.want_login(
+                request, reading.credential, effect, can_go_on
+            ):
                 self._actor.refused(effect, lack)
                 return reading.refuse(lack, 0)
             if whole is not None:
                 body.put_back(whole)
             return await self._handle(as_sent, body, is_retry=is_retry)
         except OSError as error:
-            self._close_upstream()
+            self._outbound.close()
             # A kept connection that closes is passed on as it is: clients know to try again.
             # Trying again here would send twice what was allowed once.
             passed_on = reused and error.errno != errno.EPROTO
             if self._client.peer.gone or (passed_on and reading.standing):
                 raise
-            denial = _unreachable(request, error)
+            denial = unreachable(request, error)
             self._actor.failed(reading.effects[0], f"{denial.cause}; {denial.remedy}")
             if passed_on:
                 raise
             response = reading.refuse(denial, 0)
             return response._replace(status=502) if response.status >= 400 else response
         return None
-
-    async def _want_login(
-        self, request: Request, scope: str | None, effect: Effect, can_go_on: bool = True
-    ) -> Denial | None:
-        """None once the user has added one, which may take minutes."""
-        asked = time.monotonic()
-        lack = await self._actor.want_login(
-            scope or "", request.host, effect.operation, can_go_on=can_go_on
-        )
-        if not lack and self._client.peer.ended and time.monotonic() - asked > _PROMPT_SECONDS:
-            self._client.peer.abort()
-            raise ConnectionAbortedError("the client gave up, and may be trying again")
-        return lack
 
     async def _retry_as(
         self, finer: Reading, incoming: Incoming, body: HeldBody
@@ -255,8 +235,8 @@ class _HttpConnection:
         read, self._read_under = self._context.interpreter.read, live
         if len(live) == len(ever) or self._context.site(self._site.hosts[0], self._site.port, live):
             own_indexes = partial(self._context.planner.own_indexes, self._actor.pid)
-            return await read(request, body, self._look_up, live, own_indexes)
-        return (await read(request, body, _no_look_up, ever))._replace(standing=False)
+            return await read(request, body, self._outbound.look_up, live, own_indexes)
+        return (await read(request, body, no_look_up, ever))._replace(standing=False)
 
     async def _reserve(self, request: Request, body: HeldBody, reading: Reading) -> list[Permit]:
         """The verdict may wait minutes for the user. Empty if the reading is outdated by then."""
@@ -266,9 +246,7 @@ class _HttpConnection:
             # A grant can also have come during the reading, which the client can draw out.
             if self._actor.live_grants is self._read_under:
                 return reserved
-            if self._client.peer.ended and time.monotonic() - asked > _PROMPT_SECONDS:
-                self._client.peer.abort()
-                raise ConnectionAbortedError("the client gave up, and may be trying again")
+            self._outbound.require_waiting_client(asked)
             # With no grant, a reader asks the server nothing, and so has had to guess.
             fresh = await self._read(request, body)
             if (fresh.effects, fresh.upstream) != (reading.effects, reading.upstream):
@@ -284,67 +262,6 @@ class _HttpConnection:
                     with contextlib.suppress(Unreadable):
                         records = await reading.results(index, permit.observe, document)
                 await self._actor.observed(permit, records)
-
-    async def _connect_upstream(self, request: Request) -> Upstream:
-        if not (self._upstream and self._upstream.can_take(request)):
-            self._close_upstream()
-            context = self._context
-            self._upstream = await Upstream.open(
-                request, context.dialler, context.upstream_tls, self._actor.has_connect_grant
-            )
-        return self._upstream
-
-    async def _credential(
-        self, request: Request, scope: str | None, operation: str | None
-    ) -> Credential | None:
-        return self._unexposed(request, await self._context.credentials.find(scope, operation))
-
-    async def _issued(
-        self, request: Request, body: HeldBody, reading: Reading
-    ) -> Credential | None:
-        async def ask(own: Request, form: bytes) -> Response:
-            url = join_url(own.scheme, own.host, own.port, own.path)
-            self._actor.reached("looked-up", reading.effects[0], url)
-            return await (await self._connect_upstream(own)).ask(own, form, None)
-
-        sent = request if reading.headers is None else request._replace(headers=reading.headers)
-        found = await self._context.issued.find(reading.credential, sent, body, ask)
-        return self._unexposed(request, found)
-
-    def _unexposed(self, request: Request, credential: Credential | None) -> Credential | None:
-        exposed = credential and request.scheme != "https"
-        if exposed and not self._context.dialler.is_direct(request.host, request.port):
-            cause = f"the credential would cross the network to {request.host} unencrypted"
-            remedy = "use https, or the user can name the server's address with --connect-to"
-            raise refusal("credential-in-clear", cause, remedy, 403)
-        return credential
-
-    async def _look_up(self, request: Request, body: bytes, credential: str | None) -> Response:
-        """It spends no use, but goes out only while what it serves would be allowed."""
-        if (effect := request.serves) is None:
-            return await _no_look_up(request, body, credential)
-        secret = await self._credential(request, credential, effect.operation)
-        url = join_url(request.scheme, request.host, request.port, request.path)
-        try:
-            async with self._looking_up, asyncio.timeout(_LOOKUP_SECONDS):
-                with self._actor.acting(await self._actor.check("preview", [effect])):
-                    self._actor.reached("looked-up", effect, url)
-                    upstream = await self._connect_upstream(request)
-                    response = await upstream.ask(request, body, secret)
-        except Denied as denied:
-            raise Ungranted(denied.denial, effect) from None
-        except DestinationRefused as refused:
-            raise Unreadable(refused.denial) from None
-        except OSError as error:
-            self._close_upstream()
-            raise Unreadable(_unreachable(request, error)) from None
-        # A forge gives anonymous GraphQL a rate limit of nothing, and so says 403.
-        wants_login = response.status == 401 or (response.status, request.method) == (403, "POST")
-        if secret or not (wants_login and registry.is_host_scope(credential or "")):
-            return response
-        if lack := await self._want_login(request, credential, effect):
-            raise Unreadable(lack)
-        return await self._look_up(request, body, credential)
 
     def _as_effect(self, request: Request | None) -> Effect:
         """As much as is known of a request that could not be read."""
@@ -365,19 +282,4 @@ def _no_handshake(site: Site, error: ssl.SSLError) -> Denial:
         f"the program did not accept the gateway's TLS for {endpoint} ({error.reason})",
         "have it trust $SSL_CERT_FILE or, if it pins its certificates, the user can replace "
         f"the grants there with {as_flag(f'connect {endpoint}')}",
-    )
-
-
-async def _no_look_up(request: Request, body: bytes, credential: str | None) -> Response:
-    cause = f"no grant for {request.host} is still in force"
-    raise Unreadable(Denial("grant-ended", cause, "the user can grant it again"))
-
-
-def _unreachable(request: Request, error: OSError) -> Denial:
-    reason = error.strerror or "the connection broke"
-    remedy = "try again later"
-    if error.errno == errno.EKEYREJECTED:
-        remedy = "if it comes from a private authority, the user can pass --upstream-ca FILE"
-    return Denial(
-        "upstream-failed", f"cannot reach {request.host}:{request.port}: {reason}", remedy
     )
