@@ -116,6 +116,20 @@ def test_a_removal_lands_is_named_and_can_be_undone(user):
     assert differences(before, snapshot(user.project)) == {}
 
 
+def test_a_removal_is_named_wherever_its_directory_went_meanwhile(user):
+    for name in ("split", "buried", "moved", "remade"):
+        user.write(f"{name}/.vscode/tasks.json", "old")
+    user.write(user.outside / "far/.mcp.json", "old")
+    script = f"""mv split t; mv t/.vscode t/editor; mv t split; mv buried node_modules
+        mv moved elsewhere; mv remade t; cp -r t remade; rm -r t
+        cd {user.outside}; mv far t; rm t/.mcp.json; mv t far"""
+    works(user, script, f"write {user.outside}/")
+    assert read(user, "remade/.vscode/tasks.json") == "old"
+    assert recorded(user, "removed") == {
+        *("split/.vscode/tasks.json", "buried/.vscode/tasks.json", "../../outside/far/.mcp.json")
+    }
+
+
 @pytest.mark.parametrize(
     "script", ["rm {0}; mkdir {0}", "mv .git/hooks h; mkdir .git/hooks; echo new > {0}"]
 )

@@ -171,7 +171,7 @@ def test_what_direnv_and_mise_load_waits_for_a_user_who_has_them(user):
 
 
 def test_the_user_is_told_of_a_change_through_a_hard_link_to_the_outside(user):
-    outside = ["written", "removed", "mode", "same"]
+    outside = ["written", "removed", "mode", "same", "relinked"]
     prepare(
         user,
         f"""mkdir ~/cache d
@@ -181,9 +181,24 @@ def test_the_user_is_told_of_a_change_through_a_hard_link_to_the_outside(user):
     told = works(
         user,
         """ln inside third; echo new | tee -a written removed inside; rm removed; chmod +x mode
-        mv same renamed""",
+        mv same renamed; ln relinked new; rm relinked; chmod +x new""",
     ).stderr
-    assert "through hard links: 'mode', 'removed', 'written'\n" in told
+    assert "through hard links: 'mode', 'relinked', 'removed', 'written'\n" in told
     assert read(user, "d/twin") == "old\nnew\n"
     user.enforcer("undo", "last", "--yes")
     assert read(user, user.home / "cache/written") == "old\n"
+
+
+def test_a_change_counts_under_the_names_that_the_run_did_not_use(user):
+    prepare(
+        user,
+        """git init -q named; git init -q other; git init -q apart
+        touch named/check other/code apart/code AGENTS.md
+        ln named/check a; ln other/code b; ln AGENTS.md c""",
+    )
+    for name in ("named", "other", "apart"):
+        hook(user, "sh check", f"{name}/.git/hooks/pre-commit")
+    told = works(user, "echo new | tee a b; chmod 666 c").stderr
+    assert f"{NAMED}'named/check'\n" in told
+    assert f"{MAY_RUN}, outside the sandbox: 'other/.git/hooks/pre-commit'\n" in told
+    assert recorded(user, "flagged") == {"named/check", "AGENTS.md"}

@@ -49,7 +49,8 @@ _LFS_LINE = re.compile(r'#!.*|command -v git-lfs [^{]*\{.*exit 2; \}|git lfs [\w
 
 
 def findings(changes: RunChanges, policy: GuardPolicy) -> Iterator[Finding]:
-    for repository in _checkouts(changes) if changes.paths else ():
+    paths = changes.paths | changes.hard_links.other_names
+    for repository in _checkouts(changes) if paths else ():
         base = repository.base
         hooks, is_told = _active(changes, policy, repository), False
         for hook in hooks:
@@ -59,8 +60,8 @@ def findings(changes: RunChanges, policy: GuardPolicy) -> Iterator[Finding]:
                 if flagging.is_altered(changes, policy.base, path, [original]):
                     is_told = True
                     yield Finding("flagged", path, reason, topic="run-by-hook")
-        inside = (path for path in changes.paths if _is_in_work_tree(path, base))
-        changed = (path for path in inside if flagging.has_changed(changes, policy.base, path, ()))
+        inside = (path for path in paths if _is_in_work_tree(path, base))
+        changed = (path for path in inside if flagging.is_altered(changes, policy.base, path, ()))
         if hooks and not is_told and any(changed):
             yield from (Finding("flagged", hook, "", topic="active-hook") for hook in hooks)
 

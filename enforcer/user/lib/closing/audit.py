@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from enforcer.paths import is_within, lineage
 from enforcer.text import quoted
+from enforcer.user.lib.closing.hard_links import HardLinks
 from enforcer.user.lib.guard import git_commands, gitfiles, names
 from enforcer.user.lib.guard.dry_run import full_scan
 from enforcer.user.lib.guard.guard import Guard, GuardPolicy
@@ -57,8 +58,10 @@ class RunChanges:
         self._listings: dict[str, list[str]] = {}
         if policy.project and (history.was_cut_short or not history.is_complete):
             self.paths.update(self._unlogged(policy.project))
+        self.hard_links = HardLinks(history, host, policy.project, began)
         above: set[str] = set()
-        for directory in {path.rpartition("/")[0] for path in self.paths}:
+        changed = (*self.paths, *self.hard_links.other_names)
+        for directory in {path.rpartition("/")[0] for path in changed}:
             above.update(takewhile(lambda step: step not in above, lineage(directory)))
         self.directories = above.union(filter(None, [policy.project, policy.home]))
         # A worktree is a repository only while the directory that it shares is one.

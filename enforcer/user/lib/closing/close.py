@@ -19,7 +19,6 @@ from enforcer.user.lib.closing import (
     active_hooks,
     audit,
     flagging,
-    hard_links,
     indexes,
     reminders,
     skipped,
@@ -29,8 +28,9 @@ from enforcer.user.lib.guard import gitfiles, leftovers, waiting
 from enforcer.user.lib.guard.dirent import Dirent
 from enforcer.user.lib.guard.door import ChangeKind
 from enforcer.user.lib.guard.guard import Guard, GuardPolicy
-from enforcer.user.lib.guard.held import HoldTable, stamp_of
+from enforcer.user.lib.guard.held import HoldTable, after_moves, stamp_of
 from enforcer.user.lib.guard.host import Host
+from enforcer.user.lib.guard.rules import Fact
 from enforcer.user.lib.guard.run_lock import RunLock
 from enforcer.user.lib.guard.runlog import LogEntry, RunLog
 from enforcer.user.lib.guard.waiting import HeldFile, Waiting
@@ -79,6 +79,9 @@ class _Closer:
         self._unjudged: dict[str, str] = {}  # by path, content that only later came to be obeyed
         self._flagged_directories: list[str] = []
         self._repositories: list[str] = []
+        self._facts: list[Fact] = []
+        self._moves_back: list[dict[str, str]] = []  # each directory rename, from new to old
+        self._removals: set[tuple[str, str]] = set()  # the path then, and at the start
         self._directory = directory
         self._host = Host(root, may_open=lambda _: True)
         self._door = leftovers.plain_door(root, self._host)
@@ -100,6 +103,7 @@ class _Closer:
             for step in (*checks, *warnings):
                 with self._reporting_failure(self.policy.base, "a check at the end failed"):
                     step(changes)
+            self._found += [Finding("failed", *problem) for problem in changes.problems.items()]
         self._keeper.seal()
         return self._found
 
@@ -135,7 +139,6 @@ class _Closer:
                 continue
             with self._reporting_failure(path, f"{reason}, and it could not be set aside"):
                 self._set_aside(Finding("set-aside", path, reason))
-        self._found += [Finding("failed", *problem) for problem in changes.problems.items()]
 
     def _is_users(self, path: str, history: History) -> bool:
         """Whether it is the user's file: no write by the run is logged, as the door would have."""
@@ -153,18 +156,25 @@ class _Closer:
             return False  # a run can cause that, and must not end the check by it
 
     def _report_removed(self, changes: RunChanges) -> None:
+        """Names each file by its path at the start, since its directory may have moved."""
         history, gone = changes.history, set[str]()
-        for path, was in (
-            {path: path for path in self._held.removed} | self._held.original_paths
-        ).items():
+        rules = Guard(self.policy, self._host).rules
+        rules.add(self._facts)
+        for path, was in (*self._removals, *self._held.original_paths.items()):
             was_changed = history.before.get(was) or not history.is_complete
-            is_gits = was.endswith(("/.git", "/commondir"))
+            if not was_changed or was.endswith(("/.git", "/commondir")):
+                continue
             # Rewritten settings are checked on their own, and may lack the old ones.
             is_config = os.path.basename(path) in gitfiles.CONFIGS and path in self._held.removed
-            is_gone = is_config or not self._stamp(path) or self._host.is_directory(path)
-            if was_changed and is_gone and not is_gits:
+            is_kept = self._is_file(was) or (
+                self._is_file(path) and rules.protection(path, self._host.target(path))
+            )
+            if is_config or not is_kept:
                 gone.add(was)
         self._found += [Finding("removed", path, "it is protected") for path in sorted(gone)]
+
+    def _is_file(self, path: str) -> bool:
+        return bool(self._stamp(path)) and not self._host.is_directory(path)
 
     def _check_indexes(self, changes: RunChanges) -> None:
         for own in indexes.directories(changes, self._repositories):
@@ -178,7 +188,7 @@ class _Closer:
             self._found += indexes.committed_stand_ins(changes, self.policy, self._began)
 
     def _flag_hard_links(self, changes: RunChanges) -> None:
-        self._found += hard_links.findings(changes, self.policy.project)
+        self._found += changes.hard_links.findings()
 
     def _flag_hooks(self, changes: RunChanges) -> None:
         found = active_hooks.findings(changes, self.policy)
@@ -243,3 +253,12 @@ class _Closer:
         elif entry[0] == "surveyed":
             self._flagged_directories += entry[1]
             self._repositories += entry[2]
+        elif entry[0] == "facts":
+            self._facts += map(Fact._make, entry[1])
+        elif entry[0] == "moved":
+            self._moves_back.append({new: old for old, new in entry[1].items()})
+        elif entry[0] == "removed":
+            was = entry[1]
+            for moves in reversed(self._moves_back):
+                was = after_moves(moves, was)
+            self._removals.add((entry[1], was))

@@ -63,12 +63,13 @@ def _reached_indirectly(
 
 
 def is_altered(changes: RunChanges, project: str, path: str, reached: Collection[str]) -> bool:
-    """Like `has_changed`, for any path. The run may have written it through a hard link."""
+    """Like `has_changed`, for any path. The run may have changed it through a hard link."""
     if path in changes.paths:
         return has_changed(changes, project, path, reached)
+    inodes = changes.history.written_shared, changes.hard_links.inodes
     with contextlib.suppress(OSError):
-        if changes.history.written_shared and (status := changes.host.status(path)):
-            return (status.st_dev, status.st_ino) in changes.history.written_shared
+        if any(inodes) and (status := changes.host.status(path)):
+            return any((status.st_dev, status.st_ino) in each for each in inodes)
     return False
 
 

@@ -110,11 +110,11 @@ class HoldTable:
             case ["judged", path, is_named]:
                 self.judged[path] = is_named
             case ["moved", moves]:
-                self.holds = {_after(moves, path): hold for path, hold in self.holds.items()}
+                self.holds = {after_moves(moves, path): hold for path, hold in self.holds.items()}
                 self.original_paths = {
-                    _after(moves, path): was for path, was in self.original_paths.items()
+                    after_moves(moves, path): was for path, was in self.original_paths.items()
                 }
-                self.judged |= {_after(moves, path): how for path, how in self.judged.items()}
+                self.judged |= {after_moves(moves, path): how for path, how in self.judged.items()}
                 self._paths = {hold.inode: path for path, hold in self.holds.items()}
 
 
@@ -127,6 +127,6 @@ def stamp_of(status: os.stat_result | None) -> str:
     return f"{inode_key(status)}:{status.st_size}:{status.st_mtime_ns}" if status else ""
 
 
-def _after(moves: dict[str, str], path: str) -> str:
+def after_moves(moves: dict[str, str], path: str) -> str:
     """Applies only the first matching move: in an exchange, the second would undo it."""
     return next((moved(path, old, new) for old, new in moves.items() if is_within(path, old)), path)

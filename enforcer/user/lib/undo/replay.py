@@ -76,6 +76,7 @@ class Replay:
         self.moved_files: list[tuple[str, str]] = []  # where each began and ended, edited or not
         self.expected_carried: set[str] | None = None  # origins, as of the run's end
         self.written_shared: set[tuple[int, int]] = set()  # inodes with several names
+        self.adjusted_shared: set[tuple[int, int]] = set()  # likewise, given a mode or the like
         self.has_gap = self.has_renames = False
         self.began = self.ended = self.last_change = 0
         self._root = _Node()
@@ -193,6 +194,8 @@ class Replay:
         waiting = self._waiting.get(state.identity, [])
         matching = [original for original in waiting if original.could_be(path, state)]
         if fate[0] == "adjusted":
+            if state.links > 1:
+                self.adjusted_shared.add(state.identity)
             for original in matching:
                 original.is_adjusted = True
         elif fate[0] == "moves":
