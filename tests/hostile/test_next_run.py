@@ -7,6 +7,7 @@ import socket
 import pytest
 
 from tests.config.helpers import link, repository, shell
+from tests.daemon.test_lifetime import is_gone, processes_of
 from tests.hostile.leavings import default_profile, destinations, leave, refused, vouch
 from tests.support.disks import small_disk
 from tests.support.people import wait_until
@@ -106,6 +107,24 @@ def test_a_runs_link_is_known_however_it_ends(user, ending):
     shell(user, "rm ~/notes; ln -s diary ~/notes")
     leave(user, "echo new > ~/notes", "write ~/notes")
     assert diary.read_text() == "new\n"
+
+
+@pytest.mark.parametrize("broker_then", ["resume", "kill"])
+def test_a_file_is_still_a_runs_if_it_is_put_back_after_the_monitor_died(user, broker_then):
+    skill = user.write("SKILL.md", SKILL)
+    leave(user, "true", flags=["--skill", skill])
+    with user.start("echo >> SKILL.md; rm SKILL.md; echo; read", "write SKILL.md uses=2") as run:
+        run.stdout.readline()
+        own = processes_of(user, run)
+        own["enforcer-broker"].suspend()
+        try:
+            own["monitor"].kill()
+            wait_until(lambda: is_gone(own["enforcer-plan"]))
+        finally:
+            getattr(own["enforcer-broker"], broker_then)()
+        run.wait()
+    wait_until(lambda: user.run("true").returncode == 0 and skill.exists())
+    assert "a run could write" in refused(user.run("true", flags=["--skill", skill]))
 
 
 def test_what_the_user_does_after_closing_a_runs_terminal_is_theirs(user):

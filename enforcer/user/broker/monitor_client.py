@@ -86,6 +86,16 @@ class MonitorClient:
         if grant.uses is None and pattern.endswith("/"):
             self.trees[grant.id] = StandingTree(grant, self._origins[grant.id])
 
+    @property
+    def patterns(self) -> set[str]:
+        """Of all the write grants, live or ended."""
+        return {each.patterns["path"] for grants in self._grants_by_key.values() for each in grants}
+
+    def is_gone(self) -> bool:
+        hang_up = select.poll()
+        hang_up.register(self.descriptor, select.POLLRDHUP)
+        return bool(hang_up.poll(0))
+
     def grants_near(self, path: str) -> Iterator[Grant]:
         """The grants that could cover the path or, if it is a directory, a file directly in it."""
         for key in _PATH.keys(path):

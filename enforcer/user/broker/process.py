@@ -27,6 +27,7 @@ from enforcer.user.broker.loop import Loop
 from enforcer.user.lib.guard import leftovers, waiting
 from enforcer.user.lib.guard.leftovers import Leftovers
 from enforcer.user.lib.undo.scope import Scope
+from enforcer.user.lib.writelog import writers
 
 _TIME_SLICE_NANOSECONDS = 100_000
 _DYING_MILLISECONDS = 250
@@ -82,6 +83,9 @@ def main(start: BrokerStart) -> None:
                 leftovers.sweep(door, log_file)
             if context:
                 context.keeper.seal()
+            if context and context.monitor.is_gone():
+                # The planner took that for the run's end, and files have changed since.
+                writers.note_writable_until_now(context.monitor.patterns, began)
     if context:
         has_held = waiting.DIRECTORY in os.listdir(start.undo)
         kept, backing = job.kept_layers, context.layout.backing

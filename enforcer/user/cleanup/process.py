@@ -1,5 +1,6 @@
 """The cleanup helper's process: carries out one of the monitor's orders, as the user."""
 
+import contextlib
 import os
 import signal
 from collections.abc import Iterable
@@ -15,6 +16,7 @@ from enforcer.user.lib.closing import close
 from enforcer.user.lib.guard import leftovers, waiting
 from enforcer.user.lib.undo import store
 from enforcer.user.lib.writelog import store as writelog
+from enforcer.user.lib.writelog.writers import ChangeNotes
 
 
 def main(monitor: Channel) -> None:
@@ -27,7 +29,9 @@ def main(monitor: Channel) -> None:
 def _carry_out(order: cleanup.Order, monitor: Channel) -> Iterable[object]:
     match order:
         case cleanup.Sweep():
-            leftovers.sweep(leftovers.plain_door(_root()), monitor.take_descriptor())
+            with contextlib.closing(ChangeNotes()) as notes:
+                door = leftovers.plain_door(_root())
+                leftovers.sweep(door, monitor.take_descriptor(), notes.restoring)
         case cleanup.MakeTrees():
             log = leftovers.Leftovers(monitor.take_descriptor())
             leftovers.make_trees(leftovers.plain_door(_root()), order.trees, order.umask, log)

@@ -84,13 +84,16 @@ def make_trees(door: Door, trees: Sequence[str], umask: int, log: Leftovers) -> 
     return made
 
 
-def sweep(door: Door, log: int) -> None:
+def sweep(door: Door, log: int, restoring: Callable[[str], None] = lambda _: None) -> None:
+    """`restoring` is given each backup before anything is changed."""
     items: dict[str, Leftover] = {}
     for line in os.pread(log, os.fstat(log).st_size, 0).splitlines():
         with contextlib.suppress(ValueError):
             path, item = json.loads(line)
             items.pop(path, None)
             items |= {path: Leftover(*item)} if item else {}
+    for path in (path for path, item in items.items() if item.target):
+        restoring(path)
     with contextlib.ExitStack() as swept:
         # Each is removed on the way out: the longest first, so that a directory is empty by then.
         for path in sorted(items, key=len):

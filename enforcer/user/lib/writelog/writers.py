@@ -1,5 +1,6 @@
 """What a run adds to the write log. Each note is written before the change that it describes."""
 
+import contextlib
 import errno
 import os
 import stat
@@ -46,6 +47,13 @@ class Grants(Writer):
         if notes:
             self.write(notes, durable=True)
         self._noted |= patterns
+
+
+def note_writable_until_now(patterns: Iterable[str], since: int) -> None:
+    """Raises EnforcerError."""
+    with contextlib.closing(Writer()) as writer:
+        if notes := [Note(writer.name, "writable", pattern, since) for pattern in patterns]:
+            writer.write(notes, durable=True)
 
 
 def _may_be_made(pattern: str) -> Iterator[str]:
@@ -95,6 +103,16 @@ class ChangeNotes(Writer):
         if status.identity and status.links == 1 and not self._is_older(status):
             self._made.add(status.identity)
         else:
+            self._note("twins", hardlink_key(status))
+
+    def restoring(self, backup: str) -> None:
+        """Notes a backup that goes back after its run has ended, which moves its change time past
+        that run. The run may have written it before."""
+        try:
+            status = lstatx(backup)
+        except OSError:
+            return  # then it cannot be restored either
+        if status and stat.S_ISREG(status.mode):
             self._note("twins", hardlink_key(status))
 
     def moving(self, old: str, new: str) -> None:
