@@ -25,7 +25,10 @@ def processes_of(user, run):
     """The run's, by name. They all descend from the launcher, which is the broker's parent."""
     [broker] = [process for process in user.serving() if is_broker_of(user, process)]
     launcher = broker.parent()
-    found = {process.name(): process for process in launcher.children(recursive=True)}
+    found = {}
+    for process in launcher.children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found[process.name()] = process
     monitor = found.pop("enforcer-mon")
     return {**found, "launcher": launcher, "monitor": monitor, "client": psutil.Process(run.pid)}
 
