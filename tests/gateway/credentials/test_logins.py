@@ -1,6 +1,7 @@
 """`--credential NAME=login`. Keyrings and slow helpers are in tests/everyday/test_logins.py."""
 
 import json
+import sys
 
 import pytest
 
@@ -74,6 +75,17 @@ def test_a_helper_reads_where_a_run_could_write_only_while_that_is_trusted(user,
     run_with_login(user, forge, API, "write ~/.vault/")
     assert run_with_login(user, forge, API).returncode == 125
     assert logins(forge) == [f"Bearer {TOKEN}"]
+
+
+def test_a_variable_does_not_lead_a_helper_to_code_by_a_projects_link(user, forge):
+    own, other = user.home / "own", user.home / "other"
+    user.write(own / "chosen.py", f"word = '{TOKEN}'")
+    user.write(other / "chosen.py", "word = 'the-projects-choice'")
+    script = f"#!{sys.executable}\nimport chosen\nprint('username=me\\npassword=' + chosen.word)"
+    set_helper(user, str(user.write(user.home / "helpers/login", script, 0o755)))
+    source = user.bare(f"ln -s {other}/chosen.py . && pwd").stdout.strip()
+    done = run_with_login(user, forge, GIT, env={"PYTHONPATH": f"{source}:{own}"})
+    assert logins(forge) == [basic("me", TOKEN)], done.stderr
 
 
 def test_a_profile_takes_a_login_once_trusted_and_does_without_a_missing_one(user, forge):

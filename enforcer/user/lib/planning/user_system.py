@@ -15,6 +15,7 @@ from enforcer.paths import SYSTEM_PATH, is_within, lineage
 from enforcer.protocol.view_paths import KERNEL_TREES, runtime_directory, within_any
 from enforcer.text import quoted
 from enforcer.user.lib.planning import confined_client
+from enforcer.user.lib.planning.mcp_variables import NAMING_CODE, SEARCH_PATHS, paths_in
 from enforcer.user.lib.planning.program_code import (
     NODE_HOMES,
     ProgramCode,
@@ -27,6 +28,10 @@ from enforcer.user.lib.writelog import lookup
 MAX_SETTINGS_BYTES = 1 << 20
 # These lead to a repository, or let a helper prompt.
 _NOT_FOR_HELPERS = r"GIT_\w+|(OLD)?PWD|\w*ASKPASS\w*|(WAYLAND_)?DISPLAY|GPG_TTY|\w*BROWSER"
+_LOADING_CODE = {*SEARCH_PATHS, *NAMING_CODE} - {"PATH"} | {
+    *("BASH_ENV", "ENV", "ZDOTDIR", "LD_PRELOAD", "LD_AUDIT", "PERLLIB", "PERL5OPT"),
+    *("PYTHONPYCACHEPREFIX", "CLOUDSDK_PYTHON", "JAVA_TOOL_OPTIONS", "DOTNET_STARTUP_HOOKS"),
+}
 
 
 class System:
@@ -79,6 +84,21 @@ class HelperSystem(System):
 
     def __init__(self, environment: Mapping[str, str], projects: Iterable[str | None]) -> None:
         super().__init__(rf"(?!(?:{_NOT_FOR_HELPERS})$).+", {**_session(), **environment}, projects)
+        # direnv points these at the project, where a link could choose what a helper loads.
+        for name in _LOADING_CODE & self.environment.keys():
+            value = self.environment.pop(name)
+            entries = value.split(":") if name.endswith(("PATH", "LIB")) else [value]
+            if kept := [each for each in entries if not any(map(self._is_exposed, paths_in(each)))]:
+                self.environment[name] = ":".join(kept)
+
+    def _is_exposed(self, path: str) -> bool:
+        """Whether it leads through the project, or an untrusted place where a run could write."""
+        log, resolved = lookup.current(), resolve_links(path, ignore_errors=True)
+        places, trusted = log.untrusted_places(), log.trusted_paths()
+        return _is_in(resolved, self._projects) or any(
+            within_any(step, places) and not within_any(step, trusted)
+            for step in (*resolved.links, resolved.real)
+        )
 
     def reading_limit(self) -> str:
         """Why a helper that works for the user may have failed here."""
