@@ -1,5 +1,6 @@
 """Sets up gh, which needs a token and a list of its hosts, and git for GitHub's remotes."""
 
+import os
 import re
 import shutil
 
@@ -19,6 +20,7 @@ from enforcer.integrations.github.login import (
     config_directory,
     token_variables,
 )
+from enforcer.paths import is_within
 
 _HOST_KEY = re.compile(r"""^["']?([\w.-]{1,253}(?::[0-9]{1,5})?)["']?:(?!\S)""", re.M | re.A)
 _MAX_HOSTS_BYTES = 64 * 1024
@@ -30,7 +32,7 @@ def configure(grants: LaunchGrants) -> ClientConfig:
     directory = config_directory({**settings.environment, "HOME": settings.home})
     granted = set(map(site_of, grants.destinations))
     has_gh = bool(shutil.which("gh", path=settings.environment.get("PATH", "")))
-    own = _own_hosts(directory) if has_gh else set()
+    own = _own_hosts(directory, settings) if has_gh else set()
     # gh's default is its only host, or else github.com, which it knows without being told.
     default = own if len(own) == 1 else {GITHUB}
     # No others, since `gh auth status` fails for a host that the run cannot reach.
@@ -51,9 +53,13 @@ def configure(grants: LaunchGrants) -> ClientConfig:
     return ClientConfig(environment, git_settings(grants, [GITHUB]), files)
 
 
-def _own_hosts(directory: str) -> set[str]:
+def _own_hosts(directory: str, settings: RunSettings) -> set[str]:
     """Only the names, which choose gh's default host and allow nothing."""
-    text = peek(f"{directory}/hosts.yml", _MAX_HOSTS_BYTES).removeprefix("\ufeff")
+    file, project = f"{directory}/hosts.yml", settings.project
+    is_the_projects = is_within(file, project) and not is_within(settings.home, project)
+    if is_the_projects and os.path.realpath(file) != file:
+        return set()  # its link could lead to any file of the user's
+    text = peek(file, _MAX_HOSTS_BYTES).removeprefix("\ufeff")
     return {host.lower() for host in _HOST_KEY.findall(text)}
 
 

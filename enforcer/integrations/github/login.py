@@ -43,7 +43,7 @@ def _find(system: UserSystem, site: str) -> HostLogin | None:
 
 def config_directory(environment: Mapping[str, str]) -> str:
     configs = environment.get("XDG_CONFIG_HOME") or f"{environment['HOME']}/.config"
-    return environment.get("GH_CONFIG_DIR") or f"{configs}/gh"
+    return os.path.normpath(environment.get("GH_CONFIG_DIR") or f"{configs}/gh")
 
 
 def _hosts(system: UserSystem, file: str) -> dict[str, Any]:

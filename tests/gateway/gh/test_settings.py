@@ -41,7 +41,7 @@ def test_an_enterprise_user_has_their_host_aliases_and_variables(user, github, r
         user.write(directory / name, "\ufeff" + text.replace("\n", "\r\n"))
     script = 'gh open && env -u GH_REPO gh open && cat "$GH_CONFIG_DIR"/*'
     grant = "github.issue.create ghe.example/org/* uses=2"
-    done = run(script, grant, GH_CONFIG_DIR=str(directory), GH_REPO="org/other")
+    done = run(script, grant, GH_CONFIG_DIR=f"{directory}/", GH_REPO="org/other")
     assert github.changes == [("issue", "org/other"), ("issue", "org/proj")], done.stderr
     assert "ping:" in done.stdout and SECRET not in done.stdout
 
