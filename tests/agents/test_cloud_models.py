@@ -217,6 +217,26 @@ def test_vertex_takes_a_users_login_for_one_project_and_its_regions(user, clouds
     assert_nothing_leaked(user, result)
 
 
+def test_a_federated_logins_files_are_hidden_and_the_project_chooses_no_login(user, clouds):
+    program = user.write(user.outside / "sign-in", "#!/bin/sh\necho REAL-password\n", 0o755)
+    saved = user.write(user.outside / "saved", "REAL-subject")
+    source = {"executable": {"command": f"{program} --quiet", "output_file": str(saved)}}
+    login = {"source_credentials": {"type": "external_account", "credential_source": source}}
+    user.write(user.home / ADC, json.dumps(login))
+    user.write(user.home / "other.json", json.dumps(GOOGLE_LOGIN))
+    user.write(user.home / "sdk/gcloud", "#!/bin/sh\necho REAL-printed\n", 0o755)
+    user.bare("ln -s ~/other.json key.json")
+    env = {"CLAUDE_CODE_USE_VERTEX": "1", "ANTHROPIC_VERTEX_PROJECT_ID": "mine"}
+    env["PATH"] = f"{user.home}/sdk:{user.environment['PATH']}"
+    ask = post(vertex("us-east5-aiplatform", "us-east5"))
+
+    own = clouds.run(user, f"{ask}cat {program} {saved}", f"read {user.outside}/", env=env)
+    linked = clouds.run(user, ask, env={**env, "GOOGLE_APPLICATION_CREDENTIALS": "key.json"})
+
+    assert statuses(own) == [200] and "REAL-" not in own.stdout, own.stderr
+    assert "cannot choose a login" in linked.stderr and len(clouds.seen) == 1
+
+
 def test_a_service_accounts_key_signs_for_each_token_and_is_hidden(user, clouds):
     key = rsa.generate_private_key(65537, 2048)
     form = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()

@@ -214,14 +214,14 @@ def test_an_administrators_helper_and_address_overrule_the_users(user, clouds, w
 
 
 def test_another_kind_of_google_login_is_left_to_gcloud(user, clouds):
-    source = {"file": str(user.write("subject", "REAL-subject"))}
+    source = {"file": str(user.write(user.outside / "subject", "REAL-subject"))}
     login = {"type": "external_account", "credential_source": source}
     user.write(user.home / ADC, json.dumps(login))
-    script = post(vertex("us-east5-aiplatform", "us-east5")) + "cat subject"
+    script = post(vertex("us-east5-aiplatform", "us-east5")) + f"cat {source['file']}"
     env = {**VERTEX, "PATH": f"{user.home}/sdk:{user.environment['PATH']}"}
 
     user.write(user.home / "sdk/gcloud", "#!/bin/sh\necho REAL-error >&2; exit 1\n", 0o755)
-    expired = clouds.run(user, script, env=env)
+    expired = clouds.run(user, script, f"read {user.outside}/", env=env)
     user.write(user.home / "sdk/gcloud", '#!/bin/sh\necho "REAL-$3"\n', 0o755)
     clouds.run(user, script, env=env)
 

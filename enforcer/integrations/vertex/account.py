@@ -53,7 +53,8 @@ def find(host: AgentHost) -> FoundAccount | None:
         },
     )
     headers = settings.account_headers(host)
-    return FoundAccount(credentials.issue, layer, credentials.files(), headers=headers)
+    files, commands = credentials.files(), credentials.commands()
+    return FoundAccount(credentials.issue, layer, files, commands, headers=headers)
 
 
 def _regions(host: AgentHost) -> dict[str, str]:

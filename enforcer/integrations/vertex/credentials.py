@@ -6,6 +6,7 @@ token. Every other kind is left to the user's `gcloud`.
 
 import base64
 import contextlib
+import glob
 import json
 import time
 from typing import Any
@@ -20,6 +21,7 @@ FILE_VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
 TOKEN_URL = "https://oauth2.googleapis.com/token"  # never the one that a file names
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 _PRINT_TOKEN = "gcloud auth application-default print-access-token"
+_GCLOUD_FILES = ("active_config", "virtenv/bin/activate")  # it sources the second
 _REFRESH = "gcpAuthRefresh"
 _PRINTED_SECONDS = 240  # gcloud does not say how long its token is good
 _ASSERTION_SECONDS = 3600
@@ -35,11 +37,11 @@ class GoogleCredentials:
 
     def files(self) -> list[str]:
         """Those that hold the credentials, or the token that a federated login starts from."""
-        files = [self._path, self._directory]
-        with contextlib.suppress(EnforcerError, ValueError, LookupError, TypeError, RecursionError):
-            source = json.loads(self._content() or b"{}")["credential_source"]
-            files.append(self._host.path(str(source["file"])))
-        return files
+        return [self._path, self._directory, *self._source_files()]
+
+    def commands(self) -> list[str]:
+        """What gcloud starts for a federated login."""
+        return _texts(self._source(), "executable", "command")
 
     def project(self) -> str:
         document = self._document()
@@ -75,6 +77,20 @@ class GoogleCredentials:
     def _content(self) -> bytes | None:
         return self._host.read(self._path, may_be_the_projects=bool(self._named))
 
+    def _source(self) -> object:
+        """Where a federated login gets its first token, also behind an impersonated account."""
+        with contextlib.suppress(EnforcerError, ValueError, LookupError, TypeError, RecursionError):
+            login = json.loads(self._content() or b"{}")
+            while "source_credentials" in login:
+                login = login["source_credentials"]
+            return login["credential_source"]
+        return None
+
+    def _source_files(self) -> list[str]:
+        source = self._source()
+        paths = [*_texts(source, "file"), *_texts(source, "executable", "output_file")]
+        return [*map(self._host.path, paths)]
+
     def _document(self) -> dict[str, str]:
         """Its members that are text."""
         content = self._content()
@@ -96,8 +112,11 @@ class GoogleCredentials:
                 f"{quoted(self._path)} holds no user's login or service account's key, and there "
                 "is no `gcloud` on PATH to get a token; install the Google Cloud CLI"
             )
+        files = [self._path, *self._source_files()]
+        files += (f"{self._directory}/{name}" for name in _GCLOUD_FILES)
+        files += glob.glob(f"{glob.escape(self._directory)}/configurations/*")
         try:
-            return self._host.run(f"`{_PRINT_TOKEN}`", _PRINT_TOKEN, [self._path]).strip()
+            return self._host.run(f"`{_PRINT_TOKEN}`", _PRINT_TOKEN, files, self.commands()).strip()
         except EnforcerError as error:
             raise EnforcerError(f"{error}; if your login has expired, run {login}") from None
 
@@ -120,6 +139,13 @@ class GoogleCredentials:
         signed = b".".join(_base64url(json.dumps(part).encode()) for part in parts)
         signature = key.sign(signed, padding.PKCS1v15(), hashes.SHA256())
         return (signed + b"." + _base64url(signature)).decode()
+
+
+def _texts(document: object, *keys: str) -> list[str]:
+    """The text below those keys, if there is one."""
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return [document] if isinstance(document, str) and document else []
 
 
 def _base64url(data: bytes) -> bytes:

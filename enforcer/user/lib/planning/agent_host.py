@@ -41,7 +41,8 @@ class Host:
     def read(self, path: str, *, may_be_the_projects: bool = False) -> bytes | None:
         if not is_present(path):
             return None
-        if not may_be_the_projects:
+        # With a link that leads out, a clone would choose among the user's logins.
+        if not (may_be_the_projects and self._is_in_project(os.path.realpath(path))):
             self._require_outside_project(path)
         content = agent_settings.read(trusted_file(path))
         trusted_file(path)  # again, since this run may be writing there
@@ -78,10 +79,14 @@ class Host:
             files |= helper_commands.secret_files(line, self.variables, known)
         return sorted(map(os.path.realpath, filter(os.path.exists, files)))
 
+    def _is_in_project(self, path: str) -> bool:
+        project = self._dirs.untrusted_root
+        return project is not None and is_within(path, project)
+
     def _require_outside_project(self, path: str) -> None:
         with reporting_os_errors():
-            resolved, project = resolve_links(path), self._dirs.untrusted_root
-        if project and any(is_within(step, project) for step in (*resolved.links, resolved.real)):
+            resolved = resolve_links(path)
+        if any(map(self._is_in_project, (*resolved.links, resolved.real))):
             raise EnforcerError(
                 f"{quoted(path)} is in the project, so it cannot choose a login; move it out"
             )
