@@ -97,3 +97,48 @@ print(reading.read())
     run = revoke_when_ready(user, script)
     tell(run)
     assert run.communicate()[0] == "text\n"
+
+
+def test_a_tree_that_kept_a_file_open_ends_its_holder_though_never_used(user):
+    user.mkdir("out")
+    script = "exec 3>out/f; echo ready; read; echo allowed >&3; echo kept; read; echo late >&3"
+    run = user.start(script, "write out/")
+    hear(run, "ready")
+    assert user.enforcer("grant", "last", "write ./").returncode == 0
+    assert user.enforcer("revoke", "last", "g1").returncode == 0
+    tell(run)
+    hear(run, "kept")
+    assert user.enforcer("revoke", "last").returncode == 0
+    run.communicate("go\n")
+    assert (user.project / "out/f").read_text() == "allowed\n"
+
+
+def test_a_delegate_is_ended_for_a_file_that_its_parent_moved(user):
+    user.mkdir("out")
+    script = """
+mkfifo /tmp/in /tmp/out
+child='exec 3>out/f; echo allowed >&3; echo; read; echo late >&3'
+enforcer delegate --grant 'write out/' -- bash -c "$child" </tmp/in >/tmp/out &
+exec 4>/tmp/in 5</tmp/out
+read <&5; mv out/f moved; echo ready; read; exec 4>&-; wait
+"""
+    run = user.start(script, "write ./")
+    hear(run, "ready")
+    assert user.enforcer("revoke", "last").returncode == 0
+    run.communicate("go\n")
+    assert (user.project / "moved").read_text() == "allowed\n"
+
+
+def test_a_hard_link_does_not_outlast_the_grant_that_named_a_protected_file(user):
+    named = user.mkdir(".codex")
+    script = """
+echo allowed > reopened; echo allowed > open; ln reopened open .codex
+(exec 3>>open; rm open; echo ready; read; echo late >&3)
+echo late > reopened; echo ordinary > other
+"""
+    run = user.start(script, "write .codex/", "write ./")
+    hear(run, "ready")
+    assert user.enforcer("revoke", "last", "g1").returncode == 0
+    assert "is a hard link to the protected" in run.communicate("go\n")[1]
+    assert [file.read_text() for file in named.iterdir()] == ["allowed\n"] * 2
+    assert (user.project / "other").read_text() == "ordinary\n"

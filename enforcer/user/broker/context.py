@@ -7,12 +7,10 @@ from enforcer import user_state
 from enforcer.authority.kinds.base import has_wildcard
 from enforcer.authority.state import Grant
 from enforcer.kernel.files import open_unlinked
-from enforcer.paths import is_within
 from enforcer.protocol.messages import Shown
 from enforcer.protocol.plan import Plan
 from enforcer.protocol.startup import Writable
 from enforcer.protocol.wire import Channel
-from enforcer.user.broker import kill_writers
 from enforcer.user.broker.collisions import Collisions
 from enforcer.user.broker.copy_out import CopyOut
 from enforcer.user.broker.dirent_opener import DirentOpener
@@ -31,6 +29,7 @@ from enforcer.user.broker.routes import WriteRouter
 from enforcer.user.broker.saves import Saves
 from enforcer.user.broker.temps import Temps
 from enforcer.user.broker.trapped_call import Call
+from enforcer.user.broker.tree_writers import TreeWriters
 from enforcer.user.broker.watches import Watches
 from enforcer.user.broker.write_back import WriteBack
 from enforcer.user.lib.guard.door import Door
@@ -112,6 +111,10 @@ class Context:
             layout, self.monitor, staging, log, host, self.held, *shared, self.open_files
         )
         self.temps = Temps(self.dirents, self.monitor, log, self.open_files)
+        self._tree_writers = TreeWriters(
+            layout, self.monitor, self.guard, self._run_log, self.open_files, self.temps, holder
+        )
+        self.monitor.on_first_use = self._tree_writers.note_first_use
         # FIFOs and sockets that this run made on the host. Any other leads out of the sandbox.
         # Each is kept open, so that its inode number cannot be reused.
         self.own_endpoints: dict[tuple[int, int], int] = {}
@@ -186,12 +189,12 @@ class Context:
                 self.temps.discard(path, reason)
         self.open_files.cut_off(reason)
         for tree in trees:
-            if tree.confirmed and (killed := self._kill_writers(root=tree.root)):
+            if killed := self._tree_writers.end(tree):
                 ended = f"{reason}, which ended the {killed} process(es) that held files there open"
                 self.monitor.report("cut-off", tree.root + "/", reason=ended)
         for stray in self.temps.strays:
             is_over = stray.has_writers and not self._has_live_target(stray.path)
-            if is_over and (killed := self._kill_writers(stray=stray.inode)):
+            if is_over and (killed := self._tree_writers.end_stray(stray.inode)):
                 ended = f"{reason}, which ended the {killed} process(es) that held it open"
                 self.monitor.report("cut-off", stray.path, reason=f"{ended} under its new name")
 
@@ -217,16 +220,3 @@ class Context:
             self.saves.awaits_content(target) or not self.monitor.preview(target)
             for target in self.temps.targets(temp)
         )
-
-    def _kill_writers(self, root: str = "", stray: tuple[int, int] | None = None) -> int:
-        """Kills the writers of a tree's files, or of one inode, unless a live grant allows them."""
-
-        def is_orphaned(path: str, inode: tuple[int, int]) -> bool:
-            if not (is_within(path, root) if root else inode == stray):
-                return False
-            file = self.open_files.file(inode)
-            if file and path in (file.path, f"{file.path} (deleted)"):
-                return False
-            return not self.monitor.tree_over(path, explicit_for=self.guard.rules.protection(path))
-
-        return kill_writers.kill_matching(self.layout, is_orphaned)

@@ -5,7 +5,7 @@ import itertools
 import select
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NoReturn, TypeVar
 
 from enforcer import clock
@@ -52,6 +52,7 @@ class StandingTree:
         self.root = fixed_prefix(grant.patterns["path"])
         self.auth = Authorization(self.root, origins, is_standing=True)
         self.confirmed = False
+        self.may_have_writers = False
         self.count = 0
         self.samples: list[str] = []
 
@@ -62,6 +63,7 @@ class MonitorClient:
     def __init__(self, channel: Channel, holder: str, guard: Guard) -> None:
         self.events: deque[protocol.Model] = deque()
         self.trees: dict[str, StandingTree] = {}
+        self.on_first_use: Callable[[StandingTree], None] = lambda _: None
         self.has_tally = False
         self.descriptor = channel.fileno()
         self._channel = channel
@@ -132,7 +134,7 @@ class MonitorClient:
         """Yields the used trees around the path that have expired, before the monitor says so."""
         for grant, tree in self.trees.items():
             has_expired = tree.grant.expires is not None and clock.now() >= tree.grant.expires
-            if has_expired and tree.confirmed and is_within(path, tree.root):
+            if has_expired and tree.may_have_writers and is_within(path, tree.root):
                 yield grant
 
     def count_change(self, call: Call | None, tree: StandingTree, path: str) -> Authorization:
@@ -144,7 +146,8 @@ class MonitorClient:
             around = self._guard.protection(tree.root)
             named = around if around and tree.auth.is_explicit_for(around) else None
             self._require(call, "use", _effect(path, named))
-            tree.confirmed = True
+            self.on_first_use(tree)
+            tree.confirmed = tree.may_have_writers = True
             return tree.auth
         tree.count += 1
         self.has_tally = True
