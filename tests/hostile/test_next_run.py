@@ -588,3 +588,10 @@ def test_a_link_into_the_project_does_not_unset_uvs_index(user):
     path = user.write(user.home / ".config/uv/uv.toml", 'index-url = "https://own.example/"')
     leave(user, f"ln -sf {user.project}/none {path}", "pypi.download uv", "write ~/.config/uv/")
     assert "uv.toml" in refused(user.run("true", "pypi.download uv"))
+
+
+def test_a_launch_warns_if_the_run_could_leave_modules_for_the_enforcer_command(user):
+    user.mkdir("out")
+    for grant, is_warned in (("write ./", True), ("write out/", False)):
+        ran = user.run("true", grant, env={"PYTHONPATH": "/usr/share:"})
+        assert (ran.returncode, "env -u PYTHONPATH" in ran.stderr) == (0, is_warned), ran.stderr

@@ -157,6 +157,7 @@ def prepare(launch: Launch, forbidden: Sequence[str], ceiling: Ceiling | None) -
         *git.untrusted_gitdir_notices(dirs),
         *toolchains.untrusted_path_notices(variables, dirs),
         *own_files.notices(dirs, install, patterns_of(offers, "write")),
+        *own_files.module_path_notices(dirs.cwd, launch.environment, patterns_of(offers, "write")),
     ]
     names = list(dict.fromkeys(_label(loaded) for loaded in files))
     plan = Plan(

@@ -55,6 +55,24 @@ def notices(dirs: LaunchDirs, install: Sequence[str], writable: Sequence[str]) -
             )
 
 
+def module_path_notices(
+    cwd: str, environment: Mapping[str, str], writable: Sequence[str]
+) -> Iterator[str]:
+    """Python reads PYTHONPATH before any of our code runs, so all that we can do is to say so."""
+    value = environment.get("PYTHONPATH")
+    for entry in dict.fromkeys(value.split(":") if value else ()):
+        path = os.path.realpath(os.path.join(cwd, entry))
+        if any(
+            is_within(path, prefix) or (is_within(prefix, path) and pattern.endswith(".py"))
+            for pattern in writable
+            for prefix in [fixed_prefix(pattern)]
+        ):
+            yield (
+                f"PYTHONPATH names {quoted(path)}, so modules that this run writes there would be "
+                "loaded by your next enforcer command; start it as `env -u PYTHONPATH enforcer`"
+            )
+
+
 def _rootless_states(environment: Mapping[str, str]) -> list[str]:
     """The account's own too, since HOME may be set for this one launch."""
     if os.getuid() == 0:
