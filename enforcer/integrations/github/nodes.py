@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from enforcer.authority.operations import Effect
 from enforcer.integrations.common.reader import unreadable
-from enforcer.integrations.github.site import Node, Site, get_nested
+from enforcer.integrations.github.site import Node, Site, get_nested, path_in
 
 MERGE = "github.pr.merge"
 _AUTO_MERGE = """query($owner: String!, $name: String!, $number: Int!) {
@@ -45,7 +45,7 @@ async def with_merges(site: Site, effects: Sequence[Effect]) -> list[Effect]:
         # A profile's operation of that name may have other fields.
         repository, number = effect.fields.get("repository"), effect.fields.get("number", "")
         if is_merge and repository and number.isdecimal() and site.call.granted.covering(effect):
-            owner, name = repository.split("/")[-2:]
+            owner, name = path_in(repository).split("/")
             if await is_merge(site, {"owner": owner, "name": name, "number": int(number)}):
                 merges.append(Effect(MERGE, {"repository": repository, "number": number}))
     return [*effects, *merges]

@@ -64,6 +64,14 @@ def uploads_of(site: str) -> dict[str, str]:
     return {f"uploads.{site}": "", **own}
 
 
+def canonical(repository: str) -> str:
+    """Raises Unreadable."""
+    try:
+        return KINDS["repository"].pattern(repository, NOWHERE)
+    except Malformed as error:
+        raise unreadable(str(error), "write OWNER/NAME") from error
+
+
 def path_in(repository: str) -> str:
     """The OWNER/NAME of a canonical repository."""
     return "/".join(repository.split("/")[-2:])
@@ -99,8 +107,8 @@ class Site:
     def is_granted(self, operation: str, repository: str) -> bool:
         """For an operation whose only field is the repository."""
         try:
-            name = KINDS["repository"].pattern(repository, NOWHERE)
-        except Malformed:
+            name = canonical(repository)
+        except Unreadable:
             return False
         return bool(self.call.granted.covering(Effect(operation, {"repository": name})))
 
@@ -165,7 +173,7 @@ class Site:
 
     async def type_of(self, repository: str, number: str) -> str:
         """REST comments on issues and on pull requests share one path."""
-        owner, name = repository.split("/")[-2:]
+        owner, name = path_in(repository).split("/")
         answer = await self.query(_NUMBERED, owner=owner, name=name, number=int(number))
         found = get_nested(answer, "data", "repository", "issueOrPullRequest", "__typename")
         if found not in ("Issue", "PullRequest"):

@@ -9,16 +9,14 @@ from urllib.parse import unquote
 
 from enforcer.authority.denials import allowed_by
 from enforcer.authority.kinds import KINDS
-from enforcer.authority.kinds.base import Malformed
 from enforcer.authority.operations import Effect
-from enforcer.authority.selections import NOWHERE
 from enforcer.config.operations import SUBJECT_FIELDS
 from enforcer.integrations.common.json_body import json_object
 from enforcer.integrations.common.patterns import Route, capture, to_effect
 from enforcer.integrations.common.reader import undescribed, unreadable
 from enforcer.integrations.github import nodes
 from enforcer.integrations.github.choosing import Given, Part, cheapest, split
-from enforcer.integrations.github.site import LOOKUP, MAX_BODY, Site, get_nested
+from enforcer.integrations.github.site import LOOKUP, MAX_BODY, Site, canonical, get_nested
 from enforcer.protocol.http import Ungranted, Unreadable
 
 _BRANCH = re.compile(r"/git/refs/heads(?:/|%2[Ff])(.*)")
@@ -37,7 +35,7 @@ async def read(site: Site, routes: Sequence[Route], repository: str, path: str) 
         for route in routes
         if (found := route.match_path(call, path)) is not None
     ]
-    repository = _canonical(repository)
+    repository = canonical(repository)
     matches = await _of_its_type(site, repository, matches)
     readings, problems = [], []
     for route, found in matches:
@@ -56,13 +54,6 @@ async def read(site: Site, routes: Sequence[Route], repository: str, path: str) 
         problems.append(undescribed(f"no GitHub operation describes {call.summary}"))
         raise problems[0]
     return await nodes.with_merges(site, cheapest(call.granted, readings))
-
-
-def _canonical(repository: str) -> str:
-    try:
-        return KINDS["repository"].pattern(repository, NOWHERE)
-    except Malformed as error:
-        raise unreadable(str(error), "write OWNER/NAME") from error
 
 
 async def _of_its_type(site: Site, repository: str, matches: list[_Match]) -> list[_Match]:
