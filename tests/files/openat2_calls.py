@@ -48,7 +48,15 @@ def raw(directory, path, how, size):
 
 
 def openat2(path, flags=0, resolve=0, directory=CWD, mode=0):
-    return raw(directory, os.fsencode(path), struct.pack("QQQ", flags, mode, resolve), 24)
+    for _ in range(10_000):
+        try:
+            return raw(directory, os.fsencode(path), struct.pack("QQQ", flags, mode, resolve), 24)
+        except BlockingIOError as error:
+            # A rename or a mount anywhere on the machine makes a scoped `..` ask for a retry.
+            if not resolve & (BENEATH | IN_ROOT):
+                raise
+            last = error
+    raise last
 
 
 def outcome(function, *arguments, **options):
