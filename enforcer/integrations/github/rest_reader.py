@@ -10,12 +10,13 @@ from enforcer.authority.operations import Effect
 from enforcer.config.operations import OperationSchema
 from enforcer.integrations.common import refusals, results
 from enforcer.integrations.common.patterns import Route, effects_of, to_effect
-from enforcer.integrations.common.reader import GrantIndex, undescribed, unreadable
+from enforcer.integrations.common.reader import undescribed, unreadable
 from enforcer.integrations.github import answers, search, writes
 from enforcer.integrations.github.choosing import cheapest
 from enforcer.integrations.github.downloads import Downloads
+from enforcer.integrations.github.item_types import of_its_type
 from enforcer.integrations.github.renames import Renames
-from enforcer.integrations.github.site import LOOKUP, MAX_BODY, READ, Site
+from enforcer.integrations.github.site import LOOKUP, MAX_BODY, READ, Site, canonical
 from enforcer.protocol.http import Reading, Response, Rewrite
 from enforcer.text import quoted
 
@@ -111,23 +112,14 @@ class RestReader:
             # GitHub may take `%2F` for a slash, which must not lead from `*` to another route.
             if found or route.match_path(call, re.sub("%2[Ff]", "/", path)) is not None
         ]
+        matches = await of_its_type(site, canonical(repository), matches)
         candidates = await effects_of(call, matches, MAX_BODY)
-        typed = next((effect for route, effect in candidates if route.request.type), None)
-        if typed and self._may_look_up(call.granted, [effect for _, effect in candidates]):
-            repository = typed.fields[self._schemas[typed.operation].fields[0].name]
-            actual = await site.type_of(repository, typed.fields["number"])
-            candidates = [pair for pair in candidates if pair[0].request.type in (None, actual)]
         if not candidates:
             raise undescribed(f"no GitHub operation describes {call.summary}")
         effects = [effect for _, effect in candidates]
         # A profile's own operation goes first, since a selector or a workflow may wait for it.
         own = [e for e in effects if e.operation not in self._general and call.granted.covering(e)]
         return cheapest(call.granted, [[effect] for effect in own or effects])[0]
-
-    def _may_look_up(self, granted: GrantIndex, effects: list[Effect]) -> bool:
-        """Whether GitHub may be asked about the repository that these effects share."""
-        repository = effects[0].fields[self._schemas[effects[0].operation].fields[0].name]
-        return any(map(granted.covering, [Effect(LOOKUP, {"repository": repository}), *effects]))
 
     def _search(self, site: Site, path: str) -> Reading:
         query = site.call.request.query

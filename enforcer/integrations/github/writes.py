@@ -8,7 +8,6 @@ from typing import Any
 from urllib.parse import unquote
 
 from enforcer.authority.denials import allowed_by
-from enforcer.authority.kinds import KINDS
 from enforcer.authority.operations import Effect
 from enforcer.config.operations import SUBJECT_FIELDS
 from enforcer.integrations.common.json_body import json_object
@@ -16,13 +15,12 @@ from enforcer.integrations.common.patterns import Route, capture, to_effect
 from enforcer.integrations.common.reader import undescribed, unreadable
 from enforcer.integrations.github import nodes
 from enforcer.integrations.github.choosing import Given, Part, cheapest, split
+from enforcer.integrations.github.item_types import of_its_type
 from enforcer.integrations.github.site import LOOKUP, MAX_BODY, Site, canonical, get_nested
 from enforcer.protocol.http import Ungranted, Unreadable
 
 _BRANCH = re.compile(r"/git/refs/heads(?:/|%2[Ff])(.*)")
 _ASSET_URL = re.compile(r"https://[^/]+/[^/]+/[^/]+/releases/download/(.+)/[^/]+")
-
-_Match = tuple[Route, dict[str, Any]]
 
 
 async def read(site: Site, routes: Sequence[Route], repository: str, path: str) -> list[Effect]:
@@ -36,7 +34,7 @@ async def read(site: Site, routes: Sequence[Route], repository: str, path: str) 
         if (found := route.match_path(call, path)) is not None
     ]
     repository = canonical(repository)
-    matches = await _of_its_type(site, repository, matches)
+    matches = await of_its_type(site, repository, matches)
     readings, problems = [], []
     for route, found in matches:
         try:
@@ -54,20 +52,6 @@ async def read(site: Site, routes: Sequence[Route], repository: str, path: str) 
         problems.append(undescribed(f"no GitHub operation describes {call.summary}"))
         raise problems[0]
     return await nodes.with_merges(site, cheapest(call.granted, readings))
-
-
-async def _of_its_type(site: Site, repository: str, matches: list[_Match]) -> list[_Match]:
-    """Issues and pull requests share paths. With no grant there, the first is assumed."""
-    typed = [(route, found) for route, found in matches if route.request.type]
-    if not typed:
-        return matches
-    actual: str | None = typed[0][0].request.type
-    granted = site.call.granted.destinations(LOOKUP, *(route.schema.name for route, _ in typed))
-    if any(KINDS["repository"].covers(pattern, repository) for pattern in granted):
-        if not re.fullmatch(r"[0-9]{1,18}", number := typed[0][1]["number"]):
-            return [match for match in matches if match not in typed]
-        actual = await site.type_of(repository, number)
-    return [(route, found) for route, found in matches if route.request.type in (None, actual)]
 
 
 def _share(route: Route, found: dict[str, Any], given: Given) -> list[Effect]:
