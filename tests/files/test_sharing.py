@@ -139,6 +139,21 @@ def test_an_edit_is_kept_though_the_broker_hears_of_both_closes_at_once(user, st
     assert [other_versions(user, path) for path in files] == [["0\nmine\n", "1\nmine\n"]] * 3
 
 
+def test_the_user_is_told_when_an_open_file_cannot_be_watched(user):
+    hoard = "from ctypes import *\nwhile CDLL(None).inotify_init() >= 0: pass\nprint(); input()"
+    work = "exec 3>> f; echo run >&3; exec 4>> f"
+    path = user.write("f", "old\n")
+    assert "inotify" not in user.run(work, "write f uses=any").stderr
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([PYTHON, "-c", hoard], **user.options(**pipes)) as hoarder:
+        hoarder.stdout.readline()
+        ran = user.run(work, "write f uses=any", flags=["--quiet"])
+        hoarder.kill()
+    assert "raise fs.inotify.max_user_instances" in ran.stderr
+    assert len(user.journal("not-kept")) == 1
+    assert (ran.returncode, path.read_text()) == (0, "old\nrun\nrun\n")
+
+
 def test_what_is_written_to_a_replaced_file_is_kept(user, start, files):
     run = start(*any_saves(files))
     for path in files:

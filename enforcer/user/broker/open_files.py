@@ -25,7 +25,7 @@ from enforcer.user.broker.file_mounts import FileMounts
 from enforcer.user.broker.jobs import QUICK_BYTES, Jobs, Steps, off_loop, wait_for
 from enforcer.user.broker.layout import Layout
 from enforcer.user.broker.monitor_client import MonitorClient
-from enforcer.user.broker.outside_writes import OutsideWrites
+from enforcer.user.broker.outside_writes import OutsideWrites, why_unwatched
 from enforcer.user.broker.trapped_call import Call
 from enforcer.user.broker.watches import Watches
 from enforcer.user.lib.guard.door import Authorization
@@ -109,6 +109,7 @@ class OpenFiles:
         self._copy_out = copy_out
         self._collisions = collisions
         self._watches = watches
+        self._unwatched: set[str] = set()  # the user has been told of these
         self._read_only = os.open("/", os.O_PATH)
 
     def __bool__(self) -> bool:
@@ -140,7 +141,7 @@ class OpenFiles:
             self.writable_inodes.add(inode)
             self._collisions.mark_opened(save.path, node)
             if file.outside_writes is None and file.has_writers:
-                file.outside_writes = OutsideWrites(self._watches, file.fd, save.path)
+                self._watch(file)
         file.note_open(save.grant, fcntl.fcntl(node, fcntl.F_GETFL))
         return file
 
@@ -193,6 +194,14 @@ class OpenFiles:
         for file in list(self._open.values()):
             self._finish(file)
             self.jobs.finish()
+
+    def _watch(self, file: OpenFile) -> None:
+        try:
+            file.outside_writes = OutsideWrites(self._watches, file.fd, file.path)
+        except OSError as error:
+            if file.path not in self._unwatched:
+                self._unwatched.add(file.path)
+                self._monitor.report("not-kept", file.path, reason=why_unwatched(error))
 
     def _on_host_at(self, path: str) -> list[OpenFile]:
         return [file for file in self._open.values() if file.path == path and not file.is_private]

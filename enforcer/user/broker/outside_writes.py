@@ -4,7 +4,7 @@ The kernel does not say who writes. But if writers closed the file more often th
 it, one of them was not the run.
 """
 
-import contextlib
+import errno
 import os
 from collections.abc import Callable
 
@@ -13,11 +13,18 @@ from enforcer.user.broker.watches import Watches
 from enforcer.user.lib.guard.held import stamp_of
 
 _MAX_VERSIONS = 8
+_LIMITS = {errno.EMFILE: "max_user_instances", errno.ENOSPC: "max_user_watches"}
+
+
+def why_unwatched(error: OSError) -> str:
+    limit = _LIMITS.get(error.errno or 0)
+    cause = f"raise fs.inotify.{limit}" if limit else f"inotify said: {error.strerror}"
+    return f"the run could overwrite your edit unnoticed while it has the file open; {cause}"
 
 
 class OutsideWrites:
     def __init__(self, watches: Watches, file: int, path: str) -> None:
-        """`file` is a read descriptor."""
+        """`file` is a read descriptor. Raises OSError if it cannot be watched."""
         # Versions that the file had at some close, and that were then overwritten.
         self._overwritten: list[bytes] = []
         self._watches = watches
@@ -26,9 +33,7 @@ class OutsideWrites:
         self.can_overwrite = False
         self._stamp = ""  # at the last close
         self._content = b""
-        self._watch: int | None = None
-        with contextlib.suppress(OSError):  # the user has no inotify watches left
-            self._watch = watches.add_file(file, os.path.dirname(path))
+        self._watch = watches.add_file(file, os.path.dirname(path))
 
     def note_open(self, flags: int) -> None:
         self._opens += 1
@@ -36,7 +41,7 @@ class OutsideWrites:
 
     def sample(self) -> None:
         """Takes a snapshot if a writer has closed the file since the last one."""
-        if self._watch is None or self._watches.closes[self._watch] == self._closes:
+        if self._watches.closes[self._watch] == self._closes:
             return
         self._closes = self._watches.closes[self._watch]
         self._stamp = stamp_of(os.fstat(self._file))
@@ -66,8 +71,7 @@ class OutsideWrites:
     def end(self) -> list[bytes] | None:
         """The last `collect`, once the run has closed the file."""
         overwritten = self.collect(lambda: False)
-        if self._watch is not None:
-            self._watches.remove_file(self._watch)
+        self._watches.remove_file(self._watch)
         return overwritten
 
     def _has_changed_since_closing(self) -> bool:

@@ -26,9 +26,12 @@ class Watches:
         """The kernel merges equal events that are unread. The directory's keep them apart."""
         number = self._add(reopening_path(node), inotify.IN_CLOSE_WRITE)
         self.closes[number] = 0
-        with contextlib.suppress(OSError):
+        try:
             events = inotify.IN_CLOSE_WRITE | inotify.IN_ONLYDIR
             self._parents[number] = self._add(directory, events)
+        except OSError:
+            self.remove_file(number)
+            raise
         return number
 
     def remove_file(self, number: int) -> None:
