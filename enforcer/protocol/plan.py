@@ -158,6 +158,7 @@ class Plan(Model):
     held: list[str] = []  # names to hold, beyond the built-in ones
     hide: list[str] = []  # the profiles' patterns, made absolute
     git_configs: list[str] = []  # where the user's git looks for global and system settings
+    checkouts: list[str] = []  # the nested ones whose hooks and filters the launch checked
     ceiling_paths: dict[str, str] = {}  # where the paths in the ceiling lead, for this user
     search_path: str = ""  # the user's PATH
     notices: list[str] = []  # lines for the user, shown before the command starts

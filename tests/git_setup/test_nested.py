@@ -1,5 +1,7 @@
 """The filters and hooks of repositories inside the project."""
 
+import re
+
 from tests.git_setup.support import bare, script, settings
 
 
@@ -56,3 +58,28 @@ def test_hooks_are_checked_however_a_nested_checkout_finds_its_settings(user):
     assert ran.stdout == "inner\n"
     assert "top\ninner\n" in ran.stderr
     assert user.run(work, "write ./", "read ~/tools/").stdout == "by-run\nof-bare\norigin\ninner\n"
+
+
+def test_a_checkout_that_the_launch_could_not_see_does_not_count_as_checked(user):
+    settings(user, "")
+    script(user, user.home / "tools/check", "true")
+    bare(
+        user,
+        """git init -q
+        for each in open shut hookless far/moved; do
+            git init -q $each; ln -s ~/tools/check $each/.git/hooks/pre-commit
+        done; chmod 0 shut/.git hookless/.git/hooks""",
+    )
+    work = """chmod 700 shut/.git hookless/.git/hooks; mv far/moved .
+        for each in open shut hookless moved; do
+            git -C $each commit -q --allow-empty -m first && echo $each
+        done"""
+
+    ran = user.run(work, "write ./")
+    warned = re.findall(r"'(\w+)': if the run could not read the hook", ran.stderr)
+    assert sorted(warned) == sorted(ran.stdout.split()) == ["hookless", "moved", "shut"]
+    closed = re.findall(r"behind '.*/project/(.*)' were not checked", ran.stderr)
+    assert closed == ["hookless/.git/hooks", "shut/.git"]
+
+    bare(user, "chmod 0 .git/hooks")
+    assert "project/.git/hooks' were not checked" in user.run("true").stderr

@@ -8,7 +8,7 @@ from enforcer.paths import is_within
 from enforcer.protocol.findings import Finding
 from enforcer.text import quoted
 from enforcer.user.lib.closing.audit import Repository, RunChanges
-from enforcer.user.lib.guard import checkouts, gitfiles
+from enforcer.user.lib.guard import gitfiles
 from enforcer.user.lib.guard.guard import GuardPolicy
 
 _KEY = re.compile(r"filter\.(.+)\.(clean|smudge|process|required)", re.DOTALL)
@@ -16,7 +16,7 @@ _KEY = re.compile(r"filter\.(.+)\.(clean|smudge|process|required)", re.DOTALL)
 
 def findings(changes: RunChanges, policy: GuardPolicy) -> Iterator[Finding]:
     others = [each for each in changes.repositories if each.base != policy.project]
-    found = {policy.project, *checkouts.nested(policy.project)} if others and policy.project else ()
+    found = {policy.project, *policy.checkouts}
     # A worktree shares its settings.
     checked = {each.common for each in changes.repositories if each.base in found}
     for repository in others:

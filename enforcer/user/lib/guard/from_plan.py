@@ -19,4 +19,5 @@ def policy_of(plan: Plan) -> GuardPolicy:
         plan.search_path,
         plan.untracked_secrets,
         [(path, object_ids(base64.b64decode(content))) for path, (content, _) in shown],
+        plan.checkouts,
     )

@@ -40,6 +40,7 @@ class GuardPolicy(NamedTuple):
     search_path: str = ""  # the user's PATH
     untracked_secrets: Sequence[str] = ()
     stand_in_objects: Sequence[tuple[str, Sequence[str]]] = ()  # tracked secrets, as first shown
+    checkouts: Sequence[str] = ()  # the nested ones whose hooks and filters the launch checked
 
     @property
     def base(self) -> str:

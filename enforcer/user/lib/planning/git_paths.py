@@ -67,3 +67,12 @@ def links_below(directory: str) -> Iterator[str]:
                     yield entry.path
                 elif entry.is_dir() and entry.name != ".git":
                     pending.append(entry.path)
+
+
+def first_closed(own: str, shared: str) -> str | None:
+    """A place of a repository's settings or hooks that the user owns and cannot read."""
+    for path in (own, shared, f"{shared}/config", f"{shared}/hooks"):
+        needed = os.R_OK | os.X_OK if os.path.isdir(path) else os.R_OK
+        if os.path.exists(path) and not os.access(path, needed):
+            return path if os.stat(path).st_uid == os.geteuid() else None
+    return None

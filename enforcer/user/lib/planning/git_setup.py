@@ -13,6 +13,7 @@ from enforcer.paths import is_within
 from enforcer.policy.ceiling import Ceiling
 from enforcer.protocol.plan import Plan
 from enforcer.protocol.view_paths import shows
+from enforcer.text import quoted
 from enforcer.user.lib.guard import checkouts, git_commands
 from enforcer.user.lib.guard.gitfiles import HOOKS, MAX_BYTES, is_include
 from enforcer.user.lib.planning import (
@@ -85,6 +86,9 @@ class GitSetup:
         if templates := environment.get("GIT_TEMPLATE_DIR"):
             sources.copies[VARIABLES].append(Setting(TEMPLATES, templates))
         self._in_force = self._read_in_force(self._repository)
+        if self._repository:
+            self._notice_closed(self._repository)
+        self._checked: list[str] = []
         self._nested = [*self._read_nested()]
 
     def extend(self, profile: Profile, ceiling: Ceiling | None) -> Profile:
@@ -144,7 +148,8 @@ class GitSetup:
         ]
         plan = run_sight.extended(plan, self._files, variables, list(dict.fromkeys(notices)))
         held = [*plan.held, *self._run_by_variables()]
-        return plan.model_copy(update={"git_configs": sources.guarded, "held": held})
+        changes = {"git_configs": sources.guarded, "held": held, "checkouts": self._checked}
+        return plan.model_copy(update=changes)
 
     def _stand_in_for_hooks(
         self,
@@ -194,12 +199,23 @@ class GitSetup:
             if not (repository := git.nested_repository(top, self._dirs.base)):
                 continue
             own, shared = repository
+            if self._notice_closed(repository):
+                continue
+            self._checked.append(top)
             files, hooks = [f"{own}/config.worktree"], []
             if shared not in seen:
                 seen.add(shared)
                 files, hooks = [*files, f"{shared}/config"], git_paths.hooks_in(f"{shared}/hooks")
             if hooks or any(_HAS_OWN.search(peek(file, MAX_BYTES)) for file in files):
                 yield _Checkout(top, repository, self._read_in_force(repository))
+
+    def _notice_closed(self, repository: git.Repository) -> bool:
+        """One run can take the permissions away, for the next to give them back unchecked."""
+        closed = git_paths.first_closed(repository.own, repository.shared)
+        if closed:
+            what = f"the hooks and filters behind {quoted(closed)} were not checked"
+            self._notices.append(f"{what}, since you cannot read it; open it with chmod")
+        return bool(closed)
 
     def _read_in_force(self, repository: git.Repository | None) -> Settings:
         """What applies in a checkout, with its repository's own settings."""
