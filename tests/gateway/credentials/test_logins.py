@@ -83,8 +83,8 @@ def test_a_variable_does_not_lead_a_helper_to_code_by_a_projects_link(user, forg
     user.write(other / "chosen.py", "word = 'the-projects-choice'")
     script = f"#!{sys.executable}\nimport chosen\nprint('username=me\\npassword=' + chosen.word)"
     set_helper(user, str(user.write(user.home / "helpers/login", script, 0o755)))
-    source = user.bare(f"ln -s {other}/chosen.py . && pwd").stdout.strip()
-    done = run_with_login(user, forge, GIT, env={"PYTHONPATH": f"{source}:{own}"})
+    source = user.bare(f"ln -s {other}/chosen.py . && ln -s loop loop && pwd").stdout.strip()
+    done = run_with_login(user, forge, GIT, env={"PYTHONPATH": f"{source}:{source}/loop:{own}"})
     assert logins(forge) == [basic("me", TOKEN)], done.stderr
 
 

@@ -93,7 +93,11 @@ class HelperSystem(System):
 
     def _is_exposed(self, path: str) -> bool:
         """Whether it leads through the project, or an untrusted place where a run could write."""
-        log, resolved = lookup.current(), resolve_links(path, ignore_errors=True)
+        try:
+            resolved = resolve_links(path, ignore_errors=True)
+        except OSError:  # a loop of links
+            return True
+        log = lookup.current()
         places, trusted = log.untrusted_places(), log.trusted_paths()
         return _is_in(resolved, self._projects) or any(
             within_any(step, places) and not within_any(step, trusted)
