@@ -8,7 +8,9 @@ import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from enforcer import locations, rootless
+from enforcer.authority.kinds import KINDS
 from enforcer.authority.kinds.path import fixed_prefix
+from enforcer.config.files import resolve_existing
 from enforcer.paths import is_within, lineage
 from enforcer.protocol.view_paths import outermost, within_any
 from enforcer.text import quoted
@@ -61,11 +63,14 @@ def module_path_notices(
     """Python reads PYTHONPATH before any of our code runs, so all that we can do is to say so."""
     value = environment.get("PYTHONPATH")
     for entry in dict.fromkeys(value.split(":") if value else ()):
-        path = os.path.realpath(os.path.join(cwd, entry))
+        resolved = resolve_existing(named := os.path.join(cwd, entry))
+        path = os.path.realpath(named)
+        # A run could also point a link on the way at a directory of its own.
+        ways_in = [path, f"{path}/sitecustomize.py", *(resolved.links if resolved else ())]
         if any(
-            is_within(path, prefix) or (is_within(prefix, path) and pattern.endswith(".py"))
+            any(KINDS["path"].covers(pattern, each) for each in ways_in)
+            or (is_within(fixed_prefix(pattern), path) and pattern.endswith(".py"))
             for pattern in writable
-            for prefix in [fixed_prefix(pattern)]
         ):
             yield (
                 f"PYTHONPATH names {quoted(path)}, so modules that this run writes there would be "
