@@ -171,9 +171,10 @@ def test_the_process_behind_a_role_is_checked_and_its_files_are_hidden(user, clo
     role = "role_arn = r\nsource_profile ="
     config = f"[default]\n{role} a\n[profile a]\n{role} b\n[profile b]\ncredential_process = "
     user.write(user.home / ".aws/config", f"{config}{process}\n")
-    script = "#!/bin/sh\n$(sed -n 's,^credential_process =,,p' ~/.aws/config) | sed s,base,role,\n"
+    script = '#!/bin/sh\n[ -z "$AWS_DEFAULT_PROFILE" ] || exit\n'
+    script += "$(sed -n 's,^credential_process =,,p' ~/.aws/config) | sed s,base,role,\n"
     aws = user.write(user.home / "bin/aws", script, 0o755)
-    env = {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-1"}
+    env = {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-1", "AWS_DEFAULT_PROFILE": "c"}
     env["PATH"] = f"{aws.parent}:{user.environment['PATH']}"
 
     script = f"{post(INVOKE)}cat ~/keys/base; ln -sf {other} ~/tools/deep"
@@ -347,6 +348,26 @@ def test_a_key_helpers_files_are_hidden_also_if_it_gives_no_key(user, clouds, en
     settle(user, apiKeyHelper="sh ~/.claude/key.sh")
 
     assert_nothing_leaked(user, clouds.run(user, f"{SEARCH}cat ~/.claude/scripts/*", env=env))
+
+
+def test_a_key_is_hidden_however_its_path_is_put_together_and_once_saved_anew(user, clouds):
+    for path in (".claude/scripts/first", ".cache/tool/key", "notes/key"):
+        user.write(user.home / path, "REAL-key-0")
+    user.write(user.home / ".cache/tool/lock")
+    user.write(user.home / "notes/other", "searched")
+    script = """
+        cache="${XDG_CACHE_HOME:-$HOME/.cache}/tool"
+        cat "$(dirname "$0")/first" "$cache/lock" | tee "$cache/key.$$"
+        mv "$cache/key.$$" "$cache/key"
+        cd; test -e notes/key
+    """
+    settle(user, apiKeyHelper=f"sh {user.write(user.home / '.claude/scripts/key.sh', script)}")
+    env = {"CLAUDE_CODE_API_KEY_HELPER_TTL_MS": "0"}
+
+    result = clouds.run(user, f"{post(MESSAGES)}{SEARCH}cat ~/notes/*", "read ~/", env=env)
+
+    assert statuses(result) == [200] and "was replaced" not in result.stderr, result.stderr
+    assert_nothing_leaked(user, result)
 
 
 def test_custom_headers_go_with_any_key_and_only_secret_ones_are_masked(user, clouds):

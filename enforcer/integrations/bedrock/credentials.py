@@ -87,7 +87,9 @@ class AwsCredentials:
                 f"install version 2 of the AWS CLI, or set {BEARER_TOKEN}"
             )
         line = f"aws configure export-credentials{self._profile_flag()}"
-        return self._from_command(f"`{line}`", line, self._in_chain("credential_process"))
+        # The CLI would take that variable's profile, which Claude Code does not.
+        command = f"unset AWS_DEFAULT_PROFILE; {line}"
+        return self._from_command(f"`{line}`", command, self._in_chain("credential_process"))
 
     def _from_command(
         self, label: str, line: str, starts: Iterable[str] = ()

@@ -76,7 +76,9 @@ class Host:
         files = {*account.files, *self._own_files}
         for line in account.commands:
             known = secrets if line in self._answered else None
-            files |= helper_commands.secret_files(line, self.variables, known)
+            files |= (own := helper_commands.secret_files(line, self.variables, known))
+            directories = helper_commands.own_directories(line, self.variables, own)
+            files.update(each for each in directories if not self._is_in_project(each))
         return sorted(map(os.path.realpath, filter(os.path.exists, files)))
 
     def _is_in_project(self, path: str) -> bool:
