@@ -300,6 +300,7 @@ class Ended(Model):
     type: Literal["ended"] = "ended"
     grants: list[str]
     how: Literal["expired", "revoked"]
+    others_trees: list[str] = []  # for a broker: the roots of other sandboxes' trees that ended
 
 
 class CacheLimit(Model):

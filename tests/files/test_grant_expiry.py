@@ -129,6 +129,31 @@ read <&5; mv out/f moved; echo ready; read; exec 4>&-; wait
     assert (user.project / "moved").read_text() == "allowed\n"
 
 
+def test_a_tree_ends_the_writers_of_what_another_sandbox_moved_there(user):
+    for name in ("ends", "stays"):
+        user.mkdir(name)
+    script = """
+mkfifo /tmp/in /tmp/out
+hold='exec 3>stays/$0; echo allowed >&3; echo; read; echo late >&3'
+exec 4<>/tmp/in 5<>/tmp/out
+for name in delegate unmoved; do
+    enforcer delegate --grant 'write stays/' -- bash -c "$hold" $name </tmp/in >&5 4>&- &
+    read <&5
+done
+bash -c "$hold" parent </tmp/in >&5 4>&- &
+read <&5
+enforcer delegate --grant 'write stays/' --grant 'write ends/' -- \\
+    mv stays/delegate stays/parent ends </dev/null
+echo ready; read; exec 4>&-; wait
+"""
+    run = user.start(script, "write ends/", "write stays/")
+    hear(run, "ready")
+    assert user.enforcer("revoke", "last", "g1").returncode == 0
+    run.communicate("go\n")
+    assert [file.read_text() for file in (user.project / "ends").iterdir()] == ["allowed\n"] * 2
+    assert (user.project / "stays/unmoved").read_text() == "allowed\nlate\n"
+
+
 def test_a_hard_link_does_not_outlast_the_grant_that_named_a_protected_file(user):
     named = user.mkdir(".codex")
     script = """

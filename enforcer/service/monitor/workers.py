@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
+from enforcer.authority.kinds.path import fixed_prefix
 from enforcer.authority.state import Grant
 from enforcer.protocol.messages import Detach, Ended, Granted, Model, Ready, Shown, Sync
 from enforcer.protocol.plan import View
@@ -90,6 +91,13 @@ class Workers:
             for batch in _batches([grant.id for grant in share], _IDS_A_MESSAGE):
                 connection.send(Ended(grants=batch, how=how))
         connections = {connection for connection, share in shares.items() if share}
+        # One sandbox can move a file that another has open into a tree that the other never had.
+        trees = {holder: _trees_of(holder, grants) for holder in self.brokers}
+        for holder, connection in self.brokers.items():
+            others = sorted(set().union(*trees.values()) - trees[holder])
+            for batch in _batches(others, _PATHS_A_MESSAGE):
+                connection.send(Ended(grants=[], how=how, others_trees=batch))
+                connections.add(connection)
         if then:
             connections.update(
                 *(each.connections for each in self._awaited.values() if each.is_cut_off)
@@ -156,6 +164,15 @@ def _writes_of(holder: str, grants: Iterable[Grant]) -> list[Grant]:
         for grant in grants
         if grant.holder == holder and grant.operation == "write" and not grant.selectors
     ]
+
+
+def _trees_of(holder: str, grants: Iterable[Grant]) -> set[str]:
+    """Not loans: one ends with every call, and the grant that it came from goes on."""
+    return {
+        fixed_prefix(grant.patterns["path"])
+        for grant in _writes_of(holder, grants)
+        if grant.uses is None and grant.patterns["path"].endswith("/") and not grant.is_loan
+    }
 
 
 def _unfinished(path: str) -> str:

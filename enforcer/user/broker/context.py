@@ -177,7 +177,7 @@ class Context:
             self.guard.needs_scan = True
         self.file_mounts.add_grant(grant)
 
-    def end_grants(self, grants: Sequence[str], how: str) -> None:
+    def end_grants(self, grants: Sequence[str], how: str, others_trees: Sequence[str]) -> None:
         """Stops every write that depended on these grants."""
         reason = "the grant expired" if how == "expired" else "the grant was revoked"
         self.monitor.send_tallies()
@@ -188,10 +188,12 @@ class Context:
             if not self._has_live_target(path):
                 self.temps.discard(path, reason)
         self.open_files.cut_off(reason)
-        for tree in trees:
-            if killed := self._tree_writers.end(tree):
+        kills = [(tree.root, self._tree_writers.end(tree)) for tree in trees]
+        kills += [(root, self._tree_writers.end_others(root)) for root in others_trees]
+        for root, killed in kills:
+            if killed:
                 ended = f"{reason}, which ended the {killed} process(es) that held files there open"
-                self.monitor.report("cut-off", tree.root + "/", reason=ended)
+                self.monitor.report("cut-off", root + "/", reason=ended)
         for stray in self.temps.strays:
             is_over = stray.has_writers and not self._has_live_target(stray.path)
             if is_over and (killed := self._tree_writers.end_stray(stray.inode)):

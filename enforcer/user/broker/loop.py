@@ -191,9 +191,9 @@ class Loop:
                 with self._lock.private_lock:
                     for grant in grants:
                         context.add_grant(grant, origins.get(grant.id))
-            case Ended(grants=ended, how=how):
+            case Ended(grants=ended, how=how, others_trees=others_trees):
                 with context.run_lock:
-                    context.end_grants(ended, how)
+                    context.end_grants(ended, how, others_trees)
             case CacheLimit():
                 context.router.cache_limit = event
             case Shown():

@@ -56,7 +56,7 @@ class TreeWriters:
         )
         # By inode, since one may have been opened under another name that is gone by now.
         named = {(status.st_dev, status.st_ino): path for path, status in files}
-        if not (tree.may_have_writers or named):
+        if not (tree.may_have_writers or named or self._was_used_by_others(tree.root)):
             return 0
 
         def is_orphaned(path: str, inode: Inode) -> bool:
@@ -67,11 +67,25 @@ class TreeWriters:
 
         return kill_writers.kill_matching(self._layout, is_orphaned)
 
+    def end_others(self, root: str) -> int:
+        """Like `end`, for another sandbox's tree."""
+        if not (self._monitor.patterns and self._was_used_by_others(root)):
+            return 0
+
+        def is_orphaned(path: str, inode: Inode) -> bool:
+            is_affected = is_within(path, root) and self._is_in_others_tree(path, inode)
+            return is_affected and not self._is_allowed(path, inode)
+
+        return kill_writers.kill_matching(self._layout, is_orphaned)
+
     def end_stray(self, stray: Inode) -> int:
         """Kills the writers of a temp that the user has renamed, unless a grant allows them."""
         return kill_writers.kill_matching(
             self._layout, lambda path, inode: inode == stray and not self._is_allowed(path, inode)
         )
+
+    def _was_used_by_others(self, root: str) -> bool:
+        return any(is_within(root, used) or is_within(used, root) for used in self._others)
 
     def _is_in_others_tree(self, path: str, inode: Inode) -> bool:
         """This sandbox's private files can have the same paths as the host's."""
