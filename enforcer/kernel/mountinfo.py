@@ -13,6 +13,7 @@ _REMOTE = (b"fuse", b"virtiofs", b"nfs", b"cifs", b"smb", b"9p", b"ceph", b"afs"
 
 class Mount(NamedTuple):
     id: int
+    root: str  # what is mounted, by its path in its own file system
     path: str
     is_read_only: bool
     kind: bytes
@@ -27,7 +28,13 @@ def mounts_of(process: str) -> list[Mount]:
     with open(f"{process}/mountinfo", "rb") as file:
         rows = [line.split(b" ") for line in file]
     return [
-        Mount(int(row[0]), _unescaped(row[4]), row[5].startswith(b"ro"), row[row.index(b"-") + 1])
+        Mount(
+            int(row[0]),
+            _unescaped(row[3]),
+            _unescaped(row[4]),
+            row[5].startswith(b"ro"),
+            row[row.index(b"-") + 1],
+        )
         for row in rows
     ]
 

@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple, TypedDict
 # Private to each sandbox, and writable. So is the home.
 SCRATCH = ("/tmp", "/var/tmp", "/run", "/dev/shm")
 OWN_DIRECTORY = "/run/enforcer"
-EMPTY_DIRECTORY = f"{OWN_DIRECTORY}/.mask/directory"
+MASKS = f"{OWN_DIRECTORY}/.mask"
+EMPTY_DIRECTORY = f"{MASKS}/directory"
 # What a hidden file reads as.
 NOTICE = b"# Hidden by enforcer. To show it, the user grants `read` on this path.\n"
 

@@ -37,6 +37,23 @@ def test_it_is_masked_again_and_the_user_is_told(user, is_tracked, reader):
 
 
 @pytest.mark.both_modes
+def test_it_stays_hidden_when_the_user_renames_it(user):
+    for name in ("api/.env", "web/.env", "db/.env/key"):
+        user.write(name, "SECRET=1\n")
+    user.write("api/code", "public\n")
+    script = f"""echo ready; read
+        enforcer delegate -- cat server/.env web/old store/.env/key server/code
+        echo new > new; mv new store/.env/key
+        mv server {user.outside}; cat {user.outside}/server/.env"""
+    run = user.start(script, "write ./", f"write {user.outside}/")
+    hear(run, "ready")
+    prepare(user, "mv api server; mv db store; mv web/.env web/old")
+    shown, told = run.communicate("go\n")
+    assert shown == "public\n"
+    assert "cannot be moved while it holds the hidden" in told
+    assert read(user, "server/.env") == read(user, "store/.env/key") == "SECRET=1\n"
+
+
 def test_a_hidden_link_that_becomes_a_file_is_masked(user):
     prepare(user, "mkdir conf; echo SECRET=1 > conf/vars; ln -s conf/vars .env")
     run = user.start("echo ready; read; cut -c-8 .env")

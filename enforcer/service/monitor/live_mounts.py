@@ -33,6 +33,8 @@ def cover(run: Run, asker: Sandbox, broker: Connection, request: Cover) -> None:
     if not targets:
         reply(None)  # nobody is left to look
     elif request.item is None:
+        if request.path in asker.plan.view.secrets:  # not the new name of one
+            asker.masked.add(request.path)
         _mount(run, targets, *mount_orders.remask(asker.plan.view, request.path), reply)
     else:
         required = targets.index(asker) if asker in targets else None
@@ -62,6 +64,7 @@ def reveal(run: Run, sandbox: Sandbox, added: View, then: Then) -> None:
         if error:
             then(error)
         else:
+            sandbox.masked.update(added.hidden)
             _mount(run, [sandbox], *mount_orders.reveal(added), mounted, _NOT_SHOWN)
 
     def make_trees() -> Helper:

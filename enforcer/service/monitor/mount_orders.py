@@ -7,7 +7,7 @@ from functools import cache
 
 from enforcer.paths import is_within, lineage
 from enforcer.protocol import mounts
-from enforcer.protocol.mounts import NOTICE, OWN_DIRECTORY, SCRATCH, Entry, Mask
+from enforcer.protocol.mounts import MASKS, NOTICE, OWN_DIRECTORY, SCRATCH, Entry, Mask
 from enforcer.protocol.plan import Plan, View
 from enforcer.protocol.trust_stores import completed
 from enforcer.protocol.view_paths import runtime_directory, scratch_layer, within_any
@@ -24,7 +24,6 @@ _DEVICE_LINKS = {
 }
 _DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty")]
 _SHARED = ("/tmp", "/var/tmp", "/dev/shm")
-_MASKS = f"{OWN_DIRECTORY}/.mask"
 
 
 class Layout:
@@ -46,10 +45,10 @@ class Layout:
         self.entries += [Entry("directory", path, mode) for path in paths if path != "/"]
 
     def add_plain_masks(self) -> None:
-        self.file(f"{_MASKS}/file", NOTICE, 0o444)
-        self.directories([f"{_MASKS}/directory"])
-        self.file(f"{_MASKS}/unreadable-file", NOTICE, 0)
-        self.directories([f"{_MASKS}/unreadable-directory"], 0)
+        self.file(f"{MASKS}/file", NOTICE, 0o444)
+        self.directories([f"{MASKS}/directory"])
+        self.file(f"{MASKS}/unreadable-file", NOTICE, 0)
+        self.directories([f"{MASKS}/unreadable-directory"], 0)
 
     def hide(self, view: View, paths: Sequence[str]) -> None:
         """Each path gets git's version if there is one, and otherwise the notice."""
@@ -57,7 +56,7 @@ class Layout:
 
         def place(path: str) -> str:
             top = next(step for step in lineage(path) if step in hidden)
-            cover = covers.setdefault(top, f"{_MASKS}/{os.urandom(8).hex()}")
+            cover = covers.setdefault(top, f"{MASKS}/{os.urandom(8).hex()}")
             return cover + path.removeprefix(top)
 
         for path, (content, is_executable) in view.stand_ins.items():
@@ -71,7 +70,7 @@ class Layout:
             else:
                 self.link(place(path), target)
         for path in sorted(hidden):
-            plain = f"{_MASKS}/{'unreadable-' * (path in unreadable)}"
+            plain = f"{MASKS}/{'unreadable-' * (path in unreadable)}"
             if path in view.files:  # settings, less their secrets
                 self.file(place(path), base64.b64decode(view.files[path]), 0o644)
             own = None if path in unreadable else covers.get(path)

@@ -16,11 +16,14 @@ from typing import Protocol
 
 from enforcer.errors import OWN_FAILURE
 from enforcer.kernel.file_calls import memfd_create
+from enforcer.kernel.files import reopening_path
 from enforcer.protocol.client import Signal, Started, Stopped
 from enforcer.protocol.init import Go
 from enforcer.protocol.launcher import Caller
+from enforcer.protocol.mask_mounts import masked_paths
 from enforcer.protocol.messages import Attach, Outcome
 from enforcer.protocol.plan import Assignment, Command, Plan, View
+from enforcer.protocol.view_paths import within_any
 from enforcer.protocol.wire import Channel, Message, encode
 from enforcer.service.monitor import lost_saves, mount_orders, stalls, summary
 from enforcer.service.monitor.caches import Caches
@@ -98,6 +101,7 @@ class Sandbox:
         self.has_finished = False  # its broker has left nothing undone
         self.is_built = False  # so the mount helper can add to it
         self.proc: list[int] = []  # its /proc, once it is ready
+        self.masked: set[str] = set()  # the paths of its masks, before any rename
         self._run = run
         self._tell = tell
         self._on_end = on_end
@@ -134,6 +138,7 @@ class Sandbox:
         except OSError as error:
             self.abort(f"its view could not be laid out: {error}")
         else:
+            self.masked.update(mask.path for mask in order["masks"])
             self._init.send(order, files)
             for file in files:
                 os.close(file)
@@ -166,6 +171,12 @@ class Sandbox:
     @property
     def is_over(self) -> bool:
         return self._status is not None or not self._init.is_open
+
+    def renamed_secrets(self) -> set[str]:
+        """The new paths of hidden files that the user has renamed. Raises OSError."""
+        shown = {*self.plan.view.visible, *self.plan.view.missing_trees}
+        moved = masked_paths(reopening_path(self.proc[0])) - self.masked
+        return {path for path in moved if within_any(path, shown)}
 
     def begin(self) -> None:
         """Call it once the workers have been sent its grants."""

@@ -86,8 +86,9 @@ class Siblings:
                 return
             own = {key: getattr(request, key) for key in ("command", "environment", "umask")}
             view = views.narrowed(parent.plan.view, reply.view, parent.plan.home)
-            plan = _sibling(parent.plan, **own, cwd=cwd, streams=request.streams, view=view)
             try:
+                view = views.hiding(view, parent.renamed_secrets())
+                plan = _sibling(parent.plan, **own, cwd=cwd, streams=request.streams, view=view)
                 child = Sandbox(
                     run,
                     parent.handlers,
@@ -140,8 +141,9 @@ class Siblings:
         else:
             planned = main.plan.servers[request.name]
             view = functools.reduce(views.widened, run.revealed, planned.view)
-            plan = _sibling(main.plan, command=planned.command, streams=Streams(), view=view)
             try:
+                view = views.hiding(view, main.renamed_secrets())
+                plan = _sibling(main.plan, command=planned.command, streams=Streams(), view=view)
                 server = Sandbox(run, main.handlers, name, plan, main, tell, ended)
             except OSError as error:
                 reply(f"it could not be started: {error.strerror}")

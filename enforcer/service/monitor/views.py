@@ -1,6 +1,6 @@
 """Arithmetic on views. It never touches the file system."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal, TypeVar
 
 from enforcer.paths import lineage
@@ -38,6 +38,22 @@ def widened(view: View, added: View) -> View:
             "unreadable": [*kept(view.unreadable), *added.unreadable],
             "links": view.links | added.links,
             "missing_trees": kept(view.missing_trees),
+        }
+    )
+
+
+def hiding(view: View, paths: Collection[str]) -> View:
+    """The view with these hidden too. Git was not asked about them, so they cannot be opened."""
+    if not paths:
+        return view
+    shown = {*view.visible, *view.missing_trees}
+    added = {path for path in paths if within_any(path, shown)}
+    hidden = outermost({*view.hidden, *added})
+    return view.model_copy(
+        update={
+            "hidden": hidden,
+            "secrets": sorted({*view.secrets, *paths}),
+            "unreadable": sorted({*view.unreadable, *added}.intersection(hidden)),
         }
     )
 

@@ -68,7 +68,6 @@ class Context:
         self.guard.rules.add(Fact("held", path, "it is hidden") for path in plan.view.stand_ins)
         self.held = HoldTable(undo, self._run_log)
         self.door = Door(writable.root, self.guard, self.held)
-        self.door.secrets_below = layout.secrets_below
         self.dirents = DirentOpener(layout, self.door)
         self.monitor = MonitorClient(channel, holder, self.guard)
         self.keeper = Keeper(
@@ -97,6 +96,7 @@ class Context:
         self._track_mounted([*plan.view.visible, *plan.view.missing_trees])
         self.remasker = Remasker(layout, self.monitor, self.held, watches, self.file_mounts)
         self.remasker.watch([*plan.view.hidden, *plan.view.secrets])
+        self.door.secrets_below = self._secrets_below
         self.may_ask = plan.ask
         self.run_lock = RunLock(undo, self._on_other_broker)
         self.resolver = PathResolver(layout.view)
@@ -212,6 +212,11 @@ class Context:
     def _track_mounted(self, mounted: Sequence[str]) -> None:
         self._moved_roots.track_mounted(mounted)
         self.file_mounts.track_mounted(mounted)
+
+    def _secrets_below(self, directory: str) -> Sequence[str]:
+        """Does not wait for inotify: in another of the run's trees, a secret would have no mask."""
+        self.remasker.follow_renames()
+        return self.layout.secrets_below(directory)
 
     def _on_other_broker(self) -> None:
         self._run_log.catch_up()

@@ -1,9 +1,11 @@
 """Masks a hidden file again when something outside the run replaces it, as editors do.
 
 A mask is a mount on the file's name, and goes when that name does. Until it is back the run can
-read the new file, so the user is told. The same inotify events refresh the single-file mounts.
+read the new file, so the user is told. With a rename the mask goes along, and the new path becomes
+a secret too. The same inotify events refresh the single-file mounts.
 """
 
+import contextlib
 import errno
 import os
 import stat
@@ -13,8 +15,9 @@ from collections.abc import Collection, Sequence
 from enforcer import clock
 from enforcer.errors import EnforcerError
 from enforcer.kernel import inotify
-from enforcer.kernel.files import opened
+from enforcer.kernel.files import opened, reopening_path
 from enforcer.paths import lineage
+from enforcer.protocol.mask_mounts import masked_paths
 from enforcer.text import quoted
 from enforcer.user.broker.file_mounts import FileMounts
 from enforcer.user.broker.layout import Layout, Zone
@@ -25,6 +28,7 @@ from enforcer.user.lib.guard.refusal import Refusal
 
 _POLL_SECONDS = 0.02
 _ATTEMPTS = 5
+_EVENTS = inotify.IN_CREATE | inotify.IN_MOVED_FROM | inotify.IN_MOVED_TO
 
 
 class Remasker:
@@ -44,6 +48,7 @@ class Remasker:
         self._held = held
         self._paths: set[str] = set()
         self._names = {""}
+        self._has_host_paths = False
         self._next_poll = 0.0
 
     @property
@@ -72,13 +77,28 @@ class Remasker:
         self._restore_masks(())
         self._file_mounts.refresh_all()
 
+    def follow_renames(self) -> None:
+        """Raises OSError."""
+        if not self._has_host_paths:
+            return
+        layout = self._layout
+        for path in masked_paths(f"{reopening_path(layout.view)}/proc") - self._paths:
+            # A later grant may have shown the file on top of its mask.
+            if layout.zone(path) is Zone.HOST and not self._uncovered(path):
+                layout.update_secrets([path], ())
+                layout.hide([path])
+                self.watch([path])
+
     def _restore_masks(self, changed_names: Collection[str]) -> None:
         """Raises EnforcerError, which ends the run, if a file cannot be hidden again."""
         zone, self._polls = self._layout.zone, False
         self._next_poll = clock.now() + _POLL_SECONDS
+        with contextlib.suppress(OSError):  # the sandbox may be gone
+            self.follow_renames()
         # The overlay on /etc does not follow the host's changes.
         paths = [p for p in self._paths if zone(p) is Zone.HIDDEN and not p.startswith("/etc/")]
         paths = [path for path in paths if zone(os.path.dirname(path)) is Zone.HOST]
+        self._has_host_paths = bool(paths)
         for directory in {s for path in paths for s in lineage(path) if zone(s) is Zone.HOST}:
             self._watch(directory)
         for path in paths:
@@ -95,7 +115,7 @@ class Remasker:
 
     def _watch(self, directory: str) -> None:
         try:
-            self._watches.add_directory(directory, inotify.IN_CREATE | inotify.IN_MOVED_TO)
+            self._watches.add_directory(directory, _EVENTS)
         except OSError:
             self._polls = True
 
