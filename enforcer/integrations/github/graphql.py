@@ -17,12 +17,25 @@ MAX_TOKENS = 5000
 MAX_DEPTH = 32
 MAX_ROOTS = 32
 MAX_EXPANDED = 2 << 20  # characters of variables, each counted wherever it is used
+MAX_STEPS = 100_000  # selections, each counted whenever it is compared with a shape
 
 # shape -> field -> the shape of what may be selected below it, or "" for a scalar
 Shapes = Mapping[str, Mapping[str, str]]
 _Fragments = Mapping[str, ast.FragmentDefinitionNode]
 # Parsers differ on whether these end a comment or a string.
 _AMBIGUOUS_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x85\u2028\u2029]|\r(?!\n)")
+
+
+class _Budget:
+    """A fragment is walked again for each root, operation and shape, so they share one limit."""
+
+    def __init__(self) -> None:
+        self._left = MAX_STEPS
+
+    def spend(self) -> None:
+        self._left -= 1
+        if self._left < 0:
+            raise _malformed("uses large fragments in too many places")
 
 
 class Root(NamedTuple):
@@ -32,6 +45,7 @@ class Root(NamedTuple):
     node: ast.FieldNode
     fragments: _Fragments
     variables: dict[str, Any]
+    budget: _Budget
     has_own_key: bool = False  # nothing else in the document can answer under its key
 
     @property
@@ -48,7 +62,11 @@ class Root(NamedTuple):
         seen: set[tuple[str, str]] = set()
         while pending:
             for field in _fields(pending.pop().selection_set, self.fragments, seen, ""):
-                found[field.name.value] = _arguments(field, self.variables)
+                # Not `_arguments`, which copies a variable's whole value.
+                found[field.name.value] = {
+                    each.name.value: value_from_ast_untyped(each.value, self.variables)
+                    for each in field.arguments or ()
+                }
                 pending.append(field)
         return found
 
@@ -58,7 +76,7 @@ class Root(NamedTuple):
         seen: set[tuple[str, str]] = set()
         while pending:
             parent, shape = pending.pop()
-            for field in _fields(parent.selection_set, self.fragments, seen, shape):
+            for field in _fields(parent.selection_set, self.fragments, seen, shape, self.budget):
                 name = field.name.value
                 below = "" if name == "__typename" else shapes.get(shape, {}).get(name)
                 if below is None:
@@ -79,7 +97,7 @@ def roots(request: Mapping[str, Any]) -> list[Root]:
     operations, fragments, uses = _definitions(text)
     if len(operations) > MAX_ROOTS:
         raise _malformed(f"has more than {MAX_ROOTS} operations")
-    found, expanded = [], 0
+    found, expanded, budget = [], 0, _Budget()
     for operation in operations:
         defaults = {
             definition.variable.name.value: value_from_ast_untyped(definition.default_value)
@@ -92,8 +110,8 @@ def roots(request: Mapping[str, Any]) -> list[Root]:
             raise _malformed(f"has over {MAX_EXPANDED >> 20} MiB of variables, counting each use")
         is_mutation = operation.operation is ast.OperationType.MUTATION
         for field in _fields(operation.selection_set, fragments, set(), ""):
-            values = _arguments(field, variables)
-            found.append(Root(is_mutation, field.name.value, values, field, fragments, variables))
+            name, values = field.name.value, _arguments(field, variables)
+            found.append(Root(is_mutation, name, values, field, fragments, variables, budget))
             if len(found) > MAX_ROOTS:
                 raise _malformed(f"has more than {MAX_ROOTS} root fields")
     if not found:
@@ -187,11 +205,14 @@ def _fields(
     fragments: _Fragments,
     seen: set[tuple[str, str]],
     shape: str,
+    budget: _Budget | None = None,
 ) -> Iterator[ast.FieldNode]:
     """Each fragment is expanded once per shape, so cycles and repeated spreads cost no more."""
     pending = list(reversed(selections.selections)) if selections else []
     while pending:
         selection = pending.pop()
+        if budget:
+            budget.spend()
         if isinstance(selection, ast.FieldNode):
             yield selection
         elif isinstance(selection, ast.InlineFragmentNode):

@@ -103,6 +103,15 @@ def test_a_variable_counts_wherever_it_is_used(desk):
         assert judge.graphql(query, v=large) == verdict
 
 
+def test_a_fragment_counts_for_each_root_that_uses_it(desk):
+    roots = "".join(f'a{n}: repository(owner: "org", name: "proj") {{ ...F }}' for n in range(32))
+    judge = desk("github.read org/proj")
+    for fields, verdict in [(300, "allowed"), (4000, "unreadable-request")]:
+        query = f"{{ {roots} }} fragment F on Repository {{ {'id ' * fields} }}"
+        assert judge.graphql(query) == verdict
+    assert "large fragments in too many places" in judge.denial.cause
+
+
 def test_a_fan_of_fragments_is_walked_once(desk):
     fan = "".join(f"fragment F{n} on User {{ ...F{n + 1} ...F{n + 1} }}" for n in range(200))
     query = f"{{ viewer {{ ...F0 }} }} {fan} fragment F200 on User {{ LAST }}"
