@@ -591,13 +591,13 @@ def test_a_link_into_the_project_does_not_unset_uvs_index(user):
 
 
 def test_a_launch_warns_if_the_run_could_leave_modules_for_the_enforcer_command(user):
-    user.mkdir("out")
-    user.bare("ln -s /usr/share lib")
+    user.bare("mkdir out yaml; ln -s /usr/share lib")
     for grant, path, is_warned in (
         ("write ./", "/usr/share:", True),
         ("write ./", "lib", True),
         ("write out/", "/usr/share:", False),
         ("write *.md", ".", False),
+        ("write yaml/", ".", True),
     ):
         ran = user.run("true", grant, env={"PYTHONPATH": path})
         assert (ran.returncode, "env -u PYTHONPATH" in ran.stderr) == (0, is_warned), ran.stderr

@@ -6,6 +6,7 @@ import pwd
 import shutil
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from importlib.machinery import PathFinder
 
 from enforcer import locations, rootless
 from enforcer.authority.kinds import KINDS
@@ -16,6 +17,9 @@ from enforcer.protocol.view_paths import outermost, within_any
 from enforcer.text import quoted
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs, is_too_wide
 from enforcer.user.lib.planning.toolchains import own_install
+
+# Python 3.11's `copy` and `pickle` try Jython's `org`.
+_ALSO_IMPORTED = ("enforcer", "sitecustomize", "usercustomize", "org")
 
 
 def forbidden(environment: Mapping[str, str]) -> list[str]:
@@ -69,13 +73,29 @@ def module_path_notices(
         ways_in = [path, f"{path}/sitecustomize.py", *(resolved.links if resolved else ())]
         if any(
             any(KINDS["path"].covers(pattern, each) for each in ways_in)
-            or (is_within(fixed_prefix(pattern), path) and pattern.endswith(".py"))
+            or _may_write_module(pattern, path)
             for pattern in writable
         ):
             yield (
                 f"PYTHONPATH names {quoted(path)}, so modules that this run writes there would be "
                 "loaded by your next enforcer command; start it as `env -u PYTHONPATH enforcer`"
             )
+
+
+def _may_write_module(pattern: str, directory: str) -> bool:
+    """Whether it reaches a module or a package there that the command could import."""
+    prefix = fixed_prefix(pattern)
+    if not (is_within(prefix, directory) and pattern.endswith(("/", "*", ".py", ".pyc", ".so"))):
+        return False
+    name = os.path.relpath(prefix, directory).partition("/")[0].partition(".")[0]
+    return prefix == directory or _is_importable(name)
+
+
+def _is_importable(name: str) -> bool:
+    if name in sys.stdlib_module_names or name in _ALSO_IMPORTED:
+        return True
+    installed = [each for each in sys.path if os.path.basename(each).endswith("-packages")]
+    return bool(name) and PathFinder.find_spec(name, installed) is not None
 
 
 def _rootless_states(environment: Mapping[str, str]) -> list[str]:
