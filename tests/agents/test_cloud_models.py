@@ -351,7 +351,7 @@ def test_a_key_helpers_files_are_hidden_also_if_it_gives_no_key(user, clouds, en
 
 
 def test_a_key_is_hidden_however_its_path_is_put_together_and_once_saved_anew(user, clouds):
-    for path in (".claude/scripts/first", ".cache/tool/key", "notes/key"):
+    for path in (".claude/scripts/first", ".cache/tool/key", "notes/key", "notes/inline"):
         user.write(user.home / path, "REAL-key-0")
     user.write(user.home / ".cache/tool/lock")
     user.write(user.home / "notes/other", "searched")
@@ -361,7 +361,8 @@ def test_a_key_is_hidden_however_its_path_is_put_together_and_once_saved_anew(us
         mv "$cache/key.$$" "$cache/key"
         cd; test -e notes/key
     """
-    settle(user, apiKeyHelper=f"sh {user.write(user.home / '.claude/scripts/key.sh', script)}")
+    helper = user.write(user.home / ".claude/scripts/key.sh", script)
+    settle(user, apiKeyHelper=f'test "$(cat ~/notes/inline)" && sh {helper}')
     env = {"CLAUDE_CODE_API_KEY_HELPER_TTL_MS": "0"}
 
     result = clouds.run(user, f"{post(MESSAGES)}{SEARCH}cat ~/notes/*", "read ~/", env=env)

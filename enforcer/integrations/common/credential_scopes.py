@@ -19,6 +19,7 @@ class HostLogin(NamedTuple):
     user: str = ""  # if the secret is a password
     variable: str | None = None  # that holds it
     files: tuple[str, ...] = ()  # that may hold it
+    commands: tuple[str, ...] = ()  # the shell commands that may have printed it
 
 
 class HostCredential(NamedTuple):

@@ -36,9 +36,10 @@ def _find(system: UserSystem, site: str) -> HostLogin | None:
     command = [system.program("gh"), "auth", "token", "--hostname", site]
     quiet = {"GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1", "DO_NOT_TRACK": "1"}
     try:
-        return HostLogin(system.run(command, {**environment, **quiet}), "gh's keyring")
+        token = system.run(command, {**environment, **quiet})
     except subprocess.CalledProcessError:
         raise LookupError("gh gave no token: its keyring may be locked or out of reach") from None
+    return HostLogin(token, "gh's keyring", files=(file,), commands=("gh",))
 
 
 def config_directory(environment: Mapping[str, str]) -> str:

@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from fnmatch import fnmatch
 
 from enforcer.config.files import peek
@@ -17,12 +17,11 @@ from enforcer.integrations.common.credential_scopes import HostLogin
 from enforcer.text import quoted
 from enforcer.user.lib.planning.git_config import Setting
 from enforcer.user.lib.planning.git_sources import GLOBAL, SYSTEM, VARIABLES, Sources
+from enforcer.user.lib.planning.helper_files import MAX_BYTES, paths_in, spelled_paths
 from enforcer.user.lib.planning.user_system import HelperSystem
 
 _FOR_HELPERS = ("credential.", "http.", "user.")
-_PATH = re.compile(r"""(?<![^\s=<(])(?:"((?:~|\$HOME)?/[^"]+)"|((?:~|\$HOME)?/[^\s'";|&)<>]+))""")
 _HAS_PATH = re.compile(r"[^:/]/[^/.]")
-_MAX_SCRIPT = 64 * 1024
 _NAME_IS_TOKEN = "x-oauth-basic"
 _TOKEN = re.compile(r"[\w.-]{24,}")
 
@@ -55,7 +54,9 @@ def find_login(system: HelperSystem, sources: Sources, site: str) -> HostLogin |
             f"git's credential helper gave none: it may not prompt, and {system.reading_limit()}"
         )
     files += [*sources.files, f"{system.environment['HOME']}/.netrc"]
-    return HostLogin(password, "git's credential helper", user, files=tuple(files))
+    commands = tuple(_command(helper.value) for helper in helpers)
+    origin = "git's credential helper"
+    return HostLogin(password, origin, user, files=tuple(files), commands=commands)
 
 
 def has_login_by_path(sources: Sources, site: str) -> bool:
@@ -89,6 +90,11 @@ def _is_for(setting: Setting, site: str) -> bool:
     return section == "credential" and fnmatch(site.partition(":")[0], host.lower() or "*")
 
 
+def _command(helper: str) -> str:
+    """The shell command that git makes of the setting."""
+    return helper.removeprefix("!") if helper.startswith(("!", "/")) else f"git-credential-{helper}"
+
+
 def _checked_files(system: HelperSystem, helper: str) -> list[str]:
     """Checks what the helper is known to start and read. Returns what may hold its secret."""
     environment = system.environment
@@ -98,15 +104,15 @@ def _checked_files(system: HelperSystem, helper: str) -> list[str]:
         words = helper.removeprefix("!").split()
     name, *options = [_expanded(word, environment) for word in words] or [""]
     named = [word.removeprefix("--file=").removeprefix("--socket=") for word in options]
-    paths = [*named, *_paths_in(helper, environment), *_default_files(name, environment)]
+    paths = [*named, *paths_in(helper, environment), *_default_files(name, environment)]
     if not (helper.startswith("!") or os.path.isabs(name)):
         name = f"git-credential-{name}"
     # A name that is not on PATH may be one of git's own, or a word of the shell's.
     with contextlib.nullcontext() if "/" in name else contextlib.suppress(FileNotFoundError):
         program = system.program(os.path.join("/", name) if "/" in name else name)
-        if (script := peek(program, _MAX_SCRIPT)).startswith("#!"):
-            paths += [program, *_paths_in(script, environment)]
-    system.require_no_planted_link(paths)
+        if (script := peek(program, MAX_BYTES)).startswith("#!"):
+            paths += [program, *paths_in(script, environment)]
+    system.require_no_planted_link([*paths, *spelled_paths(_command(helper), environment)])
     present = [path for path in dict.fromkeys(paths) if os.path.isabs(path) and _is_kept(path)]
     for path in filter(system.is_the_projects, present):
         raise EnforcerError(f"git's credential helper uses {quoted(path)}, which is the project's")
@@ -128,11 +134,6 @@ def _default_files(name: str, environment: Mapping[str, str]) -> list[str]:
         "store": [f"{home}/.git-credentials", f"{configs}/git/credentials"],
         "cache": [f"{home}/.git-credential-cache/socket", f"{caches}/git/credential/socket"],
     }.get(name, [])
-
-
-def _paths_in(script: str, environment: Mapping[str, str]) -> Iterator[str]:
-    found = _PATH.findall(script.replace("${HOME}", "$HOME"))
-    return (_expanded(in_quotes or bare, environment) for in_quotes, bare in found)
 
 
 def _expanded(word: str, environment: Mapping[str, str]) -> str:

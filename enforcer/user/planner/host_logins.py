@@ -6,17 +6,16 @@ bus by the user's variables, so the service needs no session of its own.
 
 import os
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from urllib.parse import unquote
 
-from enforcer.config.files import peek
 from enforcer.errors import EnforcerError
 from enforcer.integrations.common.credential_scopes import HostLogin
 from enforcer.integrations.registry import Scopes
 from enforcer.text import printable
 from enforcer.user.lib.planning.confined_client import HELPER_SECONDS
 from enforcer.user.lib.planning.git_sources import Sources
+from enforcer.user.lib.planning.helper_files import HelperFiles, holds
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs
 from enforcer.user.lib.planning.user_system import MAX_SETTINGS_BYTES, HelperSystem
 from enforcer.user.planner import git_helpers
@@ -31,7 +30,8 @@ def find(
 ) -> tuple[HostLogin, list[str]]:
     """The login, with the real files that hold it, and notices. Raises EnforcerError."""
     variables = {**environment, "HOME": dirs.home}
-    system = HelperSystem(variables, [dirs.untrusted_root, run_project])
+    projects = [dirs.untrusted_root, run_project]
+    system = HelperSystem(variables, projects)
     notices, problems = [], []
 
     def ask_git() -> HostLogin | None:
@@ -51,7 +51,7 @@ def find(
     for ask in (*clients, ask_git):
         try:
             if login := ask():
-                return _with_holding_files(login), notices
+                return _with_holding_files(login, system.environment, projects), notices
         except subprocess.TimeoutExpired as error:
             # The next would wait for the same keyring.
             raise EnforcerError(
@@ -67,11 +67,11 @@ def find(
     )
 
 
-def _with_holding_files(login: HostLogin) -> HostLogin:
-    def holds_it(file: str) -> bool:
-        content = peek(file, MAX_SETTINGS_BYTES)
-        return bool(secret) and (secret in content or secret in unquote(content))
-
+def _with_holding_files(
+    login: HostLogin, variables: Mapping[str, str], projects: Sequence[str | None]
+) -> HostLogin:
     secret = login.secret if login.user else login.secret.strip()
-    files = {os.path.realpath(file) for file in login.files if holds_it(file)}
-    return login._replace(secret=secret, files=tuple(sorted(files)))
+    files = {file for file in login.files if holds(file, [secret], MAX_SETTINGS_BYTES)}
+    for line in login.commands:
+        files |= HelperFiles(line, variables, projects).holding([secret])
+    return login._replace(secret=secret, files=tuple(sorted({*map(os.path.realpath, files)})))

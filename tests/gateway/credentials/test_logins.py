@@ -39,6 +39,31 @@ def test_the_logins_of_gh_and_git_are_sent_and_their_files_are_hidden(user, forg
     assert not any(secret in seen for secret in (TOKEN, "word%201", sent[1], sent[2]))
 
 
+@pytest.mark.both_modes
+def test_a_logins_file_is_hidden_however_a_helper_puts_its_path_together(user, forge):
+    kept = ["bin/key", ".config/my tool/key", "vault/deep/key", "tokens/git.example"]
+    for path in kept:
+        user.write(user.home / path, TOKEN)
+    user.write(user.home / "vault/gh", "made-up-for-gh")
+    user.write(user.home / "tokens/other", "still-shown")
+    user.write(user.home / "lib/login.sh", "cd; cd vault; cat deep/key >/dev/null")
+    script = """
+        . ~/lib/login.sh
+        tool="${XDG_CONFIG_HOME:-$HOME/.config}/my tool"
+        host=$(sed -n s,^host=,,p)
+        echo username=me
+        echo password=$(sort -u "$(dirname "$0")/key" "$tool/key" "$TOKENS/$host")
+    """
+    set_helper(user, f"!sh {user.write(user.home / 'bin/login', script)}")
+    user.write(user.home / ".config/gh/hosts.yml", "github.com:\n    user: someone\n")
+    user.write(user.home / "bin/gh", "#!/bin/sh\nD=~/vault; cat $D/gh", 0o755)
+    env = {"TOKENS": f"{user.home}/tokens", "PATH": f"{user.home}/bin:/usr/bin:/bin"}
+    script = f"{API}; {OTHER_GIT}; grep -rhs -D skip -e made-up -e still-shown ~"
+    ran = run_with_login(user, forge, script, "read ~/", names=("github", "git.example"), env=env)
+    assert logins(forge) == ["Bearer made-up-for-gh", basic("me", TOKEN)], ran.stderr
+    assert "still-shown" in ran.stdout and "made-up" not in ran.stdout
+
+
 def test_a_helpers_password_serves_both_git_and_the_api_and_the_project_has_no_say(user, forge):
     set_helper(user, f"!f() {{ echo username=me; echo password={TOKEN}; }}; f")
     ran_it = user.outside / "ran"

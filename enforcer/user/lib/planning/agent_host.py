@@ -10,8 +10,10 @@ from enforcer.config.files import resolve_links
 from enforcer.errors import EnforcerError
 from enforcer.integrations.common.accounts import FoundAccount
 from enforcer.paths import is_within
+from enforcer.protocol.gateway import SHORTEST_SECRET
 from enforcer.text import quoted
 from enforcer.user.lib.planning import helper_commands
+from enforcer.user.lib.planning.helper_files import HelperFiles
 from enforcer.user.lib.planning.launch_dirs import LaunchDirs
 from enforcer.user.lib.planning.provenance import is_present, reporting_os_errors, trusted_file
 
@@ -74,11 +76,15 @@ class Host:
     def secret_files(self, account: FoundAccount, secrets: Collection[str] | None) -> list[str]:
         """All that the run must not read, given the secrets if they are all known."""
         files = {*account.files, *self._own_files}
-        for line in account.commands:
-            known = secrets if line in self._answered else None
-            files |= (own := helper_commands.secret_files(line, self.variables, known))
-            directories = helper_commands.own_directories(line, self.variables, own)
-            files.update(each for each in directories if not self._is_in_project(each))
+        known = [secret for secret in secrets or () if len(secret) >= SHORTEST_SECRET]
+        # A cloud's own client may be the user's wrapper, with a key file of its own.
+        for line in {*account.commands, *self._answered}:
+            helper = HelperFiles(line, self.variables, [self._dirs.untrusted_root])
+            is_known = secrets is not None and line in self._answered
+            own = helper.holding(known)
+            if line in account.commands:
+                own |= helper.private(is_secret_known=is_known)
+            files |= own | helper.own_directories(own)
         return sorted(map(os.path.realpath, filter(os.path.exists, files)))
 
     def _is_in_project(self, path: str) -> bool:
