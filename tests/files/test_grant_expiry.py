@@ -167,3 +167,19 @@ echo late > reopened; echo ordinary > other
     assert "is a hard link to the protected" in run.communicate("go\n")[1]
     assert [file.read_text() for file in named.iterdir()] == ["allowed\n"] * 2
     assert (user.project / "other").read_text() == "ordinary\n"
+
+
+def test_nor_does_a_delegates_descriptor_of_such_a_link(user):
+    named = user.mkdir(".codex")
+    script = """
+mkfifo /tmp/in /tmp/out
+child='exec 3>open; echo allowed >&3; echo; read; echo late >&3'
+enforcer delegate --grant 'write ./' -- bash -c "$child" </tmp/in >/tmp/out &
+exec 4>/tmp/in 5</tmp/out
+read <&5; ln open .codex; echo ready; read; exec 4>&-; wait
+"""
+    run = user.start(script, "write .codex/", "write ./")
+    hear(run, "ready")
+    assert user.enforcer("revoke", "last", "g1").returncode == 0
+    run.communicate("go\n")
+    assert (named / "open").read_text() == "allowed\n"

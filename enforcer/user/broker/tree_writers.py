@@ -46,16 +46,7 @@ class TreeWriters:
 
     def end(self, tree: StandingTree) -> int:
         """Call it once the tree is no longer live. Returns how many processes were killed."""
-        try:
-            files = list(self._named_files(tree))
-        except OSError as error:
-            cause = f"{quoted(tree.root)} could not be checked for hard links when its grant ended"
-            raise EnforcerError(cause) from error
-        self._guard.add_facts(
-            Fact("twin", inode_key(status), path) for path, status in files if status.st_nlink > 1
-        )
-        # By inode, since one may have been opened under another name that is gone by now.
-        named = {(status.st_dev, status.st_ino): path for path, status in files}
+        named = self._close_links(tree.root)
         if not (tree.may_have_writers or named or self._was_used_by_others(tree.root)):
             return 0
 
@@ -71,8 +62,11 @@ class TreeWriters:
         """Like `end`, for another sandbox's tree."""
         if not (self._monitor.patterns and self._was_used_by_others(root)):
             return 0
+        named = self._close_links(root)
 
         def is_orphaned(path: str, inode: Inode) -> bool:
+            if inode in named and not self._is_allowed(named[inode], inode):
+                return True
             is_affected = is_within(path, root) and self._is_in_others_tree(path, inode)
             return is_affected and not self._is_allowed(path, inode)
 
@@ -83,6 +77,21 @@ class TreeWriters:
         return kill_writers.kill_matching(
             self._layout, lambda path, inode: inode == stray and not self._is_allowed(path, inode)
         )
+
+    def _close_links(self, root: str) -> dict[Inode, str]:
+        """Has the door refuse the other names of a protected tree's files.
+
+        Returns the files by inode, since one may be open under another name, or one that is gone.
+        """
+        try:
+            files = list(self._protected_files(root))
+        except OSError as error:
+            cause = f"{quoted(root)} could not be checked for hard links when its grant ended"
+            raise EnforcerError(cause) from error
+        self._guard.add_facts(
+            Fact("twin", inode_key(status), path) for path, status in files if status.st_nlink > 1
+        )
+        return {(status.st_dev, status.st_ino): path for path, status in files}
 
     def _was_used_by_others(self, root: str) -> bool:
         return any(is_within(root, used) or is_within(used, root) for used in self._others)
@@ -103,13 +112,13 @@ class TreeWriters:
             tree.may_have_writers = True
         return tree is not None
 
-    def _named_files(self, tree: StandingTree) -> Iterator[tuple[str, os.stat_result]]:
-        """The protected files that this grant let the run write in place."""
+    def _protected_files(self, root: str) -> Iterator[tuple[str, os.stat_result]]:
+        """The protected files that a grant of this tree may have let the run write in place."""
         rules, host = self._guard.rules, self._guard.host
-        around = rules.protection(tree.root)
+        around = rules.protection(root)
         if not around or around.reason == GIT_FILE or rules.is_around_project(around):
             return
-        for path, _ in host.walk(tree.root) if tree.auth.is_explicit_for(around) else ():
+        for path, _ in host.walk(root):
             status = host.status(path)
             if status and stat.S_ISREG(status.st_mode):
                 yield path, status
