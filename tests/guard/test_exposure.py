@@ -269,3 +269,11 @@ def test_a_project_inside_a_protected_directory_keeps_its_own_protected(user):
     works(user, "git init -q; echo x > plain; echo evil > .git/hooks/pre-commit", cwd=project)
     assert (project / "plain").exists()
     assert not (project / ".git/hooks/pre-commit").exists()
+
+
+def test_a_link_out_of_a_named_tree_is_refused_with_a_reason(user):
+    user.write("check", "true\n")
+    user.mkdir(".codex")
+    result = user.run("ln -s ../check .codex/link; cp check .codex/copy", "write .codex/")
+    assert "would make tools obey" in result.stderr
+    assert [file.name for file in (user.project / ".codex").iterdir()] == ["copy"]

@@ -178,6 +178,8 @@ class Door:
         for each in (*exposed, *withdrawn):
             if each.protection.is_strict or not may_hold:
                 raise _affects(path, each)
+        if beyond := next((each for each in exposed if not auth.covers(each.path)), None):
+            raise _affects_beyond_tree(path, beyond)
         for each in exposed:
             if self.capture:
                 self.capture(each, auth)
@@ -256,6 +258,12 @@ def _protected(path: str, problem: str, change: Change) -> Refusal:
 
 def write_selection(path: str) -> str:
     return f"write {shlex.quote(escape(path))}"
+
+
+def _affects_beyond_tree(path: str, other: Affected) -> Refusal:
+    cause = f"a change at {quoted(path)} would make tools obey {quoted(other.path)}"
+    cause += ", which lies outside the tree that allows the change"
+    return Refusal(path, "protected", cause, "copy the file there instead")
 
 
 def _affects(path: str, other: Affected) -> Refusal:
