@@ -54,6 +54,42 @@ def test_it_stays_hidden_when_the_user_renames_it(user):
     assert read(user, "server/.env") == read(user, "store/.env/key") == "SECRET=1\n"
 
 
+@pytest.mark.both_modes
+def test_no_later_selection_shows_what_the_user_has_renamed(user):
+    top = user.outside / "work"
+    for name in ("app/.env/key", "app/code"):
+        user.write(top / name, f"{name}\n")
+    user.write(user.home / ".ssh/id", "SECRET=1\n")
+    script = "echo ready; read; cat old/key code; enforcer delegate -- cat old/key code"
+    run = user.start(script, cwd=top / "app")
+    hear(run, "ready")
+    (top / "app/.env").rename(top / "app/old")
+    for wider in (top, user.outside):
+        assert user.enforcer("grant", "last", f"read {wider}/").returncode == 0
+    assert run.communicate("go\n")[0] == "app/code\n" * 2
+    assert not user.journal("uncovered")
+
+    script = "echo ready; read; enforcer delegate --grant 'read ~/old/id' -- cat ~/old/id"
+    run = user.start(script, "read ~/")
+    hear(run, "ready")
+    (user.home / ".ssh").rename(user.home / "old")
+    shown, told = run.communicate("go\n")
+    assert not shown and "cat: " in told
+
+
+@pytest.mark.both_modes
+def test_a_file_that_a_later_grant_shows_can_be_replaced(user):
+    for name in ("api/.env", "web/.env"):
+        user.write(name, "PORT=1\n")
+    script = """echo ready; read; sed -i s/1/2/ api/.env web/.env
+        mv api/.env api/new; enforcer delegate -- cat api/new"""
+    run = user.start(script, "write ./")
+    hear(run, "ready")
+    assert user.enforcer("grant", "last", "write api/.env uses=any").returncode == 0
+    assert run.communicate("go\n")[0] == "PORT=2\n"
+    assert (read(user, "api/new"), read(user, "web/.env")) == ("PORT=2\n", "PORT=1\n")
+
+
 def test_a_hidden_link_that_becomes_a_file_is_masked(user):
     prepare(user, "mkdir conf; echo SECRET=1 > conf/vars; ln -s conf/vars .env")
     run = user.start("echo ready; read; cut -c-8 .env")

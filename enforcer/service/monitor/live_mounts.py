@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from enforcer.authority.state import SERVER_PREFIX
+from enforcer.authority.state import MAIN_HOLDER, SERVER_PREFIX
 from enforcer.protocol.cleanup import MakeTrees
 from enforcer.protocol.messages import Cover, Covered, MountFiles
 from enforcer.protocol.mounts import Hold, LiveMount, Mirror
@@ -53,7 +54,7 @@ def mount_files(run: Run, asker: Sandbox, broker: Connection, request: MountFile
 
 
 def reveal(run: Run, sandbox: Sandbox, added: View, then: Then) -> None:
-    def mounted(error: str | None) -> None:
+    def mounted(added: View, error: str | None) -> None:
         if not error and run.sandboxes.get(sandbox.name) is sandbox:
             view = views.widened(sandbox.plan.view, added)
             sandbox.plan = sandbox.plan.model_copy(update={"view": view})
@@ -63,9 +64,17 @@ def reveal(run: Run, sandbox: Sandbox, added: View, then: Then) -> None:
     def made(error: str | None) -> None:
         if error:
             then(error)
-        else:
-            sandbox.masked.update(added.hidden)
-            _mount(run, [sandbox], *mount_orders.reveal(added), mounted, _NOT_SHOWN)
+            return
+        # A wider mount covers the masks that went along with the user's renames.
+        both = {sandbox, run.sandboxes.get(MAIN_HOLDER, sandbox)}
+        running = [each for each in both if each.is_running and each.proc]
+        try:
+            masked = views.hiding(added, {p for each in running for p in each.renamed_secrets()})
+        except OSError as cause:
+            then(f"{_NOT_SHOWN}: {cause.strerror}")
+            return
+        sandbox.masked.update(added.hidden)
+        _mount(run, [sandbox], *mount_orders.reveal(masked), partial(mounted, masked), _NOT_SHOWN)
 
     def make_trees() -> Helper:
         order = MakeTrees(trees=added.missing_trees, umask=sandbox.plan.umask)

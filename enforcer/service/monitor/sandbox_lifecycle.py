@@ -102,6 +102,7 @@ class Sandbox:
         self.is_built = False  # so the mount helper can add to it
         self.proc: list[int] = []  # its /proc, once it is ready
         self.masked: set[str] = set()  # the paths of its masks, before any rename
+        self._renamed: set[str] = set()
         self._run = run
         self._tell = tell
         self._on_end = on_end
@@ -176,7 +177,8 @@ class Sandbox:
         """The new paths of hidden files that the user has renamed. Raises OSError."""
         shown = {*self.plan.view.visible, *self.plan.view.missing_trees}
         moved = masked_paths(reopening_path(self.proc[0])) - self.masked
-        return {path for path in moved if within_any(path, shown)}
+        self._renamed |= {path for path in moved if within_any(path, shown)}
+        return self._renamed
 
     def begin(self) -> None:
         """Call it once the workers have been sent its grants."""

@@ -85,9 +85,10 @@ class Siblings:
                 conclude(None, reply.error or "its caller went away")
                 return
             own = {key: getattr(request, key) for key in ("command", "environment", "umask")}
-            view = views.narrowed(parent.plan.view, reply.view, parent.plan.home)
             try:
-                view = views.hiding(view, parent.renamed_secrets())
+                # Before narrowing, since the child may ask for a part of a renamed directory.
+                widest = views.hiding(parent.plan.view, parent.renamed_secrets())
+                view = views.narrowed(widest, reply.view, parent.plan.home)
                 plan = _sibling(parent.plan, **own, cwd=cwd, streams=request.streams, view=view)
                 child = Sandbox(
                     run,

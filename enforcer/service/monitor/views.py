@@ -27,10 +27,17 @@ def widened(view: View, added: View) -> View:
     def kept(paths: Iterable[str]) -> list[str]:
         return [path for path in paths if not within_any(path, on_top)]
 
+    # A later sandbox sees these through their tree, and so still starts if one is deleted.
+    trees, layers = set(kept(view.visible)), {*view.layers, *view.persistent}
+    unmasked = {
+        path
+        for path in on_top.intersection(view.hidden)
+        if within_any(path, trees) and not within_any(path, layers)
+    }
     stand_ins, links = view.stand_ins, view.stand_in_links
     return view.model_copy(
         update={
-            "visible": sorted({*kept(view.visible), *on_top}),
+            "visible": sorted(trees | (on_top - unmasked)),
             "hidden": [*kept(view.hidden), *added.hidden],
             "secrets": sorted({*view.secrets, *added.secrets} - {*added.unhidden}),
             "stand_ins": {path: stand_ins[path] for path in kept(stand_ins)} | added.stand_ins,

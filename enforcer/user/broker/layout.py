@@ -100,7 +100,9 @@ class Layout:
         self._zones[path] = Zone.HOST
         below = {other for other in self.mount_points if is_within(other, path)}
         self.mount_points -= {each for each in below if self._zones.get(each) is Zone.HOST}
-        self.mount_points.add(path)
+        # A file that is shown over its mask can be replaced, which takes both mounts off.
+        if not (self.zone(os.path.dirname(path)) is Zone.HOST and os.path.isfile(path)):
+            self.mount_points.add(path)
 
     def unshow(self, path: str) -> None:
         """Treats a file that is mounted on its own as part of its private directory again."""

@@ -41,7 +41,7 @@ def test_the_logins_of_gh_and_git_are_sent_and_their_files_are_hidden(user, forg
 
 @pytest.mark.both_modes
 def test_a_logins_file_is_hidden_however_a_helper_puts_its_path_together(user, forge):
-    kept = ["bin/key", ".config/my tool/key", "vault/deep/key", "tokens/git.example"]
+    kept = ["bin/key", ".config/my tool/key", "vault/deep/key", "tokens/git.example", ".bashrc"]
     for path in kept:
         user.write(user.home / path, TOKEN)
     user.write(user.home / "vault/gh", "made-up-for-gh")
@@ -62,6 +62,7 @@ def test_a_logins_file_is_hidden_however_a_helper_puts_its_path_together(user, f
     ran = run_with_login(user, forge, script, "read ~/", names=("github", "git.example"), env=env)
     assert logins(forge) == ["Bearer made-up-for-gh", basic("me", TOKEN)], ran.stderr
     assert "still-shown" in ran.stdout and "made-up" not in ran.stdout
+    assert f"a credential may be there: '{user.home}/.bashrc';" in ran.stderr
 
 
 def test_a_helpers_password_serves_both_git_and_the_api_and_the_project_has_no_say(user, forge):

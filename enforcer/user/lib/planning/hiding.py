@@ -83,6 +83,11 @@ class Hiding:
         for link in sorted(self.found.system_links)[:1]:
             name = short_name(link, dirs)
             yield f"{name} is not hidden, since it leads to a file of the system's"
+        # Nobody expects ~/.bashrc to be hidden, as it is if a helper's script may use it.
+        unexpected = self.credentials.intersection(hidden) - self.found.paths - view.files.keys()
+        if dot_files := sorted(p for p in unexpected if _is_dot_file(p, dirs.home)):
+            listed = ", ".join(short_name(path, dirs) for path in dot_files[:MAX_NAMED_IN_A_LINE])
+            yield f"hidden, since a credential may be there: {listed}; no grant shows a credential"
         own = [p for p in hidden if dirs.project and is_within(p, dirs.project)]
         own += self.found.linked.intersection(hidden)
         own = sorted(set(own) - set(unsearchable), key=lambda path: (path.count("/"), path))
@@ -119,6 +124,11 @@ def all_except(directory: str, excepted: Collection[str]) -> Iterator[str]:
             yield path
         elif path not in excepted:
             pending += [entry.path for entry in os.scandir(path) if not entry.is_symlink()]
+
+
+def _is_dot_file(path: str, home: str) -> bool:
+    directory, name = os.path.split(path)
+    return directory == home and name.startswith(".") and os.path.isfile(path)
 
 
 def _unnamed(secret: str, named: Mapping[str, str]) -> list[str]:
