@@ -3,6 +3,12 @@
 from typing import NamedTuple
 
 NEVER = 1e15  # an expiry; JSON has no infinity
+_EARLY_SECONDS = 300
+
+
+def renewal_time(now: float, seconds_left: float) -> float:
+    """Before the credential expires, but not in the first half of what is left."""
+    return now + max(seconds_left - _EARLY_SECONDS, seconds_left / 2)
 
 
 class AwsKey(NamedTuple):

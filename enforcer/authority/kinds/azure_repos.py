@@ -7,6 +7,7 @@ The two rows stay apart, since each host has its own credential.
 """
 
 import re
+from collections.abc import Iterable
 
 HOST, SSH_HOST, OLD_SSH_HOST = "dev.azure.com", "ssh.dev.azure.com", "vs-ssh.visualstudio.com"
 _OLD_HOST = re.compile(r"(?!(?:vs-ssh|www|code|marketplace)\.)([a-z0-9-]+)\.visualstudio\.com")
@@ -21,6 +22,11 @@ def ssh_login(site: str) -> tuple[str, str] | None:
     if old := _OLD_HOST.fullmatch(site):
         return old[1], OLD_SSH_HOST
     return ("git", SSH_HOST) if site == HOST else None
+
+
+def ssh_hosts(sites: Iterable[str]) -> list[str]:
+    """Git's rewritten SSH addresses reach the gateway under these names."""
+    return [login[1] for login in map(ssh_login, sites) if login]
 
 
 def over_https(site: str, path: str) -> tuple[str, str]:

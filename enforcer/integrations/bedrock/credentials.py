@@ -18,7 +18,7 @@ from enforcer.config.agents import Layer
 from enforcer.errors import EnforcerError
 from enforcer.integrations.claude import settings
 from enforcer.integrations.common.accounts import AgentHost, FoundAccount
-from enforcer.protocol.issued import NEVER, AwsKey, IssuedCredential
+from enforcer.protocol.issued import NEVER, AwsKey, IssuedCredential, renewal_time
 from enforcer.text import quoted
 
 BEARER_TOKEN = "AWS_BEARER_TOKEN_BEDROCK"
@@ -28,7 +28,6 @@ _EXPORT, _REFRESH = "awsCredentialExport", "awsAuthRefresh"
 _USUAL_REGION = "us-east-1"
 _FILE_SECONDS = 60  # login tools rewrite the files
 _UNDATED_SECONDS = 3600
-_EARLY_SECONDS = 300
 
 
 class AwsCredentials:
@@ -156,4 +155,4 @@ def _renewal_time(given: Mapping[str, Any]) -> float:
         return now + _UNDATED_SECONDS
     moment = datetime.datetime.fromisoformat(expiration)
     left = moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() - now
-    return now + max(left - _EARLY_SECONDS, left / 2)
+    return renewal_time(now, left)

@@ -28,7 +28,7 @@ def _placeholder_logins(grants: LaunchGrants, likely_hosts: Iterable[str]) -> li
 
     sites = {site for site in likely_hosts if not is_opaque(site)}
     sites.update(map(site_of, grants.destinations))
-    sites.update([login[1] for login in map(azure_repos.ssh_login, sites) if login])
+    sites.update(azure_repos.ssh_hosts(sites))
     return [(f"credential.https://{site}.helper", _HELPER) for site in sorted(sites)]
 
 

@@ -37,7 +37,7 @@ class GitReader(Reader):
 
     def scheme(self, host: str, port: int, granted: GrantIndex) -> str | None:
         sites = {site_of(remote) for remote in granted.destinations(LOOKUP)}
-        sites.update([login[1] for login in map(azure_repos.ssh_login, sites) if login])
+        sites.update(azure_repos.ssh_hosts(sites))
         return "https" if (host if port == 443 else f"{host}:{port}") in sites else None
 
     def ungranted_scheme(self, host: str, port: int, granted: GrantIndex) -> str | None:

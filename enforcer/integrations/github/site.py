@@ -85,9 +85,8 @@ class Site:
         self.call = call
         self.scope = call.scope_of(name)
         self._api, self.rest_prefix, self.graphql_path = api_of(name)
-        self.old_names: dict[
-            str, str
-        ] = {}  # a renamed repository's OWNER/NAME, and the granted one
+        # A renamed repository's OWNER/NAME -> the granted one.
+        self.old_names: dict[str, str] = {}
         self._answers: dict[tuple[str, bytes], tuple[Response, Any]] = {}
 
     @property

@@ -2,10 +2,10 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from enforcer.errors import EnforcerError
-from enforcer.paths import is_within
+from enforcer.paths import is_within, overlaps
 from enforcer.text import quoted
 from enforcer.user.broker import kill_writers
 from enforcer.user.broker.layout import Layout, Zone
@@ -49,34 +49,35 @@ class TreeWriters:
         named = self._close_links(tree.root)
         if not (tree.may_have_writers or named or self._was_used_by_others(tree.root)):
             return 0
-
-        def is_orphaned(path: str, inode: Inode) -> bool:
-            if inode in named and not self._is_allowed(named[inode], inode):
-                return True
-            is_affected = is_within(path, tree.root) or self._is_in_others_tree(path, inode)
-            return is_affected and not self._is_allowed(path, inode)
-
-        return kill_writers.kill_matching(self._layout, is_orphaned)
+        return self._kill_orphans(
+            named,
+            lambda path, inode: is_within(path, tree.root) or self._is_in_others_tree(path, inode),
+        )
 
     def end_others(self, root: str) -> int:
         """Like `end`, for another sandbox's tree."""
         if not (self._monitor.patterns and self._was_used_by_others(root)):
             return 0
-        named = self._close_links(root)
-
-        def is_orphaned(path: str, inode: Inode) -> bool:
-            if inode in named and not self._is_allowed(named[inode], inode):
-                return True
-            is_affected = is_within(path, root) and self._is_in_others_tree(path, inode)
-            return is_affected and not self._is_allowed(path, inode)
-
-        return kill_writers.kill_matching(self._layout, is_orphaned)
+        return self._kill_orphans(
+            self._close_links(root),
+            lambda path, inode: is_within(path, root) and self._is_in_others_tree(path, inode),
+        )
 
     def end_stray(self, stray: Inode) -> int:
         """Kills the writers of a temp that the user has renamed, unless a grant allows them."""
         return kill_writers.kill_matching(
             self._layout, lambda path, inode: inode == stray and not self._is_allowed(path, inode)
         )
+
+    def _kill_orphans(
+        self, named: dict[Inode, str], is_affected: Callable[[str, Inode], bool]
+    ) -> int:
+        def is_orphaned(path: str, inode: Inode) -> bool:
+            if inode in named and not self._is_allowed(named[inode], inode):
+                return True
+            return is_affected(path, inode) and not self._is_allowed(path, inode)
+
+        return kill_writers.kill_matching(self._layout, is_orphaned)
 
     def _close_links(self, root: str) -> dict[Inode, str]:
         """Has the door refuse the other names of a protected tree's files.
@@ -94,7 +95,7 @@ class TreeWriters:
         return {(status.st_dev, status.st_ino): path for path, status in files}
 
     def _was_used_by_others(self, root: str) -> bool:
-        return any(is_within(root, used) or is_within(used, root) for used in self._others)
+        return overlaps(root, self._others)
 
     def _is_in_others_tree(self, path: str, inode: Inode) -> bool:
         """This sandbox's private files can have the same paths as the host's."""

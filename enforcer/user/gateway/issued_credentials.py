@@ -13,14 +13,13 @@ from enforcer.authority.kinds.web import split_url
 from enforcer.config.agent_logins import PLACEHOLDER
 from enforcer.protocol.gateway import IssueCredential, Issued
 from enforcer.protocol.http import Body, Credential, Request, Response
-from enforcer.protocol.issued import IssuedCredential, TokenRequest
+from enforcer.protocol.issued import IssuedCredential, TokenRequest, renewal_time
 from enforcer.user.gateway import sigv4
 from enforcer.user.gateway.planner_client import PlannerClient
 
 # Neither failures nor rejections let a run start the user's helper more often than this.
 PAUSE_SECONDS = 5
 _TOKEN_SECONDS = 60
-_EARLY_SECONDS = 300
 _USUAL_LIFETIME_SECONDS = 3600
 _MAX_SIGNED_BODY = 64 << 20
 _FORM = (b"content-type", b"application/x-www-form-urlencoded")
@@ -114,7 +113,7 @@ class _Renewal:
         return IssuedCredential(
             issued.headers | {"authorization": f"Bearer {token}"},
             [*issued.secrets, token],
-            time.time() + max(lifetime - _EARLY_SECONDS, lifetime / 2),
+            renewal_time(time.time(), lifetime),
         )
 
 

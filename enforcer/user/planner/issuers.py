@@ -8,8 +8,7 @@ from enforcer.errors import EnforcerError
 from enforcer.integrations.common.accounts import FoundAccount
 from enforcer.protocol.issued import IssuedCredential
 from enforcer.user.lib.planning.agent_host import Host
-
-MAX_LENGTH = 16 * 1024
+from enforcer.user.planner.credential_sources import MAX_LENGTH
 
 
 class Issuer:

@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from enforcer.kernel import landlock, process
-from enforcer.paths import is_within, lineage
+from enforcer.paths import lineage, overlaps
 from enforcer.seccomp import filters
 from enforcer.user.lib.writelog import lookup, store
 
@@ -66,7 +66,7 @@ def run_helper(
     It has no terminal to prompt at. Raises SubprocessError, with nothing that the helper printed.
     """
     log, closed = lookup.current(), [*projects, *store.states()]
-    trusted = [path for path in log.trusted_paths() if not _overlaps(path, closed)]
+    trusted = [path for path in log.trusted_paths() if not overlaps(path, closed)]
     readable = [*_readable(checked, projects, log.untrusted_places()), *trusted]
     # A link there could lead to a run's command line. Not always, since .NET needs /proc/self.
     if "/proc" in readable and reached_settings(environment.get("HOME", "/")):
@@ -111,7 +111,7 @@ def reached_settings(home: str) -> list[str]:
     return sorted(
         place
         for place in log.untrusted_places()
-        if place.startswith(hidden) or _overlaps(place, (*settings, hidden))
+        if place.startswith(hidden) or overlaps(place, (*settings, hidden))
         if os.path.lexists(place) or log.is_open(place)
     )
 
@@ -122,10 +122,6 @@ def _readable(
     # The state holds runs' caches, histories and journals, to which a run's link could lead.
     exposed = {*places, *projects, *store.states()}
     return [*_all_but(exposed), sys.prefix, sys.base_prefix, *map(os.path.realpath, checked)]
-
-
-def _overlaps(path: str, others: Collection[str]) -> bool:
-    return any(is_within(path, other) or is_within(other, path) for other in others)
 
 
 def _all_but(places: Collection[str]) -> Iterator[str]:
